@@ -1,0 +1,1 @@
+//! Turns a profile into a pack: sweep, search, model, fit, verify and report.

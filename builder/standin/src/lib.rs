@@ -1,0 +1,1 @@
+//! The emulator behind the C interface of the CUDA driver.

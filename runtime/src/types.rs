@@ -1,0 +1,184 @@
+//! The small named types of a problem: element type, layout and activation.
+
+use std::{fmt, str::FromStr};
+
+use serde::{Deserialize, Serialize};
+
+/// A name that is none of the allowed ones.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("unknown {what} `{given}`; expected one of {}", allowed.join(", "))]
+pub struct ParseError {
+    what: &'static str,
+    given: String,
+    allowed: &'static [&'static str],
+}
+
+/// An enum whose variants have a name, and maybe aliases, that parse in any letter case.
+///
+/// A variant's position is its number in packs and kernels, so new ones go at the end.
+macro_rules! named_enum {
+    ($(#[$meta:meta])* $type:ident, $what:literal, {
+        $($(#[$variant_meta:meta])* $variant:ident = $name:literal $(| $alias:literal)*,)+
+    }) => {
+        $(#[$meta])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        #[non_exhaustive]
+        pub enum $type {
+            $($(#[$variant_meta])* #[serde(rename = $name)] $variant,)+
+        }
+
+        impl $type {
+            /// Every value, in the order of their numbers.
+            pub const ALL: &[Self] = &[$(Self::$variant),+];
+
+            /// The name in profiles, in packs and on the command line.
+            pub const fn name(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $name,)+
+                }
+            }
+        }
+
+        impl fmt::Display for $type {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.pad(self.name())
+            }
+        }
+
+        impl FromStr for $type {
+            type Err = ParseError;
+
+            fn from_str(text: &str) -> Result<Self, ParseError> {
+                $(if [$name $(, $alias)*].iter().any(|name| name.eq_ignore_ascii_case(text.trim())) {
+                    return Ok(Self::$variant);
+                })+
+                Err(ParseError { what: $what, given: text.to_owned(), allowed: &[$($name),+] })
+            }
+        }
+    };
+}
+
+named_enum!(
+    /// The type of a tensor's elements.
+    DType, "type", {
+    /// IEEE half precision.
+    F16 = "f16" | "fp16" | "float16" | "half",
+    /// bfloat16.
+    Bf16 = "bf16" | "bfloat16",
+    /// IEEE single precision.
+    F32 = "f32" | "fp32" | "float32" | "float",
+    /// Stored as `f32`; tensor cores multiply only the top 10 bits of the fraction.
+    Tf32 = "tf32",
+    /// IEEE double precision.
+    F64 = "f64" | "fp64" | "float64" | "double",
+    /// A signed byte.
+    S8 = "s8" | "i8" | "int8",
+    /// An 8-bit float with 4 exponent bits and no infinity.
+    E4m3 = "e4m3",
+    /// An 8-bit float with 5 exponent bits.
+    E5m2 = "e5m2",
+    /// A signed 32-bit integer. An output type only.
+    S32 = "s32" | "i32" | "int32",
+});
+
+impl DType {
+    /// The size of one element.
+    pub const fn bytes(self) -> u32 {
+        match self {
+            Self::S8 | Self::E4m3 | Self::E5m2 => 1,
+            Self::F16 | Self::Bf16 => 2,
+            Self::F32 | Self::Tf32 | Self::S32 => 4,
+            Self::F64 => 8,
+        }
+    }
+
+    /// The type of a buffer that holds such elements: `f32` for `tf32`, else the type itself.
+    pub const fn storage(self) -> Self {
+        match self {
+            Self::Tf32 => Self::F32,
+            other => other,
+        }
+    }
+
+    /// The type in which products of this type are summed.
+    pub const fn accumulator(self) -> Self {
+        match self {
+            Self::F64 => Self::F64,
+            Self::S8 | Self::S32 => Self::S32,
+            _ => Self::F32,
+        }
+    }
+
+    /// The types that an operation on these inputs can write, the default first. None for `s32`.
+    pub const fn outputs(self) -> &'static [Self] {
+        match self {
+            Self::F16 => &[Self::F16, Self::F32],
+            Self::Bf16 => &[Self::Bf16, Self::F32],
+            Self::F32 | Self::Tf32 => &[Self::F32],
+            Self::F64 => &[Self::F64],
+            Self::S8 => &[Self::S32, Self::S8],
+            Self::E4m3 | Self::E5m2 => &[Self::Bf16, Self::F16, Self::F32],
+            Self::S32 => &[],
+        }
+    }
+
+    /// The type of the bias that goes with this output type: the same, but `f32` for `s8`.
+    pub const fn bias(self) -> Self {
+        match self {
+            Self::S8 => Self::F32,
+            other => other,
+        }
+    }
+}
+
+named_enum!(
+    /// How a GEMM's A and B are stored. Storage is row-major, and `T` means transposed.
+    Layout, "layout", {
+    /// A is `[m, k]` and B is `[k, n]`.
+    NN = "NN",
+    /// A is `[m, k]` and B is `[n, k]`, as in a linear layer.
+    NT = "NT",
+    /// A is `[k, m]` and B is `[k, n]`.
+    TN = "TN",
+    /// A is `[k, m]` and B is `[n, k]`.
+    TT = "TT",
+});
+
+impl Layout {
+    /// The layout in which each operand is transposed or not.
+    pub const fn new(a_transposed: bool, b_transposed: bool) -> Self {
+        match (a_transposed, b_transposed) {
+            (false, false) => Self::NN,
+            (false, true) => Self::NT,
+            (true, false) => Self::TN,
+            (true, true) => Self::TT,
+        }
+    }
+
+    /// Whether A is stored as `[k, m]`.
+    pub const fn a_transposed(self) -> bool {
+        matches!(self, Self::TN | Self::TT)
+    }
+
+    /// Whether B is stored as `[n, k]`.
+    pub const fn b_transposed(self) -> bool {
+        matches!(self, Self::NT | Self::TT)
+    }
+}
+
+named_enum!(
+    /// The function that an epilogue applies last.
+    Activation, "activation", {
+    /// `x`.
+    Identity = "identity" | "none",
+    /// `max(x, 0)`; a NaN stays a NaN.
+    Relu = "relu",
+    /// `x` above zero, else `exp(x) - 1`.
+    Elu = "elu",
+    /// `1 / (1 + exp(-x))`.
+    Sigmoid = "sigmoid",
+    /// `x * sigmoid(x)`.
+    Silu = "silu" | "swish",
+    /// GELU in its tanh form.
+    Gelu = "gelu",
+});

@@ -1,0 +1,1 @@
+//! What the end-to-end tests, examples and benchmarks share.
