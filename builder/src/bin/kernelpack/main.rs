@@ -1,3 +1,43 @@
 //! The `kernelpack` command: parses arguments and prints. The work is in the library.
+//!
+//! Each subcommand is a file with its `Args` and a `run`.
 
-fn main() {}
+mod output;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use kernelpack_builder::Result;
+
+use crate::output::Output;
+
+/// Tunes GPU kernels offline, and packs them with a decision tree that picks one for each shape.
+#[derive(Parser)]
+#[command(name = "kernelpack", version)]
+struct Cli {
+    /// Print the result as one JSON object
+    #[arg(long, global = true)]
+    json: bool,
+
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {}
+
+fn run(command: Command, output: Output) -> Result<()> {
+    let _ = output;
+    match command {}
+}
+
+fn main() -> ExitCode {
+    let cli = Cli::parse();
+    match run(cli.command, Output::new(cli.json)) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            output::note(format_args!("error: {error}"));
+            ExitCode::from(error.exit_status())
+        }
+    }
+}

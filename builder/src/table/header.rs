@@ -1,0 +1,153 @@
+//! Finds a table's header among titles and comments, and with it the separator.
+
+use std::borrow::Cow;
+
+use crate::{Error, Result, closest};
+
+/// The header must be within this many lines, not counting comments and blank ones.
+const MAX_TITLE_LINES: usize = 100;
+/// With the limit on a file's size, this bounds the memory that short rows under a wide header take.
+const MAX_COLUMNS: usize = 1000;
+
+/// What stands between cells.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Separator(u8);
+
+impl Separator {
+    const SPACES: Self = Self(b' ');
+    const ALL: [Self; 5] = [Self(b','), Self(b';'), Self(b'\t'), Self(b'|'), Self::SPACES];
+
+    pub fn is_comma(self) -> bool {
+        self.0 == b','
+    }
+
+    /// Makes runs of spaces into single separators.
+    pub fn prepare(self, text: &str) -> Cow<'_, str> {
+        if self != Self::SPACES {
+            return text.into();
+        }
+        text.lines().map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ") + "\n").collect()
+    }
+
+    pub fn reader(self, prepared: &str) -> csv::Reader<&[u8]> {
+        let mut builder = csv::ReaderBuilder::new();
+        builder.delimiter(self.0).terminator(csv::Terminator::Any(b'\n')).comment(Some(b'#'));
+        builder.has_headers(false).flexible(true).from_reader(prepared.as_bytes())
+    }
+
+    fn split(self, line: &str) -> Vec<String> {
+        let prepared = self.prepare(line);
+        let record = self.reader(&prepared).records().next().and_then(|record| record.ok());
+        record.iter().flatten().map(|name| clean(name).to_owned()).collect()
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Header {
+    pub names: Vec<String>,
+    pub separator: Separator,
+    /// Counted from 1.
+    pub line: u32,
+}
+
+impl Header {
+    /// Returns the header and the text below it.
+    pub fn find<'a>(text: &'a str, required: &[&str]) -> Result<(Self, &'a str)> {
+        let mut likeliest: Option<((usize, usize), Self)> = None;
+        let (mut offset, mut titles) = (0, 0);
+        for (line, content) in (1..).zip(text.split_inclusive('\n')) {
+            offset += content.len();
+            // numpy's `savetxt` writes the header as a comment.
+            let uncommented = clean(content).strip_prefix('#');
+            let is_prose = uncommented.is_some() || clean(content).is_empty();
+            for separator in Separator::ALL {
+                if separator == Separator::SPACES && is_prose && !only_names(content, required) {
+                    continue;
+                }
+                let header = Self { names: separator.split(uncommented.unwrap_or(content)), separator, line };
+                let found = required.iter().filter(|name| header.position(name).is_some()).count();
+                let in_title = separator == Separator::SPACES && !header.fits(&text[offset..]);
+                if found == required.len() && !in_title && !(is_prose && required.is_empty()) {
+                    return Ok((header.validated()?, &text[offset..]));
+                }
+                let score = (found, header.names.len());
+                if !is_prose && !in_title && likeliest.as_ref().is_none_or(|(best, _)| score > *best) {
+                    likeliest = Some((score, header));
+                }
+            }
+            titles += usize::from(!is_prose);
+            if titles == MAX_TITLE_LINES {
+                break;
+            }
+        }
+        let missing = likeliest.and_then(|(_, header)| {
+            required.iter().find(|name| header.position(name).is_none()).map(|name| header.missing(name))
+        });
+        let wanted = required.join(", ");
+        Err(missing.unwrap_or_else(|| Error::input(format!("there is no header; it must name {wanted}"))))
+    }
+
+    /// Whether the next line is a row of this header. A title can hold the columns' names as words.
+    fn fits(&self, below: &str) -> bool {
+        let next = below.lines().map(clean).find(|line| !line.is_empty() && !line.starts_with('#'));
+        next.is_none_or(|line| line.split_whitespace().count() == self.names.len())
+    }
+
+    fn validated(self) -> Result<Self> {
+        let error = |cause: String| Err(Error::input(cause).at(format_args!("line {}", self.line)));
+        if self.names.len() > MAX_COLUMNS {
+            return error(format!("{} columns, and at most {MAX_COLUMNS} are read", self.names.len()));
+        }
+        for (index, name) in self.names.iter().enumerate() {
+            if !name.is_empty() && self.names[..index].contains(name) {
+                return error(format!("two columns are called `{name}`; rename or remove one"));
+            }
+        }
+        Ok(self)
+    }
+
+    /// The exact spelling comes first, since a convolution's table may have both `k` and `K`.
+    pub fn position(&self, name: &str) -> Option<usize> {
+        let exact = self.names.iter().position(|own| own == name);
+        exact.or_else(|| self.names.iter().position(|own| same_name(own, name)))
+    }
+
+    pub fn is_repeated_by<'a>(&self, mut cells: impl Iterator<Item = &'a str>) -> bool {
+        self.names.iter().all(|name| cells.next().is_some_and(|cell| cell.eq_ignore_ascii_case(name)))
+    }
+
+    pub fn missing(&self, name: &str) -> Error {
+        let names = self.names.iter().map(String::as_str).filter(|name| !name.is_empty());
+        let advice = match closest(name, names.clone()) {
+            Some(close) => format!("is `{close}` meant to be it?"),
+            None => format!("it has {}", names.take(30).collect::<Vec<_>>().join(", ")),
+        };
+        Error::input(format!("line {}: the header has no column `{name}`; {advice}", self.line))
+    }
+}
+
+/// Whether a comment is a list of the required names, and not a sentence that mentions them.
+fn only_names(comment: &str, required: &[&str]) -> bool {
+    comment.trim_start_matches('#').split_whitespace().count() == required.len()
+}
+
+pub(super) fn same_name(a: &str, b: &str) -> bool {
+    fn letters(name: &str) -> impl Iterator<Item = char> {
+        name.chars().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase)
+    }
+    letters(a).next().is_some() && letters(a).eq(letters(b))
+}
+
+/// Drops spaces, invisible marks, and quotes that a space after the separator hid from the CSV reader.
+pub(super) fn clean(cell: &str) -> &str {
+    if let [b'0'..=b'z', .., b'0'..=b'z'] | [b'0'..=b'z'] = cell.as_bytes() {
+        return cell;
+    }
+    let cell = cell.trim_matches(|c: char| c.is_whitespace() || "\u{feff}\u{200b}\u{1a}".contains(c));
+    cell.strip_prefix('"').and_then(|inner| inner.strip_suffix('"')).map_or(cell, str::trim)
+}
+
+/// An empty cell, or the rule under a Markdown table's header.
+pub(super) fn is_filler(cell: &str) -> bool {
+    cell.is_empty() || cell.len() >= 3 && cell.bytes().all(|byte| b"-:=".contains(&byte))
+}

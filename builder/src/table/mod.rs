@@ -1,0 +1,245 @@
+//! The one reader of CSV input: tables of timings and lists of shapes, as people really save them.
+//!
+//! [`Table`] gives cells by column name, with errors that name the file, line and column.
+//! [`Timings`] splits a table into shapes, configurations and times.
+
+mod header;
+mod number;
+mod timings;
+mod value;
+
+use std::{fmt::Display, path::Path, str::FromStr, sync::OnceLock};
+
+use self::{header::Header, number::Mark};
+pub use self::{
+    timings::{Timing, Timings},
+    value::Value,
+};
+use crate::{Context, Error, Result, files};
+
+/// The column that holds a timing in milliseconds.
+pub const TIME_COLUMN: &str = "time_ms";
+
+/// A column of a [`Table`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Column(usize);
+
+/// A header and rows of text cells.
+#[derive(Debug)]
+pub struct Table {
+    source: String,
+    header: Header,
+    /// All cells end to end, row by row; `bounds` has each one's start, and the last one's end.
+    cells: String,
+    bounds: Vec<u32>,
+    /// Each row's line in the file.
+    lines: Vec<u32>,
+    decimal_mark: OnceLock<Option<Mark>>,
+}
+
+impl Table {
+    /// Reads a file, which may be gzipped. The header is the first line that names all `required` columns.
+    ///
+    /// Cells are separated by commas, semicolons, tabs, bars or spaces. Lines above the header, blank
+    /// rows, repeated headers and lines that start with `#` are skipped.
+    pub fn read(path: &Path, required: &[&str]) -> Result<Self> {
+        Self::parse(&path.display().to_string(), &files::read_text(path)?, required)
+    }
+
+    /// As [`Table::read`], from text. Errors name it as `source`.
+    pub fn parse(source: &str, text: &str, required: &[&str]) -> Result<Self> {
+        if text.len() as u64 > files::MAX_TEXT_BYTES {
+            return Err(Error::input("the table is too large; split it").at(source));
+        }
+        let (header, body) = Header::find(text, required).map_err(|error| error.at(source))?;
+        let mut table = Self {
+            source: source.to_owned(),
+            header,
+            cells: String::with_capacity(body.len()),
+            bounds: vec![0],
+            lines: Vec::new(),
+            decimal_mark: OnceLock::new(),
+        };
+        table.read_rows(&table.header.separator.prepare(body))?;
+        Ok(table)
+    }
+
+    fn read_rows(&mut self, body: &str) -> Result<()> {
+        let mut reader = self.header.separator.reader(body);
+        let mut record = csv::StringRecord::new();
+        while reader.read_record(&mut record).or_input(&self.source)? {
+            // A record's own position is that of the blank lines and comments before it; its end is exact.
+            let end = reader.position();
+            let ended_line = body.as_bytes().get(end.byte() as usize - 1) == Some(&b'\n');
+            let last_line = self.header.line + end.line() as u32 - u32::from(ended_line);
+            self.push_row(&record, last_line)?;
+        }
+        Ok(())
+    }
+
+    fn push_row(&mut self, record: &csv::StringRecord, line: u32) -> Result<()> {
+        let width = self.header.names.len();
+        let mut cells = record.iter().map(header::clean);
+        if cells.clone().all(header::is_filler) || self.header.is_repeated_by(cells.clone()) {
+            return Ok(());
+        }
+        for _ in 0..width {
+            self.cells.push_str(cells.next().unwrap_or(""));
+            self.bounds.push(self.cells.len() as u32);
+        }
+        self.lines.push(line);
+        if cells.any(|cell| !cell.is_empty()) {
+            let cause = format!(
+                "{} cells under a header of {width}; put quotes around a cell that holds the separator",
+                record.len()
+            );
+            return Err(self.row_error(self.len() - 1, cause));
+        }
+        Ok(())
+    }
+
+    /// The name of the file, as errors give it.
+    pub fn source(&self) -> &str {
+        &self.source
+    }
+
+    /// The number of rows.
+    pub fn len(&self) -> usize {
+        self.lines.len()
+    }
+
+    /// Whether there is only a header.
+    pub fn is_empty(&self) -> bool {
+        self.lines.is_empty()
+    }
+
+    /// The columns that have a name, from left to right.
+    pub fn columns(&self) -> impl Iterator<Item = Column> + Clone {
+        (0..self.header.names.len()).map(Column).filter(|&column| !self.name(column).is_empty())
+    }
+
+    /// A column's name, as the file spells it.
+    pub fn name(&self, column: Column) -> &str {
+        &self.header.names[column.0]
+    }
+
+    /// Finds a column. Letter case and punctuation do not count: `Time (ms)` is `time_ms`.
+    pub fn column(&self, name: &str) -> Option<Column> {
+        self.header.position(name).map(Column)
+    }
+
+    /// Finds a column, or says which ones there are.
+    pub fn require(&self, name: &str) -> Result<Column> {
+        self.column(name).ok_or_else(|| self.header.missing(name).at(&self.source))
+    }
+
+    /// A cell without its surrounding spaces.
+    pub fn text(&self, row: usize, column: Column) -> &str {
+        let cell = row * self.header.names.len() + column.0;
+        &self.cells[self.bounds[cell] as usize..self.bounds[cell + 1] as usize]
+    }
+
+    /// A whole number that fits `T`. `4096.0`, `4,096` and `4.096e3` are whole numbers.
+    pub fn integer<T: TryFrom<i64>>(&self, row: usize, column: Column) -> Result<T> {
+        let error =
+            |cause: &str| self.error(row, column, format_args!("`{}` {cause}", self.text(row, column)));
+        match self.value(row, column)? {
+            Value::Integer(integer) => T::try_from(integer).map_err(|_| error("is out of range")),
+            _ if self.text(row, column).is_empty() => Err(self.error(row, column, "the cell is empty")),
+            _ => Err(error("is not a whole number")),
+        }
+    }
+
+    /// A finite number, with a decimal point or comma. `None` for an empty cell, `NaN`, `N/A` and their like.
+    pub fn number(&self, row: usize, column: Column) -> Result<Option<f64>> {
+        let text = self.text(row, column);
+        match self.numeric(row, column)? {
+            None if !number::is_missing(text) => {
+                Err(self.error(row, column, format_args!("`{text}` is not a number")))
+            }
+            number => Ok(number),
+        }
+    }
+
+    /// A cell that says `1`, `true`, `yes` or `T`, or their opposite.
+    pub fn flag(&self, row: usize, column: Column) -> Result<bool> {
+        let text = self.text(row, column);
+        let among = |names: [&str; 4]| names.iter().any(|name| name.eq_ignore_ascii_case(text));
+        match self.numeric(row, column)? {
+            Some(1.0) => Ok(true),
+            Some(0.0) => Ok(false),
+            _ if among(["true", "yes", "t", "y"]) => Ok(true),
+            _ if among(["false", "no", "f", "n"]) => Ok(false),
+            _ => Err(self.error(row, column, format_args!("`{text}` is neither 0 nor 1"))),
+        }
+    }
+
+    /// A cell as any type that parses from text, such as a type's or a layout's name.
+    pub fn parsed<T: FromStr<Err: Display>>(&self, row: usize, column: Column) -> Result<T> {
+        self.text(row, column).parse().map_err(|cause| self.error(row, column, cause))
+    }
+
+    /// A cell as a number if it is one, else as text.
+    pub fn value(&self, row: usize, column: Column) -> Result<Value> {
+        let text = self.text(row, column);
+        if let Ok(integer) = text.parse() {
+            return Ok(Value::Integer(integer));
+        }
+        Ok(self.numeric(row, column)?.map_or_else(|| Value::Text(text.into()), Value::from))
+    }
+
+    /// As [`Table::value`], with one spelling for a category: `FP16` gives `f16`, and `nt` gives `NT`.
+    /// Other text is put in lower case.
+    pub fn shape_value(&self, row: usize, column: Column) -> Result<Value> {
+        Ok(self.value(row, column)?.into_category(self.name(column)))
+    }
+
+    fn numeric(&self, row: usize, column: Column) -> Result<Option<f64>> {
+        let mark = || *self.decimal_mark.get_or_init(|| self.find_decimal_mark());
+        number::parse(self.text(row, column), mark).map_err(|cause| self.error(row, column, cause))
+    }
+
+    /// The mark that the file's unambiguous numbers use, else the one that goes with its separator.
+    fn find_decimal_mark(&self) -> Option<Mark> {
+        let cells = self.bounds.windows(2).map(|cell| &self.cells[cell[0] as usize..cell[1] as usize]);
+        let mut marks = cells.filter_map(number::evident_mark);
+        match marks.next() {
+            Some(first) => marks.all(|mark| mark == first).then_some(first),
+            None => self.header.separator.is_comma().then_some(Mark::Point),
+        }
+    }
+
+    /// Bad input in one cell.
+    pub fn error(&self, row: usize, column: Column, cause: impl Display) -> Error {
+        let place = format!("{}: line {}, column `{}`", self.source, self.lines[row], self.name(column));
+        Error::input(cause).at(place)
+    }
+
+    /// Bad input in one row.
+    pub fn row_error(&self, row: usize, cause: impl Display) -> Error {
+        Error::input(cause).at(format_args!("{}: line {}", self.source, self.lines[row]))
+    }
+
+    /// The table as plain CSV with more columns on the right, which replace any of the same name.
+    /// `cells` gives a row's new cells.
+    pub fn to_csv_with(&self, names: &[&str], mut cells: impl FnMut(usize) -> Vec<String>) -> Result<String> {
+        let replaced: Vec<_> = names.iter().filter_map(|name| self.column(name)).collect();
+        let kept: Vec<_> = self.columns().filter(|column| !replaced.contains(column)).collect();
+        let mut writer = csv::Writer::from_writer(Vec::new());
+        let header = kept.iter().map(|&column| self.name(column)).chain(names.iter().copied());
+        writer.write_record(header).or_failed(&self.source)?;
+        for row in 0..self.len() {
+            for &column in &kept {
+                // Numbers are respelt only where a reader of plain CSV would misread them.
+                let text = self.text(row, column);
+                match self.numeric(row, column) {
+                    Ok(Some(number)) if text.parse() != Ok(number) => writer.write_field(number.to_string()),
+                    _ => writer.write_field(text),
+                }
+                .or_failed(&self.source)?;
+            }
+            writer.write_record(cells(row)).or_failed(&self.source)?;
+        }
+        String::from_utf8(writer.into_inner().or_failed(&self.source)?).or_failed(&self.source)
+    }
+}

@@ -1,0 +1,117 @@
+//! A table of timings, split into shapes, configurations and times.
+
+use std::{collections::HashMap, path::Path};
+
+use super::{Column, TIME_COLUMN, Table, Value};
+use crate::{Error, Result};
+
+/// One row of a table of timings.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Timing {
+    /// An index into [`Timings::shapes`].
+    pub shape: usize,
+    /// An index into [`Timings::configs`].
+    pub config: usize,
+    /// Above zero, or `None` if the configuration failed.
+    pub time_ms: Option<f64>,
+}
+
+/// Configurations timed on shapes.
+///
+/// The configuration columns are those before `time_ms` that are not shape columns.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Timings {
+    /// The shape columns as the caller named them.
+    pub shape_columns: Vec<String>,
+    /// The configuration columns as the file spells them.
+    pub config_columns: Vec<String>,
+    /// The distinct shapes in order of appearance, with a [`Table::shape_value`] for each column.
+    pub shapes: Vec<Vec<Value>>,
+    /// The distinct configurations in order of appearance, with a [`Table::value`] for each column.
+    pub configs: Vec<Vec<Value>>,
+    /// One for each row of the table. A pair can be missing, or occur more than once.
+    pub rows: Vec<Timing>,
+}
+
+impl Timings {
+    /// Reads a file. Without shape columns, all rows have the one empty shape.
+    pub fn read(path: &Path, shape_columns: &[&str]) -> Result<Self> {
+        Self::new(&Table::read(path, &[shape_columns, &[TIME_COLUMN]].concat())?, shape_columns, &[])
+    }
+
+    /// Splits a table. The `ignored` columns, such as a weight, are no part of the configuration.
+    pub fn new(table: &Table, shape_columns: &[&str], ignored: &[Column]) -> Result<Self> {
+        let error = |cause: String| Err(Error::input(cause).at(table.source()));
+        let time = table.require(TIME_COLUMN)?;
+        let shape = shape_columns.iter().map(|name| table.require(name)).collect::<Result<Vec<_>>>()?;
+        if let Some(twice) = (0..shape.len()).find(|&i| shape[i] == time || shape[..i].contains(&shape[i])) {
+            return error(format!("`{}` cannot be a shape column: it is in use", shape_columns[twice]));
+        }
+        let is_config =
+            |column: &Column| *column < time && !shape.contains(column) && !ignored.contains(column);
+        let config: Vec<_> = table.columns().filter(is_config).collect();
+        if config.is_empty() {
+            return error(format!(
+                "there is no configuration column; those must stand before `{TIME_COLUMN}`"
+            ));
+        }
+        if table.is_empty() {
+            return error("there are no rows under the header".into());
+        }
+        let (shapes, shape_of_row) = distinct(table, &shape, Table::shape_value)?;
+        let (configs, config_of_row) = distinct(table, &config, Table::value)?;
+        let rows = (0..table.len()).map(|row| {
+            Ok(Timing {
+                shape: shape_of_row[row],
+                config: config_of_row[row],
+                time_ms: table.time_ms(row, time)?,
+            })
+        });
+        Ok(Self {
+            shape_columns: shape_columns.iter().map(|&name| name.to_owned()).collect(),
+            config_columns: config.iter().map(|&column| table.name(column).to_owned()).collect(),
+            shapes,
+            configs,
+            rows: rows.collect::<Result<_>>()?,
+        })
+    }
+}
+
+impl Table {
+    /// A time above zero, or `None` for a failure.
+    pub fn time_ms(&self, row: usize, column: Column) -> Result<Option<f64>> {
+        match self.number(row, column)? {
+            Some(time) if time <= 0.0 => {
+                Err(self.error(row, column, format_args!("a time of {time}; leave it empty for a failure")))
+            }
+            time => Ok(time),
+        }
+    }
+}
+
+/// The distinct tuples in some columns, and the index of each row's.
+fn distinct(
+    table: &Table,
+    columns: &[Column],
+    read: impl Fn(&Table, usize, Column) -> Result<Value>,
+) -> Result<(Vec<Vec<Value>>, Vec<usize>)> {
+    let mut indices = HashMap::<Vec<Value>, usize>::with_capacity(table.len());
+    let mut of_row = Vec::with_capacity(table.len());
+    for row in 0..table.len() {
+        if row > 0 && columns.iter().all(|&column| table.text(row, column) == table.text(row - 1, column)) {
+            of_row.push(of_row[row - 1]);
+            continue;
+        }
+        let mut tuple = Vec::with_capacity(columns.len());
+        for &column in columns {
+            tuple.push(read(table, row, column)?);
+        }
+        let next = indices.len();
+        of_row.push(*indices.entry(tuple).or_insert(next));
+    }
+    let mut tuples = vec![Vec::new(); indices.len()];
+    for (tuple, index) in indices {
+        tuples[index] = tuple;
+    }
+    Ok((tuples, of_row))
+}
