@@ -1,4 +1,4 @@
-//! The small named types of a problem: element type, layout and activation.
+//! The small named types: element type, layout, activation and timing source.
 
 use std::{fmt, str::FromStr};
 
@@ -181,4 +181,17 @@ named_enum!(
     Silu = "silu" | "swish",
     /// GELU in its tanh form.
     Gelu = "gelu",
+});
+
+named_enum!(
+    /// Where timings came from. Only measured ones say anything about a GPU.
+    Source, "timing source", {
+    /// Taken on a real GPU.
+    Measured = "measured",
+    /// Predicted by the cost model.
+    Modelled = "modelled",
+    /// Read from the clock of the stand-in driver.
+    Emulated = "emulated",
+    /// Taken by another tool.
+    Imported = "imported",
 });

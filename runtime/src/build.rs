@@ -1,0 +1,52 @@
+//! Embeds a pack from a build script.
+
+use std::{env, fs, io, path::Path};
+
+use crate::{Error, Pack, Result, index::Entries};
+
+/// Checks every byte of a pack and prepares it for [`include_pack!`](crate::include_pack), which
+/// names it by the file's stem. Call this from `build.rs`; a relative path starts at the package.
+///
+/// ```no_run
+/// kernelpack::build::embed("kernels.kpack")?;
+/// # Ok::<(), kernelpack::Error>(())
+/// ```
+///
+/// A pack is code: embed only one that you would trust as a library.
+pub fn embed(path: impl AsRef<Path>) -> Result<()> {
+    let path = path.as_ref();
+    let unusable = |cause: &str| Error::Io { path: path.to_owned(), source: io::Error::other(cause) };
+    let folder =
+        env::var_os("OUT_DIR").ok_or_else(|| unusable("OUT_DIR is not set; call `embed` from build.rs"))?;
+    let stem =
+        path.file_stem().and_then(|stem| stem.to_str()).ok_or_else(|| unusable("its name is not UTF-8"))?;
+    println!("cargo::rerun-if-changed={}", path.display());
+
+    let pack = Pack::open(path)?;
+    pack.contents()?;
+    let write = |name: String, bytes: &[u8]| {
+        let path = Path::new(&folder).join(name);
+        fs::write(&path, bytes).map_err(|source| Error::Io { path, source })
+    };
+    // The copy is the very bytes that were checked and indexed, whatever happens to the original.
+    let copy = format!("{stem}.kpack");
+    write(format!("{copy}.rs"), source(&copy, &pack.entries()?).as_bytes())?;
+    write(copy, pack.as_bytes())
+}
+
+/// A Rust expression for the parts of an `Embedded`.
+fn source(file_name: &str, entries: &Entries) -> String {
+    let mut tables = phf_codegen::Map::new();
+    for (signature, indices) in &entries.tables {
+        tables.entry(signature.as_str(), format!("&{indices:?}"));
+    }
+    let mut pins = phf_codegen::Map::new();
+    for (key, configuration) in &entries.pins {
+        pins.entry(key.as_slice(), configuration.to_string());
+    }
+    format!(
+        "(include_bytes!({file_name:?}), {}, {})\n",
+        tables.phf_path("phf").build(),
+        pins.phf_path("phf").build()
+    )
+}

@@ -1,0 +1,214 @@
+//! The launcher's driver, through cudarc.
+
+use std::{
+    ffi::{CString, c_void},
+    ptr,
+    sync::Arc,
+};
+
+use cudarc::driver::{
+    CudaContext, result,
+    sys::{self, CUdevice_attribute as Device, CUfunction_attribute as Attribute},
+};
+
+use super::driver_library;
+use crate::{
+    Capability, DriverError, Gpu, Result,
+    driver::{Driver, EncodedTensorMap, Geometry, Image, MAX_RANK, Tiling},
+    format::MAX_ARGUMENTS,
+};
+
+const INVALID_VALUE: u32 = 1;
+const NOT_FOUND: u32 = 500;
+/// `CU_TENSOR_MAP_L2_PROMOTION_L2_128B`: a miss fetches a whole line, as wide as a swizzled row.
+const L2_PROMOTION: u32 = 2;
+
+/// `cuTensorMapEncodeTiled`, which neither old drivers nor cudarc's CUDA 11 bindings have.
+type EncodeTiled = unsafe extern "C" fn(
+    map: *mut EncodedTensorMap,
+    data_type: u32,
+    rank: u32,
+    address: u64,
+    sizes: *const u64,
+    stride_bytes: *const u64,
+    box_sizes: *const u32,
+    element_strides: *const u32,
+    interleave: u32,
+    swizzle: u32,
+    l2_promotion: u32,
+    fill: u32,
+) -> u32;
+
+/// Puts an error into words at once, while the driver that knows them is surely there.
+pub(super) fn failed(call: &'static str) -> impl FnOnce(result::DriverError) -> DriverError {
+    move |error| {
+        let code = error.0 as u32;
+        let words = error.error_string().map_or("unknown error".into(), |words| words.to_string_lossy());
+        DriverError::new(call, code, format_args!("{words} ({code})"))
+    }
+}
+
+/// The properties of a context's GPU.
+pub fn properties(context: &CudaContext) -> Result<Gpu> {
+    let get = |attribute| context.attribute(attribute).map_err(failed("cuDeviceGetAttribute"));
+    let major = get(Device::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
+    let minor = get(Device::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
+    let multiprocessors = get(Device::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?;
+    // GPUs before Volta have nothing to opt in to.
+    let shared_bytes = get(Device::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?
+        .max(get(Device::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK)?);
+    Ok(Gpu::new(Capability::new(major as u8, minor as u8), multiprocessors as u32, shared_bytes as u32))
+}
+
+/// The CUDA driver in one context.
+pub struct Cuda {
+    context: Arc<CudaContext>,
+    gpu: Gpu,
+    encode_tiled: Option<EncodeTiled>,
+}
+
+impl Cuda {
+    /// Loads nothing yet.
+    pub fn new(context: &Arc<CudaContext>) -> Result<Self> {
+        // SAFETY: the type is the documented prototype, and the library is never unloaded.
+        let encode_tiled = unsafe { driver_library()?.get::<EncodeTiled>("cuTensorMapEncodeTiled") };
+        Ok(Self {
+            context: context.clone(),
+            gpu: properties(context)?,
+            encode_tiled: encode_tiled.ok().map(|f| *f),
+        })
+    }
+
+    /// The context.
+    pub fn context(&self) -> &Arc<CudaContext> {
+        &self.context
+    }
+
+    /// Makes the context this thread's, as a launch needs it to be.
+    pub fn make_current(&self) -> Result<(), DriverError> {
+        self.context.bind_to_thread().map_err(failed("cuCtxSetCurrent"))
+    }
+}
+
+/// A kernel that owns its module, which keeps the context alive.
+pub struct Function {
+    handle: sys::CUfunction,
+    _module: Module,
+}
+
+struct Module {
+    handle: sys::CUmodule,
+    context: Arc<CudaContext>,
+}
+
+// SAFETY: the driver's handles may be used from any thread.
+unsafe impl Send for Function {}
+// SAFETY: as above, and a function is not changed once it is loaded.
+unsafe impl Sync for Function {}
+
+impl Drop for Module {
+    fn drop(&mut self) {
+        self.context.record_err(self.context.bind_to_thread());
+        // SAFETY: the module is loaded, and its one function goes with it.
+        self.context.record_err(unsafe { result::module::unload(self.handle) });
+    }
+}
+
+impl Driver for Cuda {
+    type Function = Function;
+    type Stream = sys::CUstream;
+
+    fn load(&self, image: Image<'_>, entry: &str) -> Result<Function, DriverError> {
+        let name =
+            CString::new(entry).map_err(|error| DriverError::new("naming a kernel", INVALID_VALUE, error))?;
+        // A copy ends PTX with a NUL, and aligns a cubin as an allocation is.
+        let (Image::Cubin(bytes) | Image::Ptx(bytes)) = image;
+        let bytes = [bytes, &[0]].concat();
+        self.make_current()?;
+        // SAFETY: the bytes are a module from a trusted pack, and outlive the call.
+        let handle = unsafe { result::module::load_data(bytes.as_ptr().cast()) }
+            .map_err(failed("cuModuleLoadData"))?;
+        let module = Module { handle, context: self.context.clone() };
+        // SAFETY: the module is loaded.
+        let handle = unsafe { result::module::get_function(module.handle, name) }
+            .map_err(failed("cuModuleGetFunction"))?;
+        if self.gpu.capability.major >= 7 {
+            // SAFETY: the function is loaded, and nothing launches it yet.
+            unsafe { allow_shared(handle, self.gpu.shared_bytes) }.map_err(failed("cuFuncSetAttribute"))?;
+        }
+        Ok(Function { handle, _module: module })
+    }
+
+    fn encode_tensor_map(&self, tiling: &Tiling<'_>) -> Result<EncodedTensorMap, DriverError> {
+        const CALL: &str = "cuTensorMapEncodeTiled";
+        let encode = self
+            .encode_tiled
+            .ok_or_else(|| DriverError::new(CALL, NOT_FOUND, "it needs a CUDA 12 driver"))?;
+        let mut map = EncodedTensorMap([0; 128]);
+        // SAFETY: the map is aligned, and each array holds at least `rank` entries.
+        let code = unsafe {
+            encode(
+                &mut map,
+                tiling.data_type,
+                tiling.box_sizes.len().min(MAX_RANK) as u32,
+                tiling.address,
+                tiling.sizes.as_ptr(),
+                tiling.stride_bytes.as_ptr(),
+                tiling.box_sizes.as_ptr(),
+                [1; MAX_RANK].as_ptr(),
+                0,
+                tiling.swizzle,
+                L2_PROMOTION,
+                0,
+            )
+        };
+        if code == 0 {
+            Ok(map)
+        } else {
+            Err(DriverError::new(CALL, code, format_args!("{tiling:?} gave error {code}")))
+        }
+    }
+
+    unsafe fn launch(
+        &self,
+        stream: &sys::CUstream,
+        function: &Function,
+        Geometry { grid, block, shared_bytes }: Geometry,
+        arguments: &[&[u8]],
+    ) -> Result<(), DriverError> {
+        let mut pointers = [ptr::null_mut::<c_void>(); MAX_ARGUMENTS];
+        for (pointer, argument) in pointers.iter_mut().zip(arguments) {
+            *pointer = argument.as_ptr().cast_mut().cast();
+        }
+        // SAFETY: the driver only reads the arguments, which the caller vouches for.
+        unsafe {
+            result::launch_kernel(
+                function.handle,
+                grid.into(),
+                block.into(),
+                shared_bytes,
+                *stream,
+                &mut pointers,
+            )
+        }
+        .map_err(failed("cuLaunchKernel"))
+    }
+
+    unsafe fn zero(&self, stream: &sys::CUstream, address: u64, bytes: usize) -> Result<(), DriverError> {
+        // SAFETY: the caller vouches for the range.
+        unsafe { result::memset_d8_async(address, 0, bytes, *stream) }.map_err(failed("cuMemsetD8Async"))
+    }
+}
+
+/// Lets a loaded function use all of `shared_bytes` that it does not hold statically.
+unsafe fn allow_shared(function: sys::CUfunction, shared_bytes: u32) -> Result<(), result::DriverError> {
+    let mut held = 0;
+    // SAFETY: the caller vouches for the function.
+    unsafe {
+        sys::cuFuncGetAttribute(&mut held, Attribute::CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, function)
+            .result()?;
+        let dynamic = shared_bytes.cast_signed().saturating_sub(held);
+        sys::cuFuncSetAttribute(function, Attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, dynamic)
+            .result()
+    }
+}

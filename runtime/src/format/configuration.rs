@@ -1,0 +1,171 @@
+//! A configuration: when it is legal, and what it launches.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Expr, Frame, Value, Var, require};
+use crate::{
+    Result,
+    problem::{MAX_OPERANDS, MAX_SCALARS},
+};
+
+/// The most arguments of one launch.
+pub const MAX_ARGUMENTS: usize = 64;
+/// The most tensor maps among them.
+pub const MAX_TENSOR_MAPS: usize = 4;
+
+/// One way to do an operation. It says all that the runtime needs, which knows no kernel.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Configuration {
+    /// The tunable parameters, as one line of `name=value`.
+    pub params: String,
+    /// Conditions on the call that must all be non-zero.
+    pub guards: Vec<Expr>,
+    /// Values that the steps use, stored from [`Var::FIRST_DERIVED`] on. Each may read the earlier
+    /// ones. A call for which one overflows is not legal.
+    pub derived: Vec<Expr>,
+    /// The scratch memory that the steps need, in bytes.
+    pub workspace_bytes: Value,
+    /// What runs, in order.
+    pub steps: Vec<Step>,
+}
+
+/// One piece of work for the driver.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Step {
+    /// Runs a kernel, unless its grid is empty.
+    Launch(Launch),
+    /// Sets this many bytes at the start of the workspace to zero.
+    ZeroWorkspace(Value),
+}
+
+/// A kernel with its geometry and its arguments.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Launch {
+    /// An index into the pack's kernels.
+    pub kernel: u32,
+    /// Blocks along x, y and z.
+    pub grid: [Value; 3],
+    /// Threads along x, y and z.
+    pub block: [Value; 3],
+    /// Dynamic shared memory.
+    pub shared_bytes: Value,
+    /// One for each parameter of the kernel.
+    pub arguments: Vec<Argument>,
+}
+
+/// What is passed for one kernel parameter.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Argument {
+    /// An integer that fits 32 bits, signed or not.
+    Int32(Value),
+    /// A 64-bit integer.
+    Int64(Value),
+    /// The call's scalar with this index, as `f32`.
+    ScalarF32(u8),
+    /// The call's scalar with this index, as `f64`.
+    ScalarF64(u8),
+    /// The address of the call's operand with this index; null if an optional one is absent.
+    Operand(u8),
+    /// The address of the workspace.
+    Workspace,
+    /// A `CUtensorMap`, by value.
+    TensorMap(Box<TensorMap>),
+}
+
+/// The arguments of `cuTensorMapEncodeTiled`, innermost dimension first. Reads outside the tensor
+/// give zeros.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TensorMap {
+    /// The index of the operand that is mapped.
+    pub operand: u8,
+    /// A `CUtensorMapDataType`.
+    pub data_type: u32,
+    /// A `CUtensorMapSwizzle`.
+    pub swizzle: u32,
+    /// Elements along each dimension.
+    pub sizes: Vec<Value>,
+    /// Bytes between neighbours along each dimension but the first.
+    pub stride_bytes: Vec<Value>,
+    /// Elements along each dimension that one copy moves.
+    pub box_sizes: Vec<u32>,
+}
+
+impl Configuration {
+    /// The steps that run a kernel.
+    pub fn launches(&self) -> impl Iterator<Item = &Launch> {
+        self.steps.iter().filter_map(|step| match step {
+            Step::Launch(launch) => Some(launch),
+            Step::ZeroWorkspace(_) => None,
+        })
+    }
+
+    /// Changes the index of every kernel, as moving the configuration into a pack must.
+    pub fn renumber_kernels(&mut self, mut new_index: impl FnMut(u32) -> u32) {
+        for step in &mut self.steps {
+            if let Step::Launch(launch) = step {
+                launch.kernel = new_index(launch.kernel);
+            }
+        }
+    }
+
+    /// Whether the configuration is legal for the call. If so, its derived values are in `frame`.
+    #[inline]
+    pub fn admit(&self, frame: &mut Frame) -> bool {
+        if !self.guards.iter().all(|guard| guard.eval(frame).is_some_and(|value| value != 0)) {
+            return false;
+        }
+        for (expr, index) in self.derived.iter().zip(Var::FIRST_DERIVED.0..=u8::MAX) {
+            let Some(value) = expr.eval(frame) else { return false };
+            frame.set(Var(index), value);
+        }
+        let within = |value: Value, most: i64| (0..=most).contains(&frame.get(value));
+        within(self.workspace_bytes, frame.get(Var::WORKSPACE_LIMIT))
+            && self.launches().all(|Launch { grid: [x, y, z], shared_bytes, .. }| {
+                within(*shared_bytes, frame.get(Var::SHARED_BYTES))
+                    && within(*x, i32::MAX.into())
+                    && within(*y, u16::MAX.into())
+                    && within(*z, u16::MAX.into())
+            })
+    }
+
+    pub(crate) fn validate(&self, kernels: usize) -> Result<()> {
+        let first = usize::from(Var::FIRST_DERIVED.0);
+        let known_after = |derived: usize| move |var: Var| usize::from(var.0) < first + derived;
+        require(first + self.derived.len() <= Frame::LEN, "a configuration derives too many values")?;
+        require(self.guards.iter().all(|guard| guard.reads_only(&known_after(0))), "a guard reads ahead")?;
+        for (index, expr) in self.derived.iter().enumerate() {
+            require(expr.reads_only(&known_after(index)), "a derived value reads ahead")?;
+        }
+        let known = |value: &Value| Expr::from(*value).reads_only(&known_after(self.derived.len()));
+        require(known(&self.workspace_bytes), "a workspace size is undefined")?;
+        self.steps.iter().try_for_each(|step| match step {
+            Step::Launch(launch) => launch.validate(kernels, &known),
+            Step::ZeroWorkspace(bytes) => require(known(bytes), "a memset's size is undefined"),
+        })
+    }
+}
+
+impl Launch {
+    fn validate(&self, kernels: usize, known: &impl Fn(&Value) -> bool) -> Result<()> {
+        let maps = self.arguments.iter().filter(|argument| matches!(argument, Argument::TensorMap(_)));
+        let mut geometry = self.grid.iter().chain(&self.block).chain([&self.shared_bytes]);
+        let is_defined = |argument: &Argument| match argument {
+            Argument::Int32(value) | Argument::Int64(value) => known(value),
+            Argument::ScalarF32(index) | Argument::ScalarF64(index) => usize::from(*index) < MAX_SCALARS,
+            Argument::Operand(index) => usize::from(*index) < MAX_OPERANDS,
+            Argument::Workspace => true,
+            Argument::TensorMap(map) => {
+                usize::from(map.operand) < MAX_OPERANDS
+                    && map.sizes.len() <= crate::driver::MAX_RANK
+                    && map.sizes.len() == map.box_sizes.len()
+                    && map.sizes.len() == map.stride_bytes.len() + 1
+                    && map.sizes.iter().chain(&map.stride_bytes).all(known)
+            }
+        };
+        require((self.kernel as usize) < kernels, "a launch is of a missing kernel")?;
+        require(geometry.all(known), "a launch's geometry is undefined")?;
+        require(self.arguments.len() <= MAX_ARGUMENTS, "a launch has too many arguments")?;
+        require(maps.count() <= MAX_TENSOR_MAPS, "a launch has too many tensor maps")?;
+        require(self.arguments.iter().all(is_defined), "a launch's argument is undefined")
+    }
+}

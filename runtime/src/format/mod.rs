@@ -1,0 +1,35 @@
+//! What is in a pack, and how it is laid out in bytes.
+//!
+//! This module is the builder's interface to the runtime. The bytes stay readable from release to
+//! release; these Rust types may change with any.
+
+mod codec;
+mod configuration;
+mod expr;
+mod file;
+mod frame;
+mod kernel;
+mod table;
+mod tree;
+mod write;
+
+pub use configuration::{Argument, Configuration, Launch, MAX_ARGUMENTS, MAX_TENSOR_MAPS, Step, TensorMap};
+pub use expr::{Expr, Op};
+pub use file::{Directory, MAGIC, Section, Span, TableEntry, TunedGpu, VERSION};
+pub use frame::{Frame, Value, Var};
+pub use kernel::{Kernel, Target};
+pub use table::{Pin, Regret, Table};
+pub use tree::{Feature, Node, Range, Tree, Turn};
+pub use write::Contents;
+
+pub(crate) use codec::decode;
+
+pub use crate::gemm::variables as gemm;
+pub use crate::problem::{Call, Operand};
+
+use crate::{Error, Result};
+
+/// Refuses a pack in which `holds` does not.
+fn require(holds: bool, otherwise: &'static str) -> Result<()> {
+    if holds { Ok(()) } else { Err(Error::damaged(otherwise)) }
+}

@@ -1,0 +1,62 @@
+//! A dispatch table: the choices for one signature on one GPU.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Configuration, Tree, Var, require};
+use crate::{Result, Source};
+
+/// One tree, the configurations that it ranks, and how good it is.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Table {
+    /// All that the tree and the pins can choose.
+    pub configurations: Vec<Configuration>,
+    /// Ranks them for a call.
+    pub tree: Tree,
+    /// The variables that make up a shape.
+    pub shape: Vec<Var>,
+    /// Shapes that get their own best configuration, where it is legal, whatever the tree says.
+    pub pins: Vec<Pin>,
+    /// Where the timings came from.
+    pub source: Source,
+    /// The number of shapes that were timed.
+    pub swept_shapes: u32,
+    /// What the tree loses on shapes that it was not fitted on, if there were enough to tell.
+    pub held_out_regret: Option<Regret>,
+}
+
+/// An exact shape and its configuration.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Pin {
+    /// A value for each of [`Table::shape`].
+    pub shape: Vec<i64>,
+    /// An index into [`Table::configurations`].
+    pub configuration: u16,
+}
+
+/// The chosen configuration's time over the best one's, so 1 is perfect.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Regret {
+    /// The geometric mean.
+    pub geomean: f64,
+    /// The 95th percentile.
+    pub p95: f64,
+    /// The greatest.
+    pub worst: f64,
+}
+
+impl Table {
+    /// The most variables in a shape.
+    pub const MAX_SHAPE_LEN: usize = 32;
+
+    pub(crate) fn validate(&self, kernels: usize) -> Result<()> {
+        let count = self.configurations.len();
+        let pin_is_whole =
+            |pin: &Pin| pin.shape.len() == self.shape.len() && usize::from(pin.configuration) < count;
+        require(count <= u16::MAX.into(), "a table has too many configurations")?;
+        require(self.shape.len() <= Self::MAX_SHAPE_LEN, "a shape has too many variables")?;
+        require(self.shape.iter().all(|var| *var < Var::FIRST_DERIVED), "a shape has an unknown variable")?;
+        require(self.pins.iter().all(pin_is_whole), "a pinned shape is malformed")?;
+        self.configurations.iter().try_for_each(|configuration| configuration.validate(kernels))?;
+        self.tree.validate(count)
+    }
+}

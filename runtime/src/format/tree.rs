@@ -1,0 +1,126 @@
+//! The decision tree that ranks configurations for a call.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Expr, Frame, Var, require};
+use crate::Result;
+
+/// A tree over features of a call. It knows nothing of legality: a leaf ranks configurations, as
+/// indices into its table's, and the first legal one runs.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Tree {
+    /// What the splits test. Only those on the path are evaluated.
+    pub features: Vec<Feature>,
+    /// The root first; a child stands after its parent. Empty if there was too little to learn from.
+    pub nodes: Vec<Node>,
+    /// The calls that the tree was fitted on.
+    pub ranges: Vec<Range>,
+    /// The ranking for all other calls, and for those that a leaf has nothing legal for.
+    pub robust: Vec<u16>,
+}
+
+/// A number that is derived from a call.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Feature {
+    /// What a person would call it.
+    pub name: String,
+    /// How it is computed.
+    pub expr: Expr,
+}
+
+/// A question, or an answer.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Node {
+    /// Is the feature at most the threshold?
+    Split {
+        /// An index into [`Tree::features`].
+        feature: u16,
+        /// The greatest value that goes to `low`.
+        threshold: i64,
+        /// The next node if it is.
+        low: u16,
+        /// The next node if it is not.
+        high: u16,
+    },
+    /// Configurations, the best first.
+    Leaf(Vec<u16>),
+}
+
+/// The values of one variable that a tree can be trusted with.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Range {
+    /// The variable.
+    pub var: Var,
+    /// Its least value.
+    pub min: i64,
+    /// Its greatest value.
+    pub max: i64,
+}
+
+impl Range {
+    /// Whether the call lies within the range.
+    #[inline]
+    pub fn contains(&self, frame: &Frame) -> bool {
+        (self.min..=self.max).contains(&frame.get(self.var))
+    }
+}
+
+/// One split on the path of a call.
+#[derive(Clone, Copy, Debug)]
+pub struct Turn<'a> {
+    /// What was tested.
+    pub feature: &'a Feature,
+    /// Its value for the call.
+    pub value: i64,
+    /// What it was compared with.
+    pub threshold: i64,
+}
+
+impl Tree {
+    /// A tree that gives every call the same ranking.
+    pub fn robust_only(robust: Vec<u16>) -> Self {
+        Self { features: Vec::new(), nodes: Vec::new(), ranges: Vec::new(), robust }
+    }
+
+    /// The leaf for a call, telling `visit` of each split on the way. `None` means that the tree
+    /// has no opinion: it is empty, the call is out of range, or a feature overflows.
+    #[inline]
+    pub fn walk<'a>(&'a self, frame: &Frame, mut visit: impl FnMut(Turn<'a>)) -> Option<&'a [u16]> {
+        if !self.ranges.iter().all(|range| range.contains(frame)) {
+            return None;
+        }
+        let mut node = self.nodes.first()?;
+        loop {
+            match *node {
+                Node::Leaf(ref ranking) => return Some(ranking),
+                Node::Split { feature, threshold, low, high } => {
+                    let feature = self.features.get(usize::from(feature))?;
+                    let value = feature.expr.eval(frame)?;
+                    visit(Turn { feature, value, threshold });
+                    node = self.nodes.get(usize::from(if value <= threshold { low } else { high }))?;
+                }
+            }
+        }
+    }
+
+    /// All configurations in the order in which the runtime tries them for a call.
+    pub fn ranking<'a>(&'a self, frame: &Frame) -> impl Iterator<Item = u16> + use<'a> {
+        self.walk(frame, |_| {}).unwrap_or_default().iter().chain(&self.robust).copied()
+    }
+
+    pub(crate) fn validate(&self, configurations: usize) -> Result<()> {
+        let of_call = |var: Var| var < Var::FIRST_DERIVED;
+        let ranks = |ranking: &[u16]| ranking.iter().all(|&index| usize::from(index) < configurations);
+        require(self.features.iter().all(|f| f.expr.reads_only(&of_call)), "a feature reads no variable")?;
+        require(self.ranges.iter().all(|range| of_call(range.var)), "a range is of no variable")?;
+        require(!self.robust.is_empty() && ranks(&self.robust), "a tree has no robust ranking")?;
+        self.nodes.iter().enumerate().try_for_each(|(index, node)| match node {
+            Node::Leaf(ranking) => require(ranks(ranking), "a leaf ranks a missing configuration"),
+            Node::Split { feature, low, high, .. } => {
+                let follows = |child: &u16| (index + 1..self.nodes.len()).contains(&usize::from(*child));
+                require(follows(low) && follows(high), "a tree has a cycle or a missing node")?;
+                require(usize::from(*feature) < self.features.len(), "a split tests a missing feature")
+            }
+        })
+    }
+}

@@ -1,0 +1,352 @@
+//! The description of a matrix product.
+
+use crate::{
+    Activation, DType, Error, Layout, Problem, Result,
+    format::{Call, Operand, Var},
+};
+
+/// `C = activation(alpha * A B + beta * C + bias)`, with row-major A `[m, k]`, B `[k, n]` and C
+/// `[m, n]`, and one bias for each column.
+///
+/// ```
+/// use kernelpack::{Activation, DType, Gemm, Layout};
+///
+/// // A linear layer on 16 tokens; its weights are stored as `[n, k]`.
+/// let layer = Gemm::new(DType::F16, 16, 11008, 4096).layout(Layout::NT).activation(Activation::Silu);
+/// ```
+///
+/// Sizes and leading dimensions go up to 2³¹ - 1; a matrix may hold more elements than that.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[must_use]
+pub struct Gemm {
+    dtype: DType,
+    output: Option<DType>,
+    layout: Layout,
+    m: u64,
+    n: u64,
+    k: u64,
+    batch: u64,
+    leading: Option<[u64; 3]>,
+    batch_strides: Option<[u64; 3]>,
+    alignments: [u64; 3],
+    alpha: f64,
+    beta: f64,
+    activation: Activation,
+    workspace_limit: u64,
+}
+
+/// The widest access of any kernel, and so the greatest alignment that matters.
+const VECTOR_BYTES: u64 = 16;
+
+impl Gemm {
+    /// The workspace that a plan may ask for, unless [`Gemm::workspace_limit`] says otherwise.
+    pub const DEFAULT_WORKSPACE_BYTES: usize = 32 << 20;
+
+    /// `C = A B` on densely stored matrices of `dtype`.
+    pub const fn new(dtype: DType, m: usize, n: usize, k: usize) -> Self {
+        Self {
+            dtype,
+            output: None,
+            layout: Layout::NN,
+            m: m as u64,
+            n: n as u64,
+            k: k as u64,
+            batch: 1,
+            leading: None,
+            batch_strides: None,
+            alignments: [VECTOR_BYTES; 3],
+            alpha: 1.0,
+            beta: 0.0,
+            activation: Activation::Identity,
+            workspace_limit: Self::DEFAULT_WORKSPACE_BYTES as u64,
+        }
+    }
+
+    /// The product that BLAS describes with `transa`, `transb` (as a layout), `m`, `n` and `k`, on
+    /// column-major matrices.
+    ///
+    /// A column-major C is the row-major `Cᵀ = Bᵀ Aᵀ`, and that is the problem returned. So wherever
+    /// it takes A and B, or something for each of them, **give BLAS's B first**.
+    pub const fn column_major(dtype: DType, transposes: Layout, m: usize, n: usize, k: usize) -> Self {
+        Self::new(dtype, n, m, k).layout(Layout::new(transposes.b_transposed(), transposes.a_transposed()))
+    }
+
+    /// How A and B are stored. The default is [`Layout::NN`].
+    pub const fn layout(self, layout: Layout) -> Self {
+        Self { layout, ..self }
+    }
+
+    /// The type of C: one of [`DType::outputs`], by default the first.
+    ///
+    /// `s32` is exact: it takes whole numbers for alpha and beta, and no bias, scale or activation.
+    /// `s8` is rounded to the nearest even number and saturated.
+    pub const fn output(self, dtype: DType) -> Self {
+        Self { output: Some(dtype), ..self }
+    }
+
+    /// The factor of the product; 1 by default. If it is 0, A and B are not read.
+    pub const fn alpha(self, alpha: f64) -> Self {
+        Self { alpha, ..self }
+    }
+
+    /// The factor of the old C; 0 by default, and then C is not read.
+    pub const fn beta(self, beta: f64) -> Self {
+        Self { beta, ..self }
+    }
+
+    /// What is applied last.
+    pub const fn activation(self, activation: Activation) -> Self {
+        Self { activation, ..self }
+    }
+
+    /// Elements from one stored row to the next. By default rows have no gaps.
+    pub const fn leading_dimensions(self, a: usize, b: usize, c: usize) -> Self {
+        Self { leading: Some([a as u64, b as u64, c as u64]), ..self }
+    }
+
+    /// The number of independent products; 1 by default. They share the bias and the scales.
+    pub const fn batch(self, count: usize) -> Self {
+        Self { batch: count as u64, ..self }
+    }
+
+    /// Elements from one matrix of a batch to the next. By default they follow each other. A stride
+    /// of 0 shares A or B among all products.
+    pub const fn batch_strides(self, a: usize, b: usize, c: usize) -> Self {
+        Self { batch_strides: Some([a as u64, b as u64, c as u64]), ..self }
+    }
+
+    /// Promises that each buffer's address is a multiple of this many bytes; 16 by default, which
+    /// holds for any whole allocation. An address is a multiple of itself, so it can be given too.
+    pub const fn alignments(self, a: u64, b: u64, c: u64) -> Self {
+        Self { alignments: [a, b, c], ..self }
+    }
+
+    /// The most workspace that the plan may ask for. Every problem can be planned with none.
+    pub const fn workspace_limit(self, bytes: usize) -> Self {
+        Self { workspace_limit: bytes as u64, ..self }
+    }
+
+    /// The name of the tables for a type and a layout, such as `gemm/f16/NT`.
+    pub fn signature(dtype: DType, layout: Layout) -> &'static str {
+        macro_rules! by_layout {
+            ($dtype:literal) => {
+                match layout {
+                    Layout::NN => concat!("gemm/", $dtype, "/NN"),
+                    Layout::NT => concat!("gemm/", $dtype, "/NT"),
+                    Layout::TN => concat!("gemm/", $dtype, "/TN"),
+                    Layout::TT => concat!("gemm/", $dtype, "/TT"),
+                }
+            };
+        }
+        match dtype {
+            DType::F16 => by_layout!("f16"),
+            DType::Bf16 => by_layout!("bf16"),
+            DType::F32 => by_layout!("f32"),
+            DType::Tf32 => by_layout!("tf32"),
+            DType::F64 => by_layout!("f64"),
+            DType::S8 => by_layout!("s8"),
+            DType::E4m3 => by_layout!("e4m3"),
+            DType::E5m2 => by_layout!("e5m2"),
+            DType::S32 => by_layout!("s32"),
+        }
+    }
+
+    #[inline]
+    fn checked_output(&self) -> Result<DType> {
+        let outputs = self.dtype.outputs();
+        let output = self.output.or(outputs.first().copied()).unwrap_or(self.dtype).storage();
+        if !outputs.contains(&output) {
+            return Err(Error::UnsupportedTypes { input: self.dtype, output });
+        }
+        if output == DType::S32 {
+            // The factors travel as `f32`.
+            let is_whole =
+                |factor: f64| factor.abs() <= f64::from(1 << 24) && f64::from(factor as i32) == factor;
+            if !is_whole(self.alpha) || !is_whole(self.beta) {
+                return Err(Error::InexactEpilogue { what: "alpha or beta but whole numbers up to 2^24" });
+            }
+            if self.activation != Activation::Identity {
+                return Err(Error::InexactEpilogue { what: "activation" });
+            }
+        }
+        Ok(output)
+    }
+
+    /// Checks A, B or C, which has `rows` and `columns` as it is stored, and enters it in the call.
+    #[inline(always)]
+    fn lower_matrix(
+        &self,
+        matrix: &Matrix,
+        dtype: DType,
+        rows: u64,
+        columns: u64,
+        call: &mut Call,
+    ) -> Result<()> {
+        let pick = |values: [u64; 3]| values.get(usize::from(matrix.operand)).copied();
+        let leading = size(matrix.leading_name, self.leading.and_then(pick).unwrap_or(columns))?;
+        check(leading >= columns, matrix.leading_name, leading, "at least the length of a stored row")?;
+        let stride =
+            if self.batch > 1 { self.batch_strides.and_then(pick).unwrap_or(rows * leading) } else { 0 };
+
+        let is_empty = rows == 0 || columns == 0 || self.batch == 0;
+        let span = if is_empty { 0 } else { (rows - 1) * leading + columns };
+        let before_last = u128::from(stride) * u128::from(self.batch.saturating_sub(1));
+        let bytes = u64::from(dtype.bytes());
+        let fits = (before_last + u128::from(span)) * u128::from(bytes) < 1 << 62;
+        check(fits, matrix.stride_name, stride, "small enough that the buffer has under 2^62 bytes")?;
+        let elements = if is_empty { 0 } else { before_last as u64 + span };
+        if matrix.operand == variables::C && self.batch > 1 && !is_empty {
+            let interleaved = stride >= columns && leading >= before_last as u64 + columns;
+            check(
+                stride >= span || interleaved,
+                matrix.stride_name,
+                stride,
+                "such that no two outputs overlap",
+            )?;
+        }
+
+        let lowest_bit = |bits: u64| 1 << (bits | VECTOR_BYTES).trailing_zeros();
+        let address = lowest_bit(pick(self.alignments).unwrap_or(0)).max(bytes);
+        let steps = if rows > 1 { stride | leading } else { stride };
+        call.frame.set(matrix.leading, leading as i64);
+        call.frame.set(matrix.stride, stride as i64);
+        call.frame.set(matrix.alignment, lowest_bit(address | (steps * bytes)) as i64);
+        let operand =
+            Operand { name: matrix.name, dtype, elements, alignment: address as u32, optional: false };
+        set_operand(call, matrix.operand, operand);
+        Ok(())
+    }
+}
+
+impl Problem for Gemm {
+    #[inline]
+    fn lower(&self, call: &mut Call) -> Result<()> {
+        use variables::*;
+        let (m, n, k) = (size("m", self.m)?, size("n", self.n)?, size("k", self.k)?);
+        let batch = size("the batch", self.batch)?;
+        let (input, output) = (self.dtype.storage(), self.checked_output()?);
+        let (a_rows, a_columns) = if self.layout.a_transposed() { (k, m) } else { (m, k) };
+        let (b_rows, b_columns) = if self.layout.b_transposed() { (n, k) } else { (k, n) };
+        self.lower_matrix(&MATRIX_A, input, a_rows, a_columns, call)?;
+        self.lower_matrix(&MATRIX_B, input, b_rows, b_columns, call)?;
+        self.lower_matrix(&MATRIX_C, output, m, n, call)?;
+        if output != DType::S32 {
+            let optional = |name, dtype: DType, elements| Operand {
+                name,
+                dtype,
+                elements,
+                alignment: dtype.bytes(),
+                optional: true,
+            };
+            set_operand(call, BIAS, optional("the bias", output.bias(), n));
+            set_operand(call, SCALE_A, optional("the scale of A", DType::F32, 1));
+            set_operand(call, SCALE_B, optional("the scale of B", DType::F32, 1));
+        }
+
+        call.signature = Self::signature(self.dtype, self.layout);
+        call.scalars = [self.alpha, self.beta, 0.0, 0.0];
+        call.frame.set(M, m as i64);
+        call.frame.set(N, n as i64);
+        // An empty sum reads neither A nor B, which is what BLAS promises for alpha = 0.
+        call.frame.set(K, if self.alpha == 0.0 { 0 } else { k as i64 });
+        call.frame.set(BATCH, batch as i64);
+        call.frame.set(OUTPUT_TYPE, output as i64);
+        call.frame.set(ACTIVATION, self.activation as i64);
+        call.frame.set(Var::WORKSPACE_LIMIT, self.workspace_limit.min(i64::MAX as u64) as i64);
+        Ok(())
+    }
+}
+
+#[inline(always)]
+fn check(holds: bool, parameter: &'static str, value: u64, rule: &'static str) -> Result<()> {
+    if holds { Ok(()) } else { Err(Error::InvalidProblem { parameter, value, rule }) }
+}
+
+#[inline(always)]
+fn size(parameter: &'static str, value: u64) -> Result<u64> {
+    check(value < 1 << 31, parameter, value, "below 2^31").map(|()| value)
+}
+
+#[inline(always)]
+fn set_operand(call: &mut Call, index: u8, operand: Operand) {
+    if let Some(place) = call.operands.get_mut(usize::from(index)) {
+        *place = Some(operand);
+    }
+}
+
+/// Where A, B or C goes in a call, and what errors call it.
+struct Matrix {
+    name: &'static str,
+    leading_name: &'static str,
+    stride_name: &'static str,
+    operand: u8,
+    leading: Var,
+    stride: Var,
+    alignment: Var,
+}
+
+macro_rules! matrix {
+    ($name:ident, $leading:ident, $stride:ident, $alignment:ident) => {
+        Matrix {
+            name: stringify!($name),
+            leading_name: concat!("the leading dimension of ", stringify!($name)),
+            stride_name: concat!("the batch stride of ", stringify!($name)),
+            operand: variables::$name,
+            leading: variables::$leading,
+            stride: variables::$stride,
+            alignment: variables::$alignment,
+        }
+    };
+}
+
+const MATRIX_A: Matrix = matrix!(A, LDA, STRIDE_A, ALIGN_A);
+const MATRIX_B: Matrix = matrix!(B, LDB, STRIDE_B, ALIGN_B);
+const MATRIX_C: Matrix = matrix!(C, LDC, STRIDE_C, ALIGN_C);
+
+/// The variables, operands and scalars of a GEMM. Packs refer to them by these numbers.
+#[allow(missing_docs, reason = "the rest are as in `Gemm`")]
+pub mod variables {
+    use crate::format::Var;
+
+    pub const M: Var = Var(3);
+    pub const N: Var = Var(4);
+    /// 0 if alpha is.
+    pub const K: Var = Var(5);
+    pub const BATCH: Var = Var(6);
+    pub const LDA: Var = Var(7);
+    pub const LDB: Var = Var(8);
+    pub const LDC: Var = Var(9);
+    /// Like the other two, in elements, and 0 without a batch.
+    pub const STRIDE_A: Var = Var(10);
+    pub const STRIDE_B: Var = Var(11);
+    pub const STRIDE_C: Var = Var(12);
+    /// Like the other two, the power of two up to 16 that divides the address of every row.
+    pub const ALIGN_A: Var = Var(13);
+    pub const ALIGN_B: Var = Var(14);
+    pub const ALIGN_C: Var = Var(15);
+    /// A `DType`'s number.
+    pub const OUTPUT_TYPE: Var = Var(16);
+    /// An `Activation`'s number.
+    pub const ACTIVATION: Var = Var(17);
+
+    /// The variables that a pinned shape fixes.
+    pub const SHAPE: [Var; 4] = [M, N, K, BATCH];
+    /// The name of each variable.
+    #[rustfmt::skip]
+    pub const NAMES: [&str; 18] = [
+        "multiprocessors", "shared_bytes", "workspace_limit", "m", "n", "k", "batch", "lda", "ldb", "ldc",
+        "stride_a", "stride_b", "stride_c", "align_a", "align_b", "align_c", "output_type", "activation",
+    ];
+
+    pub const A: u8 = 0;
+    pub const B: u8 = 1;
+    pub const C: u8 = 2;
+    pub const BIAS: u8 = 3;
+    pub const SCALE_A: u8 = 4;
+    pub const SCALE_B: u8 = 5;
+    /// The name of each operand.
+    pub const OPERANDS: [&str; 6] = ["a", "b", "c", "bias", "scale_a", "scale_b"];
+
+    pub const ALPHA: u8 = 0;
+    pub const BETA: u8 = 1;
+}

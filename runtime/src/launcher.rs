@@ -1,0 +1,237 @@
+//! Turns a plan and its buffers into driver calls.
+
+use std::sync::OnceLock;
+
+use crate::{
+    DType, Error, Plan, Planner, Result,
+    driver::{Driver, EncodedTensorMap, Geometry, Image, MAX_RANK, Tiling},
+    format::{Argument, Frame, Launch, MAX_ARGUMENTS, MAX_TENSOR_MAPS, Operand, Step, TensorMap, Value},
+    problem::MAX_OPERANDS,
+};
+
+/// Device memory that is known only by its address.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Buffer {
+    address: u64,
+    dtype: DType,
+    elements: u64,
+}
+
+impl Buffer {
+    /// So many elements of a type, from a device address on.
+    pub const fn new(address: u64, dtype: DType, elements: usize) -> Self {
+        Self { address, dtype: dtype.storage(), elements: elements as u64 }
+    }
+
+    /// A workspace of so many bytes. Its address must be a multiple of 16.
+    pub const fn workspace(address: u64, bytes: usize) -> Self {
+        Self::new(address, DType::S8, bytes)
+    }
+
+    /// The device address of the first element.
+    pub const fn address(&self) -> u64 {
+        self.address
+    }
+
+    /// The address to pass for an operand, once the buffer is known to suit it.
+    fn address_for(buffer: Option<Self>, needed: Option<Operand>, position: usize) -> Result<u64> {
+        let (buffer, needed) = match (buffer, needed) {
+            (Some(buffer), Some(needed)) => (buffer, needed),
+            (Some(_), None) => return Err(Error::UnexpectedBuffer { position }),
+            (None, Some(Operand { name, optional: false, elements: 1.., .. })) => {
+                return Err(Error::MissingBuffer { operand: name });
+            }
+            (None, _) => return Ok(0),
+        };
+        let (operand, Self { address, dtype, elements }) = (needed.name, buffer);
+        if dtype != needed.dtype {
+            Err(Error::WrongType { operand, given: dtype, needed: needed.dtype })
+        } else if elements < needed.elements {
+            Err(Error::ShortBuffer { operand, given: elements, needed: needed.elements })
+        } else if needed.elements > 0 && !address.is_multiple_of(needed.alignment.into()) {
+            Err(Error::Misaligned { operand, address, needed: needed.alignment })
+        } else {
+            Ok(address)
+        }
+    }
+}
+
+/// The checked addresses of one launch of a plan.
+struct Addresses {
+    operands: [u64; MAX_OPERANDS],
+    workspace: u64,
+}
+
+impl Addresses {
+    fn new(plan: &Plan, buffers: &[Option<Buffer>], workspace: Option<Buffer>) -> Result<Self> {
+        let mut operands = [0; MAX_OPERANDS];
+        for (index, (address, needed)) in operands.iter_mut().zip(plan.call.operands).enumerate() {
+            *address = Buffer::address_for(buffers.get(index).copied().flatten(), needed, index)?;
+        }
+        let elements = plan.workspace_bytes as u64;
+        let needed =
+            Operand { name: "the workspace", dtype: DType::S8, elements, alignment: 16, optional: false };
+        Ok(Self { operands, workspace: Buffer::address_for(workspace, Some(needed), 0)? })
+    }
+
+    fn operand(&self, index: u8) -> u64 {
+        self.operands.get(usize::from(index)).copied().unwrap_or(0)
+    }
+}
+
+/// The bytes of an argument that is no tensor map, aligned as the driver may read them.
+#[derive(Clone, Copy)]
+#[repr(align(8))]
+struct Word([u8; 8]);
+
+/// A planner with a driver, and the kernels that are loaded so far.
+pub struct Launcher<D: Driver> {
+    planner: Planner,
+    driver: D,
+    functions: Vec<OnceLock<D::Function>>,
+}
+
+impl<D: Driver> Launcher<D> {
+    /// Loads nothing yet.
+    pub fn new(planner: Planner, driver: D) -> Self {
+        let functions = planner.pack().directory().kernels.iter().map(|_| OnceLock::new()).collect();
+        Self { planner, driver, functions }
+    }
+
+    /// The planner whose plans are launched.
+    pub fn planner(&self) -> &Planner {
+        &self.planner
+    }
+
+    /// The driver that launches them.
+    pub fn driver(&self) -> &D {
+        &self.driver
+    }
+
+    /// Loads every kernel that a signature can launch on this GPU.
+    pub fn prepare(&self, signature: &'static str) -> Result<()> {
+        let mut launches =
+            self.planner.runnable(signature)?.flat_map(|configuration| configuration.launches());
+        launches.try_for_each(|launch| self.function(launch.kernel).map(drop))
+    }
+
+    /// Checks the buffers, which are in the operation's order, and queues the plan's steps.
+    ///
+    /// # Safety
+    ///
+    /// The pack is trusted. Each buffer is what it claims to be until the work has run, and nothing
+    /// else touches an output or the workspace until then.
+    pub unsafe fn launch(
+        &self,
+        stream: &D::Stream,
+        plan: &Plan,
+        buffers: &[Option<Buffer>],
+        workspace: Option<Buffer>,
+    ) -> Result<()> {
+        let configuration = self.planner.resolve(plan)?;
+        let addresses = Addresses::new(plan, buffers, workspace)?;
+        let frame = &plan.call.frame;
+        for step in &configuration.steps {
+            match step {
+                Step::Launch(launch) if launch.grid.iter().any(|blocks| frame.get(*blocks) == 0) => {}
+                // SAFETY: the buffers suit the plan, and the caller vouches for them and for the pack.
+                Step::Launch(launch) => unsafe { self.launch_kernel(stream, launch, plan, &addresses)? },
+                Step::ZeroWorkspace(bytes) => {
+                    let bytes = narrow::<usize>(frame, *bytes)?.min(plan.workspace_bytes);
+                    if bytes > 0 {
+                        // SAFETY: the range lies within the workspace, which the caller vouches for.
+                        unsafe { self.driver.zero(stream, addresses.workspace, bytes)? }
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    unsafe fn launch_kernel(
+        &self,
+        stream: &D::Stream,
+        launch: &Launch,
+        plan: &Plan,
+        at: &Addresses,
+    ) -> Result<()> {
+        let function = self.function(launch.kernel)?;
+        let frame = &plan.call.frame;
+        let triple =
+            |[x, y, z]: [Value; 3]| Ok::<_, Error>([narrow(frame, x)?, narrow(frame, y)?, narrow(frame, z)?]);
+        let shared_bytes = narrow(frame, launch.shared_bytes)?;
+        let geometry = Geometry { grid: triple(launch.grid)?, block: triple(launch.block)?, shared_bytes };
+
+        let scalar = |index: &u8| plan.call.scalars.get(usize::from(*index)).copied().unwrap_or(0.0);
+        let mut words = [Word([0; 8]); MAX_ARGUMENTS];
+        let mut maps = [EncodedTensorMap([0; 128]); MAX_TENSOR_MAPS];
+        let mut free_maps = maps.iter_mut();
+        let mut arguments = [[].as_slice(); MAX_ARGUMENTS];
+        for ((argument, word), bytes) in launch.arguments.iter().zip(&mut words).zip(&mut arguments) {
+            let (bits, len) = match argument {
+                Argument::Int32(value) if frame.get(*value) < 0 => {
+                    (narrow::<i32>(frame, *value)?.cast_unsigned().into(), 4)
+                }
+                Argument::Int32(value) => (narrow::<u32>(frame, *value)?.into(), 4),
+                Argument::Int64(value) => (frame.get(*value).cast_unsigned(), 8),
+                Argument::ScalarF32(index) => ((scalar(index) as f32).to_bits().into(), 4),
+                Argument::ScalarF64(index) => (scalar(index).to_bits(), 8),
+                Argument::Operand(index) => (at.operand(*index), 8),
+                Argument::Workspace => (at.workspace, 8),
+                Argument::TensorMap(map) => {
+                    let place = free_maps.next().ok_or_else(|| Error::damaged("too many tensor maps"))?;
+                    *place = self.driver.encode_tensor_map(&tiling(map, frame, at)?)?;
+                    *bytes = &place.0;
+                    continue;
+                }
+            };
+            word.0 = bits.to_le_bytes();
+            *bytes = word.0.get(..len).unwrap_or_default();
+        }
+        let arguments = arguments.get(..launch.arguments.len()).unwrap_or_default();
+        // SAFETY: a trusted pack describes its kernel's parameters, and the caller vouches for the memory.
+        Ok(unsafe { self.driver.launch(stream, function, geometry, arguments) }?)
+    }
+
+    /// Loads a kernel on first use: machine code if the driver takes it, else PTX.
+    fn function(&self, index: u32) -> Result<&D::Function> {
+        let pack = self.planner.pack();
+        let found = self.functions.get(index as usize).zip(pack.directory().kernels.get(index as usize));
+        let (cell, kernel) = found.ok_or_else(|| Error::damaged("a kernel is missing"))?;
+        if let Some(function) = cell.get() {
+            return Ok(function);
+        }
+        for cubin in kernel.cubins_for(self.planner.gpu().capability) {
+            if let Ok(function) = self.driver.load(Image::Cubin(pack.image(*cubin)?), &kernel.entry) {
+                return Ok(cell.get_or_init(|| function));
+            }
+        }
+        match self.driver.load(Image::Ptx(pack.image(kernel.ptx)?), &kernel.entry) {
+            Ok(function) => Ok(cell.get_or_init(|| function)),
+            Err(source) => Err(Error::Load { kernel: kernel.entry.clone(), cuda: kernel.cuda, source }),
+        }
+    }
+}
+
+fn tiling<'a>(map: &'a TensorMap, frame: &Frame, at: &Addresses) -> Result<Tiling<'a>> {
+    let evaluate = |values: &[Value]| {
+        let mut results = [0; MAX_RANK];
+        for (result, value) in results.iter_mut().zip(values) {
+            *result = narrow(frame, *value)?;
+        }
+        Ok::<_, Error>(results)
+    };
+    Ok(Tiling {
+        address: at.operand(map.operand),
+        data_type: map.data_type,
+        swizzle: map.swizzle,
+        sizes: evaluate(&map.sizes)?,
+        stride_bytes: evaluate(&map.stride_bytes)?,
+        box_sizes: &map.box_sizes,
+    })
+}
+
+/// A value that the configuration's guards should have kept within `T`.
+fn narrow<T: TryFrom<i64>>(frame: &Frame, value: Value) -> Result<T> {
+    T::try_from(frame.get(value)).map_err(|_| Error::damaged("a launch value does not fit its type"))
+}
