@@ -2,6 +2,7 @@
 
 mod error;
 pub mod files;
+pub mod model;
 pub mod table;
 
 pub use error::{Context, Error, Result, closest};

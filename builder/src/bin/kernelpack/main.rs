@@ -2,6 +2,8 @@
 //!
 //! Each subcommand is a file with its `Args` and a `run`.
 
+mod calibrate;
+mod estimate;
 mod output;
 
 use std::process::ExitCode;
@@ -24,11 +26,18 @@ struct Cli {
 }
 
 #[derive(Subcommand)]
-enum Command {}
+enum Command {
+    /// Add the cost model's time to each row of a table
+    Estimate(estimate::Args),
+    /// Refit the cost model's constants to timings
+    Calibrate(calibrate::Args),
+}
 
 fn run(command: Command, output: Output) -> Result<()> {
-    let _ = output;
-    match command {}
+    match command {
+        Command::Estimate(args) => estimate::run(args, output),
+        Command::Calibrate(args) => calibrate::run(args, output),
+    }
 }
 
 fn main() -> ExitCode {

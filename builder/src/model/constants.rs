@@ -1,0 +1,139 @@
+//! The model's fitted constants, and what is known of each before fitting.
+
+use std::{path::Path, sync::LazyLock};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Context, Error, Result, files};
+
+/// What hardware documentation and microbenchmarks suggest for a constant. A fit never leaves the range.
+pub(super) struct Prior {
+    pub name: &'static str,
+    pub least: f64,
+    pub likely: f64,
+    pub most: f64,
+}
+
+macro_rules! constants {
+    ($($(#[doc = $doc:literal])+ $name:ident: $least:literal < $likely:literal < $most:literal,)+) => {
+        /// What the model cannot count. One set serves all GPUs and kernels.
+        #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+        #[serde(deny_unknown_fields)]
+        pub struct Constants {
+            $($(#[doc = $doc])+ pub(super) $name: f64,)+
+        }
+
+        pub(super) const PRIORS: &[Prior] =
+            &[$(Prior { name: stringify!($name), least: $least, likely: $likely, most: $most }),+];
+
+        impl Constants {
+            /// Takes the values in the order of [`PRIORS`].
+            pub(super) fn from_values([$($name),+]: [f64; PRIORS.len()]) -> Self {
+                Self { $($name),+ }
+            }
+
+            pub(super) fn values(&self) -> [f64; PRIORS.len()] {
+                [$(self.$name),+]
+            }
+        }
+    };
+}
+
+constants! {
+    /// The time of an empty launch.
+    launch_us: 1.0 < 2.0 < 8.0,
+    /// The share of their peak that tensor cores reach when nothing else holds them up.
+    tensor_efficiency: 0.8 < 0.97 < 1.0,
+    /// The same for the FMA units, which lose issue slots to register bank conflicts.
+    fma_efficiency: 0.8 < 0.97 < 1.0,
+    /// Issue slots for one copy from global memory, with its address and predicate.
+    copy_slots: 1.0 < 4.0 < 16.0,
+    /// Cycles of the load unit for one copy, besides moving its bytes.
+    copy_cycles: 0.25 < 2.0 < 12.0,
+    /// Issue slots for the loop's own counting and branching in one K step.
+    loop_slots: 4.0 < 16.0 < 80.0,
+    /// Issue slots to find a block's tile and set up its addresses.
+    prologue_slots: 40.0 < 200.0 < 800.0,
+    /// Issue slots to scale, convert and stage one accumulator.
+    epilogue_slots: 1.0 < 3.0 < 12.0,
+    /// Extra issue slots for each instruction of a loop that has outgrown the instruction cache.
+    fetch_slots: 0.05 < 0.5 < 3.0,
+    /// Cycles of the load unit for each spilled register of a warp in one K step.
+    spill_cycles: 1.0 < 6.0 < 60.0,
+    /// Cycles from the barrier of a K step until the first product starts.
+    barrier_cycles: 10.0 < 60.0 < 300.0,
+    /// More such cycles for each warp that meets there.
+    barrier_warp_cycles: 0.5 < 3.0 < 30.0,
+    /// Cycles to drain `wgmma` before a block's barrier, where no producer warp runs ahead.
+    drain_cycles: 10.0 < 80.0 < 400.0,
+    /// Cycles between two tensor-core instructions on the same accumulator.
+    mma_latency_cycles: 16.0 < 33.0 < 80.0,
+    /// Cycles in which a block starts and ends without using any unit, besides waiting for memory.
+    block_cycles: 50.0 < 500.0 < 4000.0,
+    /// The latency of a load that hits L2.
+    l2_latency_ns: 100.0 < 220.0 < 500.0,
+    /// What a miss adds to it.
+    dram_latency_ns: 50.0 < 250.0 < 700.0,
+    /// The share of a K step's work that has passed when its copies are issued.
+    copy_delay: 0.1 < 0.5 < 1.5,
+    /// Bytes a cycle that one multiprocessor can draw from L2.
+    port_bytes_per_cycle: 24.0 < 48.0 < 64.0,
+    /// The bandwidth of L2 for each multiprocessor when all draw on it.
+    l2_gb_per_s: 20.0 < 40.0 < 70.0,
+    /// What each request for a cache line costs L2, as bytes.
+    l2_request_bytes: 1.0 < 12.0 < 100.0,
+    /// The share of L2 that keeps data for reuse. Partitions hold copies of each other's lines.
+    l2_share: 0.2 < 0.5 < 1.0,
+    /// The share of reuse within a wave that is lost as blocks drift apart over a long sum.
+    drift: 0.002 < 0.05 < 0.6,
+    /// The share of its peak that DRAM reaches on long runs of addresses.
+    dram_efficiency: 0.7 < 0.88 < 0.95,
+    /// What each jump to another run costs DRAM, as bytes.
+    dram_jump_bytes: 1.0 < 12.0 < 100.0,
+    /// How badly other instructions fill the gaps between math instructions.
+    issue_leak: 0.05 < 0.3 < 0.95,
+    /// How badly shared-memory traffic overlaps with issuing.
+    shared_leak: 0.05 < 0.3 < 0.95,
+    /// How badly a block's work hides its own latencies.
+    latency_leak: 0.05 < 0.2 < 0.95,
+    /// How badly resident blocks fill each other's idle time.
+    block_leak: 0.05 < 0.3 < 0.95,
+    /// How badly traffic to L2 and DRAM overlaps with the multiprocessors' work.
+    memory_leak: 0.05 < 0.2 < 0.95,
+}
+
+impl Default for Constants {
+    /// The constants that ship with the builder.
+    fn default() -> Self {
+        static FITTED: LazyLock<Constants> = LazyLock::new(|| {
+            Constants::parse(include_str!("fitted.toml")).expect("every test of the model parses this")
+        });
+        *FITTED
+    }
+}
+
+impl Constants {
+    /// Reads a file that [`Constants::to_toml`] wrote.
+    pub fn read(path: &Path) -> Result<Self> {
+        Self::parse(&files::read_text(path)?).map_err(|error| error.at(path.display()))
+    }
+
+    fn parse(text: &str) -> Result<Self> {
+        let constants: Self = toml::from_str(text).or_input("not the cost model's constants")?;
+        for (value, Prior { name, least, most, .. }) in constants.values().into_iter().zip(PRIORS) {
+            if !(*least..=*most).contains(&value) {
+                return Err(Error::input(format!("`{name}` is {value}, and must be from {least} to {most}")));
+            }
+        }
+        Ok(constants)
+    }
+
+    /// One `name = value` line for each constant.
+    pub fn to_toml(&self) -> String {
+        self.values()
+            .iter()
+            .zip(PRIORS)
+            .map(|(value, prior)| format!("{} = {value:?}\n", prior.name))
+            .collect()
+    }
+}

@@ -1,0 +1,79 @@
+//! What follows from a GPU's architecture, beyond the figures in its specification.
+
+use kernelpack::DType;
+use kernelpack_kernels::{Math, Traits};
+use kernelpack_profiles::GpuSpec;
+
+pub(super) const WARP: u32 = 32;
+pub(super) const MAX_REGISTERS: u32 = 255;
+const MAX_THREADS: u32 = 1024;
+
+/// A multiprocessor's warp schedulers. Each has its share of the math units and of the registers.
+pub(super) fn schedulers(gpu: &GpuSpec) -> u32 {
+    if gpu.sm() == 60 { 2 } else { 4 }
+}
+
+/// Cycles to move 128 bytes through shared memory. Turing's path is half as wide as the others'.
+pub(super) fn wavefront_cycles(gpu: &GpuSpec) -> f64 {
+    if gpu.sm() == 75 { 2.0 } else { 1.0 }
+}
+
+/// Multiply-adds per clock and multiprocessor that an instruction can reach; `None` if the GPU lacks it.
+pub(super) fn math_rate(gpu: &GpuSpec, math: Math, dtype: DType) -> Option<f64> {
+    let is_fp8 = matches!(dtype, DType::E4m3 | DType::E5m2);
+    let tensor = f64::from(match dtype {
+        DType::F16 => gpu.tensor.f16,
+        DType::Bf16 => gpu.tensor.bf16,
+        DType::Tf32 => gpu.tensor.tf32,
+        DType::F64 => gpu.tensor.f64,
+        DType::S8 => gpu.tensor.s8,
+        _ if is_fp8 => gpu.tensor.fp8,
+        _ => 0,
+    });
+    let rate = match (math, dtype.accumulator()) {
+        (Math::Fma { .. }, DType::F64) => gpu.fma.f64.into(),
+        (Math::Fma { .. }, DType::S32) => gpu.fma.s32.into(),
+        (Math::Fma { .. }, _) => gpu.fma.f32.into(),
+        (Math::Wgmma, _) if gpu.sm() != 90 || dtype == DType::F64 => 0.0,
+        (Math::Wgmma, _) | (Math::Mma, DType::F64) => tensor,
+        // Data-centre GPUs from Hopper on keep their peak for newer instructions, and widen fp8 to f16.
+        (Math::Mma, _) => match gpu.compute_capability.0 {
+            9 => tensor * if is_fp8 { 0.31 } else { 0.62 },
+            10 | 11 => tensor * if is_fp8 { 0.125 } else { 0.25 },
+            _ => tensor,
+        },
+    };
+    (rate > 0.0).then_some(rate)
+}
+
+/// The time that the power limit adds to saturated math units, as a share of it.
+pub(super) fn throttling(gpu: &GpuSpec, math: Math) -> f64 {
+    let slowdown = f64::from(gpu.clock_mhz) / f64::from(gpu.sustained_clock_mhz.unwrap_or(gpu.clock_mhz));
+    // Boards whose tensor cores lose less than a fifth of their clock run FMA code at full speed.
+    let headroom = if matches!(math, Math::Fma { .. }) { 1.25 } else { 1.0 };
+    (slowdown / headroom - 1.0).max(0.0)
+}
+
+/// The registers that each thread of a block can have.
+pub(super) fn register_limit(gpu: &GpuSpec, threads: u32) -> u32 {
+    let warps_per_scheduler = threads.div_ceil(WARP).div_ceil(schedulers(gpu));
+    let registers = gpu.registers_per_multiprocessor / (schedulers(gpu) * warps_per_scheduler * WARP);
+    (registers / 8 * 8).min(MAX_REGISTERS)
+}
+
+/// The blocks that one multiprocessor holds at once; `None` if not even one fits.
+pub(super) fn resident_blocks(gpu: &GpuSpec, traits: &Traits) -> Option<u32> {
+    if !(1..=MAX_THREADS).contains(&traits.threads) || traits.shared_bytes > gpu.shared_bytes_per_block {
+        return None;
+    }
+    let warps = traits.threads.div_ceil(WARP);
+    // Registers are handed out eight at a time, and shared memory in units of 128 bytes.
+    let registers = traits.registers.min(register_limit(gpu, traits.threads)).max(1).next_multiple_of(8);
+    let warps_by_registers =
+        gpu.registers_per_multiprocessor / schedulers(gpu) / (registers * WARP) * schedulers(gpu);
+    let shared_bytes = (traits.shared_bytes + gpu.reserved_shared_bytes()).max(1).next_multiple_of(128);
+    let blocks = (warps_by_registers.min(gpu.threads_per_multiprocessor / WARP) / warps)
+        .min(gpu.shared_bytes_per_multiprocessor / shared_bytes)
+        .min(gpu.blocks_per_multiprocessor);
+    (blocks > 0).then_some(blocks)
+}

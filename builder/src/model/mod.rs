@@ -1,0 +1,67 @@
+//! An analytical cost model for tiled kernels: milliseconds from a GPU, a kernel's traits and a problem.
+//!
+//! [`KernelCost::new`] counts what one block asks of a multiprocessor (`block`, on a `machine`).
+//! [`KernelCost::estimate_ms`] deals blocks out in waves (`launch`) and adds the memory `traffic`.
+//! What cannot be counted is one of the [`Constants`], which [`calibrate`] fits to timings.
+
+mod block;
+mod calibrate;
+mod constants;
+mod launch;
+mod machine;
+mod samples;
+mod traffic;
+mod triton;
+
+use std::path::Path;
+
+use kernelpack_profiles::GpuSpec;
+
+pub use self::{
+    calibrate::{Calibration, calibrate},
+    constants::Constants,
+    launch::KernelCost,
+    samples::{Accuracy, Samples},
+};
+use crate::{Context, Error, Result, closest, files};
+
+/// The sizes of a matrix product, or of a convolution seen as one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Workload {
+    /// Rows of the output.
+    pub m: u64,
+    /// Columns of the output.
+    pub n: u64,
+    /// Terms in each sum.
+    pub k: u64,
+    /// Independent products.
+    pub batch: u64,
+    /// A power of two that divides the address of every row of A, of B and of C. Up to 128 matters.
+    pub align_bytes: [u32; 3],
+    /// The size of an output element.
+    pub out_bytes: u32,
+}
+
+/// A built-in GPU by its name, or a specification by its path.
+pub fn load_gpu(name_or_path: &str) -> Result<GpuSpec> {
+    let unknown = match GpuSpec::named(name_or_path) {
+        Ok(gpu) => return Ok(gpu.clone()),
+        Err(unknown) => unknown,
+    };
+    let path = Path::new(name_or_path);
+    if path.is_file() || path.extension().is_some() || path.components().count() > 1 {
+        return GpuSpec::parse(&files::read_text(path)?).or_input(path.display());
+    }
+    let close = closest(name_or_path, GpuSpec::all().iter().map(|gpu| gpu.name.as_str()));
+    let advice = close.map(|name| format!(". Did you mean `{name}`?")).unwrap_or_default();
+    Err(Error::input(format!("{unknown}, or the path of a specification{advice}")))
+}
+
+/// The time of two activities that run side by side, but not perfectly.
+///
+/// When they are equally long, a share `leak` of one shows; less as they differ more. Unlike a
+/// maximum, this grows with both for any `leak` below 1, so no resource is ever free.
+fn overlap(a: f64, b: f64, leak: f64) -> f64 {
+    let (short, long) = if a < b { (a, b) } else { (b, a) };
+    long + leak * short * short / (long + f64::MIN_POSITIVE)
+}

@@ -1,0 +1,116 @@
+//! The bytes that a launch's loads cost L2 and DRAM.
+
+use kernelpack_kernels::Traits;
+use kernelpack_profiles::GpuSpec;
+
+use super::{Constants, Workload};
+
+const SECTOR_BYTES: f64 = 32.0;
+const LINE_BYTES: f64 = 128.0;
+
+/// How a kernel reads A or B.
+#[derive(Clone, Copy, Debug)]
+struct Operand {
+    /// The tile's rows of A, or columns of B.
+    extent: f64,
+    k_major: bool,
+    /// Consecutive bytes in each row of a tile as it is stored, and the number of such rows.
+    run_bytes: f64,
+    runs: f64,
+}
+
+/// How a kernel reads memory.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Reader {
+    operands: [Operand; 2],
+    element_bytes: f64,
+    reusable_l2_bytes: f64,
+    request_bytes: f64,
+    jump_bytes: f64,
+    drift: f64,
+}
+
+/// The tiles that are being worked on at one time.
+#[derive(Clone, Copy)]
+pub(super) struct Front {
+    /// The tiles of one product, along m and n.
+    pub grid: [f64; 2],
+    pub tiles: f64,
+    pub band: f64,
+}
+
+impl Reader {
+    pub fn new(gpu: &GpuSpec, traits: &Traits, constants: &Constants) -> Self {
+        let element_bytes = f64::from(traits.dtype.bytes());
+        let operand = |extent: u32, k_major| {
+            let (run, runs) = if k_major { (traits.block.k, extent) } else { (extent, traits.block.k) };
+            Operand {
+                extent: extent.into(),
+                k_major,
+                run_bytes: f64::from(run) * element_bytes,
+                runs: runs.into(),
+            }
+        };
+        Self {
+            operands: [
+                operand(traits.block.m, !traits.layout.a_transposed()),
+                operand(traits.block.n, traits.layout.b_transposed()),
+            ],
+            element_bytes,
+            reusable_l2_bytes: f64::from(gpu.l2_bytes) * constants.l2_share,
+            request_bytes: constants.l2_request_bytes,
+            jump_bytes: constants.dram_jump_bytes,
+            drift: constants.drift,
+        }
+    }
+
+    /// What one block's K step costs L2. A misaligned run touches one more sector and line.
+    pub fn l2_step_bytes(&self, workload: &Workload) -> f64 {
+        let cost = |index: usize| {
+            let Operand { run_bytes, runs, .. } = self.operands[index];
+            let align = f64::from(workload.align_bytes[index]).min(run_bytes);
+            let touched = |unit: f64| run_bytes + (unit - align).max(0.0);
+            runs * (touched(SECTOR_BYTES) + touched(LINE_BYTES) * (self.request_bytes / LINE_BYTES))
+        };
+        cost(0) + cost(1)
+    }
+
+    /// The size of A and B in all.
+    pub fn input_bytes(&self, workload: &Workload) -> f64 {
+        (workload.m as f64 + workload.n as f64)
+            * workload.k as f64
+            * workload.batch as f64
+            * self.element_bytes
+    }
+
+    /// What reading A and B costs DRAM over the whole launch.
+    ///
+    /// The tiles of a front walk k together and share their panels. A panel is read again by a later
+    /// front unless all that was read in between fits in L2.
+    pub fn dram_bytes(&self, workload: &Workload, Front { grid, tiles, band }: Front) -> f64 {
+        let k_bytes = workload.k as f64 * self.element_bytes;
+        let extents = [workload.m as f64, workload.n as f64];
+        let columns = (tiles / band.min(grid[0])).clamp(1.0, grid[1]);
+        let rows = (tiles / columns).clamp(1.0, grid[0]);
+        let front_a = (rows * self.operands[0].extent).min(extents[0]) * k_bytes;
+        let front_b = (columns * self.operands[1].extent).min(extents[1]) * k_bytes;
+        let (front_misses, b_misses) =
+            (self.misses(front_a + front_b), self.misses(front_a + extents[1] * k_bytes));
+
+        let cost = |index: usize, fronts: f64, misses: f64| {
+            let passes =
+                1.0 + misses * (fronts - 1.0) + self.drift * front_misses * (grid[1 - index] - fronts);
+            let Operand { k_major, run_bytes, .. } = self.operands[index];
+            // Blocks side by side read neighbouring runs, unless the runs lie along k.
+            let run_bytes = if k_major { run_bytes } else { run_bytes * [rows, columns][index] };
+            extents[index] * k_bytes * passes * (1.0 + self.jump_bytes / run_bytes)
+        };
+        (cost(0, grid[1] / columns, front_misses) + cost(1, grid[0] / rows, b_misses)) * workload.batch as f64
+    }
+
+    /// The share of a working set that is gone from L2 when it is needed again.
+    pub fn misses(&self, bytes: f64) -> f64 {
+        let squared = bytes * bytes;
+        squared / (squared + self.reusable_l2_bytes * self.reusable_l2_bytes)
+    }
+}

@@ -1,0 +1,94 @@
+//! The traits of Triton's matrix product, from the five numbers that configure it.
+
+use kernelpack::{DType, Layout};
+use kernelpack_kernels::{Math, Tile, Traits, Transfer};
+use kernelpack_profiles::GpuSpec;
+
+use super::machine::{self, WARP};
+
+/// Rows of tiles in a band, `GROUP_M` in Triton's tutorial and in PyTorch's template.
+pub(super) const BAND: u64 = 8;
+
+/// One compiled kernel: Triton specialises on types, layout and alignment too.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct TritonKernel {
+    pub dtype: DType,
+    pub layout: Layout,
+    pub block: Tile,
+    pub stages: u32,
+    pub warps: u32,
+    /// Of the rows of A and of B, up to 16.
+    pub align_bytes: [u32; 2],
+}
+
+impl TritonKernel {
+    pub fn traits(&self, gpu: &GpuSpec) -> Traits {
+        let Self { dtype, layout, block, .. } = *self;
+        let threads = self.warps * WARP;
+        let tile_bytes = [block.m, block.n].map(|extent| extent * block.k * dtype.bytes());
+        let load_bytes = [0, 1].map(|i| self.align_bytes[i].min(tile_bytes[i] / threads).max(dtype.bytes()));
+        // Only `cp.async` is pipelined, and it moves at least 4 bytes.
+        let pipelined = gpu.sm() >= 80 && self.stages > 1 && load_bytes.iter().all(|&bytes| bytes >= 4);
+        let stages = if pipelined { self.stages } else { 1 };
+        let (math, warps) = self.arrangement(gpu);
+        // `wgmma` reads a buffer for a whole step; otherwise one stage lives in registers.
+        let buffers = if math == Math::Wgmma { stages } else { (stages - 1).max(1) };
+        let copies = (0..2).map(|i| (tile_bytes[i] / load_bytes[i]).div_ceil(threads)).sum();
+        Traits {
+            dtype,
+            layout,
+            math,
+            block,
+            warps,
+            threads,
+            stages,
+            transfer: if pipelined { Transfer::Async } else { Transfer::Staged },
+            load_bytes,
+            shared_bytes: buffers * (tile_bytes[0] + tile_bytes[1]),
+            registers: self.registers(math, warps, copies, pipelined),
+            persistent: false,
+        }
+    }
+
+    fn arrangement(&self, gpu: &GpuSpec) -> (Math, Tile) {
+        let Tile { m, n, .. } = self.block;
+        let has = |math| machine::math_rate(gpu, math, self.dtype).is_some();
+        if has(Math::Wgmma) && m >= 64 && self.warps.is_multiple_of(4) {
+            let along_m = self.warps.min(m / 16);
+            return (Math::Wgmma, Tile { m: along_m, n: self.warps / along_m, k: 1 });
+        }
+        if has(Math::Mma) {
+            // Warps double along whichever axis has more left for each.
+            let mut warps = Tile { m: 1, n: 1, k: 1 };
+            while warps.m * warps.n < self.warps {
+                let along_m = m / warps.m >= n / warps.n && warps.m < m / 16;
+                *(if along_m { &mut warps.m } else { &mut warps.n }) *= 2;
+            }
+            return (Math::Mma, warps);
+        }
+        // A thread holds up to 4 adjacent columns; lanes, then warps, spread along n before m.
+        let outputs = (m * n / (self.warps * WARP)).max(1);
+        let thread_n = if outputs >= 16 {
+            4
+        } else if outputs >= 4 {
+            2
+        } else {
+            1
+        };
+        let along_n = (n / thread_n / WARP).clamp(1, self.warps);
+        let math = Math::Fma { thread_m: outputs / thread_n, thread_n };
+        (math, Tile { m: self.warps / along_n, n: along_n, k: 1 })
+    }
+
+    /// Accumulators, two sets of fragments, a pointer for each copy and any staged data, and bookkeeping.
+    fn registers(&self, math: Math, warps: Tile, copies: u32, pipelined: bool) -> u32 {
+        let (m, n) = ((self.block.m / warps.m).max(1), (self.block.n / warps.n).max(1));
+        let accumulators = m * n / WARP * self.dtype.accumulator().bytes() / 4;
+        let fragments = match math {
+            Math::Fma { thread_m, thread_n } => 2 * (thread_m + thread_n),
+            Math::Mma => (m + n) / 2,
+            Math::Wgmma => 0,
+        };
+        accumulators + fragments + copies * if pipelined { 2 } else { 3 } + 24
+    }
+}
