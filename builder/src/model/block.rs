@@ -5,23 +5,27 @@ use kernelpack_kernels::{Math, Traits, Transfer};
 use kernelpack_profiles::GpuSpec;
 
 use super::{
-    Constants,
+    Constants, Quirks,
     machine::{self, WARP},
     overlap,
 };
 
 /// Shared memory serves this many bytes at once.
 const WAVEFRONT_BYTES: f64 = 128.0;
-/// The 32 KiB instruction cache of a multiprocessor holds this many.
-const CACHED_INSTRUCTIONS: f64 = 2048.0;
+/// What a multiprocessor's two instruction caches, of 32 and 128 KiB, hold.
+const CACHED_INSTRUCTIONS: [f64; 2] = [2048.0, 8192.0];
 /// Cycles between two multiply-adds on the same accumulator, with a share of a shared load's latency.
 const FMA_LATENCY_CYCLES: f64 = 8.0;
+/// The same for tensor-core instructions.
+const MMA_LATENCY_CYCLES: f64 = 33.0;
+/// The energy of a cycle of shared memory, relative to one of saturated tensor cores.
+const SHARED_ENERGY: f64 = 0.14;
 
 /// A block's costs in cycles. Busy time excludes other blocks from the multiprocessor; idle time does not.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct BlockCost {
-    /// The math units' time in a K step.
-    pub step_math: f64,
+    /// A K step's energy without its global loads, in cycles of saturated math units.
+    pub step_energy: f64,
     /// A K step's busy time.
     pub step_busy: f64,
     /// A K step's whole time for a block that is alone and whose tiles have arrived.
@@ -60,6 +64,7 @@ impl Work {
 struct Counter<'a> {
     gpu: &'a GpuSpec,
     traits: &'a Traits,
+    quirks: Quirks,
     constants: &'a Constants,
     /// The multiplying warps.
     warps: f64,
@@ -70,19 +75,18 @@ struct Counter<'a> {
 
 impl BlockCost {
     /// `rate` is in multiply-adds per clock and multiprocessor.
-    pub fn new(gpu: &GpuSpec, traits: &Traits, rate: f64, constants: &Constants) -> Self {
-        let counter = Counter::new(gpu, traits, constants);
+    pub fn new(gpu: &GpuSpec, traits: &Traits, quirks: Quirks, rate: f64, constants: &Constants) -> Self {
+        let counter = Counter::new(gpu, traits, quirks, constants);
         let (warps, schedulers) = (counter.warps, f64::from(machine::schedulers(gpu)));
         let (shared_evenly, busiest) = (warps / schedulers, libm::ceil(warps / schedulers));
 
         let (mut step, dependent_cycles) = counter.multiply(rate / schedulers);
         let copies = counter.copies();
         step.other_slots += copies.other_slots + constants.loop_slots;
-        step.other_slots +=
-            (step.math_slots + step.other_slots - CACHED_INSTRUCTIONS).max(0.0) * constants.fetch_slots;
+        step.other_slots += uncached(step.math_slots + step.other_slots) * constants.fetch_slots;
         step.shared_cycles += copies.shared_cycles + counter.spilled_registers() * constants.spill_cycles;
-        let step_alone =
-            overlap(step.cycles(warps, busiest, constants), dependent_cycles, constants.latency_leak);
+        let chain = dependent_cycles + step.other_slots * constants.lone_issue_cycles;
+        let step_alone = overlap(step.cycles(warps, busiest, constants), chain, constants.latency_leak);
 
         let (in_flight, copy_delay) = counter.pipeline();
         let ends = counter.ends(copies, in_flight);
@@ -91,19 +95,29 @@ impl BlockCost {
         let ends_waits =
             constants.block_cycles + libm::log2(traits.warps.k.into()) * counter.barrier_cycles();
         Self {
-            step_math: step.math_cycles * shared_evenly,
+            step_energy: step.math_cycles * shared_evenly + step.shared_cycles * warps * SHARED_ENERGY,
             step_busy: step.cycles(warps, shared_evenly, constants),
             step_alone: step_alone + counter.barrier_cycles(),
             in_flight,
             copy_delay: copy_delay * step_alone,
             ends_busy,
-            ends_idle: ends.cycles(warps, busiest, constants) - ends_busy + ends_waits,
+            ends_idle: ends
+                .cycles(warps, busiest, constants)
+                .max(ends.other_slots * constants.lone_issue_cycles)
+                - ends_busy
+                + ends_waits,
         }
     }
 }
 
+/// How many instructions' worth of fetching a loop costs. One that outgrows the larger cache misses it throughout.
+fn uncached(instructions: f64) -> f64 {
+    let [first, second] = CACHED_INSTRUCTIONS;
+    (instructions - first).max(0.0) + if instructions > second { 8.0 * instructions } else { 0.0 }
+}
+
 impl<'a> Counter<'a> {
-    fn new(gpu: &'a GpuSpec, traits: &'a Traits, constants: &'a Constants) -> Self {
+    fn new(gpu: &'a GpuSpec, traits: &'a Traits, quirks: Quirks, constants: &'a Constants) -> Self {
         let Traits { block, warps, .. } = *traits;
         // Warps beyond what the tile can feed repeat each other's work.
         let (least_m, least_n) = match traits.math {
@@ -115,6 +129,7 @@ impl<'a> Counter<'a> {
         Self {
             gpu,
             traits,
+            quirks,
             constants,
             warps: f64::from(warps.m) * f64::from(warps.n) * f64::from(warps.k),
             warp_tile: [
@@ -141,7 +156,7 @@ impl<'a> Counter<'a> {
                 self.constants.fma_efficiency,
             ),
             Math::Mma => {
-                let chain = k * self.element_bytes / 32.0 * self.constants.mma_latency_cycles;
+                let chain = k * self.element_bytes / 32.0 * MMA_LATENCY_CYCLES;
                 (self.mma(), chain, self.constants.tensor_efficiency)
             }
             Math::Wgmma => (self.wgmma(), 0.0, self.constants.tensor_efficiency),
@@ -156,14 +171,18 @@ impl<'a> Counter<'a> {
         // Lanes that the warp's tile leaves over take parts of k.
         let k = warp_k * (m * n / (thread_m * thread_n * f64::from(WARP))).min(1.0);
         let mut work = Work { math_slots: thread_m * thread_n * k, ..Work::default() };
-        for (extent, k_major) in [thread_m, thread_n].into_iter().zip(self.k_major()) {
+        let unswizzled = [false, self.quirks.unswizzled_b];
+        for ((extent, k_major), unswizzled) in
+            [thread_m, thread_n].into_iter().zip(self.k_major()).zip(unswizzled)
+        {
             let vector_bytes = (if k_major { k } else { extent } * self.element_bytes).min(16.0);
             let loads = extent * k * self.element_bytes / vector_bytes;
             let conversions = if self.element_bytes < 4.0 { extent * k } else { 0.0 };
             // A conversion runs at half the issue rate at best.
             work.other_slots += loads + 2.0 * conversions;
             // Lanes share addresses, so a 16-byte load takes two wavefronts instead of four.
-            work.shared_cycles += loads * (vector_bytes / 8.0).max(1.0);
+            let wavefronts = if unswizzled && k_major { WARP.into() } else { (vector_bytes / 8.0).max(1.0) };
+            work.shared_cycles += loads * wavefronts;
         }
         work
     }
@@ -212,8 +231,17 @@ impl<'a> Counter<'a> {
     fn copies(&self) -> Work {
         let Traits { block, threads, load_bytes, transfer, .. } = *self.traits;
         let mut work = Work::default();
-        for (extent, load_bytes) in [block.m, block.n].into_iter().zip(load_bytes) {
-            let bytes = f64::from(extent) * f64::from(block.k) * self.element_bytes;
+        let stored_bytes = self.quirks.stored_bytes(self.traits.dtype);
+        if self.quirks.byte_b {
+            // The tile is read back, converted and stored again.
+            let elements = f64::from(block.n) * f64::from(block.k) / self.warps;
+            work.other_slots = 3.0 * elements / f64::from(WARP);
+            work.shared_cycles = (1.0 + self.element_bytes) * elements / WAVEFRONT_BYTES;
+        }
+        for ((extent, load_bytes), stored_bytes) in
+            [block.m, block.n].into_iter().zip(load_bytes).zip(stored_bytes)
+        {
+            let bytes = f64::from(extent) * f64::from(block.k) * f64::from(stored_bytes);
             // A staged tile passes the load unit twice: into registers, then into shared memory.
             let passes = if transfer == Transfer::Staged { 2.0 } else { 1.0 };
             work.shared_cycles +=
@@ -235,18 +263,23 @@ impl<'a> Counter<'a> {
             (_, 1) => (1.0, 1.0),
             // The loads open a step, and only the stores that close it stand in their way.
             (Transfer::Staged, _) => (1.0, 0.25),
+            // The producer refills a buffer as soon as its last reader is done.
+            (Transfer::Tma, stages) => (f64::from(stages - 1), 0.25),
+            // A `wgmma` that is still running holds one more buffer.
+            (_, stages) if self.traits.math == Math::Wgmma => {
+                (f64::from(stages - 2).max(1.0), self.constants.copy_delay)
+            }
             (_, stages) => (f64::from(stages - 1), self.constants.copy_delay),
         }
     }
 
     fn barrier_cycles(&self) -> f64 {
-        let barrier = self.constants.barrier_cycles + self.constants.barrier_warp_cycles * self.warps;
-        match (self.traits.math, self.traits.transfer) {
-            // Warpgroups wait for a stage each on their own, while their last `wgmma` still runs.
-            (_, Transfer::Tma) => self.constants.barrier_cycles / 4.0,
-            (Math::Wgmma, _) => barrier + self.constants.drain_cycles,
+        let barrier = self.constants.barrier_cycles + 2.0 * self.warps;
+        match (self.traits.math, self.traits.stages) {
+            // Warpgroups wait for the next stage while their last `wgmma` still runs.
+            (Math::Wgmma, 3..) => barrier / 4.0,
             // With one buffer, a block meets both before and after filling it.
-            _ if self.traits.stages == 1 => 2.0 * barrier,
+            (_, 1) => 2.0 * barrier,
             _ => barrier,
         }
     }

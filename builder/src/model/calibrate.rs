@@ -16,8 +16,9 @@ const CONTENDER_POWER: f64 = 4.0;
 /// The pull of the priors. It decides the constants about which the timings say nothing.
 const PRIOR_WEIGHT: f64 = 2e-5;
 
-/// Unbounded coordinates of the constants; 0 is the middle of a prior's range.
-type Point = [f64; COUNT];
+/// Unbounded coordinates of the constants, where 0 is the middle of a prior's range. Then comes, for
+/// each set, the log of the microseconds that its way of timing adds: events cost more than graphs.
+type Point = Vec<f64>;
 
 /// The result of a fit.
 #[derive(Clone, Debug)]
@@ -36,7 +37,7 @@ pub fn calibrate(sets: &[Samples]) -> Result<Calibration> {
     if fitted.iter().all(|set| set.samples.is_empty()) {
         return Err(Error::input("there are too few timings to fit; give more problems, with `time_ms`"));
     }
-    let mut point = likeliest();
+    let mut point = likeliest(sets.len());
     let mut damping = 1e-3;
     for _ in 0..MAX_STEPS {
         let Some(better) = step(&fitted, &point, &mut damping) else { break };
@@ -63,24 +64,28 @@ fn constants_at(point: &Point) -> Constants {
     }))
 }
 
-fn likeliest() -> Point {
-    std::array::from_fn(|i| {
+fn likeliest(sets: usize) -> Point {
+    let constants = (0..COUNT).map(|i| {
         libm::log(
             libm::log(PRIORS[i].likely / PRIORS[i].least) / libm::log(PRIORS[i].most / PRIORS[i].likely),
         )
-    })
+    });
+    constants.chain(vec![0.0; sets]).collect()
 }
 
 /// The log of estimate over time, for each sample of each set.
 fn log_errors(sets: &[Samples], point: &Point) -> Vec<Vec<f64>> {
     let constants = constants_at(point);
-    let of_set = |set: &Samples| {
+    let of_set = |(set, &log_overhead): (&Samples, &f64)| {
+        let overhead_ms = libm::exp(log_overhead) * 1e-3;
         let pairs = set.estimates_ms(&constants).into_iter().zip(&set.samples);
         pairs
-            .map(|(estimate, sample)| estimate.zip(sample.time_ms).map_or(0.0, |(e, t)| libm::log(e / t)))
+            .map(|(estimate, sample)| {
+                estimate.zip(sample.time_ms).map_or(0.0, |(e, t)| libm::log((e + overhead_ms) / t))
+            })
             .collect()
     };
-    sets.iter().map(of_set).collect()
+    sets.iter().zip(&point[COUNT..]).map(of_set).collect()
 }
 
 /// The weights of one step's least-squares problem.
@@ -126,7 +131,9 @@ impl Weights {
             let own = errors.iter().map(|error| error - common);
             residuals.extend(own.chain([common]).zip(roots).map(|(error, root)| error * root));
         }
-        residuals.extend(point.iter().zip(likeliest()).map(|(x, likely)| (x - likely) * PRIOR_WEIGHT.sqrt()));
+        residuals.extend(
+            point.iter().zip(likeliest(errors.len())).map(|(x, likely)| (x - likely) * PRIOR_WEIGHT.sqrt()),
+        );
         residuals
     }
 }
@@ -138,7 +145,7 @@ impl ProblemWeights {
         let [best_time, best_estimate] =
             [log_times, &log_estimates].map(|logs| logs.iter().copied().fold(f64::MAX, f64::min));
         let contends = |(time, estimate): (&f64, &f64)| {
-            libm::exp(-CONTENDER_POWER * (time - best_time).min(estimate - best_estimate)) + 0.01
+            libm::exp(-CONTENDER_POWER * (time - best_time).min(estimate - best_estimate)) + 0.03
         };
         let mut shares: Vec<_> = log_times.iter().zip(&log_estimates).map(contends).collect();
         let total: f64 = shares.iter().sum();
@@ -159,18 +166,19 @@ fn step(sets: &[Samples], point: &Point, damping: &mut f64) -> Option<Point> {
     let residuals_at = |point: &Point| weights.residuals(&log_errors(sets, point), point);
     let residuals = weights.residuals(&errors, point);
     let slopes = |i: usize| -> Vec<f64> {
-        let mut nudged = *point;
+        let mut nudged = point.clone();
         nudged[i] += NUDGE;
         residuals_at(&nudged).iter().zip(&residuals).map(|(new, old)| (new - old) / NUDGE).collect()
     };
-    let jacobian: Vec<_> = (0..COUNT).into_par_iter().map(slopes).collect();
-    let curvature: [Point; COUNT] =
-        std::array::from_fn(|i| std::array::from_fn(|j| dot(&jacobian[i], &jacobian[j])));
-    let gradient: Point = std::array::from_fn(|i| dot(&jacobian[i], &residuals));
+    let jacobian: Vec<_> = (0..point.len()).into_par_iter().map(slopes).collect();
+    let project =
+        |vector: &Vec<f64>| -> Point { jacobian.iter().map(|slopes| dot(slopes, vector)).collect() };
+    let (curvature, gradient): (Vec<_>, _) =
+        (jacobian.par_iter().map(project).collect(), project(&residuals));
 
     while *damping < 1.0 {
-        let change = solve(curvature, gradient, *damping);
-        let candidate = std::array::from_fn(|i| point[i] - change[i]);
+        let change = solve(curvature.clone(), gradient.clone(), *damping);
+        let candidate = point.iter().zip(change).map(|(x, change)| x - change).collect();
         let new = residuals_at(&candidate);
         if dot(&new, &new) < dot(&residuals, &residuals) * (1.0 - 1e-4) {
             *damping /= 3.0;
@@ -182,17 +190,18 @@ fn step(sets: &[Samples], point: &Point, damping: &mut f64) -> Option<Point> {
 }
 
 /// Solves `(matrix + damping) x = right`. The matrix is positive definite, so it needs no pivoting.
-fn solve(mut matrix: [Point; COUNT], mut right: Point, damping: f64) -> Point {
-    (0..COUNT).for_each(|i| matrix[i][i] += damping);
-    for pivot in 0..COUNT {
-        let pivot_row = matrix[pivot];
-        for row in (0..COUNT).filter(|&row| row != pivot) {
+fn solve(mut matrix: Vec<Point>, mut right: Point, damping: f64) -> Point {
+    let size = right.len();
+    (0..size).for_each(|i| matrix[i][i] += damping);
+    for pivot in 0..size {
+        let pivot_row = matrix[pivot].clone();
+        for row in (0..size).filter(|&row| row != pivot) {
             let factor = matrix[row][pivot] / pivot_row[pivot];
-            matrix[row].iter_mut().zip(pivot_row).for_each(|(cell, above)| *cell -= factor * above);
+            matrix[row].iter_mut().zip(&pivot_row).for_each(|(cell, above)| *cell -= factor * above);
             right[row] -= factor * right[pivot];
         }
     }
-    std::array::from_fn(|i| right[i] / matrix[i][i])
+    (0..size).map(|i| right[i] / matrix[i][i]).collect()
 }
 
 fn dot(a: &[f64], b: &[f64]) -> f64 {

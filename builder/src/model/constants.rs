@@ -40,8 +40,7 @@ macro_rules! constants {
 }
 
 constants! {
-    /// The time of an empty launch.
-    launch_us: 1.0 < 2.0 < 8.0,
+
     /// The share of their peak that tensor cores reach when nothing else holds them up.
     tensor_efficiency: 0.8 < 0.97 < 1.0,
     /// The same for the FMA units, which lose issue slots to register bank conflicts.
@@ -53,7 +52,7 @@ constants! {
     /// Issue slots for the loop's own counting and branching in one K step.
     loop_slots: 4.0 < 16.0 < 80.0,
     /// Issue slots to find a block's tile and set up its addresses.
-    prologue_slots: 40.0 < 200.0 < 800.0,
+    prologue_slots: 120.0 < 250.0 < 800.0,
     /// Issue slots to scale, convert and stage one accumulator.
     epilogue_slots: 1.0 < 3.0 < 12.0,
     /// Extra issue slots for each instruction of a loop that has outgrown the instruction cache.
@@ -62,12 +61,9 @@ constants! {
     spill_cycles: 1.0 < 6.0 < 60.0,
     /// Cycles from the barrier of a K step until the first product starts.
     barrier_cycles: 10.0 < 60.0 < 300.0,
-    /// More such cycles for each warp that meets there.
-    barrier_warp_cycles: 0.5 < 3.0 < 30.0,
-    /// Cycles to drain `wgmma` before a block's barrier, where no producer warp runs ahead.
-    drain_cycles: 10.0 < 80.0 < 400.0,
-    /// Cycles between two tensor-core instructions on the same accumulator.
-    mma_latency_cycles: 16.0 < 33.0 < 80.0,
+
+    /// Cycles from one instruction of a warp to its next, math aside, as most wait for the one before.
+    lone_issue_cycles: 1.0 < 2.5 < 6.0,
     /// Cycles in which a block starts and ends without using any unit, besides waiting for memory.
     block_cycles: 50.0 < 500.0 < 4000.0,
     /// The latency of a load that hits L2.
@@ -78,14 +74,21 @@ constants! {
     copy_delay: 0.1 < 0.5 < 1.5,
     /// Bytes a cycle that one multiprocessor can draw from L2.
     port_bytes_per_cycle: 24.0 < 48.0 < 64.0,
-    /// The bandwidth of L2 for each multiprocessor when all draw on it.
-    l2_gb_per_s: 20.0 < 40.0 < 70.0,
+    /// Bytes a cycle that each multiprocessor of an A100 gets when all draw on L2.
+    l2_bytes_per_cycle: 20.0 < 32.0 < 48.0,
     /// What each request for a cache line costs L2, as bytes.
     l2_request_bytes: 1.0 < 12.0 < 100.0,
     /// The share of L2 that keeps data for reuse. Partitions hold copies of each other's lines.
     l2_share: 0.2 < 0.5 < 1.0,
-    /// The share of reuse within a wave that is lost as blocks drift apart over a long sum.
-    drift: 0.002 < 0.05 < 0.6,
+    /// How far the blocks of a wave drift apart, as a share of the sum's length.
+    drift: 0.005 < 0.04 < 0.5,
+    /// The share of their common reads that blocks repeat once they are further apart than L2 holds.
+    drift_loss: 0.2 < 0.7 < 1.0,
+    /// The share of the power limit that saturated tensor cores draw by themselves, at the sustained clock.
+    math_power: 0.3 < 0.7 < 1.0,
+    /// The energy of a byte from L2, in cycles of one multiprocessor's saturated tensor cores.
+    l2_byte_energy: 0.001 < 0.006 < 0.04,
+
     /// The share of its peak that DRAM reaches on long runs of addresses.
     dram_efficiency: 0.7 < 0.88 < 0.95,
     /// What each jump to another run costs DRAM, as bytes.

@@ -4,15 +4,19 @@ use kernelpack_kernels::{Schedule, Tile, Traits, Transfer};
 use kernelpack_profiles::GpuSpec;
 
 use super::{
-    Constants, Workload,
+    Constants, Quirks, Workload,
     block::BlockCost,
     machine::{self, WARP},
     overlap,
     traffic::{Front, Reader},
 };
 
+/// The time of an empty launch on a busy stream. The shortest cuBLAS calls take 1.7 to 2.5 µs.
+const LAUNCH_US: f64 = 1.5;
 /// The gap between two dependent launches on one stream, with the second one's start and end.
 const SECOND_LAUNCH_US: f64 = 2.0;
+/// The clock starts to fall before a kernel as a whole reaches the power limit.
+const POWER_LEAK: f64 = 0.05;
 /// The partial sums that a reducing thread has in flight.
 const REDUCTION_LOADS: f64 = 4.0;
 
@@ -26,8 +30,8 @@ pub struct KernelCost {
     multiprocessors: u64,
     persistent: bool,
     accumulator_bytes: f64,
-    /// What the power limit adds for each K step of any block.
-    throttling: f64,
+    /// The time in which the power limit supplies a unit of a block's energy.
+    cycles_per_energy: f64,
     l2_latency: f64,
     dram_latency: f64,
     cycles_per_port_byte: f64,
@@ -45,7 +49,7 @@ pub struct KernelCost {
 struct Demand {
     busy: f64,
     idle: f64,
-    throttling: f64,
+    energy: f64,
     l2_bytes: f64,
     dram_bytes: f64,
 }
@@ -71,6 +75,15 @@ struct Store {
 impl KernelCost {
     /// `None` if the kernel cannot run on this GPU: it lacks an instruction, or a block does not fit.
     pub fn new(gpu: &GpuSpec, traits: &Traits, constants: &Constants) -> Option<Self> {
+        Self::with_quirks(gpu, traits, Quirks::default(), constants)
+    }
+
+    pub(super) fn with_quirks(
+        gpu: &GpuSpec,
+        traits: &Traits,
+        quirks: Quirks,
+        constants: &Constants,
+    ) -> Option<Self> {
         let Traits { block, warps, stages, load_bytes: [load_a, load_b], .. } = *traits;
         let first_sm = match traits.transfer {
             Transfer::Staged => 0,
@@ -83,23 +96,25 @@ impl KernelCost {
         }
         let rate = machine::math_rate(gpu, traits.math, traits.dtype)?;
         let resident = machine::resident_blocks(gpu, traits)?;
-        let block_cost = BlockCost::new(gpu, traits, rate, constants);
+        let block_cost = BlockCost::new(gpu, traits, quirks, rate, constants);
         let (multiprocessors, cycles_per_ns) =
             (f64::from(gpu.multiprocessors), f64::from(gpu.clock_mhz) * 1e-3);
         let least_cycles_per_byte = cycles_per_ns / f64::from(gpu.dram_gb_per_s);
         Some(Self {
             tile: block,
             block: block_cost,
-            reader: Reader::new(gpu, traits, constants),
+            reader: Reader::new(gpu, traits, quirks, constants),
             resident: resident.into(),
             multiprocessors: gpu.multiprocessors.into(),
             persistent: traits.persistent,
             accumulator_bytes: traits.dtype.accumulator().bytes().into(),
-            throttling: machine::throttling(gpu, traits.math) * block_cost.step_math / multiprocessors,
+            cycles_per_energy: machine::power_slowdown(gpu, traits.math) * constants.math_power
+                / multiprocessors,
             l2_latency: constants.l2_latency_ns * cycles_per_ns,
             dram_latency: constants.dram_latency_ns * cycles_per_ns,
             cycles_per_port_byte: 1.0 / constants.port_bytes_per_cycle,
-            cycles_per_l2_byte: cycles_per_ns / (constants.l2_gb_per_s * multiprocessors),
+            cycles_per_l2_byte: 1.0
+                / (constants.l2_bytes_per_cycle * machine::l2_width(gpu) * multiprocessors),
             cycles_per_dram_byte: least_cycles_per_byte / constants.dram_efficiency,
             least_cycles_per_product: 1.0 / (rate * multiprocessors),
             least_cycles_per_byte,
@@ -116,7 +131,7 @@ impl KernelCost {
     /// The modelled time of one call, from a cold L2. Never below [`KernelCost::roofline_ms`].
     pub fn estimate_ms(&self, workload: &Workload, schedule: Schedule) -> f64 {
         let cycles = self.cycles(workload, schedule).max(self.roofline_cycles(workload));
-        (self.constants.launch_us + cycles / self.cycles_per_us) * 1e-3
+        (LAUNCH_US + cycles / self.cycles_per_us) * 1e-3
     }
 
     /// The time that this kernel's math instruction and DRAM need at their peaks, whichever is longer.
@@ -177,16 +192,19 @@ impl KernelCost {
         let capacity = self.resident * self.multiprocessors;
         let grid = [workload.m.div_ceil(self.tile.m.into()), workload.n.div_ceil(self.tile.n.into())];
         let parts = if schedule.whole_tiles == 0 { schedule.splits.max(1) } else { 1 };
+        let first_front = (capacity as f64 / blocks as f64).min(1.0);
+        // Blocks start in step, and stay so unless they compete for a multiprocessor.
+        let disorder = (self.resident.min(3) as f64 - 0.7) * (1.0 - 0.7 * first_front);
         let front = Front {
+            drift: disorder * self.constants.drift,
             grid: grid.map(|tiles| tiles as f64),
             tiles: capacity as f64 / parts as f64,
             band: schedule.band.max(1) as f64,
         };
-        let step_dram_bytes = self.reader.dram_bytes(workload, front) / all_steps;
+        let (dram_bytes, miss_share) = self.reader.dram(workload, front);
+        let step_dram_bytes = dram_bytes / all_steps;
         let step_l2_bytes = self.reader.l2_step_bytes(workload);
 
-        let first_front = (capacity as f64 / blocks as f64).min(1.0);
-        let miss_share = (step_dram_bytes / step_l2_bytes).min(1.0).sqrt();
         let latency =
             self.l2_latency + self.dram_latency * miss_share + step_l2_bytes * self.cycles_per_port_byte;
         let arrival = (latency + self.block.copy_delay) / self.block.in_flight;
@@ -210,7 +228,7 @@ impl KernelCost {
         Demand {
             busy: steps * block.step_busy + block.ends_busy,
             idle: loop_idle + shared.changeover + store_cycles,
-            throttling: steps * self.throttling,
+            energy: steps * (block.step_energy + shared.step_l2_bytes * self.constants.l2_byte_energy),
             l2_bytes: steps * shared.step_l2_bytes + store.bytes,
             dram_bytes: steps * shared.step_dram_bytes + store.dram_bytes,
         }
@@ -233,7 +251,8 @@ impl KernelCost {
     fn wave(&self, blocks: f64, resident: f64, demand: Demand) -> f64 {
         let Constants { block_leak, memory_leak, .. } = self.constants;
         let others = (resident - 1.0) * demand.busy;
-        let work = demand.busy + overlap(demand.idle, others, block_leak) + blocks * demand.throttling;
+        let work = demand.busy + overlap(demand.idle, others, block_leak);
+        let work = overlap(work, blocks * demand.energy * self.cycles_per_energy, POWER_LEAK);
         let l2 =
             demand.l2_bytes * (blocks * self.cycles_per_l2_byte).max(resident * self.cycles_per_port_byte);
         let dram = blocks * demand.dram_bytes * self.cycles_per_dram_byte;

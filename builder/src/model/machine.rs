@@ -18,6 +18,16 @@ pub(super) fn wavefront_cycles(gpu: &GpuSpec) -> f64 {
     if gpu.sm() == 75 { 2.0 } else { 1.0 }
 }
 
+/// What L2 delivers per clock and multiprocessor, relative to the A100's.
+pub(super) fn l2_width(gpu: &GpuSpec) -> f64 {
+    match gpu.sm() {
+        80 => 1.0,
+        // Neighbouring multiprocessors' requests for the same line are served as one.
+        90..120 => 1.35,
+        _ => 0.65,
+    }
+}
+
 /// Multiply-adds per clock and multiprocessor that an instruction can reach; `None` if the GPU lacks it.
 pub(super) fn math_rate(gpu: &GpuSpec, math: Math, dtype: DType) -> Option<f64> {
     let is_fp8 = matches!(dtype, DType::E4m3 | DType::E5m2);
@@ -46,12 +56,12 @@ pub(super) fn math_rate(gpu: &GpuSpec, math: Math, dtype: DType) -> Option<f64> 
     (rate > 0.0).then_some(rate)
 }
 
-/// The time that the power limit adds to saturated math units, as a share of it.
-pub(super) fn throttling(gpu: &GpuSpec, math: Math) -> f64 {
+/// The boost clock over the clock that the power limit leaves to saturated math units.
+pub(super) fn power_slowdown(gpu: &GpuSpec, math: Math) -> f64 {
     let slowdown = f64::from(gpu.clock_mhz) / f64::from(gpu.sustained_clock_mhz.unwrap_or(gpu.clock_mhz));
     // Boards whose tensor cores lose less than a fifth of their clock run FMA code at full speed.
     let headroom = if matches!(math, Math::Fma { .. }) { 1.25 } else { 1.0 };
-    (slowdown / headroom - 1.0).max(0.0)
+    slowdown / headroom
 }
 
 /// The registers that each thread of a block can have.

@@ -15,6 +15,7 @@ mod triton;
 
 use std::path::Path;
 
+use kernelpack::DType;
 use kernelpack_profiles::GpuSpec;
 
 pub use self::{
@@ -40,6 +41,22 @@ pub struct Workload {
     pub align_bytes: [u32; 3],
     /// The size of an output element.
     pub out_bytes: u32,
+}
+
+/// Where a kernel in a table of timings differs from any that the builder generates.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+struct Quirks {
+    /// B lies in shared memory without a swizzle, so lanes that read along k all hit one bank.
+    unswizzled_b: bool,
+    /// B is stored in bytes, and widened to the type of A on its way to the tensor cores.
+    byte_b: bool,
+}
+
+impl Quirks {
+    /// The size of an element of A, and of B, in global memory.
+    fn stored_bytes(self, dtype: DType) -> [u32; 2] {
+        [dtype.bytes(), if self.byte_b { 1 } else { dtype.bytes() }]
+    }
 }
 
 /// A built-in GPU by its name, or a specification by its path.

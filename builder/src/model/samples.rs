@@ -8,7 +8,7 @@ use kernelpack_profiles::GpuSpec;
 use serde::Serialize;
 
 use super::{
-    Constants, KernelCost, Workload,
+    Constants, KernelCost, Quirks, Workload,
     triton::{self, TritonKernel},
 };
 use crate::{
@@ -32,7 +32,7 @@ pub(super) struct Sample {
 #[derive(Clone, Debug)]
 pub struct Samples {
     gpu: GpuSpec,
-    kernels: Vec<Traits>,
+    kernels: Vec<(Traits, Quirks)>,
     problems: BTreeMap<(DType, Layout, Workload), usize>,
     pub(super) samples: Vec<Sample>,
 }
@@ -72,15 +72,15 @@ impl Samples {
 
     /// Adds a launch. Its time is `None` if it failed or is unknown.
     pub fn push(&mut self, traits: &Traits, workload: Workload, schedule: Schedule, time_ms: Option<f64>) {
-        let kernel = self.kernels.iter().rposition(|known| known == traits).unwrap_or_else(|| {
-            self.kernels.push(*traits);
+        let kernel = self.kernels.iter().rposition(|(known, _)| known == traits).unwrap_or_else(|| {
+            self.kernels.push((*traits, Quirks::default()));
             self.kernels.len() - 1
         });
         self.push_known(kernel, workload, schedule, time_ms);
     }
 
     fn push_known(&mut self, kernel: usize, workload: Workload, schedule: Schedule, time_ms: Option<f64>) {
-        let (next, Traits { dtype, layout, .. }) = (self.problems.len(), self.kernels[kernel]);
+        let (next, Traits { dtype, layout, .. }) = (self.problems.len(), self.kernels[kernel].0);
         let problem = *self.problems.entry((dtype, layout, workload)).or_insert(next);
         self.samples.push(Sample { kernel, problem, workload, schedule, time_ms });
     }
@@ -97,7 +97,7 @@ impl Samples {
         for row in 0..table.len() {
             let (triton, workload, schedule) = columns.launch(table, row)?;
             let kernel = *known.entry(triton).or_insert_with(|| {
-                samples.kernels.push(triton.traits(&samples.gpu));
+                samples.kernels.push((triton.traits(&samples.gpu), triton.quirks()));
                 samples.kernels.len() - 1
             });
             let time_ms = columns.time.map(|column| table.time_ms(row, column)).transpose()?.flatten();
@@ -108,8 +108,11 @@ impl Samples {
 
     /// The modelled time of each launch, or `None` where its kernel cannot run.
     pub fn estimates_ms(&self, constants: &Constants) -> Vec<Option<f64>> {
-        let costs: Vec<_> =
-            self.kernels.iter().map(|traits| KernelCost::new(&self.gpu, traits, constants)).collect();
+        let costs: Vec<_> = self
+            .kernels
+            .iter()
+            .map(|(traits, quirks)| KernelCost::with_quirks(&self.gpu, traits, *quirks, constants))
+            .collect();
         let estimate =
             |s: &Sample| costs[s.kernel].as_ref().map(|cost| cost.estimate_ms(&s.workload, s.schedule));
         self.samples.iter().map(estimate).collect()
@@ -199,12 +202,13 @@ impl Columns {
         let [block_m, block_n, block_k, stages, warps] =
             self.config.map(|column| count(column, 2048).map(|count| count as u32));
         let block = Tile { m: block_m?, n: block_n?, k: block_k? };
-        let (dtype, layout) = self.signature(table, row)?;
+        let ((dtype, byte_b), layout) = (self.types(table, row)?, self.layout(table, row)?);
 
         let out_bytes = dtype.outputs().first().unwrap_or(&dtype).bytes();
         let align = |elements: u64, bytes: u32| 1 << (elements * u64::from(bytes)).trailing_zeros().min(7);
         let align_a = align(if layout.a_transposed() { m } else { k }, dtype.bytes());
-        let align_b = align(if layout.b_transposed() { k } else { n }, dtype.bytes());
+        let align_b =
+            align(if layout.b_transposed() { k } else { n }, if byte_b { 1 } else { dtype.bytes() });
         let workload =
             Workload { m, n, k, batch, align_bytes: [align_a, align_b, align(n, out_bytes)], out_bytes };
 
@@ -213,14 +217,22 @@ impl Columns {
         let (splits, band) = (optional(self.splits, 1)?, optional(self.band, triton::BAND)?);
         let (whole_tiles, split_tiles) = if splits > 1 { (0, tiles) } else { (tiles, 0) };
         let align_bytes = [align_a.min(16), align_b.min(16)];
-        let kernel =
-            TritonKernel { dtype, layout, block, stages: stages?.min(16), warps: warps?, align_bytes };
+        // A loop of one step is no loop to Triton, and gets a single buffer.
+        let stages = if k <= block.k.into() { 1 } else { stages?.min(16) };
+        let kernel = TritonKernel { dtype, byte_b, layout, block, stages, warps: warps?, align_bytes };
         Ok((kernel, workload, Schedule { whole_tiles, split_tiles, splits, band }))
     }
 
-    fn signature(&self, table: &Table, row: usize) -> Result<(DType, Layout)> {
-        let dtype = self.dtype.map_or(Ok(DType::F16), |column| table.parsed(row, column))?;
+    /// The type of A, and whether B is in bytes instead, as in `f16xi8`.
+    fn types(&self, table: &Table, row: usize) -> Result<(DType, bool)> {
+        let Some(column) = self.dtype else { return Ok((DType::F16, false)) };
+        let text = table.text(row, column).to_lowercase();
+        let wide = ["xi8", "xu8", "xs8"].iter().find_map(|suffix| text.strip_suffix(suffix));
+        Ok((wide.unwrap_or(&text).parse().map_err(|cause| table.error(row, column, cause))?, wide.is_some()))
+    }
+
+    fn layout(&self, table: &Table, row: usize) -> Result<Layout> {
         let [a, b] = self.transposed.map(|column| column.map_or(Ok(false), |column| table.flag(row, column)));
-        Ok((dtype, self.layout.map_or(Ok(Layout::new(a?, b?)), |column| table.parsed(row, column))?))
+        self.layout.map_or(Ok(Layout::new(a?, b?)), |column| table.parsed(row, column))
     }
 }

@@ -3,7 +3,7 @@
 use kernelpack_kernels::Traits;
 use kernelpack_profiles::GpuSpec;
 
-use super::{Constants, Workload};
+use super::{Constants, Quirks, Workload};
 
 const SECTOR_BYTES: f64 = 32.0;
 const LINE_BYTES: f64 = 128.0;
@@ -14,6 +14,7 @@ struct Operand {
     /// The tile's rows of A, or columns of B.
     extent: f64,
     k_major: bool,
+    element_bytes: f64,
     /// Consecutive bytes in each row of a tile as it is stored, and the number of such rows.
     run_bytes: f64,
     runs: f64,
@@ -23,11 +24,10 @@ struct Operand {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Reader {
     operands: [Operand; 2],
-    element_bytes: f64,
     reusable_l2_bytes: f64,
     request_bytes: f64,
     jump_bytes: f64,
-    drift: f64,
+    drift_loss: f64,
 }
 
 /// The tiles that are being worked on at one time.
@@ -37,30 +37,32 @@ pub(super) struct Front {
     pub grid: [f64; 2],
     pub tiles: f64,
     pub band: f64,
+    /// How far apart the blocks are along k, as a share of it.
+    pub drift: f64,
 }
 
 impl Reader {
-    pub fn new(gpu: &GpuSpec, traits: &Traits, constants: &Constants) -> Self {
-        let element_bytes = f64::from(traits.dtype.bytes());
-        let operand = |extent: u32, k_major| {
+    pub fn new(gpu: &GpuSpec, traits: &Traits, quirks: Quirks, constants: &Constants) -> Self {
+        let [a_bytes, b_bytes] = quirks.stored_bytes(traits.dtype).map(f64::from);
+        let operand = |extent: u32, k_major, element_bytes: f64| {
             let (run, runs) = if k_major { (traits.block.k, extent) } else { (extent, traits.block.k) };
             Operand {
                 extent: extent.into(),
                 k_major,
+                element_bytes,
                 run_bytes: f64::from(run) * element_bytes,
                 runs: runs.into(),
             }
         };
         Self {
             operands: [
-                operand(traits.block.m, !traits.layout.a_transposed()),
-                operand(traits.block.n, traits.layout.b_transposed()),
+                operand(traits.block.m, !traits.layout.a_transposed(), a_bytes),
+                operand(traits.block.n, traits.layout.b_transposed(), b_bytes),
             ],
-            element_bytes,
             reusable_l2_bytes: f64::from(gpu.l2_bytes) * constants.l2_share,
             request_bytes: constants.l2_request_bytes,
             jump_bytes: constants.dram_jump_bytes,
-            drift: constants.drift,
+            drift_loss: constants.drift_loss,
         }
     }
 
@@ -77,35 +79,35 @@ impl Reader {
 
     /// The size of A and B in all.
     pub fn input_bytes(&self, workload: &Workload) -> f64 {
-        (workload.m as f64 + workload.n as f64)
-            * workload.k as f64
-            * workload.batch as f64
-            * self.element_bytes
+        let [a, b] = self.operands.map(|operand| operand.element_bytes);
+        (workload.m as f64 * a + workload.n as f64 * b) * workload.k as f64 * workload.batch as f64
     }
 
-    /// What reading A and B costs DRAM over the whole launch.
+    /// What reading A and B costs DRAM over the whole launch, and the share of K steps that wait for it.
     ///
     /// The tiles of a front walk k together and share their panels. A panel is read again by a later
     /// front unless all that was read in between fits in L2.
-    pub fn dram_bytes(&self, workload: &Workload, Front { grid, tiles, band }: Front) -> f64 {
-        let k_bytes = workload.k as f64 * self.element_bytes;
+    pub fn dram(&self, workload: &Workload, Front { grid, tiles, band, drift }: Front) -> (f64, f64) {
+        let k_bytes = self.operands.map(|operand| workload.k as f64 * operand.element_bytes);
         let extents = [workload.m as f64, workload.n as f64];
         let columns = (tiles / band.min(grid[0])).clamp(1.0, grid[1]);
         let rows = (tiles / columns).clamp(1.0, grid[0]);
-        let front_a = (rows * self.operands[0].extent).min(extents[0]) * k_bytes;
-        let front_b = (columns * self.operands[1].extent).min(extents[1]) * k_bytes;
+        let front_a = (rows * self.operands[0].extent).min(extents[0]) * k_bytes[0];
+        let front_b = (columns * self.operands[1].extent).min(extents[1]) * k_bytes[1];
         let (front_misses, b_misses) =
-            (self.misses(front_a + front_b), self.misses(front_a + extents[1] * k_bytes));
+            (self.misses(front_a + front_b), self.misses(front_a + extents[1] * k_bytes[1]));
 
+        let lost = self.drift_loss * self.misses(drift * (front_a + front_b));
         let cost = |index: usize, fronts: f64, misses: f64| {
-            let passes =
-                1.0 + misses * (fronts - 1.0) + self.drift * front_misses * (grid[1 - index] - fronts);
+            let fresh = 1.0 + misses * (fronts - 1.0);
+            let passes = fresh + lost * (grid[1 - index] - fronts);
             let Operand { k_major, run_bytes, .. } = self.operands[index];
             // Blocks side by side read neighbouring runs, unless the runs lie along k.
             let run_bytes = if k_major { run_bytes } else { run_bytes * [rows, columns][index] };
-            extents[index] * k_bytes * passes * (1.0 + self.jump_bytes / run_bytes)
+            (extents[index] * k_bytes[index] * passes * (1.0 + self.jump_bytes / run_bytes), fresh / fronts)
         };
-        (cost(0, grid[1] / columns, front_misses) + cost(1, grid[0] / rows, b_misses)) * workload.batch as f64
+        let (a, b) = (cost(0, grid[1] / columns, front_misses), cost(1, grid[0] / rows, b_misses));
+        ((a.0 + b.0) * workload.batch as f64, a.1.max(b.1))
     }
 
     /// The share of a working set that is gone from L2 when it is needed again.

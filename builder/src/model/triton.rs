@@ -4,7 +4,10 @@ use kernelpack::{DType, Layout};
 use kernelpack_kernels::{Math, Tile, Traits, Transfer};
 use kernelpack_profiles::GpuSpec;
 
-use super::machine::{self, WARP};
+use super::{
+    Quirks,
+    machine::{self, WARP},
+};
 
 /// Rows of tiles in a band, `GROUP_M` in Triton's tutorial and in PyTorch's template.
 pub(super) const BAND: u64 = 8;
@@ -13,6 +16,8 @@ pub(super) const BAND: u64 = 8;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct TritonKernel {
     pub dtype: DType,
+    /// Whether B is stored in bytes, whatever the type of A.
+    pub byte_b: bool,
     pub layout: Layout,
     pub block: Tile,
     pub stages: u32,
@@ -22,11 +27,17 @@ pub(super) struct TritonKernel {
 }
 
 impl TritonKernel {
+    pub fn quirks(&self) -> Quirks {
+        Quirks { unswizzled_b: true, byte_b: self.byte_b }
+    }
+
     pub fn traits(&self, gpu: &GpuSpec) -> Traits {
         let Self { dtype, layout, block, .. } = *self;
         let threads = self.warps * WARP;
-        let tile_bytes = [block.m, block.n].map(|extent| extent * block.k * dtype.bytes());
-        let load_bytes = [0, 1].map(|i| self.align_bytes[i].min(tile_bytes[i] / threads).max(dtype.bytes()));
+        let stored_bytes = self.quirks().stored_bytes(dtype);
+        let tile_bytes = [block.m * block.k * stored_bytes[0], block.n * block.k * stored_bytes[1]];
+        let load_bytes =
+            [0, 1].map(|i| self.align_bytes[i].min(tile_bytes[i] / threads).max(stored_bytes[i]));
         // Only `cp.async` is pipelined, and it moves at least 4 bytes.
         let pipelined = gpu.sm() >= 80 && self.stages > 1 && load_bytes.iter().all(|&bytes| bytes >= 4);
         let stages = if pipelined { self.stages } else { 1 };
