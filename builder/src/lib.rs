@@ -2,7 +2,9 @@
 
 mod error;
 pub mod files;
+pub mod fit;
 pub mod model;
 pub mod table;
+mod within;
 
 pub use error::{Context, Error, Result, closest};

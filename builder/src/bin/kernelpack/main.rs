@@ -4,6 +4,7 @@
 
 mod calibrate;
 mod estimate;
+mod fit;
 mod output;
 
 use std::process::ExitCode;
@@ -27,6 +28,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Choose kernels and fit a decision tree on a table of timings
+    Fit(fit::Args),
     /// Add the cost model's time to each row of a table
     Estimate(estimate::Args),
     /// Refit the cost model's constants to timings
@@ -35,6 +38,7 @@ enum Command {
 
 fn run(command: Command, output: Output) -> Result<()> {
     match command {
+        Command::Fit(args) => fit::run(args, output),
         Command::Estimate(args) => estimate::run(args, output),
         Command::Calibrate(args) => calibrate::run(args, output),
     }

@@ -1,0 +1,165 @@
+//! `kernelpack fit`: the packs' own fitter on any table of timings.
+
+use std::{fmt, path::PathBuf};
+
+use kernelpack::format::{Regret, Tree};
+use kernelpack_builder::{
+    Context, Result, files,
+    fit::{self, Options, TableData},
+    model::load_gpu,
+    table::{TIME_COLUMN, Table, Value},
+};
+use serde::Serialize;
+
+use crate::output::{self, Output};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A CSV file with shape columns, configuration columns and `time_ms`; an empty time is a failure
+    table: PathBuf,
+
+    /// The columns that describe a shape; a text column is a category
+    #[arg(long, required = true, value_delimiter = ',', value_name = "COLUMNS")]
+    shape: Vec<String>,
+
+    /// The GPU that was timed, by name or specification, so that the tree can ask about waves
+    #[arg(long)]
+    gpu: Option<String>,
+
+    /// The most configurations to keep
+    #[arg(long, default_value_t = 12, value_parser = clap::value_parser!(u16).range(1..), value_name = "N")]
+    max_kernels: u16,
+
+    /// A column that says how often each shape runs
+    #[arg(long, value_name = "COLUMN")]
+    weight: Option<String>,
+
+    /// The most splits on a path
+    #[arg(long, default_value_t = Options::default().max_depth, value_name = "N")]
+    max_depth: usize,
+
+    /// The most leaves
+    #[arg(long, default_value_t = Options::default().max_leaves, value_name = "N")]
+    max_leaves: usize,
+
+    /// The folds for held-out regret, or 0 to skip it
+    #[arg(long, default_value_t = Options::default().folds, value_name = "N")]
+    folds: usize,
+
+    /// Seeds the fitter and the folds
+    #[arg(long, default_value_t = Options::default().seed)]
+    seed: u64,
+
+    /// A CSV file of shapes to choose configurations for
+    #[arg(long, requires = "output", value_name = "SHAPES")]
+    predict: Option<PathBuf>,
+
+    /// Where to write those shapes with their configurations
+    #[arg(short, long, requires = "predict", value_name = "OUT")]
+    output: Option<PathBuf>,
+}
+
+#[derive(Serialize)]
+struct Report {
+    timing_source: &'static str,
+    shapes: usize,
+    configurations: usize,
+    config_columns: Vec<String>,
+    kernels: Vec<Vec<Value>>,
+    nodes: usize,
+    /// Of a perfect choice among the kernels.
+    kernel_regret: f64,
+    fitted_regret: Option<Regret>,
+    held_out_regret: Option<Regret>,
+}
+
+pub fn run(args: Args, output: Output) -> Result<()> {
+    let shape: Vec<&str> = args.shape.iter().map(|name| name.trim()).collect();
+    let gpu = args.gpu.as_deref().map(load_gpu).transpose()?;
+    let table = Table::read(&args.table, &[&shape[..], &[TIME_COLUMN]].concat())?;
+    let wanted = args.predict.as_ref().map(|path| Table::read(path, &shape)).transpose()?;
+    let multiprocessors = gpu.map(|gpu| gpu.multiprocessors);
+    let data =
+        TableData::new(&table, &shape, args.weight.as_deref(), multiprocessors, args.max_kernels.into())?;
+    let mut options = Options {
+        max_depth: args.max_depth,
+        max_leaves: args.max_leaves,
+        seed: args.seed,
+        ..Options::default()
+    };
+
+    let selection = fit::select(std::slice::from_ref(&data.pool), None)?;
+    let (dataset, kernels) = (&data.pool.datasets[0], &selection.kernels[0]);
+    let tree = fit::fit(dataset, kernels, &options).or_input(table.source())?;
+    if tree.nodes.is_empty() {
+        output::note(format_args!(
+            "note: a tree needs at least {} distinct sizes, so every shape gets one robust configuration",
+            fit::LEAST_SIZES
+        ));
+    }
+    let mut held_out_regret = None;
+    if args.folds > 0 {
+        options.folds = args.folds;
+        held_out_regret = fit::summarise(&fit::held_out(&data.pool, data.pool.max_kernels, &options)?[0]);
+    }
+    if let Some((wanted, path)) = wanted.zip(args.output) {
+        files::write_text(&path, &predict(&data, &tree, &wanted)?)?;
+    }
+    let report = Report {
+        timing_source: "imported",
+        shapes: dataset.shapes.len(),
+        configurations: dataset.configs.len(),
+        config_columns: data.timings.config_columns.clone(),
+        kernels: kernels.iter().map(|&kernel| data.timings.configs[kernel].clone()).collect(),
+        nodes: tree.nodes.len(),
+        kernel_regret: selection.chosen.regret,
+        fitted_regret: fit::summarise(&fit::score(&tree, dataset)),
+        held_out_regret,
+    };
+    output.result(&report, &report)
+}
+
+fn predict(data: &TableData, tree: &Tree, wanted: &Table) -> Result<String> {
+    let choices = data.choose(tree, wanted)?;
+    let outside = choices.iter().filter(|choice| !choice.in_range).count();
+    if outside > 0 && !tree.nodes.is_empty() {
+        output::note(format_args!(
+            "note: {outside} of {} shapes are out of the timed range, and get the robust configuration",
+            choices.len()
+        ));
+    }
+    let names: Vec<&str> = data.timings.config_columns.iter().map(String::as_str).collect();
+    wanted.to_csv_with(&names, |row| {
+        data.timings.configs[choices[row].config].iter().map(Value::to_string).collect()
+    })
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { shapes, configurations, nodes, timing_source, .. } = self;
+        writeln!(
+            f,
+            "{shapes} shapes, {} of {configurations} configurations, {nodes} nodes",
+            self.kernels.len()
+        )?;
+        for kernel in &self.kernels {
+            let cells: Vec<_> = self
+                .config_columns
+                .iter()
+                .zip(kernel)
+                .map(|(name, value)| format!("{name}={value}"))
+                .collect();
+            writeln!(f, "  {}", cells.join(" "))?;
+        }
+        writeln!(f, "{:<30}geomean     p95   worst", format!("regret ({timing_source} timings)"))?;
+        writeln!(f, "{:<30}{:>7.4}", "  a perfect choice of these", self.kernel_regret)?;
+        for (name, regret) in
+            [("the tree on its shapes", self.fitted_regret), ("held out", self.held_out_regret)]
+        {
+            if let Some(Regret { geomean, p95, worst }) = regret {
+                writeln!(f, "  {name:<28}{geomean:>7.4}{p95:>8.3}{worst:>8.2}")?;
+            }
+        }
+        Ok(())
+    }
+}
