@@ -113,7 +113,7 @@ impl BlockCost {
 /// How many instructions' worth of fetching a loop costs. One that outgrows the larger cache misses it throughout.
 fn uncached(instructions: f64) -> f64 {
     let [first, second] = CACHED_INSTRUCTIONS;
-    (instructions - first).max(0.0) + if instructions > second { 8.0 * instructions } else { 0.0 }
+    (instructions - first).max(0.0) + if instructions > second { 4.0 * instructions } else { 0.0 }
 }
 
 impl<'a> Counter<'a> {
@@ -265,10 +265,8 @@ impl<'a> Counter<'a> {
             (Transfer::Staged, _) => (1.0, 0.25),
             // The producer refills a buffer as soon as its last reader is done.
             (Transfer::Tma, stages) => (f64::from(stages - 1), 0.25),
-            // A `wgmma` that is still running holds one more buffer.
-            (_, stages) if self.traits.math == Math::Wgmma => {
-                (f64::from(stages - 2).max(1.0), self.constants.copy_delay)
-            }
+            // A `wgmma` that is still running holds its buffer for longer.
+            (_, stages) if self.traits.math == Math::Wgmma => (f64::from(stages - 1), 1.0),
             (_, stages) => (f64::from(stages - 1), self.constants.copy_delay),
         }
     }

@@ -67,9 +67,9 @@ constants! {
     /// Cycles in which a block starts and ends without using any unit, besides waiting for memory.
     block_cycles: 50.0 < 500.0 < 4000.0,
     /// The latency of a load that hits L2.
-    l2_latency_ns: 100.0 < 220.0 < 500.0,
+    l2_latency_ns: 140.0 < 220.0 < 500.0,
     /// What a miss adds to it.
-    dram_latency_ns: 50.0 < 250.0 < 700.0,
+    dram_latency_ns: 160.0 < 250.0 < 700.0,
     /// The share of a K step's work that has passed when its copies are issued.
     copy_delay: 0.1 < 0.5 < 1.5,
     /// Bytes a cycle that one multiprocessor can draw from L2.
@@ -81,7 +81,7 @@ constants! {
     /// The share of L2 that keeps data for reuse. Partitions hold copies of each other's lines.
     l2_share: 0.2 < 0.5 < 1.0,
     /// How far the blocks of a wave drift apart, as a share of the sum's length.
-    drift: 0.005 < 0.04 < 0.5,
+    drift: 0.002 < 0.015 < 0.5,
     /// The share of their common reads that blocks repeat once they are further apart than L2 holds.
     drift_loss: 0.2 < 0.7 < 1.0,
     /// The share of the power limit that saturated tensor cores draw by themselves, at the sustained clock.

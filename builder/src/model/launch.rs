@@ -17,6 +17,8 @@ const LAUNCH_US: f64 = 1.5;
 const SECOND_LAUNCH_US: f64 = 2.0;
 /// The clock starts to fall before a kernel as a whole reaches the power limit.
 const POWER_LEAK: f64 = 0.05;
+/// The energy of a byte from DRAM, relative to one from L2.
+const DRAM_ENERGY: f64 = 4.0;
 /// The partial sums that a reducing thread has in flight.
 const REDUCTION_LOADS: f64 = 4.0;
 
@@ -99,6 +101,7 @@ impl KernelCost {
         let block_cost = BlockCost::new(gpu, traits, quirks, rate, constants);
         let (multiprocessors, cycles_per_ns) =
             (f64::from(gpu.multiprocessors), f64::from(gpu.clock_mhz) * 1e-3);
+        let l2_bytes_per_cycle = constants.l2_bytes_per_cycle * machine::l2_width(gpu, resident);
         let least_cycles_per_byte = cycles_per_ns / f64::from(gpu.dram_gb_per_s);
         Some(Self {
             tile: block,
@@ -112,9 +115,8 @@ impl KernelCost {
                 / multiprocessors,
             l2_latency: constants.l2_latency_ns * cycles_per_ns,
             dram_latency: constants.dram_latency_ns * cycles_per_ns,
-            cycles_per_port_byte: 1.0 / constants.port_bytes_per_cycle,
-            cycles_per_l2_byte: 1.0
-                / (constants.l2_bytes_per_cycle * machine::l2_width(gpu) * multiprocessors),
+            cycles_per_port_byte: 1.0 / constants.port_bytes_per_cycle.max(l2_bytes_per_cycle),
+            cycles_per_l2_byte: 1.0 / (l2_bytes_per_cycle * multiprocessors),
             cycles_per_dram_byte: least_cycles_per_byte / constants.dram_efficiency,
             least_cycles_per_product: 1.0 / (rate * multiprocessors),
             least_cycles_per_byte,
@@ -194,7 +196,8 @@ impl KernelCost {
         let parts = if schedule.whole_tiles == 0 { schedule.splits.max(1) } else { 1 };
         let first_front = (capacity as f64 / blocks as f64).min(1.0);
         // Blocks start in step, and stay so unless they compete for a multiprocessor.
-        let disorder = (self.resident.min(3) as f64 - 0.7) * (1.0 - 0.7 * first_front);
+        let disorder =
+            (self.resident.min(3) as f64 - 0.7) * first_front.max(1.0 / 256.0).sqrt().sqrt().recip();
         let front = Front {
             drift: disorder * self.constants.drift,
             grid: grid.map(|tiles| tiles as f64),
@@ -228,7 +231,10 @@ impl KernelCost {
         Demand {
             busy: steps * block.step_busy + block.ends_busy,
             idle: loop_idle + shared.changeover + store_cycles,
-            energy: steps * (block.step_energy + shared.step_l2_bytes * self.constants.l2_byte_energy),
+            energy: steps
+                * (block.step_energy
+                    + (shared.step_l2_bytes + DRAM_ENERGY * shared.step_dram_bytes)
+                        * self.constants.l2_byte_energy),
             l2_bytes: steps * shared.step_l2_bytes + store.bytes,
             dram_bytes: steps * shared.step_dram_bytes + store.dram_bytes,
         }

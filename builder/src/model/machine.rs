@@ -19,11 +19,12 @@ pub(super) fn wavefront_cycles(gpu: &GpuSpec) -> f64 {
 }
 
 /// What L2 delivers per clock and multiprocessor, relative to the A100's.
-pub(super) fn l2_width(gpu: &GpuSpec) -> f64 {
+pub(super) fn l2_width(gpu: &GpuSpec, resident_blocks: u32) -> f64 {
     match gpu.sm() {
         80 => 1.0,
-        // Neighbouring multiprocessors' requests for the same line are served as one.
-        90..120 => 1.35,
+        // Neighbours' requests for one line are served together, more so while their blocks keep in step.
+        90..120 if resident_blocks == 1 => 1.7,
+        90..120 => 1.3,
         _ => 0.65,
     }
 }
