@@ -10,6 +10,8 @@ mod constants;
 mod launch;
 mod machine;
 mod samples;
+#[cfg(test)]
+mod tests;
 mod traffic;
 mod triton;
 

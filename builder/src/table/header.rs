@@ -21,6 +21,10 @@ impl Separator {
         self.0 == b','
     }
 
+    pub fn count(self, text: &str) -> usize {
+        text.bytes().filter(|&byte| byte == self.0).count()
+    }
+
     /// Makes runs of spaces into single separators.
     pub fn prepare(self, text: &str) -> Cow<'_, str> {
         if self != Self::SPACES {
@@ -147,7 +151,7 @@ pub(super) fn clean(cell: &str) -> &str {
     cell.strip_prefix('"').and_then(|inner| inner.strip_suffix('"')).map_or(cell, str::trim)
 }
 
-/// An empty cell, or the rule under a Markdown table's header.
+/// An empty cell, or a rule or fence of a Markdown table.
 pub(super) fn is_filler(cell: &str) -> bool {
-    cell.is_empty() || cell.len() >= 3 && cell.bytes().all(|byte| b"-:=".contains(&byte))
+    cell.is_empty() || cell.len() >= 3 && cell.bytes().all(|byte| b"-:=`".contains(&byte))
 }

@@ -5,6 +5,8 @@
 
 mod header;
 mod number;
+#[cfg(test)]
+mod tests;
 mod timings;
 mod value;
 
@@ -60,7 +62,11 @@ impl Table {
             lines: Vec::new(),
             decimal_mark: OnceLock::new(),
         };
-        table.read_rows(&table.header.separator.prepare(body))?;
+        let mut body = table.header.separator.prepare(body);
+        if !body.ends_with('\n') {
+            body.to_mut().push('\n');
+        }
+        table.read_rows(&body)?;
         Ok(table)
     }
 
@@ -69,12 +75,23 @@ impl Table {
         let mut record = csv::StringRecord::new();
         while reader.read_record(&mut record).or_input(&self.source)? {
             // A record's own position is that of the blank lines and comments before it; its end is exact.
-            let end = reader.position();
-            let ended_line = body.as_bytes().get(end.byte() as usize - 1) == Some(&b'\n');
-            let last_line = self.header.line + end.line() as u32 - u32::from(ended_line);
+            let last_line = self.header.line + reader.position().line() as u32 - 1;
+            if record.as_slice().contains('\n') {
+                self.refuse_swallowed_rows(&record, last_line)?;
+            }
             self.push_row(&record, last_line)?;
         }
         Ok(())
+    }
+
+    /// A quoted cell may span lines, but lines with as many cells as the header are rows behind a stray quote.
+    fn refuse_swallowed_rows(&self, record: &csv::StringRecord, end_line: u32) -> Result<()> {
+        let inner_lines = record.as_slice().split('\n').skip(1);
+        if inner_lines.clone().all(|line| self.header.separator.count(line) + 1 < self.header.names.len()) {
+            return Ok(());
+        }
+        let line = end_line - inner_lines.filter(|line| !line.is_empty()).count() as u32;
+        Err(Error::input(format!("{}: line {line}: a quote is opened and not closed", self.source)))
     }
 
     fn push_row(&mut self, record: &csv::StringRecord, line: u32) -> Result<()> {

@@ -58,6 +58,7 @@ impl Timings {
         if table.is_empty() {
             return error("there are no rows under the header".into());
         }
+        shape.iter().try_for_each(|&column| refuse_missing_size(table, column))?;
         let (shapes, shape_of_row) = distinct(table, &shape, Table::shape_value)?;
         let (configs, config_of_row) = distinct(table, &config, Table::value)?;
         let rows = (0..table.len()).map(|row| {
@@ -86,6 +87,17 @@ impl Table {
             }
             time => Ok(time),
         }
+    }
+}
+
+/// An empty cell can be a category, but among numbers it is a gap.
+fn refuse_missing_size(table: &Table, column: Column) -> Result<()> {
+    let is_empty = |row: &usize| table.text(*row, column).is_empty();
+    match ((0..table.len()).find(is_empty), (0..table.len()).find(|row| !is_empty(row))) {
+        (Some(empty), Some(filled)) if table.value(filled, column)?.as_f64().is_some() => {
+            Err(table.error(empty, column, "the cell is empty, and every row needs its shape"))
+        }
+        _ => Ok(()),
     }
 }
 

@@ -1,0 +1,150 @@
+use std::fs;
+
+use expect_test::expect;
+use kernelpack::Layout;
+use kernelpack_profiles::Suite;
+use proptest::prelude::*;
+
+use super::*;
+
+const PLAIN: &str = "m,dtype,tile,time_ms\n1024,f16,64,0.5\n1024,f16,128,\n8,f32,64,1.25\n";
+
+fn read(bytes: &[u8]) -> Result<Timings> {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("t.csv");
+    fs::write(&path, bytes).unwrap();
+    Timings::read(&path, &["m", "dtype"])
+}
+
+fn parse(text: &str) -> Result<Timings> {
+    Timings::new(&Table::parse("t.csv", text, &["m", TIME_COLUMN])?, &["m"], &[])
+}
+
+#[test]
+fn a_table_splits_into_shapes_configurations_and_times() {
+    let timings = read(PLAIN.as_bytes()).unwrap();
+    let text = |text: &str| Value::Text(text.into());
+    assert_eq!(timings.config_columns, ["tile"]);
+    assert_eq!(timings.shapes, [[Value::Integer(1024), text("f16")], [Value::Integer(8), text("f32")]]);
+    assert_eq!(timings.configs, [[Value::Integer(64)], [Value::Integer(128)]]);
+    let rows: Vec<_> = timings.rows.iter().map(|row| (row.shape, row.config, row.time_ms)).collect();
+    assert_eq!(rows, [(0, 0, Some(0.5)), (0, 1, None), (1, 0, Some(1.25))]);
+}
+
+#[test]
+fn every_way_of_saving_a_table_reads_the_same() {
+    let texts = [
+        format!("\u{feff}{}", PLAIN.replace('\n', "\r\n")),
+        PLAIN.replace('\n', "\r"),
+        PLAIN.replace(',', "\t"),
+        PLAIN.replace(',', " , ").replace("f16", "\"f16\""),
+        PLAIN.replace('\n', ",,\n,,,,,\n\n"),
+        format!("Sweep of m and dtype against time_ms\n\n# a \"comment\n{PLAIN}# no line end"),
+        format!("# {PLAIN}"),
+        PLAIN.replace("8,f32", "M,DType,tile,time_ms\n8,f32"),
+        "sep=;\nm;dtype;tile;time_ms\n1.024;f16;64;0,5\n1024;f16;128;#N/A\n8;f32;64,0;1,250".into(),
+        "DType,M,tile,Time (ms),note\nFP16,\"1,024\",64,5e-1,ok\nhalf,1024.0,128,NaN\nFloat32,8,64,1.250,"
+            .into(),
+        "m  dtype tile time_ms\n1024 f16  64 .5\n1024 f16 128 -\n   8 f32  64 1.25\n".into(),
+        "|m|dtype|tile|time_ms|\n|---|---|---|--:|\n|1024|f16|64|0.5|\n|1024|f16|128||\n|8|f32|64|1.25|"
+            .into(),
+    ];
+    let utf16 = |text: &str, order: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(order).collect();
+    let encoded: [Vec<u8>; 3] = [
+        utf16(&format!("\u{feff}{PLAIN}"), u16::to_be_bytes),
+        utf16(PLAIN, u16::to_le_bytes),
+        [b"Gr\xf6\xdfen\n", PLAIN.as_bytes()].concat(),
+    ];
+    let expected = read(PLAIN.as_bytes());
+    for bytes in texts.map(String::into_bytes).into_iter().chain(encoded) {
+        assert_eq!(read(&bytes), expected, "{}", String::from_utf8_lossy(&bytes));
+    }
+}
+
+#[test]
+fn an_error_names_the_place_and_the_cause() {
+    let tables = [
+        "",
+        "m,tile,time\n1,2,3",
+        "m,tile,tile,time_ms\n1,2,3,4",
+        "m,tile,time_ms\n",
+        "m,time_ms,tile\n1,2,3",
+        "title\n\nm,tile,time_ms\n# note\n\n1,2,fast\n",
+        "m,tile,time_ms\n1,2,0",
+        "m,tile,time_ms\n1,2,0,5",
+        "m;tile;time_ms\n1;2;1,250",
+        "m,tile,time_ms,note\n1,2,3,\"open\n4,5,6,ok\n",
+        "m,tile,time_ms\n1,2,3\n,4,5\n",
+    ];
+    let errors: Vec<_> = tables.iter().map(|text| parse(text).unwrap_err()).collect();
+    assert!(errors.iter().all(Error::is_bad_input));
+    expect![[r#"
+        t.csv: there is no header; it must name m, time_ms
+        t.csv: line 1: the header has no column `time_ms`; is `time` meant to be it?
+        t.csv: line 1: two columns are called `tile`; rename or remove one
+        t.csv: there are no rows under the header
+        t.csv: there is no configuration column; those must stand before `time_ms`
+        t.csv: line 6, column `time_ms`: `fast` is not a number
+        t.csv: line 2, column `time_ms`: a time of 0; leave it empty for a failure
+        t.csv: line 2: 4 cells under a header of 3; put quotes around a cell that holds the separator
+        t.csv: line 2, column `time_ms`: `1,250` could be 1250 or 1.25; use one decimal mark and no thousands separator, and write a fraction with more or fewer than three digits
+        t.csv: line 2: a quote is opened and not closed
+        t.csv: line 3, column `m`: the cell is empty, and every row needs its shape
+    "#]].assert_eq(&errors.iter().map(|error| format!("{error}\n")).collect::<String>());
+}
+
+#[test]
+fn a_written_table_is_plain_csv_and_reads_back_from_gzip() {
+    let table = Table::parse("t", "m;name;old\n1.024;a,b;0,5\n", &["m"]).unwrap();
+    let text = table.to_csv_with(&["OLD", "new"], |_| vec!["1".into(), String::new()]).unwrap();
+    assert_eq!(text, "m,name,OLD,new\n1024,\"a,b\",1,\n");
+
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("made/t.csv.gz");
+    files::write_text(&path, &text).unwrap();
+    assert_eq!(files::read_text(&path).unwrap(), text);
+    let bytes = fs::read(&path).unwrap();
+    assert!(read(&bytes[..bytes.len() - 9]).is_err(), "a cut archive is refused");
+}
+
+#[test]
+fn the_built_in_gemm_suites_are_valid_lists() {
+    for suite in Suite::all().iter().filter(|suite| suite.operation == "gemm") {
+        let table = Table::parse(suite.name, suite.csv, &["m", "n", "k"]).unwrap();
+        assert!(table.len() > 10, "{}", suite.name);
+        for (row, column) in (0..table.len()).flat_map(|row| table.columns().map(move |column| (row, column)))
+        {
+            match table.name(column) {
+                "layout" => _ = table.parsed::<Layout>(row, column).unwrap(),
+                _ => assert!(table.integer::<u32>(row, column).unwrap() > 0),
+            }
+        }
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        cases: 2000,
+        rng_seed: proptest::test_runner::RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn any_text_gives_a_table_or_bad_input(
+        header in "(m,tile,time_ms|m;tile;time_ms|m tile time_ms|)",
+        body in "([0-9]{1,4}|[,;.\"# \n\te|'é\u{feff}\u{a0}-]|time_ms|m){0,30}",
+    ) {
+        match parse(&format!("{header}\n{body}")) {
+            Ok(timings) => prop_assert!(timings.rows.iter().all(|row| row.time_ms.is_none_or(|ms| ms > 0.0))),
+            Err(error) => prop_assert!(error.is_bad_input() && error.to_string().starts_with("t.csv: ")),
+        }
+    }
+
+    #[test]
+    fn a_time_reads_back_exactly_with_either_mark(time in 1e-9..1e9f64, comma: bool) {
+        let text = format!("m;tile;time_ms\n1;1;0.5\n2;1;{time}");
+        let timings = parse(&if comma { text.replace('.', ",") } else { text }).unwrap();
+        prop_assert_eq!(timings.rows[1].time_ms, Some(time));
+    }
+}
