@@ -1,0 +1,237 @@
+//! Turns a kernel's statements into a program: resolves names, lays out memory and inlines calls.
+
+mod form;
+mod names;
+
+use std::collections::HashMap;
+use std::ops::Range;
+
+pub use form::{Address, Decoded, Form};
+use names::{Meaning, Scope};
+
+use crate::machine::SHARED_START;
+use crate::program::{Flow, Instruction, Members, Op, Preset, Program, Slot};
+use crate::syntax::{self, Function, Operand, Source, Space, Statement, Variable};
+use crate::{Class, Error, Gpu, isa};
+
+const MAX_LOCAL_BYTES: u64 = 512 * 1024;
+/// Bounds what nested calls can grow to.
+const MAX_INSTRUCTIONS: usize = 1 << 20;
+const MAX_CALL_DEPTH: usize = 64;
+
+pub struct Decoder<'a> {
+    source: &'a Source<'a>,
+    scopes: Vec<Scope<'a>>,
+    slot_names: Vec<Box<str>>,
+    presets: HashMap<Preset, Slot>,
+    instructions: Vec<Instruction>,
+    /// The instruction that each label stands before.
+    labels: Vec<usize>,
+    /// The functions being inlined, each with the label that its `ret` goes to.
+    calls: Vec<(&'a str, usize)>,
+    shared_bytes: u64,
+    dynamic_align: u64,
+    local_bytes: u64,
+}
+
+pub fn program<'a>(source: &'a Source<'a>, entry: &'a Function<'a>) -> Result<Program, Error> {
+    let mut decoder = Decoder {
+        source,
+        scopes: vec![Scope::default(), Scope::default()],
+        slot_names: Vec::new(),
+        presets: HashMap::new(),
+        instructions: Vec::new(),
+        labels: Vec::new(),
+        calls: Vec::new(),
+        shared_bytes: 0,
+        dynamic_align: 1,
+        local_bytes: 0,
+    };
+    decoder.declare_module_variables();
+    let params = decoder.declare_params(entry)?;
+    decoder.body(&entry.body)?;
+    decoder.finish(entry, params)
+}
+
+/// Appends a variable to a space that ends at `end`, and gives its offset.
+fn append(end: &mut u64, variable: &Variable) -> u64 {
+    let start = (*end).min(u32::MAX.into()).next_multiple_of(variable.align);
+    *end = start.saturating_add(variable.bytes);
+    start
+}
+
+impl<'a> Decoder<'a> {
+    fn declare_module_variables(&mut self) {
+        let (shared, global): (Vec<_>, Vec<_>) = self.source.variables.iter().partition(|v| v.space == Space::Shared);
+        let names = &mut self.scopes[0].names;
+        names.extend(shared.into_iter().map(|variable| (variable.name, Meaning::Unplaced(variable))));
+        names.extend(global.iter().enumerate().map(|(i, v)| (v.name, Meaning::Address(v.space, Preset::Variable(i)))));
+    }
+
+    fn declare_params(&mut self, entry: &'a Function<'a>) -> Result<Vec<Range<usize>>, Error> {
+        let (mut end, mut places) = (0, Vec::new());
+        for param in &entry.params {
+            let start = append(&mut end, param);
+            self.declare(param.line, param.name, Meaning::Address(Space::Param, Preset::Wide(start)))?;
+            places.push(start as usize..end as usize);
+        }
+        let target = self.source.target;
+        let most = if target.version >= (8, 1) && target.sm >= 70 { 32_764 } else { 4_352 };
+        if end > most {
+            return Err(Error::at(entry.line, format!("{end} bytes of parameters are above the limit of {most}")));
+        }
+        Ok(places)
+    }
+
+    /// Gives a variable its address. The parameters of calls live in local memory.
+    fn place(&mut self, variable: &Variable) -> Meaning<'a> {
+        match variable.space {
+            Space::Shared if variable.bytes == 0 => {
+                self.dynamic_align = self.dynamic_align.max(variable.align);
+                Meaning::Address(Space::Shared, Preset::DynamicShared)
+            }
+            Space::Shared => {
+                let offset = append(&mut self.shared_bytes, variable);
+                Meaning::Address(Space::Shared, Preset::Wide(u64::from(SHARED_START) + offset))
+            }
+            _ => Meaning::Address(Space::Local, Preset::Wide(append(&mut self.local_bytes, variable))),
+        }
+    }
+
+    fn new_label(&mut self) -> usize {
+        self.labels.push(0);
+        self.labels.len() - 1
+    }
+
+    fn body(&mut self, statements: &'a [Statement<'a>]) -> Result<(), Error> {
+        for (index, statement) in statements.iter().enumerate() {
+            match statement {
+                Statement::Open => self.open(&statements[index + 1..])?,
+                Statement::Close => _ = self.scopes.pop(),
+                Statement::Label { name, .. } => {
+                    if let Ok(Meaning::Label(label)) = self.look_up(name) {
+                        self.labels[label] = self.instructions.len();
+                    }
+                }
+                &Statement::Registers { line, name, count, ty } => self.declare_registers(line, name, count, ty)?,
+                Statement::Variable(variable) => {
+                    let meaning = self.place(variable);
+                    self.declare(variable.line, variable.name, meaning)?;
+                }
+                Statement::Instruction(text) if matches!(text.opcode, "call" | "call.uni") => self.call(text)?,
+                Statement::Instruction(text) => self.instruction(text, isa::decode)?,
+            }
+        }
+        Ok(())
+    }
+
+    /// Opens a scope and declares its labels, which may be used before they appear.
+    fn open(&mut self, rest: &'a [Statement<'a>]) -> Result<(), Error> {
+        self.scopes.push(Scope::default());
+        let mut depth = 0;
+        for statement in rest {
+            match *statement {
+                Statement::Open => depth += 1,
+                Statement::Close if depth == 0 => break,
+                Statement::Close => depth -= 1,
+                Statement::Label { line, name } if depth == 0 => {
+                    let label = self.new_label();
+                    self.declare(line, name, Meaning::Label(label))?;
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn instruction(
+        &mut self,
+        text: &'a syntax::Instruction<'a>,
+        meaning: impl FnOnce(&mut Form) -> Decoded<Op>,
+    ) -> Result<(), Error> {
+        let decoded = Form::new(self, text).decode(meaning);
+        self.instructions.push(decoded.map_err(|why| Error::at(text.line, format!("`{}`: {why}", text.opcode)))?);
+        Ok(())
+    }
+
+    /// Inlines a call: the callee's parameters become other names for the caller's arguments.
+    fn call(&mut self, text: &'a syntax::Instruction<'a>) -> Result<(), Error> {
+        let (callee, scope) = self.bind_call(&text.operands).map_err(|why| Error::at(text.line, why))?;
+        let end = self.new_label();
+        self.instruction(text, |form| Ok(form.skip_unless_guard(end)))?;
+        let outer = self.scopes.split_off(1);
+        self.scopes.push(scope);
+        self.calls.push((callee.name, end));
+        self.body(&callee.body)?;
+        self.calls.pop();
+        self.scopes.splice(1.., outer);
+        self.labels[end] = self.instructions.len();
+        Ok(())
+    }
+
+    fn bind_call(&mut self, operands: &'a [Operand<'a>]) -> Decoded<(&'a Function<'a>, Scope<'a>)> {
+        use Operand::{Name, Vector};
+        let (results, name, arguments): (&[_], _, &[_]) = match operands {
+            [Name(name)] => (&[], name, &[]),
+            [Name(name), Vector(arguments)] => (&[], name, arguments),
+            [Vector(results), Name(name)] => (results, name, &[]),
+            [Vector(results), Name(name), Vector(arguments)] => (results, name, arguments),
+            _ => return Err("only direct calls are emulated".into()),
+        };
+        let callee = self.source.functions.iter().find(|function| function.name == *name);
+        let callee = callee.ok_or_else(|| format!("the module does not define the function `{name}`"))?;
+        let too_large = self.calls.len() == MAX_CALL_DEPTH || self.instructions.len() > MAX_INSTRUCTIONS;
+        if too_large || self.calls.iter().any(|(active, _)| active == name) {
+            return Err(format!("the call of `{name}` is recursive or too deeply nested to be emulated"));
+        }
+        if (results.len(), arguments.len()) != (callee.results.len(), callee.params.len()) {
+            return Err(format!("the call does not match the declaration of `{name}`"));
+        }
+        let mut scope = Scope::default();
+        for (formal, actual) in callee.results.iter().chain(&callee.params).zip(results.iter().chain(arguments)) {
+            let meaning = if let Name(actual) = actual { Some(self.look_up(actual)?) } else { None };
+            let meaning = meaning.filter(|meaning| matches!(meaning, Meaning::Address(Space::Local, _)));
+            scope.names.insert(formal.name, meaning.ok_or("the arguments of a call must be .param variables")?);
+        }
+        Ok((callee, scope))
+    }
+
+    fn finish(mut self, entry: &Function, params: Vec<Range<usize>>) -> Result<Program, Error> {
+        let spaces = [
+            ("static shared", self.shared_bytes, Gpu::DEFAULT_SHARED_BYTES.into()),
+            ("local", self.local_bytes, MAX_LOCAL_BYTES),
+        ];
+        if let Some((what, bytes, most)) = spaces.into_iter().find(|(_, bytes, most)| bytes > most) {
+            return Err(Error::at(entry.line, format!("{bytes} bytes of {what} memory are above the limit of {most}")));
+        }
+        for instruction in &mut self.instructions {
+            if let Op::Branch { to, .. } = &mut instruction.op {
+                *to = self.labels[*to];
+            }
+        }
+        // Running off the end of a kernel returns from it.
+        self.instructions.push(Instruction {
+            op: Op::Exit,
+            guard: None,
+            members: Members::Any,
+            flow: Flow::Use,
+            reads: [].into(),
+            writes: [].into(),
+            class: Class::Control,
+            line: self.instructions.last().map_or(entry.line, |last| last.line),
+            opcode: "ret".into(),
+        });
+        Ok(Program {
+            name: entry.name.into(),
+            target: self.source.target,
+            limits: entry.limits,
+            params,
+            static_shared_bytes: self.shared_bytes.next_multiple_of(self.dynamic_align) as u32,
+            local_bytes: self.local_bytes.next_multiple_of(4) as u32,
+            has_wgmma: self.instructions.iter().any(|instruction| matches!(instruction.op, Op::Warpgroup(_))),
+            instructions: self.instructions,
+            slot_names: self.slot_names,
+            presets: self.presets.into_iter().map(|(preset, slot)| (slot, preset)).collect(),
+        })
+    }
+}

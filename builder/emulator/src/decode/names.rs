@@ -1,0 +1,113 @@
+//! Scopes, and what each name in them stands for.
+
+use std::collections::HashMap;
+
+use super::{Decoded, Decoder};
+use crate::Error;
+use crate::program::{Preset, Slot, Special};
+use crate::syntax::{Space, Type, Variable};
+
+#[derive(Clone, Copy)]
+pub enum Meaning<'a> {
+    Register(Slot, Type),
+    /// A special register, or `WARP_SZ`.
+    Fixed(Preset),
+    Address(Space, Preset),
+    /// A module's shared variable, which takes room only in the kernels that name it.
+    Unplaced(&'a Variable<'a>),
+    Label(usize),
+}
+
+#[derive(Default)]
+pub struct Scope<'a> {
+    pub names: HashMap<&'a str, Meaning<'a>>,
+    /// Declarations like `%r<9>`. A member gets its slot when it is first named.
+    families: Vec<(&'a str, u32, Type)>,
+}
+
+impl Scope<'_> {
+    fn family_type(&self, name: &str) -> Option<Type> {
+        self.families.iter().find_map(|&(prefix, count, ty)| {
+            let digits = name.strip_prefix(prefix).filter(|digits| *digits == "0" || !digits.starts_with('0'))?;
+            (digits.parse::<u32>().ok()? < count).then_some(ty)
+        })
+    }
+}
+
+fn fixed(name: &str) -> Option<Preset> {
+    let (name, component) = name.split_once('.').unwrap_or((name, ""));
+    let axis = ["x", "y", "z"].iter().position(|axis| *axis == component);
+    Some(Preset::Special(match (name, component) {
+        ("%tid", _) => Special::Thread(axis?),
+        ("%ntid", _) => Special::BlockExtent(axis?),
+        ("%ctaid", _) => Special::Block(axis?),
+        ("%nctaid", _) => Special::GridExtent(axis?),
+        ("%laneid", "") => Special::Lane,
+        ("%warpid", "") => Special::Warp,
+        ("%lanemask_lt", "") => Special::LaneMask([true, false, false]),
+        ("%lanemask_le", "") => Special::LaneMask([true, true, false]),
+        ("%lanemask_eq", "") => Special::LaneMask([false, true, false]),
+        ("%lanemask_ge", "") => Special::LaneMask([false, true, true]),
+        ("%lanemask_gt", "") => Special::LaneMask([false, false, true]),
+        ("%nsmid", "") => Special::Multiprocessors,
+        ("%dynamic_smem_size", "") => Special::DynamicSharedBytes,
+        ("WARP_SZ", "") => return Some(Preset::Word(32)),
+        _ => return None,
+    }))
+}
+
+impl<'a> Decoder<'a> {
+    pub(super) fn new_slot(&mut self, name: &str, bits: u32) -> Slot {
+        let slot = self.slot_names.len();
+        self.slot_names.push(name.into());
+        self.slot_names.resize(slot + bits.div_ceil(32) as usize, "".into());
+        slot as Slot
+    }
+
+    pub(super) fn preset(&mut self, preset: Preset) -> Slot {
+        if let Some(&slot) = self.presets.get(&preset) {
+            return slot;
+        }
+        let slot = self.new_slot("", if matches!(preset, Preset::Word(_) | Preset::Special(_)) { 32 } else { 64 });
+        self.presets.insert(preset, slot);
+        slot
+    }
+
+    pub(super) fn declare(&mut self, line: u32, name: &'a str, meaning: Meaning<'a>) -> Result<(), Error> {
+        match self.scopes.last_mut().and_then(|scope| scope.names.insert(name, meaning)) {
+            Some(_) => Err(Error::at(line, format!("`{name}` is declared twice"))),
+            None => Ok(()),
+        }
+    }
+
+    pub(super) fn declare_registers(
+        &mut self,
+        line: u32,
+        name: &'a str,
+        count: Option<u32>,
+        ty: Type,
+    ) -> Result<(), Error> {
+        if let (Some(count), Some(scope)) = (count, self.scopes.last_mut()) {
+            scope.families.push((name, count, ty));
+            return Ok(());
+        }
+        let slot = self.new_slot(name, ty.bits());
+        self.declare(line, name, Meaning::Register(slot, ty))
+    }
+
+    pub(super) fn look_up(&mut self, name: &'a str) -> Decoded<Meaning<'a>> {
+        for depth in (0..self.scopes.len()).rev() {
+            let meaning = match self.scopes[depth].names.get(name) {
+                Some(&Meaning::Unplaced(variable)) => self.place(variable),
+                Some(&meaning) => return Ok(meaning),
+                None => match self.scopes[depth].family_type(name) {
+                    Some(ty) => Meaning::Register(self.new_slot(name, ty.bits()), ty),
+                    None => continue,
+                },
+            };
+            self.scopes[depth].names.insert(name, meaning);
+            return Ok(meaning);
+        }
+        fixed(name).map(Meaning::Fixed).ok_or_else(|| format!("`{name}` is not declared"))
+    }
+}

@@ -1,0 +1,190 @@
+//! An emulated GPU: its memory, and launches on it.
+
+use std::collections::BTreeMap;
+
+use crate::error::{Error, require};
+use crate::memory::Memory;
+use crate::module::Variables;
+use crate::{Counters, Kernel, Module, grid};
+
+/// The properties of a GPU that decide what runs on it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Gpu {
+    /// The compute capability, major and minor.
+    pub capability: (u32, u32),
+    /// The number of multiprocessors.
+    pub multiprocessors: u32,
+    /// The most shared memory that a block can opt in to, static and dynamic together.
+    pub shared_bytes_per_block: u32,
+    /// The size of global memory. Only what is written takes memory on the host.
+    pub memory_bytes: u64,
+}
+
+impl Gpu {
+    /// The largest grid.
+    pub const MAX_GRID: [u32; 3] = [i32::MAX as u32, 65_535, 65_535];
+    /// The largest extents of a block.
+    pub const MAX_BLOCK: [u32; 3] = [1024, 1024, 64];
+    /// The most threads in a block.
+    pub const MAX_THREADS: u32 = 1024;
+    /// The shared memory that a kernel may use without opting in to more.
+    pub const DEFAULT_SHARED_BYTES: u32 = 48 * 1024;
+}
+
+/// The geometry and arguments of a launch.
+#[derive(Clone, Copy, Debug)]
+pub struct Launch<'a> {
+    /// Blocks along x, y and z.
+    pub grid: [u32; 3],
+    /// Threads of a block along x, y and z.
+    pub block: [u32; 3],
+    /// Dynamic shared memory.
+    pub shared_bytes: u32,
+    /// The little-endian bytes of each parameter, exactly as many as the kernel declares.
+    pub params: &'a [&'a [u8]],
+}
+
+/// How a launch is emulated.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Options {
+    /// Whether to look for races, unwritten data, data in flight and missing fences. On by default.
+    /// Bounds, alignment and deadlocks are always checked.
+    pub hazards: bool,
+    /// Decides the order of the blocks, and of the warps in each.
+    pub seed: u64,
+    /// Runs only these blocks of the grid.
+    pub blocks: Option<Vec<[u32; 3]>>,
+    /// The warp instructions after which a block counts as endless; 2^28 by default.
+    pub step_limit: u64,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self { hazards: true, seed: 0, blocks: None, step_limit: 1 << 28 }
+    }
+}
+
+/// One emulated GPU. Devices share nothing, so any number can work at once.
+pub struct Device {
+    gpu: Gpu,
+    memory: Memory,
+    /// The addresses of each module's variables, which are allocated on first use.
+    variables: BTreeMap<u64, Vec<u64>>,
+}
+
+impl Device {
+    /// A device with empty memory.
+    pub fn new(gpu: Gpu) -> Self {
+        Self::with_ordinal(gpu, 0)
+    }
+
+    /// One of up to 32 devices whose addresses differ, so that a pointer to one is invalid on the others.
+    pub fn with_ordinal(gpu: Gpu, ordinal: u8) -> Self {
+        Self { gpu, memory: Memory::new(gpu.memory_bytes, ordinal), variables: BTreeMap::new() }
+    }
+
+    /// The GPU that this device plays.
+    pub fn gpu(&self) -> &Gpu {
+        &self.gpu
+    }
+
+    /// The memory that is not allocated.
+    pub fn free_bytes(&self) -> u64 {
+        self.memory.free_bytes
+    }
+
+    /// Allocates exactly this many bytes of `0xFF`, aligned to 256, and returns their address.
+    pub fn alloc(&mut self, bytes: u64) -> Result<u64, Error> {
+        self.memory.alloc(bytes)
+    }
+
+    /// Frees the allocation that starts at this address.
+    pub fn free(&mut self, address: u64) -> Result<(), Error> {
+        self.memory.free(address)
+    }
+
+    /// Checks that one allocation holds all of these bytes.
+    pub fn check_range(&self, address: u64, bytes: u64) -> Result<(), Error> {
+        self.memory.range(address, bytes).map(drop)
+    }
+
+    /// Copies from the device.
+    pub fn read(&self, address: u64, bytes: &mut [u8]) -> Result<(), Error> {
+        self.memory.range(address, bytes.len() as u64).map(|found| found.read(address, bytes))
+    }
+
+    /// Copies to the device.
+    pub fn write(&mut self, address: u64, bytes: &[u8]) -> Result<(), Error> {
+        self.memory.range(address, bytes.len() as u64).map(|found| found.write(address, bytes))
+    }
+
+    /// Repeats a pattern of 1, 2, 4 or 8 bytes through `bytes` bytes. A large fill takes almost no time or memory.
+    pub fn fill(&mut self, address: u64, bytes: u64, pattern: &[u8]) -> Result<(), Error> {
+        self.memory.fill(address, bytes, pattern)
+    }
+
+    /// The address and size of a module's `.global` or `.const` variable.
+    pub fn variable(&mut self, module: &Module, name: &str) -> Result<(u64, u64), Error> {
+        let list = &module.variables.list;
+        let index = list.iter().position(|v| v.name == name).ok_or_else(|| Error::NotFound(name.into()))?;
+        Ok((self.place(&module.variables)?[index], list[index].bytes))
+    }
+
+    /// Frees a module's variables.
+    pub fn unload(&mut self, module: &Module) -> Result<(), Error> {
+        self.variables.remove(&module.variables.id).into_iter().flatten().try_for_each(|at| self.free(at))
+    }
+
+    fn place(&mut self, variables: &Variables) -> Result<Vec<u64>, Error> {
+        if let Some(addresses) = self.variables.get(&variables.id) {
+            return Ok(addresses.clone());
+        }
+        let mut addresses = Vec::new();
+        for variable in &variables.list {
+            let address = self.alloc(variable.bytes)?;
+            self.fill(address, variable.bytes, &[0])?;
+            self.write(address, &variable.initial)?;
+            addresses.push(address);
+        }
+        if !addresses.is_empty() {
+            self.variables.insert(variables.id, addresses.clone());
+        }
+        Ok(addresses)
+    }
+
+    /// Checks a launch against the limits of the GPU and of the kernel, without running it.
+    pub fn check_launch(&self, kernel: &Kernel, launch: &Launch) -> Result<(), Error> {
+        let (program, name) = (&kernel.program, kernel.name());
+        let Launch { grid, block, shared_bytes, params } = *launch;
+        program.target.check(&self.gpu)?;
+        for (what, extents, limits) in [("grid", grid, Gpu::MAX_GRID), ("block", block, Gpu::MAX_BLOCK)] {
+            let fits = extents.iter().zip(limits).all(|(extent, limit)| (1..=limit).contains(extent));
+            require!(fits, "`{name}`: the {what} {extents:?} is not between [1, 1, 1] and {limits:?}");
+        }
+        let (threads, most) = (block.iter().product::<u32>(), kernel.max_threads());
+        require!(threads <= most, "`{name}`: a block of {threads} threads is above the limit of {most}");
+        if let Some(required) = program.limits.required_block {
+            require!(block == required, "`{name}`: the block {block:?} is not its .reqntid {required:?}");
+        }
+        let shared = u64::from(kernel.static_shared_bytes()) + u64::from(shared_bytes);
+        let most = self.gpu.shared_bytes_per_block;
+        require!(shared <= most.into(), "`{name}`: {shared} bytes of shared memory are above the GPU's {most}");
+        let (given, declared) = (params.len(), program.params.len());
+        require!(given == declared, "`{name}` takes {declared} parameters, not {given}");
+        for (index, (value, size)) in params.iter().zip(kernel.param_sizes()).enumerate() {
+            require!(value.len() == size, "`{name}`: parameter {index} has {size} bytes, not {}", value.len());
+        }
+        Ok(())
+    }
+
+    /// Runs a kernel to its end, or to its first fault.
+    pub fn launch(&mut self, kernel: &Kernel, launch: &Launch, options: &Options) -> Result<Counters, Error> {
+        self.check_launch(kernel, launch)?;
+        for block in options.blocks.iter().flatten() {
+            let inside = block.iter().zip(launch.grid).all(|(&index, extent)| index < extent);
+            require!(inside, "the chosen block {block:?} is outside the grid {:?}", launch.grid);
+        }
+        let variables = self.place(&kernel.variables)?;
+        grid::run(&grid::Grid::new(&kernel.program, launch, options, &self.gpu, &self.memory, variables))
+    }
+}

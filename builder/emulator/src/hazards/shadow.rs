@@ -1,0 +1,211 @@
+//! The records of accesses to shared memory, and the check of each new access against them.
+
+use std::rc::Rc;
+
+use super::{Access, Kind, Monitor, Queue};
+use crate::FaultKind;
+use crate::error::{Outcome, Trap};
+use crate::lanes::{Lanes, WARP, each, equal_to, first};
+use crate::machine::{Row, WARPGROUP};
+
+/// Accesses of one kind, at one time, to the same bytes of a chunk, by agents among 32 neighbours.
+#[derive(Clone, Copy)]
+pub struct Record {
+    time: u32,
+    /// The agents, counted from `base`.
+    agents: Lanes,
+    line: u32,
+    base: u32,
+    /// One bit for each byte of the chunk.
+    bytes: u16,
+    kind: Kind,
+}
+
+impl Record {
+    #[inline(always)]
+    fn agents(&self) -> impl Iterator<Item = usize> + use<> {
+        let base = self.base as usize;
+        each(self.agents).map(move |offset| base + offset)
+    }
+}
+
+impl Access {
+    #[inline(always)]
+    fn mask(&self) -> u16 {
+        (((1u32 << self.bytes) - 1) << (self.address % 16)) as u16
+    }
+
+    #[inline(always)]
+    fn chunk(&self) -> usize {
+        self.address as usize / 16
+    }
+
+    fn fault(&self, kind: FaultKind, bytes: u16, message: String) -> Box<Trap> {
+        kind.at(self.thread % WARP, self.address / 16 * 16 + bytes.trailing_zeros(), message)
+    }
+}
+
+/// Whether a store left the marked bytes of a chunk as they were.
+fn unchanged([before, after]: [&[u32; 4]; 2], bytes: u16) -> bool {
+    each(bytes.into()).all(|byte| (before[byte / 4] ^ after[byte / 4]) >> (byte % 4 * 8) & 0xFF == 0)
+}
+
+impl Monitor {
+    /// The loads of one instruction. Lanes with the same address and the same clock are checked as one.
+    pub fn read_by_lanes(&mut self, warp: usize, addresses: &Row, mut lanes: Lanes, bytes: u32, line: u32) -> Outcome {
+        let clocks = &self.clocks[warp * WARP..][..WARP];
+        let alike = clocks.iter().all(|clock| Rc::ptr_eq(clock, &clocks[0]));
+        while lanes != 0 {
+            let (lane, address) = (first(lanes), addresses[first(lanes)]);
+            let same = if alike { equal_to(addresses, address) & lanes } else { 1 << lane };
+            lanes &= !same;
+            let access = Access { kind: Kind::Load, thread: warp * WARP + lane, address, bytes, line };
+            // Only a lane's own work can be known to it alone, so two lanes speak for any number.
+            self.check_read(access)?;
+            if let Some(other) = each(same).nth(1) {
+                self.check_read(Access { thread: warp * WARP + other, ..access })?;
+            }
+            self.note_read(access, warp * WARP, same);
+        }
+        Ok(())
+    }
+
+    /// A read by one thread, or by the asynchronous operation that it issues.
+    pub fn read(&mut self, access: Access) -> Outcome {
+        self.check_read(access)?;
+        let agent = self.agent(access.kind.queue(), access.thread);
+        self.note_read(access, agent / WARP * WARP, 1 << (agent % WARP));
+        Ok(())
+    }
+
+    /// The reads of whole chunks by a `wgmma`, which have to be in order for every thread of the warpgroup.
+    pub fn read_by_warpgroup(&mut self, first_warp: usize, addresses: &[u32], line: u32) -> Outcome {
+        let start = first_warp * WARP;
+        let mut threads: Vec<usize> = (start..start + WARPGROUP * WARP).collect();
+        threads.iter().for_each(|&thread| self.issue(Queue::Multiplies, thread, line));
+        threads.dedup_by(|a, b| Rc::ptr_eq(&self.clocks[*a], &self.clocks[*b]));
+        for &address in addresses {
+            let access = Access { kind: Kind::Multiply, thread: start, address, bytes: 16, line };
+            threads[1..].iter().try_for_each(|&thread| self.check_read(Access { thread, ..access }))?;
+            self.read(access)?;
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn check_read(&self, access: Access) -> Outcome {
+        let mut unwritten = access.mask();
+        for record in &self.chunks[access.chunk()] {
+            if record.kind.writes() && record.bytes & access.mask() != 0 {
+                self.check_order(access, record)?;
+                unwritten &= !record.bytes;
+            }
+        }
+        if unwritten != 0 { Err(unwritten_fault(access, unwritten)) } else { Ok(()) }
+    }
+
+    /// Records a read, in place of the same agents' earlier ones.
+    #[inline(always)]
+    fn note_read(&mut self, access: Access, base: usize, agents: Lanes) {
+        let new = Record { time: self.now, agents, line: access.line, base: base as u32, bytes: access.mask(), kind: access.kind };
+        let records = &mut self.chunks[access.chunk()];
+        let mut place = None;
+        for (index, record) in records.iter_mut().enumerate() {
+            if (record.base, record.bytes, record.kind) == (new.base, new.bytes, new.kind) {
+                record.agents &= !agents;
+                if record.agents == 0 || record.time == new.time {
+                    place = place.or(Some(index));
+                }
+            }
+        }
+        match place {
+            Some(index) => records[index] = Record { agents: records[index].agents | agents, ..new },
+            None => records.push(new),
+        }
+    }
+
+    /// A write, with the chunk's contents before and after it.
+    pub fn write(&mut self, access: Access, contents: [&[u32; 4]; 2]) -> Outcome {
+        let (mask, mut unwritten) = (access.mask(), access.mask());
+        let mut records = std::mem::take(&mut self.chunks[access.chunk()]);
+        for record in records.iter_mut().filter(|record| record.bytes & mask != 0) {
+            unwritten &= !record.bytes;
+            if self.in_order(access, record) {
+                record.bytes &= !mask;
+                continue;
+            }
+            // These stay on record, so that a later access has to be in order after both.
+            let harmless = match (record.kind, access.kind) {
+                (Kind::Atomic, Kind::Atomic) => true,
+                (Kind::Store | Kind::Copy, Kind::Store | Kind::Copy) => unchanged(contents, record.bytes & mask),
+                _ => false,
+            };
+            if !harmless {
+                return Err(self.order_fault(access, record));
+            }
+        }
+        if access.kind == Kind::Atomic && unwritten != 0 {
+            return Err(unwritten_fault(access, unwritten));
+        }
+        records.retain(|record| record.bytes != 0 && record.agents != 0);
+        let (agent, time) = match access.kind {
+            Kind::BulkLoad => self.loading,
+            kind => (self.agent(kind.queue(), access.thread), self.now),
+        };
+        let (base, agents) = ((agent / WARP * WARP) as u32, 1 << (agent % WARP));
+        let new = Record { time, agents, line: access.line, base, bytes: mask, kind: access.kind };
+        match records.last_mut() {
+            Some(last) if (last.time, last.base, last.bytes, last.kind) == (time, base, mask, new.kind) => last.agents |= agents,
+            _ => records.push(new),
+        }
+        self.chunks[access.chunk()] = records;
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn check_order(&self, access: Access, record: &Record) -> Outcome {
+        if self.in_order(access, record) { Ok(()) } else { Err(self.order_fault(access, record)) }
+    }
+
+    #[inline(always)]
+    fn in_order(&self, access: Access, record: &Record) -> bool {
+        let needs_fence = access.kind.in_async_proxy() && record.kind.writes() && !record.kind.in_async_proxy();
+        !is_reserved(access, record)
+            && record.agents().all(|agent| {
+                self.knows(access.thread, record.kind, agent, record.time)
+                    && (!needs_fence || self.clocks[access.thread].fenced.get(agent) >= record.time)
+            })
+    }
+
+    #[cold]
+    fn order_fault(&self, access: Access, record: &Record) -> Box<Trap> {
+        let unknown = record.agents().find(|&agent| !self.knows(access.thread, record.kind, agent, record.time));
+        let agent = unknown.or(record.agents().next()).unwrap_or_default();
+        let who = match record.kind {
+            Kind::BulkLoad | Kind::Multiply => String::new(),
+            _ => format!(" by thread {}", agent % self.threads),
+        };
+        let (this, other) = (access.kind.name(), format!("the {}{who} at line {}", record.kind.name(), record.line));
+        let (kind, message) = if is_reserved(access, record) {
+            (FaultKind::Undefined, format!("this {this} touches an mbarrier that is still valid after {other}"))
+        } else if unknown.is_none() {
+            (FaultKind::MissingFence, format!("no fence.proxy.async comes between {other} and this {this}"))
+        } else if record.kind == Kind::Copy || record.kind.in_async_proxy() {
+            (FaultKind::InFlight, format!("{other} may not be done: no wait for it comes before this {this}"))
+        } else {
+            (FaultKind::Race, format!("no barrier orders this {this} and {other}"))
+        };
+        access.fault(kind, record.bytes & access.mask(), message)
+    }
+}
+
+#[inline(always)]
+fn is_reserved(access: Access, record: &Record) -> bool {
+    record.kind == Kind::Init && !matches!(access.kind, Kind::Signal | Kind::Invalidate)
+}
+
+#[cold]
+fn unwritten_fault(access: Access, bytes: u16) -> Box<Trap> {
+    let message = format!("nothing wrote this shared memory before this {}, or a barrier is missing", access.kind.name());
+    access.fault(FaultKind::Unwritten, bytes, message)
+}

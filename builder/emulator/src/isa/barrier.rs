@@ -1,0 +1,138 @@
+//! Named barriers, fences and `setmaxnreg`.
+
+use std::sync::atomic::{self, Ordering};
+
+use super::transfer::ordering;
+use crate::FaultKind;
+use crate::decode::{Decoded, Form};
+use crate::error::Outcome;
+use crate::lanes::{Lanes, WARP, each, equal_to, first};
+use crate::machine::{Barriers, Step, Wait, Warp};
+use crate::program::{Members, Op, Value};
+use crate::syntax::Type::*;
+
+/// The value of an operand that all lanes have to agree on.
+pub fn uniform(warp: &Warp, value: Value, lanes: Lanes, what: &str) -> Outcome<u64> {
+    let values = warp.registers.get(value);
+    match each(lanes).find(|&lane| values[lane] != values[first(lanes)]) {
+        Some(lane) => Err(FaultKind::Undefined.by(lane, format!("the lanes disagree on {what}"))),
+        None => Ok(values[first(lanes)]),
+    }
+}
+
+pub fn decode(form: &mut Form) -> Decoded<Op> {
+    if form.name == "bar" && form.flag("warp") {
+        return sync_warp(form);
+    }
+    if form.name == "barrier" {
+        form.needs(30, (6, 0))?;
+        form.flag("aligned");
+    }
+    if form.flag("cta") {
+        form.needs(30, (7, 8))?;
+    }
+    let action = form.one_of(&["sync", "arrive", "red"])?;
+    let reduction = (action == "red").then(|| reduction(form)).transpose()?;
+    let (id, waits) = (form.source(U32)?, action != "arrive");
+    let has_count = !waits || form.operands_left().len() > usize::from(reduction.is_some());
+    let count = has_count.then(|| form.source(U32)).transpose()?;
+    let vote = reduction.map(|_| form.source(Pred)).transpose()?;
+    form.members = Members::Live;
+    Ok(Op::waiting(move |warp, block, lanes| {
+        let undefined = |message| FaultKind::Undefined.by(first(lanes), message);
+        let id = uniform(warp, id, lanes, "the barrier's number")? as usize;
+        if id >= Barriers::COUNT {
+            return Err(undefined(format!("there is no barrier {id}: a block has {}", Barriers::COUNT)));
+        }
+        if !block.barriers.holds(id, warp.index) {
+            let count = count.map(|count| uniform(warp, count, lanes, "the barrier's thread count")).transpose()?;
+            if let Some(count) = count.filter(|&count| count == 0 || count % WARP as u64 != 0) {
+                return Err(undefined(format!("a barrier's thread count is a positive multiple of 32, not {count}")));
+            }
+            let ayes = vote.map_or(0, |vote| warp.registers.predicate(vote) & lanes);
+            let (warps, votes) = (count.map(|count| (count / WARP as u64) as u32), [ayes, lanes].map(u32::count_ones));
+            block.barriers.arrive(id, warp.index, warps, waits, votes).map_err(undefined)?;
+            block.monitor.iter_mut().for_each(|monitor| monitor.arrive_at_barrier(id, warp.index, lanes));
+            block.barriers.settle(id, &mut block.monitor);
+        }
+        if waits {
+            let Some(votes) = block.barriers.leave(warp.index) else { return Ok(Step::Wait(Wait::Barrier(id as u32))) };
+            if let Some((dest, tally)) = reduction {
+                warp.registers.set(dest, lanes, &[tally(votes).into(); WARP]);
+            }
+        }
+        Ok(Step::Next)
+    }))
+}
+
+type Tally = fn([u32; 2]) -> u32;
+
+fn reduction(form: &mut Form) -> Decoded<(Value, Tally)> {
+    let tally = form.choice::<(_, Tally)>(&[
+        ("popc", (U32, |[ayes, _]| ayes)),
+        ("and", (Pred, |[ayes, voters]| (ayes == voters).into())),
+        ("or", (Pred, |[ayes, _]| (ayes != 0).into())),
+    ]);
+    let (ty, tally) = tally.ok_or("expected .popc, .and or .or")?;
+    Ok((form.ty(&[ty]).and_then(|ty| form.dest(ty))?, tally))
+}
+
+fn sync_warp(form: &mut Form) -> Decoded<Op> {
+    form.needs(30, (6, 0))?;
+    form.flags(&["sync"])?;
+    let members = form.member_mask()?;
+    Ok(Op::effect(move |warp, block, mut lanes| {
+        let masks = warp.registers.row(members);
+        while let Some(monitor) = block.monitor.as_mut().filter(|_| lanes != 0) {
+            let together = equal_to(masks, masks[first(lanes)]) & lanes;
+            monitor.sync_lanes(warp.index, together);
+            lanes &= !together;
+        }
+        Ok(())
+    }))
+}
+
+pub fn fence(form: &mut Form) -> Decoded<Op> {
+    if form.name == "membar" {
+        form.one_of(&["cta", "gl", "sys"])?;
+    } else if form.flag("proxy") {
+        form.needs(90, (8, 0))?;
+        form.flags(&["async"])?;
+        if form.any_of(&["global", "shared::cta", "shared::cluster"]) == Some("global") {
+            return Ok(Op::nothing());
+        }
+        return Ok(Op::effect(|warp, block, lanes| {
+            block.monitor.iter_mut().for_each(|monitor| monitor.fence_proxy(warp.index, lanes));
+            Ok(())
+        }));
+    } else if form.flag("mbarrier_init") {
+        form.needs(90, (8, 0))?;
+        form.flags(&["release", "cluster"])?;
+    } else {
+        form.needs(70, (6, 0))?;
+        ordering(form, &["sc", "acq_rel", "acquire", "release"])?;
+    }
+    Ok(Op::compute(|_, _| atomic::fence(Ordering::SeqCst)))
+}
+
+/// Registers move between the warps of a block through a pool, and a warp that asks for more waits for them.
+pub fn set_register_budget(form: &mut Form) -> Decoded<Op> {
+    form.needs(90, (8, 0))?;
+    if form.target().suffix.is_none() {
+        return Err("needs an architecture-specific target, such as sm_90a".into());
+    }
+    form.flags(&["sync", "aligned"])?;
+    let (grows, _) = (form.one_of(&["inc", "dec"])? == "inc", form.ty(&[U32])?);
+    let wanted = u32::try_from(form.constant()?).ok().filter(|count| (24..=256).contains(count) && count % 8 == 0);
+    let wanted = wanted.ok_or("the count is a multiple of 8 from 24 to 256")?;
+    form.members = Members::Full;
+    Ok(Op::waiting(move |warp, block, _| {
+        let held = warp.register_budget;
+        if wanted != held && grows != (wanted > held) {
+            return Err(FaultKind::Undefined.by(0, format!("the warp has {held} registers for each thread")));
+        }
+        let Some(spare) = (block.spare_registers + held).checked_sub(wanted) else { return Ok(Step::Wait(Wait::Registers)) };
+        (block.spare_registers, warp.register_budget) = (spare, wanted);
+        Ok(Step::Next)
+    }))
+}

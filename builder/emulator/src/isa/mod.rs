@@ -1,0 +1,146 @@
+//! The meaning of each instruction. A file holds one family: what it accepts, and what it does.
+
+mod arithmetic;
+mod atomic;
+mod barrier;
+mod bits;
+mod bulk;
+mod compare;
+mod convert;
+mod copy;
+mod float;
+mod fragment;
+mod mbarrier;
+mod mma;
+mod transfer;
+mod warp;
+mod wgmma;
+
+use crate::decode::{Decoded, Form};
+use crate::lanes::{WARP, array, first, vectorised};
+use crate::program::{Op, Value};
+use crate::syntax::Type::{self, *};
+use crate::{Class, FaultKind};
+
+const INTEGERS: &[Type] = &[U16, U32, U64, S16, S32, S64];
+/// The types of whole registers.
+const SCALARS: &[Type] = &[B16, B32, B64, U16, U32, U64, S16, S32, S64, F32, F64];
+
+pub fn decode(form: &mut Form) -> Decoded<Op> {
+    type Meaning = fn(&mut Form) -> Decoded<Op>;
+    let is_float = form.peek_type().is_some_and(Type::is_float);
+    let (class, meaning): (Class, Meaning) = match form.name {
+        "add" | "sub" | "mul" | "mad" | "div" | "min" | "max" | "abs" | "neg" if is_float => (Class::Float, float::decode),
+        "fma" | "rcp" | "sqrt" | "rsqrt" | "ex2" | "lg2" | "sin" | "cos" | "tanh" | "copysign" => (Class::Float, float::decode),
+        "add" | "sub" | "div" | "rem" | "min" | "max" | "abs" | "neg" => (Class::Integer, arithmetic::simple),
+        "mul" | "mad" | "mul24" | "mad24" => (Class::Integer, arithmetic::multiply),
+        "dp4a" | "dp2a" => (Class::Integer, arithmetic::dot),
+        "and" | "or" | "xor" | "not" => (Class::Integer, bits::logic),
+        "shl" | "shr" | "shf" => (Class::Integer, bits::shift),
+        "bfe" | "bfi" => (Class::Integer, bits::field),
+        "popc" | "clz" | "brev" | "bfind" => (Class::Integer, bits::scan),
+        "prmt" => (Class::Integer, bits::permute),
+        "lop3" => (Class::Integer, bits::look_up),
+        "setp" => (if is_float { Class::Float } else { Class::Integer }, compare::set_predicate),
+        "testp" => (Class::Float, compare::test),
+        "selp" => (Class::Integer, compare::select),
+        "mov" => (Class::Move, convert::mov),
+        "cvt" => (Class::Move, convert::convert),
+        "cvta" => (Class::Move, convert::convert_address),
+        "ld" | "ldu" => (Class::Global, transfer::load),
+        "st" => (Class::Global, transfer::store),
+        "prefetch" => (Class::Global, transfer::prefetch),
+        "ldmatrix" | "stmatrix" => (Class::Shared, transfer::matrix),
+        "atom" | "red" => (Class::Global, atomic::decode),
+        "cp" => (Class::Copy, copy::decode),
+        "shfl" => (Class::Move, warp::shuffle),
+        "vote" => (Class::Move, warp::vote),
+        "redux" => (Class::Integer, warp::reduce),
+        "elect" => (Class::Move, warp::elect),
+        "activemask" => (Class::Move, warp::active_mask),
+        "bar" | "barrier" => (Class::Sync, barrier::decode),
+        "fence" | "membar" => (Class::Sync, barrier::fence),
+        "setmaxnreg" => (Class::Sync, barrier::set_register_budget),
+        "mbarrier" => (Class::Sync, mbarrier::decode),
+        "mma" => (Class::Tensor, mma::decode),
+        "wgmma" => (Class::Sync, wgmma::decode),
+        "bra" | "ret" | "exit" | "trap" | "nanosleep" => (Class::Control, control),
+        _ => return Err("unknown instruction".into()),
+    };
+    form.class = class;
+    meaning(form)
+}
+
+fn control(form: &mut Form) -> Decoded<Op> {
+    Ok(match form.name {
+        "bra" => Op::Branch { uniform: form.flag("uni"), to: form.label()? },
+        "ret" => {
+            let uniform = form.flag("uni");
+            form.return_label().map_or(Op::Exit, |to| Op::Branch { to, uniform })
+        }
+        "exit" => Op::Exit,
+        "trap" => Op::effect(|_, _, lanes| Err(FaultKind::Trap.by(first(lanes), "the kernel aborted itself"))),
+        _ => {
+            form.needs(70, (6, 3))?;
+            form.ty(&[U32]).and_then(|ty| form.source(ty))?;
+            Op::nothing()
+        }
+    })
+}
+
+/// Takes a destination and then sources of these types.
+fn operands<const N: usize>(form: &mut Form, dest: Type, sources: [Type; N]) -> Decoded<(Value, [Value; N])> {
+    let dest = form.dest(dest)?;
+    let mut values = [dest; N];
+    for (value, ty) in values.iter_mut().zip(sources) {
+        *value = form.source(ty)?;
+    }
+    Ok((dest, values))
+}
+
+/// Applies a function in each lane, to values of any type, extended to 64 bits by their signs.
+fn lanewise<const N: usize>(
+    (dest, sources): (Value, [Value; N]),
+    function: impl Fn([u64; N]) -> u64 + Send + Sync + 'static,
+) -> Op {
+    Op::compute(move |registers, lanes| {
+        let inputs = sources.map(|source| registers.get(source));
+        let results: [u64; WARP] = array(|lane| function(array(|index| inputs[index][lane])));
+        registers.set(dest, lanes, &results);
+    })
+}
+
+/// [`lanewise`] for the common instructions on values of at most 32 bits: a few vector instructions for a warp.
+fn wordwise<const N: usize>(
+    (dest, sources): (Value, [Value; N]),
+    function: impl Fn([u32; N]) -> u32 + Send + Sync + 'static,
+) -> Op {
+    let slots = sources.map(|source| source.slot);
+    Op::compute(move |registers, lanes| {
+        vectorised(
+            #[inline(always)]
+            || {
+                let mut rows = [&[0; WARP]; N];
+                for (row, slot) in rows.iter_mut().zip(slots) {
+                    *row = registers.row(slot);
+                }
+                let results = array(
+                    #[inline(always)]
+                    |lane| function(array(|index| rows[index][lane])),
+                );
+                registers.set_row(dest.slot, lanes, &results);
+            },
+        );
+    })
+}
+
+/// For a function whose low bits depend only on the low bits of its inputs, so that one serves every width.
+fn modular<const N: usize>(
+    operands: (Value, [Value; N]),
+    function: impl Fn([u64; N]) -> u64 + Send + Sync + 'static,
+) -> Op {
+    match operands.0.ty.bits() {
+        16 | 32 => wordwise(operands, move |words| function(array(|index| words[index].into())) as u32),
+        _ => lanewise(operands, function),
+    }
+}

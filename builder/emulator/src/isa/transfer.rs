@@ -1,0 +1,162 @@
+//! Loads and stores.
+
+use super::fragment::transpose;
+use crate::Class;
+use crate::decode::{Decoded, Form};
+use crate::hazards::Kind;
+use crate::lanes::{ALL, WARP, array, each};
+use crate::machine::{Row, Words};
+use crate::program::{Members, Op};
+use crate::syntax::Space;
+use crate::syntax::Type::{self, *};
+
+const TYPES: &[Type] = &[B8, B16, B32, B64, U8, U16, U32, U64, S8, S16, S32, S64, F32, F64];
+
+/// Takes the modifiers that order an access among blocks. The emulator's own ordering is stronger.
+pub fn ordering(form: &mut Form, semantics: &[&str]) -> Decoded<()> {
+    if form.any_of(semantics).is_some() {
+        form.needs(70, (6, 0))?;
+    }
+    if form.flag("cluster") {
+        form.needs(90, (7, 8))?;
+    } else if form.any_of(&["cta", "gpu", "sys"]).is_some() {
+        form.needs(60, (5, 0))?;
+    }
+    Ok(())
+}
+
+/// Takes the hints to the L2 cache, and the policy operand that one of them adds at the end.
+pub fn cache_hints(form: &mut Form) -> Decoded<()> {
+    if let Some(sm) = form.choice(&[("L2::64B", 75), ("L2::128B", 75), ("L2::256B", 80)]) {
+        form.needs(sm, (7, 4))?;
+    }
+    if form.flag("L2::cache_hint") {
+        form.needs(80, (7, 4))?;
+        form.source(B64)?;
+    }
+    Ok(())
+}
+
+pub fn class_of(space: Space) -> Class {
+    match space {
+        Space::Shared => Class::Shared,
+        Space::Param | Space::Const => Class::Move,
+        _ => Class::Global,
+    }
+}
+
+/// The element type and the number of elements.
+fn shape(form: &mut Form, cache_operators: &[&str]) -> Decoded<(Type, usize)> {
+    form.any_of(cache_operators);
+    let eviction = ["L1::evict_normal", "L1::evict_unchanged", "L1::evict_first", "L1::evict_last", "L1::no_allocate"];
+    if form.any_of(&eviction).is_some() {
+        form.needs(70, (7, 4))?;
+    }
+    let (count, ty) = (form.choice(&[("v2", 2), ("v4", 4)]).unwrap_or(1), form.ty(TYPES)?);
+    if count * ty.bytes() > 16 {
+        return Err("an access has at most 128 bits".into());
+    }
+    Ok((ty, count as usize))
+}
+
+pub fn load(form: &mut Form) -> Decoded<Op> {
+    use Space::*;
+    let space = form.space(&[Generic, Global, Shared, Local, Const, Param])?;
+    if space == Global {
+        form.flag("nc");
+    }
+    form.any_of(&["weak", "volatile"]);
+    ordering(form, &["relaxed", "acquire"])?;
+    let (ty, count) = shape(form, &["ca", "cg", "cs", "lu", "cv"])?;
+    let (dests, address) = (form.vector(count, ty, Form::write_extended)?, form.address(space)?);
+    cache_hints(form)?;
+    form.class = class_of(space);
+    Ok(Op::effect(move |warp, block, lanes| {
+        let words = block.load(warp, address, lanes, count as u32 * ty.bytes())?;
+        for (index, &dest) in dests.iter().enumerate() {
+            let (word, shift) = (index * ty.bits() as usize / 32, index as u32 * ty.bits() % 32);
+            if ty.bits() >= 32 && ty.bits() == dest.ty.bits() {
+                (0..ty.bits() / 32).for_each(|half| warp.registers.set_row(dest.slot + half, lanes, &words[word + half as usize]));
+            } else {
+                warp.registers.set(dest, lanes, &array(|lane| ty.extend((words[word][lane] >> shift).into())));
+            }
+        }
+        Ok(())
+    }))
+}
+
+pub fn store(form: &mut Form) -> Decoded<Op> {
+    use Space::*;
+    let space = form.space(&[Generic, Global, Shared, Local, Param])?;
+    form.any_of(&["weak", "volatile"]);
+    ordering(form, &["relaxed", "release"])?;
+    let (ty, count) = shape(form, &["wb", "cg", "cs", "wt"])?;
+    let (address, sources) = (form.address(space)?, form.vector(count, ty, Form::read_low)?);
+    cache_hints(form)?;
+    form.class = class_of(space);
+    Ok(Op::effect(move |warp, block, lanes| {
+        let mut words: Words = [[0; WARP]; 4];
+        for (index, source) in sources.iter().enumerate() {
+            let (word, shift) = (index * ty.bits() as usize / 32, index as u32 * ty.bits() % 32);
+            let (row, mask) = (warp.registers.row(source.slot), u32::MAX >> (32 - ty.bits().min(32)));
+            words[word] = array(|lane| words[word][lane] | (row[lane] & mask) << shift);
+            if ty.bits() == 64 {
+                words[word + 1] = *warp.registers.row(source.slot + 1);
+            }
+        }
+        block.store(warp, address, lanes, count as u32 * ty.bytes(), &words)
+    }))
+}
+
+/// A prefetch of data has no effect and cannot fault. That of a tensor map needs a valid one.
+pub fn prefetch(form: &mut Form) -> Decoded<Op> {
+    if form.flag("tensormap") {
+        form.needs(90, (8, 0))?;
+        let space = form.space(&[Space::Generic, Space::Const, Space::Param])?;
+        let address = form.address(space)?;
+        return Ok(Op::effect(move |warp, block, lanes| {
+            each(lanes).try_for_each(|lane| super::bulk::tensor_map(warp, block, address, lane).map(drop))
+        }));
+    }
+    let space = form.space(&[Space::Generic, Space::Global, Space::Local])?;
+    form.one_of(&["L1", "L2", "L2::evict_last", "L2::evict_normal"])?;
+    form.address(space).map(|_| Op::nothing())
+}
+
+/// `ldmatrix` and `stmatrix`. Lane `8 * i + r` gives the address of row `r` of matrix `i`, and that row's four
+/// words belong to lanes `4 * r` and up.
+pub fn matrix(form: &mut Form) -> Decoded<Op> {
+    let loads = form.name == "ldmatrix";
+    if loads { form.needs(75, (6, 5)) } else { form.needs(90, (7, 8)) }?;
+    form.flags(&["sync", "aligned", "m8n8"])?;
+    form.ty(&[B16])?;
+    let count = form.choice(&[("x1", 1), ("x2", 2), ("x4", 4)]).ok_or("expected .x1, .x2 or .x4")?;
+    let (transposes, space) = (form.flag("trans"), form.space(&[Space::Generic, Space::Shared])?);
+    let orient = move |matrix: Row| if transposes { transpose(&matrix) } else { matrix };
+    let rows = ALL >> (WARP - 8 * count);
+    form.members = Members::Full;
+    if loads {
+        let (dests, address) = (form.vector(count, B32, Form::write)?, form.address(space)?);
+        // On sm_75, the lanes that name no row need valid addresses too.
+        let checked = if form.target().sm == 75 { ALL } else { rows };
+        return Ok(Op::effect(move |warp, block, _| {
+            let addresses = block.shared_addresses(warp, address, checked, 16)?;
+            block.read_shared(warp.index, &addresses, rows, 16)?;
+            for (dest, addresses) in dests.iter().zip(addresses.as_chunks::<8>().0) {
+                warp.registers.set_row(dest.slot, ALL, &orient(block.shared.matrix(addresses)));
+            }
+            Ok(())
+        }));
+    }
+    let (address, sources) = (form.address(space)?, form.vector(count, B32, Form::read)?);
+    Ok(Op::effect(move |warp, block, _| {
+        let addresses = block.shared_addresses(warp, address, rows, 16)?;
+        block.events.add_shared(&addresses, rows, 16);
+        for (index, source) in sources.iter().enumerate() {
+            for (lane, &data) in (8 * index..).zip(orient(*warp.registers.row(source.slot)).as_chunks().0) {
+                block.write_shared(Kind::Store, warp.thread(lane), addresses[lane], 16, data)?;
+            }
+        }
+        Ok(())
+    }))
+}

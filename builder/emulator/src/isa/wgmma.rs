@@ -1,0 +1,227 @@
+//! `wgmma`: a product by four warps, with operands in shared memory. It is computed at once; the monitors keep
+//! its registers and its operands off limits until a wait covers it.
+
+use super::barrier::uniform;
+use super::bulk::swizzle;
+use super::copy::pending_groups;
+use super::fragment::{Accumulator, Column, depth, shape, store_tile, transpose, unpack};
+use crate::decode::{Decoded, Form};
+use crate::error::Outcome;
+use crate::hazards::Queue;
+use crate::lanes::{ALL, WARP, array, vectorised};
+use crate::machine::{Block, Warp};
+use crate::program::{Flow, Members, Op, Value};
+use crate::syntax::Operand;
+use crate::syntax::Type::{self, *};
+use crate::{Class, FaultKind};
+
+/// Every form is two core matrices deep.
+const STEPS: usize = 2;
+const MAX_K: usize = 32;
+/// Eight rows of an operand, for the whole of k.
+type Panel = [Column; MAX_K];
+
+pub fn decode(form: &mut Form) -> Decoded<Op> {
+    form.needs(90, (8, 0))?;
+    if (form.target().sm, form.target().suffix) != (90, Some('a')) {
+        return Err(format!("needs sm_90a, but the target is {}", form.target()));
+    }
+    form.flags(&["sync", "aligned"])?;
+    form.members = Members::Full;
+    Ok(match form.one_of(&["mma_async", "fence", "commit_group", "wait_group"])? {
+        "fence" => Op::compute(|registers, _| registers.monitor.fence()),
+        "commit_group" => Op::effect(|warp, block, lanes| {
+            warp.registers.monitor.commit();
+            block.monitor.iter_mut().for_each(|monitor| monitor.commit(Queue::Multiplies, warp.index, lanes));
+            Ok(())
+        }),
+        "wait_group" => {
+            let pending = pending_groups(form)?;
+            Op::effect(move |warp, block, lanes| {
+                warp.registers.monitor.wait(pending);
+                if let Some(monitor) = &mut block.monitor {
+                    monitor.wait(Queue::Multiplies, warp.index, lanes, pending as usize);
+                }
+                Ok(())
+            })
+        }
+        _ => {
+            (form.class, form.flow) = (Class::Tensor, Some(Flow::Pick));
+            let product = Product::decode(form)?;
+            Op::Warpgroup(Box::new(move |warps, block| product.run(warps, block)))
+        }
+    })
+}
+
+struct Input {
+    /// One descriptor, or the four registers of A.
+    values: Vec<Value>,
+    ty: Type,
+    negated: bool,
+    /// Whether m or n is contiguous in shared memory, and not k.
+    transposed: bool,
+}
+
+struct Product {
+    n: usize,
+    accumulator: Accumulator,
+    d: Vec<Value>,
+    a: Input,
+    b: Input,
+    /// Whether the product is added to `d`, or replaces it.
+    adds: Value,
+}
+
+impl Product {
+    fn decode(form: &mut Form) -> Decoded<Self> {
+        const INPUTS: &[Type] = &[F16, Bf16, Tf32, E4m3, E5m2, S8, U8];
+        let [m, n, k] = shape(form)?;
+        let (sums, left, right) = (form.ty(&[F16, F32, S32])?, form.ty(INPUTS)?, form.ty(INPUTS)?);
+        let types_fit = match (left, right) {
+            (F16, F16) | (E4m3 | E5m2, E4m3 | E5m2) => sums != S32,
+            (Bf16, Bf16) | (Tf32, Tf32) => sums == F32,
+            (S8 | U8, S8 | U8) => sums == S32 && (n <= 32 || n % 16 == 0),
+            _ => false,
+        };
+        if !types_fit || m != 64 || n % 8 != 0 || !(8..=256).contains(&n) || k != STEPS * depth(left) {
+            return Err("this shape with these types is unknown".into());
+        }
+        if sums == S32 && left != right {
+            form.needs(90, (8, 4))?;
+        }
+        let accumulator = Accumulator { ty: sums, saturates: sums == S32 && form.flag("satfinite") };
+        let d = form.vector(n / 4 * accumulator.registers(), accumulator.register_type(), Form::write)?;
+        let in_registers = matches!(form.operands_left(), [Operand::Vector(_), ..]);
+        let a = if in_registers { form.vector(2 * STEPS, B32, Form::read)? } else { vec![form.source(B64)?] };
+        let input = |values, ty| Input { values, ty, negated: false, transposed: false };
+        let (mut a, mut b, adds) = (input(a, left), input(vec![form.source(B64)?], right), form.source(Pred)?);
+        let mut is = |yes: i64, no: i64| match form.constant()? {
+            value if value == yes || value == no => Ok(value == yes),
+            value => Err(format!("expected {no} or {yes}, found {value}")),
+        };
+        if sums != S32 {
+            (a.negated, b.negated) = (is(-1, 1)?, is(-1, 1)?);
+        }
+        if left.bits() == 16 {
+            (a.transposed, b.transposed) = (!in_registers && is(1, 0)?, is(1, 0)?);
+        }
+        Ok(Self { n, accumulator, d, a, b, adds })
+    }
+
+    fn run(&self, warps: &mut [Warp], block: &mut Block) -> Outcome {
+        let adds = agreed(warps, block, self.adds, "scale-d")? != 0;
+        let in_registers = self.a.values.len() > 1;
+        let mut reads = Vec::with_capacity((64 + self.n) * STEPS);
+        let a = match in_registers {
+            true => self.a.panels_in_registers(warps),
+            false => self.a.panels_in_shared(warps, block, 64, &mut reads)?,
+        };
+        let b = self.b.panels_in_shared(warps, block, self.n, &mut reads)?;
+        if let Some(monitor) = &mut block.monitor {
+            monitor.read_by_warpgroup(warps[0].index, &reads, block.line)?;
+            for warp in warps.iter_mut() {
+                warp.registers.monitor.lend(block.grid.program, &self.d, adds)?;
+                warp.registers.monitor.lend(block.grid.program, if in_registers { &self.a.values } else { &[] }, true)?;
+            }
+        }
+        let k = STEPS * depth(self.a.ty);
+        block.events.multiply_adds += (64 * self.n * k) as u64;
+        vectorised(
+            #[inline(always)]
+            || {
+                for (warp, a) in warps.iter_mut().zip(a.chunks(2)) {
+                    for (tile, d) in self.d.chunks(self.accumulator.registers()).enumerate() {
+                        let rows = self.accumulator.update(&warp.registers, adds.then_some(d), &a[tile % 2][..k], &b[tile / 2]);
+                        store_tile(&mut warp.registers, d, &rows);
+                    }
+                }
+            },
+        );
+        Ok(())
+    }
+}
+
+/// The value of an operand that the whole warpgroup has to agree on.
+fn agreed(warps: &[Warp], block: &Block, value: Value, what: &str) -> Outcome<u64> {
+    let agreed = uniform(&warps[0], value, ALL, what)?;
+    for (index, warp) in warps.iter().enumerate() {
+        if block.monitor.is_some() {
+            warp.registers.monitor.require_written(block.grid.program, value.slot, ALL)?;
+        }
+        if uniform(warp, value, ALL, what)? != agreed {
+            return Err(FaultKind::Undefined.by(index * WARP, format!("the warps of a warpgroup disagree on {what}")));
+        }
+    }
+    Ok(agreed)
+}
+
+impl Input {
+    fn panel(&self, matrices: [crate::machine::Row; STEPS]) -> Panel {
+        let mut panel = [[0.0; 8]; MAX_K];
+        vectorised(
+            #[inline(always)]
+            || {
+                for (step, matrix) in matrices.iter().enumerate() {
+                    unpack(matrix, self.ty, &mut panel[step * depth(self.ty)..]);
+                }
+            },
+        );
+        if self.negated {
+            panel.as_flattened_mut().iter_mut().for_each(|value| *value = -*value);
+        }
+        panel
+    }
+
+    fn panels_in_registers(&self, warps: &[Warp]) -> Vec<Panel> {
+        let panel = |warp: &Warp, half: usize| self.panel([half, half + 2].map(|i| *warp.registers.row(self.values[i].slot)));
+        warps.iter().flat_map(|warp| [panel(warp, 0), panel(warp, 1)]).collect()
+    }
+
+    fn panels_in_shared(&self, warps: &[Warp], block: &Block, rows: usize, reads: &mut Vec<u32>) -> Outcome<Vec<Panel>> {
+        let descriptor = Descriptor::new(agreed(warps, block, self.values[0], "a matrix descriptor")?)?;
+        let mut panels = Vec::with_capacity(rows / 8);
+        for panel in 0..rows as u32 / 8 {
+            let mut matrices = [[0; WARP]; STEPS];
+            for (step, matrix) in (0..).zip(&mut matrices) {
+                let addresses = array(|row| descriptor.address(self.transposed, panel, step, row as u32));
+                addresses.iter().try_for_each(|&address| block.shared.check(0, address.into(), 16, 16).map(drop))?;
+                reads.extend(addresses);
+                *matrix = block.shared.matrix(&addresses);
+            }
+            panels.push(self.panel(if self.transposed { matrices.map(|matrix| transpose(&matrix)) } else { matrices }));
+        }
+        Ok(panels)
+    }
+}
+
+/// Where an operand lies in shared memory. All fields are in bytes.
+struct Descriptor {
+    start: u32,
+    leading: u32,
+    stride: u32,
+    /// The span of the swizzle; 16 without one.
+    span: u32,
+}
+
+impl Descriptor {
+    fn new(bits: u64) -> Outcome<Self> {
+        let field = |shift: u32| ((bits >> shift) as u32 & 0x3FFF) << 4;
+        let (start, span) = (field(0), [16, 128, 64, 32][(bits >> 62) as usize]);
+        if span != 16 && bits >> 49 & 7 != 0 {
+            return Err(FaultKind::Undefined.at(0, start, "a base offset in a swizzled descriptor is not emulated"));
+        }
+        Ok(Self { start, leading: field(16), stride: field(32), span })
+    }
+
+    /// The address of one row of the core matrix that is `panel` along m or n, and `step` along k.
+    #[inline]
+    fn address(&self, transposed: bool, panel: u32, step: u32, row: u32) -> u32 {
+        let Self { start, leading, stride, span } = *self;
+        let offset = match (span, transposed) {
+            (16, _) => panel * stride + step * leading,
+            (_, false) => panel * stride + step * 16,
+            (_, true) => panel * 16 / span * leading + panel * 16 % span + step * stride,
+        };
+        swizzle(start + offset + row * span, span)
+    }
+}

@@ -1,0 +1,260 @@
+//! A warp's loads and stores in each state space: checked, counted and shown to the monitor.
+
+use super::shared::Chunk;
+use super::{Block, Row, Warp};
+use crate::FaultKind;
+use crate::decode::Address;
+use crate::error::Outcome;
+use crate::hazards::{Access, Kind};
+use crate::lanes::{Lanes, WARP, array, each, first};
+use crate::memory::Allocation;
+use crate::syntax::Space;
+
+/// Up to 16 bytes for each lane, as a row for each word.
+pub type Words = [Row; 4];
+
+/// The spaces that have a window among generic addresses, below every global allocation.
+const WINDOWS: [Space; 3] = [Space::Shared, Space::Local, Space::Param];
+const WINDOW_BITS: u32 = 36;
+
+/// What to add to an address in this space to make it generic.
+pub fn window(space: Space) -> u64 {
+    WINDOWS.iter().position(|&windowed| windowed == space).map_or(0, |index| (index as u64 + 1) << WINDOW_BITS)
+}
+
+fn space_of(generic: u64) -> Space {
+    *WINDOWS.get(((generic >> WINDOW_BITS) as usize).wrapping_sub(1)).unwrap_or(&Space::Global)
+}
+
+/// Calls `access` for each space that the lanes address, with their addresses in it.
+#[inline(always)]
+fn by_space(
+    space: Space,
+    addresses: &[u64; WARP],
+    mut lanes: Lanes,
+    mut access: impl FnMut(Space, &[u64; WARP], Lanes) -> Outcome,
+) -> Outcome {
+    if space != Space::Generic {
+        return access(space, addresses, lanes);
+    }
+    while lanes != 0 {
+        let space = space_of(addresses[first(lanes)]);
+        let same = each(lanes).filter(|&lane| space_of(addresses[lane]) == space).fold(0, |set, lane| set | 1 << lane);
+        access(space, &array(|lane| addresses[lane].wrapping_sub(window(space))), same)?;
+        lanes &= !same;
+    }
+    Ok(())
+}
+
+/// The range of an access in the parameters, or in one thread's local memory.
+fn private_range(lane: usize, address: u64, bytes: u32, size: usize, what: &str) -> Outcome<std::ops::Range<usize>> {
+    if address.saturating_add(bytes.into()) > size as u64 {
+        return Err(FaultKind::OutOfBounds.at(lane, address, format!("{bytes} bytes outside {size} bytes of {what}")));
+    }
+    if !address.is_multiple_of(bytes.into()) {
+        return Err(FaultKind::Misaligned.at(lane, address, format!("this access needs a multiple of {bytes}")));
+    }
+    Ok(address as usize..address as usize + bytes as usize)
+}
+
+fn put_bytes(words: &mut Words, lane: usize, bytes: &[u8]) {
+    for (row, word) in words.iter_mut().zip(bytes.chunks(4)) {
+        row[lane] = word.iter().rev().fold(0, |value, &byte| value << 8 | u32::from(byte));
+    }
+}
+
+impl<'a> Block<'a> {
+    /// Checks a global access. `recent` spares the search when lanes use one allocation.
+    #[inline(always)]
+    pub fn global(
+        &self,
+        recent: &mut Option<&'a Allocation>,
+        lane: usize,
+        address: u64,
+        (bytes, align): (u64, u32),
+    ) -> Outcome<&'a Allocation> {
+        let allocation = match *recent {
+            Some(allocation) if allocation.holds(address, bytes) => allocation,
+            _ => self.grid.memory.find(address, bytes).map_err(|why| FaultKind::OutOfBounds.at(lane, address, why))?,
+        };
+        if address as u32 & (align - 1) != 0 {
+            return Err(FaultKind::Misaligned.at(lane, address, format!("this global access needs a multiple of {align}")));
+        }
+        Ok(*recent.insert(allocation))
+    }
+
+    /// The checked addresses of an operand that has to be in shared memory.
+    pub fn shared_addresses(&self, warp: &Warp, address: Address, lanes: Lanes, bytes: u32) -> Outcome<Row> {
+        let mut addresses = warp.registers.addresses(address);
+        if address.space == Space::Generic {
+            addresses = addresses.map(|generic| generic.wrapping_sub(window(Space::Shared)));
+        }
+        self.check_shared(&addresses, lanes, bytes)
+    }
+
+    /// Lanes that take no part get address 0, which can be read.
+    fn check_shared(&self, addresses: &[u64; WARP], lanes: Lanes, bytes: u32) -> Outcome<Row> {
+        let mut checked = [0; WARP];
+        for lane in each(lanes) {
+            checked[lane] = self.shared.check(lane, addresses[lane], bytes, bytes)?;
+        }
+        Ok(checked)
+    }
+
+    /// Notes that lanes read checked shared addresses.
+    pub fn read_shared(&mut self, warp: usize, addresses: &Row, lanes: Lanes, bytes: u32) -> Outcome {
+        self.events.add_shared(addresses, lanes, bytes);
+        let Some(monitor) = &mut self.monitor else { return Ok(()) };
+        monitor.read_by_lanes(warp, addresses, lanes, bytes, self.line)
+    }
+
+    /// Stores to one checked shared address.
+    #[inline(always)]
+    pub fn write_shared(&mut self, kind: Kind, thread: usize, address: u32, bytes: u32, data: Chunk) -> Outcome {
+        let before = self.shared.store(address, bytes, data);
+        let Some(monitor) = &mut self.monitor else { return Ok(()) };
+        monitor.write(Access { kind, thread, address, bytes, line: self.line }, [&before, self.shared.chunk(address)])
+    }
+
+    pub fn load(&mut self, warp: &Warp, address: Address, lanes: Lanes, bytes: u32) -> Outcome<Words> {
+        let mut words = [[0; WARP]; 4];
+        let count = bytes.div_ceil(4) as usize;
+        by_space(address.space, &warp.registers.addresses(address), lanes, |space, addresses, lanes| {
+            match space {
+                Space::Shared => {
+                    let addresses = self.check_shared(addresses, lanes, bytes)?;
+                    self.read_shared(warp.index, &addresses, lanes, bytes)?;
+                    for (lane, index) in (0..count).flat_map(|index| each(lanes).map(move |lane| (lane, index))) {
+                        let address = addresses[lane] + 4 * index as u32;
+                        words[index][lane] = self.shared.word(address) >> (address % 4 * 8);
+                    }
+                }
+                Space::Param => {
+                    for lane in each(lanes) {
+                        let range = private_range(lane, addresses[lane], bytes, self.grid.params.len(), "parameters")?;
+                        put_bytes(&mut words, lane, &self.grid.params[range]);
+                    }
+                }
+                Space::Local => {
+                    let size = warp.local.len() / WARP;
+                    for lane in each(lanes) {
+                        let range = private_range(lane, addresses[lane], bytes, size, "local memory")?;
+                        put_bytes(&mut words, lane, &warp.local[lane * size..][range]);
+                    }
+                }
+                _ => self.each_global(warp, addresses, lanes, (bytes, false), |allocation, lane, address| {
+                    let mut data = [0; 4];
+                    allocation.load_words(address, &mut data[..count]);
+                    data[0] >>= address % 4 * 8;
+                    (0..4).for_each(|index| words[index][lane] = data[index]);
+                })?,
+            }
+            Ok(())
+        })?;
+        Ok(words)
+    }
+
+    pub fn store(&mut self, warp: &mut Warp, address: Address, lanes: Lanes, bytes: u32, words: &Words) -> Outcome {
+        let data = |lane: usize| -> Chunk { array(|index| words[index][lane]) };
+        by_space(address.space, &warp.registers.addresses(address), lanes, |space, addresses, lanes| match space {
+            Space::Shared => {
+                let addresses = self.check_shared(addresses, lanes, bytes)?;
+                self.events.add_shared(&addresses, lanes, bytes);
+                each(lanes).try_for_each(|lane| {
+                    self.write_shared(Kind::Store, warp.thread(lane), addresses[lane], bytes, data(lane))
+                })
+            }
+            Space::Local => each(lanes).try_for_each(|lane| {
+                let size = warp.local.len() / WARP;
+                let range = private_range(lane, addresses[lane], bytes, size, "local memory")?;
+                let data = data(lane).map(u32::to_le_bytes);
+                warp.local[lane * size..][range].copy_from_slice(&data.as_flattened()[..bytes as usize]);
+                Ok(())
+            }),
+            Space::Global => self.each_global(warp, addresses, lanes, (bytes, true), |allocation, lane, address| {
+                allocation.store(address, bytes, data(lane));
+            }),
+            _ => Err(read_only(lanes, addresses)),
+        })
+    }
+
+    /// Replaces each lane's value with `update(lane, value)`, atomically, and returns the values before.
+    pub fn update(
+        &mut self,
+        warp: &Warp,
+        address: Address,
+        (lanes, bytes): (Lanes, u32),
+        update: &dyn Fn(usize, u64) -> u64,
+    ) -> Outcome<[u64; WARP]> {
+        let mut before = [0; WARP];
+        let mut apply = |lane: usize, address: u64, words: [u32; 2]| -> Chunk {
+            let value = (u64::from(words[1]) << 32 | u64::from(words[0])) >> (address % 4 * 8);
+            before[lane] = value & u64::MAX >> (64 - 8 * bytes);
+            let after = update(lane, before[lane]);
+            [after as u32, (after >> 32) as u32, 0, 0]
+        };
+        by_space(address.space, &warp.registers.addresses(address), lanes, |space, addresses, lanes| match space {
+            Space::Shared => {
+                let addresses = self.check_shared(addresses, lanes, bytes)?;
+                self.events.add_shared(&addresses, lanes, bytes);
+                each(lanes).try_for_each(|lane| {
+                    let at = addresses[lane];
+                    let data = apply(lane, at.into(), [self.shared.word(at), self.shared.word(at | 4)]);
+                    self.write_shared(Kind::Atomic, warp.thread(lane), at, bytes, data)
+                })
+            }
+            Space::Global => {
+                let _exclusive = self.grid.memory.lock_for_atomics();
+                self.each_global(warp, addresses, lanes, (bytes, true), |allocation, lane, address| {
+                    let mut words = [0; 2];
+                    allocation.load_words(address, &mut words[..bytes.div_ceil(4) as usize]);
+                    allocation.store(address, bytes, apply(lane, address, words));
+                })
+            }
+            _ => Err(read_only(lanes, addresses)),
+        })?;
+        Ok(before)
+    }
+
+    #[inline(always)]
+    fn each_global(
+        &mut self,
+        warp: &Warp,
+        addresses: &[u64; WARP],
+        lanes: Lanes,
+        (bytes, writes): (u32, bool),
+        mut access: impl FnMut(&Allocation, usize, u64),
+    ) -> Outcome {
+        let (mut recent, mut accesses) = (None, [(0, 0); WARP]);
+        for (lane, noted) in each(lanes).zip(&mut accesses) {
+            let address = addresses[lane];
+            let allocation = self.global(&mut recent, lane, address, (bytes.into(), bytes))?;
+            if let Some(monitor) = &self.monitor {
+                monitor.check_global(warp.thread(lane), address..address + u64::from(bytes), writes)?;
+            }
+            access(allocation, lane, address);
+            *noted = (address, bytes);
+        }
+        self.events.add_global(&mut accesses[..lanes.count_ones() as usize]);
+        Ok(())
+    }
+
+    /// Reads the 128 bytes of a tensor map, from the parameters or from global memory.
+    pub fn tensor_map_bytes(&self, lane: usize, space: Space, address: u64) -> Outcome<[u8; 128]> {
+        let mut bytes = [0; 128];
+        let generic = address.wrapping_add(window(space));
+        if space_of(generic) == Space::Param {
+            let offset = generic - window(Space::Param);
+            for (half, offset) in bytes.chunks_mut(64).zip([offset, offset + 64]) {
+                half.copy_from_slice(&self.grid.params[private_range(lane, offset, 64, self.grid.params.len(), "parameters")?]);
+            }
+        } else {
+            self.global(&mut None, lane, generic, (128, 64))?.read(generic, &mut bytes);
+        }
+        Ok(bytes)
+    }
+}
+
+fn read_only(lanes: Lanes, addresses: &[u64; WARP]) -> Box<crate::error::Trap> {
+    FaultKind::Undefined.at(first(lanes), addresses[first(lanes)], "this state space cannot be modified so")
+}

@@ -1,0 +1,90 @@
+//! The state of one running block, and the scheduler that advances its warps.
+
+mod access;
+mod barriers;
+mod registers;
+mod scheduler;
+mod shared;
+mod traffic;
+
+use std::collections::BTreeMap;
+
+pub use access::{Words, window};
+pub use barriers::{Barriers, Mbarrier};
+pub use registers::{Registers, Row};
+pub use scheduler::Multiprocessor;
+pub use shared::{SHARED_START, Shared};
+
+use crate::Counts;
+use crate::grid::Grid;
+use crate::hazards::Monitor;
+use crate::lanes::{Lanes, WARP};
+
+/// The warps in a warpgroup.
+pub const WARPGROUP: usize = 4;
+
+pub struct Warp {
+    pub index: usize,
+    pub registers: Registers,
+    /// The lanes that exist and have not exited.
+    pub live: Lanes,
+    /// The local memory of each lane in turn.
+    pub local: Vec<u8>,
+    /// Set when nothing else can run, so that a `try_wait` gives up as it would after its time limit.
+    pub impatient: bool,
+    /// The registers of each thread, as `setmaxnreg` counts them.
+    pub register_budget: u32,
+    /// The groups of lanes that are not running now.
+    paths: Vec<Path>,
+}
+
+impl Warp {
+    /// The index in the block of a lane's thread.
+    pub fn thread(&self, lane: usize) -> usize {
+        self.index * WARP + lane
+    }
+}
+
+/// Lanes of a warp that are at the same instruction.
+#[derive(Clone, Copy)]
+struct Path {
+    pc: usize,
+    lanes: Lanes,
+    wait: Option<Wait>,
+}
+
+/// Whether an instruction is done, or has to be tried again later.
+pub enum Step {
+    Next,
+    Wait(Wait),
+}
+
+/// What lanes wait for. In a deadlock, the first kind here is the likeliest cause.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Wait {
+    /// These other lanes of the warp.
+    Lanes(Lanes),
+    Registers,
+    /// The mbarrier at this address.
+    Mbarrier(u32),
+    Warpgroup,
+    Barrier(u32),
+}
+
+/// What the warps of a block share.
+pub struct Block<'a> {
+    pub grid: &'a Grid<'a>,
+    pub shared: Shared,
+    pub barriers: Barriers,
+    /// By address. Their state is kept here, not in shared memory.
+    pub mbarriers: BTreeMap<u32, Mbarrier>,
+    /// Present when hazards are checked.
+    pub monitor: Option<Monitor>,
+    /// Registers that `setmaxnreg` has released, for each thread of one warp.
+    pub spare_registers: u32,
+    /// The rounds in which nothing could run, since an mbarrier last completed a phase.
+    pub stalls: u32,
+    /// The line of the running instruction, and the events that it has caused.
+    pub line: u32,
+    pub events: Counts,
+}

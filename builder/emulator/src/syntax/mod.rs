@@ -1,0 +1,68 @@
+//! PTX as it is written: a module of declarations and statements that borrow from the text.
+
+mod lexer;
+mod operand;
+mod parser;
+mod target;
+mod types;
+
+pub use operand::Operand;
+pub use parser::parse;
+pub use target::Target;
+pub use types::{Space, Type};
+
+pub struct Source<'a> {
+    pub target: Target,
+    pub variables: Vec<Variable<'a>>,
+    pub entries: Vec<Function<'a>>,
+    pub functions: Vec<Function<'a>>,
+}
+
+/// A variable in memory, or a parameter.
+pub struct Variable<'a> {
+    pub line: u32,
+    pub name: &'a str,
+    pub space: Space,
+    pub align: u64,
+    /// 0 for an array of unknown size, which is how dynamic shared memory is declared.
+    pub bytes: u64,
+    pub initial: Vec<u8>,
+}
+
+/// An `.entry` or a `.func`.
+pub struct Function<'a> {
+    pub line: u32,
+    pub name: &'a str,
+    pub results: Vec<Variable<'a>>,
+    pub params: Vec<Variable<'a>>,
+    pub limits: Limits,
+    pub body: Vec<Statement<'a>>,
+}
+
+/// The directives between a kernel's parameters and its body.
+#[derive(Clone, Copy, Default)]
+pub struct Limits {
+    pub max_block: Option<[u32; 3]>,
+    pub required_block: Option<[u32; 3]>,
+    pub max_registers: Option<u32>,
+    pub min_blocks: Option<u32>,
+}
+
+pub enum Statement<'a> {
+    /// `{`, which opens a scope for registers and labels.
+    Open,
+    Close,
+    Label { line: u32, name: &'a str },
+    /// One register, or with `count` a numbered family such as `%r<9>`.
+    Registers { line: u32, name: &'a str, count: Option<u32>, ty: Type },
+    Variable(Variable<'a>),
+    Instruction(Instruction<'a>),
+}
+
+pub struct Instruction<'a> {
+    pub line: u32,
+    pub guard: Option<Operand<'a>>,
+    /// With its modifiers, such as `ld.global.f32`.
+    pub opcode: &'a str,
+    pub operands: Vec<Operand<'a>>,
+}

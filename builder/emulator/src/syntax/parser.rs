@@ -1,0 +1,209 @@
+//! The grammar of modules, functions and declarations.
+
+use super::lexer::Lexer;
+use super::operand::integer;
+use super::{Function, Instruction, Limits, Source, Space, Statement, Target, Type, Variable};
+use crate::Error;
+
+pub fn parse(text: &str) -> Result<Source<'_>, Error> {
+    let mut lexer = Lexer::new(text);
+    let target = lexer.header()?;
+    let mut source = Source { target, variables: Vec::new(), entries: Vec::new(), functions: Vec::new() };
+    loop {
+        match lexer.peek() {
+            "" => return Ok(source),
+            ".visible" | ".extern" | ".weak" | ".common" => _ = lexer.next(),
+            ".file" => lexer.skip_line(),
+            ".section" => lexer.skip_past("}")?,
+            ".pragma" => lexer.skip_past(";")?,
+            ".entry" => source.entries.extend(lexer.function()?),
+            ".func" => source.functions.extend(lexer.function()?),
+            ".global" | ".const" | ".shared" => {
+                source.variables.push(lexer.variable()?);
+                lexer.expect(";")?;
+            }
+            _ => return Err(lexer.expected("a kernel, a function or a variable")),
+        }
+    }
+}
+
+fn space(token: &str) -> Option<Space> {
+    match token {
+        ".global" => Some(Space::Global),
+        ".shared" => Some(Space::Shared),
+        ".local" => Some(Space::Local),
+        ".const" => Some(Space::Const),
+        ".param" => Some(Space::Param),
+        _ => None,
+    }
+}
+
+impl<'a> Lexer<'a> {
+    fn header(&mut self) -> Result<Target, Error> {
+        self.expect(".version")?;
+        let version = self.take("a version such as 8.0", |token| {
+            let (major, minor) = token.split_once('.')?;
+            major.parse().ok().zip(minor.parse().ok())
+        })?;
+        self.expect(".target")?;
+        let line = self.line();
+        let target = Target::new(version, self.name()?).map_err(|message| Error::at(line, message))?;
+        if self.eat(",") {
+            self.expect("debug")?;
+        }
+        self.expect(".address_size")?;
+        self.expect("64")?;
+        Ok(target)
+    }
+
+    fn count(&mut self) -> Result<u32, Error> {
+        self.take("a count", |token| integer(token)?.try_into().ok())
+    }
+
+    fn ty(&mut self) -> Result<Type, Error> {
+        self.take("a type", |token| Type::named(token.strip_prefix('.')?))
+    }
+
+    fn alignment(&mut self) -> Result<Option<u64>, Error> {
+        let read = |token| integer(token).filter(|align| align.is_power_of_two() && *align <= 1 << 16);
+        self.eat(".align").then(|| self.take("an alignment that is a power of two", read)).transpose()
+    }
+
+    fn variable(&mut self) -> Result<Variable<'a>, Error> {
+        let line = self.line();
+        let space = self.take("a state space", space)?;
+        let align = self.alignment()?;
+        let ty = self.ty()?;
+        if self.eat(".ptr") {
+            // What a pointer points to is a hint for the assembler.
+            self.take("", self::space).ok();
+            self.alignment()?;
+        }
+        let name = self.name()?;
+        let mut bytes = u64::from(ty.bytes());
+        while self.eat("[") {
+            bytes = bytes.saturating_mul(if self.peek() == "]" { 0 } else { self.count()?.into() });
+            self.expect("]")?;
+        }
+        let initial = if self.eat("=") { self.initialiser(ty)? } else { Vec::new() };
+        if bytes == 0 {
+            bytes = initial.len() as u64;
+        }
+        if initial.len() as u64 > bytes || !initial.is_empty() && !matches!(space, Space::Global | Space::Const) {
+            return Err(Error::at(line, format!("`{name}` cannot take this initialiser")));
+        }
+        Ok(Variable { line, name, space, align: align.unwrap_or(1).max(ty.bytes().into()), bytes, initial })
+    }
+
+    fn initialiser(&mut self, ty: Type) -> Result<Vec<u8>, Error> {
+        let value = |lexer: &mut Self| {
+            let wrong = lexer.expected(&format!("a literal of type .{}", ty.name()));
+            lexer.scalar()?.bits(ty).ok_or(wrong)
+        };
+        let values = if self.eat("{") { self.list("}", value)? } else { vec![value(self)?] };
+        Ok(values.iter().flat_map(|bits| bits.to_le_bytes().into_iter().take(ty.bytes() as usize)).collect())
+    }
+
+    fn params(&mut self) -> Result<Vec<Variable<'a>>, Error> {
+        let param = |lexer: &mut Self| match lexer.peek() {
+            ".param" => lexer.variable(),
+            _ => Err(lexer.expected("`.param`")),
+        };
+        if self.eat("(") { self.list(")", param) } else { Ok(Vec::new()) }
+    }
+
+    /// A definition, or nothing for a prototype.
+    fn function(&mut self) -> Result<Option<Function<'a>>, Error> {
+        let line = self.line();
+        let results = if self.next() == ".func" { self.params()? } else { Vec::new() };
+        let (name, params, limits) = (self.name()?, self.params()?, self.limits()?);
+        if self.eat(";") {
+            return Ok(None);
+        }
+        Ok(Some(Function { line, name, results, params, limits, body: self.body()? }))
+    }
+
+    fn limits(&mut self) -> Result<Limits, Error> {
+        let mut limits = Limits::default();
+        loop {
+            if self.eat(".maxntid") {
+                limits.max_block = Some(self.extents()?);
+            } else if self.eat(".reqntid") {
+                limits.required_block = Some(self.extents()?);
+            } else if self.eat(".maxnreg") {
+                limits.max_registers = Some(self.count()?);
+            } else if self.eat(".minnctapersm") {
+                limits.min_blocks = Some(self.count()?);
+            } else if self.eat(".pragma") {
+                self.skip_past(";")?;
+            } else if !self.eat(".noreturn") {
+                return Ok(limits);
+            }
+        }
+    }
+
+    fn extents(&mut self) -> Result<[u32; 3], Error> {
+        let mut extents = [self.count()?, 1, 1];
+        for extent in &mut extents[1..] {
+            if self.eat(",") {
+                *extent = self.count()?;
+            }
+        }
+        Ok(extents)
+    }
+
+    /// The statements from `{` to its `}`, both included.
+    fn body(&mut self) -> Result<Vec<Statement<'a>>, Error> {
+        self.expect("{")?;
+        let (mut body, mut depth) = (vec![Statement::Open], 1);
+        while depth > 0 {
+            if self.eat("{") {
+                depth += 1;
+                body.push(Statement::Open);
+            } else if self.eat("}") {
+                depth -= 1;
+                body.push(Statement::Close);
+            } else {
+                self.statement(&mut body)?;
+            }
+        }
+        Ok(body)
+    }
+
+    fn statement(&mut self, body: &mut Vec<Statement<'a>>) -> Result<(), Error> {
+        let line = self.line();
+        match self.peek() {
+            ".loc" => self.skip_line(),
+            ".pragma" => self.skip_past(";")?,
+            ".reg" => body.extend(self.registers()?),
+            ".shared" | ".local" | ".param" => {
+                body.push(Statement::Variable(self.variable()?));
+                self.expect(";")?;
+            }
+            _ => {
+                let guard = self.eat("@").then(|| self.scalar()).transpose()?;
+                let opcode = self.name().map_err(|_| self.expected("an instruction"))?;
+                body.push(if guard.is_none() && self.eat(":") {
+                    Statement::Label { line, name: opcode }
+                } else {
+                    Statement::Instruction(Instruction { line, guard, opcode, operands: self.list(";", Self::operand)? })
+                });
+            }
+        }
+        Ok(())
+    }
+
+    fn registers(&mut self) -> Result<Vec<Statement<'a>>, Error> {
+        let line = self.line();
+        self.expect(".reg")?;
+        let ty = self.ty()?;
+        self.list(";", |lexer| {
+            let (name, mut count) = (lexer.name()?, None);
+            if lexer.eat("<") {
+                count = Some(lexer.count()?);
+                lexer.expect(">")?;
+            }
+            Ok(Statement::Registers { line, name, count, ty })
+        })
+    }
+}
