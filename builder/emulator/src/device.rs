@@ -168,11 +168,18 @@ impl Device {
         }
         let shared = u64::from(kernel.static_shared_bytes()) + u64::from(shared_bytes);
         let most = self.gpu.shared_bytes_per_block;
-        require!(shared <= most.into(), "`{name}`: {shared} bytes of shared memory are above the GPU's {most}");
+        require!(
+            shared <= most.into(),
+            "`{name}`: {shared} bytes of shared memory are above the GPU's {most}"
+        );
         let (given, declared) = (params.len(), program.params.len());
         require!(given == declared, "`{name}` takes {declared} parameters, not {given}");
         for (index, (value, size)) in params.iter().zip(kernel.param_sizes()).enumerate() {
-            require!(value.len() == size, "`{name}`: parameter {index} has {size} bytes, not {}", value.len());
+            require!(
+                value.len() == size,
+                "`{name}`: parameter {index} has {size} bytes, not {}",
+                value.len()
+            );
         }
         Ok(())
     }

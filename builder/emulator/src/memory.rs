@@ -70,7 +70,9 @@ impl Allocation {
     pub fn load_words(&self, address: u64, values: &mut [u32]) {
         let (page, index) = self.page(address);
         match page.words.get() {
-            Some(words) => values.iter_mut().zip(&words[index..]).for_each(|(v, word)| *v = word.load(Relaxed)),
+            Some(words) => {
+                values.iter_mut().zip(&words[index..]).for_each(|(v, word)| *v = word.load(Relaxed))
+            }
             None => values.iter_mut().zip(index..).for_each(|(v, i)| *v = page.background_word(i)),
         }
     }
@@ -133,7 +135,8 @@ impl Allocation {
             if offset.is_multiple_of(PAGE_BYTES) && page_end <= end {
                 self.pages[(offset / PAGE_BYTES) as usize] = Page::of(pattern);
             } else {
-                let part: Vec<u8> = (offset..end.min(page_end)).map(|i| (pattern >> (i % 8 * 8)) as u8).collect();
+                let part: Vec<u8> =
+                    (offset..end.min(page_end)).map(|i| (pattern >> (i % 8 * 8)) as u8).collect();
                 self.write(self.start + offset, &part);
             }
             offset = page_end;

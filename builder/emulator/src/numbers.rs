@@ -148,7 +148,10 @@ mod tests {
     #[test]
     fn eight_bit_formats_have_their_published_ranges() {
         assert_eq!([0x01, 0x38, 0x7E, 0xFE].map(|bits| E4M3.value(bits)), [1.0 / 512.0, 1.0, 448.0, -448.0]);
-        assert_eq!([0x01, 0x7B, 0x7C].map(|bits| E5M2.value(bits)), [1.0 / 65_536.0, 57_344.0, f32::INFINITY]);
+        assert_eq!(
+            [0x01, 0x7B, 0x7C].map(|bits| E5M2.value(bits)),
+            [1.0 / 65_536.0, 57_344.0, f32::INFINITY]
+        );
         assert!(E4M3.value(0x7F).is_nan());
     }
 

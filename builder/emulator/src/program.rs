@@ -83,7 +83,10 @@ pub enum Op {
     /// Runs once, when the four warps of a warpgroup have all reached it.
     Warpgroup(Box<Warpgroup>),
     /// To a label while decoding, and to an instruction's index afterwards.
-    Branch { to: usize, uniform: bool },
+    Branch {
+        to: usize,
+        uniform: bool,
+    },
     Exit,
 }
 
@@ -97,7 +100,9 @@ impl Op {
         Self::waiting(move |warp, block, lanes| work(warp, block, lanes).map(|()| Step::Next))
     }
 
-    pub fn waiting(work: impl Fn(&mut Warp, &mut Block, Lanes) -> Outcome<Step> + Send + Sync + 'static) -> Self {
+    pub fn waiting(
+        work: impl Fn(&mut Warp, &mut Block, Lanes) -> Outcome<Step> + Send + Sync + 'static,
+    ) -> Self {
         Self::Effect(Box::new(work))
     }
 

@@ -109,7 +109,10 @@ impl TensorMap {
         require!(fits, "tensor map: the element strides {element_strides:?} are not all from 1 to 8");
         let (row, span) = (box_dims[0] * self.element_bytes(), self.swizzle_bytes());
         require!(row % 16 == 0, "tensor map: a box row of {row} bytes is not a multiple of 16");
-        require!(self.swizzle == 0 || row <= span, "tensor map: a box row of {row} bytes exceeds its {span}-byte swizzle");
+        require!(
+            self.swizzle == 0 || row <= span,
+            "tensor map: a box row of {row} bytes exceeds its {span}-byte swizzle"
+        );
         Ok(())
     }
 }

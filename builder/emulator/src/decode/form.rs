@@ -93,7 +93,10 @@ impl<'d, 'a> Form<'d, 'a> {
         if target.sm < sm {
             Err(format!("needs sm_{sm} or later, but the target is {target}"))
         } else if target.version < (major, minor) {
-            Err(format!("needs .version {major}.{minor}, but the module declares {}.{}", target.version.0, target.version.1))
+            Err(format!(
+                "needs .version {major}.{minor}, but the module declares {}.{}",
+                target.version.0, target.version.1
+            ))
         } else {
             Ok(())
         }
@@ -138,7 +141,10 @@ impl<'d, 'a> Form<'d, 'a> {
     /// Takes the first type among the modifiers.
     pub fn ty(&mut self, allowed: &[Type]) -> Decoded<Type> {
         self.modifier(Type::named).filter(|ty| allowed.contains(ty)).ok_or_else(|| {
-            format!("expected the type .{}", allowed.iter().map(|ty| ty.name()).collect::<Vec<_>>().join(", ."))
+            format!(
+                "expected the type .{}",
+                allowed.iter().map(|ty| ty.name()).collect::<Vec<_>>().join(", .")
+            )
         })
     }
 
@@ -157,7 +163,11 @@ impl<'d, 'a> Form<'d, 'a> {
         });
         let (space, sm, version) = found.unwrap_or((Space::Generic, 0, (0, 0)));
         self.needs(sm, version)?;
-        if allowed.contains(&space) { Ok(space) } else { Err(format!("the state space must be one of {allowed:?}")) }
+        if allowed.contains(&space) {
+            Ok(space)
+        } else {
+            Err(format!("the state space must be one of {allowed:?}"))
+        }
     }
 
     pub fn has_operand(&self) -> bool {
@@ -202,7 +212,8 @@ impl<'d, 'a> Form<'d, 'a> {
             Operand::Name(name) => (name, false),
             Operand::Not(name) if ty == Type::Pred => (name, true),
             _ => {
-                let bits = operand.bits(ty).ok_or_else(|| format!("expected an operand of type .{}", ty.name()))?;
+                let bits =
+                    operand.bits(ty).ok_or_else(|| format!("expected an operand of type .{}", ty.name()))?;
                 return Ok(self.literal(bits, ty));
             }
         };
@@ -287,7 +298,11 @@ impl<'d, 'a> Form<'d, 'a> {
 
     /// An operand that has to be an integer literal.
     pub fn constant(&mut self) -> Decoded<i64> {
-        if let &Operand::Integer(value) = self.operand()? { Ok(value) } else { Err("expected an integer literal".into()) }
+        if let &Operand::Integer(value) = self.operand()? {
+            Ok(value)
+        } else {
+            Err("expected an integer literal".into())
+        }
     }
 
     pub fn label(&mut self) -> Decoded<usize> {
@@ -318,21 +333,25 @@ impl<'d, 'a> Form<'d, 'a> {
         if coordinates.len() != rank {
             return Err(format!("expected {rank} coordinates, found {}", coordinates.len()));
         }
-        let base = match base.map(|name| self.decoder.look_up(name).map(|meaning| (name, meaning))).transpose()? {
-            None => self.literal(0, Type::U64),
-            Some((name, meaning)) => {
-                match (meaning, space) {
-                    (Meaning::Address(home, _), Space::Generic) | (Meaning::Address(home @ Space::Local, _), Space::Param) => {
-                        space = home;
+        let base =
+            match base.map(|name| self.decoder.look_up(name).map(|meaning| (name, meaning))).transpose()? {
+                None => self.literal(0, Type::U64),
+                Some((name, meaning)) => {
+                    match (meaning, space) {
+                        (Meaning::Address(home, _), Space::Generic)
+                        | (Meaning::Address(home @ Space::Local, _), Space::Param) => {
+                            space = home;
+                        }
+                        (Meaning::Address(home, _), _) if home != space => {
+                            return Err(format!("`{name}` is in another state space"));
+                        }
+                        _ => {}
                     }
-                    (Meaning::Address(home, _), _) if home != space => return Err(format!("`{name}` is in another state space")),
-                    _ => {}
+                    let short = matches!(meaning, Meaning::Register(_, ty) if ty.bits() == 32)
+                        && matches!(space, Space::Shared | Space::Local | Space::Param);
+                    self.read(&Operand::Name(name), if short { Type::U32 } else { Type::U64 })?
                 }
-                let short = matches!(meaning, Meaning::Register(_, ty) if ty.bits() == 32)
-                    && matches!(space, Space::Shared | Space::Local | Space::Param);
-                self.read(&Operand::Name(name), if short { Type::U32 } else { Type::U64 })?
-            }
-        };
+            };
         let coordinates = coordinates.iter().map(|c| self.read(c, Type::S32)).collect::<Decoded<_>>()?;
         Ok((Address { space, base, offset: *offset }, coordinates))
     }

@@ -62,10 +62,13 @@ fn append(end: &mut u64, variable: &Variable) -> u64 {
 
 impl<'a> Decoder<'a> {
     fn declare_module_variables(&mut self) {
-        let (shared, global): (Vec<_>, Vec<_>) = self.source.variables.iter().partition(|v| v.space == Space::Shared);
+        let (shared, global): (Vec<_>, Vec<_>) =
+            self.source.variables.iter().partition(|v| v.space == Space::Shared);
         let names = &mut self.scopes[0].names;
         names.extend(shared.into_iter().map(|variable| (variable.name, Meaning::Unplaced(variable))));
-        names.extend(global.iter().enumerate().map(|(i, v)| (v.name, Meaning::Address(v.space, Preset::Variable(i)))));
+        names.extend(
+            global.iter().enumerate().map(|(i, v)| (v.name, Meaning::Address(v.space, Preset::Variable(i)))),
+        );
     }
 
     fn declare_params(&mut self, entry: &'a Function<'a>) -> Result<Vec<Range<usize>>, Error> {
@@ -78,7 +81,10 @@ impl<'a> Decoder<'a> {
         let target = self.source.target;
         let most = if target.version >= (8, 1) && target.sm >= 70 { 32_764 } else { 4_352 };
         if end > most {
-            return Err(Error::at(entry.line, format!("{end} bytes of parameters are above the limit of {most}")));
+            return Err(Error::at(
+                entry.line,
+                format!("{end} bytes of parameters are above the limit of {most}"),
+            ));
         }
         Ok(places)
     }
@@ -113,12 +119,16 @@ impl<'a> Decoder<'a> {
                         self.labels[label] = self.instructions.len();
                     }
                 }
-                &Statement::Registers { line, name, count, ty } => self.declare_registers(line, name, count, ty)?,
+                &Statement::Registers { line, name, count, ty } => {
+                    self.declare_registers(line, name, count, ty)?
+                }
                 Statement::Variable(variable) => {
                     let meaning = self.place(variable);
                     self.declare(variable.line, variable.name, meaning)?;
                 }
-                Statement::Instruction(text) if matches!(text.opcode, "call" | "call.uni") => self.call(text)?,
+                Statement::Instruction(text) if matches!(text.opcode, "call" | "call.uni") => {
+                    self.call(text)?
+                }
                 Statement::Instruction(text) => self.instruction(text, isa::decode)?,
             }
         }
@@ -150,7 +160,8 @@ impl<'a> Decoder<'a> {
         meaning: impl FnOnce(&mut Form) -> Decoded<Op>,
     ) -> Result<(), Error> {
         let decoded = Form::new(self, text).decode(meaning);
-        self.instructions.push(decoded.map_err(|why| Error::at(text.line, format!("`{}`: {why}", text.opcode)))?);
+        self.instructions
+            .push(decoded.map_err(|why| Error::at(text.line, format!("`{}`: {why}", text.opcode)))?);
         Ok(())
     }
 
@@ -188,10 +199,14 @@ impl<'a> Decoder<'a> {
             return Err(format!("the call does not match the declaration of `{name}`"));
         }
         let mut scope = Scope::default();
-        for (formal, actual) in callee.results.iter().chain(&callee.params).zip(results.iter().chain(arguments)) {
+        for (formal, actual) in
+            callee.results.iter().chain(&callee.params).zip(results.iter().chain(arguments))
+        {
             let meaning = if let Name(actual) = actual { Some(self.look_up(actual)?) } else { None };
             let meaning = meaning.filter(|meaning| matches!(meaning, Meaning::Address(Space::Local, _)));
-            scope.names.insert(formal.name, meaning.ok_or("the arguments of a call must be .param variables")?);
+            scope
+                .names
+                .insert(formal.name, meaning.ok_or("the arguments of a call must be .param variables")?);
         }
         Ok((callee, scope))
     }
@@ -202,7 +217,10 @@ impl<'a> Decoder<'a> {
             ("local", self.local_bytes, MAX_LOCAL_BYTES),
         ];
         if let Some((what, bytes, most)) = spaces.into_iter().find(|(_, bytes, most)| bytes > most) {
-            return Err(Error::at(entry.line, format!("{bytes} bytes of {what} memory are above the limit of {most}")));
+            return Err(Error::at(
+                entry.line,
+                format!("{bytes} bytes of {what} memory are above the limit of {most}"),
+            ));
         }
         for instruction in &mut self.instructions {
             if let Op::Branch { to, .. } = &mut instruction.op {

@@ -28,7 +28,8 @@ pub struct Scope<'a> {
 impl Scope<'_> {
     fn family_type(&self, name: &str) -> Option<Type> {
         self.families.iter().find_map(|&(prefix, count, ty)| {
-            let digits = name.strip_prefix(prefix).filter(|digits| *digits == "0" || !digits.starts_with('0'))?;
+            let digits =
+                name.strip_prefix(prefix).filter(|digits| *digits == "0" || !digits.starts_with('0'))?;
             (digits.parse::<u32>().ok()? < count).then_some(ty)
         })
     }
@@ -68,7 +69,8 @@ impl<'a> Decoder<'a> {
         if let Some(&slot) = self.presets.get(&preset) {
             return slot;
         }
-        let slot = self.new_slot("", if matches!(preset, Preset::Word(_) | Preset::Special(_)) { 32 } else { 64 });
+        let slot =
+            self.new_slot("", if matches!(preset, Preset::Word(_) | Preset::Special(_)) { 32 } else { 64 });
         self.presets.insert(preset, slot);
         slot
     }

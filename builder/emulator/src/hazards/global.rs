@@ -36,10 +36,12 @@ impl Monitor {
     /// Notes the global side of an asynchronous copy.
     #[inline]
     pub fn transfer(&mut self, kind: Kind, thread: usize, bytes: Range<u64>, line: u32) {
-        let (agent, time) = if kind == Kind::BulkLoad { self.loading } else { (self.agent(kind.queue(), thread), self.now) };
+        let (agent, time) =
+            if kind == Kind::BulkLoad { self.loading } else { (self.agent(kind.queue(), thread), self.now) };
         let clusters = &mut self.global.0;
         let region = crate::memory::region_of(bytes.start);
-        let index = clusters.iter().position(|cluster| crate::memory::region_of(cluster.hull.start) == region);
+        let index =
+            clusters.iter().position(|cluster| crate::memory::region_of(cluster.hull.start) == region);
         let index = index.unwrap_or_else(|| {
             clusters.push(Cluster { hull: bytes.clone(), written: false, transfers: Vec::new() });
             clusters.len() - 1
@@ -56,10 +58,20 @@ impl Monitor {
     /// Checks an ordinary access: nothing may write what a copy reads, or touch what it writes, until it is done.
     #[inline]
     pub fn check_global(&self, thread: usize, bytes: Range<u64>, writes: bool) -> Outcome {
-        let clusters = self.global.0.iter().filter(|cluster| (writes || cluster.written) && overlap(&cluster.hull, &bytes));
-        for Transfer { bytes: used, kind, agent, time, line } in clusters.flat_map(|cluster| &cluster.transfers) {
-            if overlap(used, &bytes) && (writes || *kind == Kind::BulkStore) && !self.knows(thread, *kind, *agent, *time) {
-                let message = format!("the {} at line {line} may still be using this global memory", kind.name());
+        let clusters = self
+            .global
+            .0
+            .iter()
+            .filter(|cluster| (writes || cluster.written) && overlap(&cluster.hull, &bytes));
+        for Transfer { bytes: used, kind, agent, time, line } in
+            clusters.flat_map(|cluster| &cluster.transfers)
+        {
+            if overlap(used, &bytes)
+                && (writes || *kind == Kind::BulkStore)
+                && !self.knows(thread, *kind, *agent, *time)
+            {
+                let message =
+                    format!("the {} at line {line} may still be using this global memory", kind.name());
                 return Err(FaultKind::InFlight.at(thread % WARP, bytes.start, message));
             }
         }

@@ -24,7 +24,13 @@ pub struct RegisterMonitor {
 
 impl RegisterMonitor {
     pub fn new(slots: usize) -> Self {
-        Self { written: vec![0; slots], sharing: vec![Sharing::default(); slots], fences: 0, committed: 0, finished: 0 }
+        Self {
+            written: vec![0; slots],
+            sharing: vec![Sharing::default(); slots],
+            fences: 0,
+            committed: 0,
+            finished: 0,
+        }
     }
 
     pub fn reset(&mut self) {
@@ -48,7 +54,8 @@ impl RegisterMonitor {
     pub fn require_written(&self, program: &Program, slot: Slot, lanes: Lanes) -> Outcome {
         #[cold]
         fn fault(name: &str, lanes: Lanes) -> Box<Trap> {
-            let message = format!("nothing wrote {name}, or it was computed from a register that nothing wrote");
+            let message =
+                format!("nothing wrote {name}, or it was computed from a register that nothing wrote");
             FaultKind::Unwritten.by(first(lanes), message)
         }
         match lanes & !self.written(slot) {
@@ -59,7 +66,13 @@ impl RegisterMonitor {
 
     /// Checks an instruction that `present` lanes have reached, and that `lanes` of them are about to execute.
     #[inline(always)]
-    pub fn check(&mut self, program: &Program, instruction: &Instruction, present: Lanes, lanes: Lanes) -> Outcome {
+    pub fn check(
+        &mut self,
+        program: &Program,
+        instruction: &Instruction,
+        present: Lanes,
+        lanes: Lanes,
+    ) -> Outcome {
         if let Some(guard) = instruction.guard {
             self.require_written(program, guard.slot, present)?;
         }
@@ -100,7 +113,8 @@ impl RegisterMonitor {
             let sharing = &mut self.sharing[slot as usize];
             if sharing.touched == self.fences {
                 let name = &program.slot_names[slot as usize];
-                let message = format!("no wgmma.fence comes between the last other use of {name} and this wgmma");
+                let message =
+                    format!("no wgmma.fence comes between the last other use of {name} and this wgmma");
                 return Err(FaultKind::MissingFence.by(0, message));
             }
             sharing.group = self.committed + 1;

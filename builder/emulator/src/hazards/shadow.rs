@@ -52,7 +52,14 @@ fn unchanged([before, after]: [&[u32; 4]; 2], bytes: u16) -> bool {
 
 impl Monitor {
     /// The loads of one instruction. Lanes with the same address and the same clock are checked as one.
-    pub fn read_by_lanes(&mut self, warp: usize, addresses: &Row, mut lanes: Lanes, bytes: u32, line: u32) -> Outcome {
+    pub fn read_by_lanes(
+        &mut self,
+        warp: usize,
+        addresses: &Row,
+        mut lanes: Lanes,
+        bytes: u32,
+        line: u32,
+    ) -> Outcome {
         let clocks = &self.clocks[warp * WARP..][..WARP];
         let alike = clocks.iter().all(|clock| Rc::ptr_eq(clock, &clocks[0]));
         while lanes != 0 {
@@ -107,7 +114,14 @@ impl Monitor {
     /// Records a read, in place of the same agents' earlier ones.
     #[inline(always)]
     fn note_read(&mut self, access: Access, base: usize, agents: Lanes) {
-        let new = Record { time: self.now, agents, line: access.line, base: base as u32, bytes: access.mask(), kind: access.kind };
+        let new = Record {
+            time: self.now,
+            agents,
+            line: access.line,
+            base: base as u32,
+            bytes: access.mask(),
+            kind: access.kind,
+        };
         let records = &mut self.chunks[access.chunk()];
         let mut place = None;
         for (index, record) in records.iter_mut().enumerate() {
@@ -137,7 +151,9 @@ impl Monitor {
             // These stay on record, so that a later access has to be in order after both.
             let harmless = match (record.kind, access.kind) {
                 (Kind::Atomic, Kind::Atomic) => true,
-                (Kind::Store | Kind::Copy, Kind::Store | Kind::Copy) => unchanged(contents, record.bytes & mask),
+                (Kind::Store | Kind::Copy, Kind::Store | Kind::Copy) => {
+                    unchanged(contents, record.bytes & mask)
+                }
                 _ => false,
             };
             if !harmless {
@@ -155,7 +171,9 @@ impl Monitor {
         let (base, agents) = ((agent / WARP * WARP) as u32, 1 << (agent % WARP));
         let new = Record { time, agents, line: access.line, base, bytes: mask, kind: access.kind };
         match records.last_mut() {
-            Some(last) if (last.time, last.base, last.bytes, last.kind) == (time, base, mask, new.kind) => last.agents |= agents,
+            Some(last) if (last.time, last.base, last.bytes, last.kind) == (time, base, mask, new.kind) => {
+                last.agents |= agents
+            }
             _ => records.push(new),
         }
         self.chunks[access.chunk()] = records;
@@ -169,7 +187,8 @@ impl Monitor {
 
     #[inline(always)]
     fn in_order(&self, access: Access, record: &Record) -> bool {
-        let needs_fence = access.kind.in_async_proxy() && record.kind.writes() && !record.kind.in_async_proxy();
+        let needs_fence =
+            access.kind.in_async_proxy() && record.kind.writes() && !record.kind.in_async_proxy();
         !is_reserved(access, record)
             && record.agents().all(|agent| {
                 self.knows(access.thread, record.kind, agent, record.time)
@@ -179,15 +198,20 @@ impl Monitor {
 
     #[cold]
     fn order_fault(&self, access: Access, record: &Record) -> Box<Trap> {
-        let unknown = record.agents().find(|&agent| !self.knows(access.thread, record.kind, agent, record.time));
+        let unknown =
+            record.agents().find(|&agent| !self.knows(access.thread, record.kind, agent, record.time));
         let agent = unknown.or(record.agents().next()).unwrap_or_default();
         let who = match record.kind {
             Kind::BulkLoad | Kind::Multiply => String::new(),
             _ => format!(" by thread {}", agent % self.threads),
         };
-        let (this, other) = (access.kind.name(), format!("the {}{who} at line {}", record.kind.name(), record.line));
+        let (this, other) =
+            (access.kind.name(), format!("the {}{who} at line {}", record.kind.name(), record.line));
         let (kind, message) = if is_reserved(access, record) {
-            (FaultKind::Undefined, format!("this {this} touches an mbarrier that is still valid after {other}"))
+            (
+                FaultKind::Undefined,
+                format!("this {this} touches an mbarrier that is still valid after {other}"),
+            )
         } else if unknown.is_none() {
             (FaultKind::MissingFence, format!("no fence.proxy.async comes between {other} and this {this}"))
         } else if record.kind == Kind::Copy || record.kind.in_async_proxy() {
@@ -206,6 +230,9 @@ fn is_reserved(access: Access, record: &Record) -> bool {
 
 #[cold]
 fn unwritten_fault(access: Access, bytes: u16) -> Box<Trap> {
-    let message = format!("nothing wrote this shared memory before this {}, or a barrier is missing", access.kind.name());
+    let message = format!(
+        "nothing wrote this shared memory before this {}, or a barrier is missing",
+        access.kind.name()
+    );
     access.fault(FaultKind::Unwritten, bytes, message)
 }

@@ -58,7 +58,9 @@ impl Monitor {
     /// The waiting warps released their own clocks into the barrier's, so they can simply take it.
     pub fn complete_barrier(&mut self, id: usize, waiting_warps: u32) {
         let clock = Rc::new(std::mem::take(&mut self.barriers[id]));
-        each(waiting_warps).flat_map(|warp| threads(warp, ALL)).for_each(|thread| self.clocks[thread] = clock.clone());
+        each(waiting_warps)
+            .flat_map(|warp| threads(warp, ALL))
+            .for_each(|thread| self.clocks[thread] = clock.clone());
     }
 
     pub fn fence_proxy(&mut self, warp: usize, lanes: Lanes) {
@@ -77,7 +79,8 @@ impl Monitor {
     }
 
     pub fn commit(&mut self, queue: Queue, warp: usize, lanes: Lanes) {
-        threads(warp, lanes).for_each(|thread| self.groups[queue as usize][thread].committed.push_back(self.now));
+        threads(warp, lanes)
+            .for_each(|thread| self.groups[queue as usize][thread].committed.push_back(self.now));
         self.now += 1;
     }
 
@@ -140,7 +143,11 @@ impl Monitor {
     /// Shared memory goes to another block at the end, so nothing may still use it. Gives the thread and the line.
     pub fn check_exit(&self) -> Result<(), (usize, u32, Box<Trap>)> {
         let unfinished = |thread: usize, line| {
-            Err((thread, line, FaultKind::InFlight.by(thread % WARP, "the block ends, and nothing has waited for this")))
+            Err((
+                thread,
+                line,
+                FaultKind::InFlight.by(thread % WARP, "the block ends, and nothing has waited for this"),
+            ))
         };
         for (thread, groups) in self.groups.iter().flat_map(|queue| queue.iter().enumerate()) {
             if let Some((_, line)) = groups.last.filter(|&(time, _)| time > groups.done) {

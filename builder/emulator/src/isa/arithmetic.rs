@@ -34,8 +34,12 @@ pub fn simple(form: &mut Form) -> Decoded<Op> {
         ("sub", _) => modular(values, |[a, b]| a.wrapping_sub(b)),
         ("div", false) => lanewise(values, |[a, b]| a.checked_div(b).unwrap_or(!0)),
         ("rem", false) => lanewise(values, |[a, b]| a.checked_rem(b).unwrap_or(!0)),
-        ("div", true) => lanewise(values, |[a, b]| if b == 0 { !0 } else { (a as i64).wrapping_div(b as i64) as u64 }),
-        ("rem", true) => lanewise(values, |[a, b]| if b == 0 { !0 } else { (a as i64).wrapping_rem(b as i64) as u64 }),
+        ("div", true) => {
+            lanewise(values, |[a, b]| if b == 0 { !0 } else { (a as i64).wrapping_div(b as i64) as u64 })
+        }
+        ("rem", true) => {
+            lanewise(values, |[a, b]| if b == 0 { !0 } else { (a as i64).wrapping_rem(b as i64) as u64 })
+        }
         ("min", false) => lanewise(values, |[a, b]| a.min(b)),
         ("min", true) => lanewise(values, |[a, b]| (a as i64).min(b as i64) as u64),
         (_, false) => lanewise(values, |[a, b]| a.max(b)),
@@ -62,7 +66,9 @@ pub fn multiply(form: &mut Form) -> Decoded<Op> {
     let multiply_add = |[a, b, c]: [u64; 3]| a.wrapping_mul(b).wrapping_add(c);
     Ok(match part {
         _ if short => {
-            let low = move |value: u64| if ty == S32 { (value << 40) as i64 >> 40 } else { value as i64 & 0xFF_FFFF };
+            let low = move |value: u64| {
+                if ty == S32 { (value << 40) as i64 >> 40 } else { value as i64 & 0xFF_FFFF }
+            };
             let shift = if part == "hi" { 16 } else { 0 };
             lanewise(values, move |[a, b, c]| c.wrapping_add_signed((low(a) * low(b)) >> shift))
         }
@@ -77,12 +83,14 @@ pub fn multiply(form: &mut Form) -> Decoded<Op> {
 /// `dp4a` multiplies bytes by bytes, and `dp2a` halves by two of the bytes.
 pub fn dot(form: &mut Form) -> Decoded<Op> {
     form.needs(61, (5, 0))?;
-    let (count, skip) = if form.name == "dp4a" { (4, 0) } else { (2, 2 * u32::from(form.one_of(&["lo", "hi"])? == "hi")) };
+    let (count, skip) =
+        if form.name == "dp4a" { (4, 0) } else { (2, 2 * u32::from(form.one_of(&["lo", "hi"])? == "hi")) };
     let (left, right) = (form.ty(&[U32, S32])?, form.ty(&[U32, S32])?);
     let left = [[U16, S16], [U8, S8]][usize::from(count == 4)][usize::from(left == S32)];
     let right = if right == S32 { S8 } else { U8 };
     Ok(lanewise(operands(form, U32, [U32; 3])?, move |[a, b, c]| {
-        let product = |i: u32| left.extend(a >> (i * left.bits())).wrapping_mul(right.extend(b >> (8 * (i + skip))));
+        let product =
+            |i: u32| left.extend(a >> (i * left.bits())).wrapping_mul(right.extend(b >> (8 * (i + skip))));
         (0..count).map(product).fold(c, u64::wrapping_add)
     }))
 }

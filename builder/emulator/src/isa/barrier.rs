@@ -45,18 +45,24 @@ pub fn decode(form: &mut Form) -> Decoded<Op> {
             return Err(undefined(format!("there is no barrier {id}: a block has {}", Barriers::COUNT)));
         }
         if !block.barriers.holds(id, warp.index) {
-            let count = count.map(|count| uniform(warp, count, lanes, "the barrier's thread count")).transpose()?;
+            let count =
+                count.map(|count| uniform(warp, count, lanes, "the barrier's thread count")).transpose()?;
             if let Some(count) = count.filter(|&count| count == 0 || count % WARP as u64 != 0) {
-                return Err(undefined(format!("a barrier's thread count is a positive multiple of 32, not {count}")));
+                return Err(undefined(format!(
+                    "a barrier's thread count is a positive multiple of 32, not {count}"
+                )));
             }
             let ayes = vote.map_or(0, |vote| warp.registers.predicate(vote) & lanes);
-            let (warps, votes) = (count.map(|count| (count / WARP as u64) as u32), [ayes, lanes].map(u32::count_ones));
+            let (warps, votes) =
+                (count.map(|count| (count / WARP as u64) as u32), [ayes, lanes].map(u32::count_ones));
             block.barriers.arrive(id, warp.index, warps, waits, votes).map_err(undefined)?;
             block.monitor.iter_mut().for_each(|monitor| monitor.arrive_at_barrier(id, warp.index, lanes));
             block.barriers.settle(id, &mut block.monitor);
         }
         if waits {
-            let Some(votes) = block.barriers.leave(warp.index) else { return Ok(Step::Wait(Wait::Barrier(id as u32))) };
+            let Some(votes) = block.barriers.leave(warp.index) else {
+                return Ok(Step::Wait(Wait::Barrier(id as u32)));
+            };
             if let Some((dest, tally)) = reduction {
                 warp.registers.set(dest, lanes, &[tally(votes).into(); WARP]);
             }
@@ -123,7 +129,8 @@ pub fn set_register_budget(form: &mut Form) -> Decoded<Op> {
     }
     form.flags(&["sync", "aligned"])?;
     let (grows, _) = (form.one_of(&["inc", "dec"])? == "inc", form.ty(&[U32])?);
-    let wanted = u32::try_from(form.constant()?).ok().filter(|count| (24..=256).contains(count) && count % 8 == 0);
+    let wanted =
+        u32::try_from(form.constant()?).ok().filter(|count| (24..=256).contains(count) && count % 8 == 0);
     let wanted = wanted.ok_or("the count is a multiple of 8 from 24 to 256")?;
     form.members = Members::Full;
     Ok(Op::waiting(move |warp, block, _| {
@@ -131,7 +138,9 @@ pub fn set_register_budget(form: &mut Form) -> Decoded<Op> {
         if wanted != held && grows != (wanted > held) {
             return Err(FaultKind::Undefined.by(0, format!("the warp has {held} registers for each thread")));
         }
-        let Some(spare) = (block.spare_registers + held).checked_sub(wanted) else { return Ok(Step::Wait(Wait::Registers)) };
+        let Some(spare) = (block.spare_registers + held).checked_sub(wanted) else {
+            return Ok(Step::Wait(Wait::Registers));
+        };
         (block.spare_registers, warp.register_budget) = (spare, wanted);
         Ok(Step::Next)
     }))

@@ -111,6 +111,8 @@ pub fn look_up(form: &mut Form) -> Decoded<Op> {
     Ok(wordwise(values, move |[a, b, c]| {
         let matching = |input: u32, bit: u32| if bit != 0 { input } else { !input };
         let rows = (0..8).filter(|row| table >> row & 1 != 0);
-        rows.fold(0, |result, row| result | matching(a, row & 4) & matching(b, row & 2) & matching(c, row & 1))
+        rows.fold(0, |result, row| {
+            result | matching(a, row & 4) & matching(b, row & 2) & matching(c, row & 1)
+        })
     }))
 }

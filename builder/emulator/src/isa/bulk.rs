@@ -56,7 +56,8 @@ pub fn decode(form: &mut Form) -> Decoded<Op> {
     };
     form.flags(&[if loads { "mbarrier::complete_tx::bytes" } else { "bulk_group" }])?;
     let destination = loads.then(|| form.address(Space::Shared)).transpose()?;
-    let (global, coordinates) = form.tensor_address(if rank > 0 { Space::Generic } else { Space::Global }, rank)?;
+    let (global, coordinates) =
+        form.tensor_address(if rank > 0 { Space::Generic } else { Space::Global }, rank)?;
     let shared = destination.map_or_else(|| form.address(Space::Shared), Ok)?;
     let source = if rank > 0 { Source::Tensor(coordinates) } else { Source::Bytes(form.source(U32)?) };
     let mbarrier = loads.then(|| form.address(Space::Shared)).transpose()?;
@@ -65,7 +66,8 @@ pub fn decode(form: &mut Form) -> Decoded<Op> {
         each(lanes).try_for_each(|lane| {
             let plan = plan(warp, block, lane, global, &source, loads)?;
             let bytes = (plan.rows.len() as u32).saturating_mul(plan.row_bytes);
-            let start = block.shared.check(lane, warp.registers.addresses(shared)[lane], bytes, plan.align)?;
+            let start =
+                block.shared.check(lane, warp.registers.addresses(shared)[lane], bytes, plan.align)?;
             match mbarrier {
                 Some(mbarrier) => {
                     let mbarrier = block.shared_addresses(warp, mbarrier, 1 << lane, 8)?[lane];
@@ -83,11 +85,20 @@ pub fn tensor_map(warp: &Warp, block: &Block, address: Address, lane: usize) -> 
         .ok_or_else(|| FaultKind::Undefined.at(lane, at, "these bytes are not an encoded tensor map"))
 }
 
-fn plan(warp: &Warp, block: &Block, lane: usize, global: Address, source: &Source, loads: bool) -> Outcome<Plan> {
+fn plan(
+    warp: &Warp,
+    block: &Block,
+    lane: usize,
+    global: Address,
+    source: &Source,
+    loads: bool,
+) -> Outcome<Plan> {
     let address = warp.registers.addresses(global)[lane];
     let word = |value: &Value| warp.registers.row(value.slot)[lane];
     let plan = match source {
-        Source::Bytes(size) if word(size) % 16 != 0 => Err(format!("the size {} is not a multiple of 16", word(size))),
+        Source::Bytes(size) if word(size) % 16 != 0 => {
+            Err(format!("the size {} is not a multiple of 16", word(size)))
+        }
         Source::Bytes(size) => {
             let rows = vec![Line { inside: 0..word(size) as usize, address }];
             Ok(Plan { rows, row_bytes: word(size), span: 16, align: 16, fill: 0 })
@@ -104,12 +115,16 @@ fn plan_box(map: &TensorMap, corner: &[i64], loads: bool) -> Result<Plan, String
     let (size, rank) = (i64::from(map.element_bytes()), map.dims.len());
     let (row_bytes, span) = (map.box_dims[0] * map.element_bytes(), map.swizzle_bytes());
     // Without interleaving, TMA ignores the element stride of the first dimension.
-    let counts: Vec<u32> = (1..rank).map(|axis| map.box_dims[axis].div_ceil(map.element_strides[axis])).collect();
+    let counts: Vec<u32> =
+        (1..rank).map(|axis| map.box_dims[axis].div_ceil(map.element_strides[axis])).collect();
     let row_count: u64 = counts.iter().map(|&count| u64::from(count)).product();
     if corner.len() != rank {
         return Err(format!("{} coordinates for a tensor map of rank {rank}", corner.len()));
     } else if corner[0] * size % 16 != 0 {
-        return Err(format!("the box starts at element {} of a row, which is not a multiple of 16 bytes", corner[0]));
+        return Err(format!(
+            "the box starts at element {} of a row, which is not a multiple of 16 bytes",
+            corner[0]
+        ));
     } else if !loads && corner.iter().any(|&coordinate| coordinate < 0) {
         return Err(format!("a store cannot start at the negative coordinates {corner:?}"));
     } else if map.swizzle != 0 && row_bytes != span {

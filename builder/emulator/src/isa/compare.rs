@@ -53,32 +53,40 @@ fn lanes_where(holds: impl Fn(usize) -> bool) -> Lanes {
 fn compare(ty: Type, flushes: bool, outcomes: u8, a: &[u64; WARP], b: &[u64; WARP]) -> Lanes {
     if ty.is_float() {
         return lanes_where(|lane| {
-            let outcome = match float::value(ty, flushes, a[lane]).partial_cmp(&float::value(ty, flushes, b[lane])) {
-                Some(Ordering::Less) => LESS,
-                Some(Ordering::Equal) => EQUAL,
-                Some(Ordering::Greater) => GREATER,
-                None => UNORDERED,
-            };
+            let outcome =
+                match float::value(ty, flushes, a[lane]).partial_cmp(&float::value(ty, flushes, b[lane])) {
+                    Some(Ordering::Less) => LESS,
+                    Some(Ordering::Equal) => EQUAL,
+                    Some(Ordering::Greater) => GREATER,
+                    None => UNORDERED,
+                };
             outcomes & outcome != 0
         });
     }
     let bias = if ty.is_signed() { 1 << 63 } else { 0 };
-    let (less, equal) = (lanes_where(|lane| a[lane] ^ bias < b[lane] ^ bias), lanes_where(|lane| a[lane] == b[lane]));
+    let (less, equal) =
+        (lanes_where(|lane| a[lane] ^ bias < b[lane] ^ bias), lanes_where(|lane| a[lane] == b[lane]));
     let sets = [(LESS, less), (EQUAL, equal), (GREATER, !(less | equal))];
-    sets.into_iter().fold(0, |truth, (outcome, lanes)| if outcomes & outcome != 0 { truth | lanes } else { truth })
+    sets.into_iter()
+        .fold(0, |truth, (outcome, lanes)| if outcomes & outcome != 0 { truth | lanes } else { truth })
 }
 
 pub fn set_predicate(form: &mut Form) -> Decoded<Op> {
     let ty = form.ty(&[SCALARS, &[F16, Bf16]].concat())?;
     float::check_type(form, ty, 90)?;
     let (outcomes, flushes) = (comparison(form, ty)?, matches!(ty, F32 | F16) && form.flag("ftz"));
-    let combine = form.choice::<fn(Lanes, Lanes) -> Lanes>(&[("and", |a, b| a & b), ("or", |a, b| a | b), ("xor", |a, b| a ^ b)]);
+    let combine = form.choice::<fn(Lanes, Lanes) -> Lanes>(&[
+        ("and", |a, b| a & b),
+        ("or", |a, b| a | b),
+        ("xor", |a, b| a ^ b),
+    ]);
     let (dest, complement) = form.dest_and_predicate(Pred)?;
     let (a, b) = (form.source(ty)?, form.source(ty)?);
     let combine = combine.map(|combine| form.source(Pred).map(|other| (combine, other))).transpose()?;
     Ok(Op::compute(move |registers, lanes| {
         let truth = compare(ty, flushes, outcomes, &registers.get(a), &registers.get(b));
-        let [truth, opposite] = [truth, !truth].map(|t| combine.map_or(t, |(with, c)| with(t, registers.predicate(c))));
+        let [truth, opposite] =
+            [truth, !truth].map(|t| combine.map_or(t, |(with, c)| with(t, registers.predicate(c))));
         registers.set_predicate(dest.slot, lanes, truth);
         if let Some(complement) = complement {
             registers.set_predicate(complement.slot, lanes, opposite);
@@ -98,7 +106,8 @@ pub fn test(form: &mut Form) -> Decoded<Op> {
     ]);
     let (classes, ty) = (classes.ok_or("expected a class of numbers")?, form.ty(&[F32, F64])?);
     Ok(lanewise(operands(form, Pred, [ty])?, move |[a]| {
-        let class = if ty == F32 { f32::from_bits(a as u32).classify() } else { f64::from_bits(a).classify() };
+        let class =
+            if ty == F32 { f32::from_bits(a as u32).classify() } else { f64::from_bits(a).classify() };
         classes.contains(&class).into()
     }))
 }

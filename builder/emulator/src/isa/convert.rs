@@ -88,7 +88,9 @@ pub fn convert(form: &mut Form) -> Decoded<Op> {
     let to = form.ty(&[FROM, &[Bf16x2, Tf32]].concat())?;
     let from = form.ty(FROM)?;
     match (to, from) {
-        (E4m3x2 | E5m2x2, F32 | F16x2) | (F16x2, E4m3x2 | E5m2x2) if form.target().sm == 89 => form.needs(89, (8, 1))?,
+        (E4m3x2 | E5m2x2, F32 | F16x2) | (F16x2, E4m3x2 | E5m2x2) if form.target().sm == 89 => {
+            form.needs(89, (8, 1))?
+        }
         (E4m3x2 | E5m2x2, F32 | F16x2) | (F16x2, E4m3x2 | E5m2x2) => form.needs(89, (7, 8))?,
         (F16x2 | Bf16x2 | Bf16 | Tf32, F32) => form.needs(80, (7, 0))?,
         (F32, Bf16) => form.needs(80, (7, 1))?,
@@ -115,7 +117,9 @@ fn to_integer(form: &mut Form, to: Type, dest: Value, source: Value) -> Decoded<
         }));
     }
     Ok(match (saturates, from.is_signed()) {
-        (true, true) => lanewise((dest, [source]), move |[a]| i128::from(a as i64).clamp(lowest, highest) as u64),
+        (true, true) => {
+            lanewise((dest, [source]), move |[a]| i128::from(a as i64).clamp(lowest, highest) as u64)
+        }
         (true, false) => lanewise((dest, [source]), move |[a]| a.min(highest as u64)),
         _ if dest.ty.bits() == to.bits() => lanewise((dest, [source]), |[a]| a),
         _ => lanewise((dest, [source]), move |[a]| to.extend(a)),
@@ -168,7 +172,9 @@ fn to_float(form: &mut Form, to: Type, dest: Value, source: Value) -> Decoded<Op
     let half = to.bits() / 2;
     Ok(match (to.is_pair(), from.is_pair()) {
         (true, true) => lanewise((dest, [source]), move |[a]| one(a >> (from.bits() / 2)) << half | one(a)),
-        (true, false) => lanewise((dest, [source, form.source(from)?]), move |[high, low]| one(high) << half | one(low)),
+        (true, false) => {
+            lanewise((dest, [source, form.source(from)?]), move |[high, low]| one(high) << half | one(low))
+        }
         _ => lanewise((dest, [source]), move |[a]| one(a)),
     })
 }

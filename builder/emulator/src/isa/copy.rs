@@ -71,22 +71,40 @@ fn copy(form: &mut Form) -> Decoded<Op> {
 }
 
 /// Each lane reads its size from global memory, and fills the rest of `bytes` with zeros.
-fn copy_lanes(warp: &Warp, block: &mut Block, lanes: Lanes, [to, from]: [Address; 2], bytes: u32, sizes: &Row) -> Outcome {
+fn copy_lanes(
+    warp: &Warp,
+    block: &mut Block,
+    lanes: Lanes,
+    [to, from]: [Address; 2],
+    bytes: u32,
+    sizes: &Row,
+) -> Outcome {
     let (to, from) = (block.shared_addresses(warp, to, lanes, bytes)?, warp.registers.addresses(from));
     let (mut recent, mut accesses, mut count) = (None, [(0, 0); WARP], 0);
     for lane in each(lanes) {
         let (address, size, mut data) = (from[lane], sizes[lane], [0; 4]);
         if size > bytes {
-            return Err(FaultKind::Undefined.at(lane, address, format!("a source size of {size} in a copy of {bytes} bytes")));
+            return Err(FaultKind::Undefined.at(
+                lane,
+                address,
+                format!("a source size of {size} in a copy of {bytes} bytes"),
+            ));
         }
         if size > 0 {
             let words = size.div_ceil(4) as usize;
-            block.global(&mut recent, lane, address, (size.into(), bytes))?.load_words(address, &mut data[..words]);
+            block
+                .global(&mut recent, lane, address, (size.into(), bytes))?
+                .load_words(address, &mut data[..words]);
             data[words - 1] &= u32::MAX >> (size.wrapping_neg() % 4 * 8);
             accesses[count] = (address, size);
             count += 1;
             if let Some(monitor) = &mut block.monitor {
-                monitor.transfer(Kind::Copy, warp.thread(lane), address..address + u64::from(size), block.line);
+                monitor.transfer(
+                    Kind::Copy,
+                    warp.thread(lane),
+                    address..address + u64::from(size),
+                    block.line,
+                );
             }
         }
         block.write_shared(Kind::Copy, warp.thread(lane), to[lane], bytes, data)?;

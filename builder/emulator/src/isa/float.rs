@@ -5,8 +5,8 @@
 use std::cmp::Ordering;
 
 use super::{lanewise, operands, wordwise};
-use crate::lanes::{array, vectorised};
 use crate::decode::{Decoded, Form};
+use crate::lanes::{array, vectorised};
 use crate::numbers::{Rounding, saturate, sum};
 use crate::program::Op;
 use crate::syntax::Type::{self, *};
@@ -48,7 +48,9 @@ impl Output {
             ..=0.0 if self.relu => 0.0,
             _ => value,
         };
-        let Some(format) = self.ty.format() else { return if value.is_nan() { u64::MAX >> 1 } else { value.to_bits() } };
+        let Some(format) = self.ty.format() else {
+            return if value.is_nan() { u64::MAX >> 1 } else { value.to_bits() };
+        };
         let bits = match (self.ty, self.rounding) {
             (F32, Rounding::Nearest) => canonical(value as f32),
             _ => format.round(value, self.rounding),
@@ -79,12 +81,17 @@ fn apply<const N: usize>(
 ) -> Decoded<Op> {
     let Output { ty, flushes, .. } = output;
     Ok(lanewise(operands(form, ty, [ty; N])?, move |inputs| {
-        let part = |shift: u32| output.encode(function(inputs.map(|bits| value(ty, flushes, bits >> shift)))) << shift;
+        let part = |shift: u32| {
+            output.encode(function(inputs.map(|bits| value(ty, flushes, bits >> shift)))) << shift
+        };
         if ty.is_pair() { part(0) | part(16) } else { part(0) }
     }))
 }
 
-fn single<const N: usize>(form: &mut Form, function: impl Fn([f32; N]) -> f32 + Send + Sync + 'static) -> Decoded<Op> {
+fn single<const N: usize>(
+    form: &mut Form,
+    function: impl Fn([f32; N]) -> f32 + Send + Sync + 'static,
+) -> Decoded<Op> {
     Ok(wordwise(
         operands(form, F32, [F32; N])?,
         #[inline(always)]
@@ -122,7 +129,8 @@ pub fn decode(form: &mut Form) -> Decoded<Op> {
 
 fn multiply_add(form: &mut Form, mut output: Output) -> Decoded<Op> {
     let (ty, fused) = (output.ty, matches!(form.name, "fma" | "mad"));
-    let rounding = rounding(form, ty).or((!fused).then_some(Rounding::Nearest)).ok_or("expected a rounding modifier")?;
+    let rounding =
+        rounding(form, ty).or((!fused).then_some(Rounding::Nearest)).ok_or("expected a rounding modifier")?;
     output.rounding = rounding;
     output.saturates = matches!(ty, F32 | F16 | F16x2) && form.flag("sat");
     output.relu = fused && !matches!(ty, F32 | F64) && form.flag("relu");
@@ -131,7 +139,11 @@ fn multiply_add(form: &mut Form, mut output: Output) -> Decoded<Op> {
         ("add", F32) if is_plain => single(form, |[a, b]| a + b),
         ("sub", F32) if is_plain => single(form, |[a, b]| a - b),
         ("mul", F32) if is_plain => single(form, |[a, b]| a * b),
-        (_, F32) if is_plain => single(form, #[inline(always)] |[a, b, c]| a.mul_add(b, c)),
+        (_, F32) if is_plain => single(
+            form,
+            #[inline(always)]
+            |[a, b, c]| a.mul_add(b, c),
+        ),
         ("add", F64) => apply(form, output, |[a, b]| a + b),
         ("sub", F64) => apply(form, output, |[a, b]| a - b),
         // The product of two narrow values is exact in f64.
@@ -154,7 +166,8 @@ fn double_multiply_add(form: &mut Form) -> Decoded<Op> {
                 array(
                     #[inline(always)]
                     |lane| {
-                        let result = f64::from_bits(a[lane]).mul_add(f64::from_bits(b[lane]), f64::from_bits(c[lane]));
+                        let result =
+                            f64::from_bits(a[lane]).mul_add(f64::from_bits(b[lane]), f64::from_bits(c[lane]));
                         if result.is_nan() { u64::MAX >> 1 } else { result.to_bits() }
                     },
                 )
@@ -188,7 +201,9 @@ fn function(form: &mut Form, mut output: Output) -> Decoded<Op> {
     match is_exact.then(|| rounding(form, output.ty)).flatten() {
         Some(rounding) => output.rounding = rounding,
         None if form.name == "div" && output.ty == F32 => _ = form.one_of(&["approx", "full"])?,
-        None if output.ty == F64 && matches!(form.name, "div" | "sqrt") => return Err("expected the modifier .rn".into()),
+        None if output.ty == F64 && matches!(form.name, "div" | "sqrt") => {
+            return Err("expected the modifier .rn".into());
+        }
         None => form.flags(&["approx"])?,
     }
     if form.name == "tanh" || form.name == "ex2" && output.ty != F32 {

@@ -33,7 +33,10 @@ pub fn advance(block: &mut Block, thread: usize, address: u32, bytes: i64, arriv
     let (phase, pending) = (mbarrier.phase, mbarrier.pending);
     mbarrier.pending_bytes += bytes;
     if mbarrier.pending_bytes.abs() > Mbarrier::MAX_COUNT.into() {
-        return Err(undefined(format!("{} pending bytes are more than an mbarrier counts", mbarrier.pending_bytes)));
+        return Err(undefined(format!(
+            "{} pending bytes are more than an mbarrier counts",
+            mbarrier.pending_bytes
+        )));
     }
     mbarrier.pending = pending
         .checked_sub(arrivals)
@@ -81,8 +84,9 @@ pub fn decode(form: &mut Form) -> Decoded<Op> {
                 let bytes = warp.registers.row(bytes.slot);
                 each_mbarrier(warp, block, (address, lanes), |block, address, lanes| {
                     each(lanes).try_for_each(|lane| {
-signal(block, warp.thread(lane), address)?;
-advance(block, warp.thread(lane), address, bytes[lane].into(), 0).map(drop)})
+                        signal(block, warp.thread(lane), address)?;
+                        advance(block, warp.thread(lane), address, bytes[lane].into(), 0).map(drop)
+                    })
                 })
             }))
         }
@@ -103,10 +107,16 @@ fn set_up(address: Address, count: Option<Value>) -> Op {
                 continue;
             };
             if !(1..=Mbarrier::MAX_COUNT).contains(&expected) {
-                return Err(FaultKind::Undefined.at(lane, address, format!("an mbarrier cannot await {expected} arrivals")));
+                return Err(FaultKind::Undefined.at(
+                    lane,
+                    address,
+                    format!("an mbarrier cannot await {expected} arrivals"),
+                ));
             }
             block.write_shared(Kind::Init, thread, address, BYTES, [!0; 4])?;
-            block.mbarriers.insert(address, Mbarrier { expected, pending: expected, pending_bytes: 0, phase: 0 });
+            block
+                .mbarriers
+                .insert(address, Mbarrier { expected, pending: expected, pending_bytes: 0, phase: 0 });
             block.monitor.iter_mut().for_each(|monitor| monitor.init_mbarrier(address));
         }
         Ok(())
@@ -134,7 +144,8 @@ fn arrive(form: &mut Form, space: Space) -> Decoded<Op> {
         count = form.source(U32)?;
     }
     Ok(Op::effect(move |warp, block, lanes| {
-        let (bytes, counts, mut phases) = (warp.registers.row(bytes.slot), warp.registers.row(count.slot), [0; WARP]);
+        let (bytes, counts, mut phases) =
+            (warp.registers.row(bytes.slot), warp.registers.row(count.slot), [0; WARP]);
         each_mbarrier(warp, block, (address, lanes), |block, address, lanes| {
             // The uses are recorded first, so that the release covers them.
             each(lanes).try_for_each(|lane| signal(block, warp.thread(lane), address).map(drop))?;
@@ -167,7 +178,11 @@ fn wait(form: &mut Form, space: Space, may_sleep: bool) -> Decoded<Op> {
             let current = signal(block, warp.thread(first(lanes)), address)?.phase;
             for lane in each(lanes) {
                 if by_parity && phases[lane] > 1 {
-                    return Err(FaultKind::Undefined.at(lane, address, format!("a parity is 0 or 1, not {}", phases[lane])));
+                    return Err(FaultKind::Undefined.at(
+                        lane,
+                        address,
+                        format!("a parity is 0 or 1, not {}", phases[lane]),
+                    ));
                 }
                 if (phases[lane] ^ current) % 2 == 1 { done |= 1 << lane } else { unfinished = Some(address) }
             }

@@ -16,7 +16,9 @@ fn introduced(shape: [usize; 3], [d, a, b, c]: [Type; 4]) -> Option<(u32, (u32, 
         return None;
     }
     Some(match (a, d, shape) {
-        (F16, F16 | F32, [16, 8, 8]) | (S8 | U8, S32, [8, 8, 16]) | (S4 | U4, S32, [8, 8, 32]) => (75, (6, 5)),
+        (F16, F16 | F32, [16, 8, 8]) | (S8 | U8, S32, [8, 8, 16]) | (S4 | U4, S32, [8, 8, 32]) => {
+            (75, (6, 5))
+        }
         (F16, F16 | F32, [16, 8, 16])
         | (Bf16, F32, [16, 8, 8 | 16])
         | (Tf32, F32, [16, 8, 4 | 8])
@@ -78,7 +80,12 @@ pub fn decode(form: &mut Form) -> Decoded<Op> {
 
 impl Fragments {
     #[inline(always)]
-    fn multiply<const K: usize>(&self, registers: &mut Registers, [left, right]: [Type; 2], accumulator: Accumulator) {
+    fn multiply<const K: usize>(
+        &self,
+        registers: &mut Registers,
+        [left, right]: [Type; 2],
+        accumulator: Accumulator,
+    ) {
         let (depth, width) = (depth(left), accumulator.registers());
         let (mut a, mut b, mut results) = ([[0.0; 8]; K], [[0.0; 8]; K], [[[0; WARP]; 2]; 2]);
         for (step, source) in self.b.iter().enumerate() {
@@ -88,7 +95,12 @@ impl Fragments {
             for step in 0..self.b.len() {
                 unpack(registers.row(self.a[step * self.tiles + tile].slot), left, &mut a[step * depth..]);
             }
-            *result = accumulator.update(registers, Some(&self.c[tile * width..][..width]), &a[..self.b.len() * depth], &b);
+            *result = accumulator.update(
+                registers,
+                Some(&self.c[tile * width..][..width]),
+                &a[..self.b.len() * depth],
+                &b,
+            );
         }
         for (dests, result) in self.d.chunks(width).zip(&results) {
             store_tile(registers, dests, result);

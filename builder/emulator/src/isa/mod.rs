@@ -30,8 +30,12 @@ pub fn decode(form: &mut Form) -> Decoded<Op> {
     type Meaning = fn(&mut Form) -> Decoded<Op>;
     let is_float = form.peek_type().is_some_and(Type::is_float);
     let (class, meaning): (Class, Meaning) = match form.name {
-        "add" | "sub" | "mul" | "mad" | "div" | "min" | "max" | "abs" | "neg" if is_float => (Class::Float, float::decode),
-        "fma" | "rcp" | "sqrt" | "rsqrt" | "ex2" | "lg2" | "sin" | "cos" | "tanh" | "copysign" => (Class::Float, float::decode),
+        "add" | "sub" | "mul" | "mad" | "div" | "min" | "max" | "abs" | "neg" if is_float => {
+            (Class::Float, float::decode)
+        }
+        "fma" | "rcp" | "sqrt" | "rsqrt" | "ex2" | "lg2" | "sin" | "cos" | "tanh" | "copysign" => {
+            (Class::Float, float::decode)
+        }
         "add" | "sub" | "div" | "rem" | "min" | "max" | "abs" | "neg" => (Class::Integer, arithmetic::simple),
         "mul" | "mad" | "mul24" | "mad24" => (Class::Integer, arithmetic::multiply),
         "dp4a" | "dp2a" => (Class::Integer, arithmetic::dot),
@@ -79,7 +83,9 @@ fn control(form: &mut Form) -> Decoded<Op> {
             form.return_label().map_or(Op::Exit, |to| Op::Branch { to, uniform })
         }
         "exit" => Op::Exit,
-        "trap" => Op::effect(|_, _, lanes| Err(FaultKind::Trap.by(first(lanes), "the kernel aborted itself"))),
+        "trap" => {
+            Op::effect(|_, _, lanes| Err(FaultKind::Trap.by(first(lanes), "the kernel aborted itself")))
+        }
         _ => {
             form.needs(70, (6, 3))?;
             form.ty(&[U32]).and_then(|ty| form.source(ty))?;

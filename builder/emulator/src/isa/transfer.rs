@@ -48,7 +48,8 @@ pub fn class_of(space: Space) -> Class {
 /// The element type and the number of elements.
 fn shape(form: &mut Form, cache_operators: &[&str]) -> Decoded<(Type, usize)> {
     form.any_of(cache_operators);
-    let eviction = ["L1::evict_normal", "L1::evict_unchanged", "L1::evict_first", "L1::evict_last", "L1::no_allocate"];
+    let eviction =
+        ["L1::evict_normal", "L1::evict_unchanged", "L1::evict_first", "L1::evict_last", "L1::no_allocate"];
     if form.any_of(&eviction).is_some() {
         form.needs(70, (7, 4))?;
     }
@@ -76,9 +77,15 @@ pub fn load(form: &mut Form) -> Decoded<Op> {
         for (index, &dest) in dests.iter().enumerate() {
             let (word, shift) = (index * ty.bits() as usize / 32, index as u32 * ty.bits() % 32);
             if ty.bits() >= 32 && ty.bits() == dest.ty.bits() {
-                (0..ty.bits() / 32).for_each(|half| warp.registers.set_row(dest.slot + half, lanes, &words[word + half as usize]));
+                (0..ty.bits() / 32).for_each(|half| {
+                    warp.registers.set_row(dest.slot + half, lanes, &words[word + half as usize])
+                });
             } else {
-                warp.registers.set(dest, lanes, &array(|lane| ty.extend((words[word][lane] >> shift).into())));
+                warp.registers.set(
+                    dest,
+                    lanes,
+                    &array(|lane| ty.extend((words[word][lane] >> shift).into())),
+                );
             }
         }
         Ok(())

@@ -12,13 +12,15 @@ pub fn shuffle(form: &mut Form) -> Decoded<Op> {
     form.ty(&[B32])?;
     let mode = form.one_of(&["up", "down", "bfly", "idx"])?.as_bytes()[0];
     let (dest, in_range) = form.dest_and_predicate(B32)?;
-    let [data, distance, bounds] = [form.source(B32)?, form.source(B32)?, form.source(B32)?].map(|value| value.slot);
+    let [data, distance, bounds] =
+        [form.source(B32)?, form.source(B32)?, form.source(B32)?].map(|value| value.slot);
     let members = form.member_mask()?;
     form.flow = Some(Flow::Pick);
     Ok(Op::compute(move |registers, lanes| {
         let (mut row, mut valid, mut written) = ([0; WARP], 0, 0);
         for lane in each(lanes) {
-            let (own, b, c) = (lane as i32, registers.row(distance)[lane] as i32 & 31, registers.row(bounds)[lane] as i32);
+            let (own, b, c) =
+                (lane as i32, registers.row(distance)[lane] as i32 & 31, registers.row(bounds)[lane] as i32);
             let segment = c >> 8 & 31;
             let limit = own & segment | c & 31 & !segment;
             let (from, is_valid) = match mode {
@@ -81,7 +83,8 @@ pub fn reduce(form: &mut Form) -> Decoded<Op> {
     form.flow = Some(Flow::Use);
     Ok(Op::compute(move |registers, lanes| {
         let (values, members) = (registers.get(source), registers.row(members));
-        let total = |lane: usize| each(members[lane] & lanes).map(|other| values[other] as i64).reduce(combine);
+        let total =
+            |lane: usize| each(members[lane] & lanes).map(|other| values[other] as i64).reduce(combine);
         let results = array(|lane| total(lane).unwrap_or(0) as u64);
         registers.set(dest, lanes, &results);
     }))
@@ -96,7 +99,11 @@ pub fn elect(form: &mut Form) -> Decoded<Op> {
     Ok(Op::compute(move |registers, lanes| {
         let leaders = array(|lane| first(registers.row(members)[lane] & lanes) as u32);
         registers.set_row(dest.slot, lanes, &leaders);
-        registers.set_predicate(is_leader.slot, lanes, each(lanes).fold(0, |set, lane| set | 1 << leaders[lane]));
+        registers.set_predicate(
+            is_leader.slot,
+            lanes,
+            each(lanes).fold(0, |set, lane| set | 1 << leaders[lane]),
+        );
     }))
 }
 

@@ -94,7 +94,8 @@ impl Product {
         let in_registers = matches!(form.operands_left(), [Operand::Vector(_), ..]);
         let a = if in_registers { form.vector(2 * STEPS, B32, Form::read)? } else { vec![form.source(B64)?] };
         let input = |values, ty| Input { values, ty, negated: false, transposed: false };
-        let (mut a, mut b, adds) = (input(a, left), input(vec![form.source(B64)?], right), form.source(Pred)?);
+        let (mut a, mut b, adds) =
+            (input(a, left), input(vec![form.source(B64)?], right), form.source(Pred)?);
         let mut is = |yes: i64, no: i64| match form.constant()? {
             value if value == yes || value == no => Ok(value == yes),
             value => Err(format!("expected {no} or {yes}, found {value}")),
@@ -121,7 +122,11 @@ impl Product {
             monitor.read_by_warpgroup(warps[0].index, &reads, block.line)?;
             for warp in warps.iter_mut() {
                 warp.registers.monitor.lend(block.grid.program, &self.d, adds)?;
-                warp.registers.monitor.lend(block.grid.program, if in_registers { &self.a.values } else { &[] }, true)?;
+                warp.registers.monitor.lend(
+                    block.grid.program,
+                    if in_registers { &self.a.values } else { &[] },
+                    true,
+                )?;
             }
         }
         let k = STEPS * depth(self.a.ty);
@@ -131,7 +136,12 @@ impl Product {
             || {
                 for (warp, a) in warps.iter_mut().zip(a.chunks(2)) {
                     for (tile, d) in self.d.chunks(self.accumulator.registers()).enumerate() {
-                        let rows = self.accumulator.update(&warp.registers, adds.then_some(d), &a[tile % 2][..k], &b[tile / 2]);
+                        let rows = self.accumulator.update(
+                            &warp.registers,
+                            adds.then_some(d),
+                            &a[tile % 2][..k],
+                            &b[tile / 2],
+                        );
                         store_tile(&mut warp.registers, d, &rows);
                     }
                 }
@@ -149,7 +159,9 @@ fn agreed(warps: &[Warp], block: &Block, value: Value, what: &str) -> Outcome<u6
             warp.registers.monitor.require_written(block.grid.program, value.slot, ALL)?;
         }
         if uniform(warp, value, ALL, what)? != agreed {
-            return Err(FaultKind::Undefined.by(index * WARP, format!("the warps of a warpgroup disagree on {what}")));
+            return Err(
+                FaultKind::Undefined.by(index * WARP, format!("the warps of a warpgroup disagree on {what}"))
+            );
         }
     }
     Ok(agreed)
@@ -173,22 +185,36 @@ impl Input {
     }
 
     fn panels_in_registers(&self, warps: &[Warp]) -> Vec<Panel> {
-        let panel = |warp: &Warp, half: usize| self.panel([half, half + 2].map(|i| *warp.registers.row(self.values[i].slot)));
+        let panel = |warp: &Warp, half: usize| {
+            self.panel([half, half + 2].map(|i| *warp.registers.row(self.values[i].slot)))
+        };
         warps.iter().flat_map(|warp| [panel(warp, 0), panel(warp, 1)]).collect()
     }
 
-    fn panels_in_shared(&self, warps: &[Warp], block: &Block, rows: usize, reads: &mut Vec<u32>) -> Outcome<Vec<Panel>> {
+    fn panels_in_shared(
+        &self,
+        warps: &[Warp],
+        block: &Block,
+        rows: usize,
+        reads: &mut Vec<u32>,
+    ) -> Outcome<Vec<Panel>> {
         let descriptor = Descriptor::new(agreed(warps, block, self.values[0], "a matrix descriptor")?)?;
         let mut panels = Vec::with_capacity(rows / 8);
         for panel in 0..rows as u32 / 8 {
             let mut matrices = [[0; WARP]; STEPS];
             for (step, matrix) in (0..).zip(&mut matrices) {
                 let addresses = array(|row| descriptor.address(self.transposed, panel, step, row as u32));
-                addresses.iter().try_for_each(|&address| block.shared.check(0, address.into(), 16, 16).map(drop))?;
+                addresses
+                    .iter()
+                    .try_for_each(|&address| block.shared.check(0, address.into(), 16, 16).map(drop))?;
                 reads.extend(addresses);
                 *matrix = block.shared.matrix(&addresses);
             }
-            panels.push(self.panel(if self.transposed { matrices.map(|matrix| transpose(&matrix)) } else { matrices }));
+            panels.push(self.panel(if self.transposed {
+                matrices.map(|matrix| transpose(&matrix))
+            } else {
+                matrices
+            }));
         }
         Ok(panels)
     }
@@ -208,7 +234,11 @@ impl Descriptor {
         let field = |shift: u32| ((bits >> shift) as u32 & 0x3FFF) << 4;
         let (start, span) = (field(0), [16, 128, 64, 32][(bits >> 62) as usize]);
         if span != 16 && bits >> 49 & 7 != 0 {
-            return Err(FaultKind::Undefined.at(0, start, "a base offset in a swizzled descriptor is not emulated"));
+            return Err(FaultKind::Undefined.at(
+                0,
+                start,
+                "a base offset in a swizzled descriptor is not emulated",
+            ));
         }
         Ok(Self { start, leading: field(16), stride: field(32), span })
     }

@@ -19,7 +19,10 @@ const WINDOW_BITS: u32 = 36;
 
 /// What to add to an address in this space to make it generic.
 pub fn window(space: Space) -> u64 {
-    WINDOWS.iter().position(|&windowed| windowed == space).map_or(0, |index| (index as u64 + 1) << WINDOW_BITS)
+    WINDOWS
+        .iter()
+        .position(|&windowed| windowed == space)
+        .map_or(0, |index| (index as u64 + 1) << WINDOW_BITS)
 }
 
 fn space_of(generic: u64) -> Space {
@@ -39,7 +42,9 @@ fn by_space(
     }
     while lanes != 0 {
         let space = space_of(addresses[first(lanes)]);
-        let same = each(lanes).filter(|&lane| space_of(addresses[lane]) == space).fold(0, |set, lane| set | 1 << lane);
+        let same = each(lanes)
+            .filter(|&lane| space_of(addresses[lane]) == space)
+            .fold(0, |set, lane| set | 1 << lane);
         access(space, &array(|lane| addresses[lane].wrapping_sub(window(space))), same)?;
         lanes &= !same;
     }
@@ -47,12 +52,26 @@ fn by_space(
 }
 
 /// The range of an access in the parameters, or in one thread's local memory.
-fn private_range(lane: usize, address: u64, bytes: u32, size: usize, what: &str) -> Outcome<std::ops::Range<usize>> {
+fn private_range(
+    lane: usize,
+    address: u64,
+    bytes: u32,
+    size: usize,
+    what: &str,
+) -> Outcome<std::ops::Range<usize>> {
     if address.saturating_add(bytes.into()) > size as u64 {
-        return Err(FaultKind::OutOfBounds.at(lane, address, format!("{bytes} bytes outside {size} bytes of {what}")));
+        return Err(FaultKind::OutOfBounds.at(
+            lane,
+            address,
+            format!("{bytes} bytes outside {size} bytes of {what}"),
+        ));
     }
     if !address.is_multiple_of(bytes.into()) {
-        return Err(FaultKind::Misaligned.at(lane, address, format!("this access needs a multiple of {bytes}")));
+        return Err(FaultKind::Misaligned.at(
+            lane,
+            address,
+            format!("this access needs a multiple of {bytes}"),
+        ));
     }
     Ok(address as usize..address as usize + bytes as usize)
 }
@@ -75,10 +94,18 @@ impl<'a> Block<'a> {
     ) -> Outcome<&'a Allocation> {
         let allocation = match *recent {
             Some(allocation) if allocation.holds(address, bytes) => allocation,
-            _ => self.grid.memory.find(address, bytes).map_err(|why| FaultKind::OutOfBounds.at(lane, address, why))?,
+            _ => self
+                .grid
+                .memory
+                .find(address, bytes)
+                .map_err(|why| FaultKind::OutOfBounds.at(lane, address, why))?,
         };
         if address as u32 & (align - 1) != 0 {
-            return Err(FaultKind::Misaligned.at(lane, address, format!("this global access needs a multiple of {align}")));
+            return Err(FaultKind::Misaligned.at(
+                lane,
+                address,
+                format!("this global access needs a multiple of {align}"),
+            ));
         }
         Ok(*recent.insert(allocation))
     }
@@ -110,10 +137,20 @@ impl<'a> Block<'a> {
 
     /// Stores to one checked shared address.
     #[inline(always)]
-    pub fn write_shared(&mut self, kind: Kind, thread: usize, address: u32, bytes: u32, data: Chunk) -> Outcome {
+    pub fn write_shared(
+        &mut self,
+        kind: Kind,
+        thread: usize,
+        address: u32,
+        bytes: u32,
+        data: Chunk,
+    ) -> Outcome {
         let before = self.shared.store(address, bytes, data);
         let Some(monitor) = &mut self.monitor else { return Ok(()) };
-        monitor.write(Access { kind, thread, address, bytes, line: self.line }, [&before, self.shared.chunk(address)])
+        monitor.write(
+            Access { kind, thread, address, bytes, line: self.line },
+            [&before, self.shared.chunk(address)],
+        )
     }
 
     pub fn load(&mut self, warp: &Warp, address: Address, lanes: Lanes, bytes: u32) -> Outcome<Words> {
@@ -124,14 +161,22 @@ impl<'a> Block<'a> {
                 Space::Shared => {
                     let addresses = self.check_shared(addresses, lanes, bytes)?;
                     self.read_shared(warp.index, &addresses, lanes, bytes)?;
-                    for (lane, index) in (0..count).flat_map(|index| each(lanes).map(move |lane| (lane, index))) {
+                    for (lane, index) in
+                        (0..count).flat_map(|index| each(lanes).map(move |lane| (lane, index)))
+                    {
                         let address = addresses[lane] + 4 * index as u32;
                         words[index][lane] = self.shared.word(address) >> (address % 4 * 8);
                     }
                 }
                 Space::Param => {
                     for lane in each(lanes) {
-                        let range = private_range(lane, addresses[lane], bytes, self.grid.params.len(), "parameters")?;
+                        let range = private_range(
+                            lane,
+                            addresses[lane],
+                            bytes,
+                            self.grid.params.len(),
+                            "parameters",
+                        )?;
                         put_bytes(&mut words, lane, &self.grid.params[range]);
                     }
                 }
@@ -142,39 +187,52 @@ impl<'a> Block<'a> {
                         put_bytes(&mut words, lane, &warp.local[lane * size..][range]);
                     }
                 }
-                _ => self.each_global(warp, addresses, lanes, (bytes, false), |allocation, lane, address| {
-                    let mut data = [0; 4];
-                    allocation.load_words(address, &mut data[..count]);
-                    data[0] >>= address % 4 * 8;
-                    (0..4).for_each(|index| words[index][lane] = data[index]);
-                })?,
+                _ => {
+                    self.each_global(warp, addresses, lanes, (bytes, false), |allocation, lane, address| {
+                        let mut data = [0; 4];
+                        allocation.load_words(address, &mut data[..count]);
+                        data[0] >>= address % 4 * 8;
+                        (0..4).for_each(|index| words[index][lane] = data[index]);
+                    })?
+                }
             }
             Ok(())
         })?;
         Ok(words)
     }
 
-    pub fn store(&mut self, warp: &mut Warp, address: Address, lanes: Lanes, bytes: u32, words: &Words) -> Outcome {
+    pub fn store(
+        &mut self,
+        warp: &mut Warp,
+        address: Address,
+        lanes: Lanes,
+        bytes: u32,
+        words: &Words,
+    ) -> Outcome {
         let data = |lane: usize| -> Chunk { array(|index| words[index][lane]) };
-        by_space(address.space, &warp.registers.addresses(address), lanes, |space, addresses, lanes| match space {
-            Space::Shared => {
-                let addresses = self.check_shared(addresses, lanes, bytes)?;
-                self.events.add_shared(&addresses, lanes, bytes);
-                each(lanes).try_for_each(|lane| {
-                    self.write_shared(Kind::Store, warp.thread(lane), addresses[lane], bytes, data(lane))
-                })
+        by_space(address.space, &warp.registers.addresses(address), lanes, |space, addresses, lanes| {
+            match space {
+                Space::Shared => {
+                    let addresses = self.check_shared(addresses, lanes, bytes)?;
+                    self.events.add_shared(&addresses, lanes, bytes);
+                    each(lanes).try_for_each(|lane| {
+                        self.write_shared(Kind::Store, warp.thread(lane), addresses[lane], bytes, data(lane))
+                    })
+                }
+                Space::Local => each(lanes).try_for_each(|lane| {
+                    let size = warp.local.len() / WARP;
+                    let range = private_range(lane, addresses[lane], bytes, size, "local memory")?;
+                    let data = data(lane).map(u32::to_le_bytes);
+                    warp.local[lane * size..][range].copy_from_slice(&data.as_flattened()[..bytes as usize]);
+                    Ok(())
+                }),
+                Space::Global => {
+                    self.each_global(warp, addresses, lanes, (bytes, true), |allocation, lane, address| {
+                        allocation.store(address, bytes, data(lane));
+                    })
+                }
+                _ => Err(read_only(lanes, addresses)),
             }
-            Space::Local => each(lanes).try_for_each(|lane| {
-                let size = warp.local.len() / WARP;
-                let range = private_range(lane, addresses[lane], bytes, size, "local memory")?;
-                let data = data(lane).map(u32::to_le_bytes);
-                warp.local[lane * size..][range].copy_from_slice(&data.as_flattened()[..bytes as usize]);
-                Ok(())
-            }),
-            Space::Global => self.each_global(warp, addresses, lanes, (bytes, true), |allocation, lane, address| {
-                allocation.store(address, bytes, data(lane));
-            }),
-            _ => Err(read_only(lanes, addresses)),
         })
     }
 
@@ -193,25 +251,27 @@ impl<'a> Block<'a> {
             let after = update(lane, before[lane]);
             [after as u32, (after >> 32) as u32, 0, 0]
         };
-        by_space(address.space, &warp.registers.addresses(address), lanes, |space, addresses, lanes| match space {
-            Space::Shared => {
-                let addresses = self.check_shared(addresses, lanes, bytes)?;
-                self.events.add_shared(&addresses, lanes, bytes);
-                each(lanes).try_for_each(|lane| {
-                    let at = addresses[lane];
-                    let data = apply(lane, at.into(), [self.shared.word(at), self.shared.word(at | 4)]);
-                    self.write_shared(Kind::Atomic, warp.thread(lane), at, bytes, data)
-                })
+        by_space(address.space, &warp.registers.addresses(address), lanes, |space, addresses, lanes| {
+            match space {
+                Space::Shared => {
+                    let addresses = self.check_shared(addresses, lanes, bytes)?;
+                    self.events.add_shared(&addresses, lanes, bytes);
+                    each(lanes).try_for_each(|lane| {
+                        let at = addresses[lane];
+                        let data = apply(lane, at.into(), [self.shared.word(at), self.shared.word(at | 4)]);
+                        self.write_shared(Kind::Atomic, warp.thread(lane), at, bytes, data)
+                    })
+                }
+                Space::Global => {
+                    let _exclusive = self.grid.memory.lock_for_atomics();
+                    self.each_global(warp, addresses, lanes, (bytes, true), |allocation, lane, address| {
+                        let mut words = [0; 2];
+                        allocation.load_words(address, &mut words[..bytes.div_ceil(4) as usize]);
+                        allocation.store(address, bytes, apply(lane, address, words));
+                    })
+                }
+                _ => Err(read_only(lanes, addresses)),
             }
-            Space::Global => {
-                let _exclusive = self.grid.memory.lock_for_atomics();
-                self.each_global(warp, addresses, lanes, (bytes, true), |allocation, lane, address| {
-                    let mut words = [0; 2];
-                    allocation.load_words(address, &mut words[..bytes.div_ceil(4) as usize]);
-                    allocation.store(address, bytes, apply(lane, address, words));
-                })
-            }
-            _ => Err(read_only(lanes, addresses)),
         })?;
         Ok(before)
     }
@@ -246,7 +306,9 @@ impl<'a> Block<'a> {
         if space_of(generic) == Space::Param {
             let offset = generic - window(Space::Param);
             for (half, offset) in bytes.chunks_mut(64).zip([offset, offset + 64]) {
-                half.copy_from_slice(&self.grid.params[private_range(lane, offset, 64, self.grid.params.len(), "parameters")?]);
+                half.copy_from_slice(
+                    &self.grid.params[private_range(lane, offset, 64, self.grid.params.len(), "parameters")?],
+                );
             }
         } else {
             self.global(&mut None, lane, generic, (128, 64))?.read(generic, &mut bytes);

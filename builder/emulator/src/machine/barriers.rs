@@ -36,7 +36,14 @@ impl Barriers {
         self.barriers[id].waiting >> warp & 1 != 0 || self.released[warp].is_some()
     }
 
-    pub fn arrive(&mut self, id: usize, warp: usize, expected: Option<u32>, waits: bool, votes: [u32; 2]) -> Result<(), String> {
+    pub fn arrive(
+        &mut self,
+        id: usize,
+        warp: usize,
+        expected: Option<u32>,
+        waits: bool,
+        votes: [u32; 2],
+    ) -> Result<(), String> {
         let all = self.live.count_ones();
         let barrier = &mut self.barriers[id];
         if barrier.arrived >> warp & 1 != 0 {
@@ -55,7 +62,8 @@ impl Barriers {
     /// Releases the barrier's warps if enough have arrived.
     pub fn settle(&mut self, id: usize, monitor: &mut Option<Monitor>) {
         let Barrier { arrived, waiting, expected, votes } = self.barriers[id];
-        let complete = expected.map_or(arrived & self.live == self.live, |count| arrived.count_ones() == count);
+        let complete =
+            expected.map_or(arrived & self.live == self.live, |count| arrived.count_ones() == count);
         if arrived != 0 && complete {
             self.barriers[id] = Barrier::default();
             crate::lanes::each(waiting).for_each(|warp| self.released[warp] = Some(votes));

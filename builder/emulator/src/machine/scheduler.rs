@@ -40,7 +40,8 @@ struct Profile {
 impl Profile {
     #[inline]
     fn collect(&mut self, pc: usize, events: &mut Counts) {
-        let Counts { multiply_adds, shared_requests, bank_conflicts, global_sectors, global_bytes, .. } = events;
+        let Counts { multiply_adds, shared_requests, bank_conflicts, global_sectors, global_bytes, .. } =
+            events;
         let fields = [multiply_adds, shared_requests, bank_conflicts, global_sectors, global_bytes];
         self.events[pc].iter_mut().zip(fields).for_each(|(sum, field)| *sum += std::mem::take(field));
     }
@@ -72,16 +73,27 @@ impl<'a> Multiprocessor<'a> {
             events: Counts::default(),
         };
         let length = program.instructions.len();
-        Self { warps, block, profile: Profile { executed: vec![0; length], events: vec![[0; 5]; length], steps: 0 } }
+        Self {
+            warps,
+            block,
+            profile: Profile { executed: vec![0; length], events: vec![[0; 5]; length], steps: 0 },
+        }
     }
 
     /// What all blocks so far have done.
     pub fn counters(&self) -> Counters {
         let mut counters = Counters::default();
         for (pc, instruction) in self.block.grid.program.instructions.iter().enumerate() {
-            let [multiply_adds, shared_requests, bank_conflicts, global_sectors, global_bytes] = self.profile.events[pc];
-            let mut counts =
-                Counts { multiply_adds, shared_requests, bank_conflicts, global_sectors, global_bytes, ..Counts::default() };
+            let [multiply_adds, shared_requests, bank_conflicts, global_sectors, global_bytes] =
+                self.profile.events[pc];
+            let mut counts = Counts {
+                multiply_adds,
+                shared_requests,
+                bank_conflicts,
+                global_sectors,
+                global_bytes,
+                ..Counts::default()
+            };
             counts.instructions[instruction.class] = self.profile.executed[pc];
             if self.profile.executed[pc] > 0 {
                 counters.add_line(instruction.line, &counts);
@@ -135,7 +147,9 @@ impl<'a> Multiprocessor<'a> {
                 self.stall()?;
             }
         }
-        let Some(Err((thread, line, trap))) = self.block.monitor.as_ref().map(Monitor::check_exit) else { return Ok(()) };
+        let Some(Err((thread, line, trap))) = self.block.monitor.as_ref().map(Monitor::check_exit) else {
+            return Ok(());
+        };
         let instructions = &self.block.grid.program.instructions;
         Err((thread / WARP, instructions.iter().position(|i| i.line == line).unwrap_or(0), trap))
     }
@@ -187,14 +201,20 @@ impl<'a> Multiprocessor<'a> {
         let on_mbarrier = self.warps.iter().any(|warp| warp.impatient);
         let waits = self.warps.iter().flat_map(|warp| warp.paths.iter().map(move |path| (warp.index, path)));
         let waits = waits.filter_map(|(warp, path)| Some((path.wait?, warp, path.pc, first(path.lanes))));
-        let Some((wait, warp, pc, lane)) = waits.filter(|w| !on_mbarrier || matches!(w.0, Wait::Mbarrier(_))).min() else {
+        let Some((wait, warp, pc, lane)) =
+            waits.filter(|w| !on_mbarrier || matches!(w.0, Wait::Mbarrier(_))).min()
+        else {
             return Ok(());
         };
         let deadlock = |message: String| FaultKind::Deadlock.by(lane, message);
         let trap = match wait {
-            Wait::Lanes(lanes) => deadlock(format!("lanes {lanes:#010x} of the warp never reach this instruction")),
+            Wait::Lanes(lanes) => {
+                deadlock(format!("lanes {lanes:#010x} of the warp never reach this instruction"))
+            }
             Wait::Registers => deadlock("no warp releases the registers that this one asks for".into()),
-            Wait::Warpgroup => deadlock("the four warps of a warpgroup do not all reach this instruction".into()),
+            Wait::Warpgroup => {
+                deadlock("the four warps of a warpgroup do not all reach this instruction".into())
+            }
             Wait::Barrier(id) => deadlock(self.block.barriers.describe(id as usize)),
             Wait::Mbarrier(address) => {
                 let state = self.block.mbarriers.get(&address).map(super::Mbarrier::describe);
@@ -213,7 +233,13 @@ fn take_lowest(paths: &mut Vec<Path>) -> Option<Path> {
 }
 
 /// Runs lanes until they wait, exit, diverge, catch up with other lanes or use up their time.
-fn run_path(warp: &mut Warp, block: &mut Block, profile: &mut Profile, path: &mut Path, until: u64) -> Outcome {
+fn run_path(
+    warp: &mut Warp,
+    block: &mut Block,
+    profile: &mut Profile,
+    path: &mut Path,
+    until: u64,
+) -> Outcome {
     let (program, checked) = (block.grid.program, block.monitor.is_some());
     let meeting = warp.paths.iter().map(|other| other.pc).filter(|&pc| pc > path.pc).min();
     while Some(path.pc) != meeting {
@@ -270,7 +296,9 @@ fn run_path(warp: &mut Warp, block: &mut Block, profile: &mut Profile, path: &mu
 fn gather(warp: &Warp, members: Members, present: Lanes, lanes: Lanes) -> Outcome<Option<Wait>> {
     let undefined = |message| Err(FaultKind::Undefined.by(first(lanes), message));
     let needed = match members {
-        Members::Full if warp.live != ALL => return undefined("this instruction needs all 32 lanes of a warp"),
+        Members::Full if warp.live != ALL => {
+            return undefined("this instruction needs all 32 lanes of a warp");
+        }
         Members::Mask(slot) => {
             let masks = warp.registers.row(slot);
             if each(lanes).any(|lane| masks[lane] >> lane & 1 == 0) {
@@ -336,7 +364,9 @@ fn preset_values(preset: Preset, grid: &Grid, block: [u32; 3], warp: usize) -> (
         Preset::Word(value) => (Type::B32, [value.into(); WARP]),
         Preset::Wide(value) => (Type::B64, [value; WARP]),
         Preset::Variable(index) => (Type::B64, [grid.variables[index]; WARP]),
-        Preset::DynamicShared => (Type::B64, [(SHARED_START + grid.program.static_shared_bytes).into(); WARP]),
+        Preset::DynamicShared => {
+            (Type::B64, [(SHARED_START + grid.program.static_shared_bytes).into(); WARP])
+        }
         Preset::Special(which) => (Type::B32, array(|lane| special(which, lane).into())),
     }
 }

@@ -37,7 +37,11 @@ impl Shared {
             return Err(FaultKind::OutOfBounds.at(lane, address, message));
         }
         if address as u32 & (align - 1) != 0 {
-            return Err(FaultKind::Misaligned.at(lane, address, format!("this shared access needs a multiple of {align}")));
+            return Err(FaultKind::Misaligned.at(
+                lane,
+                address,
+                format!("this shared access needs a multiple of {align}"),
+            ));
         }
         Ok(address as u32)
     }
@@ -52,7 +56,12 @@ impl Shared {
     #[inline(always)]
     pub fn matrix(&self, addresses: &[u32; 8]) -> super::Row {
         let mut matrix = [0; 32];
-        matrix.as_chunks_mut().0.iter_mut().zip(addresses).for_each(|(row, &address)| *row = *self.chunk(address));
+        matrix
+            .as_chunks_mut()
+            .0
+            .iter_mut()
+            .zip(addresses)
+            .for_each(|(row, &address)| *row = *self.chunk(address));
         matrix
     }
 

@@ -24,7 +24,8 @@ impl Counts {
             }
             self.shared_requests += u64::from(lanes != 0);
             if clash {
-                self.bank_conflicts += deepest_bank(each(lanes).map(|lane| addresses[lane] >> unit), width) - 1;
+                self.bank_conflicts +=
+                    deepest_bank(each(lanes).map(|lane| addresses[lane] >> unit), width) - 1;
             }
         }
     }

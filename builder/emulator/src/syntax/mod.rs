@@ -52,9 +52,17 @@ pub enum Statement<'a> {
     /// `{`, which opens a scope for registers and labels.
     Open,
     Close,
-    Label { line: u32, name: &'a str },
+    Label {
+        line: u32,
+        name: &'a str,
+    },
     /// One register, or with `count` a numbered family such as `%r<9>`.
-    Registers { line: u32, name: &'a str, count: Option<u32>, ty: Type },
+    Registers {
+        line: u32,
+        name: &'a str,
+        count: Option<u32>,
+        ty: Type,
+    },
     Variable(Variable<'a>),
     Instruction(Instruction<'a>),
 }

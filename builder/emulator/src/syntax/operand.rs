@@ -22,7 +22,11 @@ pub enum Operand<'a> {
     /// `{a, b}`, or the `(a, b)` of a call.
     Vector(Vec<Operand<'a>>),
     /// `[base+offset]`, or `[map, {x, y}]` with coordinates.
-    Address { base: Option<&'a str>, offset: i64, coordinates: Vec<Operand<'a>> },
+    Address {
+        base: Option<&'a str>,
+        offset: i64,
+        coordinates: Vec<Operand<'a>>,
+    },
 }
 
 pub fn integer(token: &str) -> Option<u64> {

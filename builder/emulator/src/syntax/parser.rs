@@ -89,7 +89,9 @@ impl<'a> Lexer<'a> {
         if bytes == 0 {
             bytes = initial.len() as u64;
         }
-        if initial.len() as u64 > bytes || !initial.is_empty() && !matches!(space, Space::Global | Space::Const) {
+        if initial.len() as u64 > bytes
+            || !initial.is_empty() && !matches!(space, Space::Global | Space::Const)
+        {
             return Err(Error::at(line, format!("`{name}` cannot take this initialiser")));
         }
         Ok(Variable { line, name, space, align: align.unwrap_or(1).max(ty.bytes().into()), bytes, initial })
@@ -186,7 +188,12 @@ impl<'a> Lexer<'a> {
                 body.push(if guard.is_none() && self.eat(":") {
                     Statement::Label { line, name: opcode }
                 } else {
-                    Statement::Instruction(Instruction { line, guard, opcode, operands: self.list(";", Self::operand)? })
+                    Statement::Instruction(Instruction {
+                        line,
+                        guard,
+                        opcode,
+                        operands: self.list(";", Self::operand)?,
+                    })
                 });
             }
         }

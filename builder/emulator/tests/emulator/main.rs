@@ -1,0 +1,9 @@
+//! The emulator through its public interface.
+
+mod case;
+mod corpus;
+
+use kernelpack_emulator::Gpu;
+
+const H100: Gpu =
+    Gpu { capability: (9, 0), multiprocessors: 132, shared_bytes_per_block: 232_448, memory_bytes: 80 << 30 };
