@@ -18,6 +18,8 @@ const CACHED_INSTRUCTIONS: [f64; 2] = [2048.0, 8192.0];
 const FMA_LATENCY_CYCLES: f64 = 8.0;
 /// The same for tensor-core instructions.
 const MMA_LATENCY_CYCLES: f64 = 33.0;
+/// What an instruction adds that streams in from L2, at 16 bytes each.
+const COLD_INSTRUCTION_CYCLES: f64 = 1.0;
 /// The energy of a cycle of shared memory, relative to one of saturated tensor cores.
 const SHARED_ENERGY: f64 = 0.14;
 
@@ -38,6 +40,8 @@ pub(super) struct BlockCost {
     pub ends_busy: f64,
     /// Their idle time, without the wait for the first tile.
     pub ends_idle: f64,
+    /// The wait for instructions when a multiprocessor first runs the kernel.
+    pub first_fetch: f64,
 }
 
 /// What one warp executes.
@@ -95,6 +99,7 @@ impl BlockCost {
         let ends_waits =
             constants.block_cycles + libm::log2(traits.warps.k.into()) * counter.barrier_cycles();
         Self {
+            first_fetch: (step.math_slots + step.other_slots + ends.other_slots) * COLD_INSTRUCTION_CYCLES,
             step_energy: step.math_cycles * shared_evenly + step.shared_cycles * warps * SHARED_ENERGY,
             step_busy: step.cycles(warps, shared_evenly, constants),
             step_alone: step_alone + counter.barrier_cycles(),

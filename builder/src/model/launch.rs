@@ -169,7 +169,7 @@ impl KernelCost {
         let output = Store { bytes: out_bytes, vector_bytes, dram_bytes: out_bytes };
         let first_tile =
             self.l2_latency + self.dram_latency + shared.step_l2_bytes * self.cycles_per_port_byte;
-        let mut cycles = first_tile + self.block.ends_idle;
+        let mut cycles = first_tile + self.block.ends_idle + self.block.first_fetch;
         if whole_tiles > 0 {
             cycles += self.waves(whole_tiles, self.demand(&shared, steps as f64, output));
         }
@@ -243,17 +243,15 @@ impl KernelCost {
     fn waves(&self, blocks: u64, demand: Demand) -> f64 {
         let capacity = self.resident * self.multiprocessors;
         let (full, rest) = (blocks / capacity, blocks % capacity);
-        let mut cycles = 0.0;
-        if full > 0 {
-            cycles += full as f64 * self.wave(capacity as f64, self.resident as f64, demand);
-        }
-        if rest > 0 {
-            cycles += self.wave(rest as f64, rest.div_ceil(self.multiprocessors) as f64, demand);
-        }
-        cycles
+        // Both are worked out even if one is empty: side by side they take no longer than one.
+        let waves = [(capacity, self.resident), (rest, rest.div_ceil(self.multiprocessors))];
+        let [full_wave, last_wave] =
+            waves.map(|(blocks, resident)| self.wave(blocks as f64, resident as f64, demand));
+        full as f64 * full_wave + if rest > 0 { last_wave } else { 0.0 }
     }
 
     /// The time of `blocks` that run together, with `resident` of them on the busiest multiprocessor.
+    #[inline]
     fn wave(&self, blocks: f64, resident: f64, demand: Demand) -> f64 {
         let Constants { block_leak, memory_leak, .. } = self.constants;
         let others = (resident - 1.0) * demand.busy;

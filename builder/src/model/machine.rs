@@ -60,9 +60,8 @@ pub(super) fn math_rate(gpu: &GpuSpec, math: Math, dtype: DType) -> Option<f64> 
 /// The boost clock over the clock that the power limit leaves to saturated math units.
 pub(super) fn power_slowdown(gpu: &GpuSpec, math: Math) -> f64 {
     let slowdown = f64::from(gpu.clock_mhz) / f64::from(gpu.sustained_clock_mhz.unwrap_or(gpu.clock_mhz));
-    // Boards whose tensor cores lose less than a fifth of their clock run FMA code at full speed.
-    let headroom = if matches!(math, Math::Fma { .. }) { 1.25 } else { 1.0 };
-    slowdown / headroom
+    // cuBLAS in f32 runs at full speed on an A100, and loses more than the tensor cores do on a T4 or an L4.
+    if matches!(math, Math::Fma { .. }) { slowdown * slowdown / 1.2 } else { slowdown }
 }
 
 /// The registers that each thread of a block can have.

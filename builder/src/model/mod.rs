@@ -80,6 +80,7 @@ pub fn load_gpu(name_or_path: &str) -> Result<GpuSpec> {
 ///
 /// When they are equally long, a share `leak` of one shows; less as they differ more. Unlike a
 /// maximum, this grows with both for any `leak` below 1, so no resource is ever free.
+#[inline]
 fn overlap(a: f64, b: f64, leak: f64) -> f64 {
     let (short, long) = if a < b { (a, b) } else { (b, a) };
     long + leak * short * short / (long + f64::MIN_POSITIVE)

@@ -143,6 +143,7 @@ pub(super) fn same_name(a: &str, b: &str) -> bool {
 }
 
 /// Drops spaces, invisible marks, and quotes that a space after the separator hid from the CSV reader.
+#[inline]
 pub(super) fn clean(cell: &str) -> &str {
     if let [b'0'..=b'z', .., b'0'..=b'z'] | [b'0'..=b'z'] = cell.as_bytes() {
         return cell;

@@ -97,7 +97,10 @@ impl Table {
     fn push_row(&mut self, record: &csv::StringRecord, line: u32) -> Result<()> {
         let width = self.header.names.len();
         let mut cells = record.iter().map(header::clean);
-        if cells.clone().all(header::is_filler) || self.header.is_repeated_by(cells.clone()) {
+        let starts_with_digit = record.as_slice().starts_with(|c: char| c.is_ascii_digit());
+        if !starts_with_digit
+            && (cells.clone().all(header::is_filler) || self.header.is_repeated_by(cells.clone()))
+        {
             return Ok(());
         }
         for _ in 0..width {
@@ -151,6 +154,7 @@ impl Table {
     }
 
     /// A cell without its surrounding spaces.
+    #[inline]
     pub fn text(&self, row: usize, column: Column) -> &str {
         let cell = row * self.header.names.len() + column.0;
         &self.cells[self.bounds[cell] as usize..self.bounds[cell + 1] as usize]
@@ -197,6 +201,7 @@ impl Table {
     }
 
     /// A cell as a number if it is one, else as text.
+    #[inline]
     pub fn value(&self, row: usize, column: Column) -> Result<Value> {
         let text = self.text(row, column);
         if let Ok(integer) = text.parse() {

@@ -19,8 +19,8 @@ impl Mark {
 /// Reads a finite number, or gives `None` for other text. `file_mark` settles the likes of `1,024`.
 pub(super) fn parse(text: &str, file_mark: impl Fn() -> Option<Mark>) -> Result<Option<f64>, String> {
     // A point that is not followed by exactly three digits cannot be grouping thousands.
-    if !matches!(text.as_bytes(), [_, .., b'.', _, _, _])
-        && let Ok(number) = text.parse::<f64>()
+    if let Ok(number) = text.parse::<f64>()
+        && (!matches!(text.as_bytes(), [_, .., b'.', _, _, _]) || file_mark() == Some(Mark::Point))
     {
         return Ok(Some(number).filter(|number| number.is_finite()));
     }

@@ -1,6 +1,8 @@
 //! A table of timings, split into shapes, configurations and times.
 
-use std::{collections::HashMap, path::Path};
+use std::path::Path;
+
+use rustc_hash::FxHashMap;
 
 use super::{Column, TIME_COLUMN, Table, Value};
 use crate::{Error, Result};
@@ -107,10 +109,14 @@ fn distinct(
     columns: &[Column],
     read: impl Fn(&Table, usize, Column) -> Result<Value>,
 ) -> Result<(Vec<Vec<Value>>, Vec<usize>)> {
-    let mut indices = HashMap::<Vec<Value>, usize>::with_capacity(table.len());
+    let mut indices = FxHashMap::<Vec<Value>, usize>::default();
+    indices.reserve(table.len());
     let mut of_row = Vec::with_capacity(table.len());
     for row in 0..table.len() {
-        if row > 0 && columns.iter().all(|&column| table.text(row, column) == table.text(row - 1, column)) {
+        // The last column changes most often.
+        if row > 0
+            && columns.iter().rev().all(|&column| table.text(row, column) == table.text(row - 1, column))
+        {
             of_row.push(of_row[row - 1]);
             continue;
         }
