@@ -1,0 +1,326 @@
+//! What makes one GEMM kernel, what follows from that, and what is allowed.
+
+use kernelpack::{Capability, DType, Gpu, Layout, format::Target};
+
+use crate::{
+    Math, Tile, Traits, Transfer,
+    epilogue::Slab,
+    loader::tma::BOX_ROW_BYTES,
+    main_loop::{
+        fma, mma,
+        wgmma::{Ring, WARP_ROWS, WARPGROUP_THREADS},
+    },
+    ptx::{Packing, Wgmma},
+    tile::OperandTile,
+};
+
+/// The registers of a multiprocessor, on every GPU so far.
+const REGISTER_FILE: u32 = 65_536;
+/// A multiprocessor's shared memory on Hopper, and what the driver keeps of it for each block.
+const HOPPER_SHARED_BYTES: u32 = 228 << 10;
+const RESERVED_SHARED_BYTES: u32 = 1 << 10;
+
+/// The free choices that change a GEMM kernel's code. Threads, swizzles and the rest follow.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Blueprint {
+    /// The multiplying instruction.
+    pub math: Math,
+    /// How tiles reach shared memory.
+    pub transfer: Transfer,
+    /// The type of A and B.
+    pub dtype: DType,
+    /// A block's output tile, and its K step.
+    pub block: Tile,
+    /// The multiplying warps along each axis. With `wgmma`, four along m are a warpgroup.
+    pub warps: Tile,
+    /// Bytes of A and of B in one copy. Every row of the operand must be aligned to that.
+    pub load_bytes: [u32; 2],
+    /// Buffers in shared memory.
+    pub stages: u32,
+    /// How A and B are stored.
+    pub layout: Layout,
+}
+
+/// Why a blueprint cannot be used.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Unfit {
+    /// It is no kernel on any GPU.
+    #[error("the configuration is invalid: {0}")]
+    Invalid(&'static str),
+    /// This GPU lacks its instructions.
+    #[error("the configuration needs {needed}, which a GPU of capability {capability} does not run")]
+    Instructions {
+        /// What the kernel is written for.
+        needed: Target,
+        /// The GPU's.
+        capability: Capability,
+    },
+    /// This GPU has too little shared memory.
+    #[error("the configuration needs {needed} bytes of shared memory, and the GPU gives a block {available}")]
+    SharedMemory {
+        /// What the kernel uses.
+        needed: u32,
+        /// The GPU's limit.
+        available: u32,
+    },
+}
+
+fn require(holds: bool, otherwise: &'static str) -> Result<(), Unfit> {
+    if holds { Ok(()) } else { Err(Unfit::Invalid(otherwise)) }
+}
+
+impl Blueprint {
+    /// Checks that the blueprint is a kernel that runs on the GPU.
+    pub fn check(&self, gpu: &Gpu) -> Result<(), Unfit> {
+        self.validate()?;
+        if !self.target().ptx_runs_on(gpu.capability) {
+            return Err(Unfit::Instructions { needed: self.target(), capability: gpu.capability });
+        }
+        if self.shared_bytes() > gpu.shared_bytes {
+            return Err(Unfit::SharedMemory { needed: self.shared_bytes(), available: gpu.shared_bytes });
+        }
+        Ok(())
+    }
+
+    /// Checks that the blueprint is a kernel. All other methods assume so.
+    pub fn validate(&self) -> Result<(), Unfit> {
+        let Self { block, warps, dtype, .. } = *self;
+        let sizes =
+            [block.m, block.n, block.k, warps.m, warps.n, warps.k, self.load_bytes[0], self.load_bytes[1]];
+        require(
+            sizes.iter().all(|size| size.is_power_of_two() && *size <= 512),
+            "sizes are powers of two up to 512",
+        )?;
+        require(!dtype.outputs().is_empty(), "s32 is only an output type")?;
+        require(
+            warps.m <= block.m && warps.n <= block.n && warps.k <= block.k,
+            "every warp needs a part of the tile",
+        )?;
+        require(self.multiplying_warps() <= 16, "a block has at most 16 multiplying warps")?;
+        require((2..=12).contains(&self.stages), "there are 2 to 12 stages")?;
+        require((self.math == Math::Wgmma) == (self.transfer == Transfer::Tma), "wgmma and TMA go together")?;
+        require(self.transfer != Transfer::Staged || self.stages == 2, "staged copies have 2 stages")?;
+        for (tile, width) in self.tiles().into_iter().zip(self.load_bytes) {
+            require((dtype.bytes()..=16).contains(&width), "a copy has between one element and 16 bytes")?;
+            require(width <= tile.row_bytes() && tile.bytes() >= 128, "a tile is too small for its copies")?;
+            require(self.transfer != Transfer::Async || width >= 4, "cp.async copies at least 4 bytes")?;
+        }
+        match self.math {
+            Math::Fma { thread_m, thread_n } => self.validate_fma(thread_m, thread_n)?,
+            Math::Mma => self.validate_mma()?,
+            Math::Wgmma => self.validate_wgmma()?,
+        }
+        require(self.sum_registers() <= 128, "a thread holds at most 128 registers of sums")
+    }
+
+    fn validate_fma(&self, thread_m: u32, thread_n: u32) -> Result<(), Unfit> {
+        let warp = self.warp_tile();
+        let divides = |part: u32, whole: u32| part.is_power_of_two() && part <= whole;
+        require(
+            !matches!(self.dtype, DType::Tf32 | DType::E4m3 | DType::E5m2),
+            "this type needs tensor cores",
+        )?;
+        require(
+            divides(thread_m, warp.m) && divides(thread_n, warp.n),
+            "a thread's tile divides its warp's",
+        )?;
+        require((warp.m / thread_m) * (warp.n / thread_n) == 32, "a warp's tile is 32 thread tiles")?;
+        require(self.block.k * self.dtype.bytes() >= 16, "a K step has at least 16 bytes")?;
+        require(warp.k >= fma::slice_depth(self.tiles()), "a warp's K step is at least one shared load")
+    }
+
+    fn validate_mma(&self) -> Result<(), Unfit> {
+        let warp = self.warp_tile();
+        require(self.dtype != DType::F32, "tensor cores multiply tf32, not f32")?;
+        require(warp.m >= 16 && warp.n >= 8, "a warp's tile is at least 16 by 8")?;
+        require(warp.k * self.dtype.bytes() >= mma::SLICE_BYTES, "a warp's K step has at least 32 bytes")?;
+        require(
+            self.tiles().iter().all(|tile| tile.row_bytes() >= 16),
+            "a tile's rows have at least 16 bytes",
+        )
+    }
+
+    fn validate_wgmma(&self) -> Result<(), Unfit> {
+        require(!matches!(self.dtype, DType::F32 | DType::F64), "wgmma multiplies neither f32 nor f64")?;
+        require(
+            self.warps.m >= 4 && self.warps.k == 1,
+            "warpgroups are 4 warps along m, and do not split k",
+        )?;
+        require(self.multiplying_warps() <= 8, "there are one or two consumer warpgroups")?;
+        require(
+            self.block.k * self.dtype.bytes() == BOX_ROW_BYTES,
+            "a K step is one swizzled row of 128 bytes",
+        )?;
+        require(self.load_bytes == [16, 16], "TMA needs rows that are aligned to 16 bytes")?;
+        require(self.block.m <= 256 && self.block.n <= 256, "a box has at most 256 rows")?;
+        let part = self.warpgroup_tile();
+        require(part.m >= Wgmma::M && part.n >= 8, "a warpgroup's tile is at least 64 by 8")?;
+        let is_readable =
+            |(tile, extent): (OperandTile, u32)| tile.k_major || (tile.element_bytes == 2 && extent >= 64);
+        require(
+            self.tiles().into_iter().zip([part.m, part.n]).all(is_readable),
+            "wgmma transposes only 16-bit types, in parts of at least 64",
+        )
+    }
+
+    /// The oldest GPU that has the kernel's instructions.
+    pub fn target(&self) -> Target {
+        match (self.math, self.transfer, self.dtype) {
+            (Math::Wgmma, ..) => Target { specific: true, ..Target::new(9, 0) },
+            (Math::Mma, _, DType::E4m3 | DType::E5m2) => Target::new(8, 9),
+            (Math::Mma, Transfer::Staged, DType::F16 | DType::S8) => Target::new(7, 5),
+            (Math::Fma { .. }, Transfer::Staged, _) => Target::new(6, 0),
+            _ => Target::new(8, 0),
+        }
+    }
+
+    /// What a cost model needs to know.
+    pub fn traits(&self) -> Traits {
+        let Self { dtype, layout, math, block, warps, stages, transfer, load_bytes } = *self;
+        let (threads, shared_bytes, registers) = (self.threads(), self.shared_bytes(), self.registers());
+        let persistent = math == Math::Wgmma;
+        Traits {
+            dtype,
+            layout,
+            math,
+            block,
+            warps,
+            threads,
+            stages,
+            transfer,
+            load_bytes,
+            shared_bytes,
+            registers,
+            persistent,
+        }
+    }
+
+    /// Whether the kernel takes every valid problem, whatever its sizes and alignments.
+    pub fn is_general(&self) -> bool {
+        self.load_bytes == [self.dtype.bytes(); 2]
+    }
+
+    pub(super) fn tiles(&self) -> [OperandTile; 2] {
+        let tile = |extent, k_major| OperandTile {
+            extent,
+            depth: self.block.k,
+            element_bytes: self.dtype.bytes(),
+            k_major,
+        };
+        [tile(self.block.m, !self.layout.a_transposed()), tile(self.block.n, self.layout.b_transposed())]
+    }
+
+    pub(super) fn warp_tile(&self) -> Tile {
+        Tile {
+            m: self.block.m / self.warps.m,
+            n: self.block.n / self.warps.n,
+            k: self.block.k / self.warps.k,
+        }
+    }
+
+    pub(super) fn warpgroup_tile(&self) -> Tile {
+        Tile { m: self.warp_tile().m * 4, ..self.warp_tile() }
+    }
+
+    pub(super) fn multiplying_warps(&self) -> u32 {
+        self.warps.m * self.warps.n * self.warps.k
+    }
+
+    /// Whether the producer hands registers to the consumers. That takes a whole warpgroup of it,
+    /// and is needed only beside two consumers.
+    pub(super) fn moves_registers(&self) -> bool {
+        self.math == Math::Wgmma && self.multiplying_warps() == 8
+    }
+
+    pub(super) fn threads(&self) -> u32 {
+        let producer = match self.math {
+            Math::Wgmma if self.moves_registers() => WARPGROUP_THREADS,
+            Math::Wgmma => 32,
+            _ => 0,
+        };
+        32 * self.multiplying_warps() + producer
+    }
+
+    pub(super) fn packing(&self) -> Packing {
+        if self.target().capability.major >= 8 { Packing::Paired } else { Packing::Portable }
+    }
+
+    pub(super) fn sum_bytes(&self) -> u32 {
+        self.dtype.accumulator().bytes()
+    }
+
+    pub(super) fn slab(&self) -> Slab {
+        let (warp, [a, b]) = (self.warp_tile(), self.tiles());
+        let (rows, period) = match self.math {
+            Math::Fma { thread_m, thread_n } => {
+                let period =
+                    |tile, extent: u32, per_thread| extent / per_thread * fma::group_size(tile, per_thread);
+                (warp.m, [period(a, warp.m, thread_m), period(b, warp.n, thread_n)])
+            }
+            Math::Mma => (warp.m, [8, 8]),
+            Math::Wgmma => (WARP_ROWS, [8, 8]),
+        };
+        Slab::new([rows, warp.n], period, self.sum_bytes())
+    }
+
+    pub(super) fn ring_bytes(&self) -> u32 {
+        self.stages * self.tiles().iter().map(|tile| tile.bytes()).sum::<u32>()
+    }
+
+    pub(super) fn staging_bytes(&self) -> u32 {
+        self.multiplying_warps() * self.slab().bytes(self.sum_bytes())
+    }
+
+    /// The epilogue reuses the stages, except where the next tile is already being loaded into them.
+    pub(super) fn shared_bytes(&self) -> u32 {
+        match self.math {
+            Math::Wgmma => {
+                self.ring_bytes() + self.staging_bytes() + self.stages * Ring::BARRIER_BYTES_PER_STAGE
+            }
+            _ => self.ring_bytes().max(self.staging_bytes()),
+        }
+    }
+
+    /// The copies that one thread makes in each K step.
+    pub(super) fn copies(&self) -> [u32; 2] {
+        [0, 1].map(|side| (self.tiles()[side].bytes() / self.load_bytes[side]).div_ceil(self.threads()))
+    }
+
+    fn sum_registers(&self) -> u32 {
+        let warp = self.warp_tile();
+        let promoted = self.math == Math::Wgmma && matches!(self.dtype, DType::E4m3 | DType::E5m2);
+        warp.m * warp.n / 32 * self.sum_bytes() / 4 * if promoted { 2 } else { 1 }
+    }
+
+    /// An estimate, a little above what `ptxas` 12.9 takes when it is free to.
+    pub(super) fn registers(&self) -> u32 {
+        const EPILOGUE: u32 = 64;
+        const LOOP_STATE: u32 = 32;
+        let warp = self.warp_tile();
+        let slice = match self.math {
+            Math::Wgmma => return self.sum_registers() + EPILOGUE,
+            Math::Mma => (warp.m + warp.n) * mma::SLICE_BYTES / (32 * 4),
+            Math::Fma { thread_m, thread_n } => {
+                (thread_m + thread_n) * fma::slice_depth(self.tiles()) * self.sum_bytes() / 4
+            }
+        };
+        let per_copy = |side: usize| match self.transfer {
+            Transfer::Staged => 2 + self.load_bytes[side].div_ceil(4),
+            _ => 2,
+        };
+        let copies = self.copies()[0] * per_copy(0) + self.copies()[1] * per_copy(1);
+        self.sum_registers() + (2 * slice + copies + LOOP_STATE).max(EPILOGUE)
+    }
+
+    /// The blocks that the assembler must fit on a multiprocessor.
+    pub(super) fn resident_blocks(&self) -> u32 {
+        // Registers are allotted in eights, and for the same number of warps on all four schedulers.
+        let threads =
+            if self.math == Math::Wgmma { self.threads().next_multiple_of(128) } else { self.threads() };
+        let by_registers = REGISTER_FILE / (threads * self.registers().next_multiple_of(8));
+        // Hopper has the most shared memory, and Turing the fewest threads.
+        let by_shared = HOPPER_SHARED_BYTES / (self.shared_bytes() + RESERVED_SHARED_BYTES);
+        let most = if self.moves_registers() { 1 } else { (1024 / threads).min(16) };
+        by_registers.min(by_shared).clamp(1, most)
+    }
+}

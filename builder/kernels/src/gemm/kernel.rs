@@ -1,0 +1,157 @@
+//! The GEMM kernels: a scheduler, loaders, a main loop and the epilogue, put together.
+
+use kernelpack::DType;
+
+use super::{
+    Blueprint,
+    parameters::{LEADING, MAPS, MATRICES, STRIDES, Signature, Tiling, WORK_ITEMS},
+};
+use crate::{
+    Math, Ptx, Transfer,
+    epilogue::{
+        Epilogue,
+        output::{Finish, Output},
+    },
+    loader::{
+        dense::{Dense, Window},
+        tma::Boxes,
+    },
+    main_loop::{
+        Multiplier, Seat,
+        fma::WarpFma,
+        mma::WarpMma,
+        pipeline::{Feed, Pipeline},
+        wgmma::{Consumer, Position, Ring, WARPGROUP_THREADS},
+    },
+    ptx::{self, Axis, Bounds, Mma, Mut, Reg, SharedAddress, comment},
+    scheduler::{self, Work},
+};
+
+/// Three warpgroups start with 168 registers each. What the producer gives up, the consumers take.
+const LAUNCH_REGISTERS: u32 = 168;
+const PRODUCER_REGISTERS: u32 = 40;
+const CONSUMER_REGISTERS: u32 = 232;
+
+pub fn generate(blueprint: &Blueprint) -> Ptx {
+    fn body<T: Finish>(blueprint: &Blueprint) {
+        if blueprint.math == Math::Wgmma { specialised::<T>(blueprint) } else { pipelined::<T>(blueprint) }
+    }
+    let parameters = Signature::main(blueprint, &Tiling::BLANK, None).declarations;
+    let bounds = Bounds { threads: blueprint.threads(), blocks: blueprint.resident_blocks() };
+    ptx::kernel(blueprint.entry(), parameters, bounds, || match blueprint.dtype.accumulator() {
+        DType::F64 => body::<f64>(blueprint),
+        DType::S32 => body::<i32>(blueprint),
+        _ => body::<f32>(blueprint),
+    })
+}
+
+/// One work item for each block, whose threads all both copy and multiply.
+fn pipelined<T: Finish>(blueprint: &Blueprint) {
+    let Blueprint { dtype, block, warps, transfer, stages, load_bytes, .. } = *blueprint;
+    let (tiles, threads, warp_tile) = (blueprint.tiles(), blueprint.threads(), blueprint.warp_tile());
+
+    comment("find this block's tile");
+    let thread = ptx::thread_index(Axis::X);
+    let work = Work::new(ptx::block_index(Axis::X), block.m, block.n);
+    let steps = work.depth.div_ceil(block.k).max(1);
+    let last_tile_k = (steps - 1) * block.k;
+
+    comment("find this thread's vectors of A and B");
+    let loaders = [(0, work.place.row, scheduler::M), (1, work.place.column, scheduler::N)].map(
+        |(side, first, size)| {
+            let matrix_bytes = STRIDES[side].load() * u64::from(dtype.bytes());
+            let window = Window {
+                matrix: work.place.batch.widen().mul_add(matrix_bytes, MATRICES[side].load()),
+                leading: LEADING[side].load(),
+                first,
+                remaining: size.load() - first,
+                first_k: work.first_k,
+                last_tile_k,
+                last_tile_depth: work.depth - last_tile_k,
+            };
+            Dense::new(tiles[side], load_bytes[side], window, thread, threads)
+        },
+    );
+
+    comment("find its operands in shared memory, and clear its sums");
+    let seat = Seat::new(thread, warps, warp_tile);
+    let multiplier: Box<dyn Multiplier<T>> = match blueprint.math {
+        Math::Fma { thread_m, thread_n } => {
+            Box::new(WarpFma::new(dtype, tiles, warp_tile, [thread_m, thread_n], seat))
+        }
+        // A kernel without `cp.async` serves Turing too, so it keeps to Turing's instructions.
+        _ => Box::new(WarpMma::new(Mma::new(dtype, transfer == Transfer::Staged), tiles, warp_tile, seat)),
+    };
+
+    let feeds =
+        [0, 1].map(|side| Feed { tile: tiles[side], width_bytes: load_bytes[side], loader: &loaders[side] });
+    Pipeline { feeds, transfer, stages, thread, threads }.run(steps, &*multiplier);
+
+    let epilogue =
+        Epilogue { slab: blueprint.slab(), staging: SharedAddress::start(), thread, team_warps: warps.k };
+    epilogue.run(&multiplier.into_sums(), &work, &Output::new(dtype, blueprint.packing()));
+}
+
+/// Persistent blocks on Hopper, whose first warps multiply while one thread of the last one copies.
+fn specialised<T: Finish>(blueprint: &Blueprint) {
+    let start = SharedAddress::start();
+    let staging = start + blueprint.ring_bytes();
+    let barriers = staging + blueprint.staging_bytes();
+    let ring = Ring { tiles: blueprint.tiles().map(Boxes), stages: blueprint.stages, start, barriers };
+    let consumer_threads = 32 * blueprint.multiplying_warps();
+
+    let thread = ptx::thread_index(Axis::X);
+    let position = ring.init(thread, blueprint.multiplying_warps());
+    let group = ptx::warp_uniform(thread / WARPGROUP_THREADS);
+    let limit_registers = |count| {
+        if blueprint.moves_registers() {
+            ptx::limit_registers(LAUNCH_REGISTERS, count);
+        }
+    };
+    let producer = || {
+        comment("producer");
+        limit_registers(PRODUCER_REGISTERS);
+        ptx::when(thread.eq(consumer_threads), || {
+            for_each_work_item(blueprint, |work| produce(ring, &position, work))
+        });
+    };
+    let consumers = || {
+        comment("consumers");
+        limit_registers(CONSUMER_REGISTERS);
+        let consumer = Consumer::new(ring, blueprint.dtype, blueprint.warpgroup_tile(), group, thread);
+        let epilogue = Epilogue { slab: blueprint.slab(), staging, thread, team_warps: 1 };
+        let output = Output::new(blueprint.dtype, blueprint.packing());
+        for_each_work_item(blueprint, |work| {
+            let sums = consumer.run::<T>(&position, work.depth.div_ceil(blueprint.block.k));
+            epilogue.run(&sums, work, &output);
+        });
+    };
+    ptx::either(group.eq(consumer_threads / WARPGROUP_THREADS), producer, consumers);
+}
+
+/// The grid has no more blocks than there are work items, and they take those in turn.
+fn for_each_work_item(blueprint: &Blueprint, body: impl FnOnce(&Work)) {
+    let index = Mut::new(ptx::block_index(Axis::X));
+    ptx::repeat(|| {
+        comment("find the next tile");
+        body(&Work::new(index.get(), blueprint.block.m, blueprint.block.n));
+        index.increase(ptx::grid_size(Axis::X));
+        index.get().lt(WORK_ITEMS.load())
+    });
+}
+
+fn produce(ring: Ring, position: &Position, work: &Work) {
+    let (maps, places) = (MAPS.map(|parameter| parameter.map()), [work.place.row, work.place.column]);
+    let batches: [Reg<u32>; 2] = STRIDES.map(|stride| stride.load().eq(0).select(0, work.place.batch));
+    let (k, end) = (Mut::new(work.first_k), work.first_k + work.depth);
+    ptx::repeat(|| {
+        comment("load a stage");
+        ring.produce(position, |tiles, full| {
+            for side in 0..2 {
+                ring.tiles[side].load(maps[side], tiles[side], [places[side], k.get(), batches[side]], full);
+            }
+        });
+        k.increase(ring.tiles[0].0.depth);
+        k.get().lt(end)
+    });
+}

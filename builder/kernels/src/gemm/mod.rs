@@ -1,0 +1,19 @@
+//! Matrix products.
+//!
+//! A [`Blueprint`] holds what changes a kernel's code, and [`space`] lists those worth timing. A
+//! [`Config`] adds the tunable launch arguments, and its [`Recipe`] is what goes into a pack.
+
+mod blueprint;
+mod config;
+mod kernel;
+mod parameters;
+mod recipe;
+mod reducer;
+mod space;
+
+pub use blueprint::{Blueprint, Unfit};
+pub use config::{Config, ParseError, Split};
+pub(crate) use kernel::generate;
+pub use recipe::Recipe;
+pub(crate) use reducer::generate as generate_reducer;
+pub use space::space;

@@ -1,0 +1,24 @@
+//! The name of every kernel that this crate can generate.
+
+use kernelpack::DType;
+
+use crate::{Ptx, gemm};
+
+/// All that decides a kernel's code. Alike kernels sort side by side, and so compress well.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum KernelId {
+    /// A matrix product.
+    Gemm(gemm::Blueprint),
+    /// The second launch of a split-K product with inputs of this type. All tile sizes share it.
+    Reduce(DType),
+}
+
+impl KernelId {
+    /// Generates the kernel. A blueprint must have passed [`gemm::Blueprint::validate`].
+    pub fn generate(&self) -> Ptx {
+        match self {
+            Self::Gemm(blueprint) => gemm::generate(blueprint),
+            Self::Reduce(dtype) => gemm::generate_reducer(*dtype),
+        }
+    }
+}

@@ -1,0 +1,24 @@
+//! Loaders bring one operand's tiles from global into shared memory.
+
+pub mod dense;
+pub mod tma;
+
+use crate::ptx::{GlobalAddress, Reg};
+
+/// One vector that a thread copies.
+pub struct Source {
+    pub address: GlobalAddress,
+    /// How many of its bytes are inside the operand. The others are not read, and count as zeros.
+    pub valid_bytes: Reg<u32>,
+}
+
+/// Says where each thread finds its vectors of a tile. The pipeline moves them.
+///
+/// A tile's vectors are numbered in storage order, and dealt out to the threads in turn.
+pub trait Loader {
+    /// The last tile along k, which may be ragged. It is loaded first, so the main loop masks nothing.
+    fn last_tile(&self) -> Vec<Source>;
+
+    /// The next of the other tiles, which are whole. Nothing is valid unless it `exists`.
+    fn next_tile(&self, exists: Reg<bool>) -> Vec<Source>;
+}

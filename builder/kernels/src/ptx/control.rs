@@ -1,0 +1,102 @@
+//! Branches, loops, barriers, and a thread's place in the grid.
+
+use super::{
+    Reg,
+    function::{Feature, Label, compute, emit, require, with},
+};
+
+fn new_label() -> Label {
+    with(|function| function.new_label())
+}
+
+fn place(label: Label) {
+    with(|function| function.line(format_args!("{label}:")));
+}
+
+fn jump_if(condition: Reg<bool>, label: Label) {
+    predicated(condition, || emit(&["bra"], &[&label]));
+}
+
+/// Gives every instruction of `body` a predicate, if there is one. Nothing may branch in it.
+pub fn predicated(condition: impl Into<Option<Reg<bool>>>, body: impl FnOnce()) {
+    let outer = with(|function| std::mem::replace(&mut function.guard, condition.into()));
+    assert!(outer.is_none(), "an instruction takes one predicate");
+    body();
+    with(|function| function.guard = None);
+}
+
+/// `if condition { body }`.
+pub fn when(condition: Reg<bool>, body: impl FnOnce()) {
+    let end = new_label();
+    jump_if(!condition, end);
+    body();
+    place(end);
+}
+
+/// `if condition { then } else { otherwise }`.
+pub fn either(condition: Reg<bool>, then: impl FnOnce(), otherwise: impl FnOnce()) {
+    let end = new_label();
+    when(condition, || {
+        then();
+        emit(&["bra"], &[&end]);
+    });
+    otherwise();
+    place(end);
+}
+
+/// Runs `body` once, and again while what it returns holds.
+pub fn repeat(body: impl FnOnce() -> Reg<bool>) {
+    let start = new_label();
+    place(start);
+    // Unrolled copies would only cost space: the generators unroll where it pays.
+    with(|function| function.line(format_args!("\t.pragma \"nounroll\";")));
+    jump_if(body(), start);
+}
+
+/// Waits for all threads of the block, and orders their memory accesses.
+pub fn sync_block() {
+    emit(&["bar.sync"], &[&0]);
+}
+
+/// The same for the lanes of a warp.
+pub fn sync_warp() {
+    emit(&["bar.warp.sync"], &[&"0xffffffff"]);
+}
+
+/// Lane 0's value. The assembler then knows that all lanes agree, and can use its uniform registers.
+pub fn warp_uniform(value: Reg<u32>) -> Reg<u32> {
+    compute(&["shfl.sync.idx.b32"], &[&value, &0, &31, &"0xffffffff"])
+}
+
+/// Changes the registers of each thread of this warpgroup from what it was launched with.
+pub fn limit_registers(launched_with: u32, count: u32) {
+    require(Feature::Hopper);
+    emit(&["setmaxnreg", if count > launched_with { "inc" } else { "dec" }, "sync.aligned.u32"], &[&count]);
+}
+
+/// A dimension of a block or a grid.
+#[derive(Clone, Copy)]
+pub enum Axis {
+    X,
+    Y,
+}
+
+fn special(name: &str, axis: Axis) -> Reg<u32> {
+    compute(&["mov.u32"], &[&format_args!("%{name}.{}", ["x", "y"][axis as usize])])
+}
+
+pub fn thread_index(axis: Axis) -> Reg<u32> {
+    special("tid", axis)
+}
+
+pub fn block_size(axis: Axis) -> Reg<u32> {
+    special("ntid", axis)
+}
+
+pub fn block_index(axis: Axis) -> Reg<u32> {
+    special("ctaid", axis)
+}
+
+pub fn grid_size(axis: Axis) -> Reg<u32> {
+    special("nctaid", axis)
+}

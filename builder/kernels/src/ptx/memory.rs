@@ -1,0 +1,131 @@
+//! Addresses, loads and stores. Memory moves as untyped words, which `convert` gives a meaning.
+
+use std::{
+    fmt::{self, Display},
+    ops::Add,
+};
+
+use super::{
+    Mut, Reg,
+    function::{Braces, SHARED, compute, emit},
+    predicated,
+};
+
+/// 32 bits of data. An access of one or two bytes uses the low end of one word.
+pub type Word = Reg<u32>;
+
+/// The widest access of one instruction.
+const VECTOR_BYTES: u32 = 16;
+
+/// Defines an address in a state space: a register, and a constant that costs no instruction.
+macro_rules! address {
+    ($(#[$doc:meta])* $name:ident, $space:literal, $bits:ty) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy)]
+        pub struct $name {
+            base: Reg<$bits>,
+            offset_bytes: u32,
+        }
+
+        impl $name {
+            pub fn new(base: Reg<$bits>) -> Self {
+                Self { base, offset_bytes: 0 }
+            }
+
+            /// Stores a power of two of bytes. The address is a multiple of that, or of 16.
+            pub fn store(self, bytes: u32, words: &[Word]) {
+                self.access("st", bytes, words);
+            }
+
+            fn access(self, opcode: &str, bytes: u32, words: &[Word]) {
+                assert_eq!(words.len(), bytes.div_ceil(4) as usize);
+                for (words, step) in words.chunks(4).zip(0..) {
+                    let address = self + step * VECTOR_BYTES;
+                    let vector = Braces(words);
+                    let data: &dyn Display = if let [word] = words { word } else { &vector };
+                    let operands = if opcode == "ld" { [data, &address] } else { [&address, data] };
+                    emit(&[opcode, $space, access_type(bytes.min(VECTOR_BYTES))], &operands);
+                }
+            }
+        }
+
+        impl Add<u32> for $name {
+            type Output = Self;
+
+            fn add(self, bytes: u32) -> Self {
+                Self { offset_bytes: self.offset_bytes + bytes, ..self }
+            }
+        }
+
+        impl Add<Reg<$bits>> for $name {
+            type Output = Self;
+
+            fn add(self, bytes: Reg<$bits>) -> Self {
+                Self { base: self.base + bytes, ..self }
+            }
+        }
+
+        impl Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                match self.offset_bytes {
+                    0 => write!(f, "[{}]", self.base),
+                    offset => write!(f, "[{}+{offset}]", self.base),
+                }
+            }
+        }
+    };
+}
+
+address!(
+    /// An address in device memory.
+    GlobalAddress, "global", u64
+);
+address!(
+    /// An address in the block's shared memory.
+    SharedAddress, "shared", u32
+);
+
+fn access_type(bytes: u32) -> &'static str {
+    match bytes {
+        1 => "u8",
+        2 => "u16",
+        4 => "b32",
+        8 => "v2.b32",
+        16 => "v4.b32",
+        _ => panic!("no access has {bytes} bytes"),
+    }
+}
+
+impl GlobalAddress {
+    /// Loads into `words` where the condition holds, and leaves them as they are elsewhere.
+    pub fn reload_if(self, condition: Reg<bool>, bytes: u32, words: &[Mut<u32>]) {
+        let words: Vec<Word> = words.iter().map(|word| word.get()).collect();
+        predicated(condition, || self.access("ld", bytes, &words));
+    }
+
+    /// Loads where the condition holds, and gives zeros elsewhere.
+    pub fn load_if(self, condition: Reg<bool>, bytes: u32) -> Vec<Word> {
+        let words: Vec<_> = (0..bytes.div_ceil(4)).map(|_| Mut::new(0)).collect();
+        self.reload_if(condition, bytes, &words);
+        words.into_iter().map(Mut::get).collect()
+    }
+}
+
+impl SharedAddress {
+    /// The start of the dynamic shared memory.
+    pub fn start() -> Self {
+        Self::new(compute(&["mov.u32"], &[&SHARED]))
+    }
+
+    /// The address as a number.
+    pub fn bits(self) -> Reg<u32> {
+        self.base + self.offset_bytes
+    }
+
+    /// Loads as `store` stores.
+    pub fn load(self, bytes: u32) -> Vec<Word> {
+        let words: Vec<Word> = (0..bytes.div_ceil(4)).map(|_| Reg::fresh()).collect();
+        self.access("ld", bytes, &words);
+        words
+    }
+}

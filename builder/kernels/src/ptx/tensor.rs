@@ -1,0 +1,147 @@
+//! Tensor-core instructions.
+
+use std::fmt::Display;
+
+use kernelpack::DType;
+
+use super::{
+    Mut, Reg, Scalar, SharedAddress, Word,
+    function::{Braces, Feature, compute, emit, require},
+};
+use crate::Tile;
+
+/// `ldmatrix`: loads 2 or 4 matrices of 8 rows by 16 bytes, one word of each for every lane. Lane
+/// `8 i + r` gives the address of row `r` of matrix `i`.
+pub fn load_matrices(row: SharedAddress, count: u32, transposed: bool) -> Vec<Word> {
+    require(Feature::Turing);
+    let words: Vec<Word> = (0..count).map(|_| Reg::fresh()).collect();
+    let transpose = if transposed { "trans" } else { "" };
+    emit(
+        &["ldmatrix.sync.aligned.m8n8", &format!("x{count}"), transpose, "shared.b16"],
+        &[&Braces(&words), &row],
+    );
+    words
+}
+
+fn shape_name(Tile { m, n, k }: Tile) -> String {
+    format!("m{m}n{n}k{k}")
+}
+
+/// `mma.sync`: one warp multiplies fragments in its registers.
+#[derive(Clone, Copy)]
+pub struct Mma {
+    pub dtype: DType,
+    pub shape: Tile,
+    feature: Feature,
+}
+
+impl Mma {
+    /// The largest instruction for a type, or the one that Turing has too if `small`.
+    pub fn new(dtype: DType, small: bool) -> Self {
+        let (m, k, feature) = match dtype {
+            DType::F16 if small => (16, 8, Feature::Turing),
+            DType::S8 if small => (8, 16, Feature::Turing),
+            DType::F16 | DType::Bf16 => (16, 16, Feature::Ampere),
+            DType::Tf32 => (16, 8, Feature::Ampere),
+            DType::F64 => (8, 4, Feature::Ampere),
+            DType::S8 => (16, 32, Feature::Ampere),
+            DType::E4m3 | DType::E5m2 => (16, 32, Feature::Fp8),
+            _ => panic!("tensor cores do not multiply {dtype}"),
+        };
+        Self { dtype, shape: Tile { m, n: 8, k }, feature }
+    }
+
+    /// `sums += a b`.
+    pub fn multiply<T: Scalar>(self, sums: &[Mut<T>], a: &[Word], b: &[Word]) {
+        require(self.feature);
+        let fragment = |words: &[Word]| match self.dtype {
+            DType::F64 => Braces(&f64::from_words(words)).to_string(),
+            _ => Braces(words).to_string(),
+        };
+        let input = self.dtype.name();
+        emit(
+            &["mma.sync.aligned", &shape_name(self.shape), "row.col", T::NAME, input, input, T::NAME],
+            &[&Braces(sums), &fragment(a), &fragment(b), &Braces(sums)],
+        );
+    }
+}
+
+/// Where `wgmma` finds a matrix in shared memory, in rows of 128 swizzled bytes.
+#[derive(Clone, Copy)]
+pub struct Descriptor {
+    /// The address and the leading offset, both in units of 16 bytes.
+    low: Reg<u32>,
+}
+
+impl Descriptor {
+    const UNIT_BYTES: u32 = 16;
+    /// Groups of 8 rows follow each other every 1,024 bytes, and mode 1 is the 128-byte swizzle.
+    const HIGH: u32 = (1024 / Self::UNIT_BYTES) | (1 << 30);
+
+    /// `leading_bytes` is the distance between blocks of 128 bytes along m or n, where those are
+    /// contiguous. Otherwise it is ignored.
+    pub fn new(start: SharedAddress, leading_bytes: u32) -> Self {
+        let address = (start.bits() & 0x3_ffff) / Self::UNIT_BYTES;
+        Self { low: address | ((leading_bytes / Self::UNIT_BYTES) << 16) }
+    }
+
+    /// The matrix that starts `count` times `bytes` later.
+    pub fn step(self, count: Reg<u32>, bytes: u32) -> Self {
+        Self { low: count.mul_add(bytes / Self::UNIT_BYTES, self.low) }
+    }
+
+    /// The matrix that starts `bytes` later.
+    pub fn offset(self, bytes: u32) -> Self {
+        Self { low: self.low + bytes / Self::UNIT_BYTES }
+    }
+
+    fn bits(self) -> Reg<u64> {
+        compute(&["mov.b64"], &[&Braces(&[self.low, Reg::new(Self::HIGH)])])
+    }
+}
+
+/// `wgmma`: four warps multiply matrices in shared memory, asynchronously.
+#[derive(Clone, Copy)]
+pub struct Wgmma {
+    pub dtype: DType,
+    pub n: u32,
+    /// For A and B, whether m or n is contiguous, and not k. Only 16-bit types allow that.
+    pub transposed: [bool; 2],
+}
+
+impl Wgmma {
+    pub const M: u32 = 64;
+    pub const K_BYTES: u32 = 32;
+
+    /// Starts `sums += a b`, or `sums = a b` unless `accumulate`.
+    pub fn multiply<T: Scalar>(self, sums: &[Mut<T>], a: Descriptor, b: Descriptor, accumulate: bool) {
+        require(Feature::Hopper);
+        let shape = Tile { m: Self::M, n: self.n, k: Self::K_BYTES / self.dtype.bytes() };
+        let (sums, a, b, accumulate) = (Braces(sums), a.bits(), b.bits(), Reg::<bool>::new(accumulate));
+        let [transpose_a, transpose_b] = self.transposed.map(u8::from);
+        let mut operands: Vec<&dyn Display> = vec![&sums, &a, &b, &accumulate];
+        if T::IS_FLOAT {
+            operands.extend([&1 as &dyn Display, &1]); // Neither operand is negated.
+        }
+        if self.dtype.bytes() == 2 {
+            operands.extend([&transpose_a as &dyn Display, &transpose_b]);
+        }
+        let input = self.dtype.name();
+        emit(&["wgmma.mma_async.sync.aligned", &shape_name(shape), T::NAME, input, input], &operands);
+    }
+
+    /// Orders earlier accesses of the sums before the multiplications that follow.
+    pub fn fence() {
+        emit(&["wgmma.fence.sync.aligned"], &[]);
+    }
+
+    /// Makes a group of the multiplications since the last one.
+    pub fn commit() {
+        emit(&["wgmma.commit_group.sync.aligned"], &[]);
+    }
+
+    /// Waits until only the newest `groups` groups may be in flight.
+    pub fn wait(groups: u32) {
+        emit(&["wgmma.wait_group.sync.aligned"], &[&groups]);
+    }
+}
