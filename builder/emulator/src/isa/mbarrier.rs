@@ -177,13 +177,7 @@ fn wait(form: &mut Form, space: Space, may_sleep: bool) -> Decoded<Op> {
         each_mbarrier(warp, block, (address, lanes), |block, address, lanes| {
             let current = signal(block, warp.thread(first(lanes)), address)?.phase;
             for lane in each(lanes) {
-                if by_parity && phases[lane] > 1 {
-                    return Err(FaultKind::Undefined.at(
-                        lane,
-                        address,
-                        format!("a parity is 0 or 1, not {}", phases[lane]),
-                    ));
-                }
+                // Only the lowest bit of a parity counts: Triton passes -1 for 1.
                 if (phases[lane] ^ current) % 2 == 1 { done |= 1 << lane } else { unfinished = Some(address) }
             }
             Ok(())
