@@ -4,6 +4,7 @@ mod error;
 pub mod files;
 pub mod fit;
 pub mod model;
+pub mod search;
 pub mod table;
 mod within;
 

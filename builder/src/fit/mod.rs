@@ -24,6 +24,7 @@ mod tree;
 use kernelpack::format::{Frame, Tree};
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::table::Encoding;
 pub use self::{
     dataset::{Config, Dataset, Pool, Shape, Timing},
     features::{Features, Product},

@@ -97,7 +97,7 @@ pub struct Choice {
 
 /// Turns the cells of a shape into variables: the first column is `Var(0)`, and so on.
 #[derive(Clone, Debug)]
-struct Encoding {
+pub(crate) struct Encoding {
     columns: Vec<(String, Kind)>,
 }
 
@@ -128,7 +128,7 @@ impl Kind {
 }
 
 impl Encoding {
-    fn new(timings: &Timings) -> Result<Self> {
+    pub fn new(timings: &Timings) -> Result<Self> {
         let most = usize::from(Var::FIRST_DERIVED.0);
         if timings.shape_columns.len() > most {
             return Err(Error::input(format!("a shape may have at most {most} columns")));
@@ -140,17 +140,19 @@ impl Encoding {
     }
 
     /// `None` if a cell is of a category that was not timed.
+    pub fn values(&self, shape: &[Value]) -> Option<Vec<i64>> {
+        let encode = |((_, kind), value): (&(String, Kind), &Value)| match (kind, value) {
+            (Kind::Category(known), _) => Some(known.binary_search(value).ok()? as i64),
+            (Kind::Fraction, _) => Some(libm::round(value.as_f64()? * FRACTION) as i64),
+            (_, Value::Integer(integer)) => Some(*integer),
+            _ => Some(libm::round(value.as_f64()?) as i64),
+        };
+        self.columns.iter().zip(shape).map(encode).collect()
+    }
+
     fn frame(&self, shape: &[Value]) -> Option<Frame> {
         let mut frame = Frame::default();
-        for ((var, _, kind), value) in self.variables().zip(shape) {
-            let value = match (kind, value) {
-                (Kind::Category(known), _) => known.binary_search(value).ok()? as i64,
-                (Kind::Fraction, _) => libm::round(value.as_f64()? * FRACTION) as i64,
-                (_, Value::Integer(integer)) => *integer,
-                _ => libm::round(value.as_f64()?) as i64,
-            };
-            frame.set(var, value);
-        }
+        self.variables().zip(self.values(shape)?).for_each(|((var, ..), value)| frame.set(var, value));
         Some(frame)
     }
 
@@ -226,6 +228,12 @@ fn add_generic(features: &mut Features, sizes: &[(&str, Expr)]) {
 }
 
 impl Timings {
+    /// A configuration as `name=value` pairs.
+    pub fn describe(&self, config: usize) -> String {
+        let cells = self.config_columns.iter().zip(&self.configs[config]);
+        cells.map(|(name, value)| format!("{name}={value}")).collect::<Vec<_>>().join(" ")
+    }
+
     /// For each shape and configuration, the median of its times; `None` if it has none.
     pub fn medians(&self) -> Vec<Vec<Option<f64>>> {
         let mut rows: Vec<_> =

@@ -66,6 +66,8 @@ struct Report {
     configurations: usize,
     config_columns: Vec<String>,
     kernels: Vec<Vec<Value>>,
+    #[serde(skip)]
+    descriptions: Vec<String>,
     nodes: usize,
     /// Of a perfect choice among the kernels.
     kernel_regret: f64,
@@ -111,6 +113,7 @@ pub fn run(args: Args, output: Output) -> Result<()> {
         configurations: dataset.configs.len(),
         config_columns: data.timings.config_columns.clone(),
         kernels: kernels.iter().map(|&kernel| data.timings.configs[kernel].clone()).collect(),
+        descriptions: kernels.iter().map(|&kernel| data.timings.describe(kernel)).collect(),
         nodes: tree.nodes.len(),
         kernel_regret: selection.chosen.regret,
         fitted_regret: fit::summarise(&fit::score(&tree, dataset)),
@@ -142,15 +145,7 @@ impl fmt::Display for Report {
             "{shapes} shapes, {} of {configurations} configurations, {nodes} nodes",
             self.kernels.len()
         )?;
-        for kernel in &self.kernels {
-            let cells: Vec<_> = self
-                .config_columns
-                .iter()
-                .zip(kernel)
-                .map(|(name, value)| format!("{name}={value}"))
-                .collect();
-            writeln!(f, "  {}", cells.join(" "))?;
-        }
+        self.descriptions.iter().try_for_each(|kernel| writeln!(f, "  {kernel}"))?;
         writeln!(f, "{:<30}geomean     p95   worst", format!("regret ({timing_source} timings)"))?;
         writeln!(f, "{:<30}{:>7.4}", "  a perfect choice of these", self.kernel_regret)?;
         for (name, regret) in

@@ -6,6 +6,7 @@ mod calibrate;
 mod estimate;
 mod fit;
 mod output;
+mod search;
 
 use std::process::ExitCode;
 
@@ -30,6 +31,8 @@ struct Cli {
 enum Command {
     /// Choose kernels and fit a decision tree on a table of timings
     Fit(fit::Args),
+    /// Replay a search strategy on a table of timings
+    Search(search::Args),
     /// Add the cost model's time to each row of a table
     Estimate(estimate::Args),
     /// Refit the cost model's constants to timings
@@ -39,6 +42,7 @@ enum Command {
 fn run(command: Command, output: Output) -> Result<()> {
     match command {
         Command::Fit(args) => fit::run(args, output),
+        Command::Search(args) => search::run(args, output),
         Command::Estimate(args) => estimate::run(args, output),
         Command::Calibrate(args) => calibrate::run(args, output),
     }
