@@ -34,7 +34,7 @@ pub enum Math {
 pub enum Transfer {
     /// A load into registers, then a store: one tile is in flight.
     Staged,
-    /// `cp.async`: all stages but one are in flight.
+    /// `cp.async`: all stages but one are in flight. An operand with copies under 4 bytes is staged.
     Async,
     /// The tensor memory accelerator, driven by a producer warp.
     Tma,

@@ -103,8 +103,11 @@ impl Blueprint {
         for (tile, width) in self.tiles().into_iter().zip(self.load_bytes) {
             require((dtype.bytes()..=16).contains(&width), "a copy has between one element and 16 bytes")?;
             require(width <= tile.row_bytes() && tile.bytes() >= 128, "a tile is too small for its copies")?;
-            require(self.transfer != Transfer::Async || width >= 4, "cp.async copies at least 4 bytes")?;
         }
+        require(
+            self.transfer != Transfer::Async || self.is_async(0) || self.is_async(1),
+            "cp.async copies at least 4 bytes",
+        )?;
         match self.math {
             Math::Fma { thread_m, thread_n } => self.validate_fma(thread_m, thread_n)?,
             Math::Mma => self.validate_mma()?,
@@ -210,6 +213,11 @@ impl Blueprint {
         [tile(self.block.m, !self.layout.a_transposed()), tile(self.block.n, self.layout.b_transposed())]
     }
 
+    /// Whether `cp.async` moves A or B. An operand that is too narrow for it passes through registers.
+    pub(super) fn is_async(&self, side: usize) -> bool {
+        self.transfer == Transfer::Async && self.load_bytes[side] >= 4
+    }
+
     pub(super) fn warp_tile(&self) -> Tile {
         Tile {
             m: self.block.m / self.warps.m,
@@ -304,10 +312,8 @@ impl Blueprint {
                 (thread_m + thread_n) * fma::slice_depth(self.tiles()) * self.sum_bytes() / 4
             }
         };
-        let per_copy = |side: usize| match self.transfer {
-            Transfer::Staged => 2 + self.load_bytes[side].div_ceil(4),
-            _ => 2,
-        };
+        let per_copy =
+            |side: usize| if self.is_async(side) { 2 } else { 2 + self.load_bytes[side].div_ceil(4) };
         let copies = self.copies()[0] * per_copy(0) + self.copies()[1] * per_copy(1);
         self.sum_registers() + (2 * slice + copies + LOOP_STATE).max(EPILOGUE)
     }

@@ -83,9 +83,13 @@ fn pipelined<T: Finish>(blueprint: &Blueprint) {
         _ => Box::new(WarpMma::new(Mma::new(dtype, transfer == Transfer::Staged), tiles, warp_tile, seat)),
     };
 
-    let feeds =
-        [0, 1].map(|side| Feed { tile: tiles[side], width_bytes: load_bytes[side], loader: &loaders[side] });
-    Pipeline { feeds, transfer, stages, thread, threads }.run(steps, &*multiplier);
+    let feeds = [0, 1].map(|side| Feed {
+        tile: tiles[side],
+        width_bytes: load_bytes[side],
+        is_async: blueprint.is_async(side),
+        loader: &loaders[side],
+    });
+    Pipeline { feeds, stages, thread, threads }.run(steps, &*multiplier);
 
     let epilogue =
         Epilogue { slab: blueprint.slab(), staging: SharedAddress::start(), thread, team_warps: warps.k };

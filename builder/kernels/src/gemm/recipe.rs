@@ -172,15 +172,16 @@ impl Config {
 fn guards(blueprint: &Blueprint) -> Vec<Expr> {
     let element_bytes = blueprint.dtype.bytes();
     let mut guards = Vec::new();
-    for (operand, width) in stored(blueprint).iter().zip(blueprint.load_bytes) {
+    for (side, operand) in stored(blueprint).iter().enumerate() {
+        let width = blueprint.load_bytes[side];
         if width == element_bytes {
             continue;
         }
         guards.push(of(constant(width)).at_most(operand.alignment));
         match blueprint.transfer {
-            Transfer::Async => {}
+            Transfer::Async if blueprint.is_async(side) => {}
             // A load into registers cannot stop within a vector.
-            Transfer::Staged => {
+            Transfer::Async | Transfer::Staged => {
                 guards.push((operand.columns & constant(width / element_bytes - 1)).equals(0))
             }
             Transfer::Tma => {

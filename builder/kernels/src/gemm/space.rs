@@ -123,13 +123,16 @@ fn fma_tilings(base: Blueprint) -> impl Iterator<Item = Blueprint> {
 /// A tiling with each way to feed it.
 fn pipelines(tiling: Blueprint, gpu: &Gpu) -> impl Iterator<Item = Blueprint> + use<> {
     let has_async_copies = gpu.capability.major >= 8;
-    powers_of_two(tiling.dtype.bytes(), 16).flat_map(move |width| {
-        let (transfer, stages) = match width {
-            16 if has_async_copies => (Transfer::Async, &[2, 3, 4, 6][..]),
-            4 | 8 if has_async_copies => (Transfer::Async, &[3, 4][..]),
+    let element = tiling.dtype.bytes();
+    // One odd size leaves the other operand aligned, and that may be by far the larger.
+    let mixed = [[16, element], [element, 16]];
+    powers_of_two(element, 16).map(|width| [width; 2]).chain(mixed).flat_map(move |load_bytes| {
+        let (transfer, stages) = match load_bytes {
+            [16, 16] if has_async_copies => (Transfer::Async, &[2, 3, 4, 6][..]),
+            [a, b] if has_async_copies && a.max(b) >= 4 => (Transfer::Async, &[3, 4][..]),
             _ => (Transfer::Staged, &[2][..]),
         };
-        stages.iter().map(move |&stages| Blueprint { transfer, stages, load_bytes: [width; 2], ..tiling })
+        stages.iter().map(move |&stages| Blueprint { transfer, stages, load_bytes, ..tiling })
     })
 }
 
@@ -169,7 +172,9 @@ fn is_promising(blueprint: &Blueprint) -> bool {
         (4 << 10..=48 << 10).contains(&stage_bytes)
             || (blueprint.math != Math::Mma && stage_bytes == 2 << 10),
         // With a single slice, nothing hides the latency of the barrier.
-        blueprint.math != Math::Mma || warp.k * dtype.bytes() >= 64 || blueprint.load_bytes[0] < 4,
+        blueprint.math != Math::Mma
+            || warp.k * dtype.bytes() >= 64
+            || blueprint.load_bytes.iter().any(|width| *width < 4),
         // Splitting k within the block is for tiles too small to give every warp a good part.
         warps.k == 1 || outputs <= 64 * 64,
         // A long, thin tile is for a skinny problem, where many blocks matter more than reuse.

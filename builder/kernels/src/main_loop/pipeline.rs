@@ -6,7 +6,6 @@
 
 use super::Multiplier;
 use crate::{
-    Transfer,
     loader::{Loader, Source},
     ptx::{self, Mut, Reg, SharedAddress, Word, comment, predicated},
     tile::{OperandTile, Swizzle, Swizzled},
@@ -16,13 +15,15 @@ use crate::{
 pub struct Feed<'a> {
     pub tile: OperandTile,
     pub width_bytes: u32,
+    /// Whether `cp.async` moves them, into all stages but the one being read. Otherwise they pass
+    /// through registers, which hold the tile after the next.
+    pub is_async: bool,
     pub loader: &'a dyn Loader,
 }
 
 /// The ring of stages, each of which holds a tile of A and then one of B.
 pub struct Pipeline<'a> {
     pub feeds: [Feed<'a>; 2],
-    pub transfer: Transfer,
     pub stages: u32,
     pub thread: Reg<u32>,
     pub threads: u32,
@@ -31,56 +32,49 @@ pub struct Pipeline<'a> {
 impl Pipeline<'_> {
     /// Multiplies `steps` tiles, at least one. Afterwards the shared memory is free.
     pub fn run<T>(&self, steps: Reg<u32>, multiplier: &dyn Multiplier<T>) {
-        let [a, b] = &self.feeds;
-        let stage_bytes = a.tile.bytes() + b.tile.bytes();
-        let start = SharedAddress::start();
-        let tiles = |stage: SharedAddress| [stage, stage + a.tile.bytes()];
-        let [swizzle_a, swizzle_b] = multiplier.swizzles();
-        let movers = [Mover::new(self, a, swizzle_a), Mover::new(self, b, swizzle_b)];
-        let ahead = self.stages - 1;
+        let swizzles = multiplier.swizzles();
+        let movers = [0, 1].map(|side| Mover::new(self, &self.feeds[side], swizzles[side]));
+        let (start, stage_bytes, ahead) = (SharedAddress::start(), self.stage_bytes(), self.stages - 1);
 
         comment("fill the pipeline, starting with the ragged end of k");
         for stage in 0..ahead {
-            for (mover, tile) in movers.iter().zip(tiles(start + stage * stage_bytes)) {
-                let loader = mover.feed.loader;
-                mover.start(
-                    if stage == 0 { loader.last_tile() } else { loader.next_tile(steps.gt(stage)) },
-                    tile,
-                );
+            for (mover, tile) in movers.iter().zip(self.tiles(start + stage * stage_bytes)) {
+                match stage {
+                    0 => mover.start(mover.feed.loader.last_tile(), tile),
+                    _ if mover.feed.is_async => mover.start_next(steps.gt(stage), tile),
+                    _ => {}
+                }
             }
-            self.commit();
+            self.if_async(ptx::commit_copies);
         }
-        self.publish(&movers, tiles(start));
-        let carried = multiplier.reader(tiles(start))(0)
-            .map(|words| words.into_iter().map(Mut::new).collect::<Vec<_>>());
+        self.publish(&movers, start, steps.gt(1));
+        let first_slice = multiplier.reader(self.tiles(start))(0);
+        let carried = first_slice.map(|words| words.into_iter().map(Mut::new).collect::<Vec<_>>());
+        let (reading, writing, remaining) = (Mut::new(0), Mut::new(ahead * stage_bytes), Mut::new(steps));
 
-        let (reading, writing) = (Mut::new(0), Mut::new(ahead * stage_bytes));
-        let remaining = Mut::new(steps);
         comment("main loop");
+        let slices = multiplier.slices();
+        // The assembler pads each bunch of copies, so there is one for each operand.
+        let bunches = [0, slices.saturating_sub(2).min(1)];
         ptx::repeat(|| {
-            let slices = multiplier.slices();
-            let (exists, filling) = (remaining.get().gt(ahead), tiles(start + writing.get()));
-            let mut read = multiplier.reader(tiles(start + reading.get()));
+            let (exists, filling) = (remaining.get().gt(ahead), self.tiles(start + writing.get()));
+            let mut read = multiplier.reader(self.tiles(start + reading.get()));
             let mut current = carried.each_ref().map(|words| words.iter().map(|word| word.get()).collect());
             for slice in 0..slices {
-                // The assembler pads each bunch of copies, so there is one for each operand.
-                let second_bunch =
-                    if self.transfer == Transfer::Async { slices.saturating_sub(2).min(1) } else { 0 };
-                for ((mover, tile), due) in movers.iter().zip(filling).zip([0, second_bunch]) {
-                    if slice == due {
-                        comment("fetch a later tile");
-                        mover.start(mover.feed.loader.next_tile(exists), tile);
-                    }
+                for side in (0..2).filter(|side| bunches[*side] == slice && self.feeds[*side].is_async) {
+                    comment("fetch a later tile");
+                    movers[side].start_next(exists, filling[side]);
                 }
-                if slice == second_bunch {
-                    self.commit();
+                if slice == bunches[1] {
+                    self.if_async(ptx::commit_copies);
                 }
                 if slice + 1 == slices {
                     comment("wait for the next stage");
-                    self.publish(&movers, filling);
                     writing.set(reading);
                     reading.set(reading.get().eq(ahead * stage_bytes).select(0, reading.get() + stage_bytes));
-                    read = multiplier.reader(tiles(start + reading.get()));
+                    let stage = start + reading.get();
+                    self.publish(&movers, stage, remaining.get().gt(2));
+                    read = multiplier.reader(self.tiles(stage));
                 }
                 comment("read the next slice, and multiply this one");
                 let next = read((slice + 1) % slices);
@@ -93,24 +87,31 @@ impl Pipeline<'_> {
         });
 
         comment("drain the pipeline");
-        if self.transfer == Transfer::Async {
-            ptx::wait_for_copies(0);
-        }
+        self.if_async(|| ptx::wait_for_copies(0));
         ptx::sync_block();
     }
 
-    fn commit(&self) {
-        if self.transfer == Transfer::Async {
-            ptx::commit_copies();
+    fn stage_bytes(&self) -> u32 {
+        self.feeds.iter().map(|feed| feed.tile.bytes()).sum()
+    }
+
+    fn tiles(&self, stage: SharedAddress) -> [SharedAddress; 2] {
+        [stage, stage + self.feeds[0].tile.bytes()]
+    }
+
+    fn if_async(&self, emit: impl FnOnce()) {
+        if self.feeds.iter().any(|feed| feed.is_async) {
+            emit();
         }
     }
 
-    /// Makes the oldest tiles in flight visible to the block. Staged ones are bound for `tiles`.
-    fn publish(&self, movers: &[Mover<'_>; 2], tiles: [SharedAddress; 2]) {
-        match self.transfer {
-            Transfer::Async => ptx::wait_for_copies(self.stages - 2),
-            _ => movers.iter().zip(tiles).for_each(|(mover, tile)| mover.store(tile)),
+    /// Completes the stage that is read next. Staging registers are refilled if a tile `follows` it.
+    fn publish(&self, movers: &[Mover<'_>; 2], stage: SharedAddress, follows: Reg<bool>) {
+        for (mover, tile) in movers.iter().zip(self.tiles(stage)).filter(|(mover, _)| !mover.feed.is_async) {
+            mover.store(tile);
+            mover.start_next(follows, tile);
         }
+        self.if_async(|| ptx::wait_for_copies(self.stages - 2));
         ptx::sync_block();
     }
 }
@@ -136,12 +137,15 @@ impl<'a> Mover<'a> {
             destination: swizzle.for_lane(pipeline.thread * feed.width_bytes),
             stride_bytes: pipeline.threads * feed.width_bytes,
             has_work: (vectors < pipeline.threads).then(|| pipeline.thread.lt(vectors)),
-            staging: (pipeline.transfer == Transfer::Staged)
-                .then(|| (0..vectors.div_ceil(pipeline.threads)).map(zeros).collect()),
+            staging: (!feed.is_async).then(|| (0..vectors.div_ceil(pipeline.threads)).map(zeros).collect()),
         }
     }
 
-    /// Sets the vectors on their way to `tile`.
+    fn start_next(&self, exists: Reg<bool>, tile: SharedAddress) {
+        self.start(self.feed.loader.next_tile(exists), tile);
+    }
+
+    /// Sets the vectors on their way: to `tile`, or into the staging registers.
     fn start(&self, sources: Vec<Source>, tile: SharedAddress) {
         let bytes = self.feed.width_bytes;
         let mut destination = self.destination.within(tile);
