@@ -96,8 +96,9 @@ impl BlockCost {
         let ends = counter.ends(copies, in_flight);
         let ends_busy = ends.cycles(warps, shared_evenly, constants);
         // Summing the warps' parts of k takes a round through shared memory for each halving.
-        let ends_waits =
-            constants.block_cycles + libm::log2(traits.warps.k.into()) * counter.barrier_cycles();
+        // A persistent block starts and ends only once.
+        let start_and_end = if traits.persistent { 0.0 } else { constants.block_cycles };
+        let ends_waits = start_and_end + libm::log2(traits.warps.k.into()) * counter.barrier_cycles();
         Self {
             first_fetch: (step.math_slots + step.other_slots + ends.other_slots) * COLD_INSTRUCTION_CYCLES,
             step_energy: step.math_cycles * shared_evenly + step.shared_cycles * warps * SHARED_ENERGY,
@@ -180,11 +181,10 @@ impl<'a> Counter<'a> {
         for ((extent, k_major), unswizzled) in
             [thread_m, thread_n].into_iter().zip(self.k_major()).zip(unswizzled)
         {
-            let vector_bytes = (if k_major { k } else { extent } * self.element_bytes).min(16.0);
+            let vector_bytes = (if k_major { k } else { extent }.min(4.0) * self.element_bytes).min(16.0);
             let loads = extent * k * self.element_bytes / vector_bytes;
             let conversions = if self.element_bytes < 4.0 { extent * k } else { 0.0 };
-            // A conversion runs at half the issue rate at best.
-            work.other_slots += loads + 2.0 * conversions;
+            work.other_slots += loads + conversions;
             // Lanes share addresses, so a 16-byte load takes two wavefronts instead of four.
             let wavefronts = if unswizzled && k_major { WARP.into() } else { (vector_bytes / 8.0).max(1.0) };
             work.shared_cycles += loads * wavefronts;
@@ -194,9 +194,10 @@ impl<'a> Counter<'a> {
 
     fn mma(&self) -> Work {
         let [m, n, k] = self.warp_tile;
-        let instruction_products = match (self.traits.dtype, self.gpu.sm()) {
+        let instruction_products = match (self.traits.dtype, self.traits.transfer) {
             (DType::F64, _) => 8.0 * 8.0 * 4.0,
-            (_, ..80) => 16.0 * 8.0 * 8.0,
+            // A kernel without `cp.async` keeps to Turing's instructions.
+            (DType::F16 | DType::S8, Transfer::Staged) => 16.0 * 8.0 * 8.0,
             _ => 16.0 * 8.0 * 32.0 / self.element_bytes,
         };
         let mut work = Work { math_slots: m * n * k / instruction_products, ..Work::default() };
@@ -264,16 +265,21 @@ impl<'a> Counter<'a> {
 
     /// The tiles in flight, and the share of a step that passes before the next is asked for.
     fn pipeline(&self) -> (f64, f64) {
-        match (self.traits.transfer, self.traits.stages) {
-            (_, 1) => (1.0, 1.0),
-            // The loads open a step, and only the stores that close it stand in their way.
-            (Transfer::Staged, _) => (1.0, 0.25),
+        let Traits { math, transfer, stages, .. } = *self.traits;
+        // A step works through slices of k. It copies during its first two, and waits before its last.
+        let slice_k = if matches!(math, Math::Fma { .. }) { 4.0 } else { 32.0 / self.element_bytes };
+        let slices = self.warp_tile[2] / slice_k;
+        let delay = match transfer {
+            _ if stages == 1 => 1.0,
             // The producer refills a buffer as soon as its last reader is done.
-            (Transfer::Tma, stages) => (f64::from(stages - 1), 0.25),
+            Transfer::Tma => 0.25,
             // A `wgmma` that is still running holds its buffer for longer.
-            (_, stages) if self.traits.math == Math::Wgmma => (f64::from(stages - 1), 1.0),
-            (_, stages) => (f64::from(stages - 1), self.constants.copy_delay),
-        }
+            _ if math == Math::Wgmma => 1.0,
+            _ if self.quirks.late_copies => self.constants.copy_delay,
+            Transfer::Async if slices > 2.0 => (2.0 / slices).max(0.25),
+            _ => (1.0 / slices).clamp(0.25, 1.0),
+        };
+        (if transfer == Transfer::Staged { 1.0 } else { f64::from(stages - 1).max(1.0) }, delay)
     }
 
     fn barrier_cycles(&self) -> f64 {
@@ -298,10 +304,10 @@ impl<'a> Counter<'a> {
     fn spilled_registers(&self) -> f64 {
         let Traits { threads, registers, transfer, .. } = *self.traits;
         let limit = match transfer {
-            // A producer warpgroup keeps 24 registers a thread, and hands the rest to the consumers.
+            // A producer warpgroup keeps 40 registers a thread, and hands the rest to the consumers.
             Transfer::Tma => {
                 let producers = f64::from(threads) - self.warps * f64::from(WARP);
-                let free = f64::from(self.gpu.registers_per_multiprocessor) - 24.0 * producers;
+                let free = f64::from(self.gpu.registers_per_multiprocessor) - 40.0 * producers;
                 (free / (self.warps * f64::from(WARP))).min(machine::MAX_REGISTERS.into())
             }
             _ => machine::register_limit(self.gpu, threads).into(),

@@ -19,8 +19,12 @@ const SECOND_LAUNCH_US: f64 = 2.0;
 const POWER_LEAK: f64 = 0.05;
 /// The energy of a byte from DRAM, relative to one from L2.
 const DRAM_ENERGY: f64 = 4.0;
-/// The partial sums that a reducing thread has in flight.
-const REDUCTION_LOADS: f64 = 4.0;
+/// The parts of one element that the reduction has in flight.
+const REDUCTION_LOADS: f64 = 64.0;
+/// Cycles to add one part, with a share of passing it through shared memory.
+const REDUCTION_PART_CYCLES: f64 = 10.0;
+/// A multiprocessor's cycles for one warp's store, with its address and bounds.
+const STORE_CYCLES: f64 = 3.0;
 
 /// All that the model knows about one kernel on one GPU. Times are kept in cycles.
 #[derive(Clone, Copy, Debug)]
@@ -214,8 +218,7 @@ impl KernelCost {
         let step_idle =
             overlap(self.block.step_alone, arrival, self.constants.latency_leak) - self.block.step_busy;
         // A persistent block has its next tile on the way during an epilogue.
-        let changeover =
-            if self.persistent { 0.25 * self.block.ends_idle } else { self.block.ends_idle + latency };
+        let changeover = if self.persistent { self.block.ends_idle } else { self.block.ends_idle + latency };
         Shared { step_idle, changeover: changeover * (1.0 - first_front), step_l2_bytes, step_dram_bytes }
     }
 
@@ -226,11 +229,10 @@ impl KernelCost {
         let loop_idle =
             waiting_steps * shared.step_idle + (steps - waiting_steps) * (block.step_alone - block.step_busy);
         let store_instructions = store.bytes / (store.vector_bytes * f64::from(WARP));
-        let store_cycles =
-            store_instructions * self.constants.copy_cycles + store.bytes * self.cycles_per_port_byte;
+
         Demand {
-            busy: steps * block.step_busy + block.ends_busy,
-            idle: loop_idle + shared.changeover + store_cycles,
+            busy: steps * block.step_busy + block.ends_busy + store_instructions * STORE_CYCLES,
+            idle: loop_idle + shared.changeover + store.bytes * self.cycles_per_port_byte,
             energy: steps
                 * (block.step_energy
                     + (shared.step_l2_bytes + DRAM_ENERGY * shared.step_dram_bytes)
@@ -263,11 +265,12 @@ impl KernelCost {
         overlap(work, overlap(l2, dram, memory_leak), memory_leak)
     }
 
-    /// The second launch of split-K: each thread adds up its element's parts in order.
+    /// The second launch of split-K: it reads all parts back, and adds them in order.
     fn reduction(&self, tiles: f64, splits: f64, partial: Store, output: Store) -> f64 {
         let l2 = tiles * (splits * partial.bytes + output.bytes) * self.cycles_per_l2_byte;
         let dram = tiles * (splits * partial.dram_bytes + output.dram_bytes) * self.cycles_per_dram_byte;
-        let chain = (1.0 + splits / REDUCTION_LOADS) * self.l2_latency;
+        let chain = (2.0 + splits / REDUCTION_LOADS) * self.l2_latency
+            + splits.min(REDUCTION_LOADS) * REDUCTION_PART_CYCLES;
         SECOND_LAUNCH_US * self.cycles_per_us + chain + l2.max(dram)
     }
 }

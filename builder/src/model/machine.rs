@@ -76,7 +76,9 @@ pub(super) fn resident_blocks(gpu: &GpuSpec, traits: &Traits) -> Option<u32> {
     if !(1..=MAX_THREADS).contains(&traits.threads) || traits.shared_bytes > gpu.shared_bytes_per_block {
         return None;
     }
-    let warps = traits.threads.div_ceil(WARP);
+    // The warps of a warpgroup need a scheduler each.
+    let warps =
+        traits.threads.div_ceil(WARP).next_multiple_of(if traits.math == Math::Wgmma { 4 } else { 1 });
     // Registers are handed out eight at a time, and shared memory in units of 128 bytes.
     let registers = traits.registers.min(register_limit(gpu, traits.threads)).max(1).next_multiple_of(8);
     let warps_by_registers =

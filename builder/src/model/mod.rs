@@ -50,6 +50,8 @@ pub struct Workload {
 struct Quirks {
     /// B lies in shared memory without a swizzle, so lanes that read along k all hit one bank.
     unswizzled_b: bool,
+    /// A K step issues its copies after its products, and not before.
+    late_copies: bool,
     /// B is stored in bytes, and widened to the type of A on its way to the tensor cores.
     byte_b: bool,
 }

@@ -7,6 +7,8 @@ use super::{Constants, Quirks, Workload};
 
 const SECTOR_BYTES: f64 = 32.0;
 const LINE_BYTES: f64 = 128.0;
+/// A wider tile has no mask in its main loop, and reads the edge again in place of rows past it.
+const MASKED_EXTENT: f64 = 16.0;
 
 /// How a kernel reads A or B.
 #[derive(Clone, Copy, Debug)]
@@ -69,7 +71,13 @@ impl Reader {
     /// What one block's K step costs L2. A misaligned run touches one more sector and line.
     pub fn l2_step_bytes(&self, workload: &Workload) -> f64 {
         let cost = |index: usize| {
-            let Operand { run_bytes, runs, .. } = self.operands[index];
+            let Operand { extent, k_major, run_bytes, runs, .. } = self.operands[index];
+            let inside = ([workload.m, workload.n][index] as f64).min(extent) / extent;
+            let (run_bytes, runs) = match k_major {
+                true if extent <= MASKED_EXTENT => (run_bytes, runs * inside),
+                true => (run_bytes, runs),
+                false => (run_bytes * inside, runs),
+            };
             let align = f64::from(workload.align_bytes[index]).min(run_bytes);
             let touched = |unit: f64| run_bytes + (unit - align).max(0.0);
             runs * (touched(SECTOR_BYTES) + touched(LINE_BYTES) * (self.request_bytes / LINE_BYTES))
