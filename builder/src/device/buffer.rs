@@ -1,0 +1,69 @@
+//! The host's copy of a device allocation.
+
+use std::ops::Range;
+
+use kernelpack::{Buffer, DType, format::Operand};
+
+use crate::array::element;
+
+/// A byte that makes a NaN of every float type, and -1 of every integer.
+pub(crate) const POISON: u8 = 0xff;
+
+/// An operand's elements, some way into an allocation. All that was not set is poison.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct HostBuffer {
+    dtype: DType,
+    offset_elements: usize,
+    allocation: Vec<u8>,
+}
+
+impl HostBuffer {
+    pub fn poisoned(operand: &Operand, offset_elements: usize) -> Self {
+        let bytes = (offset_elements + operand.elements as usize) * operand.dtype.bytes() as usize;
+        Self { dtype: operand.dtype, offset_elements, allocation: vec![POISON; bytes] }
+    }
+
+    pub fn dtype(&self) -> DType {
+        self.dtype
+    }
+
+    pub fn set(&mut self, index: usize, value: f64) {
+        let place = self.place(index);
+        element::encode(self.dtype, value, &mut self.allocation[place]);
+    }
+
+    pub fn get(&self, index: usize) -> f64 {
+        element::decode(self.dtype, &self.allocation[self.place(index)])
+    }
+
+    pub fn poison(&mut self, index: usize) {
+        let place = self.place(index);
+        self.allocation[place].fill(POISON);
+    }
+
+    /// The first element that is not poison, counted from the operand's start.
+    pub fn first_written(&self) -> Option<isize> {
+        let byte = self.allocation.iter().position(|&byte| byte != POISON)?;
+        Some((byte / self.dtype.bytes() as usize) as isize - self.offset_elements as isize)
+    }
+
+    fn place(&self, index: usize) -> Range<usize> {
+        let bytes = self.dtype.bytes() as usize;
+        let start = (self.offset_elements + index) * bytes;
+        start..start + bytes
+    }
+
+    pub(super) fn allocation(&self) -> &[u8] {
+        &self.allocation
+    }
+
+    pub(super) fn allocation_mut(&mut self) -> &mut [u8] {
+        &mut self.allocation
+    }
+
+    /// The operand, once the allocation is at a device address.
+    pub(super) fn at(&self, address: u64) -> Buffer {
+        let elements = self.allocation.len() / self.dtype.bytes() as usize - self.offset_elements;
+        Buffer::new(address + self.place(0).start as u64, self.dtype, elements)
+    }
+}

@@ -1,0 +1,107 @@
+//! Where a plan runs: on an attached GPU or on the emulator, through the runtime's one launcher.
+
+mod attached;
+mod buffer;
+mod emulated;
+mod specimen;
+
+use kernelpack::{
+    Buffer, Gpu, Plan, Planner,
+    driver::{Driver, Launcher},
+};
+
+pub use self::{
+    attached::Attached,
+    emulated::{Emulator, Launched},
+    specimen::Specimen,
+};
+pub(crate) use self::{
+    attached::Session,
+    buffer::{HostBuffer, POISON},
+};
+use crate::{Error, Result};
+
+/// Something that runs kernels.
+#[derive(Clone, Debug)]
+pub enum Device {
+    /// The emulator.
+    Emulated(Emulator),
+    /// The GPU behind the CUDA driver.
+    Attached(Attached),
+}
+
+impl Device {
+    /// The emulator as this GPU, with its hazard checks on.
+    pub fn emulated(gpu: Gpu) -> Self {
+        Self::Emulated(Emulator::new(gpu))
+    }
+
+    /// The properties to plan with.
+    pub fn gpu(&self) -> Gpu {
+        match self {
+            Self::Emulated(emulator) => emulator.gpu,
+            Self::Attached(attached) => attached.gpu(),
+        }
+    }
+
+    /// Copies the buffers over, launches the plan, and copies them back. Only the emulator reports launches.
+    pub(crate) fn execute(
+        &self,
+        planner: Planner,
+        plan: &Plan,
+        buffers: &mut [Option<HostBuffer>],
+    ) -> Result<Vec<Launched>> {
+        match self {
+            Self::Emulated(emulator) => {
+                let launcher = Launcher::new(planner, emulator.machine());
+                execute(&launcher, plan, buffers).map(|()| launcher.driver().take_launches())
+            }
+            Self::Attached(attached) => {
+                execute(&Launcher::new(planner, &attached.session()?), plan, buffers).map(|()| Vec::new())
+            }
+        }
+    }
+}
+
+/// A driver's memory. What is allocated lasts as long as the driver.
+pub(crate) trait Memory {
+    /// Poisoned bytes to put behind each buffer, where a stray write would otherwise go unnoticed.
+    const GUARD_BYTES: usize;
+
+    /// Allocates poisoned bytes, aligned to 256.
+    fn alloc(&self, bytes: u64) -> Result<u64>;
+    fn write(&self, address: u64, bytes: &[u8]) -> Result<()>;
+    /// Waits for all that was launched.
+    fn read(&self, address: u64, bytes: &mut [u8]) -> Result<()>;
+}
+
+fn execute<D>(launcher: &Launcher<D>, plan: &Plan, buffers: &mut [Option<HostBuffer>]) -> Result<()>
+where
+    D: Driver<Stream = ()> + Memory,
+{
+    let memory = launcher.driver();
+    let alloc = |bytes: usize| memory.alloc((bytes + D::GUARD_BYTES).max(1) as u64);
+    let upload = |buffer: &HostBuffer| {
+        let address = alloc(buffer.allocation().len())?;
+        memory.write(address, buffer.allocation()).map(|()| address)
+    };
+    let addresses = buffers.iter().map(|buffer| buffer.as_ref().map(upload).transpose());
+    let addresses = addresses.collect::<Result<Vec<_>>>()?;
+    let on_device =
+        |(buffer, address): (&Option<HostBuffer>, &Option<u64>)| Some(buffer.as_ref()?.at((*address)?));
+    let operands: Vec<_> = buffers.iter().zip(&addresses).map(on_device).collect();
+    let workspace = Buffer::workspace(alloc(plan.workspace_bytes())?, plan.workspace_bytes());
+    // SAFETY: the buffers were just allocated as they are described, and nothing else knows them. Whoever
+    // runs a pack with the builder trusts it, as they would a program.
+    unsafe { launcher.launch(&(), plan, &operands, Some(workspace)) }.map_err(Error::failed)?;
+
+    let mut guard = vec![POISON; D::GUARD_BYTES];
+    for (buffer, address) in buffers.iter_mut().flatten().zip(addresses.into_iter().flatten()) {
+        memory.read(address, buffer.allocation_mut())?;
+        memory.read(address + buffer.allocation().len() as u64, &mut guard)?;
+        if guard.iter().any(|&byte| byte != POISON) {
+            return Err(Error::failed("a kernel wrote past the end of a buffer"));
+        }
+    }
+    Ok(())
+}
