@@ -19,7 +19,7 @@ pub struct Genetic {
 
 impl Default for Genetic {
     fn default() -> Self {
-        Self { population: 16, tournament: 2, mutation: 0.3 }
+        Self { population: 20, tournament: 3, mutation: 0.3 }
     }
 }
 

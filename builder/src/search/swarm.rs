@@ -1,6 +1,8 @@
 //! Strategies that move particles through the unit cube. A particle times the nearest untimed configuration,
 //! so a swarm that has converged goes on to search around its centre.
 
+use std::f64::consts::PI;
+
 use serde::{Deserialize, Serialize};
 
 use super::run::{Run, Stop, Stopped};
@@ -18,11 +20,13 @@ pub struct Pso {
     pub cognitive: f64,
     /// The pull towards the swarm's best place.
     pub social: f64,
+    /// The chance that a move also draws one parameter afresh, which keeps the swarm from settling too soon.
+    pub turbulence: f64,
 }
 
 impl Default for Pso {
     fn default() -> Self {
-        Self { population: 12, inertia: 0.5, cognitive: 1.5, social: 1.5 }
+        Self { population: 16, inertia: 0.5, cognitive: 2.0, social: 1.5, turbulence: 0.3 }
     }
 }
 
@@ -52,7 +56,8 @@ impl Pso {
         within("population", self.population, 1..=10_000)?;
         within("inertia", self.inertia, 0.0..=1.0)?;
         within("cognitive", self.cognitive, 0.0..=10.0)?;
-        within("social", self.social, 0.0..=10.0)
+        within("social", self.social, 0.0..=10.0)?;
+        within("turbulence", self.turbulence, 0.0..=1.0)
     }
 
     pub(super) fn drive(&self, run: &mut Run) -> Stopped {
@@ -70,6 +75,10 @@ impl Pso {
                         + self.cognitive * run.uniform() * (own_best.position[axis] - *at)
                         + self.social * run.uniform() * (best.position[axis] - *at);
                     *at = (*at + *speed).clamp(0.0, 1.0);
+                }
+                if !position.is_empty() && run.uniform() < self.turbulence {
+                    let axis = run.below(position.len());
+                    position[axis] = run.uniform();
                 }
                 let place = visit(run, position)?;
                 for record in [&mut *own_best, &mut best] {
@@ -92,13 +101,14 @@ pub struct Firefly {
     pub attraction: f64,
     /// How fast attraction fades with the mean squared distance on an axis.
     pub absorption: f64,
-    /// The width of the random step, as a share of each axis.
+    /// The median random step, as a share of an axis. Steps are Cauchy distributed: most are short, and a few
+    /// cross the whole axis.
     pub randomness: f64,
 }
 
 impl Default for Firefly {
     fn default() -> Self {
-        Self { population: 16, attraction: 1.0, absorption: 2.0, randomness: 0.5 }
+        Self { population: 16, attraction: 1.0, absorption: 1.5, randomness: 0.05 }
     }
 }
 
@@ -130,7 +140,7 @@ impl Firefly {
         let squared: f64 = from.iter().zip(towards).map(|(a, b)| (a - b) * (a - b)).sum();
         let pull = self.attraction * libm::exp(-self.absorption * squared / from.len().max(1) as f64);
         let step = |(a, b): (&f64, &f64)| {
-            (a + pull * (b - a) + self.randomness * (run.uniform() - 0.5)).clamp(0.0, 1.0)
+            (a + pull * (b - a) + self.randomness * libm::tan(PI * (run.uniform() - 0.5))).clamp(0.0, 1.0)
         };
         from.iter().zip(towards).map(step).collect()
     }
