@@ -32,7 +32,7 @@ pub(super) struct BlockCost {
     pub step_busy: f64,
     /// A K step's whole time for a block that is alone and whose tiles have arrived.
     pub step_alone: f64,
-    /// Tiles on their way while one is multiplied; at least 1.
+    /// Tiles on their way while one is multiplied.
     pub in_flight: f64,
     /// The part of a step that passes before the next tile is asked for, and so adds to its latency.
     pub copy_delay: f64,
@@ -79,7 +79,14 @@ struct Counter<'a> {
 
 impl BlockCost {
     /// `rate` is in multiply-adds per clock and multiprocessor.
-    pub fn new(gpu: &GpuSpec, traits: &Traits, quirks: Quirks, rate: f64, constants: &Constants) -> Self {
+    pub fn new(
+        gpu: &GpuSpec,
+        traits: &Traits,
+        quirks: Quirks,
+        rate: f64,
+        resident: u32,
+        constants: &Constants,
+    ) -> Self {
         let counter = Counter::new(gpu, traits, quirks, constants);
         let (warps, schedulers) = (counter.warps, f64::from(machine::schedulers(gpu)));
         let (shared_evenly, busiest) = (warps / schedulers, libm::ceil(warps / schedulers));
@@ -104,7 +111,7 @@ impl BlockCost {
             step_energy: step.math_cycles * shared_evenly + step.shared_cycles * warps * SHARED_ENERGY,
             step_busy: step.cycles(warps, shared_evenly, constants),
             step_alone: step_alone + counter.barrier_cycles(),
-            in_flight,
+            in_flight: in_flight.min(counter.tiles_in_l1(resident)),
             copy_delay: copy_delay * step_alone,
             ends_busy,
             ends_idle: ends
@@ -155,19 +162,15 @@ impl<'a> Counter<'a> {
     /// The products of one K step with their shared loads, and the length of their longest dependent chain.
     fn multiply(&self, scheduler_rate: f64) -> (Work, f64) {
         let [m, n, k] = self.warp_tile;
-        let (mut work, dependent_cycles, efficiency) = match self.traits.math {
-            Math::Fma { thread_m, thread_n } => (
-                self.fma(thread_m.into(), thread_n.into()),
-                k * FMA_LATENCY_CYCLES,
-                self.constants.fma_efficiency,
-            ),
-            Math::Mma => {
-                let chain = k * self.element_bytes / 32.0 * MMA_LATENCY_CYCLES;
-                (self.mma(), chain, self.constants.tensor_efficiency)
+        let chain = k * self.element_bytes / 32.0 * MMA_LATENCY_CYCLES;
+        let (mut work, dependent_cycles) = match self.traits.math {
+            Math::Fma { thread_m, thread_n } => {
+                (self.fma(thread_m.into(), thread_n.into()), k * FMA_LATENCY_CYCLES)
             }
-            Math::Wgmma => (self.wgmma(), 0.0, self.constants.tensor_efficiency),
+            Math::Mma => (self.mma(), chain),
+            Math::Wgmma => (self.wgmma(), chain),
         };
-        work.math_cycles = (m * n * k / scheduler_rate).max(work.math_slots) / efficiency;
+        work.math_cycles = (m * n * k / scheduler_rate).max(work.math_slots) / self.constants.math_efficiency;
         work.shared_cycles *= machine::wavefront_cycles(self.gpu);
         (work, dependent_cycles)
     }
@@ -249,7 +252,7 @@ impl<'a> Counter<'a> {
         {
             let bytes = f64::from(extent) * f64::from(block.k) * f64::from(stored_bytes);
             // A staged tile passes the load unit twice: into registers, then into shared memory.
-            let passes = if transfer == Transfer::Staged { 2.0 } else { 1.0 };
+            let passes = if self.is_staged(load_bytes) { 2.0 } else { 1.0 };
             work.shared_cycles +=
                 passes * bytes / WAVEFRONT_BYTES * machine::wavefront_cycles(self.gpu) / self.warps;
             if transfer != Transfer::Tma {
@@ -263,23 +266,48 @@ impl<'a> Counter<'a> {
         work
     }
 
+    /// Whether copies of this size pass through registers. `cp.async` moves at least 4 bytes.
+    fn is_staged(&self, load_bytes: u32) -> bool {
+        self.traits.transfer == Transfer::Staged || load_bytes < 4
+    }
+
     /// The tiles in flight, and the share of a step that passes before the next is asked for.
     fn pipeline(&self) -> (f64, f64) {
-        let Traits { math, transfer, stages, .. } = *self.traits;
+        let Traits { math, transfer, stages, load_bytes, .. } = *self.traits;
+        if stages == 1 {
+            return (1.0, 1.0);
+        }
+        if load_bytes.into_iter().any(|bytes| self.is_staged(bytes)) {
+            // Registers hold one tile, and are loaded again as soon as they are stored.
+            return (1.0, 0.25);
+        }
         // A step works through slices of k. It copies during its first two, and waits before its last.
         let slice_k = if matches!(math, Math::Fma { .. }) { 4.0 } else { 32.0 / self.element_bytes };
         let slices = self.warp_tile[2] / slice_k;
         let delay = match transfer {
-            _ if stages == 1 => 1.0,
             // The producer refills a buffer as soon as its last reader is done.
             Transfer::Tma => 0.25,
             // A `wgmma` that is still running holds its buffer for longer.
             _ if math == Math::Wgmma => 1.0,
             _ if self.quirks.late_copies => self.constants.copy_delay,
-            Transfer::Async if slices > 2.0 => (2.0 / slices).max(0.25),
-            _ => (1.0 / slices).clamp(0.25, 1.0),
+            _ if slices > 2.0 => (2.0 / slices).max(0.25),
+            _ => (1.0 / slices).min(1.0),
         };
-        (if transfer == Transfer::Staged { 1.0 } else { f64::from(stages - 1).max(1.0) }, delay)
+        (f64::from(stages - 1), delay)
+    }
+
+    /// Every copy but a 16-byte `cp.async` holds a line of L1 until it lands, and L1 is what shared memory leaves.
+    fn tiles_in_l1(&self, resident: u32) -> f64 {
+        let Traits { block, load_bytes, shared_bytes, .. } = *self.traits;
+        let through_l1 = [block.m, block.n]
+            .into_iter()
+            .zip(load_bytes)
+            .filter(|&(_, bytes)| bytes < 16 || self.is_staged(bytes));
+        let step_bytes = through_l1.map(|(extent, _)| f64::from(extent)).sum::<f64>()
+            * f64::from(block.k)
+            * self.element_bytes;
+        f64::from(machine::l1_bytes(self.gpu, resident * shared_bytes))
+            / (f64::from(resident) * step_bytes.max(1.0))
     }
 
     fn barrier_cycles(&self) -> f64 {

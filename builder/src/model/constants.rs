@@ -41,10 +41,8 @@ macro_rules! constants {
 
 constants! {
 
-    /// The share of their peak that tensor cores reach when nothing else holds them up.
-    tensor_efficiency: 0.8 < 0.97 < 1.0,
-    /// The same for the FMA units, which lose issue slots to register bank conflicts.
-    fma_efficiency: 0.8 < 0.97 < 1.0,
+    /// The share of their peak that the math units reach when nothing else holds them up.
+    math_efficiency: 0.8 < 0.97 < 1.0,
     /// Issue slots for one copy from global memory, with its address and predicate.
     copy_slots: 1.0 < 4.0 < 16.0,
     /// Cycles of the load unit for one copy, besides moving its bytes.
@@ -78,6 +76,8 @@ constants! {
     l2_bytes_per_cycle: 20.0 < 32.0 < 48.0,
     /// What each request for a cache line costs L2, as bytes.
     l2_request_bytes: 1.0 < 12.0 < 100.0,
+    /// How much more L2 an operand costs whose rows do not start on a sector, as a share.
+    misalignment: 0.05 < 0.5 < 1.5,
     /// The share of L2 that keeps data for reuse. Partitions hold copies of each other's lines.
     l2_share: 0.2 < 0.5 < 1.0,
     /// How far the blocks of a wave drift apart, as a share of the sum's length.
@@ -91,8 +91,8 @@ constants! {
 
     /// The share of its peak that DRAM reaches on long runs of addresses.
     dram_efficiency: 0.7 < 0.88 < 0.95,
-    /// What each jump to another run costs DRAM, as bytes.
-    dram_jump_bytes: 1.0 < 12.0 < 100.0,
+    /// How much more DRAM runs of half a line cost, as a share. It falls with the square of the length.
+    short_runs: 0.02 < 0.2 < 1.0,
     /// How badly other instructions fill the gaps between math instructions.
     issue_leak: 0.05 < 0.3 < 0.95,
     /// How badly shared-memory traffic overlaps with issuing.

@@ -35,6 +35,7 @@ pub struct KernelCost {
     resident: u64,
     multiprocessors: u64,
     persistent: bool,
+    uses_tensor_maps: bool,
     accumulator_bytes: f64,
     /// The time in which the power limit supplies a unit of a block's energy.
     cycles_per_energy: f64,
@@ -102,7 +103,7 @@ impl KernelCost {
         }
         let rate = machine::math_rate(gpu, traits.math, traits.dtype)?;
         let resident = machine::resident_blocks(gpu, traits)?;
-        let block_cost = BlockCost::new(gpu, traits, quirks, rate, constants);
+        let block_cost = BlockCost::new(gpu, traits, quirks, rate, resident, constants);
         let (multiprocessors, cycles_per_ns) =
             (f64::from(gpu.multiprocessors), f64::from(gpu.clock_mhz) * 1e-3);
         let l2_bytes_per_cycle = constants.l2_bytes_per_cycle * machine::l2_width(gpu, resident);
@@ -114,6 +115,7 @@ impl KernelCost {
             resident: resident.into(),
             multiprocessors: gpu.multiprocessors.into(),
             persistent: traits.persistent,
+            uses_tensor_maps: traits.transfer == Transfer::Tma,
             accumulator_bytes: traits.dtype.accumulator().bytes().into(),
             cycles_per_energy: machine::power_slowdown(gpu, traits.math) * constants.math_power
                 / multiprocessors,
@@ -171,8 +173,10 @@ impl KernelCost {
         let out_bytes = tile_outputs * f64::from(workload.out_bytes);
         let vector_bytes = workload.align_bytes[2].clamp(1, 16).max(workload.out_bytes).into();
         let output = Store { bytes: out_bytes, vector_bytes, dram_bytes: out_bytes };
-        let first_tile =
-            self.l2_latency + self.dram_latency + shared.step_l2_bytes * self.cycles_per_port_byte;
+        // A tensor map is itself fetched from memory before the first tile can be.
+        let fetches = if self.uses_tensor_maps { 2.0 } else { 1.0 };
+        let first_tile = fetches * (self.l2_latency + self.dram_latency)
+            + shared.step_l2_bytes * self.cycles_per_port_byte;
         let mut cycles = first_tile + self.block.ends_idle + self.block.first_fetch;
         if whole_tiles > 0 {
             cycles += self.waves(whole_tiles, self.demand(&shared, steps as f64, output));

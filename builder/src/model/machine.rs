@@ -18,6 +18,12 @@ pub(super) fn wavefront_cycles(gpu: &GpuSpec) -> f64 {
     if gpu.sm() == 75 { 2.0 } else { 1.0 }
 }
 
+/// The L1 cache beside so much shared memory. From Volta on the two divide one array.
+pub(super) fn l1_bytes(gpu: &GpuSpec, shared_bytes: u32) -> u32 {
+    let unused = if gpu.sm() >= 70 { gpu.shared_bytes_per_multiprocessor - shared_bytes } else { 0 };
+    (28 << 10) + unused
+}
+
 /// What L2 delivers per clock and multiprocessor, relative to the A100's.
 pub(super) fn l2_width(gpu: &GpuSpec, resident_blocks: u32) -> f64 {
     match gpu.sm() {

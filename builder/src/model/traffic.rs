@@ -28,7 +28,8 @@ pub(super) struct Reader {
     operands: [Operand; 2],
     reusable_l2_bytes: f64,
     request_bytes: f64,
-    jump_bytes: f64,
+    misalignment: f64,
+    short_runs: f64,
     drift_loss: f64,
 }
 
@@ -63,7 +64,8 @@ impl Reader {
             ],
             reusable_l2_bytes: f64::from(gpu.l2_bytes) * constants.l2_share,
             request_bytes: constants.l2_request_bytes,
-            jump_bytes: constants.dram_jump_bytes,
+            misalignment: constants.misalignment,
+            short_runs: constants.short_runs,
             drift_loss: constants.drift_loss,
         }
     }
@@ -80,7 +82,9 @@ impl Reader {
             };
             let align = f64::from(workload.align_bytes[index]).min(run_bytes);
             let touched = |unit: f64| run_bytes + (unit - align).max(0.0);
-            runs * (touched(SECTOR_BYTES) + touched(LINE_BYTES) * (self.request_bytes / LINE_BYTES))
+            let straddling = if align < SECTOR_BYTES.min(run_bytes) { 1.0 + self.misalignment } else { 1.0 };
+            runs * straddling
+                * (touched(SECTOR_BYTES) + touched(LINE_BYTES) * (self.request_bytes / LINE_BYTES))
         };
         cost(0) + cost(1)
     }
@@ -112,7 +116,11 @@ impl Reader {
             let Operand { k_major, run_bytes, .. } = self.operands[index];
             // Blocks side by side read neighbouring runs, unless the runs lie along k.
             let run_bytes = if k_major { run_bytes } else { run_bytes * [rows, columns][index] };
-            (extents[index] * k_bytes[index] * passes * (1.0 + self.jump_bytes / run_bytes), fresh / fronts)
+            let shortness = (LINE_BYTES / 2.0 / run_bytes).min(2.0);
+            (
+                extents[index] * k_bytes[index] * passes * (1.0 + self.short_runs * shortness * shortness),
+                fresh / fronts,
+            )
         };
         let (a, b) = (cost(0, grid[1] / columns, front_misses), cost(1, grid[0] / rows, b_misses));
         ((a.0 + b.0) * workload.batch as f64, a.1.max(b.1))
