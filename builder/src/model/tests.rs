@@ -1,7 +1,7 @@
-//! What any fit of the constants must leave true. The kernels here are CUTLASS's usual ones.
+//! What any fit of the constants must leave true.
 
-use kernelpack::{DType, Layout};
-use kernelpack_kernels::{Math, Schedule, Tile, Traits, Transfer};
+use kernelpack::{Capability, DType, Gpu, Layout};
+use kernelpack_kernels::{Math, Schedule, Tile, Traits, Transfer, gemm};
 use kernelpack_profiles::GpuSpec;
 use proptest::prelude::*;
 
@@ -185,6 +185,61 @@ fn constants_read_back_and_wrong_ones_are_refused() {
             .ends_with("`dram_efficiency` is 1.5, and must be from 0.7 to 0.95")
     );
     assert!(load_gpu("h1000").unwrap_err().to_string().ends_with("Did you mean `h100`?"));
+}
+
+/// The builder's own kernels for a signature, fastest first, each unsplit and in its usual tile order.
+fn ranked(gpu: &str, dtype: DType, shape: [u64; 3]) -> Vec<(f64, Traits)> {
+    let spec = GpuSpec::named(gpu).unwrap();
+    let capability = Capability::new(spec.compute_capability.0 as u8, spec.compute_capability.1 as u8);
+    let space = gemm::space(
+        dtype,
+        Layout::NT,
+        &Gpu::new(capability, spec.multiprocessors, spec.shared_bytes_per_block),
+    );
+    let workload = Workload { out_bytes: dtype.outputs()[0].bytes(), ..workload(shape) };
+    let estimate = |traits: Traits| {
+        let cost = cost(gpu, &traits).unwrap_or_else(|| panic!("{gpu} has no cost for {traits:?}"));
+        (cost.estimate_ms(&workload, schedule(&traits, &workload, 1)), traits)
+    };
+    let mut ranked: Vec<_> = space.iter().map(|blueprint| estimate(blueprint.traits())).collect();
+    ranked.sort_by(|a, b| a.0.total_cmp(&b.0));
+    ranked
+}
+
+#[test]
+fn large_squares_get_the_tiles_that_vendor_libraries_use() {
+    let Traits { block, warps, stages, .. } = ranked("a100", DType::F16, [8192; 3])[0].1;
+    assert_eq!([block.m / warps.m, block.n / warps.n, block.k], [64; 3]);
+    assert!(block.m.min(block.n) == 128 && (3..=4).contains(&stages));
+
+    let Traits { math, block, .. } = ranked("a100", DType::F32, [8192; 3])[0].1;
+    assert!(matches!(math, Math::Fma { thread_m: 8.., thread_n: 8.. }) && block.k >= 16);
+
+    let Traits { math, block, .. } = ranked("h100", DType::Bf16, [8192; 3])[0].1;
+    assert_eq!((math, block.m * block.n), (Math::Wgmma, 128 * 256));
+}
+
+#[test]
+fn every_gpu_and_type_has_a_plausible_winner() {
+    for gpu in GpuSpec::all() {
+        for &dtype in DType::ALL.iter().filter(|&&dtype| dtype != DType::S32) {
+            let Some(&(large_ms, large)) = ranked(&gpu.name, dtype, [8192; 3]).first() else { continue };
+            let peak = gpu.peak_tflops(machine::math_rate(gpu, large.math, dtype).unwrap() as u32);
+            let share = 2.0 * 8192f64.powi(3) * 1e-9 / large_ms / peak;
+            assert!((0.3..0.97).contains(&share), "{} {dtype}: {share} of the peak with {large:?}", gpu.name);
+
+            let (decode_ms, decode) = ranked(&gpu.name, dtype, [1, 16_384, 8192])[0];
+            let share = 16_384.0 * 8192.0 * f64::from(dtype.bytes()) * 1e-6
+                / decode_ms
+                / f64::from(gpu.dram_gb_per_s);
+            assert!((0.25..0.9).contains(&share), "{} {dtype}: {share} of DRAM with {decode:?}", gpu.name);
+            assert!(
+                large.load_bytes == [16; 2] && decode.load_bytes[1] == 16,
+                "{}: {large:?}, {decode:?}",
+                gpu.name
+            );
+        }
+    }
 }
 
 fn any_constants() -> impl Strategy<Value = Constants> {
