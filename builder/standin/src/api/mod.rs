@@ -1,0 +1,70 @@
+//! The exported C functions. Each has the name, the arguments and the contract that NVIDIA documents for it.
+
+#![allow(non_snake_case)]
+
+mod context;
+mod control;
+mod device;
+mod memory;
+mod module;
+mod stream;
+
+use std::cell::RefCell;
+use std::mem::MaybeUninit;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+
+use crate::driver::{Answer, Code, Context, Gpu, Handle, driver, lock};
+
+/// A pointer for a result; it may be null.
+type Out<'a, T> = Option<&'a mut MaybeUninit<T>>;
+
+thread_local! {
+    /// This thread's stack of contexts; the last is current.
+    static CONTEXTS: RefCell<Vec<Handle>> = const { RefCell::new(Vec::new()) };
+}
+
+fn current() -> Handle {
+    // Destructors of other thread-local values may call the driver after this one is gone.
+    CONTEXTS.try_with(|stack| stack.borrow().last().copied()).ok().flatten().unwrap_or_default()
+}
+
+/// Computes a result only if there is somewhere to put it.
+fn give<T>(out: Out<T>, value: impl FnOnce() -> Answer<T>) -> Answer {
+    out.ok_or(Code::INVALID_VALUE)?.write(value()?);
+    Ok(())
+}
+
+/// Runs the body of a C function. A panic must not unwind into the caller.
+fn call(function: &str, body: impl FnOnce() -> Answer) -> Code {
+    match catch_unwind(AssertUnwindSafe(body)) {
+        Ok(Ok(())) => Code::SUCCESS,
+        Ok(Err(refusal)) => refusal.print(function),
+        Err(_) => Code::UNKNOWN,
+    }
+}
+
+fn on_gpu(function: &str, ordinal: i32, body: impl FnOnce(&Arc<Gpu>) -> Answer) -> Code {
+    call(function, || {
+        let gpu = driver().gpu(ordinal)?;
+        gpu.call(function, || body(&gpu))
+    })
+}
+
+/// Runs in the context that owns `object`, or in the current one for a null or default handle.
+fn in_owner(function: &str, object: Handle, body: impl FnOnce(&mut Context) -> Answer) -> Code {
+    call(function, || with_context(function, object, body))
+}
+
+fn with_context(function: &str, object: Handle, body: impl FnOnce(&mut Context) -> Answer) -> Answer {
+    let handle = if object.context() == Handle::NULL { current() } else { object.context() };
+    let (gpu, context) = driver().context(handle)?;
+    gpu.call(function, || {
+        let mut context = lock(&context);
+        context.poison.map_or_else(|| body(&mut context), |code| Err(code.into()))
+    })
+}
+
+fn in_current(function: &str, body: impl FnOnce(&mut Context) -> Answer) -> Code {
+    in_owner(function, Handle::NULL, body)
+}
