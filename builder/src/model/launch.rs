@@ -35,7 +35,8 @@ pub struct KernelCost {
     resident: u64,
     multiprocessors: u64,
     persistent: bool,
-    uses_tensor_maps: bool,
+    /// The wait for the first instructions and the first tile, and the last block's idle end.
+    start: f64,
     accumulator_bytes: f64,
     /// The time in which the power limit supplies a unit of a block's energy.
     cycles_per_energy: f64,
@@ -61,14 +62,15 @@ struct Demand {
     dram_bytes: f64,
 }
 
-/// What all the blocks of a launch have in common.
-struct Shared {
+/// How memory feeds the blocks of a launch.
+struct Feed {
+    in_flight: f64,
     /// The idle time of a K step that waits for its tile.
     step_idle: f64,
-    /// The idle time between one block's last product and its successor's first.
+    /// The idle time between one block's last product and its successor's first, spread over all blocks.
     changeover: f64,
     step_l2_bytes: f64,
-    step_dram_bytes: f64,
+    tile_dram_bytes: f64,
 }
 
 /// How a block's sums leave it.
@@ -91,36 +93,30 @@ impl KernelCost {
         quirks: Quirks,
         constants: &Constants,
     ) -> Option<Self> {
-        let Traits { block, warps, stages, load_bytes: [load_a, load_b], .. } = *traits;
-        let first_sm = match traits.transfer {
-            Transfer::Staged => 0,
-            Transfer::Async => 80,
-            Transfer::Tma => 90,
-        };
-        let counts = [block.m, block.n, block.k, warps.m, warps.n, warps.k, stages, load_a, load_b];
-        if gpu.sm() < first_sm || counts.contains(&0) {
-            return None;
-        }
-        let rate = machine::math_rate(gpu, traits.math, traits.dtype)?;
         let resident = machine::resident_blocks(gpu, traits)?;
-        let block_cost = BlockCost::new(gpu, traits, quirks, rate, resident, constants);
-        let (multiprocessors, cycles_per_ns) =
-            (f64::from(gpu.multiprocessors), f64::from(gpu.clock_mhz) * 1e-3);
+        let rate = machine::math_rate(gpu, traits.math, traits.dtype)?;
+        let block_cost = BlockCost::new(gpu, traits, quirks, constants)?;
+        let multiprocessors = f64::from(gpu.multiprocessors);
+        let cycles_per_ns = f64::from(gpu.clock_mhz) * 1e-3;
+        let [l2_latency, dram_latency] =
+            [constants.l2_latency_ns, constants.dram_latency_ns].map(|ns| ns * cycles_per_ns);
+        // A tensor map is itself fetched from memory before the first tile can be.
+        let fetches = if traits.transfer == Transfer::Tma { 2.0 } else { 1.0 };
         let l2_bytes_per_cycle = constants.l2_bytes_per_cycle * machine::l2_width(gpu, resident);
         let least_cycles_per_byte = cycles_per_ns / f64::from(gpu.dram_gb_per_s);
         Some(Self {
-            tile: block,
+            tile: traits.block,
             block: block_cost,
             reader: Reader::new(gpu, traits, quirks, constants),
             resident: resident.into(),
             multiprocessors: gpu.multiprocessors.into(),
             persistent: traits.persistent,
-            uses_tensor_maps: traits.transfer == Transfer::Tma,
+            start: fetches * (l2_latency + dram_latency) + block_cost.ends_idle + block_cost.first_fetch,
             accumulator_bytes: traits.dtype.accumulator().bytes().into(),
             cycles_per_energy: machine::power_slowdown(gpu, traits.math) * constants.math_power
                 / multiprocessors,
-            l2_latency: constants.l2_latency_ns * cycles_per_ns,
-            dram_latency: constants.dram_latency_ns * cycles_per_ns,
+            l2_latency,
+            dram_latency,
             cycles_per_port_byte: 1.0 / constants.port_bytes_per_cycle.max(l2_bytes_per_cycle),
             cycles_per_l2_byte: 1.0 / (l2_bytes_per_cycle * multiprocessors),
             cycles_per_dram_byte: least_cycles_per_byte / constants.dram_efficiency,
@@ -154,95 +150,89 @@ impl KernelCost {
     }
 
     fn cycles(&self, workload: &Workload, schedule: Schedule) -> f64 {
-        let Schedule { whole_tiles, split_tiles, .. } = schedule;
+        let Schedule { whole_tiles, split_tiles, splits, .. } = schedule;
         let tiles = whole_tiles as f64 + split_tiles as f64;
         if tiles == 0.0 || outputs(workload) == 0.0 {
             return 0.0;
         }
         let steps = workload.k.div_ceil(self.tile.k.into());
-        let splits = schedule.splits.max(1);
-        let split_blocks = split_tiles.saturating_mul(splits);
-        let shared = self.shared(
-            workload,
-            schedule,
-            tiles * steps.max(1) as f64,
-            whole_tiles.saturating_add(split_blocks),
-        );
+        let feed = self.feed(workload, schedule, steps.max(1) as f64);
 
         let tile_outputs = outputs(workload) / tiles;
         let out_bytes = tile_outputs * f64::from(workload.out_bytes);
         let vector_bytes = workload.align_bytes[2].clamp(1, 16).max(workload.out_bytes).into();
         let output = Store { bytes: out_bytes, vector_bytes, dram_bytes: out_bytes };
-        // A tensor map is itself fetched from memory before the first tile can be.
-        let fetches = if self.uses_tensor_maps { 2.0 } else { 1.0 };
-        let first_tile = fetches * (self.l2_latency + self.dram_latency)
-            + shared.step_l2_bytes * self.cycles_per_port_byte;
-        let mut cycles = first_tile + self.block.ends_idle + self.block.first_fetch;
+        let mut cycles = self.start + feed.step_l2_bytes * self.cycles_per_port_byte;
         if whole_tiles > 0 {
-            cycles += self.waves(whole_tiles, self.demand(&shared, steps as f64, output));
+            cycles += self.waves(whole_tiles, self.demand(&feed, steps as f64, 1.0, output));
         }
         if split_tiles > 0 {
+            let (blocks, splits) = (split_tiles.saturating_mul(splits.max(1)), splits.max(1));
             let bytes = tile_outputs * self.accumulator_bytes;
-            let misses = self.reader.misses(bytes * split_blocks as f64);
-            let partial = Store { bytes, vector_bytes: 16.0, dram_bytes: bytes * misses };
-            // Parts beyond the last K step read nothing, so the others carry all of the traffic.
-            let part_steps = steps.div_ceil(splits) as f64;
-            let shared = Shared {
-                step_dram_bytes: shared.step_dram_bytes * steps as f64
-                    / (part_steps * splits as f64).max(1.0),
-                ..shared
-            };
-            cycles += self.waves(split_blocks, self.demand(&shared, part_steps, partial));
+            let dram_bytes = bytes * self.reader.misses(bytes * blocks as f64);
+            let partial = Store { bytes, vector_bytes: 16.0, dram_bytes };
+            cycles +=
+                self.waves(blocks, self.demand(&feed, steps.div_ceil(splits) as f64, splits as f64, partial));
             cycles += self.reduction(split_tiles as f64, splits as f64, partial, output);
         }
         cycles
     }
 
-    fn shared(&self, workload: &Workload, schedule: Schedule, all_steps: f64, blocks: u64) -> Shared {
-        let capacity = self.resident * self.multiprocessors;
-        let grid = [workload.m.div_ceil(self.tile.m.into()), workload.n.div_ceil(self.tile.n.into())];
-        let parts = if schedule.whole_tiles == 0 { schedule.splits.max(1) } else { 1 };
-        let first_front = (capacity as f64 / blocks as f64).min(1.0);
-        // Blocks start in step, and stay so unless they compete for a multiprocessor.
-        let disorder =
-            (self.resident.min(3) as f64 - 0.7) * first_front.max(1.0 / 256.0).sqrt().sqrt().recip();
+    fn feed(&self, workload: &Workload, schedule: Schedule, steps: f64) -> Feed {
+        let Schedule { whole_tiles, split_tiles, splits, band } = schedule;
+        let (whole_tiles, split_tiles, splits) =
+            (whole_tiles as f64, split_tiles as f64, splits.max(1) as f64);
+        let (blocks, capacity) =
+            (whole_tiles + split_tiles * splits, (self.resident * self.multiprocessors) as f64);
+        let resident = (blocks / self.multiprocessors as f64).clamp(1.0, self.resident as f64);
+        let waves = (blocks / capacity).max(1.0);
+        // Blocks start in step. They fall out of it with each wave, and more so where they share a multiprocessor.
+        let disorder = (resident.min(3.0) - 0.7) * waves.min(256.0).sqrt().sqrt();
         let front = Front {
+            grid: [
+                workload.m.div_ceil(self.tile.m.into()) as f64,
+                workload.n.div_ceil(self.tile.n.into()) as f64,
+            ],
+            tiles: capacity,
+            band: band.max(1) as f64,
             drift: disorder * self.constants.drift,
-            grid: grid.map(|tiles| tiles as f64),
-            tiles: capacity as f64 / parts as f64,
-            band: schedule.band.max(1) as f64,
         };
         let (dram_bytes, miss_share) = self.reader.dram(workload, front);
-        let step_dram_bytes = dram_bytes / all_steps;
-        let step_l2_bytes = self.reader.l2_step_bytes(workload);
+        // The ragged end of k is masked, and fetches nothing.
+        let step_l2_bytes =
+            self.reader.l2_step_bytes(workload) * workload.k as f64 / (steps * f64::from(self.tile.k));
 
+        let block = &self.block;
         let latency =
             self.l2_latency + self.dram_latency * miss_share + step_l2_bytes * self.cycles_per_port_byte;
-        let arrival = (latency + self.block.copy_delay) / self.block.in_flight;
-        let step_idle =
-            overlap(self.block.step_alone, arrival, self.constants.latency_leak) - self.block.step_busy;
+        let in_flight = block.in_flight.min(block.most_in_flight / resident);
+        let arrival = (latency + block.copy_delay) / in_flight;
         // A persistent block has its next tile on the way during an epilogue.
-        let changeover = if self.persistent { self.block.ends_idle } else { self.block.ends_idle + latency };
-        Shared { step_idle, changeover: changeover * (1.0 - first_front), step_l2_bytes, step_dram_bytes }
+        let changeover = if self.persistent { block.ends_idle } else { block.ends_idle + latency };
+        Feed {
+            in_flight,
+            step_idle: overlap(block.step_alone, arrival, self.constants.latency_leak) - block.step_busy,
+            changeover: changeover * (1.0 - 1.0 / waves),
+            step_l2_bytes,
+            tile_dram_bytes: dram_bytes / (whole_tiles + split_tiles),
+        }
     }
 
-    fn demand(&self, shared: &Shared, steps: f64, store: Store) -> Demand {
+    /// The demand of a block that sums one of a tile's `parts`, in `steps` K steps.
+    fn demand(&self, feed: &Feed, steps: f64, parts: f64, store: Store) -> Demand {
         let block = &self.block;
         // The tiles that the prologue asked for arrive together with the first.
-        let waiting_steps = (steps - block.in_flight).max(0.0);
-        let loop_idle =
-            waiting_steps * shared.step_idle + (steps - waiting_steps) * (block.step_alone - block.step_busy);
+        let waiting = (steps - feed.in_flight).max(0.0);
+        let loop_idle = waiting * feed.step_idle + (steps - waiting) * (block.step_alone - block.step_busy);
         let store_instructions = store.bytes / (store.vector_bytes * f64::from(WARP));
-
+        let (l2_bytes, dram_bytes) = (steps * feed.step_l2_bytes, feed.tile_dram_bytes / parts);
+        let traffic_energy = (l2_bytes + DRAM_ENERGY * dram_bytes) * self.constants.l2_byte_energy;
         Demand {
             busy: steps * block.step_busy + block.ends_busy + store_instructions * STORE_CYCLES,
-            idle: loop_idle + shared.changeover + store.bytes * self.cycles_per_port_byte,
-            energy: steps
-                * (block.step_energy
-                    + (shared.step_l2_bytes + DRAM_ENERGY * shared.step_dram_bytes)
-                        * self.constants.l2_byte_energy),
-            l2_bytes: steps * shared.step_l2_bytes + store.bytes,
-            dram_bytes: steps * shared.step_dram_bytes + store.dram_bytes,
+            idle: loop_idle + feed.changeover + store.bytes * self.cycles_per_port_byte,
+            energy: steps * block.step_energy + traffic_energy,
+            l2_bytes: l2_bytes + store.bytes,
+            dram_bytes: dram_bytes + store.dram_bytes,
         }
     }
 

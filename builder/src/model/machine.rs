@@ -1,7 +1,7 @@
 //! What follows from a GPU's architecture, beyond the figures in its specification.
 
 use kernelpack::DType;
-use kernelpack_kernels::{Math, Traits};
+use kernelpack_kernels::{Math, Traits, Transfer};
 use kernelpack_profiles::GpuSpec;
 
 pub(super) const WARP: u32 = 32;
@@ -52,6 +52,8 @@ pub(super) fn math_rate(gpu: &GpuSpec, math: Math, dtype: DType) -> Option<f64> 
         (Math::Fma { .. }, DType::S32) => gpu.fma.s32.into(),
         (Math::Fma { .. }, _) => gpu.fma.f32.into(),
         (Math::Wgmma, _) if gpu.sm() != 90 || dtype == DType::F64 => 0.0,
+        // Ampere's `m8n8k4` reaches half of Hopper's f64 peak.
+        (Math::Mma, DType::F64) if gpu.sm() == 90 => tensor / 2.0,
         (Math::Wgmma, _) | (Math::Mma, DType::F64) => tensor,
         // Data-centre GPUs from Hopper on keep their peak for newer instructions, and widen fp8 to f16.
         (Math::Mma, _) => match gpu.compute_capability.0 {
@@ -77,9 +79,22 @@ pub(super) fn register_limit(gpu: &GpuSpec, threads: u32) -> u32 {
     (registers / 8 * 8).min(MAX_REGISTERS)
 }
 
-/// The blocks that one multiprocessor holds at once; `None` if not even one fits.
+fn can_launch(gpu: &GpuSpec, traits: &Traits) -> bool {
+    let Traits { block, warps, stages, load_bytes: [load_a, load_b], .. } = *traits;
+    let first_sm = match traits.transfer {
+        Transfer::Staged => 0,
+        Transfer::Async => 80,
+        Transfer::Tma => 90,
+    };
+    gpu.sm() >= first_sm
+        && ![block.m, block.n, block.k, warps.m, warps.n, warps.k, stages, load_a, load_b].contains(&0)
+        && (1..=MAX_THREADS).contains(&traits.threads)
+        && traits.shared_bytes <= gpu.shared_bytes_per_block
+}
+
+/// The blocks that one multiprocessor holds at once; `None` if not even one can run.
 pub(super) fn resident_blocks(gpu: &GpuSpec, traits: &Traits) -> Option<u32> {
-    if !(1..=MAX_THREADS).contains(&traits.threads) || traits.shared_bytes > gpu.shared_bytes_per_block {
+    if !can_launch(gpu, traits) {
         return None;
     }
     // The warps of a warpgroup need a scheduler each.

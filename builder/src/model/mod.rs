@@ -1,6 +1,6 @@
 //! An analytical cost model for tiled kernels: milliseconds from a GPU, a kernel's traits and a problem.
 //!
-//! [`KernelCost::new`] counts what one block asks of a multiprocessor (`block`, on a `machine`).
+//! [`KernelCost::new`] counts what each `warp`, and so a `block`, asks of a `machine`.
 //! [`KernelCost::estimate_ms`] deals blocks out in waves (`launch`) and adds the memory `traffic`.
 //! What cannot be counted is one of the [`Constants`], which [`calibrate`] fits to timings.
 
@@ -14,6 +14,7 @@ mod samples;
 mod tests;
 mod traffic;
 mod triton;
+mod warp;
 
 use std::path::Path;
 
