@@ -1,16 +1,27 @@
 //! Turns a profile into a pack: sweep, search, model, fit, verify and report.
 
 pub mod array;
+pub mod build;
 pub mod device;
 mod digest;
 mod error;
+pub mod explain;
 pub mod files;
 pub mod fit;
 pub mod gemm;
+pub mod inspect;
+pub mod log;
 pub mod model;
+mod operation;
+pub mod profile;
+pub mod progress;
+pub mod ptxas;
 mod reference;
 pub mod search;
+pub mod sweep;
 pub mod table;
+pub mod timing;
+pub mod verify;
 mod within;
 
 pub use error::{Context, Error, Result, closest};

@@ -23,10 +23,6 @@ impl HostBuffer {
         Self { dtype: operand.dtype, offset_elements, allocation: vec![POISON; bytes] }
     }
 
-    pub fn dtype(&self) -> DType {
-        self.dtype
-    }
-
     pub fn set(&mut self, index: usize, value: f64) {
         let place = self.place(index);
         element::encode(self.dtype, value, &mut self.allocation[place]);

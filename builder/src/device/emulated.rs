@@ -37,6 +37,8 @@ pub struct Launched {
 }
 
 impl Emulator {
+    pub(crate) const NAME: &str = "the emulator";
+
     /// With the hazard checks on.
     pub fn new(gpu: Gpu) -> Self {
         Self { gpu, options: Options::default() }

@@ -44,6 +44,14 @@ impl Device {
         }
     }
 
+    /// The GPU's own name, or `the emulator`.
+    pub fn name(&self) -> &str {
+        match self {
+            Self::Emulated(_) => Emulator::NAME,
+            Self::Attached(attached) => attached.name(),
+        }
+    }
+
     /// Copies the buffers over, launches the plan, and copies them back. Only the emulator reports launches.
     pub(crate) fn execute(
         &self,

@@ -6,7 +6,7 @@ use kernelpack::{
 };
 use kernelpack_kernels::{KernelId, Recipe};
 
-use crate::{Error, Result, digest::Digest};
+use crate::{Error, Result};
 
 /// All that it takes to launch one configuration.
 #[derive(Clone, Debug, PartialEq)]
@@ -54,18 +54,6 @@ impl Specimen {
             Ok(Kernel { entry, target, cuda, ptx: image(ptx)?, cubins: cubins.collect::<Result<_>>()? })
         };
         Ok(Self { configuration, kernels: used.into_iter().map(copy).collect::<Result<_>>()? })
-    }
-
-    /// Names the launches and the PTX: all that decides what the configuration does.
-    pub(crate) fn digest(&self) -> Digest {
-        let kernels: Vec<_> =
-            self.kernels.iter().map(|kernel| Digest::of_bytes([kernel.ptx.as_slice()])).collect();
-        Digest::of(&(&self.configuration, kernels))
-    }
-
-    /// Whether a GPU has the instructions that the kernels use.
-    pub fn runs_on(&self, gpu: &Gpu) -> bool {
-        self.kernels.iter().all(|kernel| kernel.target.ptx_runs_on(gpu.capability))
     }
 
     /// A planner whose one table holds only this configuration.

@@ -2,15 +2,40 @@
 
 mod arrays;
 mod check;
+mod group;
 mod reference;
+mod shapes;
 mod storage;
+mod trials;
 
-use kernelpack::{DType, Layout};
+use kernelpack::{
+    DType, Gemm, Gpu, Layout,
+    format::{Call, Frame, Var, gemm as var},
+};
+use kernelpack_kernels::gemm::{self, Blueprint, Config};
+use rand::{RngExt, SeedableRng};
+use rand_chacha::ChaCha8Rng;
+use rayon::prelude::*;
 
+pub(crate) use self::group::read_group;
 pub use self::{
     arrays::{Arrays, Settings},
     check::{Check, Checked},
 };
+use self::{reference::Reference, storage::Storage};
+use crate::{
+    Error, Result,
+    device::{Device, Specimen},
+    fit::Features,
+    model::Workload,
+    operation::{Candidate, Family, Names, Operation, Shape},
+    reference::Expected,
+};
+
+/// The widest access of any kernel.
+const VECTOR_BYTES: i64 = 16;
+/// The outputs that are compared before a timing counts.
+const SPOT_CHECKS: usize = 24;
 
 /// GEMM on one type and layout. A shape is m, n, k and the batch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -23,5 +48,135 @@ impl Product {
     pub fn from_signature(signature: &str) -> Option<Self> {
         let (dtype, layout) = signature.strip_prefix("gemm/")?.split_once('/')?;
         Some(Self { dtype: dtype.parse().ok()?, layout: layout.parse().ok()? })
+    }
+
+    fn gemm(self, shape: &[i64]) -> Result<Gemm> {
+        let &[m, n, k, batch] = shape else {
+            return Err(Error::input(format!("{shape:?} is no shape of a GEMM")));
+        };
+        Ok(Gemm::new(self.dtype, m as usize, n as usize, k as usize)
+            .batch(batch as usize)
+            .layout(self.layout))
+    }
+
+    fn config(self, params: &str) -> Result<Config> {
+        let config: Config = params.parse().map_err(Error::input)?;
+        let traits = config.blueprint.traits();
+        if (traits.dtype, traits.layout) != (self.dtype, self.layout) {
+            let theirs = Gemm::signature(traits.dtype, traits.layout);
+            return Err(Error::input(format!("the parameters are for {theirs}, not {}", self.signature())));
+        }
+        Ok(config)
+    }
+}
+
+fn candidate(config: &Config) -> Candidate {
+    let parameters = config.parameters().into_iter().map(|(_, value)| value).collect();
+    Candidate { recipe: config.recipe(), parameters, traits: config.blueprint.traits() }
+}
+
+fn family(blueprint: Blueprint) -> Family {
+    blueprint.configs().iter().map(candidate).collect()
+}
+
+impl Operation for Product {
+    fn signature(&self) -> &str {
+        Gemm::signature(self.dtype, self.layout)
+    }
+
+    fn names(&self) -> Names {
+        Names { variables: &var::NAMES, shape: &var::SHAPE, output: var::C }
+    }
+
+    fn call(&self, shape: &[i64], gpu: &Gpu) -> Result<Call> {
+        Call::new(&self.gemm(shape)?, gpu).map_err(Error::input)
+    }
+
+    fn misalign(&self, shape: &[i64], turn: usize) -> Option<Shape> {
+        let vector = VECTOR_BYTES / i64::from(self.dtype.bytes());
+        let levels = vector.ilog2() as usize;
+        let along_a = if self.layout.a_transposed() { 0 } else { 2 };
+        let along_b = if self.layout.b_transposed() { 2 } else { 1 };
+        let axes = [[0, 1, 2], [along_a; 3], [along_b; 3]][turn / levels % 3];
+        let mut changed = shape.to_vec();
+        for &axis in axes.iter().filter(|&&axis| shape[axis] >= 2 * vector) {
+            changed[axis] = shape[axis] / vector * vector - (1 << (turn % levels));
+        }
+        (changed != shape).then_some(changed)
+    }
+
+    fn nearby(&self, shape: &[i64], rng: &mut ChaCha8Rng) -> Shape {
+        let jitter = |&size: &i64| {
+            // Only an odd multiple of a small grain is sure to be no better aligned.
+            let grain = 1 << (size | VECTOR_BYTES).trailing_zeros();
+            let grains = (size / grain) as f64 * libm::exp2(rng.random_range(-0.75..0.75));
+            ((grains.round() as i64).max(1) | i64::from(grain < VECTOR_BYTES)) * grain
+        };
+        shape.iter().map(jitter).collect()
+    }
+
+    fn yardstick(&self) -> Shape {
+        vec![2048, 2048, 2048, 1]
+    }
+
+    fn general(&self, gpu: &Gpu) -> Option<Family> {
+        let general = Blueprint::general(self.dtype, self.layout, gpu);
+        general.check(gpu).is_ok().then(|| family(general))
+    }
+
+    fn space(&self, gpu: &Gpu) -> Vec<Family> {
+        gemm::space(self.dtype, self.layout, gpu).into_par_iter().map(family).collect()
+    }
+
+    fn candidate(&self, params: &str, gpu: &Gpu) -> Result<Candidate> {
+        let config = self.config(params)?;
+        config.blueprint.check(gpu).map_err(Error::input).map(|()| candidate(&config))
+    }
+
+    fn workload(&self, frame: &Frame) -> Workload {
+        let [m, n, k, batch] = var::SHAPE.map(|var| frame.get(var) as u64);
+        let output = DType::ALL[frame.get(var::OUTPUT_TYPE) as usize];
+        // The frame stops at 16 bytes, but sectors and cache lines are wider. Timed buffers start at a line.
+        let aligned = |leading, stride, dtype: DType| {
+            1 << (((frame.get(leading) | frame.get(stride)) * i64::from(dtype.bytes())) | 128)
+                .trailing_zeros()
+        };
+        let align_bytes = [
+            aligned(var::LDA, var::STRIDE_A, self.dtype),
+            aligned(var::LDB, var::STRIDE_B, self.dtype),
+            aligned(var::LDC, var::STRIDE_C, output),
+        ];
+        Workload { m, n, k, batch, align_bytes, out_bytes: output.bytes() }
+    }
+
+    fn features(&self) -> Features {
+        Features::gemm()
+    }
+
+    fn restrictions(&self) -> Vec<(Var, i64)> {
+        let levels = [8, 4, 2, 1].into_iter().filter(|&bytes| bytes >= self.dtype.bytes().into());
+        let alignments =
+            levels.flat_map(|bytes| [var::ALIGN_A, var::ALIGN_B, var::ALIGN_C].map(|var| (var, bytes)));
+        alignments.chain([(Var::WORKSPACE_LIMIT, 0)]).collect()
+    }
+
+    fn spot_checks(
+        &self,
+        call: &Call,
+        read: &dyn Fn(u8, usize) -> Option<f64>,
+    ) -> Result<Vec<(usize, Expected)>> {
+        let storage = Storage::new(call)?;
+        let [batch, m, n, _] = storage.sizes;
+        let mut rng = ChaCha8Rng::seed_from_u64(0);
+        let corners = [[0, 0, 0], [0, m - 1, 0], [batch - 1, 0, n - 1], [batch - 1, m - 1, n - 1]];
+        let inner =
+            std::iter::repeat_with(|| [batch, m, n].map(|size| rng.random_range(0..size as u64) as usize));
+        let reference = Reference { storage, read };
+        let spots = corners.into_iter().chain(inner).take(SPOT_CHECKS);
+        Ok(spots.map(|at| (storage.c.index(at), reference.at(at))).collect())
+    }
+
+    fn verify(&self, specimen: &Specimen, device: &Device, thorough: bool) -> Result<usize> {
+        trials::verify(*self, specimen, device, thorough)
     }
 }

@@ -2,11 +2,21 @@
 //!
 //! Each subcommand is a file with its `Args` and a `run`.
 
+mod build;
 mod calibrate;
+mod destination;
+mod dump;
 mod estimate;
+mod explain;
 mod fit;
+mod inspect;
 mod output;
+mod pipeline;
+mod problem;
+mod run;
 mod search;
+mod sweep;
+mod verify;
 
 use std::process::ExitCode;
 
@@ -29,6 +39,20 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Tune for a profile, and write a verified pack
+    Build(build::Args),
+    /// Only take the timings, into a log that `build` can use anywhere
+    Sweep(sweep::Args),
+    /// Show a pack's GPUs, tables, sizes, timing sources and regret
+    Inspect(inspect::Args),
+    /// Show what a pack chooses for one problem, and why
+    Explain(explain::Args),
+    /// Print the PTX, the cubin or the parameters of that choice
+    Dump(dump::Args),
+    /// Run one call on .npy files, on a GPU or the emulator
+    Run(run::Args),
+    /// Compare every configuration of a pack with a reference
+    Verify(verify::Args),
     /// Choose kernels and fit a decision tree on a table of timings
     Fit(fit::Args),
     /// Replay a search strategy on a table of timings
@@ -41,6 +65,13 @@ enum Command {
 
 fn run(command: Command, output: Output) -> Result<()> {
     match command {
+        Command::Build(args) => build::run(args, output),
+        Command::Sweep(args) => sweep::run(args, output),
+        Command::Inspect(args) => inspect::run(args, output),
+        Command::Explain(args) => explain::run(args, output),
+        Command::Dump(args) => dump::run(args, output),
+        Command::Run(args) => run::run(args, output),
+        Command::Verify(args) => verify::run(args, output),
         Command::Fit(args) => fit::run(args, output),
         Command::Search(args) => search::run(args, output),
         Command::Estimate(args) => estimate::run(args, output),

@@ -19,6 +19,10 @@ impl Output {
         Self { json }
     }
 
+    pub fn is_json(self) -> bool {
+        self.json
+    }
+
     /// Prints `value` as JSON under `--json`, and `text` otherwise.
     pub fn result(self, value: &impl Serialize, text: impl Display) -> Result<()> {
         let text = match self.json {

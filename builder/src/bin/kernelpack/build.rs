@@ -1,0 +1,76 @@
+//! `kernelpack build`.
+
+use std::path::PathBuf;
+
+use indicatif::DecimalBytes;
+use kernelpack::Source;
+use kernelpack_builder::{
+    Error, Result,
+    build::{self, BudgetCost, Built, Options},
+    files,
+    log::Log,
+    profile,
+    progress::Progress,
+};
+
+use crate::{destination, output::Output, pipeline::Pipeline};
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  kernelpack build profiles/quickstart.toml --timing model -o kernels.kpack
+  kernelpack build app.toml --log a100.log --log l4.log --require measured -o kernels.kpack")]
+pub struct Args {
+    #[command(flatten)]
+    pipeline: Pipeline,
+
+    /// The pack to write; an existing one is replaced only by a whole, verified one
+    #[arg(short, long, value_name = "PACK")]
+    output: PathBuf,
+
+    /// Take timings from these logs of `sweep`
+    #[arg(long = "log", value_name = "LOG", num_args = 1..)]
+    logs: Vec<PathBuf>,
+
+    /// The most that the pack may weigh, such as 4MB; overrides the profile
+    #[arg(long, value_name = "SIZE", value_parser = profile::parse_bytes)]
+    max_bytes: Option<u64>,
+
+    /// Fail if a table's held-out regret (geometric mean) is above this ratio, such as 1.05
+    #[arg(long, value_name = "RATIO", value_parser = ratio)]
+    max_regret: Option<f64>,
+
+    /// Fail unless every table's timings are from this source, such as `measured`
+    #[arg(long, value_name = "SOURCE")]
+    require: Option<Source>,
+}
+
+fn ratio(text: &str) -> Result<f64> {
+    let ratio = text.parse().ok().filter(|ratio: &f64| ratio.is_finite() && *ratio >= 1.0);
+    ratio.ok_or_else(|| Error::input("regret is a ratio of times, at least 1; write 1.05 for 5%"))
+}
+
+pub fn run(args: Args, output: Output) -> Result<()> {
+    let progress = Progress::on_stderr();
+    let mut profile = args.pipeline.profile(&progress)?;
+    profile.max_bytes = args.max_bytes.or(profile.max_bytes);
+    destination::check(&args.output, args.logs.iter().chain([&args.pipeline.profile]))?;
+    let (log, assembler) = (Log::read(&args.logs)?, args.pipeline.assembler()?);
+    if assembler.is_none() && !args.pipeline.no_ptxas {
+        progress
+            .note("ptxas was not found, so the pack holds only PTX, which the driver compiles on first use");
+    }
+    let (timing, require, max_regret) = (args.pipeline.timing, args.require, args.max_regret);
+    let options = Options { timing, assembler: assembler.as_ref(), require, max_regret };
+    let built = build::build(&profile, log, &options, &progress)?;
+    drop(progress);
+    files::write_atomic(&args.output, built.pack.as_bytes())?;
+    output.result(&built, format_args!("Wrote {}: {}", args.output.display(), describe(&built)))
+}
+
+fn describe(Built { summary, budget, verification, .. }: &Built) -> String {
+    let cost = budget.map(|BudgetCost { unlimited_bytes, dropped_kernels, slowdown }| {
+        let (size, percent) = (DecimalBytes(unlimited_bytes), 100.0 * (slowdown - 1.0));
+        format!("Without `max_bytes` it would be {size}: dropping {dropped_kernels} kernels costs {percent:.1}% in time.\n")
+    });
+    format!("{summary}{}{verification}", cost.unwrap_or_default())
+}

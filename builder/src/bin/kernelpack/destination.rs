@@ -1,0 +1,25 @@
+//! Looks at an output's path before the work starts, so that none of it is lost.
+
+use std::path::{Path, PathBuf};
+
+use kernelpack_builder::{Error, Result};
+
+/// Refuses a folder, a path that leads through a file, and one of the command's own inputs.
+pub fn check<'a>(output: &Path, inputs: impl IntoIterator<Item = &'a PathBuf>) -> Result<()> {
+    let refuse =
+        |cause: String| Err(Error::input(cause).at(format_args!("cannot write {}", output.display())));
+    if output.is_dir()
+        || output.file_name().is_none()
+        || output.to_string_lossy().ends_with(std::path::is_separator)
+    {
+        return refuse("it is a folder; name a file".into());
+    }
+    if let Some(file) = output.ancestors().skip(1).find(|folder| folder.exists() && !folder.is_dir()) {
+        return refuse(format!("{} is not a folder", file.display()));
+    }
+    let Ok(existing) = output.canonicalize() else { return Ok(()) };
+    match inputs.into_iter().any(|input| input.canonicalize().is_ok_and(|input| input == existing)) {
+        true => refuse("it is also an input; name another file".into()),
+        false => Ok(()),
+    }
+}

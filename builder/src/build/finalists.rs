@@ -1,0 +1,125 @@
+//! Chooses each signature's kernels, and holds the choice against what the assembler makes of them.
+
+use std::collections::BTreeSet;
+
+use kernelpack::Source;
+use kernelpack_kernels::Traits;
+use rayon::prelude::*;
+
+use super::machine_code::{MachineCode, Use};
+use crate::{
+    Result,
+    device::Specimen,
+    fit::{self, Pool, Timing, TradeOff},
+    profile::{Job, Profile},
+    progress::Progress,
+    sweep::Swept,
+    timing::{self, Model},
+};
+
+/// Each round assembles the newcomers to the choice. An estimate of registers can flatter every kernel that
+/// has not been assembled, so the round after these chooses only among those that have.
+const OPEN_ROUNDS: usize = 3;
+
+/// One signature's tables, which share a budget of kernels.
+pub(super) struct Signature<'a> {
+    pub job: &'a Job,
+    /// Each after the index of its GPU in the profile.
+    pub tables: Vec<(usize, Swept)>,
+    /// How much room each kernel takes, in no particular unit. The tables' datasets number kernels alike.
+    sizes: Vec<u64>,
+    /// Indices into `sizes`.
+    pub kept: Vec<usize>,
+}
+
+impl<'a> Signature<'a> {
+    pub fn new(job: &'a Job, mut tables: Vec<(usize, Swept)>) -> Self {
+        let kernels = Swept::kernels(tables.iter().map(|(_, table)| table));
+        tables.iter_mut().for_each(|(_, table)| table.number_kernels(&kernels));
+        let sizes = kernels.par_iter().map(|kernel| Specimen::kernel(kernel).ptx.len() as u64).collect();
+        Self { job, tables, sizes, kept: Vec::new() }
+    }
+
+    /// The fitter's view of the candidates that are `eligible` on their architecture.
+    pub fn pool(&self, eligible: impl Fn(&Use) -> bool) -> Pool {
+        let dataset = |(_, table): &(usize, Swept)| {
+            let major = table.subject.properties.capability.major;
+            let keep: Vec<_> = table.candidates.iter().map(|one| eligible(&(*one.kernel(), major))).collect();
+            table.dataset_of(&keep)
+        };
+        let datasets = self.tables.iter().map(dataset).collect();
+        Pool { kernel_bytes: self.sizes.clone(), max_kernels: self.job.max_kernels, datasets }
+    }
+
+    /// The kept kernels and their helpers, on each architecture where they were timed.
+    fn uses(&self) -> impl Iterator<Item = Use> {
+        self.tables.iter().flat_map(|(_, table)| {
+            let columns = table.candidates.iter().zip(&table.dataset.configs);
+            let kept = columns.filter(|(_, config)| self.kept.contains(&config.kernel));
+            let kernels = kept.flat_map(|(candidate, _)| &candidate.recipe.kernels);
+            kernels.map(|&kernel| (kernel, table.subject.properties.capability.major))
+        })
+    }
+}
+
+/// Sets each signature's `kept`, and returns the choice's size and regret, then those without a `budget`.
+pub(super) fn choose(
+    profile: &Profile,
+    signatures: &mut [Signature],
+    code: &mut MachineCode,
+    budget: Option<u64>,
+    progress: &Progress,
+) -> Result<[TradeOff; 2]> {
+    let mut round = 0;
+    loop {
+        progress.stage("Choosing", 1);
+        let is_eligible = |used: &Use| round < OPEN_ROUNDS || code.is_tried(used);
+        let pools: Vec<_> = signatures.par_iter().map(|signature| signature.pool(is_eligible)).collect();
+        let selection = fit::select(&pools, budget)?;
+        drop(pools);
+        signatures.iter_mut().zip(selection.kernels).for_each(|(signature, kept)| signature.kept = kept);
+
+        let new = code.assemble(signatures.iter().flat_map(Signature::uses).collect(), progress)?;
+        if new.is_empty() {
+            return Ok([selection.chosen, selection.unlimited]);
+        }
+        for Signature { job, tables, .. } in signatures.iter_mut() {
+            for (gpu, table) in tables {
+                let model = Model::new(job.operation.as_ref(), &profile.gpus[*gpu]);
+                reconsider(table, &model, &new, code, progress);
+            }
+        }
+        round += 1;
+    }
+}
+
+/// Drops the newly assembled kernels that spill, and models the others again with their real registers.
+fn reconsider(
+    table: &mut Swept,
+    model: &Model,
+    new: &BTreeSet<Use>,
+    code: &MachineCode,
+    progress: &Progress,
+) {
+    let (major, general) = (table.subject.properties.capability.major, *table.candidates[0].kernel());
+    let mut keep = vec![true; table.candidates.len()];
+    for (column, candidate) in table.candidates.iter().enumerate() {
+        let used = (*candidate.kernel(), major);
+        let Some((_, assembled)) = code.get(&used).filter(|_| new.contains(&used)) else { continue };
+        if assembled.spill_bytes > 0 {
+            keep[column] = used.0 == general;
+            if column == 0 {
+                progress.note(format_args!("{}: the general kernel spills registers", table.subject));
+            }
+        } else if table.subject.source == Source::Modelled {
+            let cost = model.cost(&Traits { registers: assembled.registers, ..candidate.traits });
+            table.dataset.shapes.par_iter_mut().for_each(|shape| {
+                if let Some(time) = model.on(&shape.frame)(candidate, cost.as_ref()).and_then(timing::from_ms)
+                {
+                    shape.timings[column] = Timing::Time(time.get() as f64);
+                }
+            });
+        }
+    }
+    table.retain(&keep);
+}

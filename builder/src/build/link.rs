@@ -1,0 +1,74 @@
+//! Joins tables and kernels into a pack's bytes.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use kernelpack::{
+    Pack,
+    format::{Contents, Table, TunedGpu},
+};
+use kernelpack_kernels::KernelId;
+use rayon::prelude::*;
+
+use super::{finalists::Signature, machine_code::MachineCode, tables::Fitted};
+use crate::{
+    Context, Result,
+    device::Specimen,
+    profile::{Profile, properties},
+};
+
+/// The highest level whose window needs no more than 8 MiB to expand.
+const ZSTD_LEVEL: i32 = 19;
+
+/// `fitted` has each signature's tables.
+pub(super) fn link(
+    profile: &Profile,
+    signatures: &[Signature],
+    fitted: &[Vec<Fitted>],
+    code: &MachineCode,
+    notes: BTreeMap<String, String>,
+) -> Result<Pack> {
+    let tables = signatures.iter().flat_map(|signature| &signature.tables).zip(fitted.iter().flatten());
+    // Kernels sort so that alike ones stand side by side, and so share a frame.
+    let mut architectures = BTreeMap::<KernelId, BTreeSet<u8>>::new();
+    for ((_, swept), fitted) in tables.clone() {
+        for kernel in fitted.candidates.iter().flat_map(|candidate| &candidate.recipe.kernels) {
+            architectures.entry(*kernel).or_default().insert(swept.subject.properties.capability.major);
+        }
+    }
+    let order: Vec<KernelId> = architectures.keys().copied().collect();
+    let kernel = |id: &KernelId| {
+        let mut kernel = Specimen::kernel(id);
+        let cubins =
+            architectures[id].iter().filter_map(|&major| code.get(&(*id, major))).filter(|_| profile.cubins);
+        kernel.cubins.extend(cubins.map(|(target, assembled)| (*target, assembled.cubin.clone())));
+        kernel
+    };
+    let contents = Contents {
+        notes,
+        gpus: profile
+            .gpus
+            .iter()
+            .map(|gpu| TunedGpu { name: gpu.name.clone(), properties: properties(gpu) })
+            .collect(),
+        tables: tables
+            .map(|((gpu, swept), fitted)| {
+                (swept.subject.signature.clone(), *gpu as u16, renumbered(fitted, &order))
+            })
+            .collect(),
+        kernels: order.par_iter().map(kernel).collect(),
+    };
+    let compress = |sections: &[Vec<u8>]| {
+        sections.par_iter().with_max_len(1).map(|section| zstd::bulk::compress(section, ZSTD_LEVEL)).collect()
+    };
+    contents.to_bytes(compress).and_then(Pack::from_bytes).or_failed("cannot make the pack")
+}
+
+fn renumbered(fitted: &Fitted, order: &[KernelId]) -> Table {
+    let mut table = fitted.table.clone();
+    for (configuration, candidate) in table.configurations.iter_mut().zip(&fitted.candidates) {
+        let kernels = &candidate.recipe.kernels;
+        configuration
+            .renumber_kernels(|index| order.partition_point(|id| *id < kernels[index as usize]) as u32);
+    }
+    table
+}

@@ -1,0 +1,191 @@
+//! From a profile to a verified pack: sweep, choose, fit, link and verify.
+
+mod finalists;
+mod link;
+mod machine_code;
+mod tables;
+
+use std::collections::BTreeMap;
+
+use kernelpack::{Pack, Source};
+use rayon::prelude::*;
+use serde::Serialize;
+
+use self::{finalists::Signature, machine_code::MachineCode, tables::Fitted};
+use crate::{
+    Error, Result,
+    inspect::Summary,
+    log::Log,
+    profile::Profile,
+    progress::Progress,
+    ptxas::Assembler,
+    sweep::{self, Sweeper, Task},
+    timing::{Sources, Timing},
+    verify::{self, Verification},
+};
+
+/// How a pack is built, beyond what its profile says.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Options<'a> {
+    /// Where the timings that the logs lack come from. By default the attached GPU times its own tables, and
+    /// the model the others.
+    pub timing: Option<Timing>,
+    /// Without one the pack holds only PTX, and nothing is known of spills.
+    pub assembler: Option<&'a Assembler>,
+    /// Fail unless every table's timings are from this source.
+    pub require: Option<Source>,
+    /// Fail unless every table's held-out regret, as a geometric mean, is at most this.
+    pub max_regret: Option<f64>,
+}
+
+/// A pack that has passed verification and the gates.
+#[derive(Debug, Serialize)]
+pub struct Built {
+    /// The pack. Nothing has been written yet.
+    #[serde(skip)]
+    pub pack: Pack,
+    /// What is in it.
+    #[serde(flatten)]
+    pub summary: Summary,
+    /// What `max_bytes` cost, if it made a difference.
+    pub budget: Option<BudgetCost>,
+    /// How it was verified.
+    pub verification: Verification,
+}
+
+/// The pack that `max_kernels` alone would have given, beside the one that `max_bytes` allowed.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct BudgetCost {
+    /// Its size.
+    pub unlimited_bytes: u64,
+    /// The kernels that it has more.
+    pub dropped_kernels: usize,
+    /// The time of the best choice among the kept kernels over that among its kernels, as a geometric mean.
+    pub slowdown: f64,
+}
+
+/// Builds a pack with the timings in `log`, and takes those that it lacks.
+pub fn build(profile: &Profile, mut log: Log, options: &Options, progress: &Progress) -> Result<Built> {
+    let sources = Sources::open(options.timing, options.assembler, progress)?;
+    let tasks = tasks(profile, &log, &sources, options.require, progress)?;
+    let mut swept: Vec<Vec<_>> = profile.jobs.iter().map(|_| Vec::new()).collect();
+    let mut sweeper = Sweeper { profile, sources: &sources, log: &mut log, writer: None, progress };
+    sweeper.run(&tasks, |(job, gpu, _), table, _| swept[job].push((gpu, table)))?;
+
+    let mut packer = Packer {
+        profile,
+        signatures: profile.jobs.iter().zip(swept).map(|(job, tables)| Signature::new(job, tables)).collect(),
+        code: MachineCode::new(profile, options.assembler),
+        fitted: BTreeMap::new(),
+        notes: notes(profile, options.assembler),
+        progress,
+    };
+    let (pack, budget) = packer.pack_within_budget()?;
+    let summary = Summary::new(&pack)?;
+    options.max_regret.map_or(Ok(()), |limit| summary.require_regret(limit))?;
+    let verification = verify::verify(&pack, sources.attached.as_ref(), progress)?;
+    verification.require_success()?;
+    Ok(Built { pack, summary, budget, verification })
+}
+
+/// Every table with its source.
+fn tasks(
+    profile: &Profile,
+    log: &Log,
+    sources: &Sources,
+    required: Option<Source>,
+    progress: &Progress,
+) -> Result<Vec<Task>> {
+    let (mut tasks, mut from_logs) = (Vec::new(), 0);
+    for (job, gpu) in sweep::tables(profile) {
+        let (signature, spec) = (profile.jobs[job].operation.signature(), &profile.gpus[gpu]);
+        let source = sources.for_build(log, signature, spec)?;
+        if let Some(required) = required.filter(|&required| required != source) {
+            let table = format!("{signature} on {}", spec.name);
+            return Err(Error::failed(format!(
+                "{required} timings are required, but those of {table} are {source}"
+            )));
+        }
+        from_logs += usize::from(log.sources(signature, spec).contains(&source));
+        tasks.push((job, gpu, source));
+    }
+    if from_logs < tasks.len() && log.subjects().next().is_some() {
+        progress.note(format_args!(
+            "the logs serve {from_logs} of {} tables; the others are timed now",
+            tasks.len()
+        ));
+    }
+    Ok(tasks)
+}
+
+/// No time and no path: the same inputs give the same bytes.
+fn notes(profile: &Profile, assembler: Option<&Assembler>) -> BTreeMap<String, String> {
+    let mut notes = BTreeMap::from([
+        ("builder".into(), env!("CARGO_PKG_VERSION").into()),
+        ("profile".into(), profile.digest().to_string()),
+    ]);
+    notes.extend(assembler.map(|assembler| ("assembler".into(), format!("ptxas {}", assembler.version()))));
+    notes
+}
+
+struct Packer<'a> {
+    profile: &'a Profile,
+    signatures: Vec<Signature<'a>>,
+    code: MachineCode<'a>,
+    /// By signature and kept kernels, since a tighter budget leaves most signatures as they were.
+    fitted: BTreeMap<(usize, Vec<usize>), Vec<Fitted>>,
+    notes: BTreeMap<String, String>,
+    progress: &'a Progress,
+}
+
+impl Packer<'_> {
+    /// A kernel's share of a solid frame cannot be known beforehand, so the budget is scaled by how far each
+    /// real pack is over, until one fits.
+    fn pack_within_budget(&mut self) -> Result<(Pack, Option<BudgetCost>)> {
+        let (mut budget, mut first) = (None, None);
+        loop {
+            let [chosen, unlimited] =
+                finalists::choose(self.profile, &mut self.signatures, &mut self.code, budget, self.progress)?;
+            let pack = self.pack()?;
+            let bytes = pack.as_bytes().len() as u64;
+            let Some(max_bytes) = self.profile.max_bytes.filter(|&max_bytes| bytes > max_bytes) else {
+                let cost = first.map(|unlimited_bytes| BudgetCost {
+                    unlimited_bytes,
+                    dropped_kernels: unlimited.kernels.saturating_sub(chosen.kernels),
+                    slowdown: chosen.regret / unlimited.regret,
+                });
+                return Ok((pack, cost));
+            };
+            if budget.is_some_and(|budget| chosen.bytes > budget) {
+                return Err(Error::failed(format!(
+                    "with only general and pinned kernels the pack has {bytes} bytes, and `max_bytes` is {max_bytes}; \
+                     raise it, list fewer types or layouts, or set `cubins = false`"
+                )));
+            }
+            first.get_or_insert(bytes);
+            budget = Some((u128::from(chosen.bytes) * u128::from(max_bytes) / u128::from(bytes)) as u64);
+        }
+    }
+
+    fn pack(&mut self) -> Result<Pack> {
+        let key = |(index, signature): (usize, &Signature)| (index, signature.kept.clone());
+        let keys: Vec<_> = self.signatures.iter().enumerate().map(key).collect();
+        let new: Vec<_> = keys.iter().filter(|key| !self.fitted.contains_key(key)).collect();
+        self.progress.stage("Fitting", new.len());
+        let fit = |key: &(usize, Vec<usize>)| {
+            let signature = &self.signatures[key.0];
+            self.progress.working_on(signature.job.operation.signature());
+            let mut fitted = tables::fit_tables(self.profile, signature)?;
+            let regrets = tables::regrets(self.profile, signature)?;
+            fitted.iter_mut().zip(regrets).for_each(|(fitted, regret)| fitted.table.held_out_regret = regret);
+            self.progress.step();
+            Ok((key.clone(), fitted))
+        };
+        let new = new.into_iter().map(fit).collect::<Result<Vec<_>>>()?;
+        self.fitted.extend(new);
+
+        self.progress.stage("Compressing", 1);
+        let fitted: Vec<_> = keys.par_iter().map(|key| self.fitted[key].clone()).collect();
+        link::link(self.profile, &self.signatures, &fitted, &self.code, self.notes.clone())
+    }
+}

@@ -1,0 +1,157 @@
+//! The shapes of a profile: lists, products, ranges, CSV files and suites.
+
+use kernelpack::{DType, Layout};
+
+use super::Product;
+use crate::{
+    Result,
+    operation::Shape,
+    profile::{self, MAX_SHAPES, MAX_SIZE, MAX_WEIGHT, Node},
+    table::{Column, Table},
+};
+
+const SIZES: [&str; 3] = ["m", "n", "k"];
+const KEYS: [&str; 7] = ["m", "n", "k", "batch", "weight", "suite", "csv"];
+
+#[derive(Clone, Copy)]
+struct Row {
+    sizes: [i64; 4],
+    weight: f64,
+    /// A table's row may be for one type or one layout only.
+    dtype: Option<DType>,
+    layout: Option<Layout>,
+}
+
+impl Row {
+    fn new(sizes: [i64; 4]) -> Self {
+        Self { sizes, weight: 1.0, dtype: None, layout: None }
+    }
+}
+
+/// Weighted shapes, in the profile's order.
+#[derive(Default)]
+pub(super) struct Shapes(Vec<Row>);
+
+impl Shapes {
+    pub fn read(list: Node) -> Result<Self> {
+        let items = list.items()?;
+        let is_one_shape = list.is_list() && items.iter().all(|item| item.as_number().is_some());
+        let mut rows = Vec::new();
+        for item in if is_one_shape { vec![list] } else { items } {
+            rows.extend(read_item(item)?);
+            if rows.len() > MAX_SHAPES {
+                return Err(item.error(format_args!("with these there are more than {MAX_SHAPES} shapes")));
+            }
+        }
+        Ok(Self(rows))
+    }
+
+    /// Those that apply to a type and layout.
+    pub fn of(&self, product: Product) -> impl Iterator<Item = (Shape, f64)> {
+        let applies = move |row: &&Row| {
+            row.dtype.is_none_or(|dtype| dtype == product.dtype)
+                && row.layout.is_none_or(|l| l == product.layout)
+        };
+        self.0.iter().filter(applies).map(|row| (row.sizes.to_vec(), row.weight))
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = (Shape, f64)> {
+        self.0.iter().map(|row| (row.sizes.to_vec(), row.weight))
+    }
+}
+
+fn read_item(item: Node) -> Result<Vec<Row>> {
+    if let Some(name) = item.as_text() {
+        let is_file = name.contains(['.', '/', '\\']);
+        return if is_file { read_file(item) } else { read_suite(item) };
+    }
+    if item.is_list() {
+        let sizes = item.items()?.into_iter().map(profile::size).collect::<Result<Vec<_>>>()?;
+        return match sizes[..] {
+            [m, n, k] => Ok(vec![Row::new([m, n, k, 1])]),
+            [m, n, k, batch] => Ok(vec![Row::new([m, n, k, batch])]),
+            _ => Err(item.error("a shape is [m, n, k] or [m, n, k, batch]")),
+        };
+    }
+    if !item.is_table() {
+        return Err(
+            item.expected("shapes such as [m, n, k], { m = .., n = .., k = .. }, a suite or a CSV file")
+        );
+    }
+    read_inline_table(item)
+}
+
+fn read_inline_table(item: Node) -> Result<Vec<Row>> {
+    let fields = item.table(&KEYS)?;
+    let has_sizes = KEYS[..4].iter().any(|key| fields.get(key).is_some());
+    let mut rows = match (fields.get("suite"), fields.get("csv"), has_sizes) {
+        (Some(name), None, false) => read_suite(name)?,
+        (None, Some(path), false) => read_file(path)?,
+        (None, None, _) => {
+            let [m, n, k] = SIZES.map(|key| profile::sizes(fields.require(key, "[1024, 4096]")?));
+            let axes = [m?, n?, k?, fields.read("batch", profile::sizes)?.unwrap_or(vec![1])];
+            let count = axes.iter().fold(1, |count: usize, axis| count.saturating_mul(axis.len()));
+            if count > MAX_SHAPES {
+                return Err(item.error(format_args!("this makes {count} shapes; the limit is {MAX_SHAPES}")));
+            }
+            let combination = |mut index: usize| {
+                Row::new(axes.each_ref().map(|axis| {
+                    let size = axis[index % axis.len()];
+                    index /= axis.len();
+                    size
+                }))
+            };
+            (0..count).map(combination).collect()
+        }
+        _ => return Err(item.error("give only one of a `suite`, a `csv` file, and sizes")),
+    };
+    let weight = fields.read("weight", |node| node.number(1.0 / MAX_WEIGHT..=MAX_WEIGHT))?;
+    rows.iter_mut().for_each(|row| row.weight *= weight.unwrap_or(1.0));
+    Ok(rows)
+}
+
+fn read_suite(name: Node) -> Result<Vec<Row>> {
+    let suite = profile::suite(name, "gemm")?;
+    read_rows(&Table::parse(suite.name, suite.csv, &SIZES)?)
+}
+
+fn read_file(path: Node) -> Result<Vec<Row>> {
+    let rows = Table::read(&path.path()?, &SIZES).and_then(|table| read_rows(&table));
+    match rows.map_err(|error| path.error(error))? {
+        rows if rows.is_empty() => Err(path.error("this file lists no shape with any work in it")),
+        rows => Ok(rows),
+    }
+}
+
+/// Rows with a size or a weight of 0 are left out: a record of real calls may well have them.
+fn read_rows(table: &Table) -> Result<Vec<Row>> {
+    let any_of = |names: &[&str]| names.iter().find_map(|name| table.column(name));
+    let [m, n, k] = SIZES.map(|name| table.require(name));
+    let sizes =
+        [Some(m?), Some(n?), Some(k?), any_of(&["batch", "batch_size", "batch_count", "batches", "b"])];
+    let (dtype, layout) = (any_of(&["dtype", "type"]), table.column("layout"));
+    let weight = any_of(&["weight", "count", "calls"]);
+
+    let mut rows = Vec::new();
+    for row in 0..table.len() {
+        let filled = |column: Option<Column>| column.filter(|&column| !table.text(row, column).is_empty());
+        let size = |column| match table.integer::<i64>(row, column)? {
+            size if (0..=MAX_SIZE as i64).contains(&size) => Ok(size),
+            size => Err(table.error(row, column, format_args!("{size} is not from 0 to {MAX_SIZE}"))),
+        };
+        let read_weight = |column| match table.number(row, column)? {
+            Some(weight) if (0.0..=MAX_WEIGHT).contains(&weight) => Ok(weight),
+            _ => Err(table.error(row, column, format_args!("a weight is a number from 0 to {MAX_WEIGHT:e}"))),
+        };
+        let [m, n, k, batch] =
+            [sizes[0], sizes[1], sizes[2], filled(sizes[3])].map(|c| c.map_or(Ok(1), size));
+        rows.push(Row {
+            sizes: [m?, n?, k?, batch?],
+            weight: filled(weight).map_or(Ok(1.0), read_weight)?,
+            dtype: filled(dtype).map(|column| table.parsed(row, column)).transpose()?,
+            layout: filled(layout).map(|column| table.parsed(row, column)).transpose()?,
+        });
+    }
+    rows.retain(|row| row.weight > 0.0 && !row.sizes.contains(&0));
+    Ok(rows)
+}

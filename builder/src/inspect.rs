@@ -1,0 +1,223 @@
+//! What is in a pack, for people and for tools.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    path::Path,
+};
+
+use indicatif::DecimalBytes;
+use kernelpack::{
+    Pack, Source,
+    format::{Node, Regret, Span, Table, TunedGpu},
+};
+use serde::Serialize;
+
+use crate::{Error, Result};
+
+/// Opens a pack, and checks every checksum and table.
+pub fn open(path: &Path) -> Result<Pack> {
+    Pack::open(path).map_err(|error| match error {
+        kernelpack::Error::Io { .. } => Error::input(format!("cannot read {error}")),
+        _ => Error::input(error).at(path.display()),
+    })
+}
+
+/// A pack at a glance.
+#[derive(Clone, Debug, Serialize)]
+pub struct Summary {
+    /// The size of the file.
+    pub bytes: u64,
+    /// The compressed bytes of the `tables`, of the `PTX`, and of each target's cubins.
+    pub bytes_by_part: BTreeMap<String, u64>,
+    /// The builder's version, a digest of the profile, and the assembler's version.
+    pub notes: BTreeMap<String, String>,
+    /// The GPUs that it was tuned for.
+    pub gpus: Vec<TunedGpu>,
+    /// Its dispatch tables.
+    pub tables: Vec<TableSummary>,
+    /// Its kernels.
+    pub kernels: Vec<KernelSummary>,
+}
+
+/// One dispatch table.
+#[derive(Clone, Debug, Serialize)]
+pub struct TableSummary {
+    /// Such as `gemm/f16/NT`.
+    pub signature: String,
+    /// The name of its GPU.
+    pub gpu: String,
+    /// Where its timings came from.
+    pub source: Source,
+    /// The shapes that were timed.
+    pub swept_shapes: u32,
+    /// The shapes that have a configuration of their own.
+    pub pinned_shapes: usize,
+    /// The main kernels that it can choose.
+    pub kernels: usize,
+    /// The parameters of each configuration.
+    pub configurations: Vec<String>,
+    /// 0 if there were too few shapes for a tree.
+    pub leaves: usize,
+    /// The chosen time over the best one that was timed, on shapes that the fit had not seen.
+    pub held_out_regret: Option<Regret>,
+}
+
+/// One kernel.
+#[derive(Clone, Debug, Serialize)]
+pub struct KernelSummary {
+    /// Its name, as a profiler shows it.
+    pub entry: String,
+    /// The target of its PTX.
+    pub target: String,
+    /// The targets of its cubins.
+    pub cubins: Vec<String>,
+}
+
+impl TableSummary {
+    fn new(signature: &str, gpu: &TunedGpu, table: Table) -> Self {
+        let kernels = table.configurations.iter().filter_map(|one| Some(one.launches().next()?.kernel));
+        Self {
+            signature: signature.to_owned(),
+            gpu: gpu.name.clone(),
+            source: table.source,
+            swept_shapes: table.swept_shapes,
+            pinned_shapes: table.pins.len(),
+            kernels: kernels.collect::<BTreeSet<_>>().len(),
+            leaves: table.tree.nodes.iter().filter(|node| matches!(node, Node::Leaf(_))).count(),
+            held_out_regret: table.held_out_regret,
+            configurations: table.configurations.into_iter().map(|one| one.params).collect(),
+        }
+    }
+
+    fn cells(&self) -> Vec<String> {
+        let counts = [
+            self.swept_shapes as usize,
+            self.pinned_shapes,
+            self.kernels,
+            self.configurations.len(),
+            self.leaves,
+        ];
+        let regrets = self.held_out_regret.map(|regret| [regret.geomean, regret.p95, regret.worst]);
+        let regrets = [0, 1, 2].map(|at| regrets.map_or("-".into(), |regrets| format!("{:.3}", regrets[at])));
+        let names = [self.signature.clone(), self.gpu.clone(), self.source.to_string()];
+        names.into_iter().chain(counts.map(|count| count.to_string())).chain(regrets).collect()
+    }
+}
+
+impl Summary {
+    /// Expands the whole pack, and so checks every byte of it.
+    pub fn new(pack: &Pack) -> Result<Self> {
+        let (directory, contents) = (pack.directory(), pack.contents().map_err(Error::input)?);
+        let mut parts: BTreeMap<u32, String> =
+            directory.tables.iter().map(|t| (t.section, "tables".into())).collect();
+        for kernel in &directory.kernels {
+            let cubins =
+                kernel.cubins.iter().map(|(target, span)| (span.section, format!("{target} cubins")));
+            let Span { section, .. } = kernel.ptx;
+            parts.extend(cubins.chain([(section, "PTX".into())]));
+        }
+        let mut bytes_by_part = BTreeMap::new();
+        for (section, part) in parts {
+            *bytes_by_part.entry(part).or_default() +=
+                u64::from(directory.sections[section as usize].stored_bytes);
+        }
+        let kernels = directory.kernels.iter().map(|kernel| KernelSummary {
+            entry: kernel.entry.clone(),
+            target: kernel.target.to_string(),
+            cubins: kernel.cubins.iter().map(|(target, _)| target.to_string()).collect(),
+        });
+        let tables = contents.tables.into_iter();
+        let tables = tables
+            .map(|(name, gpu, table)| TableSummary::new(&name, &directory.gpus[usize::from(gpu)], table));
+        Ok(Self {
+            bytes: pack.as_bytes().len() as u64,
+            bytes_by_part,
+            notes: contents.notes,
+            gpus: contents.gpus,
+            tables: tables.collect(),
+            kernels: kernels.collect(),
+        })
+    }
+
+    /// Fails if a table's held-out regret is above the limit, or unknown.
+    pub fn require_regret(&self, limit: f64) -> Result<()> {
+        let complaint = |table: &TableSummary| match table.held_out_regret {
+            Some(regret) if regret.geomean <= limit => None,
+            Some(regret) => Some(format!("{} on {} has {:.4}", table.signature, table.gpu, regret.geomean)),
+            None => Some(format!("{} on {} has too few shapes to tell", table.signature, table.gpu)),
+        };
+        let complaints: Vec<_> = self.tables.iter().filter_map(complaint).collect();
+        match complaints.is_empty() {
+            true => Ok(()),
+            false => Err(Error::failed(format!(
+                "held-out regret may be {limit} at most, but {}",
+                complaints.join("; ")
+            ))),
+        }
+    }
+
+    fn write_legend(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(
+            f,
+            "Regret is the chosen configuration's time over the best one that was timed, on held-out shapes:"
+        )?;
+        writeln!(f, "its geometric mean, 95th percentile and worst case.")?;
+        if self.tables.iter().any(|table| table.leaves == 0) {
+            writeln!(
+                f,
+                "A table with 0 leaves had too few shapes for a tree, and ranks its kernels alike for all."
+            )?;
+        }
+        for source in self.tables.iter().map(|table| table.source).collect::<BTreeSet<_>>() {
+            let meaning = match source {
+                Source::Measured => "were taken on a real GPU",
+                Source::Modelled => {
+                    "are the cost model's: their regret says how well the tree learned the model,\nand nothing \
+                     about speed on a GPU"
+                }
+                Source::Emulated => {
+                    "are from the stand-in driver's clock, and say nothing about speed on a GPU"
+                }
+                _ => "were taken by another tool",
+            };
+            writeln!(f, "The {source} timings {meaning}.")?;
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Display for Summary {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let parts = self.bytes_by_part.iter().map(|(part, bytes)| format!("{part} {}", DecimalBytes(*bytes)));
+        let (size, parts) = (DecimalBytes(self.bytes), parts.collect::<Vec<_>>().join(", "));
+        writeln!(f, "{size} with {} kernels in {} tables ({parts})", self.kernels.len(), self.tables.len())?;
+        let notes: Vec<_> = self.notes.iter().map(|(key, value)| format!("{key} {value}")).collect();
+        writeln!(f, "Made from: {}", notes.join(", "))?;
+        self.gpus.iter().try_for_each(|gpu| writeln!(f, "For {}: {}", gpu.name, gpu.properties))?;
+
+        let header = "signature GPU timings shapes pinned kernels configs leaves regret p95 worst";
+        let rows = self.tables.iter().map(TableSummary::cells);
+        writeln!(f, "\n{}", columns(header, 3, rows))?;
+        self.write_legend(f)
+    }
+}
+
+/// Rows under a header of single words. The first `text_columns` are set to the left, the others to the right.
+pub fn columns(header: &str, text_columns: usize, rows: impl Iterator<Item = Vec<String>>) -> String {
+    let rows: Vec<Vec<String>> =
+        [header.split(' ').map(String::from).collect()].into_iter().chain(rows).collect();
+    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
+    let widths: Vec<_> = (0..rows[0].len()).map(width).collect();
+    let line = |row: &Vec<String>| {
+        let cell = |(column, (text, &width)): (usize, (&String, &usize))| match column < text_columns {
+            true => format!("{text:<width$}"),
+            false => format!("{text:>width$}"),
+        };
+        format!(
+            "{}\n",
+            row.iter().zip(&widths).enumerate().map(cell).collect::<Vec<_>>().join("  ").trim_end()
+        )
+    };
+    rows.iter().map(line).collect()
+}

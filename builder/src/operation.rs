@@ -1,0 +1,120 @@
+//! What the pipeline needs to know of an operation. Everything else in it works on lowered calls.
+
+use kernelpack::{
+    Gpu, Problem,
+    format::{Call, Frame, Var},
+};
+use kernelpack_kernels::{KernelId, Recipe, Traits};
+use rand_chacha::ChaCha8Rng;
+
+use crate::{
+    Result,
+    device::{Device, Specimen},
+    fit::Features,
+    gemm::Product,
+    model::Workload,
+    reference::Expected,
+};
+
+/// A value for each of an operation's [`Names::shape`] variables.
+pub(crate) type Shape = Vec<i64>;
+
+/// A configuration that a sweep may time.
+#[derive(Clone, Debug)]
+pub(crate) struct Candidate {
+    pub recipe: Recipe,
+    /// Its place in the search's space.
+    pub parameters: Vec<i64>,
+    /// Of its main kernel.
+    pub traits: Traits,
+}
+
+impl Candidate {
+    /// The main kernel. Only that one counts against `max_kernels`.
+    pub fn kernel(&self) -> &KernelId {
+        &self.recipe.kernels[0]
+    }
+
+    pub fn params(&self) -> &str {
+        &self.recipe.configuration.params
+    }
+
+    /// Whether it is legal for a call. If so, its derived values are in `frame`.
+    pub fn admit(&self, frame: &mut Frame) -> bool {
+        self.recipe.configuration.admit(frame)
+    }
+}
+
+/// The candidates that share one main kernel.
+pub(crate) type Family = Vec<Candidate>;
+
+/// The parts of an operation's calls, by their numbers in a pack.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Names {
+    pub variables: &'static [&'static str],
+    /// The variables that make up a shape.
+    pub shape: &'static [Var],
+    /// The operand that is written.
+    pub output: u8,
+}
+
+/// An operation with its types and layout fixed: one signature.
+pub(crate) trait Operation: Send + Sync {
+    fn signature(&self) -> &str;
+    fn names(&self) -> Names;
+
+    /// The call that is timed for a shape.
+    fn call(&self, shape: &[i64], gpu: &Gpu) -> Result<Call>;
+    /// A small change to a shape that leaves its rows less aligned. Each `turn` makes another kind.
+    fn misalign(&self, shape: &[i64], turn: usize) -> Option<Shape>;
+    /// A shape of about the same size and the same alignment.
+    fn nearby(&self, shape: &[i64], rng: &mut ChaCha8Rng) -> Shape;
+    /// An ordinary large shape. Outside a narrow sweep, the kernel that suits this one comes first.
+    fn yardstick(&self) -> Shape;
+
+    /// The kernel that takes every valid problem, its candidate with no workspace first. `None` if the GPU
+    /// lacks the type.
+    fn general(&self, gpu: &Gpu) -> Option<Family>;
+    /// Every kernel that is worth a try.
+    fn space(&self, gpu: &Gpu) -> Vec<Family>;
+    /// The candidate that a line of parameters names, if it runs on the GPU.
+    fn candidate(&self, params: &str, gpu: &Gpu) -> Result<Candidate>;
+
+    /// A call as the cost model sees it.
+    fn workload(&self, frame: &Frame) -> Workload;
+    fn features(&self) -> Features;
+    /// What a caller may be unable to give, each as the most that a variable can then be.
+    fn restrictions(&self) -> Vec<(Var, i64)>;
+
+    /// Some elements of the output, and their right values for inputs that `read` gives by operand and index.
+    fn spot_checks(
+        &self,
+        call: &Call,
+        read: &dyn Fn(u8, usize) -> Option<f64>,
+    ) -> Result<Vec<(usize, Expected)>>;
+    /// Compares a configuration with the reference on small problems, and returns how many there were.
+    /// A `thorough` look tries the kernel in every way; a quick one, the launch arguments.
+    fn verify(&self, specimen: &Specimen, device: &Device, thorough: bool) -> Result<usize>;
+}
+
+/// The operation that a table is for, unless this builder has none such.
+pub(crate) fn for_signature(signature: &str) -> Option<Box<dyn Operation>> {
+    Some(Box::new(Product::from_signature(signature)?))
+}
+
+/// A call that is lowered already, as a problem to plan.
+pub(crate) struct Lowered<'a>(pub &'a Call);
+
+impl Problem for Lowered<'_> {
+    fn lower(&self, call: &mut Call) -> kernelpack::Result<()> {
+        *call = *self.0;
+        Ok(())
+    }
+}
+
+/// Such as `m=64 n=32 k=8 batch=1`.
+pub(crate) fn describe_shape(names: Names, frame: &Frame) -> String {
+    let sizes =
+        names.shape.iter().map(|var| format!("{}={}", names.variables[usize::from(var.0)], frame.get(*var)));
+    sizes.collect::<Vec<_>>().join(" ")
+}

@@ -1,0 +1,190 @@
+//! TOML values that know where they stand, so that every error can show the place.
+
+use std::{
+    fmt::Display,
+    ops::{Range, RangeInclusive},
+    path::{Path, PathBuf},
+    str::FromStr,
+};
+
+use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
+use serde::de::DeserializeOwned;
+use toml::{
+    Spanned,
+    de::{DeTable, DeValue, ValueDeserializer},
+};
+
+use crate::{Error, Result, closest};
+
+/// A profile's text, and where it came from.
+#[derive(Clone, Copy)]
+pub(super) struct Document<'a> {
+    pub path: &'a Path,
+    pub text: &'a str,
+}
+
+impl<'a> Document<'a> {
+    pub fn parse(self) -> Result<Spanned<DeValue<'a>>> {
+        let table = DeTable::parse(self.text).map_err(|error| {
+            let is_typeset =
+                self.text.get(error.span().unwrap_or_default()).is_some_and(|at| at.contains(['“', '”']));
+            let cause =
+                if is_typeset { "these are a word processor's quotes; use \"" } else { error.message() };
+            self.error(error.span().unwrap_or_default(), cause)
+        })?;
+        Ok(Spanned::new(0..0, DeValue::Table(table.into_inner())))
+    }
+
+    pub fn root(self, value: &'a Spanned<DeValue<'a>>) -> Node<'a> {
+        Node { document: self, key: "a profile", value }
+    }
+
+    fn error(self, span: Range<usize>, cause: impl Display) -> Error {
+        let (cause, path) = (cause.to_string(), self.path.display().to_string());
+        if span == (0..0) || self.text.get(span.clone()).is_none() {
+            return Error::input(cause).at(path);
+        }
+        let snippet = Snippet::source(self.text).path(&path).annotation(AnnotationKind::Primary.span(span));
+        // The command puts `error: ` in front.
+        let report = [Level::ERROR.no_name().primary_title(&cause).element(snippet)];
+        Error::input(Renderer::plain().render(&report))
+    }
+}
+
+/// A value in a profile.
+#[derive(Clone, Copy)]
+pub(crate) struct Node<'a> {
+    document: Document<'a>,
+    /// The key that it, or the list that holds it, stands under.
+    key: &'a str,
+    value: &'a Spanned<DeValue<'a>>,
+}
+
+impl<'a> Node<'a> {
+    /// Bad input, with this value underlined.
+    pub fn error(self, cause: impl Display) -> Error {
+        self.document.error(self.value.span(), cause)
+    }
+
+    pub fn expected(self, what: impl Display) -> Error {
+        self.error(format_args!("`{}` takes {what}, not this {}", self.key, self.value.get_ref().type_str()))
+    }
+
+    pub fn as_text(self) -> Option<&'a str> {
+        self.value.get_ref().as_str().map(str::trim)
+    }
+
+    pub fn is_list(self) -> bool {
+        self.value.get_ref().is_array()
+    }
+
+    pub fn is_table(self) -> bool {
+        self.value.get_ref().is_table()
+    }
+
+    pub fn text(self) -> Result<&'a str> {
+        self.as_text().ok_or_else(|| self.expected("text in quotes"))
+    }
+
+    /// A path, which is relative to the profile's folder.
+    pub fn path(self) -> Result<PathBuf> {
+        Ok(self.document.path.parent().unwrap_or(Path::new("")).join(self.text()?))
+    }
+
+    pub fn parsed<T: FromStr<Err: Display>>(self) -> Result<T> {
+        self.text()?.parse().map_err(|cause| self.error(cause))
+    }
+
+    pub fn flag(self) -> Result<bool> {
+        self.value.get_ref().as_bool().ok_or_else(|| self.expected("`true` or `false`"))
+    }
+
+    /// `None` if it is no number.
+    pub fn as_number(self) -> Option<f64> {
+        match self.value.get_ref() {
+            DeValue::Integer(integer) => Some(
+                i64::from_str_radix(integer.as_str(), integer.radix()).map_or(f64::INFINITY, |n| n as f64),
+            ),
+            DeValue::Float(float) => float.as_str().parse().ok(),
+            _ => None,
+        }
+    }
+
+    pub fn number(self, allowed: RangeInclusive<f64>) -> Result<f64> {
+        let what = format!("a number from {} to {}", allowed.start(), allowed.end());
+        let number = self.as_number().ok_or_else(|| self.expected(&what))?;
+        Some(number).filter(|number| allowed.contains(number)).ok_or_else(|| self.out_of_range(what))
+    }
+
+    /// The range must lie within 2^53.
+    pub fn integer(self, allowed: RangeInclusive<u64>) -> Result<u64> {
+        let what = format!("a whole number from {} to {}", allowed.start(), allowed.end());
+        let number = self.as_number().ok_or_else(|| self.expected(&what))?;
+        let whole = Some(number as u64).filter(|&whole| whole as f64 == number && allowed.contains(&whole));
+        whole.ok_or_else(|| self.out_of_range(what))
+    }
+
+    fn out_of_range(self, what: String) -> Error {
+        self.error(format_args!("`{}` takes {what}", self.key))
+    }
+
+    pub fn deserialize<T: DeserializeOwned>(self) -> Result<T> {
+        T::deserialize(ValueDeserializer::from(self.value.clone()))
+            .map_err(|error| self.error(error.message()))
+    }
+
+    /// The items of a list that is not empty. Any other value is a list of one.
+    pub fn items(self) -> Result<Vec<Self>> {
+        match self.value.get_ref().as_array() {
+            Some(items) if items.is_empty() => Err(self.error(format_args!("`{}` is empty", self.key))),
+            Some(items) => Ok(items.iter().map(|value| Self { value, ..self }).collect()),
+            None => Ok(vec![self]),
+        }
+    }
+
+    /// A table that has no keys but these. Letter case does not count, and `-` is `_`.
+    pub fn table(self, keys: &[&'static str]) -> Result<Fields<'a>> {
+        let table = self.value.get_ref().as_table().ok_or_else(|| self.expected("a table"))?;
+        let mut fields = Fields { table: self, values: Vec::new() };
+        for (given, value) in table {
+            let error = |cause| self.document.error(given.span(), cause);
+            let spelling = given.get_ref().to_lowercase().replace('-', "_");
+            let Some(&key) = keys.iter().find(|key| **key == spelling) else {
+                let advice = match closest(&spelling, keys.iter().copied()) {
+                    Some(key) => format!("did you mean `{key}`?"),
+                    None => format!("the keys here are {}", keys.join(", ")),
+                };
+                return Err(error(format!("unknown key `{}`; {advice}", given.get_ref())));
+            };
+            if fields.get(key).is_some() {
+                return Err(error(format!("`{key}` is given twice")));
+            }
+            fields.values.push(Self { key, value, ..self });
+        }
+        Ok(fields)
+    }
+}
+
+/// The values of a table.
+pub(crate) struct Fields<'a> {
+    table: Node<'a>,
+    values: Vec<Node<'a>>,
+}
+
+impl<'a> Fields<'a> {
+    pub fn get(&self, key: &str) -> Option<Node<'a>> {
+        self.values.iter().find(|node| node.key == key).copied()
+    }
+
+    /// Reads a value, if it is there.
+    pub fn read<T>(&self, key: &str, read: impl FnOnce(Node<'a>) -> Result<T>) -> Result<Option<T>> {
+        self.get(key).map(read).transpose()
+    }
+
+    /// `example` is a value that would do.
+    pub fn require(&self, key: &str, example: &str) -> Result<Node<'a>> {
+        self.get(key).ok_or_else(|| {
+            self.table.error(format_args!("`{key}` is missing; add, say, `{key} = {example}`"))
+        })
+    }
+}

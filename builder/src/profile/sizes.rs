@@ -1,0 +1,58 @@
+//! The values that the shapes of every operation are made of.
+
+use kernelpack_profiles::Suite;
+
+use super::{MAX_SHAPES, MAX_SIZE, Node};
+use crate::{Result, closest};
+
+/// A range's sizes are multiples of this, unless it says otherwise: most real sizes are, and odd ones would
+/// stand for misaligned calls only.
+const DEFAULT_MULTIPLE: u64 = 16;
+
+pub(crate) fn size(node: Node) -> Result<i64> {
+    node.integer(1..=MAX_SIZE).map(|size| size as i64)
+}
+
+/// A size, a log-spaced range, or a list of those; in ascending order and each once.
+pub(crate) fn sizes(list: Node) -> Result<Vec<i64>> {
+    let mut sizes = Vec::new();
+    for item in list.items()? {
+        sizes.extend(if item.is_table() { range(item)? } else { vec![size(item)?] });
+        if sizes.len() > MAX_SHAPES {
+            return Err(item.error(format_args!("with these there are more than {MAX_SHAPES} sizes")));
+        }
+    }
+    sizes.sort_unstable();
+    sizes.dedup();
+    Ok(sizes)
+}
+
+fn range(node: Node) -> Result<Vec<i64>> {
+    let fields = node.table(&["from", "to", "steps", "multiple_of"])?;
+    let from = fields.require("from", "16")?.integer(1..=MAX_SIZE)?;
+    let to = fields.require("to", "4096")?.integer(from..=MAX_SIZE)?;
+    let doublings = libm::log2(to as f64 / from as f64);
+    let steps = fields.read("steps", |steps| steps.integer(2..=MAX_SHAPES as u64))?;
+    let steps = steps.unwrap_or(doublings.round().max(1.0) as u64 + 1);
+    let multiple = fields.read("multiple_of", |multiple| multiple.integer(1..=MAX_SIZE))?;
+    let multiple = multiple.unwrap_or(DEFAULT_MULTIPLE) as f64;
+    let between = (1..steps - 1).map(|step| {
+        let exact = from as f64 * libm::exp2(doublings * step as f64 / (steps - 1) as f64);
+        let grain = if exact < multiple { 1.0 } else { multiple };
+        (((exact / grain).round() * grain) as u64).clamp(from, to)
+    });
+    Ok([from].into_iter().chain(between).chain([to]).map(|size| size as i64).collect())
+}
+
+/// The built-in suite that a text names.
+pub(crate) fn suite(node: Node, operation: &str) -> Result<&'static Suite> {
+    let (given, suites) = (node.text()?, Suite::all().iter().filter(|suite| suite.operation == operation));
+    suites.clone().find(|suite| suite.name.eq_ignore_ascii_case(given)).ok_or_else(|| {
+        let names: Vec<_> = suites.map(|suite| suite.name).collect();
+        let advice = match closest(given, names.iter().copied()) {
+            Some(name) => format!("did you mean `{name}`?"),
+            None => format!("there are {}; or give [m, n, k], or the path of a CSV file", names.join(", ")),
+        };
+        node.error(format_args!("unknown suite `{given}`; {advice}"))
+    })
+}

@@ -1,0 +1,104 @@
+//! The shapes that a table is timed on, and which of them get a closer look.
+
+use std::collections::BTreeSet;
+
+use rand::{RngExt, SeedableRng};
+use rand_chacha::ChaCha8Rng;
+
+use crate::{operation::Shape, profile::Job};
+
+/// The weight of the misaligned variants together, beside that of the profile's shapes. A call that falls to
+/// the general kernel takes some times as long, so they win about the last kernel of an ordinary budget.
+const MISALIGNED_WEIGHT: f64 = 0.05;
+/// Enough for every level of alignment on every operand.
+const LEAST_MISALIGNED: usize = 12;
+/// The weight of an added shape, beside the median of the profile's. They crowd where the choice is close.
+const ADDED_WEIGHT: f64 = 0.5;
+
+/// Why a shape is timed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Origin {
+    Listed,
+    Pinned,
+    Misaligned,
+    /// The tree was unsure there.
+    Added,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Entry {
+    pub shape: Shape,
+    pub weight: f64,
+    pub origin: Origin,
+}
+
+/// The profile's shapes, then their misaligned variants.
+pub(super) fn entries(job: &Job) -> Vec<Entry> {
+    let listed = job.shapes.iter().map(|(shape, wanted)| Entry {
+        shape: shape.clone(),
+        weight: wanted.weight,
+        origin: if wanted.pinned { Origin::Pinned } else { Origin::Listed },
+    });
+    let mut entries: Vec<_> = listed.collect();
+    if job.misaligned {
+        let count = (entries.len() / 8).max(LEAST_MISALIGNED);
+        let originals = sample(entries.iter(), count);
+        let turns = originals.iter().cycle().take(count).enumerate();
+        let variants = turns.filter_map(|(turn, original)| job.operation.misalign(&original.shape, turn));
+        let variants: BTreeSet<_> = variants.filter(|shape| !job.shapes.contains_key(shape)).collect();
+        let weight = MISALIGNED_WEIGHT * entries.iter().map(|entry| entry.weight).sum::<f64>() / count as f64;
+        entries.extend(variants.into_iter().map(|shape| Entry { shape, weight, origin: Origin::Misaligned }));
+    }
+    entries
+}
+
+/// Gives shapes that were added to a job's their weight.
+pub(super) fn added(job: &Job, shapes: &[Shape]) -> Vec<Entry> {
+    let mut weights: Vec<f64> = job.shapes.values().map(|wanted| wanted.weight).collect();
+    weights.sort_by(f64::total_cmp);
+    let weight = ADDED_WEIGHT * weights[weights.len() / 2];
+    shapes.iter().map(|shape| Entry { shape: shape.clone(), weight, origin: Origin::Added }).collect()
+}
+
+/// Up to `count` shapes near the entries, that none of them is. No size lies beyond the entries' extremes.
+pub(super) fn proposals(job: &Job, entries: &[Entry], count: usize) -> Vec<Shape> {
+    let mut rng = ChaCha8Rng::seed_from_u64(0);
+    let extremes = |axis: usize| {
+        let sizes = entries.iter().map(|entry| entry.shape[axis]);
+        sizes.fold((i64::MAX, 0), |(least, most), size| (least.min(size), most.max(size)))
+    };
+    let extremes: Vec<_> = (0..job.operation.names().shape.len()).map(extremes).collect();
+    let mut proposals = BTreeSet::new();
+    for _ in 0..count {
+        let near = job
+            .operation
+            .nearby(&entries[rng.random_range(0..entries.len() as u64) as usize].shape, &mut rng);
+        proposals.insert(
+            near.iter().zip(&extremes).map(|(&size, &(least, most))| size.clamp(least, most)).collect(),
+        );
+    }
+    for entry in entries {
+        proposals.remove(&entry.shape);
+    }
+    proposals.into_iter().collect()
+}
+
+/// About `count` entries that stand for all, a quarter of them misaligned: those weigh little, but need
+/// kernels of their own.
+pub(super) fn representatives(entries: &[Entry], count: usize) -> Vec<Entry> {
+    let of_kind =
+        |misaligned| entries.iter().filter(move |entry| (entry.origin == Origin::Misaligned) == misaligned);
+    let misaligned = sample(of_kind(true), count / 4);
+    [sample(of_kind(false), count - misaligned.len()), misaligned].concat()
+}
+
+/// Priority sampling: a heavy entry is sure to be drawn, and a light one takes on the weight of those left out.
+fn sample<'a>(entries: impl Iterator<Item = &'a Entry>, count: usize) -> Vec<Entry> {
+    let mut rng = ChaCha8Rng::seed_from_u64(0);
+    let mut drawn: Vec<_> =
+        entries.map(|entry| (entry.weight / (1.0 - rng.random::<f64>()), entry)).collect();
+    drawn.sort_by(|a, b| b.0.total_cmp(&a.0));
+    let threshold = drawn.get(count).map_or(0.0, |(priority, _)| *priority);
+    let reweigh = |(_, entry): (f64, &Entry)| Entry { weight: entry.weight.max(threshold), ..entry.clone() };
+    drawn.into_iter().take(count).map(reweigh).collect()
+}

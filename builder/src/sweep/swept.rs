@@ -1,0 +1,123 @@
+//! What a sweep leaves of one table: a pool of candidates, timed on every shape.
+
+use std::collections::BTreeSet;
+
+use kernelpack::format::Frame;
+use kernelpack_kernels::KernelId;
+
+use super::shapes::Origin;
+use crate::{
+    fit::{self, Dataset, Timing},
+    log::Subject,
+    operation::{Candidate, Operation},
+};
+
+/// The shapes on which a candidate's needs are probed. A split, say, needs a workspace only on some.
+const PROBED_SHAPES: usize = 48;
+
+pub(crate) struct Swept {
+    pub subject: Subject,
+    /// The first is the general one. Those of a kernel stand together.
+    pub candidates: Vec<Candidate>,
+    /// A column for each candidate, in nanoseconds. [`Swept::number_kernels`] ties them to a pool's kernels.
+    pub dataset: Dataset,
+    /// For each shape of the dataset.
+    pub origins: Vec<Origin>,
+}
+
+impl Swept {
+    pub(super) fn new(subject: Subject, operation: &dyn Operation, candidates: Vec<Candidate>) -> Self {
+        let config = |index| fit::Config { forced: index == 0, ..fit::Config::default() };
+        let configs = (0..candidates.len()).map(config).collect();
+        let dataset =
+            Dataset { features: operation.features(), configs, shapes: Vec::new(), outside: Vec::new() };
+        Self { subject, candidates, dataset, origins: Vec::new() }
+    }
+
+    /// The main kernels of some tables, sorted and each once.
+    pub fn kernels<'a>(tables: impl IntoIterator<Item = &'a Self>) -> Vec<KernelId> {
+        let kernels = tables.into_iter().flat_map(|table| &table.candidates).map(Candidate::kernel);
+        kernels.collect::<BTreeSet<_>>().into_iter().copied().collect()
+    }
+
+    /// Makes each column name its kernel by its position in `kernels`, which is sorted and has them all.
+    pub fn number_kernels(&mut self, kernels: &[KernelId]) {
+        for (config, candidate) in self.dataset.configs.iter_mut().zip(&self.candidates) {
+            config.kernel = kernels.partition_point(|kernel| kernel < candidate.kernel());
+        }
+    }
+
+    /// Finds which of the operation's restrictions make each candidate illegal where it was legal.
+    pub(super) fn probe_needs(&mut self, operation: &dyn Operation) {
+        let Dataset { configs, shapes, .. } = &mut self.dataset;
+        let restrictions = operation.restrictions();
+        for (column, (config, candidate)) in configs.iter_mut().zip(&self.candidates).enumerate() {
+            let legal = shapes.iter().filter(|shape| shape.timings[column] != Timing::Illegal);
+            let frames: Vec<&Frame> = legal.map(|shape| &shape.frame).collect();
+            for (bit, &(var, most)) in restrictions.iter().enumerate() {
+                let is_refused = |frame: &&Frame| {
+                    let mut frame = **frame;
+                    frame.set(var, frame.get(var).min(most));
+                    !candidate.admit(&mut frame)
+                };
+                let needs = frames.iter().step_by(frames.len() / PROBED_SHAPES + 1).any(is_refused);
+                config.needs |= u32::from(needs) << bit;
+            }
+        }
+    }
+
+    /// Drops the candidates that are never the fastest of their kernel, unless they need less than one that is.
+    pub(super) fn prune(&mut self) {
+        let Dataset { configs, shapes, .. } = &self.dataset;
+        let (mut keep, mut start) = (vec![false; configs.len()], 0);
+        for family in self.candidates.chunk_by(|a, b| a.kernel() == b.kernel()) {
+            let columns = start..start + family.len();
+            start = columns.end;
+            for needs in columns.clone().map(|column| configs[column].needs).collect::<BTreeSet<_>>() {
+                let eligible = columns.clone().filter(|&column| configs[column].needs & !needs == 0);
+                shapes
+                    .iter()
+                    .filter_map(|shape| fastest(shape, eligible.clone()))
+                    .for_each(|best| keep[best] = true);
+            }
+        }
+        self.retain(&keep);
+    }
+
+    /// Keeps the general candidate, and those that are marked.
+    pub fn retain(&mut self, keep: &[bool]) {
+        self.dataset = self.dataset_of(keep);
+        self.candidates = marked(&self.candidates, keep);
+    }
+
+    /// The columns of the general candidate, and of those that are marked.
+    pub fn dataset_of(&self, keep: &[bool]) -> Dataset {
+        let Dataset { features, configs, shapes, .. } = &self.dataset;
+        let shapes =
+            shapes.iter().map(|shape| fit::Shape { timings: marked(&shape.timings, keep), ..*shape });
+        Dataset {
+            features: features.clone(),
+            configs: marked(configs, keep),
+            shapes: shapes.collect(),
+            outside: Vec::new(),
+        }
+    }
+}
+
+fn marked<T: Clone>(items: &[T], keep: &[bool]) -> Vec<T> {
+    items
+        .iter()
+        .enumerate()
+        .filter(|&(index, _)| index == 0 || keep[index])
+        .map(|(_, item)| item.clone())
+        .collect()
+}
+
+/// The fastest of some columns on a shape. The first wins a tie.
+pub(crate) fn fastest(shape: &fit::Shape, columns: impl Iterator<Item = usize>) -> Option<usize> {
+    let timed = columns.filter_map(|column| match shape.timings[column] {
+        Timing::Time(time) => Some((column, time)),
+        _ => None,
+    });
+    timed.min_by(|a, b| a.1.total_cmp(&b.1)).map(|(column, _)| column)
+}

@@ -1,0 +1,224 @@
+//! The sweep of one table: search some shapes, pool the winners, time the pool, add shapes where it is close.
+
+use std::collections::BTreeSet;
+
+use kernelpack::{Source, format::Call};
+use kernelpack_kernels::KernelId;
+use rayon::prelude::*;
+
+use super::{
+    ledger::Ledger,
+    shapes::{self, Entry, Origin},
+    survey::Space,
+    swept::Swept,
+};
+use crate::{
+    Error, Result,
+    digest::Digest,
+    fit::{self, Pool, Timing},
+    log::{Finish, Subject},
+    operation::{Candidate, Shape},
+    profile::{Job, Profile},
+    progress::Progress,
+    search::{self, WarmStart},
+    table::Value,
+};
+
+/// A search starts from the winners of this many of the nearest shapes.
+const NEIGHBOURS: usize = 3;
+/// Shapes that are proposed for each one that is added.
+const PROPOSALS: usize = 4;
+/// Shapes between two updates of the progress bar.
+const CHUNK_SHAPES: usize = 64;
+
+pub(super) struct TableSweep<'p, 'a> {
+    pub profile: &'p Profile,
+    pub job: &'p Job,
+    pub subject: Subject,
+    pub entries: &'a [Entry],
+    pub ledger: Ledger<'a>,
+    pub progress: &'a Progress,
+}
+
+impl TableSweep<'_, '_> {
+    fn call(&self, shape: &[i64]) -> Result<Call> {
+        self.job.operation.call(shape, &self.subject.properties)
+    }
+
+    /// The table from a sweep that the logs hold whole. Where this machine can time, that sweep must have had
+    /// the same settings and kernels. Where it cannot, the one with the most kernels that are unchanged will do.
+    pub fn recall(&mut self) -> Result<Option<Swept>> {
+        let settings = self.profile.sweep_digest(self.job);
+        let mut usable = Vec::new();
+        for finish in self.ledger.timings.finishes.clone() {
+            let pool = self.current_pool(&finish);
+            let is_exact = finish.settings == settings && pool.len() == finish.pool.len();
+            if !pool.is_empty() && (is_exact || self.ledger.timer.is_none()) {
+                usable.push((is_exact, pool, finish));
+            }
+        }
+        let best = usable.into_iter().max_by_key(|(is_exact, pool, _)| (*is_exact, pool.len()));
+        let Some((_, mut pool, finish)) = best else { return Ok(None) };
+        if pool.len() < finish.pool.len() {
+            let changed = finish.pool.len() - pool.len();
+            self.progress
+                .note(format_args!("{}: {changed} logged configurations have changed since", self.subject));
+        }
+        if self.job.max_kernels == 1 {
+            let general = *pool[0].kernel();
+            pool.retain(|candidate| *candidate.kernel() == general);
+        }
+        let mut swept = Swept::new(self.subject.clone(), self.job.operation.as_ref(), pool);
+        self.time_pool(&mut swept, self.entries)?;
+        self.time_pool(&mut swept, &shapes::added(self.job, &finish.added))?;
+        Ok(Some(swept))
+    }
+
+    /// The logged configurations that still come out the same. None, unless the general one does.
+    fn current_pool(&mut self, finish: &Finish) -> Vec<Candidate> {
+        let operation = &self.job.operation;
+        let parse = |params| operation.candidate(params, &self.subject.properties).ok();
+        let parsed = finish.pool.iter().filter_map(|(key, params)| Some((key, parse(params)?)));
+        let (logged, candidates): (Vec<&Digest>, Vec<Candidate>) = parsed.unzip();
+        let keys = self.ledger.keys(&candidates.iter().collect::<Vec<_>>());
+        let is_current = logged.into_iter().zip(&keys).map(|(logged, key)| logged == key);
+        let pool: Vec<_> =
+            candidates.into_iter().zip(is_current).filter(|pair| pair.1).map(|pair| pair.0).collect();
+        let general = operation.general(&self.subject.properties);
+        let leads =
+            pool.first().zip(general).is_some_and(|(first, general)| first.params() == general[0].params());
+        if leads { pool } else { Vec::new() }
+    }
+
+    /// Sweeps the table, and times whatever the logs lack.
+    pub fn run(&mut self, space: &Space, all_rounders: &BTreeSet<KernelId>) -> Result<Swept> {
+        let winners = self.search(space)?;
+        let is_pooled = |&(index, family): &(usize, &Vec<Candidate>)| {
+            index == 0 || winners.contains(&index) || all_rounders.contains(family[0].kernel())
+        };
+        let pool = space.families.iter().enumerate().filter(is_pooled).flat_map(|(_, family)| family.clone());
+        let mut swept = Swept::new(self.subject.clone(), self.job.operation.as_ref(), pool.collect());
+        self.time_pool(&mut swept, self.entries)?;
+        let added = self.doubtful_shapes(&mut swept)?;
+        self.time_pool(&mut swept, &shapes::added(self.job, &added))?;
+
+        let keys = self.ledger.keys(&swept.candidates.iter().collect::<Vec<_>>());
+        let pool = keys.into_iter().zip(swept.candidates.iter().map(|one| one.params().to_owned())).collect();
+        if let Some(writer) = &mut self.ledger.writer {
+            writer.finish(Finish { settings: self.profile.sweep_digest(self.job), pool, added })?;
+        }
+        Ok(swept)
+    }
+
+    /// The families that win on the pinned shapes and on some others.
+    fn search(&mut self, space: &Space) -> Result<BTreeSet<usize>> {
+        if space.families.len() == 1 {
+            return Ok(BTreeSet::new());
+        }
+        let sampled = shapes::representatives(self.entries, self.profile.effort.searched_shapes);
+        let pinned = self.entries.iter().filter(|entry| entry.origin == Origin::Pinned);
+        let searched: BTreeSet<&Shape> = sampled.iter().chain(pinned).map(|entry| &entry.shape).collect();
+        let calls = searched.iter().map(|shape| self.call(shape)).collect::<Result<Vec<_>>>()?;
+        if self.subject.source == Source::Modelled {
+            // A search would start from the model's ranking, which here is the answer.
+            let winner =
+                |call: &Call| space.estimates(&call.frame).into_iter().min_by(|a, b| a.2.total_cmp(&b.2));
+            return Ok(calls.par_iter().filter_map(winner).map(|(family, ..)| family).collect());
+        }
+        let mut winners: Vec<(&[i64], usize, &Candidate)> = Vec::new();
+        for (index, (shape, call)) in searched.into_iter().zip(&calls).enumerate() {
+            self.progress.working_on(format_args!(
+                "{}: searching shape {index} of {}",
+                self.subject,
+                calls.len()
+            ));
+            let earlier: Vec<_> = winners.iter().map(|(shape, ..)| *shape).collect();
+            let nearest = search::nearest_shapes(shape, earlier, NEIGHBOURS);
+            let hints: Vec<_> = nearest.into_iter().map(|neighbour| winners[neighbour].2).collect();
+            let winner = self.search_shape(shape, call, &space.estimates(&call.frame), &hints)?;
+            winners.extend(winner.map(|(family, candidate)| (&shape[..], family, candidate)));
+        }
+        Ok(winners.into_iter().map(|(_, family, _)| family).collect())
+    }
+
+    fn search_shape<'c>(
+        &mut self,
+        shape: &[i64],
+        call: &Call,
+        legal: &[(usize, &'c Candidate, f64)],
+        hints: &[&Candidate],
+    ) -> Result<Option<(usize, &'c Candidate)>> {
+        let point =
+            |(_, one, _): &(_, &Candidate, _)| one.parameters.iter().copied().map(Value::Integer).collect();
+        let points = search::Space::new(&legal.iter().map(point).collect::<Vec<Vec<_>>>())?;
+        let row_of = |hint: &&Candidate| legal.iter().position(|(_, one, _)| one.params() == hint.params());
+        let warm = WarmStart {
+            estimates: legal.iter().map(|(.., estimate)| *estimate).collect(),
+            winners: hints.iter().filter_map(row_of).collect(),
+        };
+        let outcome = self.profile.effort.search.run(&points, &warm, |row| {
+            Ok(match self.ledger.time(&[(shape, call)], &[legal[row].1])?[0][0] {
+                Timing::Time(time) => Some(time),
+                _ => None,
+            })
+        })?;
+        Ok(outcome.best().map(|best| (legal[best.config].0, legal[best.config].1)))
+    }
+
+    /// Adds the entries to the dataset, but for those on which nothing has a time.
+    fn time_pool(&mut self, swept: &mut Swept, entries: &[Entry]) -> Result<()> {
+        let (pool, mut untimed): (Vec<_>, Vec<_>) = (swept.candidates.iter().collect(), Vec::new());
+        for (index, chunk) in entries.chunks(CHUNK_SHAPES).enumerate() {
+            let done = index * CHUNK_SHAPES;
+            self.progress.working_on(format_args!(
+                "{}: timing shape {done} of {}",
+                self.subject,
+                entries.len()
+            ));
+            let calls = chunk.iter().map(|entry| self.call(&entry.shape)).collect::<Result<Vec<_>>>()?;
+            let shapes: Vec<_> = chunk.iter().map(|entry| &entry.shape[..]).zip(&calls).collect();
+            for ((entry, call), timings) in chunk.iter().zip(&calls).zip(self.ledger.time(&shapes, &pool)?) {
+                let pinned = entry.origin == Origin::Pinned;
+                let shape = fit::Shape { frame: call.frame, weight: entry.weight, pinned, timings };
+                if shape.winner().is_some() {
+                    swept.dataset.shapes.push(shape);
+                    swept.origins.push(entry.origin);
+                } else if matches!(entry.origin, Origin::Listed | Origin::Pinned) {
+                    untimed.push(&entry.shape);
+                }
+            }
+        }
+        let Some(example) = untimed.first() else { return Ok(()) };
+        let why = match self.ledger.timer {
+            Some(_) => "they do not fit in the GPU's memory, or every kernel failed on them",
+            None => "the logs have no timings of them",
+        };
+        let complaint = format!("{} shapes are left out, such as {example:?}: {why}", untimed.len());
+        if swept.origins.is_empty() {
+            return Err(Error::failed(complaint));
+        }
+        self.progress.note(format_args!("{}: {complaint}", self.subject));
+        Ok(())
+    }
+
+    /// New shapes on which a tree over the kernels that are likely to be kept is least sure.
+    fn doubtful_shapes(&self, swept: &mut Swept) -> Result<Vec<Shape>> {
+        let count = (self.profile.effort.added_share * self.job.shapes.len() as f64) as usize;
+        if count == 0 || self.job.shapes.len() < fit::LEAST_SIZES {
+            return Ok(Vec::new());
+        }
+        let kernels = Swept::kernels([&*swept]);
+        swept.number_kernels(&kernels);
+        let datasets = vec![swept.dataset.clone()];
+        let pool = Pool { kernel_bytes: vec![1; kernels.len()], max_kernels: self.job.max_kernels, datasets };
+        let kept = fit::select(&[pool], None)?.kernels.remove(0);
+
+        let proposals = shapes::proposals(self.job, self.entries, PROPOSALS * count).into_iter();
+        let (proposals, frames): (Vec<_>, Vec<_>) =
+            proposals.filter_map(|shape| self.call(&shape).ok().map(|call| (shape, call.frame))).unzip();
+        let doubts = fit::doubts(&swept.dataset, &kept, &frames, &self.profile.tree)?;
+        let mut ranked: Vec<_> = doubts.into_iter().zip(proposals).collect();
+        ranked.sort_by(|a, b| b.0.total_cmp(&a.0));
+        Ok(ranked.into_iter().take(count).map(|(_, shape)| shape).collect())
+    }
+}
