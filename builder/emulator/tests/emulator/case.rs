@@ -15,7 +15,7 @@ pub struct Case {
     entry: String,
     grid: [u32; 3],
     block: [u32; 3],
-    pub dynamic_shared_bytes: u32,
+    dynamic_shared_bytes: u32,
     params: Vec<Param>,
 }
 

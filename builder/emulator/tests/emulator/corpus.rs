@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use kernelpack_emulator::Options;
+use kernelpack_emulator::{Error, FaultKind, Options};
 
 use crate::case::{Case, fixtures};
 
@@ -20,4 +20,27 @@ fn every_case_gives_its_exact_results_in_any_order() {
         failures.extend((0..4).find_map(run).map(|error| format!("{}: {error}", folder.display())));
     }
     assert!(failures.is_empty(), "{}", failures.join("\n"));
+}
+
+#[test]
+fn no_synchronisation_can_be_left_out() {
+    let rows = [
+        ("sm80_f16_nn", "cp.async.wait_group", FaultKind::InFlight),
+        ("sm90_f16_tn_sw32", "fence.proxy.async", FaultKind::MissingFence),
+        ("sm90_f16_tn_sw32", "wgmma.fence", FaultKind::MissingFence),
+        ("sm90_f16_tn_sw32", "wgmma.wait_group", FaultKind::InFlight),
+        ("sm90_tma_f16_nt_sw32", "fence.proxy.async", FaultKind::MissingFence),
+        ("sm90_tma_f16_nt_sw32", "cp.async.bulk.wait_group", FaultKind::InFlight),
+        ("sm90_tma_f16_nt_specialised", "mbarrier.arrive.shared", FaultKind::Deadlock),
+        ("sm90_tma_f16_nt_specialised", "setmaxnreg.dec", FaultKind::Deadlock),
+    ];
+    for (name, opcode, kind) in rows {
+        let mut case = Case::read(&fixtures().join(name));
+        case.ptx = case.ptx.lines().filter(|line| !line.contains(opcode)).collect::<Vec<_>>().join("\n");
+        let outcome = case.run(&Options::default()).map(drop);
+        assert!(
+            matches!(&outcome, Err(Error::Fault(fault)) if fault.kind == kind),
+            "{name} without {opcode}: {outcome:?}"
+        );
+    }
 }

@@ -2,6 +2,11 @@
 
 mod case;
 mod corpus;
+mod counters;
+mod hazards;
+mod instructions;
+mod limits;
+mod snippet;
 
 use kernelpack_emulator::Gpu;
 

@@ -1,0 +1,184 @@
+//! Single instructions, with results worked out from the PTX ISA.
+
+use crate::snippet::run;
+
+/// Each row ends with the hexadecimal value of its last instruction's first operand.
+#[track_caller]
+fn check(rows: &str) {
+    for row in rows.lines().map(str::trim).filter(|row| !row.is_empty()) {
+        let (code, expected) = row.rsplit_once(" = ").unwrap();
+        let dest = code.rsplit("; ").next().unwrap().split([' ', ',']).nth(1).unwrap();
+        let store = match &dest[..2] {
+            "%p" => format!("@{dest} st.global.u32 [%out], 1;"),
+            "%h" => format!("st.global.b16 [%out], {dest};"),
+            "%r" => format!("st.global.b32 [%out], {dest};"),
+            _ => format!("st.global.b64 [%out], {dest};"),
+        };
+        let (words, _) = run(&format!("{code}; {store}"), 1);
+        assert_eq!(format!("{:X}", u64::from(words[1]) << 32 | u64::from(words[0])), expected, "{code}");
+    }
+}
+
+#[test]
+fn integer_arithmetic() {
+    check(
+        "add.u16 %h0, 0xFFFF, 2 = 1
+        add.s64 %d0, 0xFFFFFFFF, 1 = 100000000
+        add.sat.s32 %r0, 0x7FFFFFFF, 1 = 7FFFFFFF
+        sub.s32 %r0, 1, 2 = FFFFFFFF
+        mul.hi.u32 %r0, -1, -1 = FFFFFFFE
+        mul.hi.s32 %r0, -1, 2 = FFFFFFFF
+        mul.hi.s16 %h0, 0x8000, 0x8000 = 4000
+        mul.hi.u64 %d0, -1, -1 = FFFFFFFFFFFFFFFE
+        mul.hi.s64 %d0, -1, -1 = 0
+        mul.wide.s16 %r0, -2, 3 = FFFFFFFA
+        mad.wide.u32 %d0, -1, 2, 3 = 200000001
+        mad.wide.s32 %d0, -1, 2, 1 = FFFFFFFFFFFFFFFF
+        mul24.lo.s32 %r0, 0xFFFFFF, 2 = FFFFFFFE
+        div.s32 %r0, -7, 2 = FFFFFFFD
+        rem.s32 %r0, -7, 2 = FFFFFFFF
+        div.u64 %d0, -1, 16 = FFFFFFFFFFFFFFF
+        min.u32 %r0, -1, 1 = 1
+        min.s16 %h0, -1, 1 = FFFF
+        abs.s32 %r0, -5 = 5
+        dp4a.s32.u32 %r0, 0x01FF, 0x02FF, 256 = 3
+        dp2a.hi.u32.u32 %r0, 0x00020003, 0x05040000, 0 = 16",
+    );
+}
+
+#[test]
+fn bits() {
+    check(
+        "shl.b32 %r0, 1, 32 = 0
+        shr.s32 %r0, -8, 40 = FFFFFFFF
+        shr.u16 %h0, -1, 8 = FF
+        shl.b64 %d0, 3, 63 = 8000000000000000
+        shf.l.wrap.b32 %r0, 0x80000000, 1, 33 = 3
+        shf.r.clamp.b32 %r0, 1, 2, 40 = 2
+        bfe.u32 %r0, 0xABCD, 4, 8 = BC
+        bfe.s32 %r0, 0xABCD, 4, 8 = FFFFFFBC
+        bfe.s32 %r0, 0x80000000, 40, 4 = FFFFFFFF
+        bfe.s32 %r0, -1, 4, 0 = 0
+        bfi.b32 %r0, 0xFF5, 0xABCD, 4, 4 = AB5D
+        prmt.b32 %r0, 0x33221180, 0x77665544, 0x8751 = FF775511
+        lop3.b32 %r0, 0xF0, 0xCC, 0xAA, 0x1A = 1A
+        popc.b64 %r0, -1 = 40
+        clz.b32 %r0, 1 = 1F
+        brev.b32 %r0, 3 = C0000000
+        bfind.s32 %r0, -5 = 2
+        bfind.u32 %r0, 0 = FFFFFFFF
+        mov.b64 %d0, {1, 2} = 200000001
+        mov.b64 {%h0, %h1, _, %h2}, 0x4000300020001; mov.b32 %r0, {%h2, %h1} = 20004
+        setp.lt.u32 %p0, -1, 0 = 0
+        setp.le.s64 %p0, -1, 0 = 1
+        setp.ne.f32 %p0, 0f7FC00000, 0f00000000 = 0
+        setp.neu.f32 %p0, 0f7FC00000, 0f00000000 = 1
+        setp.gt.or.s32 %p1|%p0, 1, 0, !%first; or.pred %p0, %p0, %p0 = 0",
+    );
+}
+
+#[test]
+fn floating_point() {
+    check(
+        "fma.rn.f32 %r0, 0f3F800001, 0f3F800001, 0fBF800002 = 28800000
+        add.rp.f32 %r0, 0f3F800000, 0f00000001 = 3F800001
+        add.rm.f32 %r0, 0f3F800000, 0fBF800000 = 80000000
+        mul.rz.f32 %r0, 0f7F7FFFFF, 2.0 = 7F7FFFFF
+        mul.f32 %r0, 0f00800000, 0.5 = 400000
+        mul.ftz.f32 %r0, 0f00800000, 0.5 = 0
+        add.sat.f32 %r0, 0.75, 0.5 = 3F800000
+        sub.f32 %r0, 0f7F800000, 0f7F800000 = 7FFFFFFF
+        max.f32 %r0, 0f7FC00000, -1.0 = BF800000
+        max.NaN.f32 %r0, -1.0, 0f7FC00000 = 7FFFFFFF
+        min.f32 %r0, 0f00000000, 0f80000000 = 80000000
+        div.rn.f32 %r0, 1.0, 3.0 = 3EAAAAAB
+        ex2.approx.ftz.f32 %r0, -127.0 = 0
+        rcp.rn.f64 %d0, 4.0 = 3FD0000000000000
+        fma.rn.f64 %d0, 2.0, 3.0, 1e0 = 401C000000000000
+        mov.b32 %r1, 0x3C00C000; fma.rn.relu.f16x2 %r0, %r1, %r1, %r1 = 40004000
+        mov.b16 %h1, 0x3F80; neg.bf16 %h0, %h1 = BF80",
+    );
+}
+
+#[test]
+fn conversions() {
+    check(
+        "cvt.rn.f16.f32 %h0, 65520.0 = 7C00
+        cvt.rn.satfinite.f16.f32 %h0, 65520.0 = 7BFF
+        cvt.rn.f16.f32 %h0, 0f33000001 = 1
+        cvt.rn.f16.f64 %h0, 0d3FF0020000000001 = 3C01
+        cvt.rn.bf16x2.f32 %r0, 1.0, 0f3F818000 = 3F803F82
+        cvt.rn.relu.f16x2.f32 %r0, -1.0, 0fFFC00000 = 7FFF
+        cvt.rna.tf32.f32 %r0, 0f3F801000 = 3F802000
+        cvt.rn.satfinite.e4m3x2.f32 %h0, 1000.0, -1.0 = 7EB8
+        mov.b16 %h0, 0x3C7B; cvt.rn.f16x2.e5m2x2 %r0, %h0 = 3C007B00
+        mov.b16 %h0, 1; cvt.f32.f16 %r0, %h0 = 33800000
+        cvt.f64.f32 %d0, 0.5 = 3FE0000000000000
+        cvt.rni.s32.f32 %r0, 2.5 = 2
+        cvt.rzi.s32.f32 %r0, -2.9 = FFFFFFFE
+        cvt.rzi.u32.f32 %r0, -2.9 = 0
+        cvt.rni.s32.f32 %r0, 0f7FC00000 = 0
+        cvt.rni.sat.s8.f32 %r0, -300.0 = FFFFFF80
+        cvt.rmi.f32.f32 %r0, -0.5 = BF800000
+        cvt.rn.f32.s64 %r0, 0x1000001000000001 = 5D800001
+        cvt.rn.f32.u32 %r0, -1 = 4F800000
+        cvt.sat.s8.s32 %r0, 200 = 7F
+        cvt.sat.u8.s32 %h0, -1 = 0
+        mov.b32 %r1, 0x180; cvt.s32.s8 %r0, %r1 = FFFFFF80
+        cvt.u64.s32 %d0, -1 = FFFFFFFFFFFFFFFF",
+    );
+}
+
+#[test]
+fn memory() {
+    check(
+        "st.global.u8 [%out+9], 0x80; ld.global.nc.L2::128B.s8 %d0, [%out+9] = FFFFFFFFFFFFFF80
+        st.shared.v4.u8 [smem], {1, 2, 3, 4}; ld.shared.u16 %r0, [smem+2] = 403
+        cvta.shared.u64 %d0, smem; st.u32 [%d0+4], 9; ld.shared.u32 %r0, [smem+4] = 9
+        st.global.u64 [%out+16], -1; cp.async.cg.shared.global [smem], [%out+16], 16, 5; cp.async.wait_all; ld.shared.u64 %d0, [smem] = FFFFFFFFFF
+        st.global.u32 [%out+16], 1; cp.async.ca.shared.global [smem], [%out+16], 4, %first; cp.async.wait_all; ld.shared.u32 %r0, [smem] = 0
+        red.global.min.s64 [%out+8], -3; atom.global.cas.b64 %d0, [%out+8], -3, 5; ld.global.u64 %d0, [%out+8] = 5
+        red.global.inc.u32 [%out+8], 1; red.global.inc.u32 [%out+8], 1; ld.global.u32 %r0, [%out+8] = 0",
+    );
+}
+
+/// Runs 64 threads, each of which leaves its result in `%r0`.
+#[track_caller]
+fn check_lanes(code: &str, expected: impl Fn(u32) -> u32) {
+    assert_eq!(
+        run(&format!("{code} st.global.u32 [%g], %r0;"), 64).0[..64],
+        (0..64).map(expected).collect::<Vec<_>>(),
+        "{code}"
+    );
+}
+
+#[test]
+fn lanes_exchange_values() {
+    check_lanes("shfl.sync.idx.b32 %r0, %t, 9, 0x181F, -1;", |t| t / 8 * 8 + 1);
+    check_lanes("shfl.sync.down.b32 %r0, %t, 3, 0x101F, -1;", |t| if t % 16 < 13 { t + 3 } else { t });
+    check_lanes("shfl.sync.up.b32 %r0, %t, 3, 0x1000, -1;", |t| if t % 16 >= 3 { t - 3 } else { t });
+    check_lanes("redux.sync.max.u32 %r0, %t, -1;", |t| t | 31);
+    check_lanes("elect.sync _|%p0, -1; vote.sync.ballot.b32 %r0, !%p0, -1;", |_| !1);
+    check_lanes("setp.lt.u32 %p0, %t, 40; bar.red.popc.u32 %r0, 0, %p0;", |_| 40);
+}
+
+#[test]
+fn divergent_lanes_meet_again() {
+    let count_up = "mov.u32 %r0, 0; again: add.u32 %r0, %r0, 1; setp.le.u32 %p0, %r0, %t; @%p0 bra again;";
+    check_lanes(&format!("{count_up} shfl.sync.bfly.b32 %r0, %r0, 1, 31, -1;"), |t| (t ^ 1) + 1);
+    let out_of_line = "mov.u32 %r0, 0; @%first bra far; back: shfl.sync.idx.b32 %r0, %r0, 0, 31, -1; bra end; far: mov.u32 %r0, 7; bra back; end:";
+    check_lanes(out_of_line, |t| if t < 32 { 7 } else { 0 });
+}
+
+#[test]
+fn a_transposed_matrix_store_is_undone_by_a_transposed_load() {
+    let store = "mul.lo.u32 %r1, %t, 0x20002; add.u32 %r1, %r1, 0x10000; mad.lo.u32 %r2, %t, 12, %s; \
+        stmatrix.sync.aligned.m8n8.x1.trans.shared.b16 [%r2], {%r1}; bar.warp.sync -1;";
+    let element = |t: u32, side: u32| t / 32 * 64 + (t % 4 * 2 + side) * 8 + t % 32 / 4;
+    check_lanes(&format!("{store} ldmatrix.sync.aligned.m8n8.x1.shared.b16 %r0, [%r2];"), |t| {
+        element(t, 0) | element(t, 1) << 16
+    });
+    check_lanes(&format!("{store} ldmatrix.sync.aligned.m8n8.x1.trans.shared.b16 %r0, [%r2];"), |t| {
+        t * 0x2_0002 + 0x1_0000
+    });
+}

@@ -1,0 +1,41 @@
+//! Runs a few lines of PTX as the body of a kernel.
+
+use kernelpack_emulator::{Counters, Device, Error, Launch, Module, Options};
+
+/// All on one line, so that a body's lines keep their numbers. In each thread `%t` is its index and `%w` its
+/// warp's, `%out` the start of 4096 bytes of zeros and `%g` its word there, `%s` its word of the 4096 bytes of
+/// `smem`. `%first` holds in thread 0, and `%low` in warp 0.
+const PRELUDE: &str = ".version 8.8 .target sm_90a .address_size 64 .extern .shared .align 16 .b8 smem[]; \
+    .entry test(.param .u64 out) { \
+    .reg .pred %p<4>, %first, %low; .reg .b16 %h<4>; .reg .b32 %r<8>, %t, %w, %s; .reg .b64 %d<4>, %out, %g; \
+    ld.param.u64 %out, [out]; mov.u32 %t, %tid.x; shr.u32 %w, %t, 5; mad.wide.u32 %g, %t, 4, %out; \
+    mov.u32 %s, smem; mad.lo.u32 %s, %t, 4, %s; setp.eq.u32 %first, %t, 0; setp.eq.u32 %low, %w, 0; ";
+
+pub const BYTES: usize = 4096;
+
+pub fn module(body: &str) -> String {
+    format!("{PRELUDE}{body}\n}}")
+}
+
+/// The words of the output, and the counters.
+pub fn run_grid(
+    body: &str,
+    blocks: u32,
+    threads: u32,
+    options: &Options,
+) -> Result<(Vec<u32>, Counters), Error> {
+    let kernel = Module::parse(&module(body), &crate::H100)?.kernel("test")?;
+    let mut device = Device::new(crate::H100);
+    let out = device.alloc(BYTES as u64)?;
+    device.fill(out, BYTES as u64, &[0])?;
+    let params: &[&[u8]] = &[&out.to_le_bytes()];
+    let launch = Launch { grid: [blocks, 1, 1], block: [threads, 1, 1], shared_bytes: BYTES as u32, params };
+    let counters = device.launch(&kernel, &launch, options)?;
+    let mut words = vec![[0; 4]; BYTES / 4];
+    device.read(out, words.as_flattened_mut())?;
+    Ok((words.into_iter().map(u32::from_le_bytes).collect(), counters))
+}
+
+pub fn run(body: &str, threads: u32) -> (Vec<u32>, Counters) {
+    run_grid(body, 1, threads, &Options::default()).unwrap_or_else(|error| panic!("{error}\n{body}"))
+}
