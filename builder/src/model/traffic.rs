@@ -114,8 +114,7 @@ impl Reader {
             let fresh = 1.0 + misses * (fronts - 1.0);
             let passes = fresh + lost * (grid[1 - index] - fronts);
             let Operand { k_major, run_bytes, element_bytes, .. } = self.operands[index];
-            // Blocks side by side read neighbouring runs, unless the runs lie along k.
-            let run_bytes = if k_major { run_bytes } else { run_bytes * [rows, columns][index] };
+
             // Runs that are whole rows follow each other.
             let row_bytes = if k_major { k_bytes[index] } else { extents[index] * element_bytes };
             let shortness = if run_bytes < row_bytes { (LINE_BYTES / 2.0 / run_bytes).min(2.0) } else { 0.0 };
