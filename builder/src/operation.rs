@@ -72,11 +72,12 @@ pub(crate) trait Operation: Send + Sync {
     /// An ordinary large shape. Outside a narrow sweep, the kernel that suits this one comes first.
     fn yardstick(&self) -> Shape;
 
-    /// The kernel that takes every valid problem, its candidate with no workspace first. `None` if the GPU
-    /// lacks the type.
-    fn general(&self, gpu: &Gpu) -> Option<Family>;
+    /// The kernel that takes every valid problem. `None` if the GPU lacks the type.
+    fn general(&self, gpu: &Gpu) -> Option<KernelId>;
     /// Every kernel that is worth a try.
-    fn space(&self, gpu: &Gpu) -> Vec<Family>;
+    fn space(&self, gpu: &Gpu) -> Vec<KernelId>;
+    /// The candidates of one of those kernels. The first needs no workspace.
+    fn family(&self, kernel: &KernelId) -> Family;
     /// The candidate that a line of parameters names, if it runs on the GPU.
     fn candidate(&self, params: &str, gpu: &Gpu) -> Result<Candidate>;
 

@@ -12,10 +12,12 @@ use kernelpack::{
     DType, Gemm, Gpu, Layout,
     format::{Call, Frame, Var, gemm as var},
 };
-use kernelpack_kernels::gemm::{self, Blueprint, Config};
+use kernelpack_kernels::{
+    KernelId,
+    gemm::{self, Blueprint, Config},
+};
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
-use rayon::prelude::*;
 
 pub(crate) use self::group::read_group;
 pub use self::{
@@ -75,10 +77,6 @@ fn candidate(config: &Config) -> Candidate {
     Candidate { recipe: config.recipe(), parameters, traits: config.blueprint.traits() }
 }
 
-fn family(blueprint: Blueprint) -> Family {
-    blueprint.configs().iter().map(candidate).collect()
-}
-
 impl Operation for Product {
     fn signature(&self) -> &str {
         Gemm::signature(self.dtype, self.layout)
@@ -119,13 +117,20 @@ impl Operation for Product {
         vec![2048, 2048, 2048, 1]
     }
 
-    fn general(&self, gpu: &Gpu) -> Option<Family> {
+    fn general(&self, gpu: &Gpu) -> Option<KernelId> {
         let general = Blueprint::general(self.dtype, self.layout, gpu);
-        general.check(gpu).is_ok().then(|| family(general))
+        general.check(gpu).is_ok().then_some(KernelId::Gemm(general))
     }
 
-    fn space(&self, gpu: &Gpu) -> Vec<Family> {
-        gemm::space(self.dtype, self.layout, gpu).into_par_iter().map(family).collect()
+    fn space(&self, gpu: &Gpu) -> Vec<KernelId> {
+        gemm::space(self.dtype, self.layout, gpu).into_iter().map(KernelId::Gemm).collect()
+    }
+
+    fn family(&self, kernel: &KernelId) -> Family {
+        match kernel {
+            KernelId::Gemm(blueprint) => blueprint.configs().iter().map(candidate).collect(),
+            _ => Family::new(),
+        }
     }
 
     fn candidate(&self, params: &str, gpu: &Gpu) -> Result<Candidate> {

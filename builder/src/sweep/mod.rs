@@ -8,6 +8,7 @@ mod shapes;
 mod survey;
 mod swept;
 mod table;
+mod winners;
 
 use std::{collections::BTreeMap, path::Path, str::FromStr};
 

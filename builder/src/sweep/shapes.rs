@@ -83,6 +83,14 @@ pub(super) fn proposals(job: &Job, entries: &[Entry], count: usize) -> Vec<Shape
     proposals.into_iter().collect()
 }
 
+/// The pinned entries, and about `count` that stand for all.
+pub(super) fn searched(entries: &[Entry], count: usize) -> Vec<Entry> {
+    let mut searched = representatives(entries, count);
+    searched.retain(|entry| entry.origin != Origin::Pinned);
+    searched.extend(entries.iter().filter(|entry| entry.origin == Origin::Pinned).cloned());
+    searched
+}
+
 /// About `count` entries that stand for all, a quarter of them misaligned: those weigh little, but need
 /// kernels of their own.
 pub(super) fn representatives(entries: &[Entry], count: usize) -> Vec<Entry> {

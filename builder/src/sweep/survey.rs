@@ -2,23 +2,25 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use kernelpack::format::Frame;
+use kernelpack::{Gpu, format::Frame};
 use kernelpack_kernels::KernelId;
-use kernelpack_profiles::GpuSpec;
 use rayon::prelude::*;
 
 use super::shapes::{self, Entry};
 use crate::{
     Result,
     fit::{self, Dataset, Pool, Timing},
-    model::KernelCost,
-    operation::{Candidate, Family},
+    operation::{Family, Operation},
     profile::{Job, Profile, properties},
     timing::Model,
 };
 
-/// Enough to tell which kernels go well together; the pool is timed on all shapes anyway.
-const SURVEYED_SHAPES: usize = 128;
+/// The whole space is modelled on at least this many shapes.
+const SCREENED_SHAPES: usize = 32;
+/// The kernels that go on from there for each of those shapes.
+const RUNNERS_UP: usize = 8;
+/// They are modelled on enough shapes to tell which go well together.
+const SURVEYED_SHAPES: usize = 192;
 
 /// One signature's kernels on each of its GPUs.
 pub(super) struct Survey<'a> {
@@ -29,56 +31,74 @@ pub(super) struct Survey<'a> {
     pub all_rounders: BTreeSet<KernelId>,
 }
 
-/// The kernels for one table, the general one first.
+/// The kernels for one table.
 pub(super) struct Space<'a> {
-    pub families: Vec<Family>,
-    costs: Vec<Option<KernelCost>>,
+    /// The general one first.
+    pub kernels: Vec<KernelId>,
+    /// Those that the model finds fastest on the shapes that a search would look at.
+    pub favourites: BTreeSet<KernelId>,
+    operation: &'a dyn Operation,
+    gpu: Gpu,
     model: Model<'a>,
 }
 
+/// A modelled time for each candidate of a family, on each of some calls; `None` where it is not legal.
+pub(super) type Estimates = Vec<Vec<Option<f64>>>;
+
 impl<'a> Space<'a> {
-    fn new(job: &'a Job, gpu: &'a GpuSpec) -> Self {
-        let mut families: Vec<_> = job.operation.general(&properties(gpu)).into_iter().collect();
-        if job.max_kernels > 1 {
-            let mut others = job.operation.space(&properties(gpu));
-            others.retain(|family| families.iter().all(|general| general[0].kernel() != family[0].kernel()));
-            families.extend(others);
-        }
-        let model = Model::new(job.operation.as_ref(), gpu);
-        Self { costs: families.iter().map(|family| model.cost(&family[0].traits)).collect(), families, model }
+    fn new(profile: &'a Profile, job: &'a Job, gpu: usize) -> Self {
+        let (operation, spec) = (job.operation.as_ref(), &profile.gpus[gpu]);
+        let gpu = properties(spec);
+        let general = operation.general(&gpu);
+        let others = if job.max_kernels > 1 { operation.space(&gpu) } else { Vec::new() };
+        let kernels = general.into_iter().chain(others.into_iter().filter(|kernel| Some(*kernel) != general));
+        let model = Model::new(operation, spec);
+        Self { kernels: kernels.collect(), favourites: BTreeSet::new(), operation, gpu, model }
     }
 
-    /// Each legal candidate with its family's position and its modelled time.
-    pub fn estimates(&self, frame: &Frame) -> Vec<(usize, &Candidate, f64)> {
-        let (mut estimate, mut estimates) = (self.model.on(frame), Vec::new());
-        for (index, (family, cost)) in self.families.iter().zip(&self.costs).enumerate() {
-            estimates
-                .extend(family.iter().filter_map(|one| Some((index, one, estimate(one, cost.as_ref())?))));
-        }
-        estimates
-    }
-
-    /// One column for each kernel, with the time of its best candidate.
-    fn dataset(&self, job: &Job, gpu: &GpuSpec, entries: &[Entry], kernels: &[&KernelId]) -> Result<Dataset> {
-        let shape = |entry: &Entry| {
-            let frame = job.operation.call(&entry.shape, &properties(gpu))?.frame;
-            let mut timings = vec![Timing::Illegal; self.families.len()];
-            for (family, _, time) in self.estimates(&frame) {
-                if !matches!(timings[family], Timing::Time(best) if best <= time) {
-                    timings[family] = Timing::Time(time);
-                }
-            }
-            Ok(fit::Shape { frame, weight: entry.weight, pinned: false, timings })
+    /// Models kernels on calls, and lets `keep` take what it needs of each. A space's recipes would fill
+    /// hundreds of megabytes, so each family is made, used on all calls while it is in the cache, and dropped.
+    pub fn scan<T: Send>(
+        &self,
+        kernels: &[KernelId],
+        frames: &[Frame],
+        keep: impl Fn(Family, Estimates) -> T + Sync,
+    ) -> Vec<T> {
+        let scan = |kernel: &KernelId| {
+            let family = self.operation.family(kernel);
+            let cost = self.model.cost(&family[0].traits);
+            let on_call = |frame| {
+                let mut estimate = self.model.on(frame);
+                family.iter().map(|candidate| estimate(candidate, cost.as_ref())).collect()
+            };
+            let estimates = frames.iter().map(on_call).collect();
+            keep(family, estimates)
         };
-        let config = |(index, family): (usize, &Family)| fit::Config {
-            kernel: kernels.partition_point(|kernel| *kernel < family[0].kernel()),
+        kernels.par_iter().map(scan).collect()
+    }
+
+    /// One column for each of `kernels`, with the time of its best candidate. `all` numbers them.
+    fn dataset(&self, kernels: &[KernelId], entries: &[Entry], all: &[KernelId]) -> Result<Dataset> {
+        let frames = entries.iter().map(|entry| Ok(self.operation.call(&entry.shape, &self.gpu)?.frame));
+        let frames = frames.collect::<Result<Vec<_>>>()?;
+        let best = |times: Vec<Option<f64>>| {
+            times.into_iter().flatten().reduce(f64::min).map_or(Timing::Illegal, Timing::Time)
+        };
+        let columns =
+            self.scan(kernels, &frames, |_, estimates| Vec::from_iter(estimates.into_iter().map(best)));
+        let shape = |(row, (entry, frame)): (usize, (&Entry, Frame))| {
+            let timings = columns.iter().map(|column| column[row]).collect();
+            fit::Shape { frame, weight: entry.weight, pinned: false, timings }
+        };
+        let config = |kernel: &KernelId| fit::Config {
+            kernel: all.partition_point(|other| other < kernel),
             needs: 0,
-            forced: index == 0,
+            forced: *kernel == self.kernels[0],
         };
         Ok(Dataset {
-            features: job.operation.features(),
-            configs: self.families.iter().enumerate().map(config).collect(),
-            shapes: entries.par_iter().map(shape).collect::<Result<_>>()?,
+            features: self.operation.features(),
+            configs: kernels.iter().map(config).collect(),
+            shapes: entries.iter().zip(frames).enumerate().map(shape).collect(),
             outside: Vec::new(),
         })
     }
@@ -86,22 +106,52 @@ impl<'a> Space<'a> {
 
 impl<'a> Survey<'a> {
     pub fn new(profile: &'a Profile, job: &'a Job, entries: &[Entry]) -> Result<Self> {
-        let spaces: BTreeMap<_, _> =
-            job.gpus.iter().map(|&gpu| (gpu, Space::new(job, &profile.gpus[gpu]))).collect();
-        let kernels = spaces.values().flat_map(|space| &space.families).map(|family| family[0].kernel());
-        let kernels: Vec<_> = kernels.collect::<BTreeSet<_>>().into_iter().collect();
-        let entries = shapes::representatives(entries, SURVEYED_SHAPES);
-        let datasets =
-            spaces.iter().map(|(&gpu, space)| space.dataset(job, &profile.gpus[gpu], &entries, &kernels));
-        let datasets = datasets.collect::<Result<_>>()?;
+        let mut spaces: BTreeMap<_, _> =
+            job.gpus.iter().map(|&gpu| (gpu, Space::new(profile, job, gpu))).collect();
+        let all: BTreeSet<KernelId> = spaces.values().flat_map(|space| &space.kernels).copied().collect();
+        let all = Vec::from_iter(all);
 
-        // A small budget needs broader kernels than a large one, and a byte budget may make any budget small.
-        let mut pools = [Pool { kernel_bytes: vec![1; kernels.len()], max_kernels: 0, datasets }];
-        let mut all_rounders = BTreeSet::new();
-        for budget in BTreeSet::from([2, job.max_kernels.div_ceil(2), job.max_kernels, 2 * job.max_kernels]) {
-            pools[0].max_kernels = budget;
-            all_rounders.extend(fit::select(&pools, None)?.kernels[0].iter().map(|&kernel| *kernels[kernel]));
+        let screened = shapes::searched(entries, profile.effort.searched_shapes.max(SCREENED_SHAPES));
+        let (mut shortlist, mut datasets) = (BTreeSet::new(), Vec::new());
+        for space in spaces.values_mut() {
+            let dataset = space.dataset(&space.kernels, &screened, &all)?;
+            for shape in &dataset.shapes {
+                let ranking = fastest_first(shape, &space.kernels);
+                space.favourites.extend(ranking.first());
+                shortlist.extend(ranking.into_iter().take(RUNNERS_UP));
+            }
+            datasets.push(dataset);
         }
-        Ok(Self { spaces, all_rounders })
+        shortlist.extend(all_rounders(datasets, &all, job.max_kernels)?);
+
+        let surveyed = shapes::representatives(entries, SURVEYED_SHAPES);
+        let survey = |space: &Space| {
+            let kernels = space.kernels.iter().filter(|kernel| shortlist.contains(kernel));
+            space.dataset(&kernels.copied().collect::<Vec<_>>(), &surveyed, &all)
+        };
+        let datasets = spaces.values().map(survey).collect::<Result<_>>()?;
+        Ok(Self { all_rounders: all_rounders(datasets, &all, job.max_kernels)?, spaces })
     }
+}
+
+fn fastest_first(shape: &fit::Shape, kernels: &[KernelId]) -> Vec<KernelId> {
+    let timed = shape.timings.iter().zip(kernels).filter_map(|(timing, kernel)| match timing {
+        Timing::Time(time) => Some((*time, *kernel)),
+        _ => None,
+    });
+    let mut timed: Vec<_> = timed.collect();
+    timed.sort_by(|a, b| a.0.total_cmp(&b.0));
+    timed.into_iter().map(|(_, kernel)| kernel).collect()
+}
+
+/// The best sets for a few budgets: a small one needs broader kernels than a large one, and `max_bytes` may
+/// make any budget small.
+fn all_rounders(datasets: Vec<Dataset>, all: &[KernelId], max_kernels: usize) -> Result<BTreeSet<KernelId>> {
+    let mut pools = [Pool { kernel_bytes: vec![1; all.len()], max_kernels, datasets }];
+    let mut chosen = BTreeSet::new();
+    for budget in BTreeSet::from([2, max_kernels.div_ceil(2), max_kernels, 2 * max_kernels]) {
+        pools[0].max_kernels = budget;
+        chosen.extend(fit::select(&pools, None)?.kernels[0].iter().map(|&kernel| all[kernel]));
+    }
+    Ok(chosen)
 }

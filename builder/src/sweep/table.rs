@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 
 use kernelpack::{Source, format::Call};
 use kernelpack_kernels::KernelId;
-use rayon::prelude::*;
 
 use super::{
     ledger::Ledger,
@@ -15,17 +14,13 @@ use super::{
 use crate::{
     Error, Result,
     digest::Digest,
-    fit::{self, Pool, Timing},
+    fit::{self, Pool},
     log::{Finish, Subject},
     operation::{Candidate, Shape},
     profile::{Job, Profile},
     progress::Progress,
-    search::{self, WarmStart},
-    table::Value,
 };
 
-/// A search starts from the winners of this many of the nearest shapes.
-const NEIGHBOURS: usize = 3;
 /// Shapes that are proposed for each one that is added.
 const PROPOSALS: usize = 4;
 /// Shapes between two updates of the progress bar.
@@ -41,7 +36,7 @@ pub(super) struct TableSweep<'p, 'a> {
 }
 
 impl TableSweep<'_, '_> {
-    fn call(&self, shape: &[i64]) -> Result<Call> {
+    pub fn call(&self, shape: &[i64]) -> Result<Call> {
         self.job.operation.call(shape, &self.subject.properties)
     }
 
@@ -84,19 +79,20 @@ impl TableSweep<'_, '_> {
         let is_current = logged.into_iter().zip(&keys).map(|(logged, key)| logged == key);
         let pool: Vec<_> =
             candidates.into_iter().zip(is_current).filter(|pair| pair.1).map(|pair| pair.0).collect();
-        let general = operation.general(&self.subject.properties);
+        let general = operation.general(&self.subject.properties).map(|kernel| operation.family(&kernel));
         let leads =
             pool.first().zip(general).is_some_and(|(first, general)| first.params() == general[0].params());
         if leads { pool } else { Vec::new() }
     }
 
-    /// Sweeps the table, and times whatever the logs lack.
+    /// Sweeps the table, and times whatever the logs lack. The general kernel is among the all-rounders.
     pub fn run(&mut self, space: &Space, all_rounders: &BTreeSet<KernelId>) -> Result<Swept> {
-        let winners = self.search(space)?;
-        let is_pooled = |&(index, family): &(usize, &Vec<Candidate>)| {
-            index == 0 || winners.contains(&index) || all_rounders.contains(family[0].kernel())
-        };
-        let pool = space.families.iter().enumerate().filter(is_pooled).flat_map(|(_, family)| family.clone());
+        // A search starts from the model's ranking, which for modelled timings is the answer.
+        let is_known = self.subject.source == Source::Modelled || space.kernels.len() == 1;
+        let winners = if is_known { space.favourites.clone() } else { self.winners(space)? };
+        let is_pooled = |kernel: &&KernelId| winners.contains(kernel) || all_rounders.contains(kernel);
+        let pool =
+            space.kernels.iter().filter(is_pooled).flat_map(|kernel| self.job.operation.family(kernel));
         let mut swept = Swept::new(self.subject.clone(), self.job.operation.as_ref(), pool.collect());
         self.time_pool(&mut swept, self.entries)?;
         let added = self.doubtful_shapes(&mut swept)?;
@@ -108,61 +104,6 @@ impl TableSweep<'_, '_> {
             writer.finish(Finish { settings: self.profile.sweep_digest(self.job), pool, added })?;
         }
         Ok(swept)
-    }
-
-    /// The families that win on the pinned shapes and on some others.
-    fn search(&mut self, space: &Space) -> Result<BTreeSet<usize>> {
-        if space.families.len() == 1 {
-            return Ok(BTreeSet::new());
-        }
-        let sampled = shapes::representatives(self.entries, self.profile.effort.searched_shapes);
-        let pinned = self.entries.iter().filter(|entry| entry.origin == Origin::Pinned);
-        let searched: BTreeSet<&Shape> = sampled.iter().chain(pinned).map(|entry| &entry.shape).collect();
-        let calls = searched.iter().map(|shape| self.call(shape)).collect::<Result<Vec<_>>>()?;
-        if self.subject.source == Source::Modelled {
-            // A search would start from the model's ranking, which here is the answer.
-            let winner =
-                |call: &Call| space.estimates(&call.frame).into_iter().min_by(|a, b| a.2.total_cmp(&b.2));
-            return Ok(calls.par_iter().filter_map(winner).map(|(family, ..)| family).collect());
-        }
-        let mut winners: Vec<(&[i64], usize, &Candidate)> = Vec::new();
-        for (index, (shape, call)) in searched.into_iter().zip(&calls).enumerate() {
-            self.progress.working_on(format_args!(
-                "{}: searching shape {index} of {}",
-                self.subject,
-                calls.len()
-            ));
-            let earlier: Vec<_> = winners.iter().map(|(shape, ..)| *shape).collect();
-            let nearest = search::nearest_shapes(shape, earlier, NEIGHBOURS);
-            let hints: Vec<_> = nearest.into_iter().map(|neighbour| winners[neighbour].2).collect();
-            let winner = self.search_shape(shape, call, &space.estimates(&call.frame), &hints)?;
-            winners.extend(winner.map(|(family, candidate)| (&shape[..], family, candidate)));
-        }
-        Ok(winners.into_iter().map(|(_, family, _)| family).collect())
-    }
-
-    fn search_shape<'c>(
-        &mut self,
-        shape: &[i64],
-        call: &Call,
-        legal: &[(usize, &'c Candidate, f64)],
-        hints: &[&Candidate],
-    ) -> Result<Option<(usize, &'c Candidate)>> {
-        let point =
-            |(_, one, _): &(_, &Candidate, _)| one.parameters.iter().copied().map(Value::Integer).collect();
-        let points = search::Space::new(&legal.iter().map(point).collect::<Vec<Vec<_>>>())?;
-        let row_of = |hint: &&Candidate| legal.iter().position(|(_, one, _)| one.params() == hint.params());
-        let warm = WarmStart {
-            estimates: legal.iter().map(|(.., estimate)| *estimate).collect(),
-            winners: hints.iter().filter_map(row_of).collect(),
-        };
-        let outcome = self.profile.effort.search.run(&points, &warm, |row| {
-            Ok(match self.ledger.time(&[(shape, call)], &[legal[row].1])?[0][0] {
-                Timing::Time(time) => Some(time),
-                _ => None,
-            })
-        })?;
-        Ok(outcome.best().map(|best| (legal[best.config].0, legal[best.config].1)))
     }
 
     /// Adds the entries to the dataset, but for those on which nothing has a time.
