@@ -7,6 +7,8 @@ use crate::{Error, Result};
 
 const COUNT: usize = PRIORS.len();
 const MAX_STEPS: usize = 30;
+/// A larger set is thinned by whole problems. More would only cost time and memory.
+const MAX_SAMPLES: usize = 100_000;
 /// A log error beyond this counts in proportion, not squared, so that outliers do not steer the fit.
 const OUTLIER: f64 = 0.05;
 /// The weight of a problem's common error, against that of the differences that decide its ranking.
@@ -33,7 +35,7 @@ pub struct Calibration {
 ///
 /// The fit starts from the priors, so the same timings always give the same constants.
 pub fn calibrate(sets: &[Samples]) -> Result<Calibration> {
-    let fitted: Vec<_> = sets.iter().map(|set| set.filtered(|workload| !is_held_out(workload))).collect();
+    let fitted: Vec<_> = sets.iter().map(fitted_part).collect();
     if fitted.iter().all(|set| set.samples.is_empty()) {
         return Err(Error::input("there are too few timings to fit; give more problems, with `time_ms`"));
     }
@@ -46,6 +48,19 @@ pub fn calibrate(sets: &[Samples]) -> Result<Calibration> {
     let constants = Constants::from_values(constants_at(&point).values().map(four_digits));
     let held_out = sets.iter().map(|set| set.filtered(is_held_out).accuracy(&constants)).collect();
     Ok(Calibration { constants, held_out })
+}
+
+fn fitted_part(set: &Samples) -> Samples {
+    let mut part = set.filtered(|workload| !is_held_out(workload));
+    let stride = part.samples.len().div_ceil(MAX_SAMPLES);
+    part.samples = part
+        .samples
+        .chunk_by(|a, b| a.problem == b.problem)
+        .step_by(stride.max(1))
+        .flatten()
+        .copied()
+        .collect();
+    part
 }
 
 /// By size alone, so that no other type or layout of a held-out problem is fitted.

@@ -8,6 +8,7 @@ mod block;
 mod calibrate;
 mod constants;
 mod launch;
+mod logs;
 mod machine;
 mod samples;
 #[cfg(test)]

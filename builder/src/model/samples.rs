@@ -65,21 +65,24 @@ impl Samples {
     /// The columns that [`Samples::from_table`] needs.
     pub const COLUMNS: [&str; 8] = ["m", "n", "k", "block_m", "block_n", "block_k", "stages", "warps"];
 
-    /// No launches yet.
-    pub fn new(gpu: GpuSpec) -> Self {
+    pub(super) fn new(gpu: GpuSpec) -> Self {
         Self { gpu, kernels: Vec::new(), problems: BTreeMap::new(), samples: Vec::new() }
     }
 
-    /// Adds a launch. Its time is `None` if it failed or is unknown.
-    pub fn push(&mut self, traits: &Traits, workload: Workload, schedule: Schedule, time_ms: Option<f64>) {
-        let kernel = self.kernels.iter().rposition(|(known, _)| known == traits).unwrap_or_else(|| {
-            self.kernels.push((*traits, Quirks::default()));
-            self.kernels.len() - 1
-        });
-        self.push_known(kernel, workload, schedule, time_ms);
+    /// Adds one of the builder's own kernels, and returns its number.
+    pub(super) fn add_kernel(&mut self, traits: Traits) -> usize {
+        self.kernels.push((traits, Quirks::default()));
+        self.kernels.len() - 1
     }
 
-    fn push_known(&mut self, kernel: usize, workload: Workload, schedule: Schedule, time_ms: Option<f64>) {
+    /// Adds a launch. Its time is `None` if it failed or is unknown.
+    pub(super) fn push(
+        &mut self,
+        kernel: usize,
+        workload: Workload,
+        schedule: Schedule,
+        time_ms: Option<f64>,
+    ) {
         let (next, Traits { dtype, layout, .. }) = (self.problems.len(), self.kernels[kernel].0);
         let problem = *self.problems.entry((dtype, layout, workload)).or_insert(next);
         self.samples.push(Sample { kernel, problem, workload, schedule, time_ms });
@@ -101,7 +104,7 @@ impl Samples {
                 samples.kernels.len() - 1
             });
             let time_ms = columns.time.map(|column| table.time_ms(row, column)).transpose()?.flatten();
-            samples.push_known(kernel, workload, schedule, time_ms);
+            samples.push(kernel, workload, schedule, time_ms);
         }
         Ok(samples)
     }

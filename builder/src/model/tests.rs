@@ -1,12 +1,18 @@
 //! What any fit of the constants must leave true.
 
-use kernelpack::{Capability, DType, Gpu, Layout};
+use std::{collections::BTreeMap, num::NonZeroU64};
+
+use kernelpack::{DType, Layout, Source};
 use kernelpack_kernels::{Math, Schedule, Tile, Traits, Transfer, gemm};
 use kernelpack_profiles::GpuSpec;
 use proptest::prelude::*;
 
 use super::{constants::PRIORS, *};
-use crate::table::Table;
+use crate::{
+    digest::Digest,
+    log::{Log, Subject, Writer},
+    table::Table,
+};
 
 fn tile([m, n, k]: [u32; 3]) -> Tile {
     Tile { m, n, k }
@@ -154,11 +160,12 @@ fn calibration_learns_a_machine_that_differs_from_the_built_in_one() {
     for block in [[16, 32, 64], [16, 64, 128], [64, 64, 32], [64, 64, 64], [128, 128, 32], [128, 128, 64]] {
         let traits = mma(block, [1 + u32::from(block[0] > 16), 2, 1], 3);
         let cost = KernelCost::new(gpu, &traits, &truth).unwrap();
+        let kernel = samples.add_kernel(traits);
         for index in 0..64 {
             let workload =
                 workload([4 << (3 * (index % 4)), 200 << (2 * (index / 4 % 4)), 256 << (2 * (index / 16))]);
             let schedule = schedule(&traits, &workload, 1);
-            samples.push(&traits, workload, schedule, Some(cost.estimate_ms(&workload, schedule)));
+            samples.push(kernel, workload, schedule, Some(cost.estimate_ms(&workload, schedule)));
         }
     }
     let before = samples.accuracy(&Constants::default()).unwrap();
@@ -167,6 +174,46 @@ fn calibration_learns_a_machine_that_differs_from_the_built_in_one() {
     assert!(after.median_error < before.median_error / 3.0 && after.regret < 1.01, "{before}; {after}");
     assert!(constants.barrier_cycles > 2.0 * Constants::default().barrier_cycles, "{constants:?}");
     assert!(calibrate(&[Samples::new(gpu.clone())]).unwrap_err().is_bad_input());
+}
+
+#[test]
+fn a_log_gives_the_launches_that_a_gpu_timed() {
+    let folder = tempfile::tempdir().unwrap();
+    let (path, spec) = (folder.path().join("log"), GpuSpec::named("a100").unwrap());
+    let params = "dtype=f16 layout=NT math=mma block=128x128x64 warps=2x2x1 transfer=async stages=3 load=16x16 split=4 band=8";
+    let read = |name: &str, source, own_gpus: &[GpuSpec]| {
+        let _ = std::fs::remove_file(&path);
+        let (mut writer, _) = Writer::open(&path).unwrap();
+        writer.begin(
+            Subject { gpu: name.into(), ..Subject::new("gemm/f16/NT", spec, source) },
+            BTreeMap::new(),
+        );
+        writer
+            .times(
+                &[256, 256, 8192, 1],
+                [(&Digest::of(&params), params, NonZeroU64::new(30_000))].into_iter(),
+            )
+            .unwrap();
+        Samples::from_log(&Log::read(std::slice::from_ref(&path)).unwrap(), own_gpus)
+    };
+
+    let samples = &read("a100", Source::Measured, &[]).unwrap()["a100"];
+    let (traits, workload) =
+        (params.parse::<gemm::Config>().unwrap().blueprint.traits(), workload([256, 256, 8192]));
+    let expected = cost("a100", &traits).unwrap().estimate_ms(&workload, schedule(&traits, &workload, 4));
+    assert_eq!(samples.estimates_ms(&Constants::default()), [Some(expected)]);
+    assert!(
+        (samples.accuracy(&Constants::default()).unwrap().median_error - (expected / 0.03 - 1.0).abs()).abs()
+            < 1e-9
+    );
+
+    assert!(
+        read("a100", Source::Modelled, &[]).unwrap_err().to_string().contains("no timings from a real GPU")
+    );
+    assert!(read("mine", Source::Measured, &[]).unwrap_err().to_string().contains("`--gpu`"));
+    let mut mine = spec.clone();
+    mine.name = "mine".into();
+    assert!(read("mine", Source::Measured, &[mine]).is_ok());
 }
 
 #[test]
@@ -190,12 +237,8 @@ fn constants_read_back_and_wrong_ones_are_refused() {
 /// The builder's own kernels for a signature, fastest first, each unsplit and in its usual tile order.
 fn ranked(gpu: &str, dtype: DType, shape: [u64; 3]) -> Vec<(f64, Traits)> {
     let spec = GpuSpec::named(gpu).unwrap();
-    let capability = Capability::new(spec.compute_capability.0 as u8, spec.compute_capability.1 as u8);
-    let space = gemm::space(
-        dtype,
-        Layout::NT,
-        &Gpu::new(capability, spec.multiprocessors, spec.shared_bytes_per_block),
-    );
+
+    let space = gemm::space(dtype, Layout::NT, &crate::profile::properties(spec));
     let workload = Workload { out_bytes: dtype.outputs()[0].bytes(), ..workload(shape) };
     let estimate = |traits: Traits| {
         let cost = cost(gpu, &traits).unwrap_or_else(|| panic!("{gpu} has no cost for {traits:?}"));

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use kernelpack_builder::{
     Error, Result, files,
+    log::Log,
     model::{Samples, calibrate, load_gpu},
     table::{TIME_COLUMN, Table},
 };
@@ -13,12 +14,20 @@ use crate::output::Output;
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "Example:\n  kernelpack calibrate --table a100=a.csv --table h100=h.csv -o constants.toml"
+    after_help = "Examples:\n  kernelpack calibrate --log sweep.log -o constants.toml\n  kernelpack calibrate --table a100=a.csv --table h100=h.csv -o constants.toml"
 )]
 pub struct Args {
     /// A GPU and a table of timings on it, with the columns that `estimate` takes and time_ms
-    #[arg(long = "table", value_name = "GPU=TABLE", required = true)]
+    #[arg(long = "table", value_name = "GPU=TABLE", required_unless_present = "logs")]
     tables: Vec<String>,
+
+    /// The log of a sweep on a real GPU
+    #[arg(long = "log", value_name = "LOG")]
+    logs: Vec<PathBuf>,
+
+    /// The specification of a GPU in the logs that is not built in
+    #[arg(long = "gpu", value_name = "FILE", requires = "logs")]
+    gpus: Vec<String>,
 
     /// Where to write the constants
     #[arg(short, long, value_name = "OUT")]
@@ -26,14 +35,22 @@ pub struct Args {
 }
 
 pub fn run(args: Args, output: Output) -> Result<()> {
-    let sets = args.tables.iter().map(|table| read_table(table)).collect::<Result<Vec<_>>>()?;
+    let mut names = args.tables.clone();
+    let mut sets = args.tables.iter().map(|table| read_table(table)).collect::<Result<Vec<_>>>()?;
+    if !args.logs.is_empty() {
+        let gpus = args.gpus.iter().map(|gpu| load_gpu(gpu)).collect::<Result<Vec<_>>>()?;
+        for (gpu, samples) in Samples::from_log(&Log::read(&args.logs)?, &gpus)? {
+            names.push(format!("the logs' {gpu}"));
+            sets.push(samples);
+        }
+    }
     let calibration = calibrate(&sets)?;
     let header = "# The cost model's constants, as `kernelpack calibrate` fitted them.\n";
     files::write_text(&args.output, &format!("{header}{}", calibration.constants.to_toml()))?;
 
     let mut text = String::from("on the quarter of the problems that the fit did not see:\n");
     let mut held_out = Vec::new();
-    for (name, accuracy) in args.tables.iter().zip(&calibration.held_out) {
+    for (name, accuracy) in names.iter().zip(&calibration.held_out) {
         text += &format!("  {name}: {}\n", accuracy.map_or("too few problems".into(), |a| a.to_string()));
         held_out.push(json!({ "timings": name, "accuracy": accuracy }));
     }
