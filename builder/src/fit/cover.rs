@@ -27,6 +27,22 @@ struct Standing {
     second: f32,
 }
 
+/// A member leaves, and perhaps an outsider takes its place.
+#[derive(Clone, Copy)]
+pub(super) struct Change {
+    leaving: usize,
+    entering: Option<usize>,
+    /// What it adds to the loss.
+    pub cost: f64,
+}
+
+impl Change {
+    /// What it takes off the sum of the members' `sizes`.
+    pub fn saving(&self, sizes: &[u64]) -> i128 {
+        i128::from(sizes[self.leaving]) - self.entering.map_or(0, |entering| sizes[entering].into())
+    }
+}
+
 impl Cover {
     pub fn new(losses: Vec<Vec<f32>>, ceiling: Vec<f32>, forced: BTreeSet<usize>) -> Self {
         let mut cover = Self { losses, ceiling, members: forced.clone(), forced, standing: Vec::new() };
@@ -52,17 +68,20 @@ impl Cover {
         }
         self.improve_within(&vec![0; self.losses.len()], 0);
         // A swap can leave an early, general choice with nothing to do.
-        while let Some((member, _)) = self.removals().into_iter().find(|(_, cost)| *cost < LEAST_GAIN) {
-            self.remove(member);
+        while let Some(removal) = self.removals().into_iter().find(|removal| removal.cost < LEAST_GAIN) {
+            self.apply(removal);
         }
     }
 
     /// Makes the best swap until none gains, letting the members' `sizes` grow by at most `spare` in all.
     pub fn improve_within(&mut self, sizes: &[u64], mut spare: u64) {
-        while let Some((leaving, entering)) = self.best_swap(|out, into| sizes[into] <= sizes[out] + spare) {
-            spare = spare + sizes[leaving] - sizes[entering];
-            self.members.remove(&leaving);
-            self.add(entering);
+        loop {
+            let allowed =
+                |swap: &Change| swap.cost < -LEAST_SWAP_GAIN && swap.saving(sizes) + i128::from(spare) >= 0;
+            let swaps = self.swaps().into_iter().filter(allowed);
+            let Some(swap) = swaps.min_by(|a, b| a.cost.total_cmp(&b.cost)) else { return };
+            spare = u64::try_from(swap.saving(sizes) + i128::from(spare)).unwrap_or(u64::MAX);
+            self.apply(swap);
         }
     }
 
@@ -71,8 +90,9 @@ impl Cover {
         self.update();
     }
 
-    pub fn remove(&mut self, member: usize) {
-        self.members.remove(&member);
+    pub fn apply(&mut self, change: Change) {
+        self.members.remove(&change.leaving);
+        self.members.extend(change.entering);
         self.update();
     }
 
@@ -85,40 +105,35 @@ impl Cover {
         self.outsiders().map(gain).filter(|(_, gain)| *gain >= LEAST_GAIN)
     }
 
-    /// Each member that may leave, with what that would cost. The last member stays.
-    pub fn removals(&self) -> Vec<(usize, f64)> {
-        let mut costs = vec![0.0; self.losses.len()];
-        for row in &self.standing {
+    /// Each way to drop a member. The last one stays.
+    pub fn removals(&self) -> Vec<Change> {
+        if self.members.len() > 1 { self.changes(None) } else { Vec::new() }
+    }
+
+    /// Each way to replace a member.
+    pub fn swaps(&self) -> Vec<Change> {
+        self.outsiders().flat_map(|entering| self.changes(Some(entering))).collect()
+    }
+
+    /// A member does not leave if it is forced, or if a row would then have nothing that serves it.
+    fn changes(&self, entering: Option<usize>) -> Vec<Change> {
+        let losses = entering.map_or(&self.ceiling, |entering| &self.losses[entering]);
+        let (mut gain, mut costs) = (0.0, vec![0.0; self.losses.len()]);
+        for ((row, &loss), &ceiling) in self.standing.iter().zip(losses).zip(&self.ceiling) {
+            gain += f64::from((row.best - loss).max(0.0));
             if let Some(leader) = row.leader {
-                costs[leader] += f64::from(row.second - row.best);
+                let next = row.second.min(loss);
+                costs[leader] +=
+                    if next < ceiling { f64::from(next - row.best.min(loss)) } else { f64::INFINITY };
             }
         }
-        self.free_members().filter(|_| self.members.len() > 1).map(|member| (member, costs[member])).collect()
-    }
-
-    fn best_swap(&self, allowed: impl Fn(usize, usize) -> bool) -> Option<(usize, usize)> {
-        let (mut best, mut best_gain) = (None, LEAST_SWAP_GAIN);
-        let mut leaving_costs = vec![0.0; self.losses.len()];
-        for entering in self.outsiders() {
-            let mut gain = 0.0;
-            leaving_costs.fill(0.0);
-            for (row, &loss) in self.standing.iter().zip(&self.losses[entering]) {
-                gain += f64::from((row.best - loss).max(0.0));
-                if let Some(leader) = row.leader {
-                    leaving_costs[leader] += f64::from(row.second.min(loss) - row.best.min(loss));
-                }
-            }
-            for leaving in self.free_members().filter(|&leaving| allowed(leaving, entering)) {
-                if gain - leaving_costs[leaving] > best_gain {
-                    (best, best_gain) = (Some((leaving, entering)), gain - leaving_costs[leaving]);
-                }
-            }
-        }
-        best
-    }
-
-    fn free_members(&self) -> impl Iterator<Item = usize> {
-        self.members.difference(&self.forced).copied()
+        let change = |leaving: usize| Change { leaving, entering, cost: costs[leaving] - gain };
+        self.members
+            .difference(&self.forced)
+            .copied()
+            .map(change)
+            .filter(|change| change.cost.is_finite())
+            .collect()
     }
 
     fn outsiders(&self) -> impl Iterator<Item = usize> {

@@ -19,6 +19,8 @@ mod samples;
 mod select;
 mod student;
 mod table;
+#[cfg(test)]
+mod tests;
 mod tree;
 
 use kernelpack::format::{Frame, Tree};
@@ -69,8 +71,9 @@ impl Options {
 
 /// Fits a tree that ranks only configurations of `kernels`, and the forced ones.
 ///
-/// With fewer than [`LEAST_SIZES`] distinct sizes the tree has no nodes, only its robust ranking; say so to
-/// the user. Pinned shapes are not in the tree: give each its [`Shape::winner`].
+/// With fewer than [`LEAST_SIZES`] distinct sizes the tree asks nothing: it has no nodes, or one leaf if
+/// [`Dataset::outside`] differs from what is robust inside the range. Pinned shapes are not in the tree: give
+/// each its [`Shape::winner`].
 ///
 /// # Errors
 /// If the dataset is inconsistent, or none of `kernels` has a configuration in it.

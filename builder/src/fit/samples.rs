@@ -31,6 +31,7 @@ struct Binned {
     feature: Feature,
     /// Bin `b` holds the values above `edges[b - 1]` and up to `edges[b]`.
     edges: Vec<i64>,
+    operations: f32,
 }
 
 impl Samples {
@@ -73,8 +74,13 @@ impl Samples {
 
     /// A test in the runtime's terms: `feature <= threshold`.
     pub fn spell(&self, test: Test) -> (&Feature, i64) {
-        let Binned { feature, edges } = &self.features[usize::from(test.feature)];
+        let Binned { feature, edges, .. } = &self.features[usize::from(test.feature)];
         (feature, edges[usize::from(test.bin)])
+    }
+
+    /// What a feature costs the runtime's walk.
+    pub fn operations(&self, feature: usize) -> f32 {
+        self.features[feature].operations
     }
 
     /// How many tests a feature allows.
@@ -125,9 +131,15 @@ fn bin_features(features: &[Feature], probes: &[Frame]) -> Vec<Binned> {
         (!edges.is_empty()
             && values.iter().filter(|&&value| value == i64::MAX).count() < PROBES / 100
             && seen.insert(bins))
-        .then(|| Binned { feature: feature.clone(), edges })
+        .then(|| Binned { feature: feature.clone(), edges, operations: operations(feature) })
     });
     binned.collect()
+}
+
+/// An expression is stored as its operands and binary operators.
+fn operations(feature: &Feature) -> f32 {
+    let stored = serde_json::to_value(&feature.expr).unwrap_or_default();
+    (stored.as_array().map_or(0, Vec::len) / 2) as f32
 }
 
 /// Every value if there are few, else quantiles. The largest value is no edge, since nothing lies above it.

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use rayon::prelude::*;
 use serde::Serialize;
 
-use super::cover::Cover;
+use super::cover::{Change, Cover};
 use super::dataset::{Example, Pool, UNSERVED};
 use crate::Result;
 
@@ -31,19 +31,24 @@ pub struct TradeOff {
     pub regret: f64,
 }
 
-/// Chooses each pool's kernels, then drops those that buy least for their bytes until `max_bytes` holds.
+/// Chooses each pool's kernels, then drops those that buy least for their bytes, or replaces them by smaller
+/// ones, until `max_bytes` holds. What is then left over is spent again.
 pub fn select(pools: &[Pool], max_bytes: Option<u64>) -> Result<Selection> {
     let mut pack = Pack::new(pools)?;
     let unlimited = pack.trade_off();
     if let Some(max_bytes) = max_bytes.filter(|&max_bytes| unlimited.bytes > max_bytes) {
         while pack.bytes() > max_bytes && pack.shrink() {}
         while pack.spend(max_bytes.saturating_sub(pack.bytes())) {}
+        for (index, pool) in pools.iter().enumerate() {
+            let spare_bytes = max_bytes.saturating_sub(pack.bytes());
+            pack.covers[index].improve_within(&pool.kernel_bytes, spare_bytes);
+        }
     }
     let kernels = pack.covers.iter().map(|cover| cover.members().iter().copied().collect()).collect();
     Ok(Selection { kernels, chosen: pack.trade_off(), unlimited })
 }
 
-/// Size against speed, from the most kernels that the pools allow down to the fewest, a kernel at a time.
+/// Size against speed, from the most kernels that the pools allow down to the fewest bytes, a change at a time.
 pub fn trade_offs(pools: &[Pool]) -> Result<Vec<TradeOff>> {
     let mut pack = Pack::new(pools)?;
     let mut curve = vec![pack.trade_off()];
@@ -75,8 +80,8 @@ pub(super) fn cover_pool(pool: &Pool, examples: &[Vec<Example>], most: usize) ->
 struct Pack<'a> {
     pools: &'a [Pool],
     covers: Vec<Cover>,
-    /// For each pool, the member that costs least per byte to drop, and that price.
-    cheapest: Vec<Option<(usize, f64)>>,
+    /// For each pool, the change that loses least for each byte that it saves, and that price.
+    cheapest: Vec<Option<(Change, f64)>>,
 }
 
 impl<'a> Pack<'a> {
@@ -106,14 +111,15 @@ impl<'a> Pack<'a> {
         }
     }
 
-    /// Drops the kernel that buys least for its bytes, and lets its pool regroup. False if none may go.
+    /// Makes the change that loses least for the bytes that it saves, and lets its pool regroup. False if
+    /// there is none.
     fn shrink(&mut self) -> bool {
         let offers = self.cheapest.iter().enumerate().filter_map(|(index, offer)| Some((index, (*offer)?)));
-        let Some((index, (kernel, _))) = offers.min_by(|a, b| a.1.1.total_cmp(&b.1.1)) else { return false };
+        let Some((index, (change, _))) = offers.min_by(|a, b| a.1.1.total_cmp(&b.1.1)) else { return false };
         let (pool, cover) = (&self.pools[index], &mut self.covers[index]);
-        cover.remove(kernel);
+        cover.apply(change);
         // A replacement may be larger than what it replaces, but must leave some of the saving.
-        cover.improve_within(&pool.kernel_bytes, pool.kernel_bytes[kernel] / 2);
+        cover.improve_within(&pool.kernel_bytes, change.saving(&pool.kernel_bytes) as u64 / 2);
         self.cheapest[index] = cheapest(pool, cover);
         true
     }
@@ -137,12 +143,12 @@ impl<'a> Pack<'a> {
     }
 }
 
-fn cheapest(pool: &Pool, cover: &Cover) -> Option<(usize, f64)> {
-    let prices = cover
-        .removals()
-        .into_iter()
-        .map(|(kernel, cost)| (kernel, per_byte(cost, pool.kernel_bytes[kernel])));
-    prices.min_by(|a, b| a.1.total_cmp(&b.1))
+fn cheapest(pool: &Pool, cover: &Cover) -> Option<(Change, f64)> {
+    let price = |change: Change| {
+        let saving = u64::try_from(change.saving(&pool.kernel_bytes)).ok().filter(|&saving| saving > 0)?;
+        Some((change, per_byte(change.cost, saving)))
+    };
+    cover.removals().into_iter().chain(cover.swaps()).filter_map(price).min_by(|a, b| a.1.total_cmp(&b.1))
 }
 
 fn per_byte(loss: f64, bytes: u64) -> f64 {

@@ -12,6 +12,10 @@ use super::samples::{BINS, Samples, Test};
 
 /// A leaf must take this much off the mean log regret.
 const LEAF_PRICE: f32 = 1e-5;
+/// So must each operation of a feature, for the calls that evaluate it. This halves the time of a walk.
+const OPERATION_PRICE: f32 = 4e-5;
+/// Its counterpart in growth: the share of a split's gain that each operation costs.
+const OPERATION_DISCOUNT: f32 = 0.04;
 /// How often the tree is grown, adjusted and pruned.
 const ROUNDS: usize = 2;
 /// Passes of adjustment in each round.
@@ -116,13 +120,14 @@ impl<'a> Student<'a> {
         let (mut best, mut best_gain) = (None, 0.0);
         for feature in 0..self.samples.feature_count() {
             left.fill(Vector::default());
+            let discount = 1.0 / (1.0 + OPERATION_DISCOUNT * self.samples.operations(feature));
             for bin in 0..self.samples.thresholds(feature) {
                 let sums = self.histogram.padded(feature * BINS + bin);
                 if sums[0][0] == 0.0 {
                     continue;
                 }
                 add(&mut left, sums);
-                let gain = variance_gain(&left, &total);
+                let gain = variance_gain(&left, &total) * discount;
                 if gain > best_gain {
                     (best, best_gain) = (Some(Test { feature: feature as u16, bin: bin as u8 }), gain);
                 }
@@ -148,6 +153,10 @@ impl<'a> Student<'a> {
     /// The test that best sends each row to the child that serves it better.
     fn split_by_loss(&self, current: Test, children: &[Node; 2], rows: &[u32]) -> Test {
         let mut gains = vec![[0.0_f32; BINS]; self.samples.feature_count()];
+        let weight: f32 = rows.iter().map(|&row| self.samples.weights[row as usize]).sum();
+        for (feature, gains) in gains.iter_mut().enumerate() {
+            gains[0] = -OPERATION_PRICE * weight * self.samples.operations(feature);
+        }
         for &row in rows {
             let gain_if_left = self.row_loss(&children[1], row) - self.row_loss(&children[0], row);
             if gain_if_left != 0.0 {

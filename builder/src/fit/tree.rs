@@ -14,8 +14,8 @@ use super::samples::Samples;
 use super::student::{Node, Student};
 use super::{Options, ranking};
 
-/// With fewer distinct sizes than this, a tree does no better on new shapes than one robust kernel.
-pub const LEAST_SIZES: usize = 16;
+/// With fewer distinct sizes than this, a tree does hardly better on new shapes than one robust kernel.
+pub const LEAST_SIZES: usize = 8;
 /// The tree is trusted for sizes up to this many times beyond the timed ones.
 const RANGE_MARGIN: i64 = 2;
 /// The most configurations that a tree chooses among for speed, or the number of kernels if that is more.
@@ -65,14 +65,16 @@ fn distinct_sizes(dataset: &Dataset, examples: &[Example]) -> usize {
 
 pub(super) fn grow(dataset: &Dataset, examples: &[Example], kernels: &[usize], options: &Options) -> Tree {
     let configs = shortlist(dataset, examples, kernels);
+    let robust = |first: &[usize]| narrow(&ranking::robust(dataset, examples, &configs, first));
+    let mut tree = Tree { ranges: ranges(dataset, examples), ..Tree::robust_only(robust(&dataset.outside)) };
     let Some(teacher) = Teacher::new(dataset, examples, &configs, options) else {
-        return Tree::robust_only(narrow(&ranking::robust(dataset, examples, &configs, &dataset.outside)));
+        // What leads outside the range must not displace, inside it, what the timings favour.
+        tree.nodes.extend(Some(robust(&[])).filter(|inside| *inside != tree.robust).map(format::Node::Leaf));
+        return tree;
     };
     let labels = teacher.labels();
     let mut student = Student::new(&teacher.samples, &labels);
     let root = student.learn(options.max_depth, options.max_leaves);
-    let mut tree = Tree::robust_only(narrow(&ranking::robust(dataset, examples, &configs, &dataset.outside)));
-    tree.ranges = ranges(dataset, examples);
     let mut rows: Vec<u32> = (0..teacher.samples.len() as u32).collect();
     Writer { dataset, teacher: &teacher, student: &student, tree: &mut tree }.write(&root, &mut rows);
     tree

@@ -29,6 +29,8 @@ mod run;
 mod space;
 mod strategy;
 mod swarm;
+#[cfg(test)]
+mod tests;
 mod warm;
 
 use serde::{Deserialize, Serialize};
