@@ -90,6 +90,11 @@ impl Assembler {
         })
     }
 
+    /// Where it is.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
     /// Such as `12.9.86`.
     pub fn version(&self) -> &str {
         &self.version

@@ -9,7 +9,7 @@ use kernelpack::{Capability, Gpu};
 use kernelpack_profiles::GpuSpec;
 use serde::Serialize;
 
-use self::node::Document;
+use self::node::{Document, TOP_KEYS};
 pub(crate) use self::{
     node::Node,
     sizes::{size, sizes, suite},
@@ -118,8 +118,7 @@ impl Profile {
         }
         let document = Document { path, text };
         let parsed = document.parse()?;
-        let fields =
-            document.root(&parsed).table(&["gpus", "max_bytes", "cubins", "search", "tree", "gemm"])?;
+        let fields = document.root(&parsed).table(&[TOP_KEYS, ["search", "tree", "gemm"]].concat())?;
         let mut profile = Self {
             gpus: read_gpus(fields.require("gpus", r#"["a100"]"#)?)?,
             max_bytes: fields.read("max_bytes", read_bytes)?,

@@ -16,6 +16,9 @@ use toml::{
 
 use crate::{Error, Result, closest};
 
+/// The keys outside any table. Put at the end of a file, they would land in its last table.
+pub(super) const TOP_KEYS: [&str; 3] = ["gpus", "max_bytes", "cubins"];
+
 /// A profile's text, and where it came from.
 #[derive(Clone, Copy)]
 pub(super) struct Document<'a> {
@@ -151,6 +154,7 @@ impl<'a> Node<'a> {
             let spelling = given.get_ref().to_lowercase().replace('-', "_");
             let Some(&key) = keys.iter().find(|key| **key == spelling) else {
                 let advice = match closest(&spelling, keys.iter().copied()) {
+                    _ if TOP_KEYS.contains(&spelling.as_str()) => "it belongs above the first table".into(),
                     Some(key) => format!("did you mean `{key}`?"),
                     None => format!("the keys here are {}", keys.join(", ")),
                 };

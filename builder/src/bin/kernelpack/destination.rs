@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use kernelpack_builder::{Error, Result};
 
-/// Refuses a folder, a path that leads through a file, and one of the command's own inputs.
+/// Refuses a folder, a place where no file can be made, and one of the command's own inputs.
 pub fn check<'a>(output: &Path, inputs: impl IntoIterator<Item = &'a PathBuf>) -> Result<()> {
     let refuse =
         |cause: String| Err(Error::input(cause).at(format_args!("cannot write {}", output.display())));
@@ -14,8 +14,15 @@ pub fn check<'a>(output: &Path, inputs: impl IntoIterator<Item = &'a PathBuf>) -
     {
         return refuse("it is a folder; name a file".into());
     }
-    if let Some(file) = output.ancestors().skip(1).find(|folder| folder.exists() && !folder.is_dir()) {
-        return refuse(format!("{} is not a folder", file.display()));
+    let folder = output.ancestors().skip(1).find(|folder| folder.exists()).unwrap_or(Path::new("."));
+    if !folder.is_dir() {
+        return refuse(format!("{} is not a folder", folder.display()));
+    }
+    // A device such as /dev/null is written in place.
+    if (output.is_file() || !output.exists())
+        && let Err(cause) = tempfile::tempfile_in(folder)
+    {
+        return refuse(format!("no file can be made in {}: {}", folder.display(), cause.kind()));
     }
     let Ok(existing) = output.canonicalize() else { return Ok(()) };
     match inputs.into_iter().any(|input| input.canonicalize().is_ok_and(|input| input == existing)) {

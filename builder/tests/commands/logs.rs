@@ -1,0 +1,84 @@
+//! `sweep`, and `build --log`.
+
+use crate::sandbox::{PROFILE, Sandbox, each};
+
+#[test]
+fn shards_in_any_order_give_the_bytes_of_a_direct_build() {
+    let sandbox = Sandbox::with_pack();
+    for (shard, signature) in ["gemm/f16/NT", "gemm/f32/NN", "gemm/s8/NN"].into_iter().enumerate() {
+        let swept = sandbox.json(&format!("sweep p.toml --shard {shard}/3 --log {shard}.log"));
+        assert_eq!(each(&swept["tables"], "signature"), [signature]);
+    }
+    sandbox.text("build p.toml --log 2.log --log 0.log 1.log -o shards.kpack");
+    assert!(sandbox.read("shards.kpack") == sandbox.read("p.kpack"));
+}
+
+#[test]
+fn a_log_that_is_cut_anywhere_resumes_to_the_same_pack() {
+    let sandbox = Sandbox::with_pack();
+    let new_timings = |log: &str| -> u64 {
+        let swept = sandbox.json(&format!("sweep p.toml --log {log}"));
+        each(&swept["tables"], "new_timings").iter().map(|count| count.as_u64().unwrap()).sum()
+    };
+    let (all, whole) = (new_timings("whole.log"), sandbox.read("whole.log"));
+    assert_eq!(new_timings("whole.log"), 0);
+    assert!(sandbox.read("whole.log") == whole);
+
+    sandbox.write("header.log", &whole[..7]);
+    assert_eq!(new_timings("header.log"), all);
+    assert!(sandbox.read("header.log") == whole);
+
+    sandbox.write("cut.log", &whole[..whole.len() / 2]);
+    assert!((1..all).contains(&new_timings("cut.log")));
+    sandbox.text("build p.toml --log cut.log -o resumed.kpack");
+    assert!(sandbox.read("resumed.kpack") == sandbox.read("p.kpack"));
+}
+
+#[test]
+fn only_new_shapes_are_timed_when_the_profile_grows() {
+    let sandbox = Sandbox::new();
+    let profile = |shapes| {
+        format!(
+            "gpus = 't4'\n[[gemm]]\ntypes = 'f32'\nmax_kernels = 1\nmisaligned = false\nshapes = {shapes}"
+        )
+    };
+    let new_timings =
+        || sandbox.json("sweep p.toml --log p.log")["tables"][0]["new_timings"].as_u64().unwrap();
+    sandbox.write("p.toml", profile("[[8, 8, 8]]"));
+    let first = new_timings();
+    sandbox.write("p.toml", profile("[[8, 8, 8], [9, 9, 9]]"));
+    assert!(first > 0 && new_timings() == first);
+}
+
+#[test]
+fn what_is_no_log_of_ours_is_refused_and_left_alone() {
+    let sandbox = Sandbox::new();
+    sandbox.fails("sweep p.toml --log p.toml", 2, "not a log");
+    assert_eq!(sandbox.read_text("p.toml"), PROFILE);
+
+    for (text, words) in [
+        ("{\"kernelpack_log\":2}\n{\"new\":", "version 2"),
+        ("{\"kernelpack_log\":1}\n{\"times\":{\"shape\":[1],\"ns\":[]}}\n", "line 2: the log is damaged"),
+        ("{\"kernelpack_log\":1}\n\0\0\n{", "p.log"),
+    ] {
+        sandbox.write("p.log", text);
+        sandbox.fails("sweep p.toml --log p.log", 2, words);
+        sandbox.fails("build p.toml --log p.log -o p.kpack", 2, words);
+        assert_eq!(sandbox.read_text("p.log"), text);
+    }
+}
+
+#[test]
+fn two_sweeps_do_not_share_a_log() {
+    let sandbox = Sandbox::new();
+    let other = std::fs::File::create(sandbox.path("p.log")).unwrap();
+    other.lock().unwrap();
+    sandbox.fails("sweep p.toml --log p.log", 2, "another sweep");
+}
+
+#[test]
+fn without_a_gpu_a_gpu_sweep_writes_nothing() {
+    let sandbox = Sandbox::new();
+    sandbox.fails("sweep p.toml --timing gpu --log p.log", 1, "no GPU");
+    assert!(!sandbox.path("p.log").exists());
+}

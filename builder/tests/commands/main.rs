@@ -1,0 +1,10 @@
+//! The `kernelpack` command, as a user runs it.
+
+mod bad_input;
+mod building;
+mod checker;
+mod logs;
+mod on_a_gpu;
+mod profiles;
+mod running;
+mod sandbox;

@@ -1,0 +1,101 @@
+//! What a profile may say, and what it is told when it says something else.
+
+use std::path::Path;
+
+use expect_test::expect;
+use kernelpack_builder::{log::Log, profile::Profile};
+
+use crate::sandbox::Sandbox;
+
+fn error(text: &str) -> String {
+    let error = Profile::parse(Path::new("p.toml"), text).err().unwrap_or_else(|| panic!("accepted: {text}"));
+    assert!(error.is_bad_input());
+    error.to_string()
+}
+
+/// The shapes that are swept for f32 NN, when `s.csv` holds `csv`.
+fn swept(shapes: &str, csv: &str) -> Vec<Vec<i64>> {
+    let sandbox = Sandbox::new();
+    let group = "types = 'FP32'\nlayouts = 'nn'\nMax-Kernels = 1\nmisaligned = false";
+    sandbox.write(
+        "p.toml",
+        format!("gpus = 'T4'\nsearch.added_share = 0\n[[gemm]]\n{group}\nshapes = {shapes}"),
+    );
+    sandbox.write("s.csv", csv);
+    sandbox.text("sweep p.toml --log p.log");
+    let log = Log::read(&[sandbox.path("p.log")]).unwrap();
+    let mut shapes: Vec<_> = log.timings().map(|(_, shape, ..)| shape.to_vec()).collect();
+    shapes.dedup();
+    shapes
+}
+
+#[test]
+fn every_form_of_shapes() {
+    assert_eq!(swept("[[3, 2, 1], [1, 2, 3, 4], [3, 2, 1.0]]", ""), [[1, 2, 3, 4], [3, 2, 1, 1]]);
+    let product = swept("{ m = [1, 2], n = 3, k = 4, batch = [5, 6] }", "");
+    assert_eq!(product, [[1, 3, 4, 5], [1, 3, 4, 6], [2, 3, 4, 5], [2, 3, 4, 6]]);
+
+    let sizes = |m: &str| {
+        Vec::from_iter(swept(&format!("{{ m = {m}, n = 1, k = 1 }}"), "").iter().map(|shape| shape[0]))
+    };
+    assert_eq!(sizes("{ from = 4, to = 64 }"), [4, 8, 16, 32, 64]);
+    assert_eq!(sizes("[7, { from = 1, to = 1000, steps = 4 }]"), [1, 7, 10, 96, 1000]);
+    assert_eq!(sizes("{ from = 1, to = 1000, steps = 4, multiple_of = 1 }"), [1, 10, 100, 1000]);
+
+    let csv = "Calls seen\nK;N;M;Type;Layout;Count\n1;2;3;f32;NN;5\n4;5;6;f16;NN;1\n7;8;9;;NT;1\n0;1;1;;;1\n2;2;2;;;0,5\n";
+    assert_eq!(swept("'s.csv'", csv), [[2, 2, 2, 1], [3, 2, 1, 1]]);
+    assert!(swept("{ suite = 'ISAAC', weight = 2 }", "").contains(&vec![2048, 2048, 2048, 1]));
+}
+
+#[test]
+fn an_error_shows_its_place() {
+    expect![[r#"
+        unknown key `max_kernel`; did you mean `max_kernels`?
+         --> p.toml:5:1
+          |
+        5 | max_kernel = 3
+          | ^^^^^^^^^^"#]]
+    .assert_eq(&error("gpus = ['a100']\n\n[[gemm]]\ntypes = ['f16']\nmax_kernel = 3\n"));
+}
+
+#[test]
+fn mistakes_are_named() {
+    let group = |rest: &str| format!("gpus = 't4'\n[[gemm]]\ntypes = 'f16'\n{rest}");
+    let shapes = |shapes: &str| group(&format!("shapes = {shapes}"));
+    for (text, words) in [
+        (String::new(), "p.toml: `gpus` is missing"),
+        ("gpus = [a100]".into(), "p.toml:1:9"),
+        ("gpus = [“a100”]".into(), "word processor"),
+        ("gpus = []".into(), "`gpus` is empty"),
+        ("gpus = 'a100'".into(), "there is nothing to build"),
+        ("gpus = 'a101'".into(), "Did you mean `a100`?"),
+        ("gpus = ['h100', 'h200']".into(), "cannot tell h200 from h100"),
+        ("gpus = 'a100'\nmax_bytes = 'lots'".into(), "is no size"),
+        ("gpus = 'a100'\n[search]\nstrategy = 'genetik'".into(), "did you mean `genetic`?"),
+        ("gpus = 'a100'\n[tree]\nfolds = 1".into(), "`folds` is 1"),
+        (format!("gpus = {}", "[".repeat(100_000)), "p.toml:1:"),
+        (group(""), "`shapes` is missing"),
+        (group("max_bytes = 1"), "above the first table"),
+        (shapes("'isaac'").replace("f16", "s32"), "only an output type"),
+        (shapes("'isaac'").replace("f16", "e4m3"), "no kernels of this type for t4"),
+        (shapes("'isaac'\nlayouts = 'NX'"), "unknown layout `NX`"),
+        (shapes("'isaac'\nmax_kernels = 0"), "`max_kernels` takes a whole number from 1 to 256"),
+        (shapes("'lmm'"), "unknown suite `lmm`"),
+        (shapes("'missing.csv'"), "cannot read missing.csv"),
+        (shapes("[[1, 2]]"), "a shape is [m, n, k]"),
+        (shapes("[[1, 2, -3]]"), "from 1 to 2147483647"),
+        (shapes("[[1, 2, '3']]"), "not this string"),
+        (shapes("[[2e9, 2e9, 1, 2e9]]"), "under 2^62 bytes"),
+        (shapes("{ m = 1, n = 2 }"), "`k` is missing"),
+        (shapes("{ m = 1, n = 2, k = 3, weight = nan }"), "`weight` takes a number"),
+        (shapes("{ m = 1, suite = 'llm' }"), "only one of"),
+        (shapes("{ m = { from = 9, to = 1 }, n = 1, k = 1 }"), "`to` takes a whole number from 9"),
+        (
+            shapes(&"{ m = R, n = R, k = R }".replace('R', "{ from = 1, to = 1e6, steps = 999 }")),
+            "the limit is 100000",
+        ),
+    ] {
+        let error = error(&text);
+        assert!(error.contains(words) && error.len() < 1000, "{error}");
+    }
+}
