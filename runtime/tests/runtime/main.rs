@@ -1,0 +1,7 @@
+//! The runtime on a small pack that is written by hand, with a driver that only takes notes.
+
+mod damage;
+mod fixture;
+mod launching;
+mod planning;
+mod problems;

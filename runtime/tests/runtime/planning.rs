@@ -1,0 +1,63 @@
+//! Matching a GPU, and choosing a configuration.
+
+use kernelpack::{Capability, DType, Error, Gemm, Gpu, Match, Planner, Reason};
+
+use crate::fixture::{A100, H100, contents, f32_gemm, planner};
+
+#[track_caller]
+fn check(gpu: Gpu, gemm: Gemm, params: &str, reason: Reason) {
+    let planner = planner(gpu);
+    let choice = planner.plan(&gemm).unwrap().choice();
+    assert_eq!(choice, planner.choose(&gemm).unwrap());
+    assert_eq!((planner.params(choice).unwrap(), choice.reason), (params, reason));
+}
+
+#[test]
+fn the_tree_decides_within_its_range() {
+    check(A100, f32_gemm(64, 64, 64), "split", Reason::Predicted);
+    check(A100, f32_gemm(65, 64, 64), "wide", Reason::Predicted);
+    check(A100, f32_gemm(10_001, 64, 64), "general", Reason::Robust);
+}
+
+#[test]
+fn a_pin_overrules_the_tree_where_it_is_legal() {
+    check(A100, f32_gemm(4096, 64, 4096), "split", Reason::Pinned);
+    check(A100, f32_gemm(4096, 64, 4097), "wide", Reason::Predicted);
+    check(A100, f32_gemm(4096, 64, 4096).workspace_limit(0), "wide", Reason::Predicted);
+}
+
+#[test]
+fn an_illegal_configuration_gives_way_to_the_next() {
+    check(A100, f32_gemm(512, 7, 128), "general", Reason::Robust);
+    check(A100, f32_gemm(512, 8, 128).alignments(16, 4, 16), "general", Reason::Robust);
+    check(A100, f32_gemm(64, 64, 64).workspace_limit(64 * 64 * 4 - 1), "general", Reason::Predicted);
+    let less_shared = Gpu::new(Capability::new(8, 6), 82, 101_376);
+    check(less_shared, f32_gemm(512, 64, 64), "general", Reason::Robust);
+}
+
+#[test]
+fn a_gpu_gets_the_table_of_the_most_alike() {
+    let matched = |major, minor, multiprocessors| {
+        let planner = planner(Gpu::new(Capability::new(major, minor), multiprocessors, H100.shared_bytes));
+        (planner.choose(&f32_gemm(1, 1, 1)).unwrap().table, planner.gpu_match())
+    };
+    assert_eq!(matched(9, 0, 132), (1, Match::Exact));
+    assert_eq!(matched(9, 0, 114), (1, Match::SameArchitecture));
+    assert_eq!(matched(8, 9, 132), (0, Match::SameArchitecture));
+    assert_eq!(matched(12, 0, 108), (1, Match::Portable));
+}
+
+#[test]
+fn code_for_one_architecture_is_not_chosen_on_a_later_one() {
+    check(H100, f32_gemm(512, 64, 64), "wide", Reason::Predicted);
+    check(Gpu::new(Capability::new(10, 0), 148, 232_448), f32_gemm(512, 64, 64), "general", Reason::Robust);
+}
+
+#[test]
+fn what_the_pack_lacks_is_named() {
+    let turing = Gpu::new(Capability::new(7, 5), 40, 65_536);
+    let error = Planner::new(&contents().to_pack().unwrap(), turing).unwrap_err();
+    assert!(matches!(error, Error::UnsupportedGpu { .. }) && error.to_string().ends_with("a100 (8.0), h100 (9.0)"));
+    let error = planner(A100).plan(&Gemm::new(DType::F16, 1, 1, 1)).unwrap_err();
+    assert!(matches!(error, Error::UnknownSignature { signature: "gemm/f16/NN", .. }));
+}
