@@ -58,11 +58,9 @@ pub enum Error {
     #[non_exhaustive]
     MissingBuffer { operand: &'static str },
 
-    #[error(
-        "operand {position} was given, but this problem takes none there; s32 output takes no bias or scale"
-    )]
+    #[error("a buffer was given for {operand}, which this problem does not take")]
     #[non_exhaustive]
-    UnexpectedBuffer { position: usize },
+    UnexpectedBuffer { operand: &'static str },
 
     #[error("{operand} holds {given} elements, but the problem needs {needed}")]
     #[non_exhaustive]

@@ -3,81 +3,11 @@
 use std::sync::OnceLock;
 
 use crate::{
-    DType, Error, Plan, Planner, Result,
+    Buffer, Error, Plan, Planner, Result,
+    buffer::Addresses,
     driver::{Driver, EncodedTensorMap, Geometry, Image, MAX_RANK, Tiling},
-    format::{Argument, Frame, Launch, MAX_ARGUMENTS, MAX_TENSOR_MAPS, Operand, Step, TensorMap, Value},
-    problem::MAX_OPERANDS,
+    format::{Argument, Frame, Launch, MAX_ARGUMENTS, MAX_TENSOR_MAPS, Memory, Step, TensorMap, Value},
 };
-
-/// Device memory that is known only by its address.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Buffer {
-    address: u64,
-    dtype: DType,
-    elements: u64,
-}
-
-impl Buffer {
-    /// So many elements of a type, from a device address on.
-    pub const fn new(address: u64, dtype: DType, elements: usize) -> Self {
-        Self { address, dtype: dtype.storage(), elements: elements as u64 }
-    }
-
-    /// A workspace of so many bytes. Its address must be a multiple of 16.
-    pub const fn workspace(address: u64, bytes: usize) -> Self {
-        Self::new(address, DType::S8, bytes)
-    }
-
-    /// The device address of the first element.
-    pub const fn address(&self) -> u64 {
-        self.address
-    }
-
-    /// The address to pass for an operand, once the buffer is known to suit it.
-    fn address_for(buffer: Option<Self>, needed: Option<Operand>, position: usize) -> Result<u64> {
-        let (buffer, needed) = match (buffer, needed) {
-            (Some(buffer), Some(needed)) => (buffer, needed),
-            (Some(_), None) => return Err(Error::UnexpectedBuffer { position }),
-            (None, Some(Operand { name, optional: false, elements: 1.., .. })) => {
-                return Err(Error::MissingBuffer { operand: name });
-            }
-            (None, _) => return Ok(0),
-        };
-        let (operand, Self { address, dtype, elements }) = (needed.name, buffer);
-        if dtype != needed.dtype {
-            Err(Error::WrongType { operand, given: dtype, needed: needed.dtype })
-        } else if elements < needed.elements {
-            Err(Error::ShortBuffer { operand, given: elements, needed: needed.elements })
-        } else if needed.elements > 0 && !address.is_multiple_of(needed.alignment.into()) {
-            Err(Error::Misaligned { operand, address, needed: needed.alignment })
-        } else {
-            Ok(address)
-        }
-    }
-}
-
-/// The checked addresses of one launch of a plan.
-struct Addresses {
-    operands: [u64; MAX_OPERANDS],
-    workspace: u64,
-}
-
-impl Addresses {
-    fn new(plan: &Plan, buffers: &[Option<Buffer>], workspace: Option<Buffer>) -> Result<Self> {
-        let mut operands = [0; MAX_OPERANDS];
-        for (index, (address, needed)) in operands.iter_mut().zip(plan.call.operands).enumerate() {
-            *address = Buffer::address_for(buffers.get(index).copied().flatten(), needed, index)?;
-        }
-        let elements = plan.workspace_bytes as u64;
-        let needed =
-            Operand { name: "the workspace", dtype: DType::S8, elements, alignment: 16, optional: false };
-        Ok(Self { operands, workspace: Buffer::address_for(workspace, Some(needed), 0)? })
-    }
-
-    fn operand(&self, index: u8) -> u64 {
-        self.operands.get(usize::from(index)).copied().unwrap_or(0)
-    }
-}
 
 /// The bytes of an argument that is no tensor map, aligned as the driver may read them.
 #[derive(Clone, Copy)]
@@ -115,7 +45,7 @@ impl<D: Driver> Launcher<D> {
         launches.try_for_each(|launch| self.function(launch.kernel).map(drop))
     }
 
-    /// Checks the buffers, which are in the operation's order, and queues the plan's steps.
+    /// Checks the buffers, which are in the order of [`crate::format::operands`], and queues the plan's steps.
     ///
     /// # Safety
     ///
@@ -130,14 +60,48 @@ impl<D: Driver> Launcher<D> {
     ) -> Result<()> {
         let configuration = self.planner.resolve(plan)?;
         let addresses = Addresses::new(plan, buffers, workspace)?;
+        let preparation = configuration.preparation.iter().filter(|_| plan.needs.prepared_at.is_some());
+        // SAFETY: the buffers suit the plan, and the caller vouches for them and for the pack.
+        unsafe { self.run(stream, preparation.chain(&configuration.steps), plan, &addresses) }
+    }
+
+    /// Queues what a plan of a prepared problem computes once. Of the `buffers` it needs the one for
+    /// the prepared data, and the operands that go into that.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Launcher::launch`], with the prepared data as the output.
+    pub unsafe fn launch_preparation(
+        &self,
+        stream: &D::Stream,
+        plan: &Plan,
+        buffers: &[Option<Buffer>],
+    ) -> Result<()> {
+        let preparation = &self.planner.resolve(plan)?.preparation;
+        if plan.needs.prepared_bytes == 0 {
+            return Ok(());
+        }
+        let is_used = |index| preparation.iter().any(|step| step.uses(Memory::Operand(index)));
+        let addresses = Addresses::of_operands(plan, buffers, is_used)?;
+        // SAFETY: as in `launch`.
+        unsafe { self.run(stream, preparation.iter(), plan, &addresses) }
+    }
+
+    unsafe fn run<'a>(
+        &self,
+        stream: &D::Stream,
+        steps: impl Iterator<Item = &'a Step>,
+        plan: &Plan,
+        addresses: &Addresses,
+    ) -> Result<()> {
         let frame = &plan.call.frame;
-        for step in &configuration.steps {
+        for step in steps {
             match step {
                 Step::Launch(launch) if launch.grid.iter().any(|blocks| frame.get(*blocks) == 0) => {}
-                // SAFETY: the buffers suit the plan, and the caller vouches for them and for the pack.
-                Step::Launch(launch) => unsafe { self.launch_kernel(stream, launch, plan, &addresses)? },
+                // SAFETY: the caller has checked the addresses.
+                Step::Launch(launch) => unsafe { self.launch_kernel(stream, launch, plan, addresses)? },
                 Step::ZeroWorkspace(bytes) => {
-                    let bytes = narrow::<usize>(frame, *bytes)?.min(plan.workspace_bytes);
+                    let bytes = narrow::<usize>(frame, *bytes)?.min(plan.workspace_bytes());
                     if bytes > 0 {
                         // SAFETY: the range lies within the workspace, which the caller vouches for.
                         unsafe { self.driver.zero(stream, addresses.workspace, bytes)? }
@@ -176,8 +140,7 @@ impl<D: Driver> Launcher<D> {
                 Argument::Int64(value) => (frame.get(*value).cast_unsigned(), 8),
                 Argument::ScalarF32(index) => ((scalar(index) as f32).to_bits().into(), 4),
                 Argument::ScalarF64(index) => (scalar(index).to_bits(), 8),
-                Argument::Operand(index) => (at.operand(*index), 8),
-                Argument::Workspace => (at.workspace, 8),
+                Argument::Pointer(pointer) => (at.get(*pointer, frame), 8),
                 Argument::TensorMap(map) => {
                     let place = free_maps.next().ok_or_else(|| Error::damaged("too many tensor maps"))?;
                     *place = self.driver.encode_tensor_map(&tiling(map, frame, at)?)?;
@@ -222,7 +185,7 @@ fn tiling<'a>(map: &'a TensorMap, frame: &Frame, at: &Addresses) -> Result<Tilin
         Ok::<_, Error>(results)
     };
     Ok(Tiling {
-        address: at.operand(map.operand),
+        address: at.get(map.start, frame),
         data_type: map.data_type,
         swizzle: map.swizzle,
         sizes: evaluate(&map.sizes)?,

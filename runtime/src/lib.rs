@@ -5,7 +5,7 @@
 //!
 //! 1. **Embed** it with `build::embed` and [`include_pack!`], or [open](Pack::open) its file.
 //! 2. **Bind** it to a GPU: `cudarc_0_19::Kernels`, or a [`Planner`] where there is no driver.
-//! 3. **Plan** a problem such as a [`Gemm`]. That allocates nothing and calls no driver.
+//! 3. **Plan** a [`Gemm`], [`Conv`], [`Pool`] or [`Transform`]. That allocates nothing and calls no driver.
 //! 4. **Launch** the [`Plan`], as often as you like.
 //!
 //! Every failure is an [`Error`]; nothing here panics.
@@ -20,6 +20,7 @@
     )
 )]
 
+mod buffer;
 #[cfg(feature = "build")]
 pub mod build;
 #[cfg(feature = "cudarc")]
@@ -30,7 +31,7 @@ mod element;
 mod error;
 #[doc(hidden)]
 pub mod format;
-mod gemm;
+
 mod gpu;
 mod index;
 mod launcher;
@@ -40,16 +41,17 @@ mod planner;
 mod problem;
 mod types;
 
+pub use buffer::Buffer;
 pub use element::{E4m3, E5m2, Element};
 pub use error::{DriverError, Error, Result};
-pub use gemm::Gemm;
+
 pub use gpu::{Capability, Gpu, Match};
 pub use index::Embedded;
-pub use launcher::Buffer;
+
 pub use pack::Pack;
 #[doc(hidden)]
 pub use phf;
 pub use plan::{Choice, Plan, Reason};
 pub use planner::Planner;
-pub use problem::Problem;
-pub use types::{Activation, DType, Layout, ParseError, Source};
+pub use problem::{Conv, Gemm, Pool, Problem, Transform};
+pub use types::{Activation, Algorithm, DType, Layout, ParseError, Source, TensorLayout};

@@ -1,6 +1,9 @@
 //! The results of planning.
 
-use crate::{Gpu, Match, format::Call};
+use crate::{
+    Gpu, Match,
+    format::{Call, Needs},
+};
 
 /// Why a configuration was chosen.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -37,7 +40,7 @@ pub struct Choice {
 pub struct Plan {
     pub(crate) call: Call,
     pub(crate) choice: Choice,
-    pub(crate) workspace_bytes: usize,
+    pub(crate) needs: Needs,
     pub(crate) pack_checksum: u32,
     pub(crate) gpu: Gpu,
 }
@@ -50,7 +53,12 @@ impl Plan {
 
     /// The scratch memory that a launch needs. Often 0, and never above the problem's limit.
     pub fn workspace_bytes(&self) -> usize {
-        self.workspace_bytes
+        usize::try_from(self.needs.workspace_bytes).unwrap_or(usize::MAX)
+    }
+
+    /// The memory that holds what is computed once for a [prepared](crate::Conv::prepared) problem.
+    pub fn prepared_bytes(&self) -> usize {
+        usize::try_from(self.needs.prepared_bytes).unwrap_or(usize::MAX)
     }
 
     /// The problem, with the configuration's derived values.

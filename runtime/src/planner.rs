@@ -142,11 +142,9 @@ impl Planner {
 
     #[inline]
     fn finish(&self, call: Call, choice: Choice) -> Result<Plan> {
-        let bytes =
-            self.configuration(choice).map(|configuration| call.frame.get(configuration.workspace_bytes));
-        match bytes.and_then(|bytes| usize::try_from(bytes).ok()) {
-            Some(workspace_bytes) => {
-                Ok(Plan { call, choice, workspace_bytes, pack_checksum: self.pack.checksum(), gpu: self.gpu })
+        match self.configuration(choice).and_then(|configuration| configuration.memory(&call.frame)) {
+            Some(needs) => {
+                Ok(Plan { call, choice, needs, pack_checksum: self.pack.checksum(), gpu: self.gpu })
             }
             None => Err(Error::NoConfiguration { signature: call.signature }),
         }

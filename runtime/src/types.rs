@@ -1,4 +1,4 @@
-//! The small named types: element type, layout, activation and timing source.
+//! The small named types: element types, layouts, activations, algorithms and timing sources.
 
 use std::{fmt, str::FromStr};
 
@@ -194,4 +194,28 @@ named_enum!(
     Emulated = "emulated",
     /// Taken by another tool.
     Imported = "imported",
+});
+
+named_enum!(
+    /// Where the channels of a tensor are stored, with one to three spatial dimensions.
+    TensorLayout, "tensor layout", {
+    /// `[N, C, ...]`, with weights `[K, C / groups, ...]`.
+    Nchw = "nchw" | "ncw" | "ncdhw",
+    /// `[N, ..., C]`, with weights `[K, ..., C / groups]`.
+    Nhwc = "nhwc" | "nwc" | "ndhwc",
+});
+
+named_enum!(
+    /// A way to compute a convolution.
+    Algorithm, "algorithm", {
+    /// A GEMM that gathers its input as it goes. It takes every problem, with no workspace.
+    Implicit = "implicit",
+    /// The same, with offsets and padding masks from tables that are computed beforehand.
+    Precomputed = "precomputed",
+    /// Winograd's minimal filtering, for 3x3 at stride 1. It multiplies less and rounds more.
+    Winograd = "winograd",
+    /// Plain loops, for depthwise layers and for very few channels.
+    Direct = "direct",
+    /// A plain matrix product, for 1x1 at stride 1.
+    Gemm = "gemm",
 });

@@ -1,1 +1,8 @@
 //! What the end-to-end tests, examples and benchmarks share.
+
+use std::io::{self, Write};
+
+/// Says that a test did not do some of its work, past the harness's capture of its output.
+pub fn skipped(what: &str, why: &str) {
+    writeln!(io::stderr(), "SKIPPED {what}: {why}").expect("standard error is open");
+}

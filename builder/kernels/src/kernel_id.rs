@@ -1,16 +1,20 @@
 //! The name of every kernel that this crate can generate.
 
-use kernelpack::DType;
+use kernelpack::{DType, TensorLayout};
 
-use crate::{Ptx, gemm};
+use crate::{Ptx, conv, gemm};
 
 /// All that decides a kernel's code. Alike kernels sort side by side, and so compress well.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum KernelId {
-    /// A matrix product.
+    /// A matrix product, or a convolution that is computed as one.
     Gemm(gemm::Blueprint),
     /// The second launch of a split-K product with inputs of this type. All tile sizes share it.
     Reduce(DType),
+    /// Writes the tables of a precomputed convolution.
+    GatherTables(TensorLayout),
+    /// One of the three transforms of a Winograd convolution.
+    Winograd(conv::winograd::Transform),
 }
 
 impl KernelId {
@@ -19,6 +23,8 @@ impl KernelId {
         match self {
             Self::Gemm(blueprint) => gemm::generate(blueprint),
             Self::Reduce(dtype) => gemm::generate_reducer(*dtype),
+            Self::GatherTables(layout) => conv::tables::generate(*layout),
+            Self::Winograd(transform) => transform.generate(),
         }
     }
 }

@@ -19,6 +19,8 @@ pub struct Swizzle {
 
 impl Swizzle {
     pub const NONE: Self = Self { bits: 0, from: 0, to: 0 };
+    /// What the hardware calls the 128-byte swizzle.
+    pub const WIDE: Self = Self { bits: 3, from: 7, to: 4 };
 
     /// The swizzle under which `count` pieces of `piece_bytes`, `stride_bytes` apart, all lie in
     /// different banks. It keeps each piece whole.

@@ -24,16 +24,22 @@ use std::{fmt, sync::Arc};
 
 /// The version of cudarc that this module works with.
 pub use cudarc;
-use cudarc::driver::{CudaContext, CudaSlice, CudaStream, DevicePtrMut, sys::CUstream};
+use cudarc::driver::{CudaContext, CudaSlice, CudaStream, DevicePtrMut, DeviceRepr, sys::CUstream};
 #[doc(hidden)]
 pub use driver::{Cuda, properties};
 pub use library::context;
 #[doc(hidden)]
 pub use library::driver_library;
-pub use operands::{GemmOperands, Input, Output};
+pub use operands::{Input, Operands, Output};
 
+use self::operands::Borrowed;
 use crate::{
-    Buffer, Embedded, Error, Gemm, Pack, Plan, Planner, Problem, Result, driver::Launcher, format::Call,
+    Buffer, Conv, Embedded, Error, Gemm, Pack, Plan, Planner, Problem, Result,
+    driver::Launcher,
+    format::{
+        Call,
+        operands::{PREPARED, WEIGHT},
+    },
 };
 
 /// A pack that is bound to one CUDA context. It is `Send` and `Sync`, runs on the stream that each
@@ -76,7 +82,7 @@ impl Kernels {
         self.launcher.prepare(Call::new(like, &self.planner().gpu())?.signature)
     }
 
-    /// Queues `C = activation(alpha * A B + beta * C)`. This is [`Kernels::run`] without a bias.
+    /// Queues `C = activation(alpha * A B + beta * C)`. This is [`Kernels::run`] on three buffers.
     ///
     /// The output is taken by `&mut`, so it cannot also be an input:
     ///
@@ -94,23 +100,58 @@ impl Kernels {
         b: &impl Input,
         c: &mut impl Output,
     ) -> Result<()> {
-        self.run(stream, gemm, GemmOperands::new(a, b, c))
+        self.run(stream, gemm, Operands::new(a, b, c))
     }
 
     /// Plans for the operands' real alignments, allocates any workspace on the stream, and launches.
-    pub fn run(&self, stream: &Arc<CudaStream>, gemm: &Gemm, operands: GemmOperands<'_>) -> Result<()> {
+    pub fn run(
+        &self,
+        stream: &Arc<CudaStream>,
+        problem: &(impl Problem + Clone),
+        operands: Operands<'_>,
+    ) -> Result<()> {
         self.enter(stream)?;
         let borrowed = operands.borrow(stream)?;
-        let [a, b, c] = borrowed.matrix_addresses();
-        let plan = self.plan(&gemm.alignments(a, b, c))?;
-        let mut workspace = match plan.workspace_bytes() {
-            0 => None,
-            // SAFETY: kernels write the workspace before they read it, and the host never does.
-            bytes => {
-                Some(unsafe { stream.alloc(bytes) }.map_err(driver::failed("allocating the workspace"))?)
-            }
-        };
+        let plan = self.plan(&problem.clone().at(borrowed.addresses()))?;
+        let mut workspace = allocate(stream, plan.workspace_bytes())?;
         self.launch_borrowed(stream, &plan, &borrowed.buffers, workspace.as_mut())
+    }
+
+    /// Plans a convolution, and queues the filter transform or offset tables that it may need.
+    pub fn prepare_conv(
+        &self,
+        stream: &Arc<CudaStream>,
+        conv: &Conv,
+        weight: &impl Input,
+    ) -> Result<PreparedConv> {
+        self.enter(stream)?;
+        let plan = self.plan(&conv.prepared())?;
+        let mut data = allocate(stream, plan.prepared_bytes())?;
+        if let Some(data) = &mut data {
+            let mut borrowed = Borrowed::default();
+            borrowed.read(WEIGHT, weight, stream)?;
+            borrowed.write(PREPARED, data, stream)?;
+            // SAFETY: as in `launch_borrowed`.
+            unsafe { self.prepare_raw(stream.cu_stream(), &plan, &borrowed.buffers)? };
+        }
+        Ok(PreparedConv { plan, data })
+    }
+
+    /// As [`Kernels::launch`], for a prepared convolution. The weight must still have the values
+    /// that it had then.
+    pub fn launch_conv(
+        &self,
+        stream: &CudaStream,
+        conv: &PreparedConv,
+        operands: Operands<'_>,
+        workspace: Option<&mut CudaSlice<u8>>,
+    ) -> Result<()> {
+        self.enter(stream)?;
+        let mut borrowed = operands.borrow(stream)?;
+        if let Some(data) = &conv.data {
+            borrowed.read(PREPARED, data, stream)?;
+        }
+        self.launch_borrowed(stream, &conv.plan, &borrowed.buffers, workspace)
     }
 
     /// Checks the buffers against a plan and queues it, without allocating. The workspace must hold
@@ -119,20 +160,23 @@ impl Kernels {
         &self,
         stream: &CudaStream,
         plan: &Plan,
-        operands: GemmOperands<'_>,
+        operands: Operands<'_>,
         workspace: Option<&mut CudaSlice<u8>>,
     ) -> Result<()> {
         self.enter(stream)?;
         self.launch_borrowed(stream, plan, &operands.borrow(stream)?.buffers, workspace)
     }
 
-    /// As [`Kernels::launch`], for memory and streams that cudarc does not own. A GEMM's buffers are
-    /// A, B and C, then optionally the bias and the scales of A and B.
+    /// As [`Kernels::launch`], for memory and streams that cudarc does not own.
+    ///
+    /// The buffers are, in order: A or the input, B or the weight, the output, the bias, the two
+    /// scales, the residual and the prepared data. The list may end early.
     ///
     /// # Safety
     ///
     /// The stream and the buffers belong to the bound context. Each buffer is what it claims to be
-    /// until the work has run, and nothing else touches C or the workspace until then.
+    /// until the work has run, and nothing else touches the output or the workspace until then.
+    /// Prepared data is what [`Kernels::prepare_raw`] wrote for this very plan.
     pub unsafe fn launch_raw(
         &self,
         stream: CUstream,
@@ -143,6 +187,23 @@ impl Kernels {
         self.launcher.driver().make_current()?;
         // SAFETY: binding vouched for the pack, and the caller does for the rest.
         unsafe { self.launcher.launch(&stream, plan, buffers, workspace) }
+    }
+
+    /// Queues what the plan of a [prepared](Conv::prepared) problem computes once. The buffers are
+    /// as for [`Kernels::launch_raw`]; only the weight and the prepared data are needed.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Kernels::launch_raw`], with the prepared data as the output.
+    pub unsafe fn prepare_raw(
+        &self,
+        stream: CUstream,
+        plan: &Plan,
+        buffers: &[Option<Buffer>],
+    ) -> Result<()> {
+        self.launcher.driver().make_current()?;
+        // SAFETY: binding vouched for the pack, and the caller does for the rest.
+        unsafe { self.launcher.launch_preparation(&stream, plan, buffers) }
     }
 
     fn enter(&self, stream: &CudaStream) -> Result<()> {
@@ -174,6 +235,28 @@ impl Kernels {
         // orders later uses and their release after the work on this stream.
         unsafe { self.launch_raw(stream.cu_stream(), plan, buffers, workspace) }
     }
+}
+
+/// A convolution's plan, with what was computed once for it. Kernels trust the offsets in that
+/// data, so the two are never parted.
+#[derive(Debug)]
+pub struct PreparedConv {
+    plan: Plan,
+    data: Option<CudaSlice<i8>>,
+}
+
+impl PreparedConv {
+    /// The plan, which says how much workspace a launch needs.
+    pub fn plan(&self) -> &Plan {
+        &self.plan
+    }
+}
+
+/// Scratch memory, unless none is needed.
+fn allocate<T: DeviceRepr>(stream: &Arc<CudaStream>, bytes: usize) -> Result<Option<CudaSlice<T>>> {
+    // SAFETY: kernels write such memory before they read it, and the host never does.
+    let allocation = (bytes > 0).then(|| unsafe { stream.alloc(bytes) });
+    Ok(allocation.transpose().map_err(driver::failed("allocating scratch memory"))?)
 }
 
 impl fmt::Debug for Kernels {

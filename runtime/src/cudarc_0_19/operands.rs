@@ -5,7 +5,7 @@ use cudarc::driver::{
     DeviceSlice, SyncOnDrop, ValidAsZeroBits,
 };
 
-use crate::{Buffer, E4m3, E5m2, Element, Error, Result};
+use crate::{Buffer, E4m3, E5m2, Element, Error, Result, format::operands, problem::MAX_OPERANDS};
 
 // SAFETY: each is one byte, and every bit pattern is a value.
 unsafe impl DeviceRepr for E4m3 {}
@@ -62,68 +62,93 @@ pub(super) fn same_context(what: &'static str, context: &CudaContext, stream: &C
     if context.cu_ctx() == stream.context().cu_ctx() { Ok(()) } else { Err(Error::WrongContext { what }) }
 }
 
-/// The buffers of a [`Gemm`](crate::Gemm).
+/// The buffers of one call.
 #[must_use]
-pub struct GemmOperands<'a> {
-    a: &'a dyn Input,
-    b: &'a dyn Input,
-    c: &'a mut dyn Output,
-    bias: Option<&'a dyn Input>,
-    scale_a: Option<&'a dyn Input>,
-    scale_b: Option<&'a dyn Input>,
+pub struct Operands<'a> {
+    inputs: [Option<&'a dyn Input>; MAX_OPERANDS],
+    output: &'a mut dyn Output,
 }
 
-impl<'a> GemmOperands<'a> {
-    /// The three matrices.
-    pub fn new(a: &'a impl Input, b: &'a impl Input, c: &'a mut impl Output) -> Self {
-        Self { a, b, c, bias: None, scale_a: None, scale_b: None }
+impl<'a> Operands<'a> {
+    /// A GEMM's A, B and C, or a convolution's input, weight and output.
+    pub fn new(a: &'a impl Input, b: &'a impl Input, output: &'a mut impl Output) -> Self {
+        Self::unary(a, output).with(operands::WEIGHT, b)
     }
 
-    /// A value to add to each column, of the output's [bias type](crate::DType::bias).
+    /// The input and the output of a pooling or a transform.
+    pub fn unary(input: &'a impl Input, output: &'a mut impl Output) -> Self {
+        Self { inputs: [None; MAX_OPERANDS], output }.with(operands::INPUT, input)
+    }
+
+    /// A value to add to each column or channel, of the output's [bias type](crate::DType::bias).
     pub fn bias(self, bias: &'a impl Input) -> Self {
-        Self { bias: Some(bias), ..self }
+        self.with(operands::BIAS, bias)
     }
 
-    /// One `f32` on the device by which all of A is multiplied, as quantised types need.
+    /// A tensor like a convolution's output, to add before the activation.
+    pub fn residual(self, residual: &'a impl Input) -> Self {
+        self.with(operands::RESIDUAL, residual)
+    }
+
+    /// One `f32` on the device by which all of A, or of the input, is multiplied.
     pub fn scale_a(self, scale: &'a impl Input) -> Self {
-        Self { scale_a: Some(scale), ..self }
+        self.with(operands::INPUT_SCALE, scale)
     }
 
-    /// One `f32` on the device by which all of B is multiplied.
+    /// One `f32` on the device by which all of B, or of the weight, is multiplied.
     pub fn scale_b(self, scale: &'a impl Input) -> Self {
-        Self { scale_b: Some(scale), ..self }
+        self.with(operands::WEIGHT_SCALE, scale)
+    }
+
+    fn with(mut self, index: u8, input: &'a impl Input) -> Self {
+        if let Some(place) = self.inputs.get_mut(usize::from(index)) {
+            *place = Some(input);
+        }
+        self
     }
 
     pub(super) fn borrow<'s>(self, stream: &'s CudaStream) -> Result<Borrowed<'s>>
     where
         'a: 's,
     {
-        let optional =
-            |input: Option<&'s dyn Input>, name| input.map(|input| input.read(name, stream)).transpose();
-        let lent = [
-            Some(self.a.read("A", stream)?),
-            Some(self.b.read("B", stream)?),
-            Some(self.c.write("C", stream)?),
-            optional(self.bias, "the bias")?,
-            optional(self.scale_a, "the scale of A")?,
-            optional(self.scale_b, "the scale of B")?,
-        ];
-        Ok(Borrowed {
-            buffers: lent.each_ref().map(|lent| lent.as_ref().map(|(buffer, _)| *buffer)),
-            _lent: lent,
-        })
+        let mut borrowed = Borrowed::default();
+        for (input, index) in self.inputs.into_iter().zip(0..) {
+            if let Some(input) = input {
+                borrowed.read(index, input, stream)?;
+            }
+        }
+        borrowed.write(operands::OUTPUT, self.output, stream)?;
+        Ok(borrowed)
     }
 }
 
-/// Operands in use on a stream, in the operation's order. Drop this after the launch.
+/// Buffers in use on a stream, in the order of [`operands`]. Drop this after the launch.
+#[derive(Default)]
 pub(super) struct Borrowed<'a> {
-    pub buffers: [Option<Buffer>; 6],
-    _lent: [Option<sealed::Lent<'a>>; 6],
+    pub buffers: [Option<Buffer>; MAX_OPERANDS],
+    records: [Option<SyncOnDrop<'a>>; MAX_OPERANDS],
 }
 
-impl Borrowed<'_> {
-    pub fn matrix_addresses(&self) -> [u64; 3] {
-        let [a, b, c, ..] = self.buffers;
-        [a, b, c].map(|buffer| buffer.map_or(0, |buffer| buffer.address()))
+impl<'a> Borrowed<'a> {
+    pub fn read(&mut self, index: u8, input: &'a dyn Input, stream: &'a CudaStream) -> Result<()> {
+        self.lend(index, |name| input.read(name, stream))
+    }
+
+    pub fn write(&mut self, index: u8, output: &'a mut dyn Output, stream: &'a CudaStream) -> Result<()> {
+        self.lend(index, |name| output.write(name, stream))
+    }
+
+    fn lend(&mut self, index: u8, lend: impl FnOnce(&'static str) -> Result<sealed::Lent<'a>>) -> Result<()> {
+        let mut places = self.buffers.iter_mut().zip(&mut self.records).zip(operands::NAMES);
+        if let Some(((buffer, record), name)) = places.nth(index.into()) {
+            (*buffer, *record) = Some(lend(name)?).unzip();
+        }
+        Ok(())
+    }
+
+    /// Those of the first input, the second, and the output.
+    pub fn addresses(&self) -> [u64; 3] {
+        let [a, b, output, ..] = self.buffers;
+        [a, b, output].map(|buffer| buffer.map_or(0, |buffer| buffer.address()))
     }
 }

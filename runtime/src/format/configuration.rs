@@ -25,8 +25,12 @@ pub struct Configuration {
     pub derived: Vec<Expr>,
     /// The scratch memory that the steps need, in bytes.
     pub workspace_bytes: Value,
-    /// What runs, in order.
+    /// What runs on each call, in order.
     pub steps: Vec<Step>,
+    /// The size of what the preparation leaves for the steps.
+    pub prepared_bytes: Value,
+    /// What runs before the steps, and may run once for many calls. It has no workspace.
+    pub preparation: Vec<Step>,
 }
 
 /// One piece of work for the driver.
@@ -64,20 +68,45 @@ pub enum Argument {
     ScalarF32(u8),
     /// The call's scalar with this index, as `f64`.
     ScalarF64(u8),
-    /// The address of the call's operand with this index; null if an optional one is absent.
-    Operand(u8),
-    /// The address of the workspace.
-    Workspace,
+    /// A device address.
+    Pointer(Pointer),
     /// A `CUtensorMap`, by value.
     TensorMap(Box<TensorMap>),
+}
+
+/// A place in one of a call's buffers.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Pointer {
+    /// The buffer. If that is an optional operand and absent, the pointer is null.
+    pub memory: Memory,
+    /// How far into it.
+    pub offset_bytes: Value,
+}
+
+/// One of a call's buffers.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Memory {
+    /// The operand with this index.
+    Operand(u8),
+    /// The scratch memory of the steps.
+    #[default]
+    Workspace,
+    /// What the preparation writes. Unless the caller keeps it, it follows the workspace.
+    Prepared,
+}
+
+impl From<Memory> for Pointer {
+    fn from(memory: Memory) -> Self {
+        Self { memory, offset_bytes: Value::Const(0) }
+    }
 }
 
 /// The arguments of `cuTensorMapEncodeTiled`, innermost dimension first. Reads outside the tensor
 /// give zeros.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct TensorMap {
-    /// The index of the operand that is mapped.
-    pub operand: u8,
+    /// The tensor's first element.
+    pub start: Pointer,
     /// A `CUtensorMapDataType`.
     pub data_type: u32,
     /// A `CUtensorMapSwizzle`.
@@ -90,10 +119,20 @@ pub struct TensorMap {
     pub box_sizes: Vec<u32>,
 }
 
+/// The memory of one call, besides its operands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Needs {
+    pub workspace_bytes: u64,
+    /// What the caller keeps between calls.
+    pub prepared_bytes: u64,
+    /// If each call prepares for itself, where in the workspace it does.
+    pub prepared_at: Option<u64>,
+}
+
 impl Configuration {
-    /// The steps that run a kernel.
+    /// The steps that run a kernel, and after them those of the preparation.
     pub fn launches(&self) -> impl Iterator<Item = &Launch> {
-        self.steps.iter().filter_map(|step| match step {
+        self.steps.iter().chain(&self.preparation).filter_map(|step| match step {
             Step::Launch(launch) => Some(launch),
             Step::ZeroWorkspace(_) => None,
         })
@@ -101,7 +140,7 @@ impl Configuration {
 
     /// Changes the index of every kernel, as moving the configuration into a pack must.
     pub fn renumber_kernels(&mut self, mut new_index: impl FnMut(u32) -> u32) {
-        for step in &mut self.steps {
+        for step in self.steps.iter_mut().chain(&mut self.preparation) {
             if let Step::Launch(launch) = step {
                 launch.kernel = new_index(launch.kernel);
             }
@@ -119,13 +158,27 @@ impl Configuration {
             frame.set(Var(index), value);
         }
         let within = |value: Value, most: i64| (0..=most).contains(&frame.get(value));
-        within(self.workspace_bytes, frame.get(Var::WORKSPACE_LIMIT))
+        self.memory(frame)
+            .is_some_and(|memory| memory.workspace_bytes <= frame.get(Var::WORKSPACE_LIMIT) as u64)
             && self.launches().all(|Launch { grid: [x, y, z], shared_bytes, .. }| {
                 within(*shared_bytes, frame.get(Var::SHARED_BYTES))
                     && within(*x, i32::MAX.into())
                     && within(*y, u16::MAX.into())
                     && within(*z, u16::MAX.into())
             })
+    }
+
+    /// What the caller must provide for an admitted call.
+    #[inline]
+    pub(crate) fn memory(&self, frame: &Frame) -> Option<Needs> {
+        let [scratch, prepared] = [self.workspace_bytes, self.prepared_bytes].map(|bytes| frame.get(bytes));
+        let (scratch, prepared) = (u64::try_from(scratch).ok()?, u64::try_from(prepared).ok()?);
+        Some(if prepared == 0 || frame.get(Var::IS_PREPARED) != 0 {
+            Needs { workspace_bytes: scratch, prepared_bytes: prepared, prepared_at: None }
+        } else {
+            let at = scratch.next_multiple_of(256);
+            Needs { workspace_bytes: at.checked_add(prepared)?, prepared_bytes: 0, prepared_at: Some(at) }
+        })
     }
 
     pub(crate) fn validate(&self, kernels: usize) -> Result<()> {
@@ -137,10 +190,29 @@ impl Configuration {
             require(expr.reads_only(&known_after(index)), "a derived value reads ahead")?;
         }
         let known = |value: &Value| Expr::from(*value).reads_only(&known_after(self.derived.len()));
-        require(known(&self.workspace_bytes), "a workspace size is undefined")?;
-        self.steps.iter().try_for_each(|step| match step {
+        require(
+            known(&self.workspace_bytes) && known(&self.prepared_bytes),
+            "a workspace size is undefined",
+        )?;
+        require(
+            !self.preparation.iter().any(|step| step.uses(Memory::Workspace)),
+            "a preparation has a workspace",
+        )?;
+        self.steps.iter().chain(&self.preparation).try_for_each(|step| match step {
             Step::Launch(launch) => launch.validate(kernels, &known),
             Step::ZeroWorkspace(bytes) => require(known(bytes), "a memset's size is undefined"),
+        })
+    }
+}
+
+impl Step {
+    /// Whether the step is given a pointer into this buffer.
+    pub(crate) fn uses(&self, memory: Memory) -> bool {
+        let Self::Launch(launch) = self else { return memory == Memory::Workspace };
+        launch.arguments.iter().any(|argument| match argument {
+            Argument::Pointer(pointer) => pointer.memory == memory,
+            Argument::TensorMap(map) => map.start.memory == memory,
+            _ => false,
         })
     }
 }
@@ -149,13 +221,16 @@ impl Launch {
     fn validate(&self, kernels: usize, known: &impl Fn(&Value) -> bool) -> Result<()> {
         let maps = self.arguments.iter().filter(|argument| matches!(argument, Argument::TensorMap(_)));
         let mut geometry = self.grid.iter().chain(&self.block).chain([&self.shared_bytes]);
+        let points = |Pointer { memory, offset_bytes }: &Pointer| {
+            known(offset_bytes)
+                && !matches!(memory, Memory::Operand(index) if usize::from(*index) >= MAX_OPERANDS)
+        };
         let is_defined = |argument: &Argument| match argument {
             Argument::Int32(value) | Argument::Int64(value) => known(value),
             Argument::ScalarF32(index) | Argument::ScalarF64(index) => usize::from(*index) < MAX_SCALARS,
-            Argument::Operand(index) => usize::from(*index) < MAX_OPERANDS,
-            Argument::Workspace => true,
+            Argument::Pointer(pointer) => points(pointer),
             Argument::TensorMap(map) => {
-                usize::from(map.operand) < MAX_OPERANDS
+                points(&map.start)
                     && map.sizes.len() <= crate::driver::MAX_RANK
                     && map.sizes.len() == map.box_sizes.len()
                     && map.sizes.len() == map.stride_bytes.len() + 1

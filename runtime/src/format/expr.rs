@@ -17,6 +17,7 @@ pub enum Op {
     Min,
     Max,
     BitAnd,
+    BitOr,
     Less,
     AtMost,
     Equal,
@@ -40,6 +41,7 @@ impl Op {
             Self::Min => a.min(b),
             Self::Max => a.max(b),
             Self::BitAnd => a & b,
+            Self::BitOr => a | b,
             Self::Less => i64::from(a < b),
             Self::AtMost => i64::from(a <= b),
             Self::Equal => i64::from(a == b),
@@ -65,6 +67,7 @@ impl Op {
             Self::Min => "min",
             Self::Max => "max",
             Self::BitAnd => "&",
+            Self::BitOr => "|",
             Self::Less => "<",
             Self::AtMost => "<=",
             Self::Equal => "==",
@@ -74,7 +77,7 @@ impl Op {
     }
 }
 
-/// An expression. Build one from [`Var`]s and integers with `+ - * / % &` (`/` rounds down) and
+/// An expression. Build one from [`Var`]s and integers with `+ - * / % & |` (`/` rounds down) and
 /// the methods here; constants fold as you go.
 ///
 /// It is kept as a chain that is evaluated from left to right, so most take one loop and no stack.
@@ -175,6 +178,14 @@ impl Expr {
             })
     }
 
+    /// The expression with each constant and variable replaced.
+    pub fn substitute(&self, replace: &impl Fn(Value) -> Expr) -> Expr {
+        self.rest.iter().fold(replace(self.first), |left, (op, term)| match term {
+            Term::Value(value) => left.binary(*op, replace(*value)),
+            Term::Nested(expr) => left.binary(*op, expr.substitute(replace)),
+        })
+    }
+
     /// The expression in Python's syntax. `names` names the variables from the first on.
     pub fn render(&self, names: &[impl AsRef<str>]) -> String {
         let (text, _) = self.render_infix(names);
@@ -240,7 +251,7 @@ macro_rules! operators {
     };
 }
 
-operators!(Add add Add, Sub sub Sub, Mul mul Mul, Div div FloorDiv, Rem rem Mod, BitAnd bitand BitAnd);
+operators!(Add add Add, Sub sub Sub, Mul mul Mul, Div div FloorDiv, Rem rem Mod, BitAnd bitand BitAnd, BitOr bitor BitOr);
 
 /// An expression is stored in postfix order, so that decoding one never recurses.
 #[derive(Serialize, Deserialize)]

@@ -13,7 +13,9 @@ impl Var {
     pub const SHARED_BYTES: Self = Self(1);
     /// The most workspace, in bytes, that the caller allows.
     pub const WORKSPACE_LIMIT: Self = Self(2);
-    /// The variables of an operation follow those three, and end before this one. From here on
+    /// 1 if the caller runs a configuration's preparation once and keeps the result, else 0.
+    pub const IS_PREPARED: Self = Self(3);
+    /// The variables of an operation follow those four, and end before this one. From here on
     /// stand the values that the chosen configuration derives from them.
     pub const FIRST_DERIVED: Self = Self(64);
 }
@@ -25,6 +27,12 @@ pub enum Value {
     Const(i64),
     /// A variable.
     Var(Var),
+}
+
+impl Default for Value {
+    fn default() -> Self {
+        Self::Const(0)
+    }
 }
 
 impl From<Var> for Value {

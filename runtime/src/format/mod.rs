@@ -13,7 +13,9 @@ mod table;
 mod tree;
 mod write;
 
-pub use configuration::{Argument, Configuration, Launch, MAX_ARGUMENTS, MAX_TENSOR_MAPS, Step, TensorMap};
+pub use configuration::{
+    Argument, Configuration, Launch, MAX_ARGUMENTS, MAX_TENSOR_MAPS, Memory, Pointer, Step, TensorMap,
+};
 pub use expr::{Expr, Op};
 pub use file::{Directory, MAGIC, Section, Span, TableEntry, TunedGpu, VERSION};
 pub use frame::{Frame, Value, Var};
@@ -23,9 +25,12 @@ pub use tree::{Feature, Node, Range, Tree, Turn};
 pub use write::Contents;
 
 pub(crate) use codec::decode;
+pub(crate) use configuration::Needs;
 
-pub use crate::gemm::variables as gemm;
-pub use crate::problem::{Call, Operand};
+pub use crate::problem::{
+    Call, Operand, conv::variables as conv, gemm::variables as gemm, operands, pool::variables as pool,
+    transform::variables as transform, window::variables as window,
+};
 
 use crate::{Error, Result};
 

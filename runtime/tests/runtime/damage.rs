@@ -2,7 +2,7 @@
 
 use kernelpack::{
     Error, Pack,
-    format::{Argument, Contents, Expr, Launch, Node, Step, Table, Var},
+    format::{Argument, Contents, Expr, Launch, Memory, Node, Step, Table, Var},
 };
 
 use crate::fixture::contents;
@@ -70,12 +70,15 @@ fn wrong_contents_under_right_checksums_are_refused() {
     check("pinned shape", |c| table(c).pins[0].configuration = 3);
     check("reads ahead", |c| table(c).configurations[0].derived[0] = Expr::from(Var::FIRST_DERIVED));
     check("missing kernel", |c| launch(c).kernel = 3);
-    check("argument is undefined", |c| launch(c).arguments.push(Argument::Operand(8)));
+    check("argument is undefined", |c| {
+        launch(c).arguments.push(Argument::Pointer(Memory::Operand(8).into()))
+    });
     check("no GPU", |c| c.tables[0].1 = 2);
 }
 
 #[test]
 fn a_frame_that_expands_beyond_its_claim_is_refused() {
-    let endless = |sections: &[Vec<u8>]| sections.iter().map(|_| zstd::bulk::compress(&[0; 1 << 20], 1)).collect();
+    let endless =
+        |sections: &[Vec<u8>]| sections.iter().map(|_| zstd::bulk::compress(&[0; 1 << 20], 1)).collect();
     assert!(matches!(Pack::from_bytes(contents().to_bytes(endless).unwrap()), Err(Error::Damaged { .. })));
 }

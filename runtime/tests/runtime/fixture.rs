@@ -15,7 +15,13 @@ pub fn f32_gemm(m: usize, n: usize, k: usize) -> Gemm {
 
 fn kernel(entry: &str, target: Target) -> Kernel<Vec<u8>> {
     let image = |kind: &str| format!("{kind} of {entry}").into_bytes();
-    Kernel { entry: entry.into(), target, cuda: (11, 8), ptx: image("ptx"), cubins: vec![(target, image("cubin"))] }
+    Kernel {
+        entry: entry.into(),
+        target,
+        cuda: (11, 8),
+        ptx: image("ptx"),
+        cubins: vec![(target, image("cubin"))],
+    }
 }
 
 /// One block for every 64 rows.
@@ -27,14 +33,22 @@ fn configuration(params: &str, kernel: u32, shared_bytes: i64, guards: Vec<Expr>
         block: [128.into(), one, one],
         shared_bytes: shared_bytes.into(),
         arguments: vec![
-            Argument::Operand(A),
-            Argument::Operand(BIAS),
+            Argument::Pointer(Memory::Operand(A).into()),
+            Argument::Pointer(Memory::Operand(BIAS).into()),
             Argument::Int32(N.into()),
             Argument::ScalarF32(ALPHA),
         ],
     };
     let derived = vec![Expr::from(M).ceil_div(64), M * N * 4];
-    Configuration { params: params.into(), guards, derived, workspace_bytes: 0.into(), steps: vec![Step::Launch(launch)] }
+    Configuration {
+        params: params.into(),
+        guards,
+        derived,
+        workspace_bytes: 0.into(),
+        steps: vec![Step::Launch(launch)],
+        prepared_bytes: 0.into(),
+        preparation: vec![],
+    }
 }
 
 /// Up to 64 rows take `split`, more take `wide`, and `general` takes what they cannot. The shape
@@ -69,7 +83,11 @@ pub fn contents() -> Contents {
     Contents {
         gpus: vec![gpu("a100", A100), gpu("h100", H100)],
         tables: vec![("gemm/f32/NN".into(), 0, table(1)), ("gemm/f32/NN".into(), 1, table(2))],
-        kernels: vec![kernel("general", Target::new(8, 0)), kernel("wide", Target::new(8, 0)), kernel("hopper", SM_90A)],
+        kernels: vec![
+            kernel("general", Target::new(8, 0)),
+            kernel("wide", Target::new(8, 0)),
+            kernel("hopper", SM_90A),
+        ],
         ..Contents::default()
     }
 }

@@ -20,7 +20,11 @@ impl Driver for Notes {
     type Function = String;
     type Stream = ();
 
-    fn load(&self, (Image::Cubin(bytes) | Image::Ptx(bytes)): Image<'_>, entry: &str) -> Result<String, DriverError> {
+    fn load(
+        &self,
+        (Image::Cubin(bytes) | Image::Ptx(bytes)): Image<'_>,
+        entry: &str,
+    ) -> Result<String, DriverError> {
         let image = str::from_utf8(bytes).unwrap();
         if self.refuses.iter().any(|kind| image.starts_with(kind)) {
             return Err(DriverError::new("load", 222, "too new"));
@@ -33,7 +37,13 @@ impl Driver for Notes {
         unreachable!("the fixture has no tensor maps")
     }
 
-    unsafe fn launch(&self, (): &(), name: &String, geometry: Geometry, arguments: &[&[u8]]) -> Result<(), DriverError> {
+    unsafe fn launch(
+        &self,
+        (): &(),
+        name: &String,
+        geometry: Geometry,
+        arguments: &[&[u8]],
+    ) -> Result<(), DriverError> {
         let hex = |bytes: &&[u8]| bytes.iter().rev().map(|byte| format!("{byte:02x}")).collect::<String>();
         let arguments: Vec<_> = arguments.iter().map(hex).collect();
         self.calls.borrow_mut().push(format!("{name} {:?} {}", geometry.grid, arguments.join(" ")));
@@ -53,7 +63,12 @@ fn floats(address: u64, elements: usize) -> Option<Buffer> {
 const ROOMY: [Option<Buffer>; 3] = [Some(Buffer::new(0xa00, DType::F32, 1 << 20)); 3];
 
 /// The driver's calls, or the error before which there were none.
-fn launch(launcher: &Launcher<Notes>, gemm: Gemm, buffers: &[Option<Buffer>], workspace: usize) -> Result<Vec<String>, Error> {
+fn launch(
+    launcher: &Launcher<Notes>,
+    gemm: Gemm,
+    buffers: &[Option<Buffer>],
+    workspace: usize,
+) -> Result<Vec<String>, Error> {
     let plan = planner(A100).plan(&gemm)?;
     // SAFETY: this driver touches no memory.
     let result = unsafe { launcher.launch(&(), &plan, buffers, Some(Buffer::workspace(0xf00, workspace))) };
@@ -70,7 +85,10 @@ fn launcher(refuses: &'static [&'static str]) -> Launcher<Notes> {
 fn steps_run_in_order_and_a_kernel_is_loaded_once() {
     let (launcher, gemm) = (launcher(&[]), f32_gemm(2, 3, 4).alpha(-2.0));
     let kernel = "general [1, 1, 1] 0000000000000a00 0000000000000000 00000003 c0000000";
-    assert_eq!(launch(&launcher, gemm, &ROOMY, 24).unwrap(), ["zero 16 at f00", "load cubin of general", kernel]);
+    assert_eq!(
+        launch(&launcher, gemm, &ROOMY, 24).unwrap(),
+        ["zero 16 at f00", "load cubin of general", kernel]
+    );
     assert_eq!(launch(&launcher, gemm, &ROOMY, 24).unwrap(), ["zero 16 at f00", kernel]);
 }
 
@@ -96,16 +114,29 @@ fn ptx_stands_in_for_a_refused_cubin() {
 
 #[test]
 fn each_buffer_is_checked() {
-    let refusal = |buffers: &[_], workspace| launch(&launcher(&[]), f32_gemm(2, 3, 4), buffers, workspace).unwrap_err();
+    let refusal =
+        |buffers: &[_], workspace| launch(&launcher(&[]), f32_gemm(2, 3, 4), buffers, workspace).unwrap_err();
     let [a, b, c] = [floats(0x100, 8), floats(0x200, 12), floats(0x300, 6)];
     assert!(matches!(refusal(&[a, b], 24), Error::MissingBuffer { operand: "C", .. }));
-    assert!(matches!(refusal(&[a, floats(0x200, 11), c], 24), Error::ShortBuffer { operand: "B", needed: 12, .. }));
-    assert!(matches!(refusal(&[a, b, c, floats(0x400, 2)], 24), Error::ShortBuffer { operand: "the bias", .. }));
+    assert!(matches!(
+        refusal(&[a, floats(0x200, 11), c], 24),
+        Error::ShortBuffer { operand: "B", needed: 12, .. }
+    ));
+    assert!(matches!(
+        refusal(&[a, b, c, floats(0x400, 2)], 24),
+        Error::ShortBuffer { operand: "the bias", .. }
+    ));
     assert!(matches!(refusal(&[a, b, c], 23), Error::ShortBuffer { operand: "the workspace", .. }));
-    assert!(matches!(refusal(&[floats(0x104, 8), b, c], 24), Error::Misaligned { operand: "A", needed: 16, .. }));
+    assert!(matches!(
+        refusal(&[floats(0x104, 8), b, c], 24),
+        Error::Misaligned { operand: "A", needed: 16, .. }
+    ));
     let halves = Some(Buffer::new(0x100, DType::F16, 100));
     assert!(matches!(refusal(&[halves, b, c], 24), Error::WrongType { given: DType::F16, .. }));
-    assert!(matches!(refusal(&[a, b, c, None, None, None, c], 24), Error::UnexpectedBuffer { position: 6, .. }));
+    assert!(matches!(
+        refusal(&[a, b, c, None, None, None, c], 24),
+        Error::UnexpectedBuffer { operand: "the residual", .. }
+    ));
 }
 
 #[test]

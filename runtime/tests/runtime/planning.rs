@@ -57,7 +57,10 @@ fn code_for_one_architecture_is_not_chosen_on_a_later_one() {
 fn what_the_pack_lacks_is_named() {
     let turing = Gpu::new(Capability::new(7, 5), 40, 65_536);
     let error = Planner::new(&contents().to_pack().unwrap(), turing).unwrap_err();
-    assert!(matches!(error, Error::UnsupportedGpu { .. }) && error.to_string().ends_with("a100 (8.0), h100 (9.0)"));
+    assert!(
+        matches!(error, Error::UnsupportedGpu { .. })
+            && error.to_string().ends_with("a100 (8.0), h100 (9.0)")
+    );
     let error = planner(A100).plan(&Gemm::new(DType::F16, 1, 1, 1)).unwrap_err();
     assert!(matches!(error, Error::UnknownSignature { signature: "gemm/f16/NN", .. }));
 }

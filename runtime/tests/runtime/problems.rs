@@ -54,7 +54,8 @@ fn outputs_may_interleave_but_not_overlap() {
 
 #[test]
 fn a_refusal_names_the_parameter() {
-    let expected = "invalid problem: the leading dimension of B is 2, but must be at least the length of a stored row";
+    let expected =
+        "invalid problem: the leading dimension of B is 2, but must be at least the length of a stored row";
     assert_eq!(refusal(f32_gemm(2, 3, 5).leading_dimensions(5, 2, 3)), expected);
     assert_eq!(refusal(f32_gemm(1, 1 << 31, 1)), "invalid problem: n is 2147483648, but must be below 2^31");
     assert_eq!(refusal(f32_gemm(1, 1, 1).output(DType::F16)), "f32 inputs cannot give f16 output");
@@ -65,7 +66,14 @@ fn a_refusal_names_the_parameter() {
 }
 
 fn extreme() -> impl Strategy<Value = usize> {
-    prop_oneof![0..4usize, Just(i32::MAX as usize), Just(1 << 31), Just(usize::MAX), any::<usize>(), 0..1usize << 31]
+    prop_oneof![
+        0..4usize,
+        Just(i32::MAX as usize),
+        Just(1 << 31),
+        Just(usize::MAX),
+        any::<usize>(),
+        0..1usize << 31
+    ]
 }
 
 proptest! {

@@ -6,6 +6,7 @@
 //! follows, which keeps every type and activation in every kernel at little cost in size.
 
 mod activation;
+pub mod destination;
 pub mod output;
 
 use std::collections::BTreeMap;
@@ -22,6 +23,9 @@ use crate::{
 /// that it has in flight.
 const BATCH_BYTES: u32 = 64;
 const BATCH_PIECES: u32 = 4;
+
+/// Spreads both the lanes' scattered writes and their reads of 32 bytes each over the banks.
+const SWIZZLE: Swizzle = Swizzle::WIDE;
 
 /// The part of a warp's tile that is in shared memory at one time.
 #[derive(Clone, Copy, Debug)]
@@ -136,16 +140,11 @@ impl Epilogue {
         if self.team_warps == 1 { ptx::sync_warp() } else { ptx::sync_block() }
     }
 
-    /// Spreads both the lanes' scattered writes and their reads of 32 bytes each over the banks.
-    fn swizzle(&self) -> Swizzle {
-        Swizzle::spreading(8, 16, 128)
-    }
-
     fn stage<T: Scalar>(&self, sums: &Sums<T>, runs: &[&Run<T>]) {
         let (Slab { rows, columns }, sum_bytes) = (self.slab, T::DTYPE.bytes());
         let lane = sums.lane_row.mul_add(columns, sums.lane_column) * sum_bytes;
         let start = self.staging + self.thread / 32 * self.slab.bytes(sum_bytes);
-        let mut addresses = self.swizzle().for_lane(lane).within(start);
+        let mut addresses = SWIZZLE.for_lane(lane).within(start);
         for run in runs {
             let values: Vec<_> = run.sums.iter().map(|sum| sum.get()).collect();
             let address = addresses.at((run.row % rows * columns + run.column % columns) * sum_bytes);
@@ -164,7 +163,7 @@ impl Epilogue {
         let done = Mut::new(0);
         ptx::repeat(|| {
             let first = done.get() + self.thread % team_threads;
-            let mut addresses = self.swizzle().for_lane(first % in_slab * piece_bytes).within(start);
+            let mut addresses = SWIZZLE.for_lane(first % in_slab * piece_bytes).within(start);
             let piece = |number: u32| {
                 let mut read = |warp: u32| {
                     let offsets =

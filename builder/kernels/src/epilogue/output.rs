@@ -1,32 +1,18 @@
-//! `C = activation(alpha * sums + beta * C + bias)`, in the type that the launch asks for.
+//! `C = activation(alpha * sums + beta * addend + bias)`, in the type that the launch asks for.
 
 use kernelpack::DType;
 
-use super::activation::{self, Real};
+use super::{
+    activation::{self, Real},
+    destination::{
+        ACTIVATION, ADDEND, ALIGNMENT, BIAS, C, CHANNELS_ARE_ROWS, CHANNELS_PER_GROUP, MatrixParams,
+        OUTPUT_TYPE, SCALES, alpha, beta,
+    },
+};
 use crate::{
     ptx::{self, GlobalAddress, Mut, Packing, Param, Reg, Scalar, Val, predicated},
     scheduler::Place,
 };
-
-pub const C: Param<u64> = Param::new("c");
-pub const LDC: Param<u32> = Param::new("ldc");
-pub const STRIDE_C: Param<u64> = Param::new("stride_c");
-/// The power of two up to 16 that divides the address of every row of C.
-pub const ALIGN_C: Param<u32> = Param::new("align_c");
-pub const OUTPUT_TYPE: Param<u32> = Param::new("output_type");
-pub const ACTIVATION: Param<u32> = Param::new("activation");
-/// This and the scales may be null.
-pub const BIAS: Param<u64> = Param::new("bias");
-pub const SCALE_A: Param<u64> = Param::new("scale_a");
-pub const SCALE_B: Param<u64> = Param::new("scale_b");
-
-pub const fn alpha<R>() -> Param<R> {
-    Param::new("alpha")
-}
-
-pub const fn beta<R>() -> Param<R> {
-    Param::new("beta")
-}
 
 /// Finished sums that are neighbours in a row.
 pub struct Piece<T> {
@@ -91,7 +77,7 @@ impl<T: Finish> Output<T> {
             GlobalAddress::new(address).reload_if(address.ne(0), 4, &[scale]);
             T::Real::from_f32(scale.get().bits_as())
         };
-        Self { input, packing, alpha: alpha::<T::Real>().load() * scale(SCALE_A) * scale(SCALE_B) }
+        Self { input, packing, alpha: alpha::<T::Real>().load() * scale(SCALES[0]) * scale(SCALES[1]) }
     }
 
     /// The elements in a 16-byte store of the default output type.
@@ -99,31 +85,24 @@ impl<T: Finish> Output<T> {
         vector_elements(self.input)
     }
 
-    /// Whether C and the bias are aligned for pieces of `width` elements of any type.
+    /// Whether all arrays are aligned for pieces of `width` elements of any type.
     pub fn takes_vectors(&self, width: u32) -> Reg<bool> {
         let bytes = (width * T::DTYPE.bytes()).min(16);
-        ((ALIGN_C.load() | BIAS.load().narrow()) % bytes).eq(0)
+        ((ALIGNMENT.load() | ADDEND.start.load().narrow() | BIAS.load().narrow()) % bytes).eq(0)
     }
 
     fn writer<'a>(&self, types: &'a [DType], place: Place, pieces: &'a [Piece<T>]) -> Writer<'a, T> {
-        let (matrix, leading) = (place.batch.widen() * STRIDE_C.load(), LDC.load());
-        let columns: Vec<_> = pieces.iter().map(|piece| (place.column + piece.column).widen()).collect();
-        let element = |(piece, column): (&Piece<T>, &Reg<u64>)| {
-            (place.row + piece.row).wide_mul_add(leading, matrix + *column)
-        };
-        let elements = pieces.iter().zip(&columns).map(element).collect();
-        Writer { types, packing: self.packing, pieces, columns, elements }
+        let (channels_are_rows, first_channel) =
+            (CHANNELS_ARE_ROWS.load().ne(0), place.group * CHANNELS_PER_GROUP.load());
+        let row = place.row + channels_are_rows.select(first_channel, 0);
+        let column = place.column + channels_are_rows.select(0, first_channel);
+        let places = pieces.iter().map(|piece| (row + piece.row, column + piece.column)).collect();
+        Writer { types, packing: self.packing, pieces, batch: place.batch, places }
     }
 
     fn write_real(&self, writer: Writer<'_, T>, to_real: impl Fn(Reg<T>) -> Reg<T::Real>) {
         let values = writer.scale(|sum| to_real(sum) * self.alpha, beta().load());
-        let bias = BIAS.load();
-        ptx::when(bias.ne(0), || {
-            let one = <T::Real as ptx::Float>::from_f64(1.0);
-            writer.for_output_type(|dtype| {
-                writer.add(&values, one.into(), dtype.bias(), bias, &writer.columns)
-            });
-        });
+        writer.add_bias(&values);
         activation::apply(ACTIVATION.load(), &values.concat());
         writer.store(&values);
     }
@@ -134,14 +113,15 @@ pub fn vector_elements(input: DType) -> u32 {
     16 / input.outputs()[0].bytes()
 }
 
-/// Some pieces, and their places in C and in the bias.
+/// Some pieces, on their way into C.
 struct Writer<'a, T> {
     /// The types that C can have here.
     types: &'a [DType],
     packing: Packing,
     pieces: &'a [Piece<T>],
-    columns: Vec<Reg<u64>>,
-    elements: Vec<Reg<u64>>,
+    batch: Reg<u32>,
+    /// Each piece's row and first column in C.
+    places: Vec<(Reg<u32>, Reg<u32>)>,
 }
 
 /// The values of each piece.
@@ -163,52 +143,75 @@ impl<T: Scalar> Writer<'_, T> {
         choose(self.types, &body);
     }
 
-    /// `scaled(sum) + beta * C`. C is not read if beta is 0.
+    /// The elements in each piece.
+    fn width(&self) -> u32 {
+        self.pieces[0].sums.len() as u32
+    }
+
+    /// The index of each piece's first element in C or in the addend.
+    fn indices(&self, matrices: MatrixParams) -> Vec<Reg<u64>> {
+        let (first, leading) = (self.batch.widen() * matrices.stride.load(), matrices.leading.load());
+        self.places.iter().map(|(row, column)| row.wide_mul_add(leading, first + column.widen())).collect()
+    }
+
+    /// `scaled(sum) + beta * addend`. The addend is not read if beta is 0.
     fn scale<R: Scalar>(&self, scaled: impl Fn(Reg<T>) -> Reg<R>, beta: Reg<R>) -> Values<R> {
         let piece_values = |piece: &Piece<T>| piece.sums.iter().map(|sum| Mut::new(scaled(*sum))).collect();
-        let values = self.pieces.iter().map(piece_values).collect();
-        ptx::when(beta.ne(R::default()), || {
-            self.for_output_type(|dtype| self.add(&values, beta.into(), dtype, C.load(), &self.elements));
+        let (values, addend) = (self.pieces.iter().map(piece_values).collect(), ADDEND.start.load());
+        ptx::when(beta.ne(R::default()) & addend.ne(0), || {
+            let indices = self.indices(ADDEND);
+            self.for_output_type(|dtype| {
+                self.add(&values, beta.into(), (addend, dtype), &indices, self.width())
+            });
         });
         values
     }
 
-    /// Adds `factor` times the elements of an array at each piece's index.
+    fn add_bias<R: Real>(&self, values: &Values<R>) {
+        let bias = BIAS.load();
+        let add = |indices: Vec<_>, count| {
+            self.for_output_type(|dtype| {
+                self.add(values, R::from_f64(1.0).into(), (bias, dtype.bias()), &indices, count)
+            });
+        };
+        let by_row = || add(self.places.iter().map(|(row, _)| row.widen()).collect(), 1);
+        let by_column = || add(self.places.iter().map(|(_, column)| column.widen()).collect(), self.width());
+        ptx::when(bias.ne(0), || ptx::either(CHANNELS_ARE_ROWS.load().ne(0), by_row, by_column));
+    }
+
+    /// Adds `factor` times `count` elements of an array, from each piece's index on. One element
+    /// serves a whole piece.
     fn add<R: Scalar>(
         &self,
         values: &Values<R>,
         factor: Val<R>,
-        dtype: DType,
-        array: Reg<u64>,
+        (array, dtype): (Reg<u64>, DType),
         indices: &[Reg<u64>],
+        count: u32,
     ) {
-        let width = self.pieces[0].sums.len() as u32;
         let load = |(piece, index): (&Piece<T>, &Reg<u64>)| {
-            element_address(array, *index, dtype).load_if(piece.is_inside, width * dtype.bytes())
+            GlobalAddress::of_element(array, *index, dtype).load_if(piece.is_inside, count * dtype.bytes())
         };
         // All loads come first, so that their latencies overlap.
         let loaded: Vec<_> = self.pieces.iter().zip(indices).map(load).collect();
         for (values, words) in values.iter().zip(loaded) {
+            let terms = R::unpack(dtype, &words, count);
             values
                 .iter()
-                .zip(R::unpack(dtype, &words, width))
-                .for_each(|(value, x)| value.add_product(x, factor));
+                .zip(terms.iter().cycle())
+                .for_each(|(value, term)| value.add_product(*term, factor));
         }
     }
 
     fn store<R: Scalar>(&self, values: &Values<R>) {
+        let (c, indices) = (C.start.load(), self.indices(C));
         self.for_output_type(|dtype| {
-            let c = C.load();
-            for ((piece, element), values) in self.pieces.iter().zip(&self.elements).zip(values) {
+            for ((piece, index), values) in self.pieces.iter().zip(&indices).zip(values) {
                 let values: Vec<_> = values.iter().map(|value| value.get()).collect();
                 let (address, words) =
-                    (element_address(c, *element, dtype), R::pack(dtype, &values, self.packing));
-                predicated(piece.is_inside, || address.store(values.len() as u32 * dtype.bytes(), &words));
+                    (GlobalAddress::of_element(c, *index, dtype), R::pack(dtype, &values, self.packing));
+                predicated(piece.is_inside, || address.store(self.width() * dtype.bytes(), &words));
             }
         });
     }
-}
-
-fn element_address(array: Reg<u64>, index: Reg<u64>, dtype: DType) -> GlobalAddress {
-    GlobalAddress::new(array) + index * u64::from(dtype.bytes())
 }

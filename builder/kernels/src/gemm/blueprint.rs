@@ -3,9 +3,9 @@
 use kernelpack::{Capability, DType, Gpu, Layout, format::Target};
 
 use crate::{
-    Math, Tile, Traits, Transfer,
+    Gather, Math, Tile, Traits, Transfer,
     epilogue::Slab,
-    loader::tma::BOX_ROW_BYTES,
+    loader::{gather, tma::BOX_ROW_BYTES},
     main_loop::{
         fma, mma,
         wgmma::{Ring, WARP_ROWS, WARPGROUP_THREADS},
@@ -23,6 +23,9 @@ const RESERVED_SHARED_BYTES: u32 = 1 << 10;
 /// The free choices that change a GEMM kernel's code. Threads, swizzles and the rest follow.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Blueprint {
+    /// In a convolution, how the input is gathered. It is A in layout `NT`, with channels last, and B
+    /// in layout `NN`, with channels first.
+    pub gather: Option<Gather>,
     /// The multiplying instruction.
     pub math: Math,
     /// How tiles reach shared memory.
@@ -98,7 +101,7 @@ impl Blueprint {
         )?;
         require(self.multiplying_warps() <= 16, "a block has at most 16 multiplying warps")?;
         require((2..=12).contains(&self.stages), "there are 2 to 12 stages")?;
-        require((self.math == Math::Wgmma) == (self.transfer == Transfer::Tma), "wgmma and TMA go together")?;
+        require(self.transfer != Transfer::Tma || self.math == Math::Wgmma, "TMA feeds only wgmma")?;
         require(self.transfer != Transfer::Staged || self.stages == 2, "staged copies have 2 stages")?;
         for (tile, width) in self.tiles().into_iter().zip(self.load_bytes) {
             require((dtype.bytes()..=16).contains(&width), "a copy has between one element and 16 bytes")?;
@@ -113,7 +116,25 @@ impl Blueprint {
             Math::Mma => self.validate_mma()?,
             Math::Wgmma => self.validate_wgmma()?,
         }
+        if self.gather.is_some() {
+            self.validate_gather()?;
+        }
         require(self.sum_registers() <= 128, "a thread holds at most 128 registers of sums")
+    }
+
+    fn validate_gather(&self) -> Result<(), Unfit> {
+        require(matches!(self.layout, Layout::NT | Layout::NN), "a convolution's layout is NT or NN")?;
+        require(self.transfer != Transfer::Tma, "TMA does not gather")?;
+        let side = self.gathered_side();
+        let (tile, width) = (self.tiles()[side], self.load_bytes[side]);
+        require(
+            tile.k_major || width == tile.element_bytes,
+            "channels-first pixels are gathered one by one",
+        )?;
+        require(
+            tile.row_bytes() / width <= self.threads(),
+            "a gathered row has at most one copy for each thread",
+        )
     }
 
     fn validate_fma(&self, thread_m: u32, thread_n: u32) -> Result<(), Unfit> {
@@ -154,8 +175,14 @@ impl Blueprint {
             self.block.k * self.dtype.bytes() == BOX_ROW_BYTES,
             "a K step is one swizzled row of 128 bytes",
         )?;
-        require(self.load_bytes == [16, 16], "TMA needs rows that are aligned to 16 bytes")?;
+        require(self.load_bytes == [16, 16], "wgmma needs rows that are aligned to 16 bytes")?;
         require(self.block.m <= 256 && self.block.n <= 256, "a box has at most 256 rows")?;
+        let copies_feed_it =
+            self.layout == Layout::NT && self.stages >= 3 && !matches!(self.dtype, DType::E4m3 | DType::E5m2);
+        require(
+            self.transfer == Transfer::Tma || (self.transfer == Transfer::Async && copies_feed_it),
+            "without TMA, wgmma needs cp.async, layout NT, at least 3 stages, and no fp8",
+        )?;
         let part = self.warpgroup_tile();
         require(part.m >= Wgmma::M && part.n >= 8, "a warpgroup's tile is at least 64 by 8")?;
         let is_readable =
@@ -179,9 +206,9 @@ impl Blueprint {
 
     /// What a cost model needs to know.
     pub fn traits(&self) -> Traits {
-        let Self { dtype, layout, math, block, warps, stages, transfer, load_bytes } = *self;
+        let Self { dtype, layout, math, block, warps, stages, transfer, load_bytes, .. } = *self;
         let (threads, shared_bytes, registers) = (self.threads(), self.shared_bytes(), self.registers());
-        let persistent = math == Math::Wgmma;
+        let persistent = transfer == Transfer::Tma;
         Traits {
             dtype,
             layout,
@@ -200,7 +227,31 @@ impl Blueprint {
 
     /// Whether the kernel takes every valid problem, whatever its sizes and alignments.
     pub fn is_general(&self) -> bool {
-        self.load_bytes == [self.dtype.bytes(); 2]
+        self.load_bytes == [self.dtype.bytes(); 2] && matches!(self.gather, None | Some(Gather::General))
+    }
+
+    /// The operand that is a convolution's input.
+    pub(crate) fn gathered_side(&self) -> usize {
+        usize::from(!self.layout.b_transposed())
+    }
+
+    /// How A or B is gathered, unless it is dense.
+    pub(super) fn gather_of(&self, side: usize) -> Option<Gather> {
+        self.gather.filter(|_| side == self.gathered_side())
+    }
+
+    /// Which vectors of the gathered operand's tiles a thread copies.
+    pub(crate) fn gather_share(&self) -> gather::Share {
+        let side = self.gathered_side();
+        gather::Share {
+            tile: self.tiles()[side],
+            width_bytes: self.load_bytes[side],
+            threads: self.threads(),
+        }
+    }
+
+    pub(super) fn gather_cost(&self) -> gather::Cost {
+        self.gather.map(|kind| self.gather_share().cost(kind)).unwrap_or_default()
     }
 
     pub(super) fn tiles(&self) -> [OperandTile; 2] {
@@ -237,13 +288,13 @@ impl Blueprint {
     /// Whether the producer hands registers to the consumers. That takes a whole warpgroup of it,
     /// and is needed only beside two consumers.
     pub(super) fn moves_registers(&self) -> bool {
-        self.math == Math::Wgmma && self.multiplying_warps() == 8
+        self.transfer == Transfer::Tma && self.multiplying_warps() == 8
     }
 
     pub(super) fn threads(&self) -> u32 {
-        let producer = match self.math {
-            Math::Wgmma if self.moves_registers() => WARPGROUP_THREADS,
-            Math::Wgmma => 32,
+        let producer = match self.transfer {
+            Transfer::Tma if self.moves_registers() => WARPGROUP_THREADS,
+            Transfer::Tma => 32,
             _ => 0,
         };
         32 * self.multiplying_warps() + producer
@@ -281,8 +332,8 @@ impl Blueprint {
 
     /// The epilogue reuses the stages, except where the next tile is already being loaded into them.
     pub(super) fn shared_bytes(&self) -> u32 {
-        match self.math {
-            Math::Wgmma => {
+        match self.transfer {
+            Transfer::Tma => {
                 self.ring_bytes() + self.staging_bytes() + self.stages * Ring::BARRIER_BYTES_PER_STAGE
             }
             _ => self.ring_bytes().max(self.staging_bytes()),
@@ -306,7 +357,8 @@ impl Blueprint {
         const LOOP_STATE: u32 = 32;
         let warp = self.warp_tile();
         let slice = match self.math {
-            Math::Wgmma => return self.sum_registers() + EPILOGUE,
+            Math::Wgmma if self.transfer == Transfer::Tma => return self.sum_registers() + EPILOGUE,
+            Math::Wgmma => 0,
             Math::Mma => (warp.m + warp.n) * mma::SLICE_BYTES / (32 * 4),
             Math::Fma { thread_m, thread_n } => {
                 (thread_m + thread_n) * fma::slice_depth(self.tiles()) * self.sum_bytes() / 4
@@ -315,14 +367,17 @@ impl Blueprint {
         let per_copy =
             |side: usize| if self.is_async(side) { 2 } else { 2 + self.load_bytes[side].div_ceil(4) };
         let copies = self.copies()[0] * per_copy(0) + self.copies()[1] * per_copy(1);
-        self.sum_registers() + (2 * slice + copies + LOOP_STATE).max(EPILOGUE)
+        self.sum_registers() + (2 * slice + copies + self.gather_cost().registers + LOOP_STATE).max(EPILOGUE)
     }
 
     /// The blocks that the assembler must fit on a multiprocessor.
     pub(super) fn resident_blocks(&self) -> u32 {
         // Registers are allotted in eights, and for the same number of warps on all four schedulers.
-        let threads =
-            if self.math == Math::Wgmma { self.threads().next_multiple_of(128) } else { self.threads() };
+        let threads = if self.transfer == Transfer::Tma {
+            self.threads().next_multiple_of(128)
+        } else {
+            self.threads()
+        };
         let by_registers = REGISTER_FILE / (threads * self.registers().next_multiple_of(8));
         // Hopper has the most shared memory, and Turing the fewest threads.
         let by_shared = HOPPER_SHARED_BYTES / (self.shared_bytes() + RESERVED_SHARED_BYTES);

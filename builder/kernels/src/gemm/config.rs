@@ -1,9 +1,12 @@
 //! A kernel with its tunable launch arguments, and its one-line spelling.
 
-use std::{collections::BTreeMap, fmt, str::FromStr};
+use std::{fmt, str::FromStr};
 
-use super::{Blueprint, Unfit};
-use crate::{Math, Tile, Transfer};
+use super::Blueprint;
+use crate::{
+    Gather, Math, ParseError, Tile, Transfer,
+    params::{Fields, listed, named, number, numbers},
+};
 
 /// How the sum over k is shared between blocks. A part is never shorter than a few K steps, so a
 /// shallow problem is split less than this says, or not at all.
@@ -87,6 +90,8 @@ impl Config {
     }
 }
 
+const GATHERS: [(Gather, &str); 3] =
+    [(Gather::General, "general"), (Gather::Counted, "counted"), (Gather::Tabled, "tabled")];
 const TRANSFERS: [(Transfer, &str); 3] =
     [(Transfer::Staged, "staged"), (Transfer::Async, "async"), (Transfer::Tma, "tma")];
 
@@ -115,13 +120,15 @@ impl Blueprint {
     pub fn entry(&self) -> String {
         let [dtype, layout, math, block, warps, transfer, stages, load] =
             self.fields().map(|(_, value)| value);
-        format!("gemm_{dtype}_{layout}_{math}_{block}_w{warps}_{transfer}{stages}_l{load}")
+        let name = self.gather.map_or("gemm".into(), |gather| format!("conv_{}", GATHERS[gather as usize].1));
+        format!("{name}_{dtype}_{layout}_{math}_{block}_w{warps}_{transfer}{stages}_l{load}")
     }
 }
 
 impl fmt::Display for Blueprint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.fields().map(|(key, value)| format!("{key}={value}")).join(" "))
+        f.write_str(&self.fields().map(|(key, value)| format!("{key}={value}")).join(" "))?;
+        self.gather.map_or(Ok(()), |gather| write!(f, " gather={}", GATHERS[gather as usize].1))
     }
 }
 
@@ -136,42 +143,41 @@ impl fmt::Display for Config {
     }
 }
 
-/// Why a line is not a configuration.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[allow(missing_docs, reason = "the messages say it")]
-pub enum ParseError {
-    #[error("`{0}` is not a `key=value` with one of the keys {keys}", keys = KEYS.join(", "))]
-    UnknownKey(String),
-    #[error("`{0}` is given twice")]
-    Repeated(String),
-    #[error("`{key}` is missing; it looks like `{key}={example}`")]
-    Missing { key: &'static str, example: &'static str },
-    #[error("`{key}={given}` is not understood; it looks like `{key}={example}`")]
-    Malformed { key: &'static str, given: String, example: &'static str },
-    #[error(transparent)]
-    Invalid(#[from] Unfit),
-}
-
-const KEYS: [&str; 10] =
-    ["dtype", "layout", "math", "block", "warps", "transfer", "stages", "load", "split", "band"];
-
-/// `N` numbers from 1 to 65,535 with `x` between them.
-fn numbers<const N: usize>(text: &str) -> Option<[u32; N]> {
-    let number = |text: &str| text.parse::<u16>().ok().filter(|number| *number > 0).map(u32::from);
-    text.split('x').map(number).collect::<Option<Vec<_>>>()?.try_into().ok()
-}
-
-struct Fields<'a>(BTreeMap<&'a str, &'a str>);
-
-impl Fields<'_> {
-    fn get<T>(
-        &self,
-        key: &'static str,
-        example: &'static str,
-        parse: impl Fn(&str) -> Option<T>,
-    ) -> Result<T, ParseError> {
-        let given = self.0.get(key).ok_or(ParseError::Missing { key, example })?;
-        parse(given).ok_or_else(|| ParseError::Malformed { key, given: (*given).to_owned(), example })
+impl Config {
+    /// Takes the fields of a configuration from a line that may have others.
+    pub(crate) fn read(fields: &mut Fields<'_>) -> Result<Self, ParseError> {
+        let tile = |text: &str| numbers(text).map(|[m, n, k]| Tile { m, n, k });
+        let math = |text: &str| match text {
+            "mma" => Some(Math::Mma),
+            "wgmma" => Some(Math::Wgmma),
+            _ => numbers(text.strip_prefix("fma")?)
+                .map(|[thread_m, thread_n]| Math::Fma { thread_m, thread_n }),
+        };
+        let split = |text: &str| match text.strip_prefix("fill") {
+            Some(rest) => numbers(rest).map(|[blocks, waves]| Split::Fill { blocks, waves }),
+            None if text == "none" => Some(Split::None),
+            None => number(text).map(Split::Ways),
+        };
+        let gather = fields
+            .has("gather")
+            .then(|| fields.take("gather", "general|counted|tabled", |text| listed(&GATHERS, text)));
+        let blueprint = Blueprint {
+            gather: gather.transpose()?,
+            dtype: fields.take("dtype", "f16", named)?,
+            layout: fields.take("layout", "NT", named)?,
+            math: fields.take("math", "mma|wgmma|fma8x8", math)?,
+            block: fields.take("block", "128x128x64", tile)?,
+            warps: fields.take("warps", "2x2x1", tile)?,
+            transfer: fields.take("transfer", "async|staged|tma", |text| listed(&TRANSFERS, text))?,
+            stages: fields.take("stages", "3", number)?,
+            load_bytes: fields.take("load", "16x16", numbers)?,
+        };
+        blueprint.validate()?;
+        Ok(Self {
+            blueprint,
+            split: fields.take("split", "none|4|fill2x1", split)?,
+            band: fields.take("band", "8", number)?,
+        })
     }
 }
 
@@ -179,44 +185,7 @@ impl FromStr for Config {
     type Err = ParseError;
 
     fn from_str(line: &str) -> Result<Self, ParseError> {
-        let mut fields = Fields(BTreeMap::new());
-        for word in line.split_whitespace() {
-            let field = word.split_once('=').filter(|(key, _)| KEYS.contains(key));
-            let (key, value) = field.ok_or_else(|| ParseError::UnknownKey(word.to_owned()))?;
-            if fields.0.insert(key, value).is_some() {
-                return Err(ParseError::Repeated(key.to_owned()));
-            }
-        }
-        let tile = |text: &str| numbers(text).map(|[m, n, k]| Tile { m, n, k });
-        let number = |text: &str| numbers(text).map(|[number]| number);
-        let math = |text: &str| match text {
-            "mma" => Some(Math::Mma),
-            "wgmma" => Some(Math::Wgmma),
-            _ => numbers(text.strip_prefix("fma")?)
-                .map(|[thread_m, thread_n]| Math::Fma { thread_m, thread_n }),
-        };
-        let transfer =
-            |text: &str| TRANSFERS.iter().find(|(_, name)| *name == text).map(|(transfer, _)| *transfer);
-        let split = |text: &str| match text.strip_prefix("fill") {
-            Some(rest) => numbers(rest).map(|[blocks, waves]| Split::Fill { blocks, waves }),
-            None if text == "none" => Some(Split::None),
-            None => number(text).map(Split::Ways),
-        };
-        let blueprint = Blueprint {
-            dtype: fields.get("dtype", "f16", |text| text.parse().ok())?,
-            layout: fields.get("layout", "NT", |text| text.parse().ok())?,
-            math: fields.get("math", "mma|wgmma|fma8x8", math)?,
-            block: fields.get("block", "128x128x64", tile)?,
-            warps: fields.get("warps", "2x2x1", tile)?,
-            transfer: fields.get("transfer", "async|staged|tma", transfer)?,
-            stages: fields.get("stages", "3", number)?,
-            load_bytes: fields.get("load", "16x16", numbers)?,
-        };
-        blueprint.validate()?;
-        Ok(Self {
-            blueprint,
-            split: fields.get("split", "none|4|fill2x1", split)?,
-            band: fields.get("band", "8", number)?,
-        })
+        let config = Fields::parse(line, Self::read)?;
+        config.blueprint.gather.map_or(Ok(config), |_| Err(ParseError::UnknownKey("gather".into())))
     }
 }

@@ -1,7 +1,7 @@
 //! Matrix products.
 //!
 //! A [`Blueprint`] holds what changes a kernel's code, and [`space`] lists those worth timing. A
-//! [`Config`] adds the tunable launch arguments, and its [`Recipe`] is what goes into a pack.
+//! [`Config`] adds the tunable launch arguments, and its [`Recipe`](crate::Recipe) is what goes into a pack.
 
 mod blueprint;
 mod config;
@@ -12,8 +12,9 @@ mod reducer;
 mod space;
 
 pub use blueprint::{Blueprint, Unfit};
-pub use config::{Config, ParseError, Split};
+pub use config::{Config, Split};
 pub(crate) use kernel::generate;
-pub use recipe::Recipe;
+pub(crate) use recipe::{Matrix, Product};
 pub(crate) use reducer::generate as generate_reducer;
 pub use space::space;
+pub(crate) use space::{is_promising, variants};

@@ -6,7 +6,7 @@
 
 use kernelpack::DType;
 
-use super::parameters::{PARTS, Signature, TILE_COLUMNS, TILE_ROWS, Tiling};
+use super::parameters::{Arguments, PARTS, TILE_COLUMNS, TILE_ROWS};
 use crate::{
     Ptx,
     epilogue::output::{Finish, Output, Piece},
@@ -22,7 +22,7 @@ pub const UNROLL: u32 = 4;
 const VECTOR_BYTES: u32 = 16;
 
 pub fn generate(dtype: DType) -> Ptx {
-    let parameters = Signature::reducer(dtype, &Tiling::BLANK, [0; 2]).declarations;
+    let parameters = Arguments::default().reducer(dtype, [0; 2]).declarations;
     let bounds = Bounds { threads: PIECES_PER_BLOCK * MAX_ADDERS, blocks: 1 };
     ptx::kernel(format!("gemm_{dtype}_reduce"), parameters, bounds, || match dtype.accumulator() {
         DType::F64 => body::<f64>(dtype),

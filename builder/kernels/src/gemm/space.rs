@@ -15,24 +15,26 @@ pub fn space(dtype: DType, layout: Layout, gpu: &Gpu) -> Vec<Blueprint> {
     if general.check(gpu).is_err() {
         return Vec::new();
     }
-    let mut tilings = Vec::new();
-    if general.math == Math::Mma {
-        tilings.extend(mma_tilings(general));
-    }
-    // Scalar f64 keeps up on skinny problems, and does not pad them to 16 rows.
-    if general.math != Math::Mma || dtype == DType::F64 {
-        tilings.extend(fma_tilings(general));
-    }
-    let mut space: Vec<_> = tilings
-        .into_iter()
-        .flat_map(|tiling| pipelines(tiling, gpu))
-        .chain(wgmma_kernels(general))
+    let mut space: Vec<_> = variants(general, gpu)
         .filter(|blueprint| blueprint.check(gpu).is_ok() && is_promising(blueprint))
         .chain([general])
         .collect();
     space.sort();
     space.dedup();
     space
+}
+
+/// Every tiling and pipeline of a general kernel, valid or not.
+pub(crate) fn variants(general: Blueprint, gpu: &Gpu) -> impl Iterator<Item = Blueprint> {
+    let mut tilings = Vec::new();
+    if general.math == Math::Mma {
+        tilings.extend(mma_tilings(general));
+    }
+    // Scalar f64 keeps up on skinny problems, and does not pad them to 16 rows.
+    if general.math != Math::Mma || general.dtype == DType::F64 {
+        tilings.extend(fma_tilings(general));
+    }
+    tilings.into_iter().flat_map(|tiling| pipelines(tiling, gpu)).chain(wgmma_kernels(general))
 }
 
 impl Blueprint {
@@ -56,6 +58,7 @@ impl Blueprint {
         };
         let stages = if transfer == Transfer::Async && width == 4 { 3 } else { 2 };
         Self {
+            gather: None,
             math,
             transfer,
             dtype,
@@ -88,7 +91,7 @@ fn squarest_cut([m, n]: [u32; 2], parts: u32, least: [u32; 2]) -> Option<[u32; 2
 }
 
 /// Warps across the output, and along k. Four give each scheduler one; beyond eight, registers run out.
-const WARP_COUNTS: [(u32, u32); 6] = [(4, 1), (8, 1), (2, 2), (4, 2), (1, 4), (2, 4)];
+const WARP_COUNTS: [(u32, u32); 7] = [(1, 1), (4, 1), (8, 1), (2, 2), (4, 2), (1, 4), (2, 4)];
 
 fn mma_tilings(base: Blueprint) -> impl Iterator<Item = Blueprint> {
     let tiles = pairs(powers_of_two(16, 256), powers_of_two(8, 256));
@@ -141,7 +144,7 @@ fn wgmma_kernels(base: Blueprint) -> impl Iterator<Item = Blueprint> {
     pairs(pairs(tiles, [(1, 1), (2, 1), (1, 2)]), [3, 4, 5, 6, 8]).map(
         move |(((m, n), (groups_m, groups_n)), stages)| Blueprint {
             math: Math::Wgmma,
-            transfer: Transfer::Tma,
+            transfer: if base.gather.is_some() { Transfer::Async } else { Transfer::Tma },
             block: Tile { m, n, k: BOX_ROW_BYTES / base.dtype.bytes() },
             warps: Tile { m: 4 * groups_m, n: groups_n, k: 1 },
             load_bytes: [16; 2],
@@ -151,7 +154,7 @@ fn wgmma_kernels(base: Blueprint) -> impl Iterator<Item = Blueprint> {
     )
 }
 
-fn is_promising(blueprint: &Blueprint) -> bool {
+pub(crate) fn is_promising(blueprint: &Blueprint) -> bool {
     let Blueprint { block, warps, dtype, .. } = *blueprint;
     let (warp, outputs) = (blueprint.warp_tile(), block.m * block.n);
     if blueprint.math == Math::Wgmma {
@@ -159,6 +162,8 @@ fn is_promising(blueprint: &Blueprint) -> bool {
         return warps.n == 1 || (block.m == 64 && block.n >= 128);
     }
     let stage_bytes = blueprint.ring_bytes() / blueprint.stages;
+    let is_lone_warp = blueprint.multiplying_warps() == 1;
+    let least_stage_bytes = if blueprint.math == Math::Mma && !is_lone_warp { 4 << 10 } else { 2 << 10 };
     let loop_length = match blueprint.math {
         Math::Fma { thread_m, thread_n } => thread_m * thread_n * warp.k,
         _ => 0,
@@ -169,8 +174,9 @@ fn is_promising(blueprint: &Blueprint) -> bool {
         // A row that is shorter than a sector wastes the rest of it; a skinny operand hardly matters.
         blueprint.tiles().iter().all(|tile| tile.row_bytes() >= 32 || (!tile.k_major && tile.extent <= 16)),
         // A smaller stage is all barrier, and a larger one leaves no room for a third.
-        (4 << 10..=48 << 10).contains(&stage_bytes)
-            || (blueprint.math != Math::Mma && stage_bytes == 2 << 10),
+        (least_stage_bytes..=48 << 10).contains(&stage_bytes),
+        // A lone warp is for batches of tiny products, which are over in a step or two.
+        !is_lone_warp || (outputs <= 32 * 32 && stage_bytes <= 4 << 10 && blueprint.stages <= 3),
         // With a single slice, nothing hides the latency of the barrier.
         blueprint.math != Math::Mma
             || warp.k * dtype.bytes() >= 64

@@ -1,6 +1,6 @@
 //! Tiles of a matrix with a leading dimension.
 
-use super::{Loader, Source};
+use super::{Loader, Panel, Source};
 use crate::{
     ptx::{GlobalAddress, Mut, Reg, Val},
     tile::OperandTile,
@@ -8,21 +8,6 @@ use crate::{
 
 /// A tile this narrow is mostly outside a skinny problem, so its edge is masked, not clamped.
 const MASKED_EXTENT: u32 = 16;
-
-/// The part of an operand that one block multiplies.
-pub struct Window {
-    /// The first element of the matrix.
-    pub matrix: Reg<u64>,
-    /// Elements from one stored row to the next.
-    pub leading: Reg<u32>,
-    /// The block's first row of A, or column of B, and how many the problem has from there on.
-    pub first: Reg<u32>,
-    pub remaining: Reg<u32>,
-    /// Where the block's sum starts, how far from there its last tile does, and that tile's terms.
-    pub first_k: Reg<u32>,
-    pub last_tile_k: Reg<u32>,
-    pub last_tile_depth: Reg<u32>,
-}
 
 /// Where one of a thread's vectors lies.
 struct Vector {
@@ -43,21 +28,30 @@ struct Vector {
 pub struct Dense {
     tile: OperandTile,
     width_bytes: u32,
-    window: Window,
+    panel: Panel,
+    leading: Reg<u32>,
     cursors: Vec<Mut<u64>>,
     vectors: Vec<Vector>,
 }
 
 impl Dense {
-    pub fn new(tile: OperandTile, width_bytes: u32, window: Window, thread: Reg<u32>, threads: u32) -> Self {
+    /// `matrix` is the address of the first element, and `leading` the elements from row to row.
+    pub fn new(
+        tile: OperandTile,
+        width_bytes: u32,
+        panel: Panel,
+        (matrix, leading): (Reg<u64>, Reg<u32>),
+        thread: Reg<u32>,
+        threads: u32,
+    ) -> Self {
         let (element_bytes, per_row) = (tile.element_bytes, tile.row_bytes() / width_bytes);
         let count = (tile.bytes() / width_bytes).div_ceil(threads);
         let (lane_row, lane_byte) = (thread / per_row, thread % per_row * width_bytes);
         let (first_row, first_column) =
-            if tile.k_major { (window.first, window.first_k) } else { (window.first_k, window.first) };
-        let origin = first_row.wide_mul_add(window.leading, first_column.widen());
-        let origin = origin.mul_add(u64::from(element_bytes), window.matrix);
-        let inside = window.remaining.min(tile.extent);
+            if tile.k_major { (panel.first, panel.first_k) } else { (panel.first_k, panel.first) };
+        let origin = first_row.wide_mul_add(leading, first_column.widen());
+        let origin = origin.mul_add(u64::from(element_bytes), matrix);
+        let inside = panel.remaining.min(tile.extent);
 
         let mut cursors = Vec::new();
         let mut vector = |index: u32| {
@@ -73,22 +67,21 @@ impl Dense {
             } else {
                 if extra_rows == 0 {
                     let clamped = byte.lt(inside * element_bytes).select(byte, 0);
-                    cursors.push(Mut::new(
-                        window.leading.wide_mul_add(row * element_bytes, origin + clamped.widen()),
-                    ));
+                    cursors
+                        .push(Mut::new(leading.wide_mul_add(row * element_bytes, origin + clamped.widen())));
                 }
                 let cursor = index as usize % cursors.len();
                 Vector { row, byte, cursor, row_factor: (extra_rows * element_bytes).into(), offset_bytes: 0 }
             }
         };
         let vectors = (0..count).map(&mut vector).collect();
-        Self { tile, width_bytes, window, cursors, vectors }
+        Self { tile, width_bytes, panel, leading, cursors, vectors }
     }
 
     fn address(&self, vector: &Vector, cursor: Reg<u64>) -> GlobalAddress {
         let row = match vector.row_factor {
             Val::Const(0) => cursor,
-            factor => self.window.leading.wide_mul_add(factor, cursor),
+            factor => self.leading.wide_mul_add(factor, cursor),
         };
         GlobalAddress::new(row) + vector.offset_bytes
     }
@@ -96,14 +89,18 @@ impl Dense {
     /// A cursor, moved by so many elements along k.
     fn moved(&self, cursor: Reg<u64>, terms: Reg<u32>) -> Reg<u64> {
         let bytes = u64::from(self.tile.element_bytes);
-        if self.tile.k_major { terms.widen() } else { terms.wide_mul_add(self.window.leading, 0) }
+        if self.tile.k_major { terms.widen() } else { terms.wide_mul_add(self.leading, 0) }
             .mul_add(bytes, cursor)
     }
 }
 
 impl Loader for Dense {
+    fn has_holes(&self) -> bool {
+        false
+    }
+
     fn last_tile(&self) -> Vec<Source> {
-        let Window { remaining, last_tile_k, last_tile_depth, .. } = self.window;
+        let Panel { remaining, last_tile_k, last_tile_depth, .. } = self.panel;
         let inside = remaining.min(self.tile.extent);
         let (rows, columns) =
             if self.tile.k_major { (inside, last_tile_depth) } else { (last_tile_depth, inside) };
@@ -127,7 +124,7 @@ impl Loader for Dense {
         let source = |vector: &Vector| Source {
             address: self.address(vector, cursors[vector.cursor]),
             valid_bytes: if self.tile.k_major && self.tile.extent <= MASKED_EXTENT {
-                (exists & vector.row.lt(self.window.remaining)).select(self.width_bytes, 0)
+                (exists & vector.row.lt(self.panel.remaining)).select(self.width_bytes, 0)
             } else {
                 whole
             },
@@ -136,9 +133,9 @@ impl Loader for Dense {
         for cursor in &self.cursors {
             match self.tile.k_major {
                 true => cursor.increase(u64::from(self.tile.row_bytes())),
-                false => cursor.set(
-                    self.window.leading.wide_mul_add(self.tile.depth * self.tile.element_bytes, *cursor),
-                ),
+                false => {
+                    cursor.set(self.leading.wide_mul_add(self.tile.depth * self.tile.element_bytes, *cursor))
+                }
             }
         }
         sources

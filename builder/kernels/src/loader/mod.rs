@@ -1,7 +1,9 @@
 //! Loaders bring one operand's tiles from global into shared memory.
 
 pub mod dense;
+pub mod gather;
 pub mod tma;
+pub mod window;
 
 use crate::ptx::{GlobalAddress, Reg};
 
@@ -21,4 +23,19 @@ pub trait Loader {
 
     /// The next of the other tiles, which are whole. Nothing is valid unless it `exists`.
     fn next_tile(&self, exists: Reg<bool>) -> Vec<Source>;
+
+    /// Whether whole tiles too have invalid vectors that must count as zeros.
+    fn has_holes(&self) -> bool;
+}
+
+/// The part of an operand that one block multiplies.
+#[derive(Clone, Copy)]
+pub struct Panel {
+    /// The block's first row of A, or column of B, and how many the problem has from there on.
+    pub first: Reg<u32>,
+    pub remaining: Reg<u32>,
+    /// Where the block's sum starts, how far from there its last tile does, and that tile's terms.
+    pub first_k: Reg<u32>,
+    pub last_tile_k: Reg<u32>,
+    pub last_tile_depth: Reg<u32>,
 }

@@ -1,13 +1,13 @@
-//! The software pipeline of the FMA and `mma.sync` kernels.
+//! The software pipeline of kernels whose threads all both copy and multiply.
 //!
 //! Two things run ahead of the multiplications: tiles on their way into a ring of stages in shared
 //! memory, and the next slice on its way from there into registers. One barrier for each K step
 //! both publishes the next stage and frees the last.
 
-use super::Multiplier;
+use super::{Multiplier, Sums, wgmma::Warpgroup};
 use crate::{
     loader::{Loader, Source},
-    ptx::{self, Mut, Reg, SharedAddress, Word, comment, predicated},
+    ptx::{self, Mut, Reg, Scalar, SharedAddress, Wgmma, Word, comment, predicated},
     tile::{OperandTile, Swizzle, Swizzled},
 };
 
@@ -36,17 +36,7 @@ impl Pipeline<'_> {
         let movers = [0, 1].map(|side| Mover::new(self, &self.feeds[side], swizzles[side]));
         let (start, stage_bytes, ahead) = (SharedAddress::start(), self.stage_bytes(), self.stages - 1);
 
-        comment("fill the pipeline, starting with the ragged end of k");
-        for stage in 0..ahead {
-            for (mover, tile) in movers.iter().zip(self.tiles(start + stage * stage_bytes)) {
-                match stage {
-                    0 => mover.start(mover.feed.loader.last_tile(), tile),
-                    _ if mover.feed.is_async => mover.start_next(steps.gt(stage), tile),
-                    _ => {}
-                }
-            }
-            self.if_async(ptx::commit_copies);
-        }
+        self.fill(&movers, ahead, steps);
         self.publish(&movers, start, steps.gt(1));
         let first_slice = multiplier.reader(self.tiles(start))(0);
         let carried = first_slice.map(|words| words.into_iter().map(Mut::new).collect::<Vec<_>>());
@@ -82,13 +72,65 @@ impl Pipeline<'_> {
                 current = next;
             }
             carried.iter().flatten().zip(current.iter().flatten()).for_each(|(word, next)| word.set(*next));
-            remaining.set(remaining.get() - 1);
+            remaining.decrease(1);
             remaining.get().ne(0)
         });
 
         comment("drain the pipeline");
         self.if_async(|| ptx::wait_for_copies(0));
         ptx::sync_block();
+    }
+
+    /// As `run`, for warpgroups that multiply straight from shared memory. Their last step may still
+    /// be reading its stage, so copies run one stage less ahead.
+    pub fn run_warpgroups<T: Scalar>(&self, steps: Reg<u32>, group: &Warpgroup) -> Sums<T> {
+        let movers = self.feeds.each_ref().map(|feed| Mover::new(self, feed, Swizzle::WIDE));
+        let (sums, ahead) = (group.zeros(), self.stages - 2);
+        self.fill(&movers, ahead, steps);
+        let (reading, writing, remaining) = (Mut::new(0), Mut::new(ahead), Mut::new(steps));
+
+        comment("main loop");
+        ptx::repeat(|| {
+            ptx::wait_for_copies(ahead - 1);
+            ptx::fence_async_proxy();
+            ptx::sync_block();
+            group.start_multiplying(&sums, reading.get(), true);
+            comment("fetch a later tile");
+            let filling = self.tiles(SharedAddress::start() + writing.get() * self.stage_bytes());
+            movers
+                .iter()
+                .zip(filling)
+                .for_each(|(mover, tile)| mover.start_next(remaining.get().gt(ahead), tile));
+            ptx::commit_copies();
+            Wgmma::wait(1);
+            for stage in [reading, writing] {
+                stage.set(stage.get().eq(self.stages - 1).select(0, stage.get() + 1));
+            }
+            remaining.decrease(1);
+            remaining.get().ne(0)
+        });
+
+        comment("drain the pipeline");
+        Wgmma::wait(0);
+        ptx::wait_for_copies(0);
+        ptx::sync_block();
+        sums
+    }
+
+    /// Starts the copies into the first `ahead` stages.
+    fn fill(&self, movers: &[Mover<'_>; 2], ahead: u32, steps: Reg<u32>) {
+        comment("fill the pipeline, starting with the ragged end of k");
+        let start = SharedAddress::start();
+        for stage in 0..ahead {
+            for (mover, tile) in movers.iter().zip(self.tiles(start + stage * self.stage_bytes())) {
+                match stage {
+                    0 => mover.start(mover.feed.loader.last_tile(), tile),
+                    _ if mover.feed.is_async => mover.start_next(steps.gt(stage), tile),
+                    _ => {}
+                }
+            }
+            self.if_async(ptx::commit_copies);
+        }
     }
 
     fn stage_bytes(&self) -> u32 {
@@ -151,7 +193,10 @@ impl<'a> Mover<'a> {
         let mut destination = self.destination.within(tile);
         for (Source { address, valid_bytes }, index) in sources.into_iter().zip(0..) {
             if let Some(staging) = &self.staging {
-                // An invalid vector keeps its registers: zeros in the ragged tile, since that comes
+                if self.feed.loader.has_holes() {
+                    staging[index as usize].iter().for_each(|word| word.set(0));
+                }
+                // Otherwise an invalid vector keeps its registers: zeros in the ragged tile, since that comes
                 // first, and later whatever was there, which no output that is stored depends on.
                 let valid = valid_bytes.ne(0);
                 address.reload_if(

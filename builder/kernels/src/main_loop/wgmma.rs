@@ -78,62 +78,34 @@ impl Ring {
         load([a, a + self.tiles[0].0.bytes()], full);
         self.advance(position);
     }
-}
-
-/// A warpgroup that multiplies its part of each output tile.
-pub struct Consumer {
-    ring: Ring,
-    instruction: Wgmma,
-    /// The warpgroup's part.
-    part: Tile,
-    /// Its matrices in the first stage.
-    descriptors: [Descriptor; 2],
-    seat: Seat,
-}
-
-impl Consumer {
-    /// `group` is the warpgroup's index, the same in every lane as far as the assembler can tell.
-    pub fn new(ring: Ring, dtype: DType, part: Tile, group: Reg<u32>, thread: Reg<u32>) -> Self {
-        let [a, b] = ring.tiles;
-        let groups_m = a.0.extent / part.m;
-        let (group_m, group_n) = (group % groups_m, group / groups_m);
-        let descriptors = [
-            a.descriptor(ring.start).step(group_m, a.offset(part.m, 0)),
-            b.descriptor(ring.start + a.0.bytes()).step(group_n, b.offset(part.n, 0)),
-        ];
-        let row = group_m * part.m + thread % WARPGROUP_THREADS / 32 * WARP_ROWS;
-        let seat = Seat { lane: thread % 32, row, column: group_n * part.n, k: Reg::new(0) };
-        let instruction = Wgmma { dtype, n: part.n, transposed: [!a.0.k_major, !b.0.k_major] };
-        Self { ring, instruction, part, descriptors, seat }
-    }
 
     /// Multiplies the next `steps` stages, at least one.
-    pub fn run<T: Scalar>(&self, position: &Position, steps: Reg<u32>) -> Sums<T> {
-        let sums = self.zeros();
+    pub fn consume<T: Scalar>(self, group: &Warpgroup, position: &Position, steps: Reg<u32>) -> Sums<T> {
+        let sums = group.zeros();
         let remaining = Mut::new(steps);
-        let is_first_lane = self.seat.lane.eq(0);
+        let is_first_lane = group.seat.lane.eq(0);
         let release = |stage: Reg<u32>, condition: Reg<bool>| {
-            let empty = self.ring.empty(stage);
+            let empty = self.empty(stage);
             predicated(condition, || empty.arrive());
         };
         let for_each_stage = |body: &dyn Fn(Reg<u32>)| {
             comment("main loop");
             ptx::repeat(|| {
                 let stage = position.stage.get();
-                self.ring.full(stage).wait(position.parity.get());
+                self.full(stage).wait(position.parity.get());
                 body(stage);
-                self.ring.advance(position);
-                remaining.set(remaining.get() - 1);
+                self.advance(position);
+                remaining.decrease(1);
                 remaining.get().ne(0)
             });
             comment("drain the pipeline");
         };
 
-        if matches!(self.instruction.dtype, DType::E4m3 | DType::E5m2) {
+        if matches!(group.instruction.dtype, DType::E4m3 | DType::E5m2) {
             // Tensor cores sum fp8 products with fewer bits than f32 has, so they only sum one step.
-            let step = self.zeros();
+            let step = group.zeros();
             for_each_stage(&|stage| {
-                self.start_multiplying(&step, stage, false);
+                group.start_multiplying(&step, stage, false);
                 Wgmma::wait(0);
                 release(stage, is_first_lane);
                 registers(&sums).iter().zip(registers(&step)).for_each(|(sum, part)| sum.increase(part));
@@ -142,7 +114,7 @@ impl Consumer {
             // One step stays in flight, so a stage is released during the next.
             let previous = Mut::new(0);
             for_each_stage(&|stage| {
-                self.start_multiplying(&sums, stage, true);
+                group.start_multiplying(&sums, stage, true);
                 Wgmma::wait(1);
                 release(previous.get(), is_first_lane & remaining.get().ne(steps));
                 previous.set(stage);
@@ -152,17 +124,47 @@ impl Consumer {
         }
         sums
     }
+}
+
+/// A warpgroup that multiplies its part of each output tile.
+pub struct Warpgroup {
+    tiles: [Boxes; 2],
+    instruction: Wgmma,
+    /// The warpgroup's part.
+    part: Tile,
+    /// Its matrices in the first stage.
+    descriptors: [Descriptor; 2],
+    seat: Seat,
+}
+
+impl Warpgroup {
+    /// The stages follow each other from the start of shared memory. `group` is the warpgroup's
+    /// index, the same in every lane as far as the assembler can tell.
+    pub fn new(tiles: [Boxes; 2], dtype: DType, part: Tile, group: Reg<u32>, thread: Reg<u32>) -> Self {
+        let ([a, b], start) = (tiles, SharedAddress::start());
+        let groups_m = a.0.extent / part.m;
+        let (group_m, group_n) = (group % groups_m, group / groups_m);
+        let descriptors = [
+            a.descriptor(start).step(group_m, a.offset(part.m, 0)),
+            b.descriptor(start + a.0.bytes()).step(group_n, b.offset(part.n, 0)),
+        ];
+        let row = group_m * part.m + thread % WARPGROUP_THREADS / 32 * WARP_ROWS;
+        let seat = Seat { lane: thread % 32, row, column: group_n * part.n, k: Reg::new(0) };
+        let instruction = Wgmma { dtype, n: part.n, transposed: [!a.0.k_major, !b.0.k_major] };
+        Self { tiles, instruction, part, descriptors, seat }
+    }
 
     /// Sums in the order of the instructions' registers.
-    fn zeros<T: Scalar>(&self) -> Sums<T> {
+    pub fn zeros<T: Scalar>(&self) -> Sums<T> {
         let rows = (0..self.part.m).step_by(Wgmma::M as usize);
         let pairs = rows.flat_map(|row| (0..self.part.n).step_by(8).map(move |column| (row, column)));
         zeroed_blocks(pairs.flat_map(|(row, column)| [(row, column), (row + 8, column)]), self.seat)
     }
 
-    fn start_multiplying<T: Scalar>(&self, sums: &Sums<T>, stage: Reg<u32>, accumulate: bool) {
-        let [a_tile, b_tile] = self.ring.tiles;
-        let [a, b] = self.descriptors.map(|first| first.step(stage, self.ring.stage_bytes()));
+    /// Starts to multiply a stage, as one group of instructions.
+    pub fn start_multiplying<T: Scalar>(&self, sums: &Sums<T>, stage: Reg<u32>, accumulate: bool) {
+        let [a_tile, b_tile] = self.tiles;
+        let [a, b] = self.descriptors.map(|first| first.step(stage, a_tile.0.bytes() + b_tile.0.bytes()));
         Wgmma::fence();
         for k in (0..self.part.k).step_by((Wgmma::K_BYTES / a_tile.0.element_bytes) as usize) {
             let rows = (0..self.part.m).step_by(Wgmma::M as usize);

@@ -5,6 +5,8 @@ use std::{
     ops::Add,
 };
 
+use kernelpack::DType;
+
 use super::{
     Mut, Reg,
     function::{Braces, SHARED, compute, emit},
@@ -35,6 +37,13 @@ macro_rules! address {
             /// Stores a power of two of bytes. The address is a multiple of that, or of 16.
             pub fn store(self, bytes: u32, words: &[Word]) {
                 self.access("st", bytes, words);
+            }
+
+            /// Loads as `store` stores.
+            pub fn load(self, bytes: u32) -> Vec<Word> {
+                let words: Vec<Word> = (0..bytes.div_ceil(4)).map(|_| Reg::fresh()).collect();
+                self.access("ld", bytes, &words);
+                words
             }
 
             fn access(self, opcode: &str, bytes: u32, words: &[Word]) {
@@ -97,6 +106,10 @@ fn access_type(bytes: u32) -> &'static str {
 }
 
 impl GlobalAddress {
+    pub fn of_element(array: Reg<u64>, index: Reg<u64>, dtype: DType) -> Self {
+        Self::new(array) + index * u64::from(dtype.bytes())
+    }
+
     /// Loads into `words` where the condition holds, and leaves them as they are elsewhere.
     pub fn reload_if(self, condition: Reg<bool>, bytes: u32, words: &[Mut<u32>]) {
         let words: Vec<Word> = words.iter().map(|word| word.get()).collect();
@@ -120,12 +133,5 @@ impl SharedAddress {
     /// The address as a number.
     pub fn bits(self) -> Reg<u32> {
         self.base + self.offset_bytes
-    }
-
-    /// Loads as `store` stores.
-    pub fn load(self, bytes: u32) -> Vec<Word> {
-        let words: Vec<Word> = (0..bytes.div_ceil(4)).map(|_| Reg::fresh()).collect();
-        self.access("ld", bytes, &words);
-        words
     }
 }

@@ -190,6 +190,11 @@ impl<T: Number> Mut<T> {
         emit(&["add", T::NAME], &[&self, &self, &value.into()]);
     }
 
+    /// `self -= value`.
+    pub fn decrease(self, value: impl Into<Val<T>>) {
+        emit(&["sub", T::NAME], &[&self, &self, &value.into()]);
+    }
+
     /// `self += a * b`, rounded once.
     pub fn add_product(self, a: Reg<T>, b: impl Into<Val<T>>) {
         emit(&[multiply_add::<T>(), T::NAME], &[&self, &a, &b.into(), &self]);
@@ -261,6 +266,16 @@ impl Reg<u32> {
     /// `self * factor + addend` in 64 bits.
     pub fn wide_mul_add(self, factor: impl Into<Val<u32>>, addend: impl Into<Val<u64>>) -> Reg<u64> {
         compute(&["mad.wide.u32"], &[&self, &factor.into(), &addend.into()])
+    }
+
+    /// The high half of the product.
+    pub fn mul_high(self, factor: Self) -> Self {
+        compute(&["mul.hi.u32"], &[&self, &factor])
+    }
+
+    /// Two to this power, or 0 from 32 on.
+    pub fn bit(self) -> Self {
+        compute(&["shl.b32"], &[&1, &self])
     }
 
     /// `self - other`, or 0 if that would be negative.

@@ -1,9 +1,7 @@
 //! The description of a matrix product.
 
-use crate::{
-    Activation, DType, Error, Layout, Problem, Result,
-    format::{Call, Operand, Var},
-};
+use super::{Call, Operand, Problem, VECTOR_BYTES, alignment, check, output_type, signature, size};
+use crate::{Activation, DType, Layout, Result, format::Var};
 
 /// `C = activation(alpha * A B + beta * C + bias)`, with row-major A `[m, k]`, B `[k, n]` and C
 /// `[m, n]`, and one bias for each column.
@@ -34,9 +32,6 @@ pub struct Gemm {
     activation: Activation,
     workspace_limit: u64,
 }
-
-/// The widest access of any kernel, and so the greatest alignment that matters.
-const VECTOR_BYTES: u64 = 16;
 
 impl Gemm {
     /// The workspace that a plan may ask for, unless [`Gemm::workspace_limit`] says otherwise.
@@ -128,48 +123,7 @@ impl Gemm {
 
     /// The name of the tables for a type and a layout, such as `gemm/f16/NT`.
     pub fn signature(dtype: DType, layout: Layout) -> &'static str {
-        macro_rules! by_layout {
-            ($dtype:literal) => {
-                match layout {
-                    Layout::NN => concat!("gemm/", $dtype, "/NN"),
-                    Layout::NT => concat!("gemm/", $dtype, "/NT"),
-                    Layout::TN => concat!("gemm/", $dtype, "/TN"),
-                    Layout::TT => concat!("gemm/", $dtype, "/TT"),
-                }
-            };
-        }
-        match dtype {
-            DType::F16 => by_layout!("f16"),
-            DType::Bf16 => by_layout!("bf16"),
-            DType::F32 => by_layout!("f32"),
-            DType::Tf32 => by_layout!("tf32"),
-            DType::F64 => by_layout!("f64"),
-            DType::S8 => by_layout!("s8"),
-            DType::E4m3 => by_layout!("e4m3"),
-            DType::E5m2 => by_layout!("e5m2"),
-            DType::S32 => by_layout!("s32"),
-        }
-    }
-
-    #[inline]
-    fn checked_output(&self) -> Result<DType> {
-        let outputs = self.dtype.outputs();
-        let output = self.output.or(outputs.first().copied()).unwrap_or(self.dtype).storage();
-        if !outputs.contains(&output) {
-            return Err(Error::UnsupportedTypes { input: self.dtype, output });
-        }
-        if output == DType::S32 {
-            // The factors travel as `f32`.
-            let is_whole =
-                |factor: f64| factor.abs() <= f64::from(1 << 24) && f64::from(factor as i32) == factor;
-            if !is_whole(self.alpha) || !is_whole(self.beta) {
-                return Err(Error::InexactEpilogue { what: "alpha or beta but whole numbers up to 2^24" });
-            }
-            if self.activation != Activation::Identity {
-                return Err(Error::InexactEpilogue { what: "activation" });
-            }
-        }
-        Ok(output)
+        signature!("gemm", dtype, layout, [Layout::NN => "NN", Layout::NT => "NT", Layout::TN => "TN", Layout::TT => "TT"])
     }
 
     /// Checks A, B or C, which has `rows` and `columns` as it is stored, and enters it in the call.
@@ -205,72 +159,48 @@ impl Gemm {
             )?;
         }
 
-        let lowest_bit = |bits: u64| 1 << (bits | VECTOR_BYTES).trailing_zeros();
-        let address = lowest_bit(pick(self.alignments).unwrap_or(0)).max(bytes);
+        let address = alignment(pick(self.alignments).unwrap_or(0)).max(bytes);
         let steps = if rows > 1 { stride | leading } else { stride };
-        call.frame.set(matrix.leading, leading as i64);
-        call.frame.set(matrix.stride, stride as i64);
-        call.frame.set(matrix.alignment, lowest_bit(address | (steps * bytes)) as i64);
+        call.set(matrix.leading, leading);
+        call.set(matrix.stride, stride);
+        call.set(matrix.alignment, alignment(address | (steps * bytes)));
         let operand =
             Operand { name: matrix.name, dtype, elements, alignment: address as u32, optional: false };
-        set_operand(call, matrix.operand, operand);
+        call.set_operand(matrix.operand, operand);
         Ok(())
     }
 }
 
 impl Problem for Gemm {
+    fn at(self, [a, b, c]: [u64; 3]) -> Self {
+        self.alignments(a, b, c)
+    }
+
     #[inline]
     fn lower(&self, call: &mut Call) -> Result<()> {
         use variables::*;
         let (m, n, k) = (size("m", self.m)?, size("n", self.n)?, size("k", self.k)?);
         let batch = size("the batch", self.batch)?;
-        let (input, output) = (self.dtype.storage(), self.checked_output()?);
+        let input = self.dtype.storage();
+        let output = output_type(self.dtype, self.output, [self.alpha, self.beta], self.activation)?;
         let (a_rows, a_columns) = if self.layout.a_transposed() { (k, m) } else { (m, k) };
         let (b_rows, b_columns) = if self.layout.b_transposed() { (n, k) } else { (k, n) };
         self.lower_matrix(&MATRIX_A, input, a_rows, a_columns, call)?;
         self.lower_matrix(&MATRIX_B, input, b_rows, b_columns, call)?;
         self.lower_matrix(&MATRIX_C, output, m, n, call)?;
-        if output != DType::S32 {
-            let optional = |name, dtype: DType, elements| Operand {
-                name,
-                dtype,
-                elements,
-                alignment: dtype.bytes(),
-                optional: true,
-            };
-            set_operand(call, BIAS, optional("the bias", output.bias(), n));
-            set_operand(call, SCALE_A, optional("the scale of A", DType::F32, 1));
-            set_operand(call, SCALE_B, optional("the scale of B", DType::F32, 1));
-        }
+        call.allow_bias_and_scales(output, n);
 
         call.signature = Self::signature(self.dtype, self.layout);
         call.scalars = [self.alpha, self.beta, 0.0, 0.0];
-        call.frame.set(M, m as i64);
-        call.frame.set(N, n as i64);
+        call.set(M, m);
+        call.set(N, n);
         // An empty sum reads neither A nor B, which is what BLAS promises for alpha = 0.
-        call.frame.set(K, if self.alpha == 0.0 { 0 } else { k as i64 });
-        call.frame.set(BATCH, batch as i64);
-        call.frame.set(OUTPUT_TYPE, output as i64);
-        call.frame.set(ACTIVATION, self.activation as i64);
-        call.frame.set(Var::WORKSPACE_LIMIT, self.workspace_limit.min(i64::MAX as u64) as i64);
+        call.set(K, if self.alpha == 0.0 { 0 } else { k });
+        call.set(BATCH, batch);
+        call.set(OUTPUT_TYPE, output as u64);
+        call.set(ACTIVATION, self.activation as u64);
+        call.set(Var::WORKSPACE_LIMIT, self.workspace_limit);
         Ok(())
-    }
-}
-
-#[inline(always)]
-fn check(holds: bool, parameter: &'static str, value: u64, rule: &'static str) -> Result<()> {
-    if holds { Ok(()) } else { Err(Error::InvalidProblem { parameter, value, rule }) }
-}
-
-#[inline(always)]
-fn size(parameter: &'static str, value: u64) -> Result<u64> {
-    check(value < 1 << 31, parameter, value, "below 2^31").map(|()| value)
-}
-
-#[inline(always)]
-fn set_operand(call: &mut Call, index: u8, operand: Operand) {
-    if let Some(place) = call.operands.get_mut(usize::from(index)) {
-        *place = Some(operand);
     }
 }
 
@@ -306,44 +236,45 @@ const MATRIX_C: Matrix = matrix!(C, LDC, STRIDE_C, ALIGN_C);
 /// The variables, operands and scalars of a GEMM. Packs refer to them by these numbers.
 #[allow(missing_docs, reason = "the rest are as in `Gemm`")]
 pub mod variables {
-    use crate::format::Var;
+    use crate::format::{Var, operands};
 
-    pub const M: Var = Var(3);
-    pub const N: Var = Var(4);
+    pub const M: Var = Var(4);
+    pub const N: Var = Var(5);
     /// 0 if alpha is.
-    pub const K: Var = Var(5);
-    pub const BATCH: Var = Var(6);
-    pub const LDA: Var = Var(7);
-    pub const LDB: Var = Var(8);
-    pub const LDC: Var = Var(9);
+    pub const K: Var = Var(6);
+    pub const BATCH: Var = Var(7);
+    pub const LDA: Var = Var(8);
+    pub const LDB: Var = Var(9);
+    pub const LDC: Var = Var(10);
     /// Like the other two, in elements, and 0 without a batch.
-    pub const STRIDE_A: Var = Var(10);
-    pub const STRIDE_B: Var = Var(11);
-    pub const STRIDE_C: Var = Var(12);
+    pub const STRIDE_A: Var = Var(11);
+    pub const STRIDE_B: Var = Var(12);
+    pub const STRIDE_C: Var = Var(13);
     /// Like the other two, the power of two up to 16 that divides the address of every row.
-    pub const ALIGN_A: Var = Var(13);
-    pub const ALIGN_B: Var = Var(14);
-    pub const ALIGN_C: Var = Var(15);
+    pub const ALIGN_A: Var = Var(14);
+    pub const ALIGN_B: Var = Var(15);
+    pub const ALIGN_C: Var = Var(16);
     /// A `DType`'s number.
-    pub const OUTPUT_TYPE: Var = Var(16);
+    pub const OUTPUT_TYPE: Var = Var(17);
     /// An `Activation`'s number.
-    pub const ACTIVATION: Var = Var(17);
+    pub const ACTIVATION: Var = Var(18);
 
     /// The variables that a pinned shape fixes.
     pub const SHAPE: [Var; 4] = [M, N, K, BATCH];
     /// The name of each variable.
     #[rustfmt::skip]
-    pub const NAMES: [&str; 18] = [
-        "multiprocessors", "shared_bytes", "workspace_limit", "m", "n", "k", "batch", "lda", "ldb", "ldc",
-        "stride_a", "stride_b", "stride_c", "align_a", "align_b", "align_c", "output_type", "activation",
+    pub const NAMES: [&str; 19] = [
+        "multiprocessors", "shared_bytes", "workspace_limit", "is_prepared", "m", "n", "k", "batch",
+        "lda", "ldb", "ldc", "stride_a", "stride_b", "stride_c", "align_a", "align_b", "align_c",
+        "output_type", "activation",
     ];
 
-    pub const A: u8 = 0;
-    pub const B: u8 = 1;
-    pub const C: u8 = 2;
-    pub const BIAS: u8 = 3;
-    pub const SCALE_A: u8 = 4;
-    pub const SCALE_B: u8 = 5;
+    pub const A: u8 = operands::INPUT;
+    pub const B: u8 = operands::WEIGHT;
+    pub const C: u8 = operands::OUTPUT;
+    pub const BIAS: u8 = operands::BIAS;
+    pub const SCALE_A: u8 = operands::INPUT_SCALE;
+    pub const SCALE_B: u8 = operands::WEIGHT_SCALE;
     /// The name of each operand.
     pub const OPERANDS: [&str; 6] = ["a", "b", "c", "bias", "scale_a", "scale_b"];
 

@@ -1,0 +1,71 @@
+//! The convolutions that are worth timing.
+
+use kernelpack::{DType, Gpu, TensorLayout};
+
+use super::{Config, Method, config::product_layout, winograd};
+use crate::{
+    Gather,
+    gemm::{self, Blueprint, Split},
+};
+
+/// The candidates for a signature on a GPU, in families that share their main kernel. Among them
+/// are the [`required`] ones. There are none if the GPU lacks the type.
+pub fn space(dtype: DType, layout: TensorLayout, gpu: &Gpu) -> Vec<Vec<Config>> {
+    let Some(general) = general_product(dtype, layout, gpu) else { return Vec::new() };
+    let mut kernels = Vec::new();
+    for gather in [None, Some(Gather::General), Some(Gather::Counted), Some(Gather::Tabled)] {
+        let base = Blueprint { gather, ..general };
+        let is_worthwhile =
+            |kernel: &Blueprint| kernel.check(gpu).is_ok() && gemm::is_promising(kernel) && suits(kernel);
+        kernels.extend(gemm::variants(base, gpu).filter(is_worthwhile).chain([base]));
+    }
+    kernels.sort();
+    kernels.dedup();
+    kernels.into_iter().map(|kernel| family(layout, kernel)).collect()
+}
+
+/// What every table keeps. The first takes any valid problem with no workspace. Each of the others
+/// takes all that its algorithm can, so that a caller can force it.
+pub fn required(dtype: DType, layout: TensorLayout, gpu: &Gpu) -> Vec<Config> {
+    let Some(general) = general_product(dtype, layout, gpu) else { return Vec::new() };
+    let plain = |gather| gemm::Config::plain(Blueprint { gather, ..general });
+    let products =
+        [Some(Gather::General), Some(Gather::Tabled), None].map(|gather| Method::Product(plain(gather)));
+    let winograd = winograd::tiles(dtype).first().map(|tile| Method::Winograd(*tile, plain(None)));
+    products.into_iter().chain(winograd).map(|method| Config { layout, method }).collect()
+}
+
+fn general_product(dtype: DType, layout: TensorLayout, gpu: &Gpu) -> Option<Blueprint> {
+    let general = Blueprint::general(dtype, product_layout(layout), gpu);
+    (general.check(gpu).is_ok() && !matches!(dtype, DType::E4m3 | DType::E5m2)).then_some(general)
+}
+
+/// Whether a kernel that would do for a GEMM is worth timing on convolutions.
+fn suits(kernel: &Blueprint) -> bool {
+    let (side, Blueprint { block, load_bytes, stages, .. }) = (kernel.gathered_side(), *kernel);
+    let (pixels, filters) = if side == 0 { (block.m, block.n) } else { (block.n, block.m) };
+    let rules = [
+        // Even a last layer has dozens of pixels, and the direct kernels take few filters.
+        pixels >= 32 && filters >= 16,
+        // With channels last, both operands are aligned as the channels are.
+        side == 1 || load_bytes[0] == load_bytes[1],
+        // Sums over a window are short, so a deeper pipeline would hardly fill.
+        stages <= 5,
+        // Coordinates are for upsampling and for huge windows: too rare for more than a few tiles.
+        kernel.gather != Some(Gather::General) || (kernel.warps.k == 1 && stages <= 4 && filters >= 64),
+    ];
+    !rules.contains(&false)
+}
+
+/// A dense kernel serves both 1x1 windows and Winograd, whose batch leaves no need to split k.
+fn family(layout: TensorLayout, kernel: Blueprint) -> Vec<Config> {
+    let plain = gemm::Config::plain(kernel);
+    let fills = [(1, 1), (2, 1), (4, 1)].map(|(blocks, waves)| Split::Fill { blocks, waves });
+    let products =
+        [Split::None].into_iter().chain(fills).map(|split| Method::Product(gemm::Config { split, ..plain }));
+    let tiles = winograd::tiles(kernel.dtype).iter().filter(|_| kernel.gather.is_none());
+    products
+        .chain(tiles.map(|tile| Method::Winograd(*tile, plain)))
+        .map(|method| Config { layout, method })
+        .collect()
+}

@@ -1,0 +1,85 @@
+//! What a cost model may know about one launch for one call.
+
+use crate::{Schedule, Traits};
+
+/// One launch; or two, for a tiled kernel and the reducer of its split tiles.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Pass {
+    /// Whether a caller can run it once for many calls.
+    pub is_preparation: bool,
+    /// What it does.
+    pub work: Work,
+}
+
+/// The two kinds of kernel.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Work {
+    /// A matrix product, with its kernel and the way its tiles are dealt out.
+    Tiled(Traits, Schedule, Tiled<u64>),
+    /// A kernel whose threads each load, compute and store on their own.
+    Streaming(Streaming<u64>),
+}
+
+/// Defines a struct of numbers that are formulas in a recipe, and values for a call.
+macro_rules! quantities {
+    ($(#[$doc:meta])* $name:ident { $($(#[$field_doc:meta])* $field:ident,)+ }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub struct $name<T> {
+            $($(#[$field_doc])* pub $field: T,)+
+        }
+
+        impl<T> $name<T> {
+            pub(crate) fn map<U>(&self, convert: impl Fn(&T) -> U) -> $name<U> {
+                $name { $($field: convert(&self.$field),)+ }
+            }
+        }
+    };
+}
+
+quantities!(
+    /// The product that a tiled kernel computes.
+    Tiled {
+        /// Rows of each output.
+        m,
+        /// Its columns.
+        n,
+        /// The terms of each sum.
+        k,
+        /// The number of products, groups included.
+        batch,
+        /// A number whose lowest set bit, up to 16, is the alignment of A's rows in bytes.
+        align_a,
+        /// The same for B.
+        align_b,
+        /// The same for C.
+        align_c,
+        /// The size of an output element.
+        output_bytes,
+        /// 0 for dense operands. For a convolution, the size of the input tensor: all that DRAM must
+        /// deliver for the gathered operand, which is A in layout `NT` and B in `NN`.
+        gathered_bytes,
+        /// Instructions that gathering adds to each thread's K step.
+        gather_instructions,
+    }
+);
+
+quantities!(
+    /// The work of a streaming kernel.
+    Streaming {
+        /// The size of the grid. Nothing is launched if it is 0.
+        blocks,
+        /// Threads in a block.
+        threads,
+        /// Registers of a thread.
+        registers,
+        /// Instructions that one thread executes.
+        instructions,
+        /// How often one thread waits for global loads: loads that are in flight together count once.
+        round_trips,
+        /// Bytes read or written at least once, by the whole grid.
+        unique_bytes,
+        /// Bytes in the sectors that all loads and stores ask of L1, repeats included.
+        sector_bytes,
+    }
+);

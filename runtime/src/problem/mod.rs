@@ -1,0 +1,216 @@
+//! The operations' problems, and what they have in common as the planner sees them.
+
+pub(crate) mod conv;
+pub(crate) mod gemm;
+pub(crate) mod pool;
+pub(crate) mod transform;
+pub(crate) mod window;
+
+pub use self::{conv::Conv, gemm::Gemm, pool::Pool, transform::Transform};
+use crate::{
+    Activation, DType, Error, Gpu, Result,
+    format::{Frame, Var},
+};
+
+pub(crate) const MAX_OPERANDS: usize = 8;
+pub(crate) const MAX_SCALARS: usize = 4;
+/// The widest access of any kernel, and so the greatest alignment that matters.
+const VECTOR_BYTES: u64 = 16;
+
+/// The description of one call of an operation: a [`Gemm`], [`Conv`], [`Pool`] or [`Transform`].
+///
+/// Only this crate implements it.
+pub trait Problem {
+    /// Checks the problem and writes it into a new `call`.
+    #[doc(hidden)]
+    fn lower(&self, call: &mut Call) -> Result<()>;
+
+    /// The problem for the first input, the second and the output at these addresses.
+    #[doc(hidden)]
+    fn at(self, _addresses: [u64; 3]) -> Self
+    where
+        Self: Sized,
+    {
+        self
+    }
+}
+
+/// The places of the buffers, which are the same in every operation. Packs refer to them by number.
+#[allow(missing_docs, reason = "`NAMES` says what they are")]
+pub mod operands {
+    pub const INPUT: u8 = 0;
+    pub const WEIGHT: u8 = 1;
+    pub const OUTPUT: u8 = 2;
+    pub const BIAS: u8 = 3;
+    pub const INPUT_SCALE: u8 = 4;
+    pub const WEIGHT_SCALE: u8 = 5;
+    pub const RESIDUAL: u8 = 6;
+    pub const PREPARED: u8 = 7;
+
+    /// What errors call them, unless the operation has its own names.
+    pub const NAMES: [&str; 8] = [
+        "the input",
+        "the weight",
+        "the output",
+        "the bias",
+        "the first scale",
+        "the second scale",
+        "the residual",
+        "the prepared data",
+    ];
+}
+
+/// A problem in the terms of a pack.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Call {
+    /// Which tables apply.
+    pub signature: &'static str,
+    /// The integers that trees, guards and launches read.
+    pub frame: Frame,
+    /// The floating-point arguments, which never affect the choice.
+    pub scalars: [f64; MAX_SCALARS],
+    /// What is needed of each buffer, in the order of [`operands`].
+    pub operands: [Option<Operand>; MAX_OPERANDS],
+}
+
+/// What a problem needs of one buffer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Operand {
+    /// Its name in errors.
+    pub name: &'static str,
+    /// The type of its elements.
+    pub dtype: DType,
+    /// The least length.
+    pub elements: u64,
+    /// What its address must be a multiple of.
+    pub alignment: u32,
+    /// Whether the caller may leave it out.
+    pub optional: bool,
+}
+
+impl Call {
+    /// The call that a GPU would be asked for.
+    pub fn new(problem: &impl Problem, gpu: &Gpu) -> Result<Self> {
+        let mut call = Self::default();
+        call.describe(problem, gpu)?;
+        Ok(call)
+    }
+
+    /// As `new`, in place: a call is too large to move around on the hot path.
+    #[inline]
+    pub(crate) fn describe(&mut self, problem: &impl Problem, gpu: &Gpu) -> Result<()> {
+        self.set(Var::MULTIPROCESSORS, gpu.multiprocessors.into());
+        self.set(Var::SHARED_BYTES, gpu.shared_bytes.into());
+        problem.lower(self)
+    }
+
+    #[inline(always)]
+    fn set(&mut self, var: Var, value: u64) {
+        self.frame.set(var, value.min(i64::MAX as u64) as i64);
+    }
+
+    #[inline(always)]
+    fn set_operand(&mut self, index: u8, operand: Operand) {
+        if let Some(place) = self.operands.get_mut(usize::from(index)) {
+            *place = Some(operand);
+        }
+    }
+
+    /// Requires a dense tensor at an address like `address`, and returns its alignment.
+    fn require(&mut self, index: u8, dtype: DType, extents: [u64; 3], address: u64) -> Result<u64> {
+        let name = operands::NAMES.get(usize::from(index)).copied().unwrap_or_default();
+        let elements = extents.into_iter().fold(1, u64::saturating_mul);
+        check(elements < 1 << 58, "the number of elements", elements, "below 2^58")?;
+        let alignment = alignment(address).max(dtype.bytes().into());
+        self.set_operand(
+            index,
+            Operand { name, dtype, elements, alignment: alignment as u32, optional: false },
+        );
+        Ok(alignment)
+    }
+
+    /// Allows an operand that the caller may leave out.
+    #[inline(always)]
+    fn allow(&mut self, index: u8, dtype: DType, elements: u64) {
+        let name = operands::NAMES.get(usize::from(index)).copied().unwrap_or_default();
+        self.set_operand(index, Operand { name, dtype, elements, alignment: dtype.bytes(), optional: true });
+    }
+
+    /// Allows a bias for so many channels, and the scales, unless the output is exact.
+    #[inline(always)]
+    fn allow_bias_and_scales(&mut self, output: DType, channels: u64) {
+        if output != DType::S32 {
+            self.allow(operands::BIAS, output.bias(), channels);
+            self.allow(operands::INPUT_SCALE, DType::F32, 1);
+            self.allow(operands::WEIGHT_SCALE, DType::F32, 1);
+        }
+    }
+}
+
+/// The output type of a product, once it is known to suit the input and the epilogue.
+#[inline]
+fn output_type(
+    input: DType,
+    output: Option<DType>,
+    factors: [f64; 2],
+    activation: Activation,
+) -> Result<DType> {
+    let output = output.or(input.outputs().first().copied()).unwrap_or(input).storage();
+    if !input.outputs().contains(&output) {
+        return Err(Error::UnsupportedTypes { input, output });
+    }
+    if output == DType::S32 {
+        // The factors travel as `f32`.
+        let is_whole = |factor: f64| factor.abs() <= f64::from(1 << 24) && f64::from(factor as i32) == factor;
+        if !factors.into_iter().all(is_whole) {
+            return Err(Error::InexactEpilogue { what: "alpha or beta but whole numbers up to 2^24" });
+        }
+        if activation != Activation::Identity {
+            return Err(Error::InexactEpilogue { what: "activation" });
+        }
+    }
+    Ok(output)
+}
+
+/// The greatest power of two up to 16 that divides a number of bytes.
+#[inline(always)]
+fn alignment(bytes: u64) -> u64 {
+    1 << (bytes | VECTOR_BYTES).trailing_zeros()
+}
+
+#[inline(always)]
+fn check(holds: bool, parameter: &'static str, value: u64, rule: &'static str) -> Result<()> {
+    if holds { Ok(()) } else { Err(Error::InvalidProblem { parameter, value, rule }) }
+}
+
+/// A number that kernels keep in 32 bits.
+#[inline(always)]
+fn size(parameter: &'static str, value: u64) -> Result<u64> {
+    check(value < 1 << 31, parameter, value, "below 2^31").map(|()| value)
+}
+
+/// The signature of an operation for a type and one of some layouts, as a `&'static str`.
+macro_rules! signature {
+    ($operation:literal, $dtype:expr, $layout:expr, $layouts:tt) => {
+        match $dtype {
+            DType::F16 => signature!(@ $operation "f16" $layout, $layouts),
+            DType::Bf16 => signature!(@ $operation "bf16" $layout, $layouts),
+            DType::F32 => signature!(@ $operation "f32" $layout, $layouts),
+            DType::Tf32 => signature!(@ $operation "tf32" $layout, $layouts),
+            DType::F64 => signature!(@ $operation "f64" $layout, $layouts),
+            DType::S8 => signature!(@ $operation "s8" $layout, $layouts),
+            DType::E4m3 => signature!(@ $operation "e4m3" $layout, $layouts),
+            DType::E5m2 => signature!(@ $operation "e5m2" $layout, $layouts),
+            DType::S32 => signature!(@ $operation "s32" $layout, $layouts),
+        }
+    };
+    ($operation:literal, $dtype:expr, $layout:expr) => {
+        signature!($operation, $dtype, $layout, [TensorLayout::Nchw => "nchw", TensorLayout::Nhwc => "nhwc"])
+    };
+    (@ $operation:literal $dtype:literal $layout:expr, [$($pattern:pat => $name:literal),+]) => {
+        match $layout {
+            $($pattern => concat!($operation, "/", $dtype, "/", $name),)+
+        }
+    };
+}
+use signature;

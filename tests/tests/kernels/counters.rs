@@ -1,0 +1,30 @@
+//! What the emulator counts in a kernel.
+
+use kernelpack::{Gemm, Gpu};
+use kernelpack_builder::{
+    device::{Device, Specimen},
+    gemm::Check,
+};
+use kernelpack_emulator::Counts;
+use kernelpack_kernels::gemm::{Blueprint, Config};
+
+pub struct Counted {
+    pub main_loop: Counts,
+    pub kernel: Counts,
+}
+
+/// Runs a configuration on one whole tile and a few K steps more than it has stages.
+pub fn on_aligned_problem(specimen: &Specimen, gpu: Gpu) -> Counted {
+    let config: Config = specimen.configuration.params.parse().unwrap();
+    let Blueprint { dtype, layout, block, stages, .. } = config.blueprint;
+    let [m, n, k] = [block.m.max(32), block.n.max(32), (block.k * (stages + 2)).next_multiple_of(32)];
+    let gemm = Gemm::new(dtype, m as usize, n as usize, k as usize).layout(layout);
+    let checked = Check::new(gemm).run(specimen, &Device::emulated(gpu)).unwrap();
+
+    let ptx = str::from_utf8(&specimen.kernels[0].ptx).unwrap();
+    let line = |comment| ptx.lines().position(|line| line.trim() == comment).unwrap() as u32 + 1;
+    let counters = &checked.launches[0].counters;
+    let main_loop = counters.in_lines(line("// main loop")..line("// drain the pipeline"));
+    assert!(main_loop.instructions.total() > 0, "the main loop was not found");
+    Counted { main_loop, kernel: counters.total }
+}

@@ -1,0 +1,180 @@
+//! Properties of the whole space of configurations, on seeded draws from it.
+//!
+//! `KERNELPACK_DRAWS=2000 KERNELPACK_SEED=7` makes a longer, different run.
+
+use std::env;
+
+use kernelpack::{Activation, DType, Gemm, Gpu, Layout};
+use kernelpack_builder::{
+    device::{Device, Specimen},
+    gemm::Check,
+    ptxas::Assembler,
+};
+use kernelpack_kernels::{
+    KernelId, Math, Transfer,
+    gemm::{Blueprint, Config, Split, space},
+};
+use rand::{RngExt, SeedableRng, seq::IndexedRandom};
+use rand_chacha::ChaCha8Rng;
+use rayon::prelude::*;
+
+use crate::{GENERATIONS, gpu};
+
+fn setting(name: &str, default: u64) -> u64 {
+    env::var(name).map_or(default, |text| text.parse().unwrap())
+}
+
+/// Calls `check` on configurations for which `wanted` holds, and reports all that fail.
+fn for_draws(
+    count: u64,
+    wanted: impl Fn(&Blueprint) -> bool + Sync,
+    check: impl Fn(Config, Gpu, &mut ChaCha8Rng) -> Result<(), String> + Sync,
+) {
+    let failure = |draw| {
+        let mut rng = ChaCha8Rng::seed_from_u64(setting("KERNELPACK_SEED", 0) << 32 | draw);
+        let (config, name) = loop {
+            let (name, dtype) =
+                (*GENERATIONS.choose(&mut rng).unwrap(), *DType::ALL.choose(&mut rng).unwrap());
+            let mut kernels = space(dtype, *Layout::ALL.choose(&mut rng).unwrap(), &gpu(name));
+            // Hopper's own kernels are a small part of its space, and get half of its draws.
+            let only_wgmma = name == "h100" && rng.random_bool(0.5);
+            kernels.retain(|kernel| wanted(kernel) && (!only_wgmma || kernel.math == Math::Wgmma));
+            if let Some(kernel) = kernels.choose(&mut rng) {
+                break (*kernel.configs().choose(&mut rng).unwrap(), name);
+            }
+        };
+        check(config, gpu(name), &mut rng)
+            .err()
+            .map(|error| format!("draw {draw} on {name}: {config}\n  {error}"))
+    };
+    let failures: Vec<_> =
+        (0..setting("KERNELPACK_DRAWS", count)).into_par_iter().filter_map(failure).collect();
+    assert!(failures.is_empty(), "{} failed:\n{}", failures.len(), failures.join("\n"));
+}
+
+/// A problem that is as awkward as the configuration's guards allow.
+fn ragged_problem(config: &Config, rng: &mut ChaCha8Rng) -> Check {
+    let Blueprint { dtype, layout, block, stages, load_bytes, transfer, .. } = config.blueprint;
+    let steps = if config.split == Split::None { stages + 2 } else { 18 };
+    let mut size = |most: u32| rng.random_range(1..=most as usize);
+    let (mut m, mut n, mut k) = (size(block.m * 5 / 2), size(block.n * 5 / 2), size(block.k * steps));
+
+    let vectors = load_bytes.map(|bytes| (bytes / dtype.bytes()) as usize);
+    for (side, vector) in vectors.into_iter().enumerate() {
+        if transfer == Transfer::Staged || load_bytes[side] < 4 {
+            let contiguous = match side {
+                0 if layout.a_transposed() => &mut m,
+                1 if !layout.b_transposed() => &mut n,
+                _ => &mut k,
+            };
+            *contiguous = contiguous.next_multiple_of(vector);
+        }
+    }
+    let aligned_output = rng.random_bool(0.6);
+    let stored = [
+        if layout.a_transposed() { (k, m, vectors[0]) } else { (m, k, vectors[0]) },
+        if layout.b_transposed() { (n, k, vectors[1]) } else { (k, n, vectors[1]) },
+        (m, n, if aligned_output { 16 } else { 1 }),
+    ];
+    let leading =
+        stored.map(|(_, columns, vector)| columns.next_multiple_of(vector) + vector * rng.random_range(0..2));
+    let strides = [0, 1, 2].map(|i| if i < 2 && rng.random_bool(0.2) { 0 } else { stored[i].0 * leading[i] });
+
+    let output = *dtype.outputs().choose(rng).unwrap();
+    let gemm = Gemm::new(dtype, m, n, k)
+        .layout(layout)
+        .output(output)
+        .batch(*[1, 1, 2].choose(rng).unwrap())
+        .leading_dimensions(leading[0], leading[1], leading[2])
+        .batch_strides(strides[0], strides[1], strides[2])
+        .alignments(load_bytes[0].into(), load_bytes[1].into(), if aligned_output { 16 } else { 1 })
+        .beta(*[0.0, 0.0, -2.0].choose(rng).unwrap());
+    if output == DType::S32 {
+        return Check { seed: rng.random(), ..Check::new(gemm.alpha(3.0)) };
+    }
+    let alpha = if dtype == DType::S8 { 1.0 / 2048.0 } else { 0.75 };
+    Check {
+        gemm: gemm.alpha(alpha).activation(*Activation::ALL.choose(rng).unwrap()),
+        bias: rng.random(),
+        bias_offset: *[0, 0, 0, 1].choose(rng).unwrap(),
+        scales: [rng.random(), rng.random()],
+        seed: rng.random(),
+    }
+}
+
+#[test]
+fn any_configuration_assembles_and_is_right_on_ragged_problems() {
+    let assembler = Assembler::find().unwrap();
+    if assembler.is_none() {
+        kernelpack_tests::skipped("assembling the kernels", "ptxas was not found");
+    }
+    for_draws(
+        160,
+        |_| true,
+        |config, gpu, rng| {
+            let specimen = Specimen::generate(&config.recipe());
+            if let Some(assembler) = &assembler {
+                for kernel in &specimen.kernels {
+                    let target = Assembler::target(kernel.target, gpu.capability);
+                    let assembled = assembler.assemble(kernel, target).map_err(|error| error.to_string())?;
+                    let remarks = assembled.ok_or(format!("ptxas does not know {target}"))?.remarks;
+                    if ["warning", "Performance Loss", "(C75"].iter().any(|word| remarks.contains(word)) {
+                        return Err(remarks);
+                    }
+                }
+            }
+            (0..2).try_for_each(|_| {
+                // With so few multiprocessors a small problem has both whole tiles and split ones.
+                let (check, multiprocessors) = (ragged_problem(&config, rng), rng.random_range(1..=5));
+                let checked = check.run_as(&specimen, &Device::emulated(gpu), multiprocessors);
+                checked.map(drop).map_err(|error| format!("{error}\n  {check:?} on {multiprocessors}"))
+            })
+        },
+    );
+}
+
+#[test]
+fn any_tensor_core_loop_is_free_of_bank_conflicts() {
+    let on_tensor_cores = |kernel: &Blueprint| !matches!(kernel.math, Math::Fma { .. });
+    for_draws(120, on_tensor_cores, |config, gpu, _| {
+        let specimen = Specimen::generate(&Config::plain(config.blueprint).recipe());
+        match crate::counters::on_aligned_problem(&specimen, gpu).main_loop.bank_conflicts {
+            0 => Ok(()),
+            conflicts => Err(format!("{conflicts} bank conflicts")),
+        }
+    });
+}
+
+#[test]
+fn any_configuration_reads_its_own_line_back_and_knows_its_target() {
+    for_draws(
+        300,
+        |_| true,
+        |config, _, _| {
+            assert_eq!(config.to_string().parse(), Ok(config));
+            assert_eq!(KernelId::Gemm(config.blueprint).generate().target, config.blueprint.target());
+            Ok(())
+        },
+    );
+}
+
+#[test]
+fn every_gpu_has_hundreds_of_kernels_and_a_general_one_for_each_of_its_types() {
+    for (name, types) in GENERATIONS.into_iter().zip([5, 5, 6, 8, 8, 8]) {
+        for layout in Layout::ALL {
+            let spaces = DType::ALL.iter().map(|dtype| space(*dtype, *layout, &gpu(name)));
+            let spaces: Vec<_> = spaces.filter(|space| !space.is_empty()).collect();
+            assert_eq!(spaces.len(), types, "{name}");
+            for space in spaces {
+                let general = Blueprint::general(space[0].dtype, *layout, &gpu(name));
+                assert!(
+                    space.len() >= 300 && space.contains(&general),
+                    "{general}: {} on {name}",
+                    space.len()
+                );
+                assert!(Config::plain(general).recipe().configuration.guards.is_empty());
+                assert!(general.traits().shared_bytes <= 48 << 10);
+            }
+        }
+    }
+}
