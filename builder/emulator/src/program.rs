@@ -87,6 +87,11 @@ pub enum Op {
         to: usize,
         uniform: bool,
     },
+    /// `brx.idx`: each lane branches to the target that its index picks.
+    Table {
+        index: Slot,
+        targets: Vec<usize>,
+    },
     Exit,
 }
 

@@ -74,9 +74,13 @@ impl<'d, 'a> Form<'d, 'a> {
         })
     }
 
+    pub(super) fn take_all(&mut self) {
+        (self.modifiers, self.operands) = (Vec::new(), &[]);
+    }
+
     /// What is left of an inlined call: a branch past it, for the lanes whose guard is false.
     pub(super) fn skip_unless_guard(&mut self, end: usize) -> Op {
-        (self.modifiers, self.operands) = (Vec::new(), &[]);
+        self.take_all();
         let Some(guard) = &mut self.guard else { return Op::nothing() };
         guard.negated ^= true;
         Op::Branch { to: end, uniform: false }
@@ -131,6 +135,10 @@ impl<'d, 'a> Form<'d, 'a> {
 
     pub fn choice<T: Copy>(&mut self, choices: &[(&str, T)]) -> Option<T> {
         self.modifier(|modifier| choices.iter().find(|(name, _)| *name == modifier).map(|&(_, value)| value))
+    }
+
+    pub fn has_modifier(&self, name: &str) -> bool {
+        self.modifiers.contains(&name)
     }
 
     /// The first type among the modifiers, left in place.
@@ -223,7 +231,9 @@ impl<'d, 'a> Form<'d, 'a> {
                 self.reads.push(slot);
                 slot
             }
-            Meaning::Fixed(preset) if matches!(ty.bits(), 16 | 32) => self.decoder.preset(preset),
+            Meaning::Fixed(preset) if matches!((ty.bits(), preset), (16 | 32, _) | (64, Preset::Wide(_))) => {
+                self.decoder.preset(preset)
+            }
             Meaning::Address(_, preset) if ty.bits() >= 32 => self.decoder.preset(preset),
             _ => return Err(format!("`{name}` is not a value of type .{}", ty.name())),
         };
@@ -306,12 +316,35 @@ impl<'d, 'a> Form<'d, 'a> {
     }
 
     pub fn label(&mut self) -> Decoded<usize> {
-        if let &Operand::Name(name) = self.operand()?
+        self.operand().and_then(|operand| self.label_of(operand))
+    }
+
+    fn label_of(&mut self, operand: &Operand<'a>) -> Decoded<usize> {
+        if let &Operand::Name(name) = operand
             && let Meaning::Label(label) = self.decoder.look_up(name)?
         {
             return Ok(label);
         }
         Err("expected a label".into())
+    }
+
+    /// The labels of a `.branchtargets` list.
+    pub fn labels(&mut self) -> Decoded<Vec<usize>> {
+        if let &Operand::Name(name) = self.operand()?
+            && let Meaning::Targets(names) = self.decoder.look_up(name)?
+        {
+            return names.iter().map(|name| self.label_of(&Operand::Name(name))).collect();
+        }
+        Err("expected a list of branch targets".into())
+    }
+
+    /// The carry flag, as 0 or 1, for an instruction that reads it, writes it or both.
+    pub fn carry(&mut self, reads: bool, writes: bool) -> Value {
+        let slot = self.decoder.carry.unwrap_or_else(|| self.decoder.new_slot("the carry flag", 32));
+        self.decoder.carry = Some(slot);
+        self.reads.extend(reads.then_some(slot));
+        self.writes.extend(writes.then_some(slot));
+        Value { slot, ty: Type::U32, negated: false }
     }
 
     /// Takes a `membermask` operand, whose lanes then have to arrive together.

@@ -32,6 +32,8 @@ pub struct Decoder<'a> {
     shared_bytes: u64,
     dynamic_align: u64,
     local_bytes: u64,
+    /// The carry flag of extended-precision arithmetic, once something uses it.
+    carry: Option<Slot>,
 }
 
 pub fn program<'a>(source: &'a Source<'a>, entry: &'a Function<'a>) -> Result<Program, Error> {
@@ -46,6 +48,7 @@ pub fn program<'a>(source: &'a Source<'a>, entry: &'a Function<'a>) -> Result<Pr
         shared_bytes: 0,
         dynamic_align: 1,
         local_bytes: 0,
+        carry: None,
     };
     decoder.declare_module_variables();
     let params = decoder.declare_params(entry)?;
@@ -122,6 +125,9 @@ impl<'a> Decoder<'a> {
                 &Statement::Registers { line, name, count, ty } => {
                     self.declare_registers(line, name, count, ty)?
                 }
+                Statement::Targets { line, name, labels } => {
+                    self.declare(*line, name, Meaning::Targets(labels))?
+                }
                 Statement::Variable(variable) => {
                     let meaning = self.place(variable);
                     self.declare(variable.line, variable.name, meaning)?;
@@ -167,6 +173,12 @@ impl<'a> Decoder<'a> {
 
     /// Inlines a call: the callee's parameters become other names for the caller's arguments.
     fn call(&mut self, text: &'a syntax::Instruction<'a>) -> Result<(), Error> {
+        if matches!(text.operands.first(), Some(Operand::Name("__assertfail"))) {
+            return self.instruction(text, |form| {
+                form.take_all();
+                Ok(isa::trap("an assertion failed"))
+            });
+        }
         let (callee, scope) = self.bind_call(&text.operands).map_err(|why| Error::at(text.line, why))?;
         let end = self.new_label();
         self.instruction(text, |form| Ok(form.skip_unless_guard(end)))?;
@@ -223,8 +235,10 @@ impl<'a> Decoder<'a> {
             ));
         }
         for instruction in &mut self.instructions {
-            if let Op::Branch { to, .. } = &mut instruction.op {
-                *to = self.labels[*to];
+            match &mut instruction.op {
+                Op::Branch { to, .. } => *to = self.labels[*to],
+                Op::Table { targets, .. } => targets.iter_mut().for_each(|to| *to = self.labels[*to]),
+                _ => {}
             }
         }
         // Running off the end of a kernel returns from it.

@@ -16,6 +16,7 @@ pub enum Meaning<'a> {
     /// A module's shared variable, which takes room only in the kernels that name it.
     Unplaced(&'a Variable<'a>),
     Label(usize),
+    Targets(&'a [&'a str]),
 }
 
 #[derive(Default)]
@@ -43,6 +44,13 @@ fn fixed(name: &str) -> Option<Preset> {
         ("%ntid", _) => Special::BlockExtent(axis?),
         ("%ctaid", _) => Special::Block(axis?),
         ("%nctaid", _) => Special::GridExtent(axis?),
+        // Every block is a cluster of its own.
+        ("%clusterid", _) => Special::Block(axis?),
+        ("%nclusterid", _) => Special::GridExtent(axis?),
+        ("%cluster_ctaid", "x" | "y" | "z") | ("%cluster_ctarank", "") => return Some(Preset::Word(0)),
+        ("%cluster_nctaid", "x" | "y" | "z") | ("%cluster_nctarank", "") => return Some(Preset::Word(1)),
+        // Time stands still, which suits the back-off loops that read it.
+        ("%clock" | "%clock64" | "%globaltimer", "") => return Some(Preset::Wide(0)),
         ("%laneid", "") => Special::Lane,
         ("%warpid", "") => Special::Warp,
         ("%lanemask_lt", "") => Special::LaneMask([true, false, false]),

@@ -2,6 +2,7 @@
 
 use super::{INTEGERS, lanewise, modular, operands};
 use crate::decode::{Decoded, Form};
+use crate::lanes::{WARP, array};
 use crate::program::Op;
 use crate::syntax::Type::{self, *};
 
@@ -92,5 +93,32 @@ pub fn dot(form: &mut Form) -> Decoded<Op> {
         let product =
             |i: u32| left.extend(a >> (i * left.bits())).wrapping_mul(right.extend(b >> (8 * (i + skip))));
         (0..count).map(product).fold(c, u64::wrapping_add)
+    }))
+}
+
+/// Extended precision: `.cc` writes the carry or the borrow, and the `c` of `addc`, `subc` and `madc` reads it.
+pub fn with_carry(form: &mut Form) -> Decoded<Op> {
+    let (reads, writes, subtracts) =
+        (form.name.ends_with('c'), form.flag("cc"), form.name.starts_with("sub"));
+    let ty = form.ty(&[U32, S32, U64, S64])?;
+    let (dest, [a, b]) = operands(form, ty, [ty; 2])?;
+    let (shift, factor, addend) = match form.name.starts_with("mad") {
+        true => (if form.one_of(&["lo", "hi"])? == "hi" { ty.bits() } else { 0 }, b, form.source(ty)?),
+        false => (0, form.literal(1, ty), b),
+    };
+    let flag = form.carry(reads, writes);
+    let carry = if reads { flag } else { form.literal(0, U32) };
+    Ok(Op::compute(move |registers, lanes| {
+        let [a, factor, addend, carry] = [a, factor, addend, carry].map(|source| registers.get(source));
+        let unsigned = |value: i128| value & ((1 << ty.bits()) - 1);
+        let exact: [i128; WARP] = array(|lane| {
+            let left = unsigned(number(ty, a[lane]).wrapping_mul(number(ty, factor[lane])) >> shift);
+            let right = unsigned(addend[lane].into()) + i128::from(carry[lane]);
+            if subtracts { left - right } else { left + right }
+        });
+        registers.set(dest, lanes, &exact.map(|value| value as u64));
+        if writes {
+            registers.set(flag, lanes, &exact.map(|value| (value != unsigned(value)).into()));
+        }
     }))
 }

@@ -5,7 +5,7 @@ use std::num::FpCategory;
 
 use super::{SCALARS, float, lanewise, operands};
 use crate::decode::{Decoded, Form};
-use crate::lanes::{Lanes, WARP, array, vectorised};
+use crate::lanes::{Lanes, WARP, array, each, vectorised};
 use crate::program::{Flow, Op};
 use crate::syntax::Type::{self, *};
 
@@ -91,6 +91,31 @@ pub fn set_predicate(form: &mut Form) -> Decoded<Op> {
         if let Some(complement) = complement {
             registers.set_predicate(complement.slot, lanes, opposite);
         }
+    }))
+}
+
+/// `set` gives 1.0 or all ones for true, in each half of a pair.
+pub fn set(form: &mut Form) -> Decoded<Op> {
+    let result = form.ty(&[U32, S32, F32, F16, F16x2, Bf16, Bf16x2])?;
+    let sources: &[Type] = match result {
+        U32 | S32 => &[SCALARS, &[F16, F16x2, Bf16, Bf16x2]].concat(),
+        F32 => SCALARS,
+        _ => &[result],
+    };
+    let ty = form.ty(sources)?;
+    float::check_type(form, ty, 90)?;
+    let (outcomes, flushes) = (comparison(form, ty)?, matches!(ty, F32 | F16 | F16x2) && form.flag("ftz"));
+    let (dest, [a, b]) = operands(form, result, [ty; 2])?;
+    let (shifts, ones): (&[u32], _) = if ty.is_pair() { (&[0, 16], 0xFFFF) } else { (&[0], !0) };
+    let yes = if result.is_float() { float::Output::plain(result).encode(1.0) } else { ones };
+    Ok(Op::compute(move |registers, lanes| {
+        let ([a, b], mut results) = ([a, b].map(|source| registers.get(source)), [0; WARP]);
+        for &shift in shifts {
+            let truth =
+                compare(ty, flushes, outcomes, &a.map(|bits| bits >> shift), &b.map(|bits| bits >> shift));
+            each(truth).for_each(|lane| results[lane] |= yes << shift);
+        }
+        registers.set(dest, lanes, &results);
     }))
 }
 

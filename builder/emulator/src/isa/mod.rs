@@ -36,6 +36,8 @@ pub fn decode(form: &mut Form) -> Decoded<Op> {
         "fma" | "rcp" | "sqrt" | "rsqrt" | "ex2" | "lg2" | "sin" | "cos" | "tanh" | "copysign" => {
             (Class::Float, float::decode)
         }
+        "addc" | "subc" | "madc" => (Class::Integer, arithmetic::with_carry),
+        "add" | "sub" | "mad" if form.has_modifier("cc") => (Class::Integer, arithmetic::with_carry),
         "add" | "sub" | "div" | "rem" | "min" | "max" | "abs" | "neg" => (Class::Integer, arithmetic::simple),
         "mul" | "mad" | "mul24" | "mad24" => (Class::Integer, arithmetic::multiply),
         "dp4a" | "dp2a" => (Class::Integer, arithmetic::dot),
@@ -46,11 +48,13 @@ pub fn decode(form: &mut Form) -> Decoded<Op> {
         "prmt" => (Class::Integer, bits::permute),
         "lop3" => (Class::Integer, bits::look_up),
         "setp" => (if is_float { Class::Float } else { Class::Integer }, compare::set_predicate),
+        "set" => (if is_float { Class::Float } else { Class::Integer }, compare::set),
         "testp" => (Class::Float, compare::test),
         "selp" => (Class::Integer, compare::select),
         "mov" => (Class::Move, convert::mov),
         "cvt" => (Class::Move, convert::convert),
         "cvta" => (Class::Move, convert::convert_address),
+        "mapa" => (Class::Move, convert::map_address),
         "ld" | "ldu" => (Class::Global, transfer::load),
         "st" => (Class::Global, transfer::store),
         "prefetch" => (Class::Global, transfer::prefetch),
@@ -59,6 +63,7 @@ pub fn decode(form: &mut Form) -> Decoded<Op> {
         "cp" => (Class::Copy, copy::decode),
         "shfl" => (Class::Move, warp::shuffle),
         "vote" => (Class::Move, warp::vote),
+        "match" => (Class::Move, warp::matching),
         "redux" => (Class::Integer, warp::reduce),
         "elect" => (Class::Move, warp::elect),
         "activemask" => (Class::Move, warp::active_mask),
@@ -68,7 +73,7 @@ pub fn decode(form: &mut Form) -> Decoded<Op> {
         "mbarrier" => (Class::Sync, mbarrier::decode),
         "mma" => (Class::Tensor, mma::decode),
         "wgmma" => (Class::Sync, wgmma::decode),
-        "bra" | "ret" | "exit" | "trap" | "nanosleep" => (Class::Control, control),
+        "bra" | "brx" | "ret" | "exit" | "trap" | "nanosleep" => (Class::Control, control),
         _ => return Err("unknown instruction".into()),
     };
     form.class = class;
@@ -82,16 +87,24 @@ fn control(form: &mut Form) -> Decoded<Op> {
             let uniform = form.flag("uni");
             form.return_label().map_or(Op::Exit, |to| Op::Branch { to, uniform })
         }
-        "exit" => Op::Exit,
-        "trap" => {
-            Op::effect(|_, _, lanes| Err(FaultKind::Trap.by(first(lanes), "the kernel aborted itself")))
+        "brx" => {
+            form.needs(30, (6, 0))?;
+            form.flags(&["idx"])?;
+            form.flag("uni");
+            Op::Table { index: form.source(U32)?.slot, targets: form.labels()? }
         }
+        "exit" => Op::Exit,
+        "trap" => trap("the kernel aborted itself"),
         _ => {
             form.needs(70, (6, 3))?;
             form.ty(&[U32]).and_then(|ty| form.source(ty))?;
             Op::nothing()
         }
     })
+}
+
+pub fn trap(message: &'static str) -> Op {
+    Op::effect(move |_, _, lanes| Err(FaultKind::Trap.by(first(lanes), message)))
 }
 
 /// Takes a destination and then sources of these types.

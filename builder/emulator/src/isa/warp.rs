@@ -2,7 +2,7 @@
 
 use super::operands;
 use crate::decode::{Decoded, Form};
-use crate::lanes::{WARP, array, contains, each, first};
+use crate::lanes::{WARP, array, contains, each, equal_to, first};
 use crate::program::{Flow, Op};
 use crate::syntax::Type::*;
 
@@ -63,6 +63,29 @@ pub fn vote(form: &mut Form) -> Decoded<Op> {
         let (ayes, members) = (registers.predicate(source) & lanes, registers.row(members));
         let results = array(|lane| tally(ayes & members[lane], lanes & members[lane]).into());
         registers.set(dest, lanes, &results);
+    }))
+}
+
+pub fn matching(form: &mut Form) -> Decoded<Op> {
+    form.needs(70, (6, 0))?;
+    form.flags(&["sync"])?;
+    let (needs_all, ty) = (form.one_of(&["any", "all"])? == "all", form.ty(&[B32, B64])?);
+    let (dest, unanimous) = if needs_all { form.dest_and_predicate(B32)? } else { (form.dest(B32)?, None) };
+    let (source, members) = (form.source(ty)?, form.member_mask()?);
+    form.flow = Some(Flow::Use);
+    Ok(Op::compute(move |registers, lanes| {
+        let (values, members) = (registers.get(source), registers.row(members));
+        let results: [u32; WARP] = array(|lane| {
+            let others = members[lane] & lanes;
+            let alike = each(others)
+                .filter(|&other| values[other] == values[lane])
+                .fold(0, |set, other| set | 1 << other);
+            if needs_all && alike != others { 0 } else { alike }
+        });
+        registers.set_row(dest.slot, lanes, &results);
+        if let Some(unanimous) = unanimous {
+            registers.set_predicate(unanimous.slot, lanes, !equal_to(&results, 0));
+        }
     }))
 }
 

@@ -161,11 +161,11 @@ impl<'a> Block<'a> {
                 Space::Shared => {
                     let addresses = self.check_shared(addresses, lanes, bytes)?;
                     self.read_shared(warp.index, &addresses, lanes, bytes)?;
-                    for (lane, index) in
-                        (0..count).flat_map(|index| each(lanes).map(move |lane| (lane, index)))
-                    {
-                        let address = addresses[lane] + 4 * index as u32;
-                        words[index][lane] = self.shared.word(address) >> (address % 4 * 8);
+                    for lane in each(lanes) {
+                        let (address, chunk) = (addresses[lane] as usize, self.shared.chunk(addresses[lane]));
+                        (0..4).for_each(|index| {
+                            words[index][lane] = chunk[(address / 4 + index) % 4] >> (address % 4 * 8)
+                        });
                     }
                 }
                 Space::Param => {

@@ -8,7 +8,7 @@ use crate::error::{Outcome, Trap};
 use crate::grid::{Grid, coordinates, shuffled};
 use crate::hazards::Monitor;
 use crate::lanes::{ALL, Lanes, WARP, array, each, first};
-use crate::program::{Instruction, Members, Op, Preset, Special, Value};
+use crate::program::{Instruction, Members, Op, Preset, Slot, Special, Value};
 use crate::syntax::Type;
 use crate::{Counters, Counts, Fault, FaultKind};
 
@@ -141,7 +141,14 @@ impl<'a> Multiprocessor<'a> {
             let before = self.profile.steps;
             for &index in &order {
                 self.run_warp(index)?;
-                self.run_warpgroup(index / WARPGROUP * WARPGROUP)?;
+                // A warpgroup goes on until it waits for another, which takes it as far ahead as it could get.
+                let (start, until) = (index / WARPGROUP * WARPGROUP, self.profile.steps + TIME_SLICE);
+                while self.run_warpgroup(start)? && self.profile.steps < until {
+                    order
+                        .iter()
+                        .filter(|&&other| other / WARPGROUP == index / WARPGROUP)
+                        .try_for_each(|&other| self.run_warp(other))?;
+                }
             }
             if self.profile.steps == before {
                 self.stall()?;
@@ -172,10 +179,10 @@ impl<'a> Multiprocessor<'a> {
         Ok(())
     }
 
-    /// Executes a warpgroup-wide instruction if all four warps from `start` wait at it.
-    fn run_warpgroup(&mut self, start: usize) -> Result<(), Stop> {
-        let Some(warps) = self.warps.get_mut(start..start + WARPGROUP) else { return Ok(()) };
-        let Some(&Path { pc, .. }) = warps[0].paths.first() else { return Ok(()) };
+    /// Executes a warpgroup-wide instruction if all four warps from `start` wait at it, and says whether it did.
+    fn run_warpgroup(&mut self, start: usize) -> Result<bool, Stop> {
+        let Some(warps) = self.warps.get_mut(start..start + WARPGROUP) else { return Ok(false) };
+        let Some(&Path { pc, .. }) = warps[0].paths.first() else { return Ok(false) };
         let waits = |warp: &Warp| matches!(warp.paths[..], [path] if path.pc == pc && path.wait == Some(Wait::Warpgroup));
         let instruction = &self.block.grid.program.instructions[pc];
         if let (Op::Warpgroup(work), true) = (&instruction.op, warps.iter().all(waits)) {
@@ -185,8 +192,9 @@ impl<'a> Multiprocessor<'a> {
             self.profile.collect(pc, &mut self.block.events);
             self.profile.executed[pc] += WARPGROUP as u64;
             self.profile.steps += WARPGROUP as u64;
+            return Ok(true);
         }
-        Ok(())
+        Ok(false)
     }
 
     /// Nothing could run: lets waits on mbarriers time out, or reports the deadlock.
@@ -278,6 +286,10 @@ fn run_path(
                 branch(warp, path, lanes, to, uniform)?;
                 goes_on = warp.paths.is_empty() && profile.steps < until;
             }
+            Op::Table { index, targets } => {
+                scatter(warp, path, lanes, *index, targets)?;
+                goes_on = false;
+            }
             Op::Exit => {
                 exit(warp, block, path, lanes);
                 goes_on = false;
@@ -322,6 +334,22 @@ fn branch(warp: &mut Warp, path: &mut Path, taken: Lanes, to: usize, uniform: bo
         warp.paths.push(Path { pc: path.pc + 1, lanes: path.lanes & !taken, wait: None });
     }
     (path.pc, path.lanes) = (to, taken);
+    Ok(())
+}
+
+/// Sends each lane that takes a `brx.idx` on a path of its own; those with one target merge again at once.
+fn scatter(warp: &mut Warp, path: &mut Path, taken: Lanes, index: Slot, targets: &[usize]) -> Outcome {
+    for lane in each(taken) {
+        let index = warp.registers.row(index)[lane];
+        let missing =
+            || FaultKind::Undefined.by(lane, format!("index {index} in a list of {} targets", targets.len()));
+        warp.paths.push(Path {
+            pc: *targets.get(index as usize).ok_or_else(missing)?,
+            lanes: 1 << lane,
+            wait: None,
+        });
+    }
+    (path.pc, path.lanes) = (path.pc + 1, path.lanes & !taken);
     Ok(())
 }
 

@@ -56,6 +56,12 @@ pub enum Statement<'a> {
         line: u32,
         name: &'a str,
     },
+    /// `name: .branchtargets a, b;`
+    Targets {
+        line: u32,
+        name: &'a str,
+        labels: Vec<&'a str>,
+    },
     /// One register, or with `count` a numbered family such as `%r<9>`.
     Registers {
         line: u32,

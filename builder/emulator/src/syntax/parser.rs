@@ -186,7 +186,12 @@ impl<'a> Lexer<'a> {
                 let guard = self.eat("@").then(|| self.scalar()).transpose()?;
                 let opcode = self.name().map_err(|_| self.expected("an instruction"))?;
                 body.push(if guard.is_none() && self.eat(":") {
-                    Statement::Label { line, name: opcode }
+                    match self.eat(".branchtargets") {
+                        true => {
+                            Statement::Targets { line, name: opcode, labels: self.list(";", Self::name)? }
+                        }
+                        false => Statement::Label { line, name: opcode },
+                    }
                 } else {
                     Statement::Instruction(Instruction {
                         line,

@@ -41,6 +41,9 @@ fn integer_arithmetic() {
         min.u32 %r0, -1, 1 = 1
         min.s16 %h0, -1, 1 = FFFF
         abs.s32 %r0, -5 = 5
+        add.cc.u32 %r1, -1, 1; addc.u32 %r0, 2, 3 = 6
+        sub.cc.u64 %d1, 0, 1; subc.u64 %d0, 5, 1 = 3
+        mad.lo.cc.u32 %r1, -1, -1, -1; madc.hi.u32 %r0, -1, -1, 0 = FFFFFFFF
         dp4a.s32.u32 %r0, 0x01FF, 0x02FF, 256 = 3
         dp2a.hi.u32.u32 %r0, 0x00020003, 0x05040000, 0 = 16",
     );
@@ -69,6 +72,7 @@ fn bits() {
         bfind.u32 %r0, 0 = FFFFFFFF
         mov.b64 %d0, {1, 2} = 200000001
         mov.b64 {%h0, %h1, _, %h2}, 0x4000300020001; mov.b32 %r0, {%h2, %h1} = 20004
+        set.lt.f32.s32 %r0, -1, 0 = 3F800000
         setp.lt.u32 %p0, -1, 0 = 0
         setp.le.s64 %p0, -1, 0 = 1
         setp.ne.f32 %p0, 0f7FC00000, 0f00000000 = 0
@@ -166,6 +170,8 @@ fn lanes_exchange_values() {
 fn divergent_lanes_meet_again() {
     let count_up = "mov.u32 %r0, 0; again: add.u32 %r0, %r0, 1; setp.le.u32 %p0, %r0, %t; @%p0 bra again;";
     check_lanes(&format!("{count_up} shfl.sync.bfly.b32 %r0, %r0, 1, 31, -1;"), |t| (t ^ 1) + 1);
+    let table = "and.b32 %r1, %t, 1; mov.u32 %r0, 0; ways: .branchtargets even, odd; brx.idx %r1, ways; odd: mov.u32 %r0, 1; even:";
+    check_lanes(&format!("{table} redux.sync.add.u32 %r0, %r0, -1;"), |_| 16);
     let out_of_line = "mov.u32 %r0, 0; @%first bra far; back: shfl.sync.idx.b32 %r0, %r0, 0, 31, -1; bra end; far: mov.u32 %r0, 7; bra back; end:";
     check_lanes(out_of_line, |t| if t < 32 { 7 } else { 0 });
 }

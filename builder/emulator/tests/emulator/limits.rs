@@ -12,7 +12,7 @@ use crate::snippet::module;
 fn what_is_unknown_or_unavailable_is_an_error_with_its_line() {
     let rows = [
         ("8.8 .target sm_90a", "frobnicate.u32 %r0;"),
-        ("8.8 .target sm_90a", "add.cc.u32 %r0, %t, 1;"),
+        ("8.8 .target sm_90a", "add.rn.u32 %r0, %t, 1;"),
         ("8.8 .target sm_90a", "add.u32 %r0, %t, 1, 2;"),
         ("8.8 .target sm_90a", "add.u32 %r0, %t, %d0;"),
         ("8.8 .target sm_90a", "add.u32 %r8, %t, %t;"),
@@ -36,7 +36,7 @@ fn what_is_unknown_or_unavailable_is_an_error_with_its_line() {
     };
     expect![[r#"
         PTX line 2: `frobnicate.u32`: unknown instruction
-        PTX line 2: `add.cc.u32`: the modifier `.cc` is unknown here
+        PTX line 2: `add.rn.u32`: the modifier `.rn` is unknown here
         PTX line 2: `add.u32`: too many operands
         PTX line 2: `add.u32`: `%d0` is .b64, where .u32 is needed
         PTX line 2: `add.u32`: `%r8` is not declared
