@@ -156,21 +156,30 @@ impl<'d, 'a> Form<'d, 'a> {
         })
     }
 
-    /// Takes a state space. Without clusters, `.shared::cluster` is the block's own shared memory.
+    /// Lets the next state space be `.shared::cluster`, which without clusters is the block's own shared memory.
+    pub fn allow_cluster(&mut self) -> Decoded<bool> {
+        let Some(space) = self.modifiers.iter_mut().find(|modifier| **modifier == "shared::cluster") else {
+            return Ok(false);
+        };
+        *space = "shared";
+        self.needs(90, (7, 8)).map(|()| true)
+    }
+
+    /// Takes a state space; none means generic addressing.
     pub fn space(&mut self, allowed: &[Space]) -> Decoded<Space> {
         let found = self.modifier(|modifier| match modifier {
-            "global" => Some((Space::Global, 0, (0, 0))),
-            "shared" => Some((Space::Shared, 0, (0, 0))),
-            "shared::cta" => Some((Space::Shared, 0, (7, 8))),
-            "shared::cluster" => Some((Space::Shared, 90, (7, 8))),
-            "local" => Some((Space::Local, 0, (0, 0))),
-            "const" => Some((Space::Const, 0, (0, 0))),
-            "param" => Some((Space::Param, 0, (0, 0))),
-            "param::entry" | "param::func" => Some((Space::Param, 0, (8, 3))),
+            "global" => Some((Space::Global, (0, 0))),
+            "shared" => Some((Space::Shared, (0, 0))),
+            "shared::cta" => Some((Space::Shared, (7, 8))),
+
+            "local" => Some((Space::Local, (0, 0))),
+            "const" => Some((Space::Const, (0, 0))),
+            "param" => Some((Space::Param, (0, 0))),
+            "param::entry" | "param::func" => Some((Space::Param, (8, 3))),
             _ => None,
         });
-        let (space, sm, version) = found.unwrap_or((Space::Generic, 0, (0, 0)));
-        self.needs(sm, version)?;
+        let (space, version) = found.unwrap_or((Space::Generic, (0, 0)));
+        self.needs(0, version)?;
         if allowed.contains(&space) {
             Ok(space)
         } else {
@@ -276,6 +285,14 @@ impl<'d, 'a> Form<'d, 'a> {
     }
 
     pub fn dest(&mut self, ty: Type) -> Decoded<Value> {
+        if self.is_sink_next() { Err("the result cannot be discarded".into()) } else { self.dest_or_sink(ty) }
+    }
+
+    pub fn is_sink_next(&self) -> bool {
+        matches!(self.operands, [Operand::Name("_"), ..])
+    }
+
+    pub fn dest_or_sink(&mut self, ty: Type) -> Decoded<Value> {
         self.operand().and_then(|operand| self.write(operand, ty))
     }
 
@@ -289,7 +306,7 @@ impl<'d, 'a> Form<'d, 'a> {
         }
     }
 
-    /// `{a, b, ...}` with exactly `count` elements, each decoded by `each`. One element needs no braces.
+    /// `{a, b, ...}` with exactly `count` elements, each decoded by `each`. `ld` and `st` need no braces for one.
     pub fn vector(
         &mut self,
         count: usize,
@@ -298,7 +315,8 @@ impl<'d, 'a> Form<'d, 'a> {
     ) -> Decoded<Vec<Value>> {
         let elements = match self.operand()? {
             Operand::Vector(elements) => elements,
-            single => std::slice::from_ref(single),
+            single if matches!(self.name, "ld" | "ldu" | "st") => std::slice::from_ref(single),
+            _ => return Err("expected a vector in braces".into()),
         };
         if elements.len() != count {
             return Err(format!("expected a vector of {count} registers, found {}", elements.len()));

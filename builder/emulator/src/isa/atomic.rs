@@ -1,7 +1,7 @@
 //! `atom` and `red`.
 
 use super::float::{self, Output};
-use super::transfer::{cache_hints, class_of, ordering};
+use super::transfer::{cache_policy, class_of, ordering};
 use crate::decode::{Decoded, Form};
 use crate::numbers::{Rounding, sum};
 use crate::program::Op;
@@ -32,7 +32,9 @@ fn is_less(ty: Type, a: u64, b: u64) -> bool {
 pub fn decode(form: &mut Form) -> Decoded<Op> {
     const WORDS: &[Type] = &[B32, B64];
     const ORDERED: &[Type] = &[U32, S32, U64, S64];
-    let name = form.one_of(&["add", "min", "max", "inc", "dec", "and", "or", "xor", "exch", "cas"])?;
+    let names = ["exch", "cas", "add", "min", "max", "inc", "dec", "and", "or", "xor"];
+    let name = form.one_of(if form.name == "atom" { &names } else { &names[2..] })?;
+    form.allow_cluster()?;
     let (types, update): (&[Type], Update) = match name {
         "add" => (&[U32, S32, U64, F32, F64, F16, F16x2, Bf16, Bf16x2], add),
         "min" => (ORDERED, |ty, old, [b, _]| if is_less(ty, b, old) { b } else { old }),
@@ -56,10 +58,10 @@ pub fn decode(form: &mut Form) -> Decoded<Op> {
     if matches!(ty, F16 | F16x2 | Bf16 | Bf16x2) {
         form.flags(&["noftz"])?;
     }
-    let dest = (form.name == "atom").then(|| form.dest(ty)).transpose()?;
+    let dest = (form.name == "atom").then(|| form.dest_or_sink(ty)).transpose()?;
     let (address, first) = (form.address(space)?, form.source(ty)?);
     let second = if name == "cas" { form.source(ty)? } else { first };
-    cache_hints(form)?;
+    cache_policy(form)?;
     form.class = class_of(space);
     Ok(Op::effect(move |warp, block, lanes| {
         let [first, second] = [first, second].map(|source| warp.registers.get(source));

@@ -9,6 +9,7 @@ use crate::error::Outcome;
 use crate::lanes::{Lanes, WARP, each, equal_to, first};
 use crate::machine::{Barriers, Step, Wait, Warp};
 use crate::program::{Members, Op, Value};
+use crate::syntax::Operand;
 use crate::syntax::Type::*;
 
 /// The value of an operand that all lanes have to agree on.
@@ -18,6 +19,19 @@ pub fn uniform(warp: &Warp, value: Value, lanes: Lanes, what: &str) -> Outcome<u
         Some(lane) => Err(FaultKind::Undefined.by(lane, format!("the lanes disagree on {what}"))),
         None => Ok(values[first(lanes)]),
     }
+}
+
+fn check_id(id: u64) -> Decoded<usize> {
+    let known = usize::try_from(id).ok().filter(|&id| id < Barriers::COUNT);
+    known.ok_or_else(|| format!("there is no barrier {id}: a block has {}", Barriers::COUNT))
+}
+
+/// The warps in a thread count.
+fn check_count(threads: u64) -> Decoded<u32> {
+    if threads == 0 || !threads.is_multiple_of(WARP as u64) {
+        return Err(format!("a barrier's thread count is a positive multiple of 32, not {threads}"));
+    }
+    Ok((threads / WARP as u64) as u32)
 }
 
 pub fn decode(form: &mut Form) -> Decoded<Op> {
@@ -33,6 +47,12 @@ pub fn decode(form: &mut Form) -> Decoded<Op> {
     }
     let action = form.one_of(&["sync", "arrive", "red"])?;
     let reduction = (action == "red").then(|| reduction(form)).transpose()?;
+    if let [Operand::Integer(id), ..] = form.operands_left() {
+        check_id(*id as u64)?;
+    }
+    if let [_, Operand::Integer(count), ..] = form.operands_left() {
+        check_count(*count as u64)?;
+    }
     let (id, waits) = (form.source(U32)?, action != "arrive");
     let has_count = !waits || form.operands_left().len() > usize::from(reduction.is_some());
     let count = has_count.then(|| form.source(U32)).transpose()?;
@@ -40,21 +60,13 @@ pub fn decode(form: &mut Form) -> Decoded<Op> {
     form.members = Members::Live;
     Ok(Op::waiting(move |warp, block, lanes| {
         let undefined = |message| FaultKind::Undefined.by(first(lanes), message);
-        let id = uniform(warp, id, lanes, "the barrier's number")? as usize;
-        if id >= Barriers::COUNT {
-            return Err(undefined(format!("there is no barrier {id}: a block has {}", Barriers::COUNT)));
-        }
+        let id = check_id(uniform(warp, id, lanes, "the barrier's number")?).map_err(undefined)?;
         if !block.barriers.holds(id, warp.index) {
             let count =
                 count.map(|count| uniform(warp, count, lanes, "the barrier's thread count")).transpose()?;
-            if let Some(count) = count.filter(|&count| count == 0 || count % WARP as u64 != 0) {
-                return Err(undefined(format!(
-                    "a barrier's thread count is a positive multiple of 32, not {count}"
-                )));
-            }
+            let warps = count.map(check_count).transpose().map_err(undefined)?;
             let ayes = vote.map_or(0, |vote| warp.registers.predicate(vote) & lanes);
-            let (warps, votes) =
-                (count.map(|count| (count / WARP as u64) as u32), [ayes, lanes].map(u32::count_ones));
+            let votes = [ayes, lanes].map(u32::count_ones);
             block.barriers.arrive(id, warp.index, warps, waits, votes).map_err(undefined)?;
             block.monitor.iter_mut().for_each(|monitor| monitor.arrive_at_barrier(id, warp.index, lanes));
             block.barriers.settle(id, &mut block.monitor);
@@ -116,7 +128,9 @@ pub fn fence(form: &mut Form) -> Decoded<Op> {
         form.flags(&["release", "cluster"])?;
     } else {
         form.needs(70, (6, 0))?;
-        ordering(form, &["sc", "acq_rel", "acquire", "release"])?;
+        let [_, true] = ordering(form, &["sc", "acq_rel", "acquire", "release"])? else {
+            return Err("expected a scope".into());
+        };
     }
     Ok(Op::compute(|_, _| atomic::fence(Ordering::SeqCst)))
 }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::mbarrier::{advance, signal};
-use super::transfer::cache_hints;
+use super::transfer::cache_policy;
 use crate::decode::{Address, Decoded, Form};
 use crate::error::Outcome;
 use crate::hazards::{Access, Kind, Queue};
@@ -61,7 +61,7 @@ pub fn decode(form: &mut Form) -> Decoded<Op> {
     let shared = destination.map_or_else(|| form.address(Space::Shared), Ok)?;
     let source = if rank > 0 { Source::Tensor(coordinates) } else { Source::Bytes(form.source(U32)?) };
     let mbarrier = loads.then(|| form.address(Space::Shared)).transpose()?;
-    cache_hints(form)?;
+    cache_policy(form)?;
     Ok(Op::effect(move |warp, block, lanes| {
         each(lanes).try_for_each(|lane| {
             let plan = plan(warp, block, lane, global, &source, loads)?;

@@ -103,6 +103,9 @@ pub fn set(form: &mut Form) -> Decoded<Op> {
         _ => &[result],
     };
     let ty = form.ty(sources)?;
+    if result.is_integer() && matches!(ty, F16 | F16x2) {
+        form.needs(53, (6, 5))?;
+    }
     float::check_type(form, ty, 90)?;
     let (outcomes, flushes) = (comparison(form, ty)?, matches!(ty, F32 | F16 | F16x2) && form.flag("ftz"));
     let (dest, [a, b]) = operands(form, result, [ty; 2])?;

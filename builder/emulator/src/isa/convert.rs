@@ -76,6 +76,7 @@ fn unpack(form: &mut Form, ty: Type, count: usize) -> Decoded<Op> {
 
 pub fn convert_address(form: &mut Form) -> Decoded<Op> {
     let to_space = form.flag("to");
+    form.allow_cluster()?;
     let space = form.space(&[Space::Global, Space::Shared, Space::Local, Space::Const, Space::Param])?;
     if space == Space::Param {
         form.needs(70, (7, 7))?;
@@ -114,6 +115,7 @@ pub fn convert(form: &mut Form) -> Decoded<Op> {
         (E4m3x2 | E5m2x2, F32 | F16x2) | (F16x2, E4m3x2 | E5m2x2) => form.needs(89, (7, 8))?,
         (F16x2 | Bf16x2 | Bf16 | Tf32, F32) => form.needs(80, (7, 0))?,
         (F32, Bf16) => form.needs(80, (7, 1))?,
+        (Bf16, U8 | S8) | (U8 | S8, Bf16) => return Err("there is no such conversion".into()),
         _ if to.is_pair() || from.is_pair() || to == Tf32 => return Err("there is no such conversion".into()),
         (Bf16, _) | (_, Bf16) => form.needs(90, (7, 8))?,
         _ => {}
@@ -124,7 +126,10 @@ pub fn convert(form: &mut Form) -> Decoded<Op> {
 }
 
 fn to_integer(form: &mut Form, to: Type, dest: Value, source: Value) -> Decoded<Op> {
-    let (from, saturates) = (source.ty, form.flag("sat"));
+    let from = source.ty;
+    let always_fits =
+        from.is_integer() && (to == from || to.bits() > from.bits() && (to.is_signed() || !from.is_signed()));
+    let saturates = !always_fits && from != Bf16 && form.flag("sat");
     let highest = (1i128 << (to.bits() - u32::from(to.is_signed()))) - 1;
     let lowest = if to.is_signed() { -highest - 1 } else { 0 };
     if from.is_float() {
@@ -157,8 +162,8 @@ fn float_roundings(form: &mut Form, to: Type, from: Type) -> Decoded<(Rounding, 
     let rounding = match to {
         Tf32 if form.flag("rna") => Some(Rounding::NearestAway),
         Tf32 => form.needs(90, (7, 8)).map(|()| form.choice(&ROUNDINGS[..2]))?,
-        F16x2 | Bf16x2 => form.choice(&ROUNDINGS[..2]),
-        E4m3x2 | E5m2x2 => form.choice(&ROUNDINGS[..1]),
+        F16x2 | Bf16x2 if from == F32 => form.choice(&ROUNDINGS[..2]),
+        F16x2 | E4m3x2 | E5m2x2 => form.choice(&ROUNDINGS[..1]),
         F64 if from.bits() == 64 => form.choice(&ROUNDINGS[..1]),
         _ => form.choice(ROUNDINGS),
     };
@@ -168,17 +173,19 @@ fn float_roundings(form: &mut Form, to: Type, from: Type) -> Decoded<(Rounding, 
 fn to_float(form: &mut Form, to: Type, dest: Value, source: Value) -> Decoded<Op> {
     let from = source.ty;
     let (rounding, to_integer) = float_roundings(form, to, from)?;
-    let flushes = (to == F32 || from == F32) && form.flag("ftz");
+    let flushes = (to == F32 || from == F32) && !to.is_pair() && to != Tf32 && form.flag("ftz");
     let is_narrowing = !matches!(to, F32 | F64) && (from == F32 || from.is_pair());
-    let (relu, finite) = (is_narrowing && form.flag("relu"), is_narrowing && form.flag("satfinite"));
+    let relu = is_narrowing && rounding != Rounding::NearestAway && form.flag("relu");
+    let finite = is_narrowing && from.bits() == 32 && form.flag("satfinite");
     match to {
         E4m3x2 | E5m2x2 if !finite => return Err("expected the modifier .satfinite".into()),
         E4m3x2 | E5m2x2 => {}
+        Tf32 if finite && rounding != Rounding::NearestAway => form.needs(100, (8, 6))?,
         _ if finite => form.needs(80, (8, 1))?,
         _ if relu => form.needs(80, (7, 0))?,
         _ => {}
     }
-    let saturates = matches!(to, F16 | F32 | F64) && form.flag("sat");
+    let saturates = matches!(to, F16 | F32 | F64) && from != Bf16 && form.flag("sat");
     let output = Output { ty: to, rounding, flushes: flushes && to == F32, saturates, relu };
     let limit = to.format().filter(|_| finite);
     let one = move |bits: u64| {

@@ -1,7 +1,7 @@
 //! `cp.async`. The data moves at once; the monitor decides who may look at it.
 
 use super::mbarrier::{advance, each_mbarrier, signal};
-use super::transfer::cache_hints;
+use super::transfer::{cache_policy, prefetch_size};
 use crate::decode::{Address, Decoded, Form};
 use crate::error::Outcome;
 use crate::hazards::{Kind, Queue};
@@ -60,7 +60,8 @@ fn copy(form: &mut Form) -> Decoded<Op> {
         Some(ty) if ty.is_none_or(|ty| ty.bits() == 32) => form.source(U32)?,
         _ => form.literal(bytes.into(), U32),
     };
-    cache_hints(form)?;
+    prefetch_size(form)?;
+    cache_policy(form)?;
     Ok(Op::effect(move |warp, block, lanes| {
         let sizes = match size.ty {
             Pred => array(|lane| if contains(warp.registers.predicate(size), lane) { 0 } else { bytes }),

@@ -114,9 +114,18 @@ pub fn decode(form: &mut Form) -> Decoded<Op> {
     let may_flush = match ty {
         F64 => matches!(form.name, "rcp" | "rsqrt"),
         Bf16 | Bf16x2 => form.name == "ex2",
+        F16 | F16x2 if form.name == "ex2" => false,
         _ => !matches!(form.name, "tanh" | "copysign"),
     };
     let output = Output { flushes: may_flush && form.flag("ftz"), ..Output::plain(ty) };
+    match (form.name, ty) {
+        ("abs", F16 | F16x2) => form.needs(53, (6, 5))?,
+        ("neg", F16 | F16x2) => form.needs(53, (6, 0))?,
+        ("ex2", Bf16 | Bf16x2) | ("rcp", F64) if form.has_modifier("approx") && !output.flushes => {
+            return Err("expected the modifier .ftz".into());
+        }
+        _ => {}
+    }
     match form.name {
         "add" | "sub" | "mul" | "fma" | "mad" => multiply_add(form, output),
         "min" | "max" => extreme(form, output),
@@ -133,7 +142,10 @@ fn multiply_add(form: &mut Form, mut output: Output) -> Decoded<Op> {
         rounding(form, ty).or((!fused).then_some(Rounding::Nearest)).ok_or("expected a rounding modifier")?;
     output.rounding = rounding;
     output.saturates = matches!(ty, F32 | F16 | F16x2) && form.flag("sat");
-    output.relu = fused && !matches!(ty, F32 | F64) && form.flag("relu");
+    output.relu = fused && !matches!(ty, F32 | F64) && !output.saturates && form.flag("relu");
+    if output.relu {
+        form.needs(80, (7, 0))?;
+    }
     let is_plain = rounding == Rounding::Nearest && !output.saturates && !output.flushes;
     match (form.name, ty) {
         ("add", F32) if is_plain => single(form, |[a, b]| a + b),

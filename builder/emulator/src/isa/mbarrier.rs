@@ -1,6 +1,6 @@
 //! mbarriers: barriers in shared memory that count arrivals and bytes, in phases.
 
-use super::transfer::ordering;
+use super::transfer::scoped_ordering;
 use crate::FaultKind;
 use crate::decode::{Address, Decoded, Form};
 use crate::error::{Outcome, Trap};
@@ -68,6 +68,12 @@ pub fn each_mbarrier(
 pub fn decode(form: &mut Form) -> Decoded<Op> {
     form.needs(80, (7, 0))?;
     let action = form.one_of(&["init", "inval", "arrive", "expect_tx", "test_wait", "try_wait"])?;
+    if matches!(action, "arrive" | "expect_tx") && form.allow_cluster()? {
+        form.needs(90, (8, 0))?;
+        if action == "arrive" && !form.is_sink_next() {
+            return Err("an arrival through .shared::cluster returns nothing".into());
+        }
+    }
     let space = form.space(&[Space::Generic, Space::Shared])?;
     form.ty(&[B64])?;
     match action {
@@ -78,7 +84,7 @@ pub fn decode(form: &mut Form) -> Decoded<Op> {
         "arrive" => arrive(form, space),
         "expect_tx" => {
             form.needs(90, (8, 0))?;
-            ordering(form, &["relaxed"])?;
+            scoped_ordering(form, &["relaxed"])?;
             let (address, bytes) = (form.address(space)?, form.source(U32)?);
             Ok(Op::effect(move |warp, block, lanes| {
                 let bytes = warp.registers.row(bytes.slot);
@@ -125,16 +131,19 @@ fn set_up(address: Address, count: Option<Value>) -> Op {
 
 /// Whether the operation orders memory, which it does unless it is `.relaxed`.
 fn orders(form: &mut Form, semantics: &str) -> Decoded<bool> {
-    let is_relaxed = form.flag("relaxed");
-    if is_relaxed {
-        form.needs(90, (8, 0))?;
+    let is_relaxed = form.has_modifier("relaxed");
+    if scoped_ordering(form, &[semantics, "relaxed"])? {
+        if is_relaxed { form.needs(90, (8, 6)) } else { form.needs(80, (8, 0)) }?;
     }
-    ordering(form, &[semantics]).map(|()| !is_relaxed)
+    Ok(!is_relaxed)
 }
 
 fn arrive(form: &mut Form, space: Space) -> Decoded<Op> {
     let (releases, expects) = (orders(form, "release")?, form.flag("expect_tx"));
-    let (token, address) = (form.dest(B64)?, form.address(space)?);
+    if form.is_sink_next() {
+        form.needs(80, (7, 1))?;
+    }
+    let (token, address) = (form.dest_or_sink(B64)?, form.address(space)?);
     let (mut bytes, mut count) = (form.literal(0, U32), form.literal(1, U32));
     if expects {
         form.needs(90, (8, 0))?;

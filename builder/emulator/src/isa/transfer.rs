@@ -12,24 +12,34 @@ use crate::syntax::Type::{self, *};
 
 const TYPES: &[Type] = &[B8, B16, B32, B64, U8, U16, U32, U64, S8, S16, S32, S64, F32, F64];
 
-/// Takes the modifiers that order an access among blocks. The emulator's own ordering is stronger.
-pub fn ordering(form: &mut Form, semantics: &[&str]) -> Decoded<()> {
-    if form.any_of(semantics).is_some() {
-        form.needs(70, (6, 0))?;
+/// Takes the semantics and the scope that order an access among blocks, and says which of them were there.
+/// The emulator's own ordering is stronger than any of them.
+pub fn ordering(form: &mut Form, semantics: &[&str]) -> Decoded<[bool; 2]> {
+    let (semantics, scope) = (form.any_of(semantics), form.any_of(&["cta", "cluster", "gpu", "sys"]));
+    match (semantics, scope) {
+        (_, Some("cluster")) => form.needs(90, (7, 8))?,
+        (Some(_), _) => form.needs(70, (6, 0))?,
+        (_, Some(_)) => form.needs(60, (5, 0))?,
+        _ => {}
     }
-    if form.flag("cluster") {
-        form.needs(90, (7, 8))?;
-    } else if form.any_of(&["cta", "gpu", "sys"]).is_some() {
-        form.needs(60, (5, 0))?;
-    }
-    Ok(())
+    Ok([semantics.is_some(), scope.is_some()])
 }
 
-/// Takes the hints to the L2 cache, and the policy operand that one of them adds at the end.
-pub fn cache_hints(form: &mut Form) -> Decoded<()> {
-    if let Some(sm) = form.choice(&[("L2::64B", 75), ("L2::128B", 75), ("L2::256B", 80)]) {
-        form.needs(sm, (7, 4))?;
+/// [`ordering`] for the instructions that take both modifiers or neither.
+pub fn scoped_ordering(form: &mut Form, semantics: &[&str]) -> Decoded<bool> {
+    match ordering(form, semantics)? {
+        [has_semantics, has_scope] if has_semantics == has_scope => Ok(has_scope),
+        _ => Err(format!("a scope and one of .{} go together", semantics.join(", ."))),
     }
+}
+
+pub fn prefetch_size(form: &mut Form) -> Decoded<()> {
+    form.choice(&[("L2::64B", 75), ("L2::128B", 75), ("L2::256B", 80)])
+        .map_or(Ok(()), |sm| form.needs(sm, (7, 4)))
+}
+
+/// Takes a hint to the L2 cache, and the operand that it adds at the end.
+pub fn cache_policy(form: &mut Form) -> Decoded<()> {
     if form.flag("L2::cache_hint") {
         form.needs(80, (7, 4))?;
         form.source(B64)?;
@@ -45,32 +55,49 @@ pub fn class_of(space: Space) -> Class {
     }
 }
 
-/// The element type and the number of elements.
-fn shape(form: &mut Form, cache_operators: &[&str]) -> Decoded<(Type, usize)> {
-    form.any_of(cache_operators);
-    let eviction =
-        ["L1::evict_normal", "L1::evict_unchanged", "L1::evict_first", "L1::evict_last", "L1::no_allocate"];
-    if form.any_of(&eviction).is_some() {
-        form.needs(70, (7, 4))?;
+/// Takes the modifiers on ordering and caching that can go together. Any other is left over, and so refused.
+fn qualifiers(form: &mut Form, space: Space) -> Decoded<()> {
+    const EVICTION: &[&str] =
+        &["L1::evict_normal", "L1::evict_unchanged", "L1::evict_first", "L1::evict_last", "L1::no_allocate"];
+    let (loads, is_cached) = (form.name != "st", matches!(space, Space::Generic | Space::Global));
+    let is_shared_among_threads = is_cached || space == Space::Shared;
+    if loads && space == Space::Global && form.flag("nc") {
+        form.any_of(&["ca", "cg", "cs"]);
+    } else if is_shared_among_threads && form.flag("volatile") {
+        return Ok(());
+    } else if !(is_shared_among_threads
+        && scoped_ordering(form, &["relaxed", if loads { "acquire" } else { "release" }])?)
+    {
+        if form.flag("weak") {
+            form.needs(70, (6, 0))?;
+        }
+        form.any_of(if loads { &["ca", "cg", "cs", "lu", "cv"] } else { &["wb", "cg", "cs", "wt"] });
     }
+    if is_cached && form.any_of(EVICTION).is_some() { form.needs(70, (7, 4)) } else { Ok(()) }
+}
+
+/// The state space, the element type and the number of elements.
+fn shape(form: &mut Form, spaces: &[Space]) -> Decoded<(Space, Type, usize)> {
+    form.allow_cluster()?;
+    let space = form.space(spaces)?;
+    qualifiers(form, space)?;
     let (count, ty) = (form.choice(&[("v2", 2), ("v4", 4)]).unwrap_or(1), form.ty(TYPES)?);
     if count * ty.bytes() > 16 {
         return Err("an access has at most 128 bits".into());
     }
-    Ok((ty, count as usize))
+    Ok((space, ty, count as usize))
 }
 
 pub fn load(form: &mut Form) -> Decoded<Op> {
     use Space::*;
-    let space = form.space(&[Generic, Global, Shared, Local, Const, Param])?;
-    if space == Global {
-        form.flag("nc");
-    }
-    form.any_of(&["weak", "volatile"]);
-    ordering(form, &["relaxed", "acquire"])?;
-    let (ty, count) = shape(form, &["ca", "cg", "cs", "lu", "cv"])?;
+    let spaces: &[_] =
+        if form.name == "ldu" { &[Generic, Global] } else { &[Generic, Global, Shared, Local, Const, Param] };
+    let (space, ty, count) = shape(form, spaces)?;
     let (dests, address) = (form.vector(count, ty, Form::write_extended)?, form.address(space)?);
-    cache_hints(form)?;
+    if matches!(space, Generic | Global) {
+        prefetch_size(form)?;
+        cache_policy(form)?;
+    }
     form.class = class_of(space);
     Ok(Op::effect(move |warp, block, lanes| {
         let words = block.load(warp, address, lanes, count as u32 * ty.bytes())?;
@@ -94,12 +121,11 @@ pub fn load(form: &mut Form) -> Decoded<Op> {
 
 pub fn store(form: &mut Form) -> Decoded<Op> {
     use Space::*;
-    let space = form.space(&[Generic, Global, Shared, Local, Param])?;
-    form.any_of(&["weak", "volatile"]);
-    ordering(form, &["relaxed", "release"])?;
-    let (ty, count) = shape(form, &["wb", "cg", "cs", "wt"])?;
+    let (space, ty, count) = shape(form, &[Generic, Global, Shared, Local, Param])?;
     let (address, sources) = (form.address(space)?, form.vector(count, ty, Form::read_low)?);
-    cache_hints(form)?;
+    if matches!(space, Generic | Global) {
+        cache_policy(form)?;
+    }
     form.class = class_of(space);
     Ok(Op::effect(move |warp, block, lanes| {
         let mut words: Words = [[0; WARP]; 4];

@@ -215,7 +215,7 @@ fn what_cannot_complete_is_reported() {
 fn undefined_operands_are_reported() {
     check(32, Undefined, "@«%low¦%first» bra.uni next; next: ret;");
     check(32, Undefined, "@«%low¦%first» bar.sync 0;");
-    check(32, Undefined, "bar.sync «15¦16»;");
+    check(32, Undefined, "mov.u32 %r0, «15¦16»; bar.sync %r0;");
     check(32, Undefined, "bar.warp.sync «-1¦1»;");
     check(1, Undefined, "cp.async.ca.shared.global [smem], [%out], 4, «4¦5»;");
     check(

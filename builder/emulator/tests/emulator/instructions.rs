@@ -181,10 +181,10 @@ fn a_transposed_matrix_store_is_undone_by_a_transposed_load() {
     let store = "mul.lo.u32 %r1, %t, 0x20002; add.u32 %r1, %r1, 0x10000; mad.lo.u32 %r2, %t, 12, %s; \
         stmatrix.sync.aligned.m8n8.x1.trans.shared.b16 [%r2], {%r1}; bar.warp.sync -1;";
     let element = |t: u32, side: u32| t / 32 * 64 + (t % 4 * 2 + side) * 8 + t % 32 / 4;
-    check_lanes(&format!("{store} ldmatrix.sync.aligned.m8n8.x1.shared.b16 %r0, [%r2];"), |t| {
+    check_lanes(&format!("{store} ldmatrix.sync.aligned.m8n8.x1.shared.b16 {{%r0}}, [%r2];"), |t| {
         element(t, 0) | element(t, 1) << 16
     });
-    check_lanes(&format!("{store} ldmatrix.sync.aligned.m8n8.x1.trans.shared.b16 %r0, [%r2];"), |t| {
+    check_lanes(&format!("{store} ldmatrix.sync.aligned.m8n8.x1.trans.shared.b16 {{%r0}}, [%r2];"), |t| {
         t * 0x2_0002 + 0x1_0000
     });
 }

@@ -53,6 +53,29 @@ fn what_is_unknown_or_unavailable_is_an_error_with_its_line() {
     "#]].assert_eq(&rows.map(refusal).concat());
 }
 
+/// ptxas 12.9 refuses each of these too.
+#[test]
+fn modifiers_that_do_not_go_together_are_refused() {
+    let rows = "ld.relaxed.global.u32 %r0, [%g];
+        ld.volatile.global.nc.u32 %r0, [%g];
+        ld.shared.L2::128B.u32 %r0, [%s];
+        st.global.L2::128B.u32 [%g], %t;
+        cp.async.ca.shared::cluster.global [%s], [%g], 4;
+        mbarrier.arrive.shared::cluster.b64 %d0, [%s];
+        mbarrier.arrive.release.shared.b64 _, [%s];
+        ldmatrix.sync.aligned.m8n8.x1.shared.b16 %r0, [%s];
+        red.global.exch.b32 [%g], %t;
+        fence.sc;
+        bar.sync 0, 33;
+        add.u32 _, %t, %t;
+        rcp.approx.f64 %d0, %d0;
+        cvt.sat.s32.s8 %r0, %h0;
+        cvt.rn.ftz.f16x2.f32 %r0, %r0, %r0;";
+    for row in rows.lines() {
+        assert!(matches!(Module::parse(&module(row), &H100), Err(Error::Ptx { line: 1, .. })), "{row}");
+    }
+}
+
 #[test]
 fn a_module_for_one_architecture_runs_on_no_later_one() {
     let blackwell = Gpu { capability: (10, 0), ..H100 };
