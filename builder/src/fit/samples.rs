@@ -40,7 +40,7 @@ impl Samples {
         let jitter = Jitter::new(&features.sizes, examples);
         let probe = |index: usize| {
             let frame = examples[index * examples.len() / PROBES].frame;
-            if index % 2 == 0 { *frame } else { jitter.copy(frame, rng) }
+            if index.is_multiple_of(2) { *frame } else { jitter.copy(frame, rng) }
         };
         let probes: Vec<Frame> = (0..PROBES).map(probe).collect();
         let features = bin_features(&features.list, &probes);

@@ -271,7 +271,8 @@ fn threads_change_nothing() {
 
 #[test]
 fn inconsistent_input_is_an_error() {
-    let faults: [(fn(&mut Pool), &str); 4] = [
+    type Fault = fn(&mut Pool);
+    let faults: [(Fault, &str); 4] = [
         (|pool| pool.datasets[0].shapes[0].weight = f64::NAN, "shape 0 has the weight NaN"),
         (|pool| pool.datasets[0].shapes[0].timings.clear(), "shape 0 has 0 timings for 2"),
         (|pool| pool.datasets[0].outside.push(7), "configuration 7 is not among"),

@@ -178,7 +178,7 @@ fn with_epilogue(gemm: Gemm, input: DType, output: DType, k: usize, turn: usize)
     Check {
         bias: turn % 4 < 2,
         bias_offset: turn % 5 % 2,
-        scales: [turn % 3 == 1, turn % 3 != 0],
+        scales: [turn % 3 == 1, !turn.is_multiple_of(3)],
         ..Check::new(gemm.alpha(alpha).beta(beta).activation(activation))
     }
 }

@@ -96,7 +96,7 @@ pub fn driver_folder() -> Result<PathBuf, Error> {
     let library = find_library()?;
     let folder = library.with_extension("driver");
     let target = Path::new("..").join(library.file_name().unwrap_or_default());
-    let link = |name| match symlink(&target, &folder.join(name)) {
+    let link = |name| match symlink(&target, folder.join(name)) {
         Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
         other => other,
     };

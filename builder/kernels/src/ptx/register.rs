@@ -349,11 +349,11 @@ impl<T: Number> Val<T> {
 operator!(Add add, |a, b| if b.is_integer_zero() { a } else { a.binary("add", b) });
 operator!(Sub sub, |a, b| if b.is_integer_zero() { a } else { a.binary("sub", b) });
 operator!(Mul mul, |a, b| match b.exponent() {
-    Some(bits) => a << bits,
+    Some(bits) => ops::Shl::shl(a, bits),
     None => a.binary(if T::IS_FLOAT { "mul" } else { "mul.lo" }, b),
 });
 operator!(Div div, |a, b| match b.exponent() {
-    Some(bits) => a >> bits,
+    Some(bits) => ops::Shr::shr(a, bits),
     None => a.binary(if T::IS_FLOAT { "div.rn" } else { "div" }, b),
 });
 operator!(Rem rem, |a, b| match b.exponent() {

@@ -31,8 +31,14 @@ fn answer(request: Request) -> Result<Value, String> {
         Request::Settings(ordinal) => json!(gpu(ordinal)?.state().settings),
         Request::Activity(ordinal) => json!(gpu(ordinal)?.state().activity),
         Request::LastError(ordinal) => json!(gpu(ordinal)?.state().last_error),
-        Request::Configure(ordinal, settings) => gpu(ordinal)?.configure(settings).into(),
-        Request::Fail(ordinal, failure) => gpu(ordinal)?.state().settings.failures.push(failure).into(),
+        Request::Configure(ordinal, settings) => {
+            gpu(ordinal)?.configure(settings);
+            json!(null)
+        }
+        Request::Fail(ordinal, failure) => {
+            gpu(ordinal)?.state().settings.failures.push(failure);
+            json!(null)
+        }
         Request::Register { ordinal, cubin, ptx } => gpu(ordinal)?.register_cubin(&cubin, ptx)?.into(),
     })
 }

@@ -138,7 +138,7 @@ extern "C" fn cuFuncGetAttribute(value: Out<u32>, which: u32, function: Handle) 
             SHARED_SIZE_BYTES => Ok(function.kernel.static_shared_bytes()),
             LOCAL_SIZE_BYTES => Ok(function.kernel.local_bytes()),
             MAX_DYNAMIC_SHARED_SIZE_BYTES => Ok(function.max_dynamic_shared_bytes),
-            ..16 => Ok(0),
+            _ if which < 16 => Ok(0),
             _ => Err(Code::INVALID_VALUE.because(format!("there is no function attribute {which}"))),
         })
     })
