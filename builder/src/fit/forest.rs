@@ -3,7 +3,7 @@
 //! One tree grown on a thousand noisy timings has ragged borders. The forest's are smooth, and it can label
 //! as many shapes as the one tree needs in order to follow them.
 
-use rand::RngExt;
+use rand::{RngExt, seq::SliceRandom};
 use rand_chacha::ChaCha8Rng;
 
 use super::dataset::Example;
@@ -11,6 +11,8 @@ use super::matrix::{Matrix, add, variance_gain};
 use super::samples::{Samples, Test};
 
 const TREES: usize = 32;
+/// Each tree sees a random sample of at most this many examples, so that it stays in the cache.
+const MOST_EXAMPLES: usize = 5000;
 /// Random tests that compete for each split.
 const TRIES: usize = 24;
 /// A node with fewer examples is a leaf.
@@ -93,7 +95,12 @@ impl Forest {
         for _ in 0..TREES {
             forest.roots.push(forest.nodes.len());
             forest.nodes.push(Node::Leaf(0));
-            let mut pending = vec![(forest.nodes.len() - 1, &mut rows[..])];
+            let seen = if rows.len() > MOST_EXAMPLES {
+                rows.partial_shuffle(rng, MOST_EXAMPLES).0
+            } else {
+                &mut rows[..]
+            };
+            let mut pending = vec![(forest.nodes.len() - 1, seen)];
             while let Some((node, rows)) = pending.pop() {
                 let Some(test) = random_split(samples, &targets.soft, rows, rng) else {
                     forest.nodes[node] = forest.leaf(&targets.values, rows);

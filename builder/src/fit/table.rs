@@ -5,13 +5,15 @@ use std::collections::BTreeSet;
 use kernelpack::format::{Expr, Frame, Tree, Var};
 
 use super::{Config, Dataset, Features, Pool, Product, Shape, Timing};
-use crate::table::{Table, Timings, Value};
+use crate::table::{self, Table, Timings, Value};
 use crate::{Error, Result};
 
 /// Numbers that are not whole are kept in millionths.
 const FRACTION: f64 = 1e6;
 /// More sizes than this are not paired, since pairs grow with the square.
 const MOST_PAIRED: usize = 8;
+/// Every pair takes memory, so a table that lacks most of its pairs may have at most this many.
+const MOST_SPARSE_PAIRS: usize = 20_000_000;
 
 /// A table of timings, ready to fit. Each configuration is a kernel of its own.
 #[derive(Clone, Debug)]
@@ -21,6 +23,8 @@ pub struct TableData {
     encoding: Encoding,
     /// One dataset. Every kernel counts as one byte.
     pub pool: Pool,
+    /// The pairs of a shape and a configuration that have no row.
+    pub missing_pairs: usize,
 }
 
 impl TableData {
@@ -38,13 +42,22 @@ impl TableData {
         let weights = weight_column.map(|name| table.require(name)).transpose()?;
         let timings = Timings::new(table, shape_columns, weights.as_slice())?;
         let encoding = Encoding::new(&timings).map_err(|error| error.at(table.source()))?;
-        let frames = timings.shapes.iter().map(|shape| encoding.frame(shape).unwrap_or_default());
-        let times = timings.medians().into_iter();
-        let timing = |time: Option<f64>| time.map_or(Timing::Failed, Timing::Time);
-        let mut shapes: Vec<_> = frames
-            .zip(times)
-            .map(|(frame, times)| Shape::new(frame, times.into_iter().map(timing).collect()))
-            .collect();
+        let (shape_count, config_count) = (timings.shapes.len(), timings.configs.len());
+        let (medians, pairs) = (timings.medians(), shape_count.saturating_mul(config_count));
+        if pairs > MOST_SPARSE_PAIRS.max(2 * medians.len()) {
+            let cause = format!(
+                "{shape_count} shapes by {config_count} configurations, but few pairs have a row; name every \
+                 shape column, and time the same configurations on all shapes"
+            );
+            return Err(Error::input(cause).at(table.source()));
+        }
+        let untimed = |shape: &Vec<Value>| {
+            Shape::new(encoding.frame(shape).unwrap_or_default(), vec![Timing::Failed; config_count])
+        };
+        let mut shapes: Vec<_> = timings.shapes.iter().map(untimed).collect();
+        for row in &medians {
+            shapes[row.shape].timings[row.config] = row.time_ms.map_or(Timing::Failed, Timing::Time);
+        }
         if let Some(column) = weights {
             for (row, timing) in timings.rows.iter().enumerate().rev() {
                 let weight = table.number(row, column)?.filter(|weight| *weight >= 0.0);
@@ -58,7 +71,7 @@ impl TableData {
             Dataset { features: encoding.features(multiprocessors), configs, shapes, outside: Vec::new() };
         let pool =
             Pool { kernel_bytes: vec![1; timings.configs.len()], max_kernels, datasets: vec![dataset] };
-        Ok(Self { timings, encoding, pool })
+        Ok(Self { timings, encoding, pool, missing_pairs: pairs - medians.len() })
     }
 
     /// What a tree that was fitted on this table chooses for each row of another, which has the shape columns.
@@ -234,16 +247,16 @@ impl Timings {
         cells.map(|(name, value)| format!("{name}={value}")).collect::<Vec<_>>().join(" ")
     }
 
-    /// For each shape and configuration, the median of its times; `None` if it has none.
-    pub fn medians(&self) -> Vec<Vec<Option<f64>>> {
-        let mut rows: Vec<_> =
-            self.rows.iter().filter_map(|row| Some((row.shape, row.config, row.time_ms?))).collect();
-        rows.sort_by(|a, b| (a.0, a.1).cmp(&(b.0, b.1)).then(a.2.total_cmp(&b.2)));
-        let mut medians = vec![vec![None; self.configs.len()]; self.shapes.len()];
-        for repeats in rows.chunk_by(|a, b| (a.0, a.1) == (b.0, b.1)) {
-            let (low, high) = (repeats[(repeats.len() - 1) / 2], repeats[repeats.len() / 2]);
-            medians[low.0][low.1] = Some(low.2.midpoint(high.2));
-        }
-        medians
+    /// One row for each pair that has any, by shape and then configuration, with the median of its times.
+    pub fn medians(&self) -> Vec<table::Timing> {
+        let mut rows = self.rows.clone();
+        rows.sort_by_key(|row| (row.shape, row.config));
+        let median = |repeats: &[table::Timing]| {
+            let mut times: Vec<f64> = repeats.iter().filter_map(|row| row.time_ms).collect();
+            times.sort_by(f64::total_cmp);
+            let time_ms = times.get(times.len() / 2).map(|high| high.midpoint(times[(times.len() - 1) / 2]));
+            table::Timing { time_ms, ..repeats[0] }
+        };
+        rows.chunk_by(|a, b| (a.shape, a.config) == (b.shape, b.config)).map(median).collect()
     }
 }

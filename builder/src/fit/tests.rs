@@ -287,6 +287,27 @@ fn inconsistent_input_is_an_error() {
 }
 
 #[test]
+fn a_table_gives_medians_weights_and_failures() {
+    let csv = "size,calls,tile,time_ms\n8,3,a,1\n8,3,a,9\n8,3,a,2\n8,3,a,\n8,3,b,\n16,0.5,a,4\n16,0.5,a,6\n";
+    let read = |csv: &str| {
+        TableData::new(&Table::parse("t.csv", csv, &[]).unwrap(), &["size"], Some("calls"), None, 2)
+    };
+    let data = read(csv).unwrap();
+    let shapes: Vec<_> =
+        data.pool.datasets[0].shapes.iter().map(|shape| (shape.weight, shape.timings.clone())).collect();
+    assert_eq!(
+        shapes,
+        [(3.0, 2.0), (0.5, 5.0)].map(|(weight, time)| (weight, vec![Timing::Time(time), Timing::Failed]))
+    );
+    assert_eq!(data.missing_pairs, 1);
+    assert!(
+        read(&csv.replace("0.5", "-1")).unwrap_err().to_string().contains("a weight is a number, 0 or more")
+    );
+    let diagonal: String = (1..5000).map(|row| format!("{row},1,{row},1\n")).collect();
+    assert!(read(&(csv.to_owned() + &diagonal)).unwrap_err().to_string().contains("few pairs have a row"));
+}
+
+#[test]
 fn a_table_with_categories_and_extreme_sizes_fits_and_chooses() {
     let mut csv = String::from("m,n,k,dtype,tile,time_ms\n");
     for m in sizes().chain([i64::MAX]) {

@@ -18,6 +18,8 @@ use super::{Options, ranking};
 pub const LEAST_SIZES: usize = 8;
 /// The tree is trusted for sizes up to this many times beyond the timed ones.
 const RANGE_MARGIN: i64 = 2;
+/// More jittered copies of one shape teach nothing new.
+const MOST_COPIES: usize = 40;
 /// The most configurations that a tree chooses among for speed, or the number of kernels if that is more.
 const SHORTLIST: usize = 24;
 
@@ -41,7 +43,7 @@ impl Teacher {
             return None;
         }
         let mut rng = ChaCha8Rng::seed_from_u64(options.seed);
-        let copies = (options.samples / examples.len()).clamp(1, 40);
+        let copies = (options.samples / examples.len()).min(MOST_COPIES);
         let samples = Samples::around(&dataset.features, examples, copies, &mut rng);
         let forest = Forest::grow(&samples, examples, configs, &mut rng);
         Some(Self { configs: configs.to_vec(), samples, forest })

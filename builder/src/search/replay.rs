@@ -38,19 +38,20 @@ impl Replay {
     pub fn new(table: &Table, shape_columns: &[&str], estimates: Option<&str>) -> Result<Self> {
         let column = estimates.map(|name| table.require(name)).transpose()?;
         let timings = Timings::new(table, shape_columns, column.as_slice())?;
-        let medians = timings.medians();
         let mut spaces = vec![Vec::new(); timings.shapes.len()];
-        for (row, timing) in timings.rows.iter().enumerate() {
-            let estimate = column.map(|column| table.number(row, column)).transpose()?;
+        for timing in timings.medians() {
             spaces[timing.shape].push(Entry {
                 config: timing.config,
-                time_ms: medians[timing.shape][timing.config],
-                estimate: estimate.map(|estimate| estimate.unwrap_or(f64::INFINITY)),
+                time_ms: timing.time_ms,
+                estimate: None,
             });
         }
-        for entries in &mut spaces {
-            entries.sort_by_key(|entry| entry.config);
-            entries.dedup_by_key(|entry| entry.config);
+        if let Some(column) = column {
+            for (row, timing) in timings.rows.iter().enumerate() {
+                let entries = &mut spaces[timing.shape];
+                let place = entries.partition_point(|entry| entry.config < timing.config);
+                entries[place].estimate = Some(table.number(row, column)?.unwrap_or(f64::INFINITY));
+            }
         }
         Ok(Self { timings, spaces })
     }

@@ -14,6 +14,9 @@ use serde::Serialize;
 use crate::output::{self, Output};
 
 #[derive(clap::Args)]
+#[command(
+    after_help = "Example:\n  kernelpack fit timings.csv --shape m,n,k --gpu a100 --predict shapes.csv -o chosen.csv"
+)]
 pub struct Args {
     /// A CSV file with shape columns, configuration columns and `time_ms`; an empty time is a failure
     table: PathBuf,
@@ -90,6 +93,12 @@ pub fn run(args: Args, output: Output) -> Result<()> {
         ..Options::default()
     };
 
+    if data.missing_pairs > 0 {
+        output::note(format_args!(
+            "note: {} pairs of shape and configuration have no row, and count as failures",
+            data.missing_pairs
+        ));
+    }
     let selection = fit::select(std::slice::from_ref(&data.pool), None)?;
     let (dataset, kernels) = (&data.pool.datasets[0], &selection.kernels[0]);
     let tree = fit::fit(dataset, kernels, &options).or_input(table.source())?;

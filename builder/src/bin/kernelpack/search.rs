@@ -14,6 +14,9 @@ use serde_json::{Map, Value, json};
 use crate::output::Output;
 
 #[derive(clap::Args)]
+#[command(
+    after_help = "Example:\n  kernelpack search space.csv --strategy bayes --option acquisition=ucb --budget 100"
+)]
 pub struct Args {
     /// A CSV file with configuration columns and `time_ms`; an empty time is a failure
     table: PathBuf,
