@@ -8,3 +8,4 @@ mod on_a_gpu;
 mod profiles;
 mod running;
 mod sandbox;
+mod tuning;
