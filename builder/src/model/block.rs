@@ -9,6 +9,8 @@ use super::{Constants, Quirks, machine, overlap, warp::Counter};
 const CACHED_INSTRUCTIONS: [f64; 2] = [2048.0, 8192.0];
 /// What an instruction adds that streams in from L2, at 16 bytes each.
 const COLD_INSTRUCTION_CYCLES: f64 = 1.0;
+/// What Triton's loops take beyond ours. With it, the fitted `loop_slots` is what our machine code shows.
+const TRITON_LOOP_SLOTS: f64 = 24.0;
 /// The energy of a cycle of shared memory, relative to one of saturated tensor cores.
 const SHARED_ENERGY: f64 = 0.14;
 
@@ -46,7 +48,8 @@ impl BlockCost {
         let rate = machine::math_rate(gpu, traits.math, traits.dtype)?;
         let (mut step, dependent_cycles) = counter.multiply(rate / schedulers);
         let copies = counter.copies();
-        step.other_slots += copies.other_slots + constants.loop_slots;
+        step.other_slots +=
+            copies.other_slots + constants.loop_slots + if quirks.triton { TRITON_LOOP_SLOTS } else { 0.0 };
         step.other_slots += uncached(step.math_slots + step.other_slots) * constants.fetch_slots;
         step.shared_cycles += copies.shared_cycles + counter.spilled_registers() * constants.spill_cycles;
         let chain = dependent_cycles + step.other_slots * constants.lone_issue_cycles;

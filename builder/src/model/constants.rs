@@ -48,7 +48,7 @@ constants! {
     /// Cycles of the load unit for one copy, besides moving its bytes.
     copy_cycles: 0.25 < 2.0 < 12.0,
     /// Issue slots for the loop's own counting and branching in one K step.
-    loop_slots: 4.0 < 16.0 < 80.0,
+    loop_slots: 8.0 < 22.0 < 80.0,
     /// Issue slots to find a block's tile and set up its addresses.
     prologue_slots: 120.0 < 250.0 < 800.0,
     /// Issue slots to scale, convert and stage one accumulator.
@@ -68,7 +68,7 @@ constants! {
     l2_latency_ns: 140.0 < 220.0 < 500.0,
     /// What a miss adds to it.
     dram_latency_ns: 160.0 < 250.0 < 700.0,
-    /// The share of a K step's work that has passed when a kernel that copies late issues its copies.
+    /// The share of a K step's work that has passed when Triton issues its copies.
     copy_delay: 0.1 < 0.5 < 1.5,
     /// Bytes a cycle that one multiprocessor can draw from L2.
     port_bytes_per_cycle: 24.0 < 48.0 < 64.0,

@@ -50,10 +50,9 @@ pub struct Workload {
 /// Where a kernel in a table of timings differs from any that the builder generates.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 struct Quirks {
-    /// B lies in shared memory without a swizzle, so lanes that read along k all hit one bank.
-    unswizzled_b: bool,
-    /// A K step issues its copies after its products, and not before.
-    late_copies: bool,
+    /// Triton compiled it. Its sizes are then constants, it copies after a step's products and works
+    /// out more addresses in each step, and its FMA kernels keep B without a swizzle.
+    triton: bool,
     /// B is stored in bytes, and widened to the type of A on its way to the tensor cores.
     byte_b: bool,
 }

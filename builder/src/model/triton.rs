@@ -28,7 +28,7 @@ pub(super) struct TritonKernel {
 
 impl TritonKernel {
     pub fn quirks(&self) -> Quirks {
-        Quirks { unswizzled_b: true, late_copies: true, byte_b: self.byte_b }
+        Quirks { triton: true, byte_b: self.byte_b }
     }
 
     pub fn traits(&self, gpu: &GpuSpec) -> Traits {

@@ -16,6 +16,8 @@ const WAVEFRONT_BYTES: f64 = 128.0;
 const FMA_LATENCY_CYCLES: f64 = 8.0;
 /// The same for tensor-core instructions.
 const MMA_LATENCY_CYCLES: f64 = 33.0;
+/// What sizes and options cost a prologue when they are known only at run time. Counted in machine code.
+const GENERALITY_SLOTS: f64 = 150.0;
 
 /// What one warp executes.
 #[derive(Clone, Copy, Default)]
@@ -103,7 +105,7 @@ impl<'a> Counter<'a> {
         let k = warp_k * (m * n / (thread_m * thread_n * f64::from(WARP))).min(1.0);
         let mut work = Work { math_slots: thread_m * thread_n * k, ..Work::default() };
         let [a_k_major, b_k_major] = self.k_major();
-        let operands = [(thread_m, a_k_major, false), (thread_n, b_k_major, self.quirks.unswizzled_b)];
+        let operands = [(thread_m, a_k_major, false), (thread_n, b_k_major, self.quirks.triton)];
         for (extent, k_major, unswizzled) in operands {
             let vector_bytes = (if k_major { k } else { extent }.min(4.0) * self.element_bytes).min(16.0);
             let loads = extent * k * self.element_bytes / vector_bytes;
@@ -214,7 +216,7 @@ impl<'a> Counter<'a> {
             Transfer::Tma => 0.25,
             // A `wgmma` that is still running holds its buffer for longer.
             _ if math == Math::Wgmma => 1.0,
-            _ if self.quirks.late_copies => self.constants.copy_delay,
+            _ if self.quirks.triton => self.constants.copy_delay,
             _ if slices > 2.0 => (2.0 / slices).max(0.25),
             _ => (1.0 / slices).min(1.0),
         };
@@ -278,6 +280,7 @@ impl<'a> Counter<'a> {
             self.accumulators() * f64::from(WARP * self.traits.dtype.accumulator().bytes());
         Work {
             other_slots: self.constants.prologue_slots
+                + if self.quirks.triton { 0.0 } else { GENERALITY_SLOTS }
                 + copies.other_slots * (in_flight + 1.0)
                 + self.accumulators() * self.constants.epilogue_slots,
             shared_cycles: 2.0 * accumulator_bytes / WAVEFRONT_BYTES * machine::wavefront_cycles(self.gpu),

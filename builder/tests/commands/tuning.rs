@@ -11,7 +11,10 @@ fn with_timings() -> Sandbox {
         format!("{m},narrow,1\n{m},wide,{wide}\n{m},huge,\n")
     };
     let sandbox = Sandbox::new();
-    sandbox.write("t.csv", (1..=40).map(|step| row(step * step)).fold("m,tile,time_ms\n".to_owned(), |csv, row| csv + &row));
+    sandbox.write(
+        "t.csv",
+        (1..=40).map(|step| row(step * step)).fold("m,tile,time_ms\n".to_owned(), |csv, row| csv + &row),
+    );
     sandbox
 }
 
@@ -21,7 +24,10 @@ fn fit_chooses_for_new_shapes_and_says_which_are_out_of_range() {
     sandbox.write("new.csv", "name,m\nfew,10\nmany,1000\nfar,1000000\n");
     let ran = sandbox.run("fit t.csv --shape m --predict new.csv -o out.csv");
     assert!(ran.status == 0 && ran.stderr.contains("1 of 3 shapes are out of the timed range"), "{ran:?}");
-    assert_eq!(sandbox.read_text("out.csv"), "name,m,tile\nfew,10,narrow\nmany,1000,wide\nfar,1000000,wide\n");
+    assert_eq!(
+        sandbox.read_text("out.csv"),
+        "name,m,tile\nfew,10,narrow\nmany,1000,wide\nfar,1000000,wide\n"
+    );
 
     let report = sandbox.json("fit t.csv --shape m --max-kernels 1");
     assert_eq!((&report["kernels"], &report["timing_source"]), (&json!([["wide"]]), &json!("imported")));
@@ -45,7 +51,9 @@ fn search_lists_what_it_tried_or_sums_over_shapes() {
     assert_eq!(each(&report["evaluated"], "time_ms"), [&json!(3.0), &json!(null), &json!(1.5)]);
     assert_eq!(report["best"], json!({ "tile": 64, "warps": 4, "time_ms": 1.5 }));
     assert_eq!(report["regret"]["worst"], 1.5);
-    assert!(sandbox.text("search t.csv --shape m --budget 2 --neighbours 1").starts_with("80 of 120 timings"));
+    assert!(
+        sandbox.text("search t.csv --shape m --budget 2 --neighbours 1").starts_with("80 of 120 timings")
+    );
 }
 
 #[test]
