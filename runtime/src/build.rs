@@ -37,8 +37,8 @@ pub fn embed(path: impl AsRef<Path>) -> Result<()> {
 /// A Rust expression for the parts of an `Embedded`.
 fn source(file_name: &str, entries: &Entries) -> String {
     let mut tables = phf_codegen::Map::new();
-    for (signature, indices) in &entries.tables {
-        tables.entry(signature.as_str(), format!("&{indices:?}"));
+    for (signature, table) in &entries.tables {
+        tables.entry(signature.as_str(), table.to_string());
     }
     let mut pins = phf_codegen::Map::new();
     for (key, configuration) in &entries.pins {

@@ -2,7 +2,7 @@
 
 use std::{io, path::PathBuf};
 
-use crate::{DType, Gpu};
+use crate::{DType, Gpu, Match};
 
 /// The result of a runtime call.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -30,6 +30,10 @@ pub enum Error {
     #[error("the pack has nothing that runs on a GPU with {gpu}; it was built for {built_for}")]
     #[non_exhaustive]
     UnsupportedGpu { gpu: Gpu, built_for: String },
+
+    #[error("the pack's match to a GPU with {gpu} is `{found}`, and `{required}` is required")]
+    #[non_exhaustive]
+    PoorMatch { gpu: Gpu, found: Match, required: Match },
 
     #[error("the pack has no table for {signature} on this GPU; add it to the profile and build again")]
     #[non_exhaustive]

@@ -24,6 +24,12 @@ impl Capability {
     pub const fn number(self) -> u32 {
         self.major as u32 * 10 + self.minor as u32
     }
+
+    /// Orders tuned capabilities from the most alike. An older one comes before a newer one, whose best
+    /// kernels may not run here.
+    pub(crate) fn distance(self, tuned: Self) -> impl Ord {
+        (tuned.major != self.major, tuned > self, tuned.number().abs_diff(self.number()))
+    }
 }
 
 impl fmt::Display for Capability {
@@ -61,15 +67,9 @@ impl Gpu {
         }
     }
 
-    /// Orders tuned GPUs from the most alike. An older one comes before a newer one, whose best
-    /// kernels may not run here.
+    /// Orders tuned GPUs of one capability from the most alike.
     pub(crate) fn distance(&self, tuned: &Gpu) -> impl Ord + use<> {
-        (
-            self.matches(tuned),
-            tuned.capability > self.capability,
-            tuned.capability.number().abs_diff(self.capability.number()),
-            tuned.multiprocessors.abs_diff(self.multiprocessors),
-        )
+        (self.matches(tuned), tuned.multiprocessors.abs_diff(self.multiprocessors))
     }
 }
 

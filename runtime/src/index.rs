@@ -1,4 +1,4 @@
-//! Finding a signature's tables and a pinned shape's configuration.
+//! Finding a signature's table and a pinned shape's configuration.
 //!
 //! An embedded pack has perfect hash maps that were made when the application was built. One that
 //! is opened at run time has ordinary maps with the same entries.
@@ -11,12 +11,12 @@ use crate::{Pack, Result, format::Table};
 #[derive(Debug)]
 pub struct Embedded {
     pub(crate) bytes: &'static [u8],
-    tables: phf::Map<&'static str, &'static [u16]>,
+    tables: phf::Map<&'static str, u16>,
     pins: phf::Map<&'static [u8], u16>,
 }
 
 /// What the generated code is an expression for.
-type Parts = (&'static [u8], phf::Map<&'static str, &'static [u16]>, phf::Map<&'static [u8], u16>);
+type Parts = (&'static [u8], phf::Map<&'static str, u16>, phf::Map<&'static [u8], u16>);
 
 impl Embedded {
     /// # Safety
@@ -50,13 +50,13 @@ macro_rules! include_pack {
 /// The entries of both maps.
 #[derive(Debug, Default)]
 pub(crate) struct Entries {
-    pub tables: BTreeMap<String, Vec<u16>>,
+    pub tables: BTreeMap<String, u16>,
     pub pins: BTreeMap<Vec<u8>, u16>,
 }
 
 impl Entries {
     pub fn add(&mut self, index: u16, signature: &str, table: &Table) {
-        self.tables.entry(signature.to_owned()).or_default().push(index);
+        self.tables.entry(signature.to_owned()).or_insert(index);
         for pin in &table.pins {
             self.pins
                 .insert(PinKey::new(index, pin.shape.iter().copied()).bytes().to_vec(), pin.configuration);
@@ -71,14 +71,13 @@ pub(crate) enum Index {
 }
 
 impl Index {
-    /// The tables for a signature: one for each GPU.
+    /// The first of the tables for a signature.
     #[inline]
-    pub fn tables(&self, signature: &str) -> &[u16] {
+    pub fn table(&self, signature: &str) -> Option<u16> {
         match self {
             Self::Embedded(pack) => pack.tables.get(signature).copied(),
-            Self::Opened(entries) => entries.tables.get(signature).map(Vec::as_slice),
+            Self::Opened(entries) => entries.tables.get(signature).copied(),
         }
-        .unwrap_or_default()
     }
 
     /// The configuration that a shape is pinned to in a table.

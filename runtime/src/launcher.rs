@@ -3,7 +3,7 @@
 use std::sync::OnceLock;
 
 use crate::{
-    Buffer, Error, Plan, Planner, Result,
+    Buffer, Error, Pack, Plan, Planner, Result,
     buffer::Addresses,
     driver::{Driver, EncodedTensorMap, Geometry, Image, MAX_RANK, Tiling},
     format::{Argument, Frame, Launch, MAX_ARGUMENTS, MAX_TENSOR_MAPS, Memory, Step, TensorMap, Value},
@@ -18,13 +18,15 @@ struct Word([u8; 8]);
 pub struct Launcher<D: Driver> {
     planner: Planner,
     driver: D,
-    functions: Vec<OnceLock<D::Function>>,
+    /// For each pack, and each of its kernels.
+    functions: Vec<Vec<OnceLock<D::Function>>>,
 }
 
 impl<D: Driver> Launcher<D> {
     /// Loads nothing yet.
     pub fn new(planner: Planner, driver: D) -> Self {
-        let functions = planner.pack().directory().kernels.iter().map(|_| OnceLock::new()).collect();
+        let unloaded = |pack: &Pack| pack.directory().kernels.iter().map(|_| OnceLock::new()).collect();
+        let functions = planner.packs().iter().map(unloaded).collect();
         Self { planner, driver, functions }
     }
 
@@ -40,9 +42,9 @@ impl<D: Driver> Launcher<D> {
 
     /// Loads every kernel that a signature can launch on this GPU.
     pub fn prepare(&self, signature: &'static str) -> Result<()> {
-        let mut launches =
-            self.planner.runnable(signature)?.flat_map(|configuration| configuration.launches());
-        launches.try_for_each(|launch| self.function(launch.kernel).map(drop))
+        let bound = self.planner.bound(signature)?;
+        let mut launches = bound.runnable().flat_map(|configuration| configuration.launches());
+        launches.try_for_each(|launch| self.function(bound.offer.pack, launch.kernel).map(drop))
     }
 
     /// Checks the buffers, which are in the order of [`crate::format::operands`], and queues the plan's steps.
@@ -119,7 +121,7 @@ impl<D: Driver> Launcher<D> {
         plan: &Plan,
         at: &Addresses,
     ) -> Result<()> {
-        let function = self.function(launch.kernel)?;
+        let function = self.function(plan.choice.pack, launch.kernel)?;
         let frame = &plan.call.frame;
         let triple =
             |[x, y, z]: [Value; 3]| Ok::<_, Error>([narrow(frame, x)?, narrow(frame, y)?, narrow(frame, z)?]);
@@ -157,10 +159,12 @@ impl<D: Driver> Launcher<D> {
     }
 
     /// Loads a kernel on first use: machine code if the driver takes it, else PTX.
-    fn function(&self, index: u32) -> Result<&D::Function> {
-        let pack = self.planner.pack();
-        let found = self.functions.get(index as usize).zip(pack.directory().kernels.get(index as usize));
-        let (cell, kernel) = found.ok_or_else(|| Error::damaged("a kernel is missing"))?;
+    fn function(&self, pack: u16, index: u32) -> Result<&D::Function> {
+        let missing = || Error::damaged("a kernel is missing");
+        let (pack, cells) =
+            self.planner.packs().iter().zip(&self.functions).nth(pack.into()).ok_or_else(missing)?;
+        let (cell, kernel) =
+            cells.iter().zip(&pack.directory().kernels).nth(index as usize).ok_or_else(missing)?;
         if let Some(function) = cell.get() {
             return Ok(function);
         }

@@ -20,6 +20,7 @@
     )
 )]
 
+mod binding;
 mod buffer;
 #[cfg(feature = "build")]
 pub mod build;

@@ -24,6 +24,8 @@ pub enum Reason {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Choice {
+    /// The pack's position among those that were bound together.
+    pub pack: u16,
     /// The table's position in the pack.
     pub table: u16,
     /// The configuration's position in the table.

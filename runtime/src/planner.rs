@@ -1,111 +1,64 @@
 //! Choosing a configuration: a pure function of pack, GPU and problem.
 
-use std::collections::BTreeSet;
+use std::slice;
 
 use crate::{
     Choice, Error, Gpu, Match, Pack, Plan, Problem, Reason, Result,
+    binding::{Binding, Bound},
     format::{Call, Configuration, Frame, Table},
 };
 
-/// A pack's tables for one kind of GPU. Planning calls no driver, allocates nothing and takes no
-/// lock.
+/// The tables of one or several packs, for one kind of GPU. Planning calls no driver, allocates
+/// nothing and takes no lock.
 #[derive(Debug)]
 pub struct Planner {
-    pack: Pack,
-    gpu: Gpu,
-    /// For each table of the pack: the table, if it is the best for its signature on this GPU.
-    tables: Vec<Option<Bound>>,
-}
-
-#[derive(Debug)]
-struct Bound {
-    index: u16,
-    table: Table,
-    gpu_match: Match,
-    /// For each configuration, whether this GPU has the instructions that its kernels use.
-    runs: Vec<bool>,
-}
-
-impl Bound {
-    #[inline]
-    fn admits(&self, configuration: u16, frame: &mut Frame) -> bool {
-        let index = usize::from(configuration);
-        self.runs.get(index) == Some(&true)
-            && self.table.configurations.get(index).is_some_and(|c| c.admit(frame))
-    }
-
-    fn choice(&self, configuration: u16, reason: Reason) -> Choice {
-        Choice { table: self.index, configuration, reason, gpu_match: self.gpu_match }
-    }
+    first: Pack,
+    binding: Binding,
 }
 
 impl Planner {
     /// Takes, for each signature, the table of the most alike GPU whose kernels run on this one.
     pub fn new(pack: &Pack, gpu: Gpu) -> Result<Self> {
-        let directory = pack.directory();
-        let entries = directory.tables.iter().zip(0..=u16::MAX);
-        let mut entries: Vec<_> = entries
-            .filter_map(|(entry, index)| Some((directory.gpus.get(usize::from(entry.gpu))?, entry, index)))
-            .collect();
-        entries.sort_by_key(|(tuned, ..)| gpu.distance(&tuned.properties));
-
-        let kernel_runs = |index: u32| {
-            directory
-                .kernels
-                .get(index as usize)
-                .is_some_and(|kernel| kernel.target.ptx_runs_on(gpu.capability))
-        };
-        let mut tables: Vec<_> = entries.iter().map(|_| None).collect();
-        let mut served = BTreeSet::new();
-        for (tuned, entry, index) in entries {
-            if served.contains(&entry.signature) {
-                continue;
-            }
-            let table = pack.table(index.into())?;
-            let runs =
-                table.configurations.iter().map(|c| c.launches().all(|launch| kernel_runs(launch.kernel)));
-            let runs: Vec<_> = runs.collect();
-            if let Some(place) = tables.get_mut(usize::from(index)).filter(|_| runs.contains(&true)) {
-                *place = Some(Bound { index, table, gpu_match: gpu.matches(&tuned.properties), runs });
-                served.insert(&entry.signature);
-            }
-        }
-        if served.is_empty() {
-            let names =
-                directory.gpus.iter().map(|gpu| format!("{} ({})", gpu.name, gpu.properties.capability));
-            return Err(Error::UnsupportedGpu { gpu, built_for: names.collect::<Vec<_>>().join(", ") });
-        }
-        Ok(Self { pack: pack.clone(), gpu, tables })
+        Self::with_packs(slice::from_ref(pack), gpu)
     }
 
-    /// The pack that is planned from.
-    pub fn pack(&self) -> &Pack {
-        &self.pack
+    /// As [`Planner::new`], for several packs. A signature goes to the first pack that has it, among
+    /// those tuned for the nearest compute capability. So a pack of your own can stand before a
+    /// shipped one, and packs for other GPUs can stand anywhere.
+    pub fn with_packs(packs: &[Pack], gpu: Gpu) -> Result<Self> {
+        let planner = Self::on_demand(packs, gpu)?;
+        planner.binding.tables().try_for_each(|table| table.map(drop))?;
+        Ok(planner)
     }
 
     /// The GPU that is planned for.
     pub fn gpu(&self) -> Gpu {
-        self.gpu
+        self.binding.gpu
     }
 
-    /// How well the pack suits the GPU: the worst match among the tables in use.
+    /// How well the packs suit the GPU: the worst match among the tables in use.
     pub fn gpu_match(&self) -> Match {
-        self.tables.iter().flatten().map(|bound| bound.gpu_match).max().unwrap_or(Match::Portable)
+        self.binding.gpu_match()
+    }
+
+    /// Fails unless [`Planner::gpu_match`] is at least this good.
+    pub fn require(&self, required: Match) -> Result<()> {
+        match self.gpu_match() {
+            found if found <= required => Ok(()),
+            found => Err(Error::PoorMatch { gpu: self.gpu(), found, required }),
+        }
     }
 
     /// Which configuration would run the problem.
     pub fn choose(&self, problem: &impl Problem) -> Result<Choice> {
         let mut call = Call::default();
-        call.describe(problem, &self.gpu)?;
-        self.choose_for(&mut call)
+        call.describe(problem, &self.binding.gpu)?;
+        choose(self.bound(call.signature)?, &mut call.frame).ok_or_else(|| none_is_legal(&call))
     }
 
     /// Decides all about the problem's launches.
     pub fn plan(&self, problem: &impl Problem) -> Result<Plan> {
-        let mut call = Call::default();
-        call.describe(problem, &self.gpu)?;
-        let choice = self.choose_for(&mut call)?;
-        self.finish(call, choice)
+        self.plan_by(problem, choose)
     }
 
     /// The tunable parameters of a choice, as `kernelpack dump --format params` prints them.
@@ -113,75 +66,87 @@ impl Planner {
         self.configuration(choice).map(|configuration| configuration.params.as_str())
     }
 
-    fn bound(&self, signature: &'static str) -> Result<&Bound> {
-        let mut candidates = self.pack.index().tables(signature).iter();
-        match candidates.find_map(|&index| self.tables.get(usize::from(index))?.as_ref()) {
-            Some(bound) => Ok(bound),
-            None => Err(Error::UnknownSignature { signature }),
+    #[inline]
+    fn plan_by(
+        &self,
+        problem: &impl Problem,
+        choose: impl FnOnce(&Bound, &mut Frame) -> Option<Choice>,
+    ) -> Result<Plan> {
+        let (mut call, gpu) = (Call::default(), self.binding.gpu);
+        call.describe(problem, &gpu)?;
+        let bound = self.bound(call.signature)?;
+        let Some(choice) = choose(bound, &mut call.frame) else { return Err(none_is_legal(&call)) };
+        match bound.configuration(choice.configuration).and_then(|chosen| chosen.memory(&call.frame)) {
+            Some(needs) => Ok(Plan { call, choice, needs, pack_checksum: bound.pack.checksum(), gpu }),
+            None => Err(none_is_legal(&call)),
         }
-    }
-
-    fn choose_for(&self, Call { signature, frame, .. }: &mut Call) -> Result<Choice> {
-        let bound = self.bound(signature)?;
-        let Table { tree, shape, pins, .. } = &bound.table;
-        if !pins.is_empty()
-            && let Some(pinned) =
-                self.pack.index().pinned(bound.index, shape.iter().map(|var| frame.get(*var)))
-            && bound.admits(pinned, frame)
-        {
-            return Ok(bound.choice(pinned, Reason::Pinned));
-        }
-        let leaf = tree.walk(frame, |_| {}).unwrap_or_default();
-        for (ranking, reason) in [(leaf, Reason::Predicted), (tree.robust.as_slice(), Reason::Robust)] {
-            if let Some(&configuration) = ranking.iter().find(|&&index| bound.admits(index, frame)) {
-                return Ok(bound.choice(configuration, reason));
-            }
-        }
-        Err(Error::NoConfiguration { signature })
     }
 
     #[inline]
-    fn finish(&self, call: Call, choice: Choice) -> Result<Plan> {
-        match self.configuration(choice).and_then(|configuration| configuration.memory(&call.frame)) {
-            Some(needs) => {
-                Ok(Plan { call, choice, needs, pack_checksum: self.pack.checksum(), gpu: self.gpu })
-            }
-            None => Err(Error::NoConfiguration { signature: call.signature }),
-        }
+    pub(crate) fn bound(&self, signature: &'static str) -> Result<&Bound> {
+        self.binding.for_signature(signature)
+    }
+
+    pub(crate) fn packs(&self) -> &[Pack] {
+        &self.binding.packs
     }
 
     /// The configuration of a plan, if the plan is this planner's to launch.
     pub(crate) fn resolve(&self, plan: &Plan) -> Result<&Configuration> {
-        let is_ours = plan.pack_checksum == self.pack.checksum() && plan.gpu == self.gpu;
-        self.configuration(plan.choice).filter(|_| is_ours).ok_or(Error::ForeignPlan)
+        let is_ours = |bound: &&Bound| plan.pack_checksum == bound.pack.checksum() && plan.gpu == self.gpu();
+        let bound = self.binding.for_choice(plan.choice).filter(is_ours);
+        bound.and_then(|bound| bound.configuration(plan.choice.configuration)).ok_or(Error::ForeignPlan)
     }
+}
 
-    /// The configurations of a signature that this GPU has the instructions for.
-    pub(crate) fn runnable(&self, signature: &'static str) -> Result<impl Iterator<Item = &Configuration>> {
-        let bound = self.bound(signature)?;
-        Ok(bound.table.configurations.iter().zip(&bound.runs).filter(|(_, runs)| **runs).map(|(c, _)| c))
+fn choose(bound: &Bound, frame: &mut Frame) -> Option<Choice> {
+    let Table { tree, shape, pins, .. } = &bound.table;
+    if !pins.is_empty()
+        && let Some(pinned) =
+            bound.pack.index().pinned(bound.offer.table, shape.iter().map(|var| frame.get(*var)))
+        && bound.admits(pinned, frame)
+    {
+        return Some(bound.choice(pinned, Reason::Pinned));
     }
+    let leaf = tree.walk(frame, |_| {}).unwrap_or_default();
+    [(leaf, Reason::Predicted), (&tree.robust, Reason::Robust)].into_iter().find_map(|(ranking, reason)| {
+        ranking.iter().find(|&&index| bound.admits(index, frame)).map(|&index| bound.choice(index, reason))
+    })
+}
+
+fn none_is_legal(call: &Call) -> Error {
+    Error::NoConfiguration { signature: call.signature }
 }
 
 /// For the builder; see [`crate::format`].
 #[doc(hidden)]
 impl Planner {
+    /// A planner that decodes each table for its first plan, which then allocates. An application
+    /// uses a few of a shipped pack's signatures, and starts sooner so.
+    pub fn on_demand(packs: &[Pack], gpu: Gpu) -> Result<Self> {
+        let binding = Binding::new(packs, gpu)?;
+        let first = packs.first().cloned().ok_or(Error::NotAPack)?;
+        Ok(Self { first, binding })
+    }
+
+    /// The first pack.
+    pub fn pack(&self) -> &Pack {
+        &self.first
+    }
+
     /// The table that a choice was made in.
     pub fn table(&self, choice: Choice) -> Option<&Table> {
-        Some(&self.tables.get(usize::from(choice.table))?.as_ref()?.table)
+        Some(&self.binding.for_choice(choice)?.table)
     }
 
     pub fn configuration(&self, choice: Choice) -> Option<&Configuration> {
-        self.table(choice)?.configurations.get(usize::from(choice.configuration))
+        self.binding.for_choice(choice)?.configuration(choice.configuration)
     }
 
     /// Plans with one configuration of the problem's table, if that is legal.
     pub fn plan_with(&self, problem: &impl Problem, configuration: u16) -> Result<Plan> {
-        let mut call = Call::new(problem, &self.gpu)?;
-        let bound = self.bound(call.signature)?;
-        if !bound.admits(configuration, &mut call.frame) {
-            return Err(Error::NoConfiguration { signature: call.signature });
-        }
-        self.finish(call, bound.choice(configuration, Reason::Forced))
+        self.plan_by(problem, |bound, frame| {
+            bound.admits(configuration, frame).then(|| bound.choice(configuration, Reason::Forced))
+        })
     }
 }

@@ -20,7 +20,7 @@ mod driver;
 mod library;
 mod operands;
 
-use std::{fmt, sync::Arc};
+use std::{fmt, slice, sync::Arc};
 
 /// The version of cudarc that this module works with.
 pub use cudarc;
@@ -42,8 +42,9 @@ use crate::{
     },
 };
 
-/// A pack that is bound to one CUDA context. It is `Send` and `Sync`, runs on the stream that each
-/// call is given, and loads a kernel when that is first needed.
+/// Packs that are bound to one CUDA context. It is `Send` and `Sync`, and runs on the stream that each
+/// call is given. It decodes a table and loads a kernel when that is first needed, or in
+/// [`Kernels::prepare`].
 pub struct Kernels {
     launcher: Launcher<Cuda>,
 }
@@ -51,8 +52,14 @@ pub struct Kernels {
 impl Kernels {
     /// Binds an embedded pack to the context's GPU.
     pub fn bind(pack: &'static Embedded, context: &Arc<CudaContext>) -> Result<Self> {
+        Self::bind_all(&[pack], context)
+    }
+
+    /// Binds several embedded packs. [`Planner::with_packs`] says which of them serves a signature.
+    pub fn bind_all(packs: &[&'static Embedded], context: &Arc<CudaContext>) -> Result<Self> {
+        let packs = packs.iter().map(|pack| pack.open()).collect::<Result<Vec<_>>>()?;
         // SAFETY: an embedded pack is part of the program, like any of its code.
-        unsafe { Self::bind_opened(&pack.open()?, context) }
+        unsafe { Self::bind_all_opened(&packs, context) }
     }
 
     /// Binds a pack that was opened at run time.
@@ -62,11 +69,22 @@ impl Kernels {
     /// A pack is code, and can do anything to the context's memory. It must come from
     /// `kernelpack build` through hands that you trust. Its checksums catch accidents, not forgery.
     pub unsafe fn bind_opened(pack: &Pack, context: &Arc<CudaContext>) -> Result<Self> {
-        let planner = Planner::new(pack, properties(context)?)?;
+        // SAFETY: the caller vouches for the pack.
+        unsafe { Self::bind_all_opened(slice::from_ref(pack), context) }
+    }
+
+    /// Binds several packs that were opened at run time, or by [`Embedded::open`].
+    ///
+    /// # Safety
+    ///
+    /// As for [`Kernels::bind_opened`], for each of them.
+    pub unsafe fn bind_all_opened(packs: &[Pack], context: &Arc<CudaContext>) -> Result<Self> {
+        let planner = Planner::on_demand(packs, properties(context)?)?;
         Ok(Self { launcher: Launcher::new(planner, Cuda::new(context)?) })
     }
 
-    /// The planner, which also says how well the pack matches the GPU.
+    /// The planner, which also says how well the packs match the GPU, and can [require](Planner::require)
+    /// a good match.
     pub fn planner(&self) -> &Planner {
         self.launcher.planner()
     }
@@ -262,7 +280,7 @@ fn allocate<T: DeviceRepr>(stream: &Arc<CudaStream>, bytes: usize) -> Result<Opt
 impl fmt::Debug for Kernels {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Kernels")
-            .field("pack", self.planner().pack())
+            .field("packs", &self.planner().packs())
             .field("gpu", &self.planner().gpu())
             .finish()
     }

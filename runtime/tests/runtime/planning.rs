@@ -48,6 +48,34 @@ fn a_gpu_gets_the_table_of_the_most_alike() {
 }
 
 #[test]
+fn a_strict_caller_refuses_a_poor_match() {
+    let smaller = planner(Gpu::new(H100.capability, 114, H100.shared_bytes));
+    assert!(planner(H100).require(Match::Exact).is_ok() && smaller.require(Match::SameArchitecture).is_ok());
+    assert!(matches!(
+        smaller.require(Match::Exact),
+        Err(Error::PoorMatch { found: Match::SameArchitecture, .. })
+    ));
+}
+
+#[test]
+fn a_signature_goes_to_the_first_pack_that_has_it_for_the_nearest_capability() {
+    let pack = |gpu: u16, signature: &str| {
+        let mut contents = contents();
+        contents.tables.retain(|table| table.1 == gpu);
+        contents.tables[0].0 = signature.into();
+        contents.to_pack().unwrap()
+    };
+    let packs =
+        [pack(0, "gemm/f32/NN"), pack(1, "gemm/f32/NN"), pack(0, "gemm/f32/NN"), pack(0, "gemm/f16/NN")];
+    let served_by = |gpu, dtype| {
+        Planner::with_packs(&packs, gpu).unwrap().choose(&Gemm::new(dtype, 1, 1, 1)).unwrap().pack
+    };
+    assert_eq!([DType::F32, DType::F16].map(|dtype| served_by(A100, dtype)), [0, 3]);
+    assert_eq!([DType::F32, DType::F16].map(|dtype| served_by(H100, dtype)), [1, 3]);
+    assert!(matches!(Planner::with_packs(&[], A100), Err(Error::UnsupportedGpu { .. })));
+}
+
+#[test]
 fn code_for_one_architecture_is_not_chosen_on_a_later_one() {
     check(H100, f32_gemm(512, 64, 64), "wide", Reason::Predicted);
     check(Gpu::new(Capability::new(10, 0), 148, 232_448), f32_gemm(512, 64, 64), "general", Reason::Robust);

@@ -1,0 +1,166 @@
+//! Which table serves each signature on one GPU.
+
+use std::{collections::BTreeMap, sync::OnceLock};
+
+use crate::{
+    Choice, Error, Gpu, Match, Pack, Reason, Result,
+    format::{Configuration, Frame, Table},
+};
+
+/// Packs, with their tables ordered for a GPU. A table is decoded when it is first needed.
+#[derive(Debug)]
+pub(crate) struct Binding {
+    pub packs: Vec<Pack>,
+    pub gpu: Gpu,
+    /// One for each signature.
+    slots: Vec<Slot>,
+    /// For each pack and each of its tables, an index into `slots`.
+    slot_of: Vec<Vec<usize>>,
+}
+
+#[derive(Debug, Default)]
+struct Slot {
+    /// The tables for the signature, the most suitable first.
+    offers: Vec<Offer>,
+    /// The first of them that runs on the GPU.
+    taken: OnceLock<Option<Bound>>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Offer {
+    pub pack: u16,
+    pub table: u16,
+    pub gpu_match: Match,
+}
+
+/// A table in use.
+#[derive(Debug)]
+pub(crate) struct Bound {
+    pub offer: Offer,
+    pub pack: Pack,
+    pub table: Table,
+    /// For each configuration, whether the GPU has the instructions that its kernels use.
+    runs: Vec<bool>,
+}
+
+impl Binding {
+    pub fn new(packs: &[Pack], gpu: Gpu) -> Result<Self> {
+        let mut offers = Vec::new();
+        for (pack, directory) in (0..=u16::MAX).zip(packs.iter().map(Pack::directory)) {
+            for (table, entry) in (0..=u16::MAX).zip(&directory.tables) {
+                let Some(tuned) = directory.gpus.get(usize::from(entry.gpu)) else { continue };
+                let tuned = &tuned.properties;
+                let rank = (gpu.capability.distance(tuned.capability), pack, gpu.distance(tuned));
+                offers.push((rank, &entry.signature, Offer { pack, table, gpu_match: gpu.matches(tuned) }));
+            }
+        }
+        offers.sort_by(|a, b| a.0.cmp(&b.0));
+
+        let mut slot_of: Vec<_> = packs.iter().map(|pack| vec![0; pack.directory().tables.len()]).collect();
+        let (mut slots, mut numbers) = (Vec::<Slot>::new(), BTreeMap::new());
+        for (_, signature, offer) in offers {
+            let number = *numbers.entry(signature).or_insert(slots.len());
+            slots.resize_with(numbers.len(), Slot::default);
+            let tables = slot_of.get_mut(usize::from(offer.pack));
+            let place = tables.and_then(|tables| tables.get_mut(usize::from(offer.table)));
+            if let Some((place, slot)) = place.zip(slots.get_mut(number)) {
+                *place = number;
+                slot.offers.push(offer);
+            }
+        }
+        let binding = Self { packs: packs.to_vec(), gpu, slots, slot_of };
+        let first = binding.tables().next().transpose()?.map(drop);
+        first.ok_or_else(|| binding.unsupported()).map(|()| binding)
+    }
+
+    fn unsupported(&self) -> Error {
+        let gpus = self.packs.iter().flat_map(|pack| &pack.directory().gpus);
+        let names: Vec<_> = gpus.map(|gpu| format!("{} ({})", gpu.name, gpu.properties.capability)).collect();
+        let built_for = if names.is_empty() { "none".into() } else { names.join(", ") };
+        Error::UnsupportedGpu { gpu: self.gpu, built_for }
+    }
+
+    /// Every table in use, decoded on the way.
+    pub fn tables(&self) -> impl Iterator<Item = Result<&Bound>> {
+        self.slots.iter().filter_map(|slot| self.take(slot).transpose())
+    }
+
+    /// The worst match among the tables in use. One that matches exactly need not be decoded to tell.
+    pub fn gpu_match(&self) -> Match {
+        let is_exact =
+            |slot: &&Slot| slot.offers.first().is_some_and(|offer| offer.gpu_match == Match::Exact);
+        let others = self.slots.iter().filter(|slot| !is_exact(slot));
+        let matches = others.filter_map(|slot| Some(self.take(slot).ok()??.offer.gpu_match));
+        matches.max().unwrap_or(Match::Exact)
+    }
+
+    #[inline]
+    pub fn for_signature(&self, signature: &'static str) -> Result<&Bound> {
+        let mut packs = self.packs.iter().zip(&self.slot_of);
+        let number =
+            packs.find_map(|(pack, slot_of)| slot_of.get(usize::from(pack.index().table(signature)?)));
+        match number.and_then(|&number| self.slots.get(number)) {
+            Some(slot) if let Some(bound) = self.take(slot)? => Ok(bound),
+            _ => Err(Error::UnknownSignature { signature }),
+        }
+    }
+
+    /// The table that a choice was made in, if this binding uses it.
+    pub fn for_choice(&self, choice: Choice) -> Option<&Bound> {
+        let number = self.slot_of.get(usize::from(choice.pack))?.get(usize::from(choice.table))?;
+        let bound = self.take(self.slots.get(*number)?).ok()??;
+        ((bound.offer.pack, bound.offer.table) == (choice.pack, choice.table)).then_some(bound)
+    }
+
+    #[inline]
+    fn take<'a>(&self, slot: &'a Slot) -> Result<Option<&'a Bound>> {
+        match slot.taken.get() {
+            Some(taken) => Ok(taken.as_ref()),
+            None => self.decode(slot).map(|taken| slot.taken.get_or_init(|| taken).as_ref()),
+        }
+    }
+
+    #[cold]
+    fn decode(&self, slot: &Slot) -> Result<Option<Bound>> {
+        for &offer in &slot.offers {
+            let Some(pack) = self.packs.get(usize::from(offer.pack)) else { continue };
+            let kernel_runs = |index: u32| {
+                let kernel = pack.directory().kernels.get(index as usize);
+                kernel.is_some_and(|kernel| kernel.target.ptx_runs_on(self.gpu.capability))
+            };
+            let table = pack.table(offer.table.into())?;
+            let runs =
+                table.configurations.iter().map(|c| c.launches().all(|launch| kernel_runs(launch.kernel)));
+            let runs: Vec<_> = runs.collect();
+            if runs.contains(&true) {
+                return Ok(Some(Bound { offer, pack: pack.clone(), table, runs }));
+            }
+        }
+        Ok(None)
+    }
+}
+
+impl Bound {
+    /// Whether a configuration is legal for the call. If so, its derived values are in `frame`.
+    #[inline]
+    pub fn admits(&self, configuration: u16, frame: &mut Frame) -> bool {
+        self.runs.get(usize::from(configuration)) == Some(&true)
+            && self.configuration(configuration).is_some_and(|configuration| configuration.admit(frame))
+    }
+
+    #[inline]
+    pub fn configuration(&self, index: u16) -> Option<&Configuration> {
+        self.table.configurations.get(usize::from(index))
+    }
+
+    /// The configurations that the GPU has the instructions for.
+    pub fn runnable(&self) -> impl Iterator<Item = &Configuration> {
+        self.table.configurations.iter().zip(&self.runs).filter(|(_, runs)| **runs).map(|(c, _)| c)
+    }
+
+    #[inline]
+    pub fn choice(&self, configuration: u16, reason: Reason) -> Choice {
+        let Offer { pack, table, gpu_match } = self.offer;
+        Choice { pack, table, configuration, reason, gpu_match }
+    }
+}
