@@ -2,8 +2,7 @@
 
 use crate::{
     DType, Error, Plan, Result,
-    format::{Frame, Memory, Operand, Pointer, operands},
-    problem::MAX_OPERANDS,
+    format::{Frame, Interface, Memory, Operand, Pointer, Var, operands},
 };
 
 /// Device memory that is known only by its address.
@@ -55,7 +54,7 @@ impl Buffer {
 
 /// The checked addresses of one launch of a plan.
 pub(crate) struct Addresses {
-    operands: [u64; MAX_OPERANDS],
+    operands: [u64; Interface::MAX_BUFFERS],
     pub workspace: u64,
     prepared: u64,
 }
@@ -78,7 +77,7 @@ impl Addresses {
         is_used: impl Fn(u8) -> bool,
     ) -> Result<Self> {
         let buffer = |index: u8| buffers.get(usize::from(index)).copied().flatten();
-        let mut addresses = [0; MAX_OPERANDS];
+        let mut addresses = [0; Interface::MAX_BUFFERS];
         let names = operands::NAMES.into_iter().zip(0..operands::PREPARED);
         for ((address, needed), (name, index)) in addresses.iter_mut().zip(plan.call.operands).zip(names) {
             if is_used(index) {
@@ -87,6 +86,29 @@ impl Addresses {
         }
         let prepared = scratch(buffer(operands::PREPARED), "the prepared data", plan.needs.prepared_bytes)?;
         Ok(Self { operands: addresses, workspace: 0, prepared })
+    }
+
+    /// For a call of a user's operation. `buffers` are in the order of its interface.
+    pub fn of_custom(
+        interface: &Interface,
+        plan: &Plan,
+        buffers: &[Option<Buffer>],
+        workspace: Option<Buffer>,
+    ) -> Result<Self> {
+        let (frame, mut buffers) = (&plan.call.frame, buffers.iter().copied());
+        let mut addresses = [0; Interface::MAX_BUFFERS];
+        let places = addresses.iter_mut().zip(Interface::FIRST_ALIGNMENT.0..);
+        for ((address, var), (parameter, _, length)) in places.zip(interface.buffers()) {
+            let (name, dtype) = (parameter.name.as_str(), parameter.dtype);
+            let elements = length.eval(frame).and_then(|length| length.try_into().ok());
+            let elements = elements
+                .ok_or_else(|| interface.mismatch(format_args!("sizes that give `{name}` a length")))?;
+            let alignment = frame.get(Var(var)) as u32;
+            let needed = Operand { name, dtype, elements, alignment, optional: false };
+            *address = Buffer::address_for(buffers.next().flatten(), Some(needed), name)?;
+        }
+        let workspace = scratch(workspace, "the workspace", plan.needs.workspace_bytes)?;
+        Ok(Self { operands: addresses, workspace, prepared: 0 })
     }
 
     pub fn get(&self, pointer: Pointer, frame: &Frame) -> u64 {

@@ -1,5 +1,7 @@
 //! Embeds a pack from a build script.
 
+mod functions;
+
 use std::{env, fs, io, path::Path};
 
 use crate::{Error, Pack, Result, index::Entries};
@@ -11,6 +13,9 @@ use crate::{Error, Pack, Result, index::Entries};
 /// kernelpack::build::embed("kernels.kpack")?;
 /// # Ok::<(), kernelpack::Error>(())
 /// ```
+///
+/// It also writes a typed function for each of the pack's own operations, which
+/// [`include_operations!`](crate::include_operations) brings in.
 ///
 /// A pack is code: embed only one that you would trust as a library.
 pub fn embed(path: impl AsRef<Path>) -> Result<()> {
@@ -31,6 +36,7 @@ pub fn embed(path: impl AsRef<Path>) -> Result<()> {
     // The copy is the very bytes that were checked and indexed, whatever happens to the original.
     let copy = format!("{stem}.kpack");
     write(format!("{copy}.rs"), source(&copy, &pack.entries()?).as_bytes())?;
+    write(format!("{copy}.operations.rs"), functions::source(pack.directory()).as_bytes())?;
     write(copy, pack.as_bytes())
 }
 

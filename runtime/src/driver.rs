@@ -41,6 +41,21 @@ pub trait Driver {
     ///
     /// The range is device memory that the caller may write until it has run.
     unsafe fn zero(&self, stream: &Self::Stream, address: u64, bytes: usize) -> Result<(), DriverError>;
+
+    /// Queues a copy to the start of a variable in a kernel's module. A module without it is left alone.
+    ///
+    /// # Safety
+    ///
+    /// The module's kernel is sound with these bytes in the variable.
+    unsafe fn write_symbol(
+        &self,
+        _stream: &Self::Stream,
+        _function: &Self::Function,
+        name: &str,
+        _bytes: &[u8],
+    ) -> Result<(), DriverError> {
+        Err(DriverError::new("setting a constant", 0, format_args!("this driver cannot write `{name}`")))
+    }
 }
 
 /// A module, as the pack stores it.

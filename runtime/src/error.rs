@@ -39,6 +39,27 @@ pub enum Error {
     #[non_exhaustive]
     UnknownSignature { signature: &'static str },
 
+    #[error("the pack has no operation named `{name}`")]
+    #[non_exhaustive]
+    UnknownOperation { name: String },
+
+    #[error("`{operation}` was compiled for {known}, not {given}; add that to its profile and build again")]
+    #[non_exhaustive]
+    NotCompiled { operation: &'static str, given: String, known: String },
+
+    #[error("`{operation}` takes {takes}")]
+    #[non_exhaustive]
+    WrongArguments { operation: &'static str, takes: String },
+
+    #[error("`{operation}` reads the constant `{name}`, which has not been set")]
+    #[non_exhaustive]
+    UnsetConstant { operation: &'static str, name: &'static str },
+
+    #[error(
+        "the pack holds a user's kernels, which only their author can vouch for; bind it with `bind_custom`"
+    )]
+    CustomKernels,
+
     #[error("invalid problem: {parameter} is {value}, but must be {rule}")]
     #[non_exhaustive]
     InvalidProblem { parameter: &'static str, value: u64, rule: &'static str },

@@ -47,6 +47,20 @@ macro_rules! include_pack {
     }};
 }
 
+/// The typed functions that `kernelpack::build::embed` wrote for a pack's own operations.
+///
+/// ```ignore
+/// mod operations {
+///     kernelpack::include_operations!("kernels");
+/// }
+/// ```
+#[macro_export]
+macro_rules! include_operations {
+    ($name:literal) => {
+        include!(concat!(env!("OUT_DIR"), "/", $name, ".kpack.operations.rs"));
+    };
+}
+
 /// The entries of both maps.
 #[derive(Debug, Default)]
 pub(crate) struct Entries {

@@ -1,6 +1,8 @@
 //! Turns a plan and its buffers into driver calls.
 
-use std::sync::OnceLock;
+mod custom;
+
+use std::sync::{OnceLock, atomic::AtomicU32};
 
 use crate::{
     Buffer, Error, Pack, Plan, Planner, Result,
@@ -20,6 +22,8 @@ pub struct Launcher<D: Driver> {
     driver: D,
     /// For each pack, and each of its kernels.
     functions: Vec<Vec<OnceLock<D::Function>>>,
+    /// For each pack, and each of its own operations: a bit for each constant that has been set.
+    set_constants: Vec<Vec<AtomicU32>>,
 }
 
 impl<D: Driver> Launcher<D> {
@@ -27,7 +31,9 @@ impl<D: Driver> Launcher<D> {
     pub fn new(planner: Planner, driver: D) -> Self {
         let unloaded = |pack: &Pack| pack.directory().kernels.iter().map(|_| OnceLock::new()).collect();
         let functions = planner.packs().iter().map(unloaded).collect();
-        Self { planner, driver, functions }
+        let unset = |pack: &Pack| pack.directory().operations.iter().map(|_| 0.into()).collect();
+        let set_constants = planner.packs().iter().map(unset).collect();
+        Self { planner, driver, functions, set_constants }
     }
 
     /// The planner whose plans are launched.
@@ -47,7 +53,8 @@ impl<D: Driver> Launcher<D> {
         launches.try_for_each(|launch| self.function(bound.offer.pack, launch.kernel).map(drop))
     }
 
-    /// Checks the buffers, which are in the order of [`crate::format::operands`], and queues the plan's steps.
+    /// Checks the buffers, which are in the order of [`crate::format::operands`] or of a user's interface,
+    /// and queues the plan's steps.
     ///
     /// # Safety
     ///
@@ -61,7 +68,11 @@ impl<D: Driver> Launcher<D> {
         workspace: Option<Buffer>,
     ) -> Result<()> {
         let configuration = self.planner.resolve(plan)?;
-        let addresses = Addresses::new(plan, buffers, workspace)?;
+        let addresses = match plan.is_custom() {
+            // SAFETY: the caller's promise is passed on.
+            true => unsafe { self.begin_custom(stream, plan, buffers, workspace)? },
+            false => Addresses::new(plan, buffers, workspace)?,
+        };
         let preparation = configuration.preparation.iter().filter(|_| plan.needs.prepared_at.is_some());
         // SAFETY: the buffers suit the plan, and the caller vouches for them and for the pack.
         unsafe { self.run(stream, preparation.chain(&configuration.steps), plan, &addresses) }
@@ -140,6 +151,7 @@ impl<D: Driver> Launcher<D> {
                 }
                 Argument::Int32(value) => (narrow::<u32>(frame, *value)?.into(), 4),
                 Argument::Int64(value) => (frame.get(*value).cast_unsigned(), 8),
+                Argument::Bits(value, bytes) => (frame.get(*value).cast_unsigned(), (*bytes).into()),
                 Argument::ScalarF32(index) => ((scalar(index) as f32).to_bits().into(), 4),
                 Argument::ScalarF64(index) => (scalar(index).to_bits(), 8),
                 Argument::Pointer(pointer) => (at.get(*pointer, frame), 8),

@@ -47,6 +47,9 @@ pub use element::{E4m3, E5m2, Element};
 pub use error::{DriverError, Error, Result};
 
 pub use gpu::{Capability, Gpu, Match};
+#[cfg(feature = "half")]
+#[doc(hidden)]
+pub use half;
 pub use index::Embedded;
 
 pub use pack::Pack;
@@ -54,5 +57,5 @@ pub use pack::Pack;
 pub use phf;
 pub use plan::{Choice, Plan, Reason};
 pub use planner::Planner;
-pub use problem::{Conv, Gemm, Pool, Problem, Transform};
+pub use problem::{Conv, Custom, Gemm, Pool, Problem, Transform};
 pub use types::{Activation, Algorithm, DType, Layout, ParseError, Source, TensorLayout};

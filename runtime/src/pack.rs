@@ -109,17 +109,19 @@ impl Pack {
 
     /// Expands everything, which also proves that everything expands.
     pub fn contents(&self) -> Result<Contents> {
-        let Directory { notes, gpus, tables, kernels, .. } = self.directory();
+        let Directory { notes, gpus, tables, kernels, operations, .. } = self.directory();
         let tables = tables
             .iter()
             .enumerate()
             .map(|(i, entry)| Ok((entry.signature.clone(), entry.gpu, self.table(i)?)));
         let kernels = kernels.iter().map(|kernel| kernel.try_map(|_, span| Ok(self.image(*span)?.to_vec())));
+        let operations = operations.iter().map(|(one, span)| Ok((one.clone(), self.image(*span)?.to_vec())));
         Ok(Contents {
             notes: notes.clone(),
             gpus: gpus.clone(),
             tables: tables.collect::<Result<_>>()?,
             kernels: kernels.collect::<Result<_>>()?,
+            operations: operations.collect::<Result<_>>()?,
         })
     }
 }

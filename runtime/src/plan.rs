@@ -2,7 +2,7 @@
 
 use crate::{
     Gpu, Match,
-    format::{Call, Needs},
+    format::{Call, Interface, Needs},
 };
 
 /// Why a configuration was chosen.
@@ -61,6 +61,10 @@ impl Plan {
     /// The memory that holds what is computed once for a [prepared](crate::Conv::prepared) problem.
     pub fn prepared_bytes(&self) -> usize {
         usize::try_from(self.needs.prepared_bytes).unwrap_or(usize::MAX)
+    }
+
+    pub(crate) fn is_custom(&self) -> bool {
+        self.call.signature.starts_with(Interface::PREFIX)
     }
 
     /// The problem, with the configuration's derived values.

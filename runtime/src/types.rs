@@ -79,16 +79,31 @@ named_enum!(
     E5m2 = "e5m2",
     /// A signed 32-bit integer. An output type only.
     S32 = "s32" | "i32" | "int32",
+    /// An unsigned byte. This type and those after it are only for a user's operations.
+    U8 = "u8" | "uint8",
+    /// A signed 16-bit integer.
+    S16 = "s16" | "i16" | "int16",
+    /// An unsigned 16-bit integer.
+    U16 = "u16" | "uint16",
+    /// An unsigned 32-bit integer.
+    U32 = "u32" | "uint32",
+    /// A signed 64-bit integer.
+    S64 = "s64" | "i64" | "int64",
+    /// An unsigned 64-bit integer.
+    U64 = "u64" | "uint64",
 });
 
 impl DType {
+    /// The types that built-in operations read or write.
+    pub const BUILT_IN: &[Self] = Self::ALL.split_at(Self::U8 as usize).0;
+
     /// The size of one element.
     pub const fn bytes(self) -> u32 {
         match self {
-            Self::S8 | Self::E4m3 | Self::E5m2 => 1,
-            Self::F16 | Self::Bf16 => 2,
-            Self::F32 | Self::Tf32 | Self::S32 => 4,
-            Self::F64 => 8,
+            Self::S8 | Self::U8 | Self::E4m3 | Self::E5m2 => 1,
+            Self::F16 | Self::Bf16 | Self::S16 | Self::U16 => 2,
+            Self::F32 | Self::Tf32 | Self::S32 | Self::U32 => 4,
+            Self::F64 | Self::S64 | Self::U64 => 8,
         }
     }
 
@@ -118,7 +133,7 @@ impl DType {
             Self::F64 => &[Self::F64],
             Self::S8 => &[Self::S32, Self::S8],
             Self::E4m3 | Self::E5m2 => &[Self::Bf16, Self::F16, Self::F32],
-            Self::S32 => &[],
+            _ => &[],
         }
     }
 

@@ -56,6 +56,7 @@ pub(super) fn link(
             })
             .collect(),
         kernels: order.par_iter().map(kernel).collect(),
+        operations: Vec::new(),
     };
     let compress = |sections: &[Vec<u8>]| {
         sections.par_iter().with_max_len(1).map(|section| zstd::bulk::compress(section, ZSTD_LEVEL)).collect()

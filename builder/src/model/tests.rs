@@ -265,7 +265,7 @@ fn large_squares_get_the_tiles_that_vendor_libraries_use() {
 #[test]
 fn every_gpu_and_type_has_a_plausible_winner() {
     for gpu in GpuSpec::all() {
-        for &dtype in DType::ALL.iter().filter(|&&dtype| dtype != DType::S32) {
+        for &dtype in DType::BUILT_IN.iter().filter(|&&dtype| dtype != DType::S32) {
             let Some(&(large_ms, large)) = ranked(&gpu.name, dtype, [8192; 3]).first() else { continue };
             let peak = gpu.peak_tflops(machine::math_rate(gpu, large.math, dtype).unwrap() as u32);
             let share = 2.0 * 8192f64.powi(3) * 1e-9 / large_ms / peak;

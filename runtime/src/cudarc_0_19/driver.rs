@@ -93,7 +93,7 @@ impl Cuda {
 /// A kernel that owns its module, which keeps the context alive.
 pub struct Function {
     handle: sys::CUfunction,
-    _module: Module,
+    module: Module,
 }
 
 struct Module {
@@ -136,7 +136,7 @@ impl Driver for Cuda {
             // SAFETY: the function is loaded, and nothing launches it yet.
             unsafe { allow_shared(handle, self.gpu.shared_bytes) }.map_err(failed("cuFuncSetAttribute"))?;
         }
-        Ok(Function { handle, _module: module })
+        Ok(Function { handle, module })
     }
 
     fn encode_tensor_map(&self, tiling: &Tiling<'_>) -> Result<EncodedTensorMap, DriverError> {
@@ -197,6 +197,32 @@ impl Driver for Cuda {
     unsafe fn zero(&self, stream: &sys::CUstream, address: u64, bytes: usize) -> Result<(), DriverError> {
         // SAFETY: the caller vouches for the range.
         unsafe { result::memset_d8_async(address, 0, bytes, *stream) }.map_err(failed("cuMemsetD8Async"))
+    }
+
+    unsafe fn write_symbol(
+        &self,
+        stream: &sys::CUstream,
+        function: &Function,
+        name: &str,
+        bytes: &[u8],
+    ) -> Result<(), DriverError> {
+        const CALL: &str = "cuModuleGetGlobal";
+        let symbol = CString::new(name).map_err(|error| DriverError::new(CALL, INVALID_VALUE, error))?;
+        let (module, mut address, mut size) = (function.module.handle, 0, 0);
+        // SAFETY: the module is loaded, and the pointers are to live values.
+        match unsafe { sys::cuModuleGetGlobal_v2(&mut address, &mut size, module, symbol.as_ptr()) } {
+            sys::CUresult::CUDA_ERROR_NOT_FOUND => return Ok(()),
+            code => code.result().map_err(failed(CALL))?,
+        }
+        if size < bytes.len() {
+            return Err(DriverError::new(
+                CALL,
+                INVALID_VALUE,
+                format_args!("`{name}` has only {size} bytes"),
+            ));
+        }
+        // SAFETY: the symbol has room, and the driver has staged pageable bytes by the time that it returns.
+        unsafe { result::memcpy_htod_async(address, bytes, *stream) }.map_err(failed("cuMemcpyHtoDAsync"))
     }
 }
 

@@ -24,8 +24,10 @@ const SYMBOLS: &[&str] = &[
     "cuGetErrorString",
     "cuInit",
     "cuLaunchKernel",
+    "cuMemcpyHtoDAsync_v2",
     "cuMemsetD8Async",
     "cuModuleGetFunction",
+    "cuModuleGetGlobal_v2",
     "cuModuleLoadData",
     "cuModuleUnload",
 ];

@@ -16,6 +16,7 @@
 //! # }
 //! ```
 
+mod custom;
 mod driver;
 mod library;
 mod operands;
@@ -25,12 +26,13 @@ use std::{fmt, slice, sync::Arc};
 /// The version of cudarc that this module works with.
 pub use cudarc;
 use cudarc::driver::{CudaContext, CudaSlice, CudaStream, DevicePtrMut, DeviceRepr, sys::CUstream};
+pub use custom::Argument;
 #[doc(hidden)]
 pub use driver::{Cuda, properties};
 pub use library::context;
 #[doc(hidden)]
 pub use library::driver_library;
-pub use operands::{Input, Operands, Output};
+pub use operands::{Input, InputOf, Operands, Output, OutputOf};
 
 use self::operands::Borrowed;
 use crate::{
@@ -50,7 +52,7 @@ pub struct Kernels {
 }
 
 impl Kernels {
-    /// Binds an embedded pack to the context's GPU.
+    /// Binds an embedded pack to the context's GPU. One with a user's kernels needs [`Kernels::bind_custom`].
     pub fn bind(pack: &'static Embedded, context: &Arc<CudaContext>) -> Result<Self> {
         Self::bind_all(&[pack], context)
     }
@@ -58,7 +60,10 @@ impl Kernels {
     /// Binds several embedded packs. [`Planner::with_packs`] says which of them serves a signature.
     pub fn bind_all(packs: &[&'static Embedded], context: &Arc<CudaContext>) -> Result<Self> {
         let packs = packs.iter().map(|pack| pack.open()).collect::<Result<Vec<_>>>()?;
-        // SAFETY: an embedded pack is part of the program, like any of its code.
+        if packs.iter().any(|pack| !pack.directory().operations.is_empty()) {
+            return Err(Error::CustomKernels);
+        }
+        // SAFETY: an embedded pack is part of the program, like any of its code, and its kernels are built in.
         unsafe { Self::bind_all_opened(&packs, context) }
     }
 
@@ -68,6 +73,7 @@ impl Kernels {
     ///
     /// A pack is code, and can do anything to the context's memory. It must come from
     /// `kernelpack build` through hands that you trust. Its checksums catch accidents, not forgery.
+    /// If it holds a user's kernels, the terms of [`Kernels::bind_custom`] hold too.
     pub unsafe fn bind_opened(pack: &Pack, context: &Arc<CudaContext>) -> Result<Self> {
         // SAFETY: the caller vouches for the pack.
         unsafe { Self::bind_all_opened(slice::from_ref(pack), context) }
@@ -149,7 +155,7 @@ impl Kernels {
             let mut borrowed = Borrowed::default();
             borrowed.read(WEIGHT, weight, stream)?;
             borrowed.write(PREPARED, data, stream)?;
-            // SAFETY: as in `launch_borrowed`.
+            // SAFETY: as in `launch_lent`.
             unsafe { self.prepare_raw(stream.cu_stream(), &plan, &borrowed.buffers)? };
         }
         Ok(PreparedConv { plan, data })
@@ -232,8 +238,23 @@ impl Kernels {
         }
     }
 
-    /// `buffers` are borrowed for `stream`, which is of the bound context.
+    /// For buffers that are borrowed as built-in operations use them. A user's may write to any.
     fn launch_borrowed(
+        &self,
+        stream: &CudaStream,
+        plan: &Plan,
+        buffers: &[Option<Buffer>],
+        workspace: Option<&mut CudaSlice<u8>>,
+    ) -> Result<()> {
+        if plan.is_custom() {
+            let takes = "its arguments through `Kernels::call`".into();
+            return Err(Error::WrongArguments { operation: plan.call.signature, takes });
+        }
+        self.launch_lent(stream, plan, buffers, workspace)
+    }
+
+    /// `buffers` are borrowed for `stream`, which is of the bound context, and as the plan uses them.
+    fn launch_lent(
         &self,
         stream: &CudaStream,
         plan: &Plan,

@@ -22,6 +22,12 @@ pub trait Input: sealed::Read {}
 /// A `CudaSlice` or `CudaViewMut` that a kernel writes.
 pub trait Output: sealed::Write {}
 
+/// An [`Input`] whose elements are `T`.
+pub trait InputOf<T>: Input {}
+
+/// An [`Output`] whose elements are `T`.
+pub trait OutputOf<T>: Output {}
+
 /// Anyone can implement cudarc's pointer traits with any address, so a safe launch cannot take them.
 mod sealed {
     use super::*;
@@ -39,8 +45,9 @@ mod sealed {
 }
 
 macro_rules! operands {
-    ($public:ident $private:ident $method:ident $pointer:ident [$($mutable:tt)?] $type:ty) => {
+    ($public:ident $typed:ident $private:ident $method:ident $pointer:ident [$($mutable:tt)?] $type:ty) => {
         impl<T: Element> $public for $type {}
+        impl<T: Element> $typed<T> for $type {}
         impl<T: Element> sealed::$private for $type {
             fn $method<'a>(&'a $($mutable)? self, name: &'static str, stream: &'a CudaStream) -> Result<sealed::Lent<'a>> {
                 same_context(name, DeviceSlice::stream(self).context(), stream)?;
@@ -52,11 +59,11 @@ macro_rules! operands {
     };
 }
 
-operands!(Input Read read device_ptr [] CudaSlice<T>);
-operands!(Input Read read device_ptr [] CudaView<'_, T>);
-operands!(Input Read read device_ptr [] CudaViewMut<'_, T>);
-operands!(Output Write write device_ptr_mut [mut] CudaSlice<T>);
-operands!(Output Write write device_ptr_mut [mut] CudaViewMut<'_, T>);
+operands!(Input InputOf Read read device_ptr [] CudaSlice<T>);
+operands!(Input InputOf Read read device_ptr [] CudaView<'_, T>);
+operands!(Input InputOf Read read device_ptr [] CudaViewMut<'_, T>);
+operands!(Output OutputOf Write write device_ptr_mut [mut] CudaSlice<T>);
+operands!(Output OutputOf Write write device_ptr_mut [mut] CudaViewMut<'_, T>);
 
 pub(super) fn same_context(what: &'static str, context: &CudaContext, stream: &CudaStream) -> Result<()> {
     if context.cu_ctx() == stream.context().cu_ctx() { Ok(()) } else { Err(Error::WrongContext { what }) }

@@ -2,11 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Expr, Frame, Value, Var, require};
-use crate::{
-    Result,
-    problem::{MAX_OPERANDS, MAX_SCALARS},
-};
+use super::{Expr, Frame, Interface, Value, Var, require};
+use crate::{Result, problem::MAX_SCALARS};
 
 /// The most arguments of one launch.
 pub const MAX_ARGUMENTS: usize = 64;
@@ -72,6 +69,8 @@ pub enum Argument {
     Pointer(Pointer),
     /// A `CUtensorMap`, by value.
     TensorMap(Box<TensorMap>),
+    /// So many of a value's low bytes, up to 8, whatever they mean.
+    Bits(Value, u8),
 }
 
 /// A place in one of a call's buffers.
@@ -223,10 +222,11 @@ impl Launch {
         let mut geometry = self.grid.iter().chain(&self.block).chain([&self.shared_bytes]);
         let points = |Pointer { memory, offset_bytes }: &Pointer| {
             known(offset_bytes)
-                && !matches!(memory, Memory::Operand(index) if usize::from(*index) >= MAX_OPERANDS)
+                && !matches!(memory, Memory::Operand(index) if usize::from(*index) >= Interface::MAX_BUFFERS)
         };
         let is_defined = |argument: &Argument| match argument {
             Argument::Int32(value) | Argument::Int64(value) => known(value),
+            Argument::Bits(value, bytes) => known(value) && *bytes <= 8,
             Argument::ScalarF32(index) | Argument::ScalarF64(index) => usize::from(*index) < MAX_SCALARS,
             Argument::Pointer(pointer) => points(pointer),
             Argument::TensorMap(map) => {

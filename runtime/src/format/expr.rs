@@ -23,6 +23,7 @@ pub enum Op {
     Equal,
     And,
     Or,
+    Pow,
 }
 
 impl Op {
@@ -47,6 +48,7 @@ impl Op {
             Self::Equal => i64::from(a == b),
             Self::And | Self::Or if self.is_decided_by(a) => a,
             Self::And | Self::Or => b,
+            Self::Pow => power(a, b)?,
         })
     }
 
@@ -73,8 +75,15 @@ impl Op {
             Self::Equal => "==",
             Self::And => "and",
             Self::Or => "or",
+            Self::Pow => "**",
         }
     }
+}
+
+/// Out of line, so that its loop is not inlined into every evaluation.
+#[inline(never)]
+fn power(base: i64, exponent: i64) -> Option<i64> {
+    base.checked_pow(exponent.try_into().ok()?)
 }
 
 /// An expression. Build one from [`Var`]s and integers with `+ - * / % & |` (`/` rounds down) and
@@ -166,6 +175,13 @@ impl Expr {
         and = And;
         /// `self` unless that is 0, else `other`.
         or = Or;
+    }
+
+    /// Its operands and operators, which must be at most [`Expr::MAX_TOKENS`] in a pack.
+    pub fn tokens(&self) -> usize {
+        let tokens =
+            |(_, term): &(Op, Term)| if let Term::Nested(expr) = term { expr.tokens() + 1 } else { 2 };
+        1 + self.rest.iter().map(tokens).sum::<usize>()
     }
 
     /// Whether `allowed` holds for every variable in the expression.

@@ -11,7 +11,7 @@ use std::{collections::BTreeMap, ops::Range};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Kernel, codec, require};
+use super::{Interface, Kernel, codec, require};
 use crate::{Error, Gpu, Result};
 
 /// How a pack starts. The line ending shows a transfer in text mode.
@@ -34,6 +34,8 @@ pub struct Directory {
     pub tables: Vec<TableEntry>,
     /// The pool of kernels that all tables share.
     pub kernels: Vec<Kernel<Span>>,
+    /// The user's operations, in the order of their names, each with the builder's means to verify it.
+    pub operations: Vec<(Interface, Span)>,
     /// The sections, in the order of the file.
     pub sections: Vec<Section>,
 }
@@ -151,6 +153,10 @@ impl Directory {
         )?;
         require(self.tables.len() <= u16::MAX.into(), "it has too many tables")?;
         require(self.tables.iter().all(is_placed), "a table has no GPU or no section")?;
+        let operations = &self.operations;
+        require(operations.is_sorted_by_key(|(one, _)| one.name), "its operations are out of order")?;
+        require(operations.iter().all(|(_, span)| is_inside(span)), "a reference lies outside its section")?;
+        operations.iter().try_for_each(|(interface, _)| interface.validate())?;
         let mut images =
             self.kernels.iter().flat_map(|k| k.cubins.iter().map(|(_, span)| span).chain([&k.ptx]));
         require(images.all(is_inside), "a kernel image lies outside its section")

@@ -8,6 +8,7 @@ mod configuration;
 mod expr;
 mod file;
 mod frame;
+mod interface;
 mod kernel;
 mod table;
 mod tree;
@@ -19,6 +20,7 @@ pub use configuration::{
 pub use expr::{Expr, Op};
 pub use file::{Directory, MAGIC, Section, Span, TableEntry, TunedGpu, VERSION};
 pub use frame::{Frame, Value, Var};
+pub use interface::{Access, Constant, Dimension, Interface, Name, Parameter};
 pub use kernel::{Kernel, Target};
 pub use table::{Pin, Regret, Table};
 pub use tree::{Feature, Node, Range, Tree, Turn};

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, io};
 
-use super::{Directory, Kernel, Section, Span, Table, TableEntry, Target, TunedGpu, codec};
+use super::{Directory, Interface, Kernel, Section, Span, Table, TableEntry, Target, TunedGpu, codec};
 use crate::{Error, Result};
 
 /// Related kernels compress about three times better in one frame than in a frame each, but a
@@ -20,6 +20,8 @@ pub struct Contents {
     pub tables: Vec<(String, u16, Table)>,
     /// The kernels. Neighbours share a frame, so put alike ones side by side.
     pub kernels: Vec<Kernel<Vec<u8>>>,
+    /// See [`Directory::operations`].
+    pub operations: Vec<(Interface, Vec<u8>)>,
 }
 
 impl Contents {
@@ -56,14 +58,27 @@ impl Contents {
         };
         let kernels = self.kernels.iter().map(|kernel| kernel.try_map(&mut append)).collect::<Result<_>>()?;
 
+        let mut operations = Vec::new();
+        for (interface, bytes) in &self.operations {
+            let span = Span { section: narrow(sections.len())?, start: 0, bytes: narrow(bytes.len())? };
+            operations.push((interface.clone(), span));
+            sections.push(bytes.clone());
+        }
+
         let stored = compress(&sections).map_err(Error::damaged)?;
         let describe = |(expanded, stored): (&Vec<u8>, &Vec<u8>)| {
             let (stored_bytes, expanded_bytes) = (narrow(stored.len())?, narrow(expanded.len())?);
             Ok(Section { stored_bytes, expanded_bytes, checksum: crc32fast::hash(stored) })
         };
         let sections = sections.iter().zip(&stored).map(describe).collect::<Result<_>>()?;
-        let directory =
-            Directory { notes: self.notes.clone(), gpus: self.gpus.clone(), tables, kernels, sections };
+        let directory = Directory {
+            notes: self.notes.clone(),
+            gpus: self.gpus.clone(),
+            tables,
+            kernels,
+            operations,
+            sections,
+        };
         Ok([directory.to_bytes()?, stored.concat()].concat())
     }
 

@@ -1,12 +1,13 @@
 //! The operations' problems, and what they have in common as the planner sees them.
 
 pub(crate) mod conv;
+mod custom;
 pub(crate) mod gemm;
 pub(crate) mod pool;
 pub(crate) mod transform;
 pub(crate) mod window;
 
-pub use self::{conv::Conv, gemm::Gemm, pool::Pool, transform::Transform};
+pub use self::{conv::Conv, custom::Custom, gemm::Gemm, pool::Pool, transform::Transform};
 use crate::{
     Activation, DType, Error, Gpu, Result,
     format::{Frame, Var},
@@ -17,7 +18,7 @@ pub(crate) const MAX_SCALARS: usize = 4;
 /// The widest access of any kernel, and so the greatest alignment that matters.
 const VECTOR_BYTES: u64 = 16;
 
-/// The description of one call of an operation: a [`Gemm`], [`Conv`], [`Pool`] or [`Transform`].
+/// The description of one call of an operation: a [`Gemm`], [`Conv`], [`Pool`], [`Transform`] or [`Custom`].
 ///
 /// Only this crate implements it.
 pub trait Problem {
@@ -202,6 +203,7 @@ macro_rules! signature {
             DType::E4m3 => signature!(@ $operation "e4m3" $layout, $layouts),
             DType::E5m2 => signature!(@ $operation "e5m2" $layout, $layouts),
             DType::S32 => signature!(@ $operation "s32" $layout, $layouts),
+            _ => concat!($operation, " on this type"),
         }
     };
     ($operation:literal, $dtype:expr, $layout:expr) => {

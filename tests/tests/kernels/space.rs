@@ -34,7 +34,7 @@ fn for_draws(
         let mut rng = ChaCha8Rng::seed_from_u64(setting("KERNELPACK_SEED", 0) << 32 | draw);
         let (config, name) = loop {
             let (name, dtype) =
-                (*GENERATIONS.choose(&mut rng).unwrap(), *DType::ALL.choose(&mut rng).unwrap());
+                (*GENERATIONS.choose(&mut rng).unwrap(), *DType::BUILT_IN.choose(&mut rng).unwrap());
             let mut kernels = space(dtype, *Layout::ALL.choose(&mut rng).unwrap(), &gpu(name));
             // Hopper's own kernels are a small part of its space, and get half of its draws.
             let only_wgmma = name == "h100" && rng.random_bool(0.5);
@@ -162,7 +162,7 @@ fn any_configuration_reads_its_own_line_back_and_knows_its_target() {
 fn every_gpu_has_hundreds_of_kernels_and_a_general_one_for_each_of_its_types() {
     for (name, types) in GENERATIONS.into_iter().zip([5, 5, 6, 8, 8, 8]) {
         for layout in Layout::ALL {
-            let spaces = DType::ALL.iter().map(|dtype| space(*dtype, *layout, &gpu(name)));
+            let spaces = DType::BUILT_IN.iter().map(|dtype| space(*dtype, *layout, &gpu(name)));
             let spaces: Vec<_> = spaces.filter(|space| !space.is_empty()).collect();
             assert_eq!(spaces.len(), types, "{name}");
             for space in spaces {

@@ -1,0 +1,129 @@
+//! Calling a pack's own operations. The functions that `build::embed` generates are thin wrappers of these.
+
+use std::sync::Arc;
+
+use cudarc::driver::{CudaContext, CudaSlice, CudaStream, SyncOnDrop};
+
+use super::{Input, Kernels, Output, allocate};
+use crate::{
+    Buffer, Custom, DType, Element, Embedded, Result,
+    format::{Access, Interface},
+};
+
+/// One argument of [`Kernels::call`].
+#[must_use]
+pub struct Argument<'a>(Kind<'a>);
+
+enum Kind<'a> {
+    Scalar(DType, u64),
+    Input(&'a dyn Input),
+    Output(&'a mut dyn Output),
+}
+
+impl<'a> Argument<'a> {
+    /// A number.
+    pub fn scalar<T: Element>(value: T) -> Self {
+        Self(Kind::Scalar(T::DTYPE, value.bits()))
+    }
+
+    /// A buffer that is only read.
+    pub fn input(buffer: &'a impl Input) -> Self {
+        Self(Kind::Input(buffer))
+    }
+
+    /// A buffer that is written.
+    pub fn output(buffer: &'a mut impl Output) -> Self {
+        Self(Kind::Output(buffer))
+    }
+}
+
+impl Kernels {
+    /// Binds an embedded pack that holds a user's kernels.
+    ///
+    /// # Safety
+    ///
+    /// At any sizes, and with any values in their arguments, those kernels keep to what their profile declares:
+    /// they stay within each buffer's `length`, and write to no buffer that is declared `in`. Verification
+    /// tries only some sizes and data.
+    pub unsafe fn bind_custom(pack: &'static Embedded, context: &Arc<CudaContext>) -> Result<Self> {
+        // SAFETY: the pack is part of the program, and the caller vouches for its kernels.
+        unsafe { Self::bind_opened(&pack.open()?, context) }
+    }
+
+    /// A user's operation at some sizes. See [`Planner::custom`](crate::Planner::custom).
+    pub fn custom(&self, name: &str, sizes: &[usize]) -> Result<Custom<'_>> {
+        self.planner().custom(name, sizes)
+    }
+
+    /// Checks the arguments of a user's operation, plans for their real alignments, and launches. Without a
+    /// `workspace`, any scratch memory is allocated on the stream.
+    pub fn call<'a>(
+        &self,
+        stream: &'a Arc<CudaStream>,
+        problem: &Custom,
+        arguments: impl IntoIterator<Item = Argument<'a>>,
+        workspace: Option<&mut CudaSlice<u8>>,
+    ) -> Result<()> {
+        self.enter(stream)?;
+        let mut problem = *problem;
+        let interface = problem.interface();
+        // Which buffers may be written must be the word of the pack that was vouched for.
+        self.planner().require_own(&problem)?;
+        let mut buffers = [None::<Buffer>; Interface::MAX_BUFFERS];
+        let mut records = [const { None::<SyncOnDrop> }; Interface::MAX_BUFFERS];
+        let mut places = buffers.iter_mut().zip(&mut records).zip(&mut problem.addresses);
+        let (mut scalars, mut arguments) = (problem.scalars.iter_mut(), arguments.into_iter());
+        let count = || interface.mismatch(format_args!("{} arguments", interface.parameters.len()));
+        for parameter in &interface.parameters {
+            let (name, dtype) = (parameter.name.as_str(), parameter.dtype);
+            let access = parameter.buffer.as_ref().map(|(access, _)| *access);
+            let (buffer, record) = match (arguments.next().ok_or_else(count)?.0, access) {
+                (Kind::Scalar(given, bits), None) if given == dtype => {
+                    *scalars.next().ok_or_else(count)? = bits;
+                    continue;
+                }
+                (Kind::Input(input), Some(Access::In)) => input.read(name, stream)?,
+                (Kind::Output(output), Some(_)) => output.write(name, stream)?,
+                (_, None) => return Err(interface.mismatch(format_args!("a scalar {dtype} for `{name}`"))),
+                (_, Some(Access::In)) => {
+                    return Err(interface.mismatch(format_args!("an input for `{name}`")));
+                }
+                (_, Some(_)) => return Err(interface.mismatch(format_args!("an output for `{name}`"))),
+            };
+            let ((place, kept), address) = places.next().ok_or_else(count)?;
+            (*place, *kept, *address) = (Some(buffer), Some(record), buffer.address());
+        }
+        if arguments.next().is_some() {
+            return Err(count());
+        }
+        let plan = self.plan(&problem)?;
+        let mut own = if workspace.is_none() { allocate(stream, plan.workspace_bytes())? } else { None };
+        self.launch_lent(stream, &plan, &buffers, workspace.or(own.as_mut()))
+    }
+
+    /// Queues a copy of `values` to a `__constant__` symbol, for all later calls of the problem's operation
+    /// that have the same compiled-in sizes. Calls on other streams are not ordered with it.
+    pub fn set_constant<T: Element>(
+        &self,
+        stream: &CudaStream,
+        like: &Custom,
+        name: &str,
+        values: &[T],
+    ) -> Result<()> {
+        self.enter(stream)?;
+        let interface = like.interface();
+        let constant = interface.constants.iter().find(|constant| constant.name.as_str() == name);
+        let constant = constant.ok_or_else(|| interface.mismatch(format_args!("no constant `{name}`")))?;
+        let (dtype, elements, given) = (constant.dtype, constant.elements, values.len());
+        if (T::DTYPE, given) != (dtype, elements as usize) {
+            let takes = format_args!("{elements} of {dtype} for `{name}`, not {given} of {}", T::DTYPE);
+            return Err(interface.mismatch(takes));
+        }
+        let bytes =
+            values.iter().flat_map(|value| value.bits().to_le_bytes().into_iter().take(size_of::<T>()));
+        let (signature, bytes) = (interface.signature.as_str(), Vec::from_iter(bytes));
+        self.launcher.driver().make_current()?;
+        // SAFETY: binding vouched for the pack.
+        unsafe { self.launcher.set_constant(&stream.cu_stream(), signature, name, &bytes) }
+    }
+}
