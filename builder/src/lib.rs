@@ -20,6 +20,7 @@ mod reference;
 pub mod search;
 pub mod sweep;
 pub mod table;
+pub mod tensor;
 pub mod timing;
 pub mod verify;
 mod within;

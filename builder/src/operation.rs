@@ -4,7 +4,7 @@ use kernelpack::{
     Gpu, Problem,
     format::{Call, Frame, Var},
 };
-use kernelpack_kernels::{KernelId, Recipe, Traits};
+use kernelpack_kernels::{KernelId, Pass, Recipe, Traits};
 use rand_chacha::ChaCha8Rng;
 
 use crate::{
@@ -12,7 +12,6 @@ use crate::{
     device::{Device, Specimen},
     fit::Features,
     gemm::Product,
-    model::Workload,
     reference::Expected,
 };
 
@@ -25,11 +24,16 @@ pub(crate) struct Candidate {
     pub recipe: Recipe,
     /// Its place in the search's space.
     pub parameters: Vec<i64>,
-    /// Of its main kernel.
-    pub traits: Traits,
+    /// Of its tiled kernel, if it has one.
+    pub traits: Option<Traits>,
 }
 
 impl Candidate {
+    pub fn new(recipe: Recipe, parameters: Vec<(&str, i64)>) -> Self {
+        let parameters = parameters.into_iter().map(|(_, value)| value).collect();
+        Self { traits: recipe.traits(), recipe, parameters }
+    }
+
     /// The main kernel. Only that one counts against `max_kernels`.
     pub fn kernel(&self) -> &KernelId {
         &self.recipe.kernels[0]
@@ -42,6 +46,35 @@ impl Candidate {
     /// Whether it is legal for a call. If so, its derived values are in `frame`.
     pub fn admit(&self, frame: &mut Frame) -> bool {
         self.recipe.configuration.admit(frame)
+    }
+
+    /// What each launch of an admitted call runs: the preparation too, unless the caller has done that.
+    pub fn passes<'a>(&'a self, frame: &'a Frame) -> impl Iterator<Item = Pass> + 'a {
+        self.recipe.passes(frame).filter(|pass| !pass.is_preparation || frame.get(Var::IS_PREPARED) == 0)
+    }
+}
+
+/// Something that a caller may be unable, or unwilling, to give.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Restriction {
+    /// A variable is no more than this.
+    AtMost(Var, i64),
+    /// A variable lacks these bits.
+    Without(Var, i64),
+}
+
+impl Restriction {
+    /// Each alignment below a whole vector, for each of these variables.
+    pub fn alignments(vars: &[Var], element_bytes: u32) -> impl Iterator<Item = Self> {
+        let levels = [8, 4, 2, 1].into_iter().filter(move |&bytes| bytes >= element_bytes.into());
+        levels.flat_map(move |bytes| vars.iter().map(move |&var| Self::AtMost(var, bytes)))
+    }
+
+    pub fn apply(self, frame: &mut Frame) {
+        match self {
+            Self::AtMost(var, most) => frame.set(var, frame.get(var).min(most)),
+            Self::Without(var, bits) => frame.set(var, frame.get(var) & !bits),
+        }
     }
 }
 
@@ -77,15 +110,21 @@ pub(crate) trait Operation: Send + Sync {
     /// Every kernel that is worth a try.
     fn space(&self, gpu: &Gpu) -> Vec<KernelId>;
     /// The candidates of one of those kernels. The first needs no workspace.
-    fn family(&self, kernel: &KernelId) -> Family;
+    fn family(&self, kernel: &KernelId, gpu: &Gpu) -> Family;
+    /// What a table keeps whatever the budget, each in its kernel's family. The first is the general kernel's
+    /// first, and the others let a caller force an algorithm.
+    fn required(&self, gpu: &Gpu) -> Vec<Candidate> {
+        self.general(gpu)
+            .into_iter()
+            .filter_map(|kernel| self.family(&kernel, gpu).into_iter().next())
+            .collect()
+    }
     /// The candidate that a line of parameters names, if it runs on the GPU.
     fn candidate(&self, params: &str, gpu: &Gpu) -> Result<Candidate>;
 
-    /// A call as the cost model sees it.
-    fn workload(&self, frame: &Frame) -> Workload;
     fn features(&self) -> Features;
-    /// What a caller may be unable to give, each as the most that a variable can then be.
-    fn restrictions(&self) -> Vec<(Var, i64)>;
+    /// At most 32.
+    fn restrictions(&self) -> Vec<Restriction>;
 
     /// Some elements of the output, and their right values for inputs that `read` gives by operand and index.
     fn spot_checks(

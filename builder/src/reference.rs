@@ -2,9 +2,9 @@
 
 use std::{f64::consts::PI, fmt};
 
-use kernelpack::{Activation, DType};
+use kernelpack::{Activation, DType, format::operands};
 
-use crate::array::element;
+use crate::{Error, Result, array::element, device::HostBuffer};
 
 /// An exact result, and how far from it a right kernel may be.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -14,10 +14,18 @@ pub(crate) struct Expected {
 }
 
 impl Expected {
+    /// A value that nothing rounds.
+    pub fn exactly(value: f64) -> Self {
+        Self { value, tolerance: 0.0 }
+    }
+
     /// A value that is `error` off at most before it is activated and stored as `output`.
     pub fn stored(value: f64, error: f64, activation: Activation, output: DType) -> Self {
         if output == DType::S32 {
             return Self { value: f64::from(value as i64 as i32), tolerance: 0.0 };
+        }
+        if !value.is_finite() {
+            return Self::exactly(element::round(output, value));
         }
         let error = match activation {
             Activation::Identity | Activation::Relu => error,
@@ -29,15 +37,73 @@ impl Expected {
         Self { value, tolerance: error + element::spacing(output, value.abs() + error) / 2.0 }
     }
 
-    /// False for a NaN, and so for an output that is still poison.
+    /// False for a NaN, and so for an output that is still poison, unless that is expected.
     pub fn accepts(&self, got: f64) -> bool {
         (got - self.value).abs() <= self.tolerance
+            || got == self.value
+            || (got.is_nan() && self.value.is_nan())
     }
 }
 
 impl fmt::Display for Expected {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} ± {:.1e}", self.value, self.tolerance)
+    }
+}
+
+/// Compares a call's outputs one by one, and then sees that nothing else was written.
+pub(crate) struct Tally {
+    /// The buffers after the call, but for the output.
+    inputs: Vec<Option<HostBuffer>>,
+    output: HostBuffer,
+    /// What an output's three coordinates are.
+    axes: &'static str,
+    values: Vec<f64>,
+    wrong: usize,
+    first_wrong: Option<String>,
+}
+
+impl Tally {
+    pub fn new(mut buffers: Vec<Option<HostBuffer>>, axes: &'static str) -> Result<Self> {
+        let output = buffers[usize::from(operands::OUTPUT)]
+            .take()
+            .ok_or_else(|| Error::failed("there is no output"))?;
+        Ok(Self { inputs: buffers, output, axes, values: Vec::new(), wrong: 0, first_wrong: None })
+    }
+
+    /// The output with these coordinates is at `index` in its buffer.
+    pub fn compare(&mut self, at: [usize; 3], index: usize, expected: Expected) {
+        let got = self.output.get(index);
+        if !expected.accepts(got) {
+            self.wrong += 1;
+            self.first_wrong.get_or_insert_with(|| format!("{} {at:?} is {got}, not {expected}", self.axes));
+        }
+        self.values.push(got);
+        self.output.poison(index);
+    }
+
+    /// The outputs, if they are right and the buffers with these `names` are otherwise as `before`.
+    pub fn finish(self, before: &[Option<HostBuffer>], names: &[&str]) -> Result<Vec<f64>> {
+        if let Some(first) = self.first_wrong {
+            return Err(Error::failed(format!(
+                "{} of {} outputs are wrong; {first}",
+                self.wrong,
+                self.values.len()
+            )));
+        }
+        if let Some(index) = self.output.first_written() {
+            let name = names[usize::from(operands::OUTPUT)];
+            return Err(Error::failed(format!(
+                "element {index} of {name}'s buffer is no output, but was written"
+            )));
+        }
+        let mut buffers = before.iter().zip(&self.inputs).zip(names);
+        match buffers.find(|((before, after), _)| after.is_some() && before != after) {
+            Some((_, name)) => {
+                Err(Error::failed(format!("the input {} was written", name.trim_start_matches("the "))))
+            }
+            None => Ok(self.values),
+        }
     }
 }
 

@@ -48,7 +48,7 @@ quantities!(
         k,
         /// The number of products, groups included.
         batch,
-        /// A number whose lowest set bit, up to 16, is the alignment of A's rows in bytes.
+        /// A number whose lowest set bit is the alignment of A's rows in bytes, in an aligned buffer.
         align_a,
         /// The same for B.
         align_b,
@@ -56,11 +56,10 @@ quantities!(
         align_c,
         /// The size of an output element.
         output_bytes,
-        /// 0 for dense operands. For a convolution, the size of the input tensor: all that DRAM must
-        /// deliver for the gathered operand, which is A in layout `NT` and B in `NN`.
-        gathered_bytes,
-        /// Instructions that gathering adds to each thread's K step.
-        gather_instructions,
+        /// The size of all of A in memory, if it is gathered or shared between products. Otherwise 0.
+        stored_bytes_a,
+        /// The same for B.
+        stored_bytes_b,
     }
 );
 

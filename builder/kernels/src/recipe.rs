@@ -42,6 +42,14 @@ impl Recipe {
         })
     }
 
+    /// Those of its tiled kernel, if it has one.
+    pub fn traits(&self) -> Option<Traits> {
+        self.formulas.iter().find_map(|(formula, _)| match formula {
+            Formula::Tiled(traits, ..) => Some(*traits),
+            Formula::Streaming(_) => None,
+        })
+    }
+
     /// How the tiles of an admitted call are dealt out. Without a tiled kernel there are none.
     pub fn schedule(&self, frame: &Frame) -> Schedule {
         let tiling = self.formulas.iter().find_map(|(formula, _)| match formula {

@@ -67,6 +67,9 @@ pub struct Traits {
     pub registers: u32,
     /// Whether a block works through many tiles, and loads the next during an epilogue.
     pub persistent: bool,
+    /// Instructions that gathering a convolution's input adds for each thread: before the main loop, and in
+    /// each K step.
+    pub gather_instructions: [u32; 2],
 }
 
 /// How one launch deals out the output tiles of one problem, over all of its batch.

@@ -83,9 +83,9 @@ pub(super) fn choose(
         if new.is_empty() {
             return Ok([selection.chosen, selection.unlimited]);
         }
-        for Signature { job, tables, .. } in signatures.iter_mut() {
+        for Signature { tables, .. } in signatures.iter_mut() {
             for (gpu, table) in tables {
-                let model = Model::new(job.operation.as_ref(), &profile.gpus[*gpu]);
+                let model = Model::new(&profile.gpus[*gpu]);
                 reconsider(table, &model, &new, code, progress);
             }
         }
@@ -101,18 +101,22 @@ fn reconsider(
     code: &MachineCode,
     progress: &Progress,
 ) {
-    let (major, general) = (table.subject.properties.capability.major, *table.candidates[0].kernel());
+    let major = table.subject.properties.capability.major;
+    let columns = table.candidates.iter().zip(&table.dataset.configs);
+    let required: BTreeSet<_> =
+        columns.filter(|(_, config)| config.forced).map(|(one, _)| *one.kernel()).collect();
     let mut keep = vec![true; table.candidates.len()];
     for (column, candidate) in table.candidates.iter().enumerate() {
         let used = (*candidate.kernel(), major);
         let Some((_, assembled)) = code.get(&used).filter(|_| new.contains(&used)) else { continue };
         if assembled.spill_bytes > 0 {
-            keep[column] = used.0 == general;
-            if column == 0 {
-                progress.note(format_args!("{}: the general kernel spills registers", table.subject));
+            keep[column] = required.contains(&used.0);
+            if table.dataset.configs[column].forced {
+                progress.note(format_args!("{}: a general kernel spills registers", table.subject));
             }
         } else if table.subject.source == Source::Modelled {
-            let cost = model.cost(&Traits { registers: assembled.registers, ..candidate.traits });
+            let cost = model
+                .cost(candidate.traits.map(|traits| Traits { registers: assembled.registers, ..traits }));
             table.dataset.shapes.par_iter_mut().for_each(|shape| {
                 if let Some(time) = model.on(&shape.frame)(candidate, cost.as_ref()).and_then(timing::from_ms)
                 {

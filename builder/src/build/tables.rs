@@ -29,12 +29,7 @@ pub(super) fn fit_tables(profile: &Profile, signature: &Signature) -> Result<Vec
         let kept = columns.filter(|&column| signature.kept.contains(&swept.dataset.configs[column].kernel));
         let kept: Vec<_> = kept.collect();
         let mut dataset = swept.dataset.clone();
-        dataset.outside.extend(outside(
-            operation,
-            &Model::new(operation, &profile.gpus[*gpu]),
-            swept,
-            &kept,
-        )?);
+        dataset.outside.extend(outside(operation, &Model::new(&profile.gpus[*gpu]), swept, &kept)?);
         let tree =
             fit::fit(&dataset, &signature.kept, &profile.tree).map_err(|error| error.at(&swept.subject))?;
         Ok(assemble(operation, swept, tree, &kept))
@@ -57,7 +52,7 @@ pub(super) fn regrets(profile: &Profile, signature: &Signature) -> Result<Vec<Op
 fn outside(operation: &dyn Operation, model: &Model, swept: &Swept, kept: &[usize]) -> Result<Option<usize>> {
     let yardstick = operation.call(&operation.yardstick(), &swept.subject.properties)?.frame;
     let is_as_large = |shape: &fit::Shape| {
-        operation.names().shape.iter().all(|&var| 2 * shape.frame.get(var) >= yardstick.get(var))
+        swept.dataset.features.sizes.iter().all(|&var| 2 * shape.frame.get(var) >= yardstick.get(var))
     };
     if swept.dataset.shapes.iter().any(is_as_large) {
         return Ok(None);

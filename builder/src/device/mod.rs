@@ -8,6 +8,7 @@ mod specimen;
 use kernelpack::{
     Buffer, Gpu, Plan, Planner,
     driver::{Driver, Launcher},
+    format::operands,
 };
 
 pub use self::{
@@ -97,7 +98,13 @@ where
     let addresses = addresses.collect::<Result<Vec<_>>>()?;
     let on_device =
         |(buffer, address): (&Option<HostBuffer>, &Option<u64>)| Some(buffer.as_ref()?.at((*address)?));
-    let operands: Vec<_> = buffers.iter().zip(&addresses).map(on_device).collect();
+    let mut operands: Vec<_> = buffers.iter().zip(&addresses).map(on_device).collect();
+    if plan.prepared_bytes() > 0 {
+        operands.resize(operands::PREPARED.into(), None);
+        operands.push(Some(Buffer::workspace(alloc(plan.prepared_bytes())?, plan.prepared_bytes())));
+        // SAFETY: as for the launch below.
+        unsafe { launcher.launch_preparation(&(), plan, &operands) }.map_err(Error::failed)?;
+    }
     let workspace = Buffer::workspace(alloc(plan.workspace_bytes())?, plan.workspace_bytes());
     // SAFETY: the buffers were just allocated as they are described, and nothing else knows them. Whoever
     // runs a pack with the builder trusts it, as they would a program.

@@ -12,6 +12,7 @@ use crate::{
     Error, Result,
     array::element,
     device::{Device, HostBuffer, Launched, Specimen},
+    reference::Tally,
 };
 
 /// A GEMM with the operands that [`Gemm`] does not describe.
@@ -49,7 +50,7 @@ pub struct Check {
 /// What a [`Check`] that passed saw.
 #[derive(Clone, Debug)]
 pub struct Checked {
-    /// C in row-major order, without gaps.
+    /// The outputs without gaps: C in row-major order, or a tensor by image, pixel and channel.
     pub output: Vec<f64>,
     /// The launches and their counters, if the emulator ran them.
     pub launches: Vec<Launched>,
@@ -126,30 +127,12 @@ impl Check {
 fn compare(
     storage: Storage,
     before: &[Option<HostBuffer>],
-    mut after: Vec<Option<HostBuffer>>,
+    after: Vec<Option<HostBuffer>>,
 ) -> Result<Vec<f64>> {
-    let mut c = after[usize::from(var::C)].take().ok_or_else(|| Error::failed("there is no C"))?;
     let read = |operand: u8, index| before[usize::from(operand)].as_ref().map(|buffer| buffer.get(index));
-    let (mut output, mut wrong, mut first) = (Vec::new(), 0, None);
-    for (at, expected) in (Reference { storage, read }).all() {
-        let index = storage.c.index(at);
-        let got = c.get(index);
-        if !expected.accepts(got) {
-            wrong += 1;
-            first.get_or_insert_with(|| format!("batch, row and column {at:?} is {got}, not {expected}"));
-        }
-        output.push(got);
-        c.poison(index);
-    }
-    if let Some(first) = first {
-        return Err(Error::failed(format!("{wrong} of {} outputs are wrong; {first}", output.len())));
-    }
-    if let Some(index) = c.first_written() {
-        return Err(Error::failed(format!("element {index} of C's buffer is no output, but was written")));
-    }
-    let mut buffers = before.iter().zip(&after).zip(var::OPERANDS);
-    match buffers.find(|((before, after), _)| after.is_some() && before != after) {
-        Some((_, name)) => Err(Error::failed(format!("the input {name} was written"))),
-        None => Ok(output),
-    }
+    let mut tally = Tally::new(after, "batch, row and column")?;
+    (Reference { storage, read })
+        .all()
+        .for_each(|(at, expected)| tally.compare(at, storage.c.index(at), expected));
+    tally.finish(before, &var::OPERANDS)
 }

@@ -10,7 +10,7 @@ mod trials;
 
 use kernelpack::{
     DType, Gemm, Gpu, Layout,
-    format::{Call, Frame, Var, gemm as var},
+    format::{Call, Var, gemm as var},
 };
 use kernelpack_kernels::{
     KernelId,
@@ -29,8 +29,7 @@ use crate::{
     Error, Result,
     device::{Device, Specimen},
     fit::Features,
-    model::Workload,
-    operation::{Candidate, Family, Names, Operation, Shape},
+    operation::{Candidate, Family, Names, Operation, Restriction, Shape},
     reference::Expected,
 };
 
@@ -73,8 +72,7 @@ impl Product {
 }
 
 fn candidate(config: &Config) -> Candidate {
-    let parameters = config.parameters().into_iter().map(|(_, value)| value).collect();
-    Candidate { recipe: config.recipe(), parameters, traits: config.blueprint.traits() }
+    Candidate::new(config.recipe(), config.parameters())
 }
 
 impl Operation for Product {
@@ -126,7 +124,7 @@ impl Operation for Product {
         gemm::space(self.dtype, self.layout, gpu).into_iter().map(KernelId::Gemm).collect()
     }
 
-    fn family(&self, kernel: &KernelId) -> Family {
+    fn family(&self, kernel: &KernelId, _: &Gpu) -> Family {
         match kernel {
             KernelId::Gemm(blueprint) => blueprint.configs().iter().map(candidate).collect(),
             _ => Family::new(),
@@ -138,31 +136,14 @@ impl Operation for Product {
         config.blueprint.check(gpu).map_err(Error::input).map(|()| candidate(&config))
     }
 
-    fn workload(&self, frame: &Frame) -> Workload {
-        let [m, n, k, batch] = var::SHAPE.map(|var| frame.get(var) as u64);
-        let output = DType::ALL[frame.get(var::OUTPUT_TYPE) as usize];
-        // The frame stops at 16 bytes, but sectors and cache lines are wider. Timed buffers start at a line.
-        let aligned = |leading, stride, dtype: DType| {
-            1 << (((frame.get(leading) | frame.get(stride)) * i64::from(dtype.bytes())) | 128)
-                .trailing_zeros()
-        };
-        let align_bytes = [
-            aligned(var::LDA, var::STRIDE_A, self.dtype),
-            aligned(var::LDB, var::STRIDE_B, self.dtype),
-            aligned(var::LDC, var::STRIDE_C, output),
-        ];
-        Workload { m, n, k, batch, align_bytes, out_bytes: output.bytes() }
-    }
-
     fn features(&self) -> Features {
         Features::gemm()
     }
 
-    fn restrictions(&self) -> Vec<(Var, i64)> {
-        let levels = [8, 4, 2, 1].into_iter().filter(|&bytes| bytes >= self.dtype.bytes().into());
+    fn restrictions(&self) -> Vec<Restriction> {
         let alignments =
-            levels.flat_map(|bytes| [var::ALIGN_A, var::ALIGN_B, var::ALIGN_C].map(|var| (var, bytes)));
-        alignments.chain([(Var::WORKSPACE_LIMIT, 0)]).collect()
+            Restriction::alignments(&[var::ALIGN_A, var::ALIGN_B, var::ALIGN_C], self.dtype.bytes());
+        alignments.chain([Restriction::AtMost(Var::WORKSPACE_LIMIT, 0)]).collect()
     }
 
     fn spot_checks(

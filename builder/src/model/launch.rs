@@ -12,9 +12,11 @@ use super::{
 };
 
 /// The time of an empty launch on a busy stream. The shortest cuBLAS calls take 1.7 to 2.5 µs.
-const LAUNCH_US: f64 = 1.5;
+pub(super) const LAUNCH_US: f64 = 1.5;
 /// The gap between two dependent launches on one stream, with the second one's start and end.
 const SECOND_LAUNCH_US: f64 = 2.0;
+/// What a launch takes beyond its own estimate when it must wait for another.
+pub(crate) const FURTHER_LAUNCH_MS: f64 = (SECOND_LAUNCH_US - LAUNCH_US) * 1e-3;
 /// The clock starts to fall before a kernel as a whole reaches the power limit.
 const POWER_LEAK: f64 = 0.05;
 /// The energy of a byte from DRAM, relative to one from L2.

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, btree_map::Entry};
 
 use kernelpack::Source;
+use kernelpack_kernels::{Pass, Work};
 use kernelpack_profiles::GpuSpec;
 
 use super::Samples;
@@ -52,18 +53,17 @@ impl Samples {
                 Entry::Occupied(known) => known.into_mut(),
                 Entry::Vacant(new) => {
                     let candidate = operation.candidate(params, &subject.properties)?;
-                    let kernel = self.add_kernel(candidate.traits);
+                    let kernel = candidate.traits.map(|traits| self.add_kernel(traits));
                     new.insert((candidate, kernel))
                 }
             };
             let mut frame = operation.call(shape, &subject.properties)?.frame;
-            if candidate.admit(&mut frame) {
-                self.push(
-                    *kernel,
-                    operation.workload(&frame),
-                    candidate.recipe.schedule(&frame),
-                    Some(time_ms),
-                );
+            let Some(kernel) = kernel.filter(|_| candidate.admit(&mut frame)) else { continue };
+            // The constants are those of tiled kernels, so a call that runs others too teaches nothing.
+            if let [Pass { work: Work::Tiled(_, schedule, sizes), .. }] =
+                Vec::from_iter(candidate.passes(&frame))[..]
+            {
+                self.push(kernel, sizes.into(), schedule, Some(time_ms));
             }
         }
         Ok(())

@@ -2,6 +2,7 @@
 //!
 //! [`KernelCost::new`] counts what each `warp`, and so a `block`, asks of a `machine`.
 //! [`KernelCost::estimate_ms`] deals blocks out in waves (`launch`) and adds the memory `traffic`.
+//! Kernels without tiles have a simpler model, in `streaming`.
 //! What cannot be counted is one of the [`Constants`], which [`calibrate`] fits to timings.
 
 mod block;
@@ -11,6 +12,7 @@ mod launch;
 mod logs;
 mod machine;
 mod samples;
+mod streaming;
 #[cfg(test)]
 mod tests;
 mod traffic;
@@ -20,13 +22,16 @@ mod warp;
 use std::path::Path;
 
 use kernelpack::DType;
+use kernelpack_kernels::Tiled;
 use kernelpack_profiles::GpuSpec;
 
+pub(crate) use self::launch::FURTHER_LAUNCH_MS;
 pub use self::{
     calibrate::{Calibration, calibrate},
     constants::Constants,
     launch::KernelCost,
     samples::{Accuracy, Samples},
+    streaming::streaming_ms,
 };
 use crate::{Context, Error, Result, closest, files};
 
@@ -45,6 +50,25 @@ pub struct Workload {
     pub align_bytes: [u32; 3],
     /// The size of an output element.
     pub out_bytes: u32,
+    /// The size of all of A, and of B, in memory, if it is gathered or shared between products. Otherwise 0.
+    pub stored_bytes: [u64; 2],
+}
+
+impl From<Tiled<u64>> for Workload {
+    fn from(product: Tiled<u64>) -> Self {
+        let Tiled { m, n, k, batch, align_a, align_b, align_c, output_bytes, stored_bytes_a, stored_bytes_b } =
+            product;
+        let align_bytes = [align_a, align_b, align_c].map(|bytes| 1 << (bytes | 128).trailing_zeros());
+        Self {
+            m,
+            n,
+            k,
+            batch,
+            align_bytes,
+            out_bytes: output_bytes as u32,
+            stored_bytes: [stored_bytes_a, stored_bytes_b],
+        }
+    }
 }
 
 /// Where a kernel in a table of timings differs from any that the builder generates.

@@ -212,8 +212,15 @@ impl Columns {
         let align_a = align(if layout.a_transposed() { m } else { k }, dtype.bytes());
         let align_b =
             align(if layout.b_transposed() { k } else { n }, if byte_b { 1 } else { dtype.bytes() });
-        let workload =
-            Workload { m, n, k, batch, align_bytes: [align_a, align_b, align(n, out_bytes)], out_bytes };
+        let workload = Workload {
+            m,
+            n,
+            k,
+            batch,
+            align_bytes: [align_a, align_b, align(n, out_bytes)],
+            out_bytes,
+            stored_bytes: [0; 2],
+        };
 
         let tiles =
             m.div_ceil(block.m.into()).saturating_mul(n.div_ceil(block.n.into())).saturating_mul(batch);

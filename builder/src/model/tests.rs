@@ -33,6 +33,7 @@ fn mma(block: [u32; 3], warps: [u32; 3], stages: u32) -> Traits {
         shared_bytes: stages * (block[0] + block[1]) * block[2] * 2,
         registers: m * n / 32 + (m + n) / 2 + 40,
         persistent: false,
+        gather_instructions: [0; 2],
     }
 }
 
@@ -41,7 +42,7 @@ fn large() -> Traits {
 }
 
 fn workload([m, n, k]: [u64; 3]) -> Workload {
-    Workload { m, n, k, batch: 1, align_bytes: [128; 3], out_bytes: 2 }
+    Workload { m, n, k, batch: 1, align_bytes: [128; 3], out_bytes: 2, stored_bytes: [0; 2] }
 }
 
 fn schedule(traits: &Traits, workload: &Workload, splits: u64) -> Schedule {

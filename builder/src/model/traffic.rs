@@ -91,8 +91,21 @@ impl Reader {
 
     /// The size of A and B in all.
     pub fn input_bytes(&self, workload: &Workload) -> f64 {
-        let [a, b] = self.operands.map(|operand| operand.element_bytes);
-        (workload.m as f64 * a + workload.n as f64 * b) * workload.k as f64 * workload.batch as f64
+        let [a, b] = self.k_bytes(workload);
+        (workload.m as f64 * a + workload.n as f64 * b) * workload.batch as f64
+    }
+
+    /// What a row of A, and a column of B, takes of memory: less than its length, if it overlaps with others.
+    fn k_bytes(&self, workload: &Workload) -> [f64; 2] {
+        [0, 1].map(|side| {
+            let length = workload.k as f64 * self.operands[side].element_bytes;
+            match workload.stored_bytes[side] {
+                0 => length,
+                bytes => {
+                    length.min(bytes as f64 / ([workload.m, workload.n][side] as f64 * workload.batch as f64))
+                }
+            }
+        })
     }
 
     /// What reading A and B costs DRAM over the whole launch, and the share of K steps that wait for it.
@@ -100,7 +113,7 @@ impl Reader {
     /// The tiles of a front walk k together and share their panels. A panel is read again by a later
     /// front unless all that was read in between fits in L2.
     pub fn dram(&self, workload: &Workload, Front { grid, tiles, band, drift }: Front) -> (f64, f64) {
-        let k_bytes = self.operands.map(|operand| workload.k as f64 * operand.element_bytes);
+        let k_bytes = self.k_bytes(workload);
         let extents = [workload.m as f64, workload.n as f64];
         let columns = (tiles / band.min(grid[0])).clamp(1.0, grid[1]);
         let rows = (tiles / columns).clamp(1.0, grid[0]);

@@ -58,6 +58,7 @@ impl TritonKernel {
             shared_bytes: buffers * (tile_bytes[0] + tile_bytes[1]),
             registers: self.registers(math, warps, copies, pipelined),
             persistent: false,
+            gather_instructions: [0; 2],
         }
     }
 

@@ -167,12 +167,12 @@ impl<'a> Counter<'a> {
     /// A multiplying warp's share of bringing one K step's tiles into shared memory.
     pub fn copies(&self) -> Work {
         let Traits { block, threads, load_bytes, transfer, .. } = *self.traits;
-        let mut work = Work::default();
+        let mut work = Work { other_slots: self.traits.gather_instructions[1].into(), ..Work::default() };
         let stored_bytes = self.quirks.stored_bytes(self.traits.dtype);
         if self.quirks.byte_b {
             // The tile is read back, converted and stored again.
             let elements = f64::from(block.n) * f64::from(block.k) / self.warps;
-            work.other_slots = 3.0 * elements / f64::from(WARP);
+            work.other_slots += 3.0 * elements / f64::from(WARP);
             work.shared_cycles = (1.0 + self.element_bytes) * elements / WAVEFRONT_BYTES;
         }
         for (side, load_bytes) in load_bytes.into_iter().enumerate() {
@@ -281,6 +281,7 @@ impl<'a> Counter<'a> {
         Work {
             other_slots: self.constants.prologue_slots
                 + if self.quirks.triton { 0.0 } else { GENERALITY_SLOTS }
+                + f64::from(self.traits.gather_instructions[0])
                 + copies.other_slots * (in_flight + 1.0)
                 + self.accumulators() * self.constants.epilogue_slots,
             shared_cycles: 2.0 * accumulator_bytes / WAVEFRONT_BYTES * machine::wavefront_cycles(self.gpu),

@@ -167,7 +167,7 @@ impl Sweeper<'_> {
                 timings: self.log.take(&subject),
                 timer,
                 writer: self.writer.as_deref_mut(),
-                model: (source == Source::Modelled).then(|| Model::new(operation, spec).digest()),
+                model: (source == Source::Modelled).then(|| Model::new(spec).digest()),
                 kernels: &mut kernels,
                 taken: 0,
             };

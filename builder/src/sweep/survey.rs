@@ -35,6 +35,8 @@ pub(super) struct Survey<'a> {
 pub(super) struct Space<'a> {
     /// The general one first.
     pub kernels: Vec<KernelId>,
+    /// Those of the candidates that the table must keep.
+    pub required: BTreeSet<KernelId>,
     /// Those that the model finds fastest on the shapes that a search would look at.
     pub favourites: BTreeSet<KernelId>,
     operation: &'a dyn Operation,
@@ -50,10 +52,15 @@ impl<'a> Space<'a> {
         let (operation, spec) = (job.operation.as_ref(), &profile.gpus[gpu]);
         let gpu = properties(spec);
         let general = operation.general(&gpu);
-        let others = if job.max_kernels > 1 { operation.space(&gpu) } else { Vec::new() };
+        let required: BTreeSet<_> = operation.required(&gpu).iter().map(|one| *one.kernel()).collect();
+        let others = if job.max_kernels > required.len() {
+            operation.space(&gpu)
+        } else {
+            required.iter().copied().collect()
+        };
         let kernels = general.into_iter().chain(others.into_iter().filter(|kernel| Some(*kernel) != general));
-        let model = Model::new(operation, spec);
-        Self { kernels: kernels.collect(), favourites: BTreeSet::new(), operation, gpu, model }
+        let model = Model::new(spec);
+        Self { kernels: kernels.collect(), required, favourites: BTreeSet::new(), operation, gpu, model }
     }
 
     /// Models kernels on calls, and lets `keep` take what it needs of each. A space's recipes would fill
@@ -65,8 +72,8 @@ impl<'a> Space<'a> {
         keep: impl Fn(Family, Estimates) -> T + Sync,
     ) -> Vec<T> {
         let scan = |kernel: &KernelId| {
-            let family = self.operation.family(kernel);
-            let cost = self.model.cost(&family[0].traits);
+            let family = self.operation.family(kernel, &self.gpu);
+            let cost = self.model.cost(family[0].traits);
             let on_call = |frame| {
                 let mut estimate = self.model.on(frame);
                 family.iter().map(|candidate| estimate(candidate, cost.as_ref())).collect()
@@ -93,7 +100,7 @@ impl<'a> Space<'a> {
         let config = |kernel: &KernelId| fit::Config {
             kernel: all.partition_point(|other| other < kernel),
             needs: 0,
-            forced: *kernel == self.kernels[0],
+            forced: self.required.contains(kernel),
         };
         Ok(Dataset {
             features: self.operation.features(),

@@ -27,8 +27,12 @@ pub(crate) struct Swept {
 
 impl Swept {
     pub(super) fn new(subject: Subject, operation: &dyn Operation, candidates: Vec<Candidate>) -> Self {
-        let config = |index| fit::Config { forced: index == 0, ..fit::Config::default() };
-        let configs = (0..candidates.len()).map(config).collect();
+        let required = operation.required(&subject.properties);
+        let config = |candidate: &Candidate| fit::Config {
+            forced: required.iter().any(|one| one.params() == candidate.params()),
+            ..fit::Config::default()
+        };
+        let configs = candidates.iter().map(config).collect();
         let dataset =
             Dataset { features: operation.features(), configs, shapes: Vec::new(), outside: Vec::new() };
         Self { subject, candidates, dataset, origins: Vec::new() }
@@ -54,10 +58,10 @@ impl Swept {
         for (column, (config, candidate)) in configs.iter_mut().zip(&self.candidates).enumerate() {
             let legal = shapes.iter().filter(|shape| shape.timings[column] != Timing::Illegal);
             let frames: Vec<&Frame> = legal.map(|shape| &shape.frame).collect();
-            for (bit, &(var, most)) in restrictions.iter().enumerate() {
+            for (bit, restriction) in restrictions.iter().enumerate() {
                 let is_refused = |frame: &&Frame| {
                     let mut frame = **frame;
-                    frame.set(var, frame.get(var).min(most));
+                    restriction.apply(&mut frame);
                     !candidate.admit(&mut frame)
                 };
                 let needs = frames.iter().step_by(frames.len() / PROBED_SHAPES + 1).any(is_refused);
@@ -84,31 +88,32 @@ impl Swept {
         self.retain(&keep);
     }
 
-    /// Keeps the general candidate, and those that are marked.
+    /// Keeps the required candidates, and those that are marked.
     pub fn retain(&mut self, keep: &[bool]) {
+        self.candidates = marked(&self.candidates, keep, &self.dataset.configs);
         self.dataset = self.dataset_of(keep);
-        self.candidates = marked(&self.candidates, keep);
     }
 
-    /// The columns of the general candidate, and of those that are marked.
+    /// The columns of the required candidates, and of those that are marked.
     pub fn dataset_of(&self, keep: &[bool]) -> Dataset {
         let Dataset { features, configs, shapes, .. } = &self.dataset;
-        let shapes =
-            shapes.iter().map(|shape| fit::Shape { timings: marked(&shape.timings, keep), ..*shape });
+        let shapes = shapes
+            .iter()
+            .map(|shape| fit::Shape { timings: marked(&shape.timings, keep, configs), ..*shape });
         Dataset {
             features: features.clone(),
-            configs: marked(configs, keep),
+            configs: marked(configs, keep, configs),
             shapes: shapes.collect(),
             outside: Vec::new(),
         }
     }
 }
 
-fn marked<T: Clone>(items: &[T], keep: &[bool]) -> Vec<T> {
+fn marked<T: Clone>(items: &[T], keep: &[bool], configs: &[fit::Config]) -> Vec<T> {
     items
         .iter()
         .enumerate()
-        .filter(|&(index, _)| index == 0 || keep[index])
+        .filter(|&(index, _)| configs[index].forced || keep[index])
         .map(|(_, item)| item.clone())
         .collect()
 }

@@ -59,9 +59,10 @@ impl TableSweep<'_, '_> {
             self.progress
                 .note(format_args!("{}: {changed} logged configurations have changed since", self.subject));
         }
-        if self.job.max_kernels == 1 {
-            let general = *pool[0].kernel();
-            pool.retain(|candidate| *candidate.kernel() == general);
+        let required = self.job.operation.required(&self.subject.properties);
+        let required: BTreeSet<_> = required.iter().map(Candidate::kernel).collect();
+        if self.job.max_kernels <= required.len() {
+            pool.retain(|candidate| required.contains(candidate.kernel()));
         }
         let mut swept = Swept::new(self.subject.clone(), self.job.operation.as_ref(), pool);
         self.time_pool(&mut swept, self.entries)?;
@@ -69,7 +70,7 @@ impl TableSweep<'_, '_> {
         Ok(Some(swept))
     }
 
-    /// The logged configurations that still come out the same. None, unless the general one does.
+    /// The logged configurations that still come out the same. None, unless the required ones do.
     fn current_pool(&mut self, finish: &Finish) -> Vec<Candidate> {
         let operation = &self.job.operation;
         let parse = |params| operation.candidate(params, &self.subject.properties).ok();
@@ -79,20 +80,20 @@ impl TableSweep<'_, '_> {
         let is_current = logged.into_iter().zip(&keys).map(|(logged, key)| logged == key);
         let pool: Vec<_> =
             candidates.into_iter().zip(is_current).filter(|pair| pair.1).map(|pair| pair.0).collect();
-        let general = operation.general(&self.subject.properties).map(|kernel| operation.family(&kernel));
-        let leads =
-            pool.first().zip(general).is_some_and(|(first, general)| first.params() == general[0].params());
-        if leads { pool } else { Vec::new() }
+        let required = operation.required(&self.subject.properties);
+        let place = |one: &Candidate| pool.iter().position(|pooled| pooled.params() == one.params());
+        let leads = required.first().and_then(place) == Some(0);
+        if leads && required.iter().all(|one| place(one).is_some()) { pool } else { Vec::new() }
     }
 
-    /// Sweeps the table, and times whatever the logs lack. The general kernel is among the all-rounders.
+    /// Sweeps the table, and times whatever the logs lack. The required kernels are among the all-rounders.
     pub fn run(&mut self, space: &Space, all_rounders: &BTreeSet<KernelId>) -> Result<Swept> {
         // A search starts from the model's ranking, which for modelled timings is the answer.
-        let is_known = self.subject.source == Source::Modelled || space.kernels.len() == 1;
+        let is_known = self.subject.source == Source::Modelled || space.kernels.len() == space.required.len();
         let winners = if is_known { space.favourites.clone() } else { self.winners(space)? };
         let is_pooled = |kernel: &&KernelId| winners.contains(kernel) || all_rounders.contains(kernel);
-        let pool =
-            space.kernels.iter().filter(is_pooled).flat_map(|kernel| self.job.operation.family(kernel));
+        let family = |kernel| self.job.operation.family(kernel, &self.subject.properties);
+        let pool = space.kernels.iter().filter(is_pooled).flat_map(family);
         let mut swept = Swept::new(self.subject.clone(), self.job.operation.as_ref(), pool.collect());
         self.time_pool(&mut swept, self.entries)?;
         let added = self.doubtful_shapes(&mut swept)?;

@@ -76,7 +76,7 @@ impl TableSweep<'_, '_> {
         };
         let outcome = self.profile.effort.search.run(&rows, &warm, |row| {
             let (kernel, variant) = points[row].place;
-            let family = self.job.operation.family(&space.kernels[kernel]);
+            let family = self.job.operation.family(&space.kernels[kernel], &self.subject.properties);
             Ok(match self.ledger.time(&[shape], &[&family[variant]])?[0][0] {
                 Timing::Time(time) => Some(time),
                 _ => None,

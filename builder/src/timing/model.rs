@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use kernelpack::format::Frame;
-use kernelpack_kernels::Traits;
+use kernelpack_kernels::{Traits, Work};
 use kernelpack_profiles::GpuSpec;
 use rayon::prelude::*;
 
@@ -11,21 +11,20 @@ use super::{Record, Request, Timer, from_ms};
 use crate::{
     Result,
     digest::Digest,
-    model::{Constants, KernelCost},
-    operation::{Candidate, Operation},
+    model::{Constants, FURTHER_LAUNCH_MS, KernelCost, streaming_ms},
+    operation::Candidate,
 };
 
-/// The cost model for one operation on one GPU.
+/// The cost model on one GPU.
 #[derive(Clone, Copy)]
 pub(crate) struct Model<'a> {
-    operation: &'a dyn Operation,
     gpu: &'a GpuSpec,
     constants: Constants,
 }
 
 impl<'a> Model<'a> {
-    pub fn new(operation: &'a dyn Operation, gpu: &'a GpuSpec) -> Self {
-        Self { operation, gpu, constants: Constants::default() }
+    pub fn new(gpu: &'a GpuSpec) -> Self {
+        Self { gpu, constants: Constants::default() }
     }
 
     /// Changes whenever the timings may, so that a log's older ones are not taken for this model's.
@@ -33,16 +32,23 @@ impl<'a> Model<'a> {
         Digest::of(&(env!("CARGO_PKG_VERSION"), self.constants.to_toml(), self.gpu))
     }
 
-    pub fn cost(&self, traits: &Traits) -> Option<KernelCost> {
-        KernelCost::new(self.gpu, traits, &self.constants)
+    /// Of a candidate's tiled kernel. `None` if it has none, or that cannot run.
+    pub fn cost(&self, traits: Option<Traits>) -> Option<KernelCost> {
+        KernelCost::new(self.gpu, &traits?, &self.constants)
     }
 
     /// Estimates candidates on one call, in milliseconds; `None` for one that is not legal or cannot run.
-    pub fn on(&self, frame: &Frame) -> impl FnMut(&Candidate, Option<&KernelCost>) -> Option<f64> + use<> {
-        let (mut frame, workload) = (*frame, self.operation.workload(frame));
+    pub fn on(&self, frame: &Frame) -> impl FnMut(&Candidate, Option<&KernelCost>) -> Option<f64> + use<'a> {
+        let (mut frame, Self { gpu, constants }) = (*frame, *self);
         move |candidate, cost| {
-            let cost = cost.filter(|_| candidate.admit(&mut frame))?;
-            Some(cost.estimate_ms(&workload, candidate.recipe.schedule(&frame)))
+            if !candidate.admit(&mut frame) {
+                return None;
+            }
+            let times = candidate.passes(&frame).map(|pass| match pass.work {
+                Work::Tiled(_, schedule, sizes) => Some(cost?.estimate_ms(&sizes.into(), schedule)),
+                Work::Streaming(work) => Some(streaming_ms(gpu, &work, &constants)),
+            });
+            times.reduce(|sum, time| Some(sum? + time? + FURTHER_LAUNCH_MS))?
         }
     }
 
@@ -50,7 +56,7 @@ impl<'a> Model<'a> {
     pub fn estimates(&self, frame: &Frame, candidates: &[&Candidate]) -> Vec<Option<f64>> {
         let (mut estimate, mut estimates) = (self.on(frame), Vec::with_capacity(candidates.len()));
         for family in candidates.chunk_by(|a, b| a.traits == b.traits) {
-            let cost = self.cost(&family[0].traits);
+            let cost = self.cost(family[0].traits);
             estimates.extend(family.iter().map(|candidate| estimate(candidate, cost.as_ref())));
         }
         estimates

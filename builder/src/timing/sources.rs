@@ -103,7 +103,7 @@ impl<'a> Sources<'a> {
             Some(attached) => {
                 Some(Box::new(GpuTimer::new(operation, attached, self.assembler, self.progress)?))
             }
-            None if source == Source::Modelled => Some(Box::new(Model::new(operation, gpu))),
+            None if source == Source::Modelled => Some(Box::new(Model::new(gpu))),
             None => None,
         })
     }

@@ -222,6 +222,7 @@ impl Blueprint {
             shared_bytes,
             registers,
             persistent,
+            gather_instructions: self.gather_cost().instructions,
         }
     }
 

@@ -2,7 +2,7 @@
 
 use kernelpack::{
     DType,
-    format::{Expr, Memory, TensorMap, Value, Var, gemm as call},
+    format::{Expr, Memory, TensorMap, Value, Var, conv, gemm as call},
 };
 
 use super::{Blueprint, Config, Split, parameters::Arguments, reducer};
@@ -213,10 +213,19 @@ fn add_guards(draft: &mut Draft, blueprint: &Blueprint, product: &Product) {
 }
 
 fn sizes(blueprint: &Blueprint, product: &Product) -> Tiled<Expr> {
-    let [(align_a, gathered_a), (align_b, gathered_b)] = [0, 1].map(|side| match &product.operands[side] {
-        Matrix::Dense(_, alignment) => (alignment.clone(), of(0)),
-        Matrix::Gathered(_, bytes) => (of(constant(blueprint.load_bytes[side])), bytes.clone()),
-    });
+    let element_bytes = constant(blueprint.dtype.bytes());
+    let [(align_a, stored_bytes_a), (align_b, stored_bytes_b)] =
+        [0, 1].map(|side| match &product.operands[side] {
+            Matrix::Dense(Matrices { leading, stride, .. }, _) => {
+                let is_shared = blueprint.gather.is_some() || *stride == constant(0);
+                let bytes = [product.m, product.n][side] * product.k * product.groups * element_bytes;
+                ((*leading | *stride) * element_bytes, if is_shared { bytes } else { of(0) })
+            }
+            // A pixel's channels follow each other, and so do the pixels of a line.
+            Matrix::Gathered(_, bytes) if side == 0 => (conv::GROUP_CHANNELS * element_bytes, bytes.clone()),
+            Matrix::Gathered(_, bytes) => (of(element_bytes), bytes.clone()),
+        });
+    let c = product.destination.c.map_or(of(0), |c| c.leading | c.stride);
     Tiled {
         m: of(product.m),
         n: of(product.n),
@@ -224,10 +233,10 @@ fn sizes(blueprint: &Blueprint, product: &Product) -> Tiled<Expr> {
         batch: product.batch * product.groups,
         align_a,
         align_b,
-        align_c: of(product.destination.alignment),
+        align_c: product.output_bytes.clone() * c,
         output_bytes: product.output_bytes.clone(),
-        gathered_bytes: gathered_a + gathered_b,
-        gather_instructions: of(constant(blueprint.gather_cost().instructions)),
+        stored_bytes_a,
+        stored_bytes_b,
     }
 }
 

@@ -92,8 +92,8 @@ impl Arguments {
 #[derive(Clone, Copy, Default)]
 pub struct Cost {
     pub registers: u32,
-    /// In each K step.
-    pub instructions: u32,
+    /// Before the main loop, and in each K step.
+    pub instructions: [u32; 2],
 }
 
 /// Which vectors of each tile a thread copies.
@@ -141,7 +141,13 @@ impl Share {
             Gather::Counted => (8, 22, 2),
             Gather::Tabled => (2 * terms + 4, 3, 2),
         };
-        Cost { registers, instructions: terms * per_term + pixels * terms * per_copy }
+        // A division takes about 20 instructions, and a mask 4 for each tap along a dimension.
+        let (per_pixel, once) = match kind {
+            Gather::General => (60, 100),
+            Gather::Counted => (90, 140),
+            Gather::Tabled => (20, 30),
+        };
+        Cost { registers, instructions: [pixels * per_pixel + once, terms * (per_term + pixels * per_copy)] }
     }
 }
 
