@@ -22,6 +22,7 @@ pub mod sweep;
 pub mod table;
 pub mod tensor;
 pub mod timing;
+pub mod toolchain;
 pub mod verify;
 mod within;
 

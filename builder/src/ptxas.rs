@@ -11,7 +11,12 @@ use kernelpack::{
 };
 use xshell::{Shell, cmd};
 
-use crate::{Context, Error, Result, digest::Digest, files};
+use crate::{
+    Context, Error, Result,
+    digest::Digest,
+    files,
+    toolchain::{cache_folder, variable},
+};
 
 const PROGRAM: &str = if cfg!(windows) { "ptxas.exe" } else { "ptxas" };
 /// pip's `--target` puts it at `nvidia/cuda_nvcc/bin`; this leaves room for a folder or two above that.
@@ -36,16 +41,6 @@ pub struct Assembled {
     pub spill_bytes: u32,
     /// All that it printed.
     pub remarks: String,
-}
-
-fn variable(name: &str) -> Option<PathBuf> {
-    env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
-}
-
-/// The builder's folder in the user's cache.
-fn cache_folder() -> Option<PathBuf> {
-    let cache = variable("XDG_CACHE_HOME").or_else(|| Some(env::home_dir()?.join(".cache")));
-    Some(cache?.join("kernelpack"))
 }
 
 /// The last by name, which of several versions is the newest.

@@ -16,6 +16,7 @@ mod problem;
 mod run;
 mod search;
 mod sweep;
+mod toolchain;
 mod verify;
 
 use std::process::ExitCode;
@@ -61,6 +62,8 @@ enum Command {
     Estimate(estimate::Args),
     /// Refit the cost model's constants to timings
     Calibrate(calibrate::Args),
+    /// Install NVIDIA's pinned ptxas, NVRTC and headers into the user's cache
+    Toolchain(toolchain::Args),
 }
 
 fn run(command: Command, output: Output) -> Result<()> {
@@ -76,6 +79,7 @@ fn run(command: Command, output: Output) -> Result<()> {
         Command::Search(args) => search::run(args, output),
         Command::Estimate(args) => estimate::run(args, output),
         Command::Calibrate(args) => calibrate::run(args, output),
+        Command::Toolchain(args) => toolchain::run(args, output),
     }
 }
 
