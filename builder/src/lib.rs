@@ -18,6 +18,7 @@ pub mod progress;
 pub mod ptxas;
 mod reference;
 pub mod search;
+pub mod stale;
 pub mod sweep;
 pub mod table;
 pub mod tensor;

@@ -16,9 +16,10 @@ use crate::{
     Error, Result,
     inspect::Summary,
     log::Log,
-    profile::Profile,
+    profile::{Profile, properties},
     progress::Progress,
     ptxas::Assembler,
+    stale,
     sweep::{self, Sweeper, Task},
     timing::{Sources, Timing},
     verify::{self, Verification},
@@ -36,6 +37,8 @@ pub struct Options<'a> {
     pub require: Option<Source>,
     /// Fail unless every table's held-out regret, as a geometric mean, is at most this.
     pub max_regret: Option<f64>,
+    /// The pack that the new one replaces. Fail if that would lose measured timings.
+    pub replaces: Option<&'a Pack>,
 }
 
 /// A pack that has passed verification and the gates.
@@ -68,6 +71,12 @@ pub struct BudgetCost {
 pub fn build(profile: &Profile, mut log: Log, options: &Options, progress: &Progress) -> Result<Built> {
     let sources = Sources::open(options.timing, options.assembler, progress)?;
     let tasks = tasks(profile, &log, &sources, options.require, progress)?;
+    if let Some(old) = options.replaces {
+        let table = |&(job, gpu, source): &Task| {
+            (profile.jobs[job].operation.signature(), properties(&profile.gpus[gpu]), source)
+        };
+        stale::keep_measured(old, tasks.iter().map(table))?;
+    }
     let mut swept: Vec<Vec<_>> = profile.jobs.iter().map(|_| Vec::new()).collect();
     let mut sweeper = Sweeper { profile, sources: &sources, log: &mut log, writer: None, progress };
     sweeper.run(&tasks, |(job, gpu, _), table, _| swept[job].push((gpu, table)))?;

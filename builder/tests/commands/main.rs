@@ -8,4 +8,5 @@ mod on_a_gpu;
 mod profiles;
 mod running;
 mod sandbox;
+mod staleness;
 mod tuning;

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use indicatif::DecimalBytes;
-use kernelpack::Source;
+use kernelpack::{Pack, Source};
 use kernelpack_builder::{
     Error, Result,
     build::{self, BudgetCost, Built, Options},
@@ -42,6 +42,10 @@ pub struct Args {
     /// Fail unless every table's timings are from this source, such as `measured`
     #[arg(long, value_name = "SOURCE")]
     require: Option<Source>,
+
+    /// Replace an existing pack even if its timings are measured and the new ones are not
+    #[arg(long)]
+    force: bool,
 }
 
 fn ratio(text: &str) -> Result<f64> {
@@ -60,7 +64,9 @@ pub fn run(args: Args, output: Output) -> Result<()> {
             .note("ptxas was not found, so the pack holds only PTX, which the driver compiles on first use");
     }
     let (timing, require, max_regret) = (args.pipeline.timing, args.require, args.max_regret);
-    let options = Options { timing, assembler: assembler.as_ref(), require, max_regret };
+    let old = (!args.force && args.output.is_file()).then(|| Pack::open(&args.output).ok()).flatten();
+    let options =
+        Options { timing, assembler: assembler.as_ref(), require, max_regret, replaces: old.as_ref() };
     let built = build::build(&profile, log, &options, &progress)?;
     drop(progress);
     files::write_atomic(&args.output, built.pack.as_bytes())?;

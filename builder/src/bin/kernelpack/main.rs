@@ -4,6 +4,7 @@
 
 mod build;
 mod calibrate;
+mod check;
 mod destination;
 mod dump;
 mod estimate;
@@ -54,6 +55,8 @@ enum Command {
     Run(run::Args),
     /// Compare every configuration of a pack with a reference
     Verify(verify::Args),
+    /// Tell whether a pack is stale: its profile has changed, or its kernels would
+    Check(check::Args),
     /// Choose kernels and fit a decision tree on a table of timings
     Fit(fit::Args),
     /// Replay a search strategy on a table of timings
@@ -75,6 +78,7 @@ fn run(command: Command, output: Output) -> Result<()> {
         Command::Dump(args) => dump::run(args, output),
         Command::Run(args) => run::run(args, output),
         Command::Verify(args) => verify::run(args, output),
+        Command::Check(args) => check::run(args, output),
         Command::Fit(args) => fit::run(args, output),
         Command::Search(args) => search::run(args, output),
         Command::Estimate(args) => estimate::run(args, output),

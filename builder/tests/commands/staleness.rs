@@ -1,0 +1,39 @@
+//! Packs that their profile or the builder has left behind.
+
+use kernelpack::{Pack, Source, format::Contents};
+
+use crate::sandbox::{PROFILE, Sandbox};
+
+fn rewrite_pack(sandbox: &Sandbox, change: impl FnOnce(&mut Contents)) {
+    let mut contents = Pack::from_bytes(sandbox.read("p.kpack")).unwrap().contents().unwrap();
+    change(&mut contents);
+    sandbox.write("p.kpack", contents.to_pack().unwrap().as_bytes());
+}
+
+#[test]
+fn another_profile_or_other_ptx_makes_a_pack_stale() {
+    let sandbox = Sandbox::with_pack();
+    sandbox.write("commented.toml", format!("# A comment.\n{PROFILE}"));
+    assert_eq!(sandbox.text("check commented.toml p.kpack"), "p.kpack is up to date\n");
+    sandbox.write("other.toml", PROFILE.replace("4000", "4001"));
+    sandbox.fails("check other.toml p.kpack", 1, "build p.kpack again");
+
+    rewrite_pack(&sandbox, |contents| contents.kernels[0].ptx.extend(b"// older\n"));
+    let ran = sandbox.run("check p.toml p.kpack");
+    assert!(ran.status == 1 && String::from_utf8(ran.stdout).unwrap().contains("come out differently"));
+}
+
+#[test]
+fn a_measured_pack_may_be_stale_and_is_replaced_only_on_demand() {
+    let sandbox = Sandbox::with_pack();
+    rewrite_pack(&sandbox, |contents| {
+        contents.tables[0].2.source = Source::Measured;
+        contents.notes.clear();
+    });
+    sandbox.fails("check p.toml p.kpack", 0, "warning");
+    let measured = sandbox.read("p.kpack");
+    sandbox.fails("build p.toml -o p.kpack", 1, "--force");
+    assert!(sandbox.read("p.kpack") == measured);
+    sandbox.text("build p.toml -o p.kpack --force");
+    sandbox.text("check p.toml p.kpack");
+}
