@@ -85,7 +85,7 @@ pub(super) fn choose(
         }
         for Signature { tables, .. } in signatures.iter_mut() {
             for (gpu, table) in tables {
-                let model = Model::new(&profile.gpus[*gpu]);
+                let model = profile.model(*gpu);
                 reconsider(table, &model, &new, code, progress);
             }
         }

@@ -185,8 +185,7 @@ impl Packer<'_> {
             let signature = &self.signatures[key.0];
             self.progress.working_on(signature.job.operation.signature());
             let mut fitted = tables::fit_tables(self.profile, signature)?;
-            let regrets = tables::regrets(self.profile, signature)?;
-            fitted.iter_mut().zip(regrets).for_each(|(fitted, regret)| fitted.table.held_out_regret = regret);
+            tables::score(self.profile, signature, &mut fitted)?;
             self.progress.step();
             Ok((key.clone(), fitted))
         };

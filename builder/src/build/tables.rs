@@ -1,12 +1,11 @@
 //! From timings and kept kernels to dispatch tables.
 
-use kernelpack::format::{Node, Pin, Regret, Table, Tree};
+use kernelpack::format::{Evidence, Node, Pin, Table, Tree};
 use rayon::prelude::*;
 
 use super::finalists::Signature;
 use crate::{
-    Result,
-    fit::{self, Score},
+    Result, fit,
     operation::{Candidate, Operation},
     profile::Profile,
     sweep::{Origin, Swept, fastest},
@@ -29,7 +28,7 @@ pub(super) fn fit_tables(profile: &Profile, signature: &Signature) -> Result<Vec
         let kept = columns.filter(|&column| signature.kept.contains(&swept.dataset.configs[column].kernel));
         let kept: Vec<_> = kept.collect();
         let mut dataset = swept.dataset.clone();
-        dataset.outside.extend(outside(operation, &Model::new(&profile.gpus[*gpu]), swept, &kept)?);
+        dataset.outside.extend(outside(operation, &profile.model(*gpu), swept, &kept)?);
         let tree =
             fit::fit(&dataset, &signature.kept, &profile.tree).map_err(|error| error.at(&swept.subject))?;
         Ok(assemble(operation, swept, tree, &kept))
@@ -37,14 +36,18 @@ pub(super) fn fit_tables(profile: &Profile, signature: &Signature) -> Result<Vec
     signature.tables.par_iter().map(fit_table).collect()
 }
 
-/// For each of the signature's tables, the regret on the profile's own shapes when they are held out.
-pub(super) fn regrets(profile: &Profile, signature: &Signature) -> Result<Vec<Option<Regret>>> {
+/// Gives each of the signature's tables its regret on the profile's own shapes when they are held out.
+pub(super) fn score(profile: &Profile, signature: &Signature, fitted: &mut [Fitted]) -> Result<()> {
     let scores = fit::held_out(&signature.pool(|_| true), signature.kept.len(), &profile.tree)?;
-    let summarise = |(mut scores, (_, swept)): (Vec<Score>, &(usize, Swept))| {
+    for ((mut scores, (_, swept)), Fitted { table, .. }) in
+        scores.into_iter().zip(&signature.tables).zip(fitted)
+    {
         scores.retain(|score| matches!(swept.origins[score.shape], Origin::Listed | Origin::Pinned));
-        fit::summarise(&scores)
-    };
-    Ok(scores.into_iter().zip(&signature.tables).map(summarise).collect())
+        table.held_out_regret = fit::summarise(&scores);
+        let thousandths = |regret: f64| ((regret - 1.0) * 1e3).round() as u16;
+        table.evidence.losses = fit::percentiles(&scores).into_iter().map(thousandths).collect();
+    }
+    Ok(())
 }
 
 /// What goes first outside the swept range, if no swept shape is as large as an ordinary one: what is robust
@@ -87,6 +90,12 @@ fn assemble(operation: &dyn Operation, swept: &Swept, mut tree: Tree, kept: &[us
 
     let candidates: Vec<_> =
         columns.iter().map(|&column| swept.candidates[usize::from(column)].clone()).collect();
+    let kernels: Vec<_> =
+        columns.iter().map(|&column| swept.dataset.configs[usize::from(column)].kernel).collect();
+    let rung = |(kernel, regret): (usize, f64)| {
+        Some((kernels.iter().position(|&other| other == kernel)? as u16, regret as f32))
+    };
+    let ladder = fit::ladder(&swept.dataset, &kernels).into_iter().filter_map(rung).collect();
     let table = Table {
         configurations: candidates.iter().map(|candidate| candidate.recipe.configuration.clone()).collect(),
         tree,
@@ -95,6 +104,7 @@ fn assemble(operation: &dyn Operation, swept: &Swept, mut tree: Tree, kept: &[us
         source: swept.subject.source,
         swept_shapes: swept.origins.len() as u32,
         held_out_regret: None,
+        evidence: Evidence { losses: Vec::new(), ladder },
     };
     Fitted { table, candidates }
 }

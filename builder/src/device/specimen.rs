@@ -66,6 +66,7 @@ impl Specimen {
             source: Source::Modelled,
             swept_shapes: 0,
             held_out_regret: None,
+            evidence: Default::default(),
         };
         let contents = Contents {
             gpus: vec![TunedGpu { name: self.configuration.params.clone(), properties: gpu }],

@@ -47,6 +47,8 @@ pub struct Shape {
     pub weight: f64,
     /// Keep its fastest configuration's kernel whatever the budget.
     pub pinned: bool,
+    /// It is another shape with its rows less aligned, and so teaches nothing more about sizes.
+    pub variant: bool,
     /// One for each of [`Dataset::configs`].
     pub timings: Vec<Timing>,
 }
@@ -86,7 +88,7 @@ impl Timing {
 impl Shape {
     /// A shape of weight 1 that is not pinned.
     pub fn new(frame: Frame, timings: Vec<Timing>) -> Self {
-        Self { frame, weight: 1.0, pinned: false, timings }
+        Self { frame, weight: 1.0, pinned: false, variant: false, timings }
     }
 
     /// Its fastest configuration, if any ran. The first wins a tie.

@@ -62,17 +62,32 @@ fn score_examples(tree: &Tree, dataset: &Dataset, examples: &[Example]) -> Vec<S
 
 /// The weighted geomean and 95th percentile, and the worst. `None` without scores.
 pub fn summarise(scores: &[Score]) -> Option<Regret> {
-    let mut sorted = scores.to_vec();
-    sorted.sort_by(|a, b| a.regret.total_cmp(&b.regret));
+    let sorted = sorted(scores);
     let worst = sorted.last()?.regret;
     let total: f64 = sorted.iter().map(|score| score.weight).sum();
     let log_sum: f64 = sorted.iter().map(|score| score.weight * libm::log(score.regret)).sum();
-    let mut below = 0.0;
-    let p95 = sorted.iter().find(|score| {
+    Some(Regret { geomean: libm::exp(log_sum / total), p95: quantile(&sorted, 0.95)?, worst })
+}
+
+/// The regret in the middle of each hundredth of the weight, from the least on. Empty without scores.
+pub fn percentiles(scores: &[Score]) -> Vec<f64> {
+    let sorted = sorted(scores);
+    (0..100).filter_map(|percent| quantile(&sorted, (f64::from(percent) + 0.5) / 100.0)).collect()
+}
+
+fn sorted(scores: &[Score]) -> Vec<Score> {
+    let mut sorted = scores.to_vec();
+    sorted.sort_by(|a, b| a.regret.total_cmp(&b.regret));
+    sorted
+}
+
+fn quantile(sorted: &[Score], share: f64) -> Option<f64> {
+    let (total, mut below) = (sorted.iter().map(|score| score.weight).sum::<f64>(), 0.0);
+    let reached = sorted.iter().find(|score| {
         below += score.weight;
-        below >= 0.95 * total
+        below >= share * total
     });
-    Some(Regret { geomean: libm::exp(log_sum / total), p95: p95.map_or(worst, |score| score.regret), worst })
+    reached.or(sorted.last()).map(|score| score.regret)
 }
 
 /// The fold of each size.

@@ -30,8 +30,8 @@ pub(crate) use self::table::Encoding;
 pub use self::{
     dataset::{Config, Dataset, Pool, Shape, Timing},
     features::{Features, Product},
-    held_out::{Score, held_out, score, summarise},
-    select::{Selection, TradeOff, select, trade_offs},
+    held_out::{Score, held_out, percentiles, score, summarise},
+    select::{Selection, TradeOff, ladder, select, trade_offs},
     table::{Choice, TableData},
     tree::LEAST_SIZES,
 };

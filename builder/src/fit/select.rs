@@ -6,7 +6,7 @@ use rayon::prelude::*;
 use serde::Serialize;
 
 use super::cover::{Change, Cover};
-use super::dataset::{Example, Pool, UNSERVED};
+use super::dataset::{Dataset, Example, Pool, UNSERVED};
 use crate::Result;
 
 /// The kernels to keep, and what the byte budget cost.
@@ -56,6 +56,35 @@ pub fn trade_offs(pools: &[Pool]) -> Result<Vec<TradeOff>> {
         curve.push(pack.trade_off());
     }
     Ok(curve)
+}
+
+/// `kernels` with the forced ones first, and then in the order in which they buy most. Beside each stands the
+/// regret of a perfect choice among it and those before it.
+pub fn ladder(dataset: &Dataset, kernels: &[usize]) -> Vec<(usize, f64)> {
+    let (examples, forced) = (dataset.examples(), dataset.forced_kernels());
+    let mut rest: BTreeSet<usize> = kernels.iter().copied().collect();
+    let (mut regrets, mut ladder) = (vec![UNSERVED; examples.len()], Vec::new());
+    loop {
+        let with = |&kernel: &usize| {
+            let configs: Vec<_> =
+                (0..dataset.configs.len()).filter(|&at| dataset.configs[at].kernel == kernel).collect();
+            let least = |(example, &before): (&Example, &f32)| {
+                configs.iter().map(|&at| example.regrets[at]).fold(before, f32::min)
+            };
+            let regrets: Vec<f32> = examples.iter().zip(&regrets).map(least).collect();
+            let loss: f64 = examples
+                .iter()
+                .zip(&regrets)
+                .map(|(example, regret)| f64::from(example.weight * regret))
+                .sum();
+            (!forced.contains(&kernel), loss, kernel, regrets)
+        };
+        let best = rest.iter().map(with).min_by(|a, b| a.0.cmp(&b.0).then(a.1.total_cmp(&b.1)));
+        let Some((_, loss, kernel, lowered)) = best else { return ladder };
+        rest.remove(&kernel);
+        regrets = lowered;
+        ladder.push((kernel, libm::exp(loss)));
+    }
 }
 
 /// At most `most` kernels for a pool, judged on `examples`: one list for each of its datasets.

@@ -74,34 +74,34 @@ impl<'a> Student<'a> {
     pub fn learn(&mut self, max_depth: usize, max_leaves: usize) -> Node {
         let mut rows: Vec<u32> = (0..self.samples.len() as u32).collect();
         let mut root = Node::Leaf(Vec::new());
-        let mut leaf_price = LEAF_PRICE;
         for _ in 0..ROUNDS {
-            self.grow(&mut root, &mut rows, max_depth, leaf_price);
+            self.grow(&mut root, &mut rows, max_depth);
             for _ in 0..ADJUSTMENTS {
                 self.adjust(&mut root, &mut rows);
             }
-            self.prune(&mut root, &mut rows, leaf_price);
+            self.prune(&mut root, &mut rows);
         }
-        while root.leaves() > max_leaves.max(1) {
-            leaf_price *= 1.25;
-            self.prune(&mut root, &mut rows, leaf_price);
+        if root.leaves() > max_leaves {
+            self.cut(&mut root, &mut rows, max_leaves);
+            self.adjust(&mut root, &mut rows);
+            self.prune(&mut root, &mut rows);
         }
         root
     }
 
     /// Splits every leaf that loses more than a new leaf costs.
-    fn grow(&mut self, node: &mut Node, rows: &mut [u32], depth_left: usize, leaf_price: f32) {
+    fn grow(&mut self, node: &mut Node, rows: &mut [u32], depth_left: usize) {
         if let Node::Leaf(_) = node {
             *node = self.leaf(rows);
-            let worthwhile = depth_left > 0 && self.loss(node, rows) > 2.0 * leaf_price;
+            let worthwhile = depth_left > 0 && self.loss(node, rows) > 2.0 * LEAF_PRICE;
             if let Some(test) = worthwhile.then(|| self.split_by_variance(rows)).flatten() {
                 *node = Node::Split(test, Box::new([Node::Leaf(Vec::new()), Node::Leaf(Vec::new())]));
             }
         }
         if let Node::Split(test, children) = node {
             let (left, right) = self.samples.partition(rows, *test);
-            self.grow(&mut children[0], left, depth_left - 1, leaf_price);
-            self.grow(&mut children[1], right, depth_left - 1, leaf_price);
+            self.grow(&mut children[0], left, depth_left - 1);
+            self.grow(&mut children[1], right, depth_left - 1);
         }
     }
 
@@ -179,24 +179,57 @@ impl<'a> Student<'a> {
         best
     }
 
-    /// Removes the splits that save less than `leaf_price` for each leaf. Returns loss plus price.
-    fn prune(&self, node: &mut Node, rows: &mut [u32], leaf_price: f32) -> f32 {
+    /// Removes the splits that save less than [`LEAF_PRICE`] for each leaf. Returns loss plus price.
+    fn prune(&self, node: &mut Node, rows: &mut [u32]) -> f32 {
         let leaf = self.leaf(rows);
-        let as_leaf = self.loss(&leaf, rows) + leaf_price;
+        let as_leaf = self.loss(&leaf, rows) + LEAF_PRICE;
         if let Node::Split(test, children) = node {
             let (left, right) = self.samples.partition(rows, *test);
             if left.is_empty() || right.is_empty() {
                 *node = std::mem::replace(&mut children[usize::from(left.is_empty())], leaf);
-                return self.prune(node, rows, leaf_price);
+                return self.prune(node, rows);
             }
-            let as_split = self.prune(&mut children[0], left, leaf_price)
-                + self.prune(&mut children[1], right, leaf_price);
+            let as_split = self.prune(&mut children[0], left) + self.prune(&mut children[1], right);
             if as_split < as_leaf {
                 return as_split;
             }
         }
         *node = leaf;
         as_leaf
+    }
+
+    /// Keeps the part of the tree that loses least with at most `leaves` leaves. Raising the price of a leaf
+    /// would overshoot, since a subtree whose splits pay only together goes all at once.
+    fn cut(&self, node: &mut Node, rows: &mut [u32], leaves: usize) {
+        if node.leaves() <= leaves {
+            return;
+        }
+        match (self.least_losses(node, rows)[leaves.max(1) - 1].1, &mut *node) {
+            (Some([on_left, on_right]), Node::Split(test, children)) => {
+                let (left, right) = self.samples.partition(rows, *test);
+                self.cut(&mut children[0], left, on_left);
+                self.cut(&mut children[1], right, on_right);
+            }
+            _ => *node = self.leaf(rows),
+        }
+    }
+
+    /// For at most 1, 2, ... leaves: the least loss of a part of the tree, and the leaves that its children get.
+    fn least_losses(&self, node: &Node, rows: &mut [u32]) -> Vec<(f32, Option<[usize; 2]>)> {
+        let mut least = vec![(self.loss(&self.leaf(rows), rows), None); node.leaves()];
+        if let Node::Split(test, children) = node {
+            let (left, right) = self.samples.partition(rows, *test);
+            let right = self.least_losses(&children[1], right);
+            for (on_left, (left_loss, _)) in (1..).zip(self.least_losses(&children[0], left)) {
+                for (on_right, (right_loss, _)) in (1..).zip(&right) {
+                    let best = &mut least[on_left + on_right - 1];
+                    if left_loss + right_loss < best.0 {
+                        *best = (left_loss + right_loss, Some([on_left, on_right]));
+                    }
+                }
+            }
+        }
+        least
     }
 
     fn leaf(&self, rows: &[u32]) -> Node {

@@ -219,6 +219,22 @@ fn too_few_sizes_give_no_tree_and_rank_by_their_timings() {
 }
 
 #[test]
+fn misaligned_variants_do_not_make_few_sizes_into_enough() {
+    let mut dataset = specialists(&[32, 8192]);
+    dataset.shapes.iter_mut().skip(LEAST_SIZES - 1).for_each(|shape| shape.variant = true);
+    assert_eq!(fit_all(&dataset).nodes, []);
+}
+
+#[test]
+fn a_ladder_starts_with_the_forced_kernel_and_goes_on_by_gain() {
+    let mut dataset = of_times(&[&[1.0, 2.0, 4.0], &[2.0, 1.0, 4.0], &[2.0, 1.0, 4.0]]);
+    dataset.configs[2].forced = true;
+    let (kernels, regrets): (Vec<_>, Vec<_>) = ladder(&dataset, &[0, 1, 2, 2]).into_iter().unzip();
+    assert_eq!(kernels, [2, 1, 0]);
+    assert!(regrets.iter().zip([4.0, 2_f64.cbrt(), 1.0]).all(|(a, b)| (a - b).abs() < 1e-5), "{regrets:?}");
+}
+
+#[test]
 fn twins_of_a_held_out_size_do_not_leak() {
     // Each size has a winner of its own, and comes as two shapes. Only a leak could predict it.
     let shape = |size: i64, aligned| {
@@ -244,6 +260,7 @@ fn a_summary_follows_the_weights() {
     let regret = summarise(&[score(1.0, 16.0), score(3.0, 1.0), score(0.0, 99.0)]).unwrap();
     assert!((regret.geomean - 2.0).abs() < 1e-12);
     assert_eq!((regret.p95, regret.worst, summarise(&[])), (16.0, 99.0, None));
+    assert_eq!(percentiles(&[score(1.0, 16.0), score(3.0, 1.0)]), [&[1.0; 75][..], &[16.0; 25]].concat());
 }
 
 #[test]

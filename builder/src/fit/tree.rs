@@ -62,7 +62,8 @@ impl Teacher {
 }
 
 fn distinct_sizes(dataset: &Dataset, examples: &[Example]) -> usize {
-    examples.iter().map(|example| dataset.size_of(example.frame)).collect::<BTreeSet<_>>().len()
+    let originals = examples.iter().filter(|example| !dataset.shapes[example.shape].variant);
+    originals.map(|example| dataset.size_of(example.frame)).collect::<BTreeSet<_>>().len()
 }
 
 pub(super) fn grow(dataset: &Dataset, examples: &[Example], kernels: &[usize], options: &Options) -> Tree {

@@ -17,9 +17,11 @@ pub(crate) use self::{
 use crate::{
     Error, Result,
     digest::Digest,
-    files, fit, gemm, model,
+    files, fit, gemm,
+    model::{self, Constants},
     operation::{Operation, Shape},
     search::{Budget, Search},
+    timing::Model,
 };
 
 /// The most shapes of one signature.
@@ -43,6 +45,8 @@ pub struct Profile {
     pub(crate) cubins: bool,
     pub(crate) effort: Effort,
     pub(crate) tree: fit::Options,
+    /// For the cost model, in place of the built-in ones.
+    constants: Option<Constants>,
 }
 
 /// How much a sweep times.
@@ -118,13 +122,14 @@ impl Profile {
         }
         let document = Document { path, text };
         let parsed = document.parse()?;
-        let fields = document.root(&parsed).table(&[TOP_KEYS, ["search", "tree", "gemm"]].concat())?;
+        let fields = document.root(&parsed).table(&[&TOP_KEYS[..], &["search", "tree", "gemm"]].concat())?;
         let mut profile = Self {
             gpus: read_gpus(fields.require("gpus", r#"["a100"]"#)?)?,
             max_bytes: fields.read("max_bytes", read_bytes)?,
             cubins: fields.read("cubins", Node::flag)?.unwrap_or(true),
             effort: fields.read("search", read_effort)?.unwrap_or_default(),
             tree: fields.read("tree", read_tree)?.unwrap_or_default(),
+            constants: fields.read("constants", read_constants)?,
             jobs: Vec::new(),
             notes: Vec::new(),
         };
@@ -147,6 +152,16 @@ impl Profile {
             ));
         }
         Ok(profile)
+    }
+
+    /// Gives every signature this budget of kernels, whatever its groups say.
+    pub fn set_max_kernels(&mut self, max_kernels: usize) {
+        self.jobs.iter_mut().for_each(|job| job.max_kernels = max_kernels);
+    }
+
+    /// The cost model for one of the profile's GPUs.
+    pub(crate) fn model(&self, gpu: usize) -> Model<'_> {
+        Model::new(&self.gpus[gpu], self.constants.unwrap_or_default())
     }
 
     /// Merges a request into its signature's job. `skipped` collects, by GPU, what that GPU cannot do.
@@ -218,6 +233,7 @@ impl Profile {
             job.misaligned,
             &self.effort,
             self.tree,
+            self.constants,
         ))
     }
 }
@@ -249,6 +265,10 @@ fn read_gpus(list: Node) -> Result<Vec<GpuSpec>> {
         return Err(item.error(cause));
     }
     Ok(gpus)
+}
+
+fn read_constants(node: Node) -> Result<Constants> {
+    Constants::read(&node.path()?).map_err(|error| node.error(error))
 }
 
 fn read_bytes(node: Node) -> Result<u64> {

@@ -17,7 +17,7 @@ use toml::{
 use crate::{Error, Result, closest};
 
 /// The keys outside any table. Put at the end of a file, they would land in its last table.
-pub(super) const TOP_KEYS: [&str; 3] = ["gpus", "max_bytes", "cubins"];
+pub(super) const TOP_KEYS: [&str; 4] = ["gpus", "max_bytes", "cubins", "constants"];
 
 /// A profile's text, and where it came from.
 #[derive(Clone, Copy)]

@@ -26,7 +26,7 @@ use crate::{
     profile::{Job, Profile},
     progress::Progress,
     ptxas::Assembler,
-    timing::{Model, Sources, Timing},
+    timing::{Sources, Timing},
 };
 
 /// A share of a profile's tables.
@@ -156,8 +156,9 @@ impl Sweeper<'_> {
         for &task @ (_, gpu, source) in tasks {
             let spec = &profile.gpus[gpu];
             let subject = Subject::new(operation.signature(), spec, source);
+            let model = profile.model(gpu);
             progress.working_on(&subject);
-            let timer = sources.timer(source, operation, spec)?;
+            let timer = sources.timer(source, operation, spec, model)?;
             if let Some((writer, timer)) = self.writer.as_mut().zip(timer.as_ref()) {
                 let mut environment = timer.environment();
                 environment.insert("builder".into(), env!("CARGO_PKG_VERSION").into());
@@ -167,7 +168,7 @@ impl Sweeper<'_> {
                 timings: self.log.take(&subject),
                 timer,
                 writer: self.writer.as_deref_mut(),
-                model: (source == Source::Modelled).then(|| Model::new(spec).digest()),
+                model: (source == Source::Modelled).then(|| model.digest()),
                 kernels: &mut kernels,
                 taken: 0,
             };

@@ -50,7 +50,7 @@ pub(super) type Estimates = Vec<Vec<Option<f64>>>;
 impl<'a> Space<'a> {
     fn new(profile: &'a Profile, job: &'a Job, gpu: usize) -> Self {
         let (operation, spec) = (job.operation.as_ref(), &profile.gpus[gpu]);
-        let gpu = properties(spec);
+        let (model, gpu) = (profile.model(gpu), properties(spec));
         let general = operation.general(&gpu);
         let required: BTreeSet<_> = operation.required(&gpu).iter().map(|one| *one.kernel()).collect();
         let others = if job.max_kernels > required.len() {
@@ -59,7 +59,6 @@ impl<'a> Space<'a> {
             required.iter().copied().collect()
         };
         let kernels = general.into_iter().chain(others.into_iter().filter(|kernel| Some(*kernel) != general));
-        let model = Model::new(spec);
         Self { kernels: kernels.collect(), required, favourites: BTreeSet::new(), operation, gpu, model }
     }
 
@@ -95,7 +94,7 @@ impl<'a> Space<'a> {
             self.scan(kernels, &frames, |_, estimates| Vec::from_iter(estimates.into_iter().map(best)));
         let shape = |(row, (entry, frame)): (usize, (&Entry, Frame))| {
             let timings = columns.iter().map(|column| column[row]).collect();
-            fit::Shape { frame, weight: entry.weight, pinned: false, timings }
+            fit::Shape { frame, weight: entry.weight, pinned: false, variant: false, timings }
         };
         let config = |kernel: &KernelId| fit::Config {
             kernel: all.partition_point(|other| other < kernel),

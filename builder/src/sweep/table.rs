@@ -120,8 +120,9 @@ impl TableSweep<'_, '_> {
             let calls = chunk.iter().map(|entry| self.call(&entry.shape)).collect::<Result<Vec<_>>>()?;
             let shapes: Vec<_> = chunk.iter().map(|entry| &entry.shape[..]).zip(&calls).collect();
             for ((entry, call), timings) in chunk.iter().zip(&calls).zip(self.ledger.time(&shapes, &pool)?) {
-                let pinned = entry.origin == Origin::Pinned;
-                let shape = fit::Shape { frame: call.frame, weight: entry.weight, pinned, timings };
+                let [pinned, variant] =
+                    [Origin::Pinned, Origin::Misaligned].map(|origin| entry.origin == origin);
+                let shape = fit::Shape { frame: call.frame, weight: entry.weight, pinned, variant, timings };
                 if shape.winner().is_some() {
                     swept.dataset.shapes.push(shape);
                     swept.origins.push(entry.origin);

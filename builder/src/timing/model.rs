@@ -23,8 +23,8 @@ pub(crate) struct Model<'a> {
 }
 
 impl<'a> Model<'a> {
-    pub fn new(gpu: &'a GpuSpec) -> Self {
-        Self { gpu, constants: Constants::default() }
+    pub fn new(gpu: &'a GpuSpec, constants: Constants) -> Self {
+        Self { gpu, constants }
     }
 
     /// Changes whenever the timings may, so that a log's older ones are not taken for this model's.

@@ -98,12 +98,13 @@ impl<'a> Sources<'a> {
         source: Source,
         operation: &'t dyn Operation,
         gpu: &'t GpuSpec,
+        model: Model<'t>,
     ) -> Result<Option<Box<dyn Timer + 't>>> {
         Ok(match self.attached_as(gpu).filter(|attached| attached.source() == source) {
             Some(attached) => {
                 Some(Box::new(GpuTimer::new(operation, attached, self.assembler, self.progress)?))
             }
-            None if source == Source::Modelled => Some(Box::new(Model::new(gpu))),
+            None if source == Source::Modelled => Some(Box::new(model)),
             None => None,
         })
     }

@@ -1,6 +1,6 @@
 //! `build`, `inspect`, `explain` and `dump`.
 
-use kernelpack_builder::ptxas::Assembler;
+use kernelpack_builder::{log::Log, ptxas::Assembler};
 
 use crate::sandbox::{PROFILE, Sandbox, each};
 
@@ -83,6 +83,33 @@ fn a_byte_budget_is_met_and_its_cost_is_told() {
     assert!(sandbox.read("small.kpack").len() <= budget);
     assert!(built["budget"]["dropped_kernels"].as_u64() >= Some(1), "{built}");
     assert!(built["budget"]["slowdown"].as_f64() > Some(1.0));
+}
+
+#[test]
+fn the_command_line_overrides_the_count_of_kernels() {
+    let built = Sandbox::new().json("build p.toml --max-kernels 1 -o one.kpack");
+    assert_eq!(each(&built["tables"], "kernels"), [1, 1, 1]);
+}
+
+#[test]
+fn a_profile_can_name_its_own_constants_for_the_model() {
+    let sandbox = Sandbox::new();
+    let profile =
+        "gpus = 't4'\ngemm = { types = 'f32', layouts = 'NN', max_kernels = 1, shapes = [1, 4096, 4096] }";
+    let fitted = include_str!("../../src/model/fitted.toml").lines();
+    let slower =
+        fitted.map(|line| if line.starts_with("dram_efficiency") { "dram_efficiency = 0.7" } else { line });
+    sandbox.write("mine.toml", slower.collect::<Vec<_>>().join("\n"));
+    sandbox.write("p.toml", profile);
+    sandbox.write("q.toml", format!("constants = 'mine.toml'\n{profile}"));
+    let times = |name: &str| {
+        sandbox.text(&format!("sweep {name}.toml --timing model --log {name}.log"));
+        let log = Log::read(&[sandbox.path(&format!("{name}.log"))]).unwrap();
+        log.timings().filter_map(|(.., time)| time).map(u64::from).sum::<u64>()
+    };
+    assert!(times("q") > times("p"));
+    sandbox.write("mine.toml", "dram_efficiency = 0.7");
+    sandbox.fails("build q.toml -o q.kpack", 2, "not the cost model's constants");
 }
 
 #[test]

@@ -22,6 +22,18 @@ pub struct Table {
     pub swept_shapes: u32,
     /// What the tree loses on shapes that it was not fitted on, if there were enough to tell.
     pub held_out_regret: Option<Regret>,
+    /// More of what the timings showed, for reports. The runtime does not read it.
+    pub evidence: Evidence,
+}
+
+/// What a report needs of a table's timings, so that it can be made from the pack alone.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Evidence {
+    /// For each hundredth of the held-out shapes, from the best served on, the thousandths of time that it loses.
+    pub losses: Vec<u16>,
+    /// A configuration of each kernel, those that buy most first. Beside it stands the regret of a perfect
+    /// choice among that kernel and those before it.
+    pub ladder: Vec<(u16, f32)>,
 }
 
 /// An exact shape and its configuration.
@@ -56,6 +68,8 @@ impl Table {
         require(self.shape.len() <= Self::MAX_SHAPE_LEN, "a shape has too many variables")?;
         require(self.shape.iter().all(|var| *var < Var::FIRST_DERIVED), "a shape has an unknown variable")?;
         require(self.pins.iter().all(pin_is_whole), "a pinned shape is malformed")?;
+        let is_known = |&(configuration, _): &(u16, f32)| usize::from(configuration) < count;
+        require(self.evidence.ladder.iter().all(is_known), "the evidence names a missing configuration")?;
         self.configurations.iter().try_for_each(|configuration| configuration.validate(kernels))?;
         self.tree.validate(count)
     }

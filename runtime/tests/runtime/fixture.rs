@@ -75,6 +75,7 @@ fn table(wide_kernel: u32) -> Table {
         source: Source::Modelled,
         swept_shapes: 2,
         held_out_regret: None,
+        evidence: Default::default(),
     }
 }
 

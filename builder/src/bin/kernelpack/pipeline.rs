@@ -13,6 +13,10 @@ pub struct Pipeline {
     #[arg(long, ignore_case = true)]
     pub timing: Option<Timing>,
 
+    /// The most kernels for each type and layout; overrides the profile
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(1..))]
+    pub max_kernels: Option<u8>,
+
     /// Do not look for ptxas: no cubins, and no check for spills
     #[arg(long)]
     pub no_ptxas: bool,
@@ -20,8 +24,12 @@ pub struct Pipeline {
 
 impl Pipeline {
     pub fn profile(&self, progress: &Progress) -> Result<Profile> {
-        Profile::read(&self.profile)
-            .inspect(|profile| profile.notes.iter().for_each(|note| progress.note(note)))
+        let mut profile = Profile::read(&self.profile)?;
+        profile.notes.iter().for_each(|note| progress.note(note));
+        if let Some(max_kernels) = self.max_kernels {
+            profile.set_max_kernels(max_kernels.into());
+        }
+        Ok(profile)
     }
 
     pub fn assembler(&self) -> Result<Option<Assembler>> {
