@@ -9,6 +9,17 @@ use crate::{Error, Result, closest};
 /// How many of a warm start's best estimates are timed before the strategy takes over.
 const FAVOURITES: usize = 4;
 
+/// Kernel Tuner's names. Where it has a strategy that we lack, the most alike of ours stands in.
+const ALIASES: [(&str, &[&str]); 7] = [
+    ("exhaustive", &["brute-force"]),
+    ("random", &["random-sample"]),
+    ("bayes", &["bayes-opt"]),
+    ("firefly", &["firefly-algorithm"]),
+    ("genetic", &["genetic-algorithm", "diff-evo"]),
+    ("annealing", &["simulated-annealing", "dual-annealing"]),
+    ("basin-hopping", &["basinhopping", "minimize", "mls", "greedy-mls", "ordered-greedy-mls", "greedy-ils"]),
+];
+
 /// A way to search, with its options.
 ///
 /// In a profile it is a name, `"genetic"`, or a table: `{ name = "genetic", population = 20 }`.
@@ -68,13 +79,16 @@ impl Strategy {
         Self::from_options(name, table)
     }
 
-    fn from_options(name: &str, options: toml::Table) -> Result<Self> {
+    fn from_options(given: &str, options: toml::Table) -> Result<Self> {
+        let spelling = given.trim().to_lowercase().replace('_', "-");
+        let alias = ALIASES.iter().find(|(_, aliases)| aliases.contains(&spelling.as_str()));
+        let name = alias.map_or(spelling.as_str(), |(name, _)| name);
         if !Self::NAMES.contains(&name) {
             let hint = closest(name, Self::NAMES)
                 .map(|near| format!(" (did you mean `{near}`?)"))
                 .unwrap_or_default();
             return Err(Error::input(format!(
-                "unknown strategy `{name}`{hint}; use one of {}",
+                "unknown strategy `{given}`{hint}; use one of {}",
                 Self::NAMES.join(", ")
             )));
         }

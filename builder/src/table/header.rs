@@ -55,6 +55,11 @@ pub(super) struct Header {
 }
 
 impl Header {
+    /// The header of a table that was not CSV.
+    pub fn of_names(names: Vec<String>) -> Result<Self> {
+        Self { names, separator: Separator(b','), line: 1 }.validated()
+    }
+
     /// Returns the header and the text below it.
     pub fn find<'a>(text: &'a str, required: &[&str]) -> Result<(Self, &'a str)> {
         let mut likeliest: Option<((usize, usize), Self)> = None;

@@ -1,19 +1,22 @@
 //! The one reader of CSV input: tables of timings and lists of shapes, as people really save them.
 //!
 //! [`Table`] gives cells by column name, with errors that name the file, line and column.
-//! [`Timings`] splits a table into shapes, configurations and times.
+//! [`Timings`] splits a table into shapes, configurations and times. Kernel Tuner's files are tables too.
 
 mod header;
+mod join;
+mod kernel_tuner;
 mod number;
 #[cfg(test)]
 mod tests;
 mod timings;
 mod value;
 
-use std::{fmt::Display, path::Path, str::FromStr, sync::OnceLock};
+use std::{borrow::Cow, fmt::Display, path::Path, str::FromStr, sync::OnceLock};
 
 use self::{header::Header, number::Mark};
 pub use self::{
+    kernel_tuner::TunerResults,
     timings::{Timing, Timings},
     value::Value,
 };
@@ -21,6 +24,11 @@ use crate::{Context, Error, Result, files};
 
 /// The column that holds a timing in milliseconds.
 pub const TIME_COLUMN: &str = "time_ms";
+/// The column that says where a timing came from.
+pub const SOURCE_COLUMN: &str = "timing_source";
+
+/// Short rows under a wide header take more memory than their text does.
+const MAX_CELLS: usize = 250_000_000;
 
 /// A column of a [`Table`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -36,6 +44,8 @@ pub struct Table {
     bounds: Vec<u32>,
     /// Each row's line in the file.
     lines: Vec<u32>,
+    /// The first row and the name of each further file.
+    appended: Vec<(usize, String)>,
     decimal_mark: OnceLock<Option<Mark>>,
 }
 
@@ -43,7 +53,7 @@ impl Table {
     /// Reads a file, which may be gzipped. The header is the first line that names all `required` columns.
     ///
     /// Cells are separated by commas, semicolons, tabs, bars or spaces. Lines above the header, blank
-    /// rows, repeated headers and lines that start with `#` are skipped.
+    /// rows, repeated headers and lines that start with `#` are skipped. JSON is read as [`TunerResults`].
     pub fn read(path: &Path, required: &[&str]) -> Result<Self> {
         Self::parse(&path.display().to_string(), &files::read_text(path)?, required)
     }
@@ -53,21 +63,45 @@ impl Table {
         if text.len() as u64 > files::MAX_TEXT_BYTES {
             return Err(Error::input("the table is too large; split it").at(source));
         }
+        if text.trim_start().starts_with('{') {
+            let table = TunerResults::parse(text).map_err(|error| error.at(source))?.into_table(source)?;
+            return required.iter().try_for_each(|name| table.require(name).map(drop)).map(|()| table);
+        }
         let (header, body) = Header::find(text, required).map_err(|error| error.at(source))?;
-        let mut table = Self {
-            source: source.to_owned(),
-            header,
-            cells: String::with_capacity(body.len()),
-            bounds: vec![0],
-            lines: Vec::new(),
-            decimal_mark: OnceLock::new(),
-        };
+        let mut table = Self::under(source, header);
+        table.cells.reserve(body.len());
         let mut body = table.header.separator.prepare(body);
         if !body.ends_with('\n') {
             body.to_mut().push('\n');
         }
         table.read_rows(&body)?;
         Ok(table)
+    }
+
+    fn under(source: &str, header: Header) -> Self {
+        let (cells, lines, appended, decimal_mark) = Default::default();
+        Self { source: source.to_owned(), header, cells, bounds: vec![0], lines, appended, decimal_mark }
+    }
+
+    /// A table of cells whose numbers have decimal points. Its lines are the numbers of its rows.
+    fn from_rows(source: &str, names: Vec<String>, rows: impl Iterator<Item = Vec<String>>) -> Result<Self> {
+        let mut table = Self::under(source, Header::of_names(names).map_err(|error| error.at(source))?);
+        table.decimal_mark = Some(Mark::Point).into();
+        (1..).zip(rows).try_for_each(|(line, cells)| table.push_cells(cells.iter(), line))?;
+        Ok(table)
+    }
+
+    /// Adds a row, which has a cell for each column.
+    fn push_cells(&mut self, cells: impl Iterator<Item = impl AsRef<str>>, line: u32) -> Result<()> {
+        for cell in cells {
+            self.cells.push_str(cell.as_ref());
+            self.bounds.push(self.cells.len() as u32);
+        }
+        self.lines.push(line);
+        if self.cells.len() as u64 > files::MAX_TEXT_BYTES || self.bounds.len() > MAX_CELLS {
+            return Err(Error::input("the table is too large; split it").at(&self.source));
+        }
+        Ok(())
     }
 
     fn read_rows(&mut self, body: &str) -> Result<()> {
@@ -103,11 +137,7 @@ impl Table {
         {
             return Ok(());
         }
-        for _ in 0..width {
-            self.cells.push_str(cells.next().unwrap_or(""));
-            self.bounds.push(self.cells.len() as u32);
-        }
-        self.lines.push(line);
+        self.push_cells((0..width).map(|_| cells.next().unwrap_or("")), line)?;
         if cells.any(|cell| !cell.is_empty()) {
             let cause = format!(
                 "{} cells under a header of {width}; put quotes around a cell that holds the separator",
@@ -233,13 +263,27 @@ impl Table {
 
     /// Bad input in one cell.
     pub fn error(&self, row: usize, column: Column, cause: impl Display) -> Error {
-        let place = format!("{}: line {}, column `{}`", self.source, self.lines[row], self.name(column));
+        let place = format!("{}, column `{}`", self.place(row), self.name(column));
         Error::input(cause).at(place)
     }
 
     /// Bad input in one row.
     pub fn row_error(&self, row: usize, cause: impl Display) -> Error {
-        Error::input(cause).at(format_args!("{}: line {}", self.source, self.lines[row]))
+        Error::input(cause).at(self.place(row))
+    }
+
+    fn place(&self, row: usize) -> String {
+        let file = self.appended.iter().rfind(|(first, _)| *first <= row);
+        format!("{}: line {}", file.map_or(&self.source, |(_, source)| source), self.lines[row])
+    }
+
+    /// A cell, with a number respelt only where a reader of plain CSV would misread it.
+    fn plain(&self, row: usize, column: Column) -> Cow<'_, str> {
+        let text = self.text(row, column);
+        match self.numeric(row, column) {
+            Ok(Some(number)) if text.parse() != Ok(number) => number.to_string().into(),
+            _ => text.into(),
+        }
     }
 
     /// The table as plain CSV with more columns on the right, which replace any of the same name.
@@ -252,13 +296,7 @@ impl Table {
         writer.write_record(header).or_failed(&self.source)?;
         for row in 0..self.len() {
             for &column in &kept {
-                // Numbers are respelt only where a reader of plain CSV would misread them.
-                let text = self.text(row, column);
-                match self.numeric(row, column) {
-                    Ok(Some(number)) if text.parse() != Ok(number) => writer.write_field(number.to_string()),
-                    _ => writer.write_field(text),
-                }
-                .or_failed(&self.source)?;
+                writer.write_field(&*self.plain(row, column)).or_failed(&self.source)?;
             }
             writer.write_record(cells(row)).or_failed(&self.source)?;
         }

@@ -60,6 +60,7 @@ impl Timings {
         if table.is_empty() {
             return error("there are no rows under the header".into());
         }
+        table.refuse_mixture(&shape, time)?;
         shape.iter().try_for_each(|&column| refuse_missing_size(table, column))?;
         let (shapes, shape_of_row) = distinct(table, &shape, Table::shape_value)?;
         let (configs, config_of_row) = distinct(table, &config, Table::value)?;

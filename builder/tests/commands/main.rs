@@ -3,6 +3,7 @@
 mod bad_input;
 mod building;
 mod checker;
+mod kernel_tuner;
 mod logs;
 mod on_a_gpu;
 mod profiles;

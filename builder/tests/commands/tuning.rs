@@ -1,5 +1,6 @@
 //! `fit` and `search` on a user's own tables.
 
+use kernelpack_builder::log::Log;
 use serde_json::json;
 
 use crate::sandbox::{Sandbox, each};
@@ -53,6 +54,44 @@ fn search_lists_what_it_tried_or_sums_over_shapes() {
     assert_eq!(report["regret"]["worst"], 1.5);
     assert!(
         sandbox.text("search t.csv --shape m --budget 2 --neighbours 1").starts_with("80 of 120 timings")
+    );
+}
+
+#[test]
+fn an_exported_log_is_a_table_that_keeps_its_source() {
+    let sandbox = Sandbox::new();
+    sandbox.write("p.toml", "gpus = 't4'\ngemm = { types = ['f16', 'f32'], layouts = 'NN', max_kernels = 1, shapes = [8, 16, 4096] }");
+    sandbox.text("sweep p.toml --timing model --log t4.log");
+    let exported = sandbox.json("export t4.log --signature FP32 -o t.csv");
+    assert_eq!(exported["shape_columns"], json!(["gpu", "signature", "m", "n", "k", "batch"]));
+    let (csv, log) = (sandbox.read_text("t.csv"), Log::read(&[sandbox.path("t4.log")]).unwrap());
+    let logged: Vec<_> = log.timings().filter(|timing| timing.0.signature == "gemm/f32/NN").collect();
+    assert_eq!(csv.lines().count(), 1 + logged.len());
+    let (_, shape, _, time) = logged[0];
+    let (start, end) =
+        (format!("t4,gemm/f32/NN,8,{},{},1,f32,NN,", shape[1], shape[2]), time.unwrap().get() as f64 / 1e6);
+    assert!(
+        csv.lines()
+            .nth(1)
+            .is_some_and(|row| row.starts_with(&start) && row.ends_with(&format!(",{end},modelled"))),
+        "{csv}"
+    );
+
+    assert_eq!(sandbox.json("fit t.csv --shape gpu,signature,m,n,k,batch")["timing_source"], "modelled");
+    sandbox.write("other.csv", csv.replace("modelled", "measured"));
+    sandbox.fails("fit t.csv other.csv --shape m,n,k", 2, "other.csv: line 2, column `timing_source`");
+    sandbox.fails("export t4.log --gpu a100 -o t.csv", 2, "there are gemm/f16/NN, gemm/f32/NN for t4");
+}
+
+#[test]
+fn each_of_several_tables_has_its_own_decimal_mark_and_order() {
+    let sandbox = Sandbox::new();
+    sandbox.write("a.csv", "tile;warps;time_ms\n1.024;4;1,5\n");
+    sandbox.write("b.csv", "warps,tile,time_ms\n8,16,1.125\n");
+    let evaluated = &sandbox.json("search a.csv b.csv --strategy exhaustive")["evaluated"];
+    assert_eq!(
+        evaluated,
+        &json!([{ "tile": 1024, "warps": 4, "time_ms": 1.5 }, { "tile": 16, "warps": 8, "time_ms": 1.125 }])
     );
 }
 

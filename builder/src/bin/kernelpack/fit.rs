@@ -2,27 +2,34 @@
 
 use std::{fmt, path::PathBuf};
 
-use kernelpack::format::{Regret, Tree};
+use kernelpack::{
+    Source,
+    format::{Regret, Tree},
+};
 use kernelpack_builder::{
     Context, Result, files,
     fit::{self, Options, TableData},
     model::load_gpu,
-    table::{TIME_COLUMN, Table, Value},
+    table::{Table, Value},
 };
 use serde::Serialize;
 
-use crate::output::{self, Output};
+use crate::{
+    destination,
+    output::{self, Output},
+};
 
 #[derive(clap::Args)]
-#[command(
-    after_help = "Example:\n  kernelpack fit timings.csv --shape m,n,k --gpu a100 --predict shapes.csv -o chosen.csv"
-)]
+#[command(after_help = "Examples:
+  kernelpack fit timings.csv --shape m,n,k --gpu a100 --predict shapes.csv -o chosen.csv
+  kernelpack fit cache_*.json --max-kernels 4")]
 pub struct Args {
-    /// A CSV file with shape columns, configuration columns and `time_ms`; an empty time is a failure
-    table: PathBuf,
+    /// CSV files with shape columns, configuration columns and `time_ms`, or Kernel Tuner's files
+    #[arg(required = true, value_name = "TABLE")]
+    tables: Vec<PathBuf>,
 
-    /// The columns that describe a shape; a text column is a category
-    #[arg(long, required = true, value_delimiter = ',', value_name = "COLUMNS")]
+    /// The columns that describe a shape; a text column is a category [default: Kernel Tuner's problem size]
+    #[arg(long, value_delimiter = ',', value_name = "COLUMNS")]
     shape: Vec<String>,
 
     /// The GPU that was timed, by name or specification, so that the tree can ask about waves
@@ -64,7 +71,7 @@ pub struct Args {
 
 #[derive(Serialize)]
 struct Report {
-    timing_source: &'static str,
+    timing_source: Source,
     shapes: usize,
     configurations: usize,
     config_columns: Vec<String>,
@@ -79,9 +86,19 @@ struct Report {
 }
 
 pub fn run(args: Args, output: Output) -> Result<()> {
-    let shape: Vec<&str> = args.shape.iter().map(|name| name.trim()).collect();
+    let mut shape: Vec<&str> = args.shape.iter().map(|name| name.trim()).collect();
     let gpu = args.gpu.as_deref().map(load_gpu).transpose()?;
-    let table = Table::read(&args.table, &[&shape[..], &[TIME_COLUMN]].concat())?;
+    if let Some(path) = &args.output {
+        destination::check(path, &args.tables)?;
+    }
+    let table = Table::read_timings(&args.tables, &shape)?;
+    let timing_source = table.timing_source()?;
+    if shape.is_empty() {
+        shape = table.problem_size_columns();
+    }
+    if shape.is_empty() {
+        output::note("note: without --shape, all rows are taken to be of one problem");
+    }
     let wanted = args.predict.as_ref().map(|path| Table::read(path, &shape)).transpose()?;
     let multiprocessors = gpu.map(|gpu| gpu.multiprocessors);
     let data =
@@ -117,7 +134,7 @@ pub fn run(args: Args, output: Output) -> Result<()> {
         files::write_text(&path, &predict(&data, &tree, &wanted)?)?;
     }
     let report = Report {
-        timing_source: "imported",
+        timing_source,
         shapes: dataset.shapes.len(),
         configurations: dataset.configs.len(),
         config_columns: data.timings.config_columns.clone(),

@@ -9,6 +9,8 @@ mod destination;
 mod dump;
 mod estimate;
 mod explain;
+mod export;
+mod filter;
 mod fit;
 mod inspect;
 mod output;
@@ -57,6 +59,8 @@ enum Command {
     Verify(verify::Args),
     /// Tell whether a pack is stale: its profile has changed, or its kernels would
     Check(check::Args),
+    /// Write the timings in logs as CSV
+    Export(export::Args),
     /// Choose kernels and fit a decision tree on a table of timings
     Fit(fit::Args),
     /// Replay a search strategy on a table of timings
@@ -79,6 +83,7 @@ fn run(command: Command, output: Output) -> Result<()> {
         Command::Run(args) => run::run(args, output),
         Command::Verify(args) => verify::run(args, output),
         Command::Check(args) => check::run(args, output),
+        Command::Export(args) => export::run(args, output),
         Command::Fit(args) => fit::run(args, output),
         Command::Search(args) => search::run(args, output),
         Command::Estimate(args) => estimate::run(args, output),

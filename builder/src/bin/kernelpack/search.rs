@@ -14,14 +14,15 @@ use serde_json::{Map, Value, json};
 use crate::output::Output;
 
 #[derive(clap::Args)]
-#[command(
-    after_help = "Example:\n  kernelpack search space.csv --strategy bayes --option acquisition=ucb --budget 100"
-)]
+#[command(after_help = "Examples:
+  kernelpack search space.csv --strategy bayes --option acquisition=ucb --budget 100
+  kernelpack search cache.json.gz --strategy brute_force")]
 pub struct Args {
-    /// A CSV file with configuration columns and `time_ms`; an empty time is a failure
-    table: PathBuf,
+    /// CSV files with configuration columns and `time_ms`, or Kernel Tuner's files
+    #[arg(required = true, value_name = "TABLE")]
+    tables: Vec<PathBuf>,
 
-    /// default, exhaustive, random, bayes, pso, firefly, basin-hopping, annealing or genetic
+    /// default, exhaustive, random, bayes, pso, firefly, basin-hopping, annealing, genetic, or Kernel Tuner's name
     #[arg(long, default_value = "default")]
     strategy: String,
 
@@ -62,7 +63,8 @@ pub fn run(args: Args, output: Output) -> Result<()> {
     };
     search.validate()?;
     let shape: Vec<&str> = args.shape.iter().map(|name| name.trim()).collect();
-    let table = Table::read(&args.table, &[&shape[..], &[TIME_COLUMN]].concat())?;
+    let table = Table::read_timings(&args.tables, &shape)?;
+    let source = table.timing_source()?;
     let replay = Replay::new(&table, &shape, args.estimates.as_deref())?;
     let results = replay.run(&search, args.neighbours)?;
 
@@ -74,10 +76,10 @@ pub fn run(args: Args, output: Output) -> Result<()> {
     let evaluations: usize = results.iter().map(|result| result.outcome.trials.len()).sum();
     let possible: usize = results.iter().map(|result| result.space_size).sum();
     let mut report = json!({
-        "timing_source": "imported", "search": search, "shapes": results.len(),
+        "timing_source": source, "search": search, "shapes": results.len(),
         "evaluations": evaluations, "possible": possible, "regret": regret,
     });
-    let mut text = format!("{evaluations} of {possible} timings (imported)");
+    let mut text = format!("{evaluations} of {possible} timings ({source})");
     if let [only] = &results[..] {
         let spell = |trial: &Trial| spell(&replay.timings, trial);
         report["evaluated"] = only.outcome.trials.iter().map(spell).collect();
