@@ -236,10 +236,12 @@ impl fmt::Display for Explanation {
         }
         let why = match reason.as_str() {
             "pinned" => "the profile pins this shape",
-            "predicted" => "the tree predicts it to be the fastest that is legal",
+            "predicted" if !self.path.is_empty() => "the tree predicts it to be the fastest that is legal",
             "forced" => "it was asked for",
             _ if !self.out_of_range.is_empty() => "it does well on most shapes; add this one to the profile",
-            _ if self.path.is_empty() => "it does well on most shapes; the table had too few for a tree",
+            _ if self.path.is_empty() => {
+                "it does well on most shapes; the table had too few for a tree, or needs none"
+            }
             _ => "it does well on most shapes; nothing in the tree's leaf is legal",
         };
         writeln!(f, "Choice     {params}\n           {reason}: {why}\nWorkspace  {workspace_bytes} bytes")?;

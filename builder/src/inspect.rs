@@ -9,7 +9,7 @@ use std::{
 use indicatif::DecimalBytes;
 use kernelpack::{
     Pack, Source,
-    format::{Node, Regret, Span, Table, TunedGpu},
+    format::{Node, Regret, Span, Table, Tree, TunedGpu},
 };
 use serde::Serialize;
 
@@ -57,7 +57,7 @@ pub struct TableSummary {
     pub kernels: usize,
     /// The parameters of each configuration.
     pub configurations: Vec<String>,
-    /// 0 if there were too few shapes for a tree.
+    /// 0 if it asks nothing: there were too few shapes for a tree, or one ranking suits them all.
     pub leaves: usize,
     /// The chosen time over the best one that was timed, on shapes that the fit had not seen.
     pub held_out_regret: Option<Regret>,
@@ -84,7 +84,7 @@ impl TableSummary {
             swept_shapes: table.swept_shapes,
             pinned_shapes: table.pins.len(),
             kernels: kernels.collect::<BTreeSet<_>>().len(),
-            leaves: table.tree.nodes.iter().filter(|node| matches!(node, Node::Leaf(_))).count(),
+            leaves: leaves(&table.tree),
             held_out_regret: table.held_out_regret,
             configurations: table.configurations.into_iter().map(|one| one.params).collect(),
         }
@@ -103,6 +103,12 @@ impl TableSummary {
         let names = [self.signature.clone(), self.gpu.clone(), self.source.to_string()];
         names.into_iter().chain(counts.map(|count| count.to_string())).chain(regrets).collect()
     }
+}
+
+/// A lone leaf is no tree: it only keeps the ranking inside the swept range apart from that outside.
+pub(crate) fn leaves(tree: &Tree) -> usize {
+    let leaves = tree.nodes.iter().filter(|node| matches!(node, Node::Leaf(_))).count();
+    if leaves > 1 { leaves } else { 0 }
 }
 
 impl Summary {
@@ -166,7 +172,7 @@ impl Summary {
         if self.tables.iter().any(|table| table.leaves == 0) {
             writeln!(
                 f,
-                "A table with 0 leaves had too few shapes for a tree, and ranks its kernels alike for all."
+                "A table with 0 leaves has one robust ranking: it had too few shapes for a tree, or needs none."
             )?;
         }
         for source in self.tables.iter().map(|table| table.source).collect::<BTreeSet<_>>() {

@@ -9,7 +9,7 @@ use super::{Constants, Quirks, machine, overlap, warp::Counter};
 const CACHED_INSTRUCTIONS: [f64; 2] = [2048.0, 8192.0];
 /// What an instruction adds that streams in from L2, at 16 bytes each.
 const COLD_INSTRUCTION_CYCLES: f64 = 1.0;
-/// What Triton's loops take beyond ours. With it, `loop_slots` is fitted to the 18 to 24 that our machine code has.
+/// What Triton's loops take beyond ours. It brings the fitted `loop_slots` near the 18 to 24 of our machine code.
 const TRITON_LOOP_SLOTS: f64 = 46.0;
 /// The energy of a cycle of shared memory, relative to one of saturated tensor cores.
 const SHARED_ENERGY: f64 = 0.14;

@@ -68,8 +68,10 @@ fn an_exported_log_is_a_table_that_keeps_its_source() {
     let logged: Vec<_> = log.timings().filter(|timing| timing.0.signature == "gemm/f32/NN").collect();
     assert_eq!(csv.lines().count(), 1 + logged.len());
     let (_, shape, _, time) = logged[0];
-    let (start, end) =
-        (format!("t4,gemm/f32/NN,8,{},{},1,f32,NN,", shape[1], shape[2]), time.unwrap().get() as f64 / 1e6);
+    let (start, end) = (
+        format!("t4,gemm/f32/NN,{},{},{},1,f32,NN,", shape[0], shape[1], shape[2]),
+        time.unwrap().get() as f64 / 1e6,
+    );
     assert!(
         csv.lines()
             .nth(1)
