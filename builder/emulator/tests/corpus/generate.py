@@ -1,11 +1,16 @@
 """Compile the cases whose sources are here, and compute their exact results with numpy. Needs no GPU.
 
-README.md says what to install. The cases are written beside this file.
+    pip install triton==3.9.0 numpy ml_dtypes cuda-bindings nvidia-cuda-nvrtc==13.5.79 nvidia-cuda-runtime \\
+        nvidia-cuda-cccl nvidia-cutlass
+    python generate.py [CASE...]
+
+The cases are written beside this file. Each has its PTX, raw little-endian arrays, and a case.json with the launch.
 """
 
 import json
 import os
 import re
+import sys
 from collections import Counter
 from dataclasses import dataclass
 from importlib.metadata import distribution, version
@@ -23,6 +28,7 @@ from triton.compiler import ASTSource
 HERE = Path(__file__).parent
 STORAGE: dict[str, Any] = {"f16": "<f2", "f32": "<f4", "s32": "<i4", "e5m2": ml_dtypes.float8_e5m2}
 MAP_TYPES = {"e5m2": 0, "f16": 6}
+TRITON_TYPES = {"e5m2": "fp8e5", "f16": "fp16"}
 Json = dict[str, Any]
 
 
@@ -142,23 +148,41 @@ def transposed_product(a: tl.tensor_descriptor, b: tl.tensor_descriptor, c: tl.t
     tl.store(c + tl.arange(0, 64)[:, None] + 64 * tl.arange(0, 256)[None, :], product)
 
 
-def sm90_tma_e5m2_wide(case: Case) -> None:
-    """The widest `wgmma`, with nothing to add to. The store goes through `stmatrix.trans`."""
+@triton.jit
+def product_of_transposed(a: tl.tensor_descriptor, b: tl.tensor_descriptor, c: tl.tensor) -> None:
+    product = tl.dot(a.load([0, 0]).T, b.load([0, 0])).to(tl.float16)
+    tl.store(c + 256 * tl.arange(0, 64)[:, None] + tl.arange(0, 256)[None, :], product)
+
+
+def write_triton(case: Case, kernel: Any, dtype: str, operands: dict[str, np.ndarray], c: np.ndarray) -> None:
+    """One block loads each operand whole, through a tensor map."""
     os.environ["TRITON_DISABLE_LINE_INFO"] = "1"
-    a, b = case.random.integers(-3, 4, (64, 32)), case.random.integers(-3, 4, (256, 32))
-    signature = {"a": "tensordesc<fp8e5[64, 32]>", "b": "tensordesc<fp8e5[256, 32]>", "c": "*fp16"}
-    source = ASTSource(transposed_product, signature, {}, {(2,): [["tt.divisibility", 16]]})
+    signature = {name: f"tensordesc<{TRITON_TYPES[dtype]}{list(values.shape)}>" for name, values in operands.items()}
+    source = ASTSource(kernel, signature | {"c": "*fp16"}, {}, {(2,): [["tt.divisibility", 16]]})
     compiled = triton.compile(source, GPUTarget("cuda", 90, 32), {"ptx_version": 88, "enable_fp_fusion": True})
     params = []
-    for (name, values), layout in zip({"a": a, "b": b}.items(), compiled.metadata.tensordesc_meta, strict=True):
-        params.append(case.tensor_map(name, "e5m2", values, list(layout["block_size"][::-1]), layout["swizzle"]))
+    for (name, values), layout in zip(operands.items(), compiled.metadata.tensordesc_meta, strict=True):
+        params.append(case.tensor_map(name, dtype, values, list(layout["block_size"][::-1]), layout["swizzle"]))
         params += [scalar(f"{name}.shape{axis}", extent) for axis, extent in enumerate(values.shape)]
-        params += [scalar(f"{name}.stride{axis}", stride, "s64") for axis, stride in enumerate((32, 1))]
-    params.append(case.buffer("c", "f16", "out", b @ a.T))
+        params += [scalar(f"{name}.stride{axis}", stride, "s64") for axis, stride in enumerate((values.shape[1], 1))]
+    params.append(case.buffer("c", "f16", "out", c))
     params += [{"kind": "null", "name": name} for name in ("global_scratch", "profile_scratch")]
     case.write(compiled.asm["ptx"], f"triton {triton.__version__}", 1, 128, params, compiled.metadata.shared)
 
 
+def sm90_tma_e5m2_wide(case: Case) -> None:
+    """The widest `wgmma`, with nothing to add to. The store goes through `stmatrix.trans`."""
+    a, b = case.random.integers(-3, 4, (64, 32)), case.random.integers(-3, 4, (256, 32))
+    write_triton(case, transposed_product, "e5m2", {"a": a, "b": b}, b @ a.T)
+
+
+def sm90_tma_f16_tn_wide(case: Case) -> None:
+    """The widest `wgmma` on operands with m and n contiguous, where B spans four swizzled blocks."""
+    a, b = case.random.integers(-7, 8, (32, 64)), case.random.integers(-7, 8, (32, 256))
+    write_triton(case, product_of_transposed, "f16", {"a": a, "b": b}, a.T @ b)
+
+
 if __name__ == "__main__":
-    for generate in (cute_pipeline, cute_atoms, nvrtc_async, nvrtc_language, sm90_tma_e5m2_wide):
-        generate(Case(generate.__name__))
+    for generate in (cute_pipeline, cute_atoms, nvrtc_async, nvrtc_language, sm90_tma_e5m2_wide, sm90_tma_f16_tn_wide):
+        if generate.__name__ in sys.argv[1:] or len(sys.argv) == 1:
+            generate(Case(generate.__name__))
