@@ -40,6 +40,7 @@ mod pack;
 mod plan;
 mod planner;
 mod problem;
+mod recorder;
 mod types;
 
 pub use buffer::Buffer;
@@ -58,4 +59,5 @@ pub use phf;
 pub use plan::{Choice, Plan, Reason};
 pub use planner::Planner;
 pub use problem::{Conv, Custom, Gemm, Pool, Problem, Transform};
+pub use recorder::Recorder;
 pub use types::{Activation, Algorithm, DType, Layout, ParseError, Source, TensorLayout};

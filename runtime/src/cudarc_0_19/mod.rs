@@ -21,7 +21,10 @@ mod driver;
 mod library;
 mod operands;
 
-use std::{fmt, slice, sync::Arc};
+use std::{
+    fmt, slice,
+    sync::{Arc, OnceLock},
+};
 
 /// The version of cudarc that this module works with.
 pub use cudarc;
@@ -36,7 +39,7 @@ pub use operands::{Input, InputOf, Operands, Output, OutputOf};
 
 use self::operands::Borrowed;
 use crate::{
-    Buffer, Conv, Embedded, Error, Gemm, Pack, Plan, Planner, Problem, Result,
+    Buffer, Conv, Embedded, Error, Gemm, Pack, Plan, Planner, Problem, Recorder, Result,
     driver::Launcher,
     format::{
         Call,
@@ -49,6 +52,7 @@ use crate::{
 /// [`Kernels::prepare`].
 pub struct Kernels {
     launcher: Launcher<Cuda>,
+    recorder: OnceLock<Recorder>,
 }
 
 impl Kernels {
@@ -86,13 +90,19 @@ impl Kernels {
     /// As for [`Kernels::bind_opened`], for each of them.
     pub unsafe fn bind_all_opened(packs: &[Pack], context: &Arc<CudaContext>) -> Result<Self> {
         let planner = Planner::on_demand(packs, properties(context)?)?;
-        Ok(Self { launcher: Launcher::new(planner, Cuda::new(context)?) })
+        Ok(Self { launcher: Launcher::new(planner, Cuda::new(context)?), recorder: OnceLock::new() })
     }
 
     /// The planner, which also says how well the packs match the GPU, and can [require](Planner::require)
     /// a good match.
     pub fn planner(&self) -> &Planner {
         self.launcher.planner()
+    }
+
+    /// Counts the shape of every launch from now on, and returns the counts so far. A launch then takes a
+    /// lock and allocates, and the replays of a graph are not seen.
+    pub fn record(&self) -> &Recorder {
+        self.recorder.get_or_init(Recorder::default)
     }
 
     /// Decides all about a problem's launches. See [`Planner::plan`].
@@ -210,7 +220,9 @@ impl Kernels {
     ) -> Result<()> {
         self.launcher.driver().make_current()?;
         // SAFETY: binding vouched for the pack, and the caller does for the rest.
-        unsafe { self.launcher.launch(&stream, plan, buffers, workspace) }
+        unsafe { self.launcher.launch(&stream, plan, buffers, workspace)? };
+        self.recorder.get().inspect(|recorder| recorder.add(self.planner(), plan));
+        Ok(())
     }
 
     /// Queues what the plan of a [prepared](Conv::prepared) problem computes once. The buffers are

@@ -1,0 +1,106 @@
+//! Counts the shapes that an application really calls, for its next profile.
+
+use std::{
+    collections::BTreeMap,
+    fs,
+    path::{Path, PathBuf},
+    sync::{Mutex, PoisonError},
+};
+
+use crate::{
+    Algorithm, DType, Error, Plan, Planner, Result,
+    format::{Frame, Interface, Var, conv, gemm, transform, window},
+};
+
+/// Launches, counted by shape. `Kernels::record` starts one.
+#[derive(Debug, Default)]
+pub struct Recorder {
+    /// By operation.
+    tables: Mutex<BTreeMap<&'static str, Rows>>,
+}
+
+/// The header, and the count of each row.
+type Rows = (String, BTreeMap<String, u64>);
+type Cells = Vec<(&'static str, String)>;
+
+impl Recorder {
+    /// Counts one launch of a plan of this planner.
+    pub fn add(&self, planner: &Planner, plan: &Plan) {
+        let (signature, frame) = (plan.call.signature, &plan.call.frame);
+        let (operation, cells) = match planner.interface(signature) {
+            Ok((.., interface)) => (interface.name.as_str(), custom(interface, frame)),
+            Err(_) => built_in(signature, frame),
+        };
+        let (names, values): (Vec<_>, Vec<_>) = cells.into_iter().unzip();
+        let mut tables = self.tables.lock().unwrap_or_else(PoisonError::into_inner);
+        let (_, counts) = tables.entry(operation).or_insert_with(|| (names.join(","), BTreeMap::new()));
+        *counts.entry(values.join(",")).or_default() += 1;
+    }
+
+    /// Writes a file for each operation that was called, such as `gemm.csv`, and returns their paths. A profile
+    /// takes each as it is: `shapes = "gemm.csv"`.
+    pub fn save(&self, folder: impl AsRef<Path>) -> Result<Vec<PathBuf>> {
+        let folder = folder.as_ref();
+        fs::create_dir_all(folder).map_err(|source| Error::Io { path: folder.to_owned(), source })?;
+        let tables = self.tables.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        let write = |(operation, (columns, counts)): (&str, Rows)| {
+            let rows = counts.iter().map(|(row, count)| format!("{row},{count}\n"));
+            let path = folder.join(format!("{operation}.csv"));
+            match fs::write(&path, format!("{columns},count\n{}", rows.collect::<String>())) {
+                Ok(()) => Ok(path),
+                Err(source) => Err(Error::Io { path, source }),
+            }
+        };
+        tables.into_iter().map(write).collect()
+    }
+}
+
+fn custom(interface: &Interface, frame: &Frame) -> Cells {
+    let dimensions = interface.dimensions.iter().zip(Interface::FIRST_DIMENSION.0..=u8::MAX);
+    dimensions.map(|(dimension, var)| (dimension.name.as_str(), frame.get(Var(var)).to_string())).collect()
+}
+
+fn built_in(signature: &'static str, frame: &Frame) -> (&'static str, Cells) {
+    let mut parts = signature.split('/');
+    let operation = parts.next().unwrap_or_default();
+    let cell = |name, vars: &[Var]| {
+        (name, vars.iter().map(|var| frame.get(*var).to_string()).collect::<Vec<_>>().join("x"))
+    };
+    let sliding = || {
+        use window::*;
+        let counts = [("batch", BATCH), ("channels", CHANNELS)].map(|(name, var)| cell(name, &[var]));
+        let geometry = [
+            ("size", INPUT),
+            ("window", WINDOW),
+            ("stride", STRIDE),
+            ("padding", PADDING),
+            ("dilation", DILATION),
+        ];
+        counts.into_iter().chain(geometry.map(|(name, vars)| cell(name, &vars)))
+    };
+    let mut cells: Cells = ["dtype", "layout"].into_iter().zip(parts.map(str::to_owned)).collect();
+    match operation {
+        "gemm" => cells.extend(
+            ["m", "n", "k", "batch"].into_iter().zip(gemm::SHAPE).map(|(name, var)| cell(name, &[var])),
+        ),
+        "conv" => cells.extend(sliding().chain([
+            cell("filters", &[conv::FILTERS]),
+            cell("groups", &[conv::GROUPS]),
+            cell("upsample", &conv::UPSAMPLE),
+            cell("prepared", &[Var::IS_PREPARED]),
+            ("winograd", (frame.get(conv::ALGORITHMS) >> Algorithm::Winograd as u32 & 1).to_string()),
+        ])),
+        "transform" => {
+            let to = DType::ALL.get(frame.get(transform::OUTPUT_TYPE) as usize);
+            cells.extend([
+                cell("batch", &[transform::BATCH]),
+                cell("channels", &[transform::CHANNELS]),
+                cell("size", &[transform::PIXELS]),
+                cell("transpose", &[transform::TRANSPOSES]),
+                ("to", to.map(DType::to_string).unwrap_or_default()),
+            ]);
+        }
+        _ => cells.extend(sliding()),
+    }
+    (operation, cells)
+}
