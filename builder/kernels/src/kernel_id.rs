@@ -2,7 +2,7 @@
 
 use kernelpack::{DType, TensorLayout};
 
-use crate::{Ptx, conv, gemm};
+use crate::{Ptx, conv, gemm, pool, transform};
 
 /// All that decides a kernel's code. Alike kernels sort side by side, and so compress well.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -15,6 +15,12 @@ pub enum KernelId {
     GatherTables(TensorLayout),
     /// One of the three transforms of a Winograd convolution.
     Winograd(conv::winograd::Transform),
+    /// A direct convolution.
+    Direct(conv::direct::Kernel),
+    /// A pooling.
+    Pool(pool::Kernel),
+    /// A change of type, and maybe of layout.
+    Transform(transform::Kernel),
 }
 
 impl KernelId {
@@ -25,6 +31,9 @@ impl KernelId {
             Self::Reduce(dtype) => gemm::generate_reducer(*dtype),
             Self::GatherTables(layout) => conv::tables::generate(*layout),
             Self::Winograd(transform) => transform.generate(),
+            Self::Direct(kernel) => kernel.generate(),
+            Self::Pool(kernel) => kernel.generate(),
+            Self::Transform(kernel) => kernel.generate(),
         }
     }
 }

@@ -9,6 +9,7 @@
 //!
 //! [`gemm`] puts them together, and a [`conv`]olution is a GEMM with another loader. Each operation's
 //! module says which configurations are worth timing, and gives the [`Recipe`] that launches one.
+//! [`pool`], [`transform`] and direct convolutions are `streaming` kernels, with no tiles to multiply.
 //! Only `ptx` writes text.
 
 pub mod conv;
@@ -19,12 +20,15 @@ mod loader;
 mod main_loop;
 mod params;
 mod pass;
+pub mod pool;
 mod ptx;
 mod recipe;
 mod scheduler;
 mod signature;
+mod streaming;
 mod tile;
 mod traits;
+pub mod transform;
 
 pub use kernel_id::KernelId;
 pub use loader::gather::Gather;

@@ -4,7 +4,7 @@ use std::{fmt, str::FromStr};
 
 use kernelpack::{Algorithm, DType, Gpu, Layout, TensorLayout, format::conv as call};
 
-use super::{product, winograd};
+use super::{direct, product, winograd};
 use crate::{
     Gather, KernelId, ParseError, Recipe,
     gemm::{self, Unfit},
@@ -19,6 +19,8 @@ pub enum Method {
     Product(gemm::Config),
     /// Winograd's F(2x2, 3x3) or F(4x4, 3x3), and the batch of products between its transforms.
     Winograd(u32, gemm::Config),
+    /// Plain multiply-adds, with no product.
+    Direct(direct::Config),
 }
 
 /// One candidate of a sweep.
@@ -40,6 +42,7 @@ impl Config {
     pub fn dtype(&self) -> DType {
         match self.method {
             Method::Product(product) | Method::Winograd(_, product) => product.blueprint.dtype,
+            Method::Direct(direct) => direct.dtype(),
         }
     }
 
@@ -52,6 +55,7 @@ impl Config {
                 Some(_) => Algorithm::Implicit,
             },
             Method::Winograd(..) => Algorithm::Winograd,
+            Method::Direct(_) => Algorithm::Direct,
         }
     }
 
@@ -59,6 +63,7 @@ impl Config {
     pub fn main_kernel(&self) -> KernelId {
         match self.method {
             Method::Product(product) | Method::Winograd(_, product) => KernelId::Gemm(product.blueprint),
+            Method::Direct(direct) => KernelId::Direct(direct.kernel(self.layout)),
         }
     }
 
@@ -67,11 +72,15 @@ impl Config {
         self.validate()?;
         match self.method {
             Method::Product(product) | Method::Winograd(_, product) => product.blueprint.check(gpu),
+            Method::Direct(direct) => direct.check(gpu),
         }
     }
 
     fn validate(&self) -> Result<(), Unfit> {
-        let (Method::Product(product) | Method::Winograd(_, product)) = self.method;
+        let product = match self.method {
+            Method::Product(product) | Method::Winograd(_, product) => product,
+            Method::Direct(direct) => return direct.validate(self.layout),
+        };
         if product.blueprint.layout != product_layout(self.layout) {
             return Err(Unfit::Invalid("the product's layout is NT for nhwc, and NN for nchw"));
         }
@@ -94,20 +103,28 @@ impl Config {
         match &self.method {
             Method::Product(config) => product::add(&mut draft, self.layout, config),
             Method::Winograd(tile, config) => winograd::add(&mut draft, self.layout, *tile, config),
+            Method::Direct(config) => config.add(&mut draft, self.layout),
         }
         draft.finish()
     }
 
     /// The tunables as numbers, for a search. All configurations have the same names.
     pub fn parameters(&self) -> Vec<(&'static str, i64)> {
-        let (tile, product) = match self.method {
-            Method::Product(product) => (0, product),
-            Method::Winograd(tile, product) => (tile, product),
+        let (tile, product, direct) = match self.method {
+            Method::Product(product) => (0, Some(product), None),
+            Method::Winograd(tile, product) => (tile, Some(product), None),
+            Method::Direct(direct) => (0, None, Some(direct.parameters())),
         };
-        let gather = product.blueprint.gather.map_or(0, |gather| gather as i64 + 1);
+        let gather =
+            product.and_then(|product| product.blueprint.gather).map_or(0, |gather| gather as i64 + 1);
         let own =
             [("algorithm", self.algorithm() as i64), ("gather", gather), ("winograd_tile", tile.into())];
-        own.into_iter().chain(product.parameters()).collect()
+        let product = product.map_or_else(
+            || gemm::Config::PARAMETERS.map(|name| (name, 0)).into(),
+            |product| product.parameters(),
+        );
+        let direct = direct::Config::PARAMETERS.into_iter().zip(direct.unwrap_or_default());
+        own.into_iter().chain(product).chain(direct).collect()
     }
 }
 
@@ -117,6 +134,7 @@ impl fmt::Display for Config {
         match self.method {
             Method::Product(product) => write!(f, "{product}"),
             Method::Winograd(tile, product) => write!(f, "tile={tile} {product}"),
+            Method::Direct(direct) => write!(f, "{direct}"),
         }
     }
 }
@@ -131,6 +149,7 @@ impl FromStr for Config {
                 Algorithm::Winograd => {
                     Method::Winograd(fields.take("tile", "2|4", number)?, gemm::Config::read(fields)?)
                 }
+                Algorithm::Direct => Method::Direct(direct::Config::read(fields)?),
                 _ => Method::Product(gemm::Config::read(fields)?),
             };
             let config = Self { layout: fields.take("tensors", "nchw|nhwc", named)?, method };

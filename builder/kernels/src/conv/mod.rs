@@ -5,6 +5,7 @@
 //! as they come.
 
 mod config;
+pub mod direct;
 mod product;
 mod space;
 pub(crate) mod tables;

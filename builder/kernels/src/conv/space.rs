@@ -2,7 +2,7 @@
 
 use kernelpack::{DType, Gpu, TensorLayout};
 
-use super::{Config, Method, config::product_layout, winograd};
+use super::{Config, Method, config::product_layout, direct, winograd};
 use crate::{
     Gather,
     gemm::{self, Blueprint, Split},
@@ -21,7 +21,10 @@ pub fn space(dtype: DType, layout: TensorLayout, gpu: &Gpu) -> Vec<Vec<Config>> 
     }
     kernels.sort();
     kernels.dedup();
-    kernels.into_iter().map(|kernel| family(layout, kernel)).collect()
+    let direct = direct::space(dtype, layout, gpu).into_iter().map(|family| {
+        family.into_iter().map(|config| Config { layout, method: Method::Direct(config) }).collect()
+    });
+    kernels.into_iter().map(|kernel| family(layout, kernel)).chain(direct).collect()
 }
 
 /// What every table keeps. The first takes any valid problem with no workspace. Each of the others
@@ -32,7 +35,8 @@ pub fn required(dtype: DType, layout: TensorLayout, gpu: &Gpu) -> Vec<Config> {
     let products =
         [Some(Gather::General), Some(Gather::Tabled), None].map(|gather| Method::Product(plain(gather)));
     let winograd = winograd::tiles(dtype).first().map(|tile| Method::Winograd(*tile, plain(None)));
-    products.into_iter().chain(winograd).map(|method| Config { layout, method }).collect()
+    let direct = Method::Direct(direct::required(dtype, gpu));
+    products.into_iter().chain(winograd).chain([direct]).map(|method| Config { layout, method }).collect()
 }
 
 fn general_product(dtype: DType, layout: TensorLayout, gpu: &Gpu) -> Option<Blueprint> {

@@ -50,6 +50,25 @@ impl Blueprint {
 }
 
 impl Config {
+    /// The names of [`Config::parameters`].
+    pub(crate) const PARAMETERS: [&str; 15] = [
+        "math",
+        "transfer",
+        "block_m",
+        "block_n",
+        "block_k",
+        "warps_m",
+        "warps_n",
+        "warps_k",
+        "stages",
+        "load_bytes_a",
+        "load_bytes_b",
+        "split_ways",
+        "fill_blocks",
+        "fill_waves",
+        "band",
+    ];
+
     /// The kernel with no split and the usual tile order.
     pub fn plain(blueprint: Blueprint) -> Self {
         Self { blueprint, split: Split::None, band: 8 }
@@ -68,25 +87,24 @@ impl Config {
             Split::Ways(ways) => (ways, 0, 0),
             Split::Fill { blocks, waves } => (1, blocks, waves),
         };
-        [
-            ("math", math),
-            ("transfer", transfer as u32),
-            ("block_m", block.m),
-            ("block_n", block.n),
-            ("block_k", block.k),
-            ("warps_m", warps.m),
-            ("warps_n", warps.n),
-            ("warps_k", warps.k),
-            ("stages", stages),
-            ("load_bytes_a", load_bytes[0]),
-            ("load_bytes_b", load_bytes[1]),
-            ("split_ways", ways),
-            ("fill_blocks", fill_blocks),
-            ("fill_waves", fill_waves),
-            ("band", self.band),
-        ]
-        .map(|(name, value)| (name, value.into()))
-        .to_vec()
+        let values = [
+            math,
+            transfer as u32,
+            block.m,
+            block.n,
+            block.k,
+            warps.m,
+            warps.n,
+            warps.k,
+            stages,
+            load_bytes[0],
+            load_bytes[1],
+            ways,
+            fill_blocks,
+            fill_waves,
+            self.band,
+        ];
+        Self::PARAMETERS.into_iter().zip(values.map(i64::from)).collect()
     }
 }
 

@@ -32,6 +32,12 @@ pub trait Scalar: Number {
         Self::pack(Self::DTYPE, values, Packing::Portable)
     }
 
+    /// The bits of what `combine` makes of each pair of values with these bits.
+    fn pairwise(a: &[Word], b: &[Word], combine: fn(Reg<Self>, Reg<Self>) -> Reg<Self>) -> Vec<Word> {
+        let pairs = Self::from_words(a).into_iter().zip(Self::from_words(b));
+        Self::to_words(&pairs.map(|(a, b)| combine(a, b)).collect::<Vec<_>>())
+    }
+
     /// The values with these bits.
     fn from_words(words: &[Word]) -> Vec<Reg<Self>> {
         Self::unpack(Self::DTYPE, words, words.len() as u32 * 4 / Self::DTYPE.bytes())
@@ -123,6 +129,10 @@ impl Reg<i32> {
     pub fn to_f32(self) -> Reg<f32> {
         compute(&["cvt.rn.f32.s32"], &[&self])
     }
+
+    pub fn to_f64(self) -> Reg<f64> {
+        compute(&["cvt.rn.f64.s32"], &[&self])
+    }
 }
 
 impl Reg<f32> {
@@ -134,6 +144,25 @@ impl Reg<f32> {
     pub fn to_f64(self) -> Reg<f64> {
         compute(&["cvt.f64.f32"], &[&self])
     }
+}
+
+impl Reg<f64> {
+    pub fn round_to_f32(self) -> Reg<f32> {
+        compute(&["cvt.rn.f32.f64"], &[&self])
+    }
+
+    /// An `f32` whose last bit is set if any was lost. Rounding that again, to a narrower type, is
+    /// the same as rounding once.
+    pub fn round_to_odd(self) -> Reg<f32> {
+        let truncated: Reg<f32> = compute(&["cvt.rz.f32.f64"], &[&self]);
+        (truncated.bits_as::<u32>() | truncated.to_f64().ne(self).select(1, 0)).bits_as()
+    }
+}
+
+/// The greater of each pair of floats in two words, or a NaN if either is one.
+pub fn max_or_nan(dtype: DType, a: Word, b: Word) -> Word {
+    require(Feature::Ampere);
+    compute(&["max.NaN", &format!("{dtype}{}", if dtype.bytes() == 2 { "x2" } else { "" })], &[&a, &b])
 }
 
 fn signed_byte(words: &[Word], index: usize) -> Reg<i32> {

@@ -46,14 +46,30 @@ macro_rules! address {
                 words
             }
 
+            /// Loads into `words` where the condition holds, and leaves them as they are elsewhere.
+            pub fn reload_if(self, condition: Reg<bool>, bytes: u32, words: &[Mut<u32>]) {
+                predicated(condition, || self.access("ld", bytes, &Mut::all(words)));
+            }
+
+            /// Loads where the condition holds, and gives zeros elsewhere.
+            pub fn load_if(self, condition: Reg<bool>, bytes: u32) -> Vec<Word> {
+                let words = zeros(bytes);
+                self.reload_if(condition, bytes, &words);
+                Mut::all(&words)
+            }
+
             fn access(self, opcode: &str, bytes: u32, words: &[Word]) {
+                self.access_in(opcode, $space, bytes, words);
+            }
+
+            fn access_in(self, opcode: &str, space: &str, bytes: u32, words: &[Word]) {
                 assert_eq!(words.len(), bytes.div_ceil(4) as usize);
                 for (words, step) in words.chunks(4).zip(0..) {
                     let address = self + step * VECTOR_BYTES;
                     let vector = Braces(words);
                     let data: &dyn Display = if let [word] = words { word } else { &vector };
                     let operands = if opcode == "ld" { [data, &address] } else { [&address, data] };
-                    emit(&[opcode, $space, access_type(bytes.min(VECTOR_BYTES))], &operands);
+                    emit(&[opcode, space, access_type(bytes.min(VECTOR_BYTES))], &operands);
                 }
             }
         }
@@ -94,6 +110,10 @@ address!(
     SharedAddress, "shared", u32
 );
 
+fn zeros(bytes: u32) -> Vec<Mut<u32>> {
+    (0..bytes.div_ceil(4)).map(|_| Mut::new(0)).collect()
+}
+
 fn access_type(bytes: u32) -> &'static str {
     match bytes {
         1 => "u8",
@@ -110,17 +130,23 @@ impl GlobalAddress {
         Self::new(array) + index * u64::from(dtype.bytes())
     }
 
-    /// Loads into `words` where the condition holds, and leaves them as they are elsewhere.
-    pub fn reload_if(self, condition: Reg<bool>, bytes: u32, words: &[Mut<u32>]) {
-        let words: Vec<Word> = words.iter().map(|word| word.get()).collect();
-        predicated(condition, || self.access("ld", bytes, &words));
+    /// As `load`, from memory that the launch does not write. Pascal keeps only such loads in L1.
+    pub fn read(self, bytes: u32) -> Vec<Word> {
+        let words: Vec<Word> = (0..bytes.div_ceil(4)).map(|_| Reg::fresh()).collect();
+        self.access_in("ld", "global.nc", bytes, &words);
+        words
     }
 
-    /// Loads where the condition holds, and gives zeros elsewhere.
-    pub fn load_if(self, condition: Reg<bool>, bytes: u32) -> Vec<Word> {
-        let words: Vec<_> = (0..bytes.div_ceil(4)).map(|_| Mut::new(0)).collect();
-        self.reload_if(condition, bytes, &words);
-        words.into_iter().map(Mut::get).collect()
+    /// As `reload_if`, from such memory.
+    pub fn reread_if(self, condition: Reg<bool>, bytes: u32, words: &[Mut<u32>]) {
+        predicated(condition, || self.access_in("ld", "global.nc", bytes, &Mut::all(words)));
+    }
+
+    /// As `load_if`, from such memory.
+    pub fn read_if(self, condition: Reg<bool>, bytes: u32) -> Vec<Word> {
+        let words = zeros(bytes);
+        self.reread_if(condition, bytes, &words);
+        Mut::all(&words)
     }
 }
 

@@ -179,6 +179,11 @@ impl<T: Type> Mut<T> {
         self.0
     }
 
+    /// [`Mut::get`] of each.
+    pub fn all(registers: &[Self]) -> Vec<Reg<T>> {
+        registers.iter().map(|register| register.0).collect()
+    }
+
     pub fn set(self, value: impl Into<Val<T>>) {
         emit(&["mov", T::NAME], &[&self, &value.into()]);
     }
