@@ -1,5 +1,6 @@
 //! From a profile to a verified pack: sweep, choose, fit, link and verify.
 
+mod evidence;
 mod finalists;
 mod link;
 mod machine_code;

@@ -3,7 +3,7 @@
 use kernelpack::format::{Evidence, Node, Pin, Table, Tree};
 use rayon::prelude::*;
 
-use super::finalists::Signature;
+use super::{evidence, finalists::Signature};
 use crate::{
     Result, fit,
     operation::{Candidate, Operation},
@@ -44,8 +44,7 @@ pub(super) fn score(profile: &Profile, signature: &Signature, fitted: &mut [Fitt
     {
         scores.retain(|score| matches!(swept.origins[score.shape], Origin::Listed | Origin::Pinned));
         table.held_out_regret = fit::summarise(&scores);
-        let thousandths = |regret: f64| ((regret - 1.0) * 1e3).round() as u16;
-        table.evidence.losses = fit::percentiles(&scores).into_iter().map(thousandths).collect();
+        table.evidence.losses = evidence::losses(&scores);
     }
     Ok(())
 }
@@ -75,6 +74,8 @@ fn assemble(operation: &dyn Operation, swept: &Swept, mut tree: Tree, kept: &[us
     };
     let mut pins: Vec<_> = swept.dataset.shapes.iter().filter(|shape| shape.pinned).filter_map(pin).collect();
 
+    let samples = evidence::samples(swept, variables, &tree, kept);
+
     let leaves = tree.nodes.iter_mut().flat_map(|node| match node {
         Node::Leaf(ranking) => &mut ranking[..],
         Node::Split { .. } => &mut [],
@@ -90,12 +91,6 @@ fn assemble(operation: &dyn Operation, swept: &Swept, mut tree: Tree, kept: &[us
 
     let candidates: Vec<_> =
         columns.iter().map(|&column| swept.candidates[usize::from(column)].clone()).collect();
-    let kernels: Vec<_> =
-        columns.iter().map(|&column| swept.dataset.configs[usize::from(column)].kernel).collect();
-    let rung = |(kernel, regret): (usize, f64)| {
-        Some((kernels.iter().position(|&other| other == kernel)? as u16, regret as f32))
-    };
-    let ladder = fit::ladder(&swept.dataset, &kernels).into_iter().filter_map(rung).collect();
     let table = Table {
         configurations: candidates.iter().map(|candidate| candidate.recipe.configuration.clone()).collect(),
         tree,
@@ -104,7 +99,7 @@ fn assemble(operation: &dyn Operation, swept: &Swept, mut tree: Tree, kept: &[us
         source: swept.subject.source,
         swept_shapes: swept.origins.len() as u32,
         held_out_regret: None,
-        evidence: Evidence { losses: Vec::new(), ladder },
+        evidence: Evidence { losses: Vec::new(), ladder: evidence::ladder(swept, &columns), samples },
     };
     Fitted { table, candidates }
 }

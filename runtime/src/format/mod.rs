@@ -22,7 +22,7 @@ pub use file::{Directory, MAGIC, Section, Span, TableEntry, TunedGpu, VERSION};
 pub use frame::{Frame, Value, Var};
 pub use interface::{Access, Constant, Dimension, Interface, Name, Parameter};
 pub use kernel::{Kernel, Target};
-pub use table::{Evidence, Pin, Regret, Table};
+pub use table::{Evidence, Pin, Regret, Sample, Table};
 pub use tree::{Feature, Node, Range, Tree, Turn};
 pub use write::Contents;
 

@@ -34,6 +34,19 @@ pub struct Evidence {
     /// A configuration of each kernel, those that buy most first. Beside it stands the regret of a perfect
     /// choice among that kernel and those before it.
     pub ladder: Vec<(u16, f32)>,
+    /// Some of the profile's shapes, which stand for all.
+    pub samples: Vec<Sample>,
+}
+
+/// A shape that was timed.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Sample {
+    /// A value for each of [`Table::shape`].
+    pub shape: Vec<i64>,
+    /// How much it matters beside the other samples.
+    pub weight: f32,
+    /// The time of the configuration that the table chooses for it.
+    pub nanoseconds: f32,
 }
 
 /// An exact shape and its configuration.
@@ -70,6 +83,8 @@ impl Table {
         require(self.pins.iter().all(pin_is_whole), "a pinned shape is malformed")?;
         let is_known = |&(configuration, _): &(u16, f32)| usize::from(configuration) < count;
         require(self.evidence.ladder.iter().all(is_known), "the evidence names a missing configuration")?;
+        let is_whole = |sample: &Sample| sample.shape.len() == self.shape.len();
+        require(self.evidence.samples.iter().all(is_whole), "a sample shape is malformed")?;
         self.configurations.iter().try_for_each(|configuration| configuration.validate(kernels))?;
         self.tree.validate(count)
     }
