@@ -8,11 +8,7 @@ use kernelpack::{
 };
 use serde::Serialize;
 
-use crate::{
-    Error, Result,
-    device::Specimen,
-    operation::{self, describe_shape},
-};
+use crate::{Error, Result, device::Specimen, operation};
 
 /// A problem, planned with the pack's own choice or with given parameters.
 #[derive(Debug)]
@@ -127,8 +123,9 @@ impl Decision {
         let (table, choice, Call { signature, frame, .. }) =
             (self.table()?, self.plan.choice(), self.plan.call());
         let directory = self.planner.pack().directory();
-        let names =
-            operation::for_signature(signature).ok_or_else(|| Error::input("unknown operation"))?.names();
+        let operation =
+            operation::for_signature(signature).ok_or_else(|| Error::input("unknown operation"))?;
+        let names = operation.names();
         let name = |var: Var| names.variables.get(usize::from(var.0)).unwrap_or(&"a variable");
         let outside = table.tree.ranges.iter().filter(|range| !range.contains(frame)).map(|range| {
             format!(
@@ -154,7 +151,8 @@ impl Decision {
             }
         }
         let Specimen { configuration, kernels } = self.specimen()?;
-        let launches = configuration.steps.iter().filter_map(|step| match step {
+        let preparation = configuration.preparation.iter().filter(|_| frame.get(Var::IS_PREPARED) == 0);
+        let launches = preparation.chain(&configuration.steps).filter_map(|step| match step {
             Step::Launch(launch) => {
                 Launch::new(launch, &kernels[launch.kernel as usize], frame, self.planner.gpu())
             }
@@ -162,7 +160,7 @@ impl Decision {
         });
         Ok(Explanation {
             signature: (*signature).to_owned(),
-            shape: describe_shape(names, frame),
+            shape: operation.describe(frame),
             tuned_for: directory.gpus[usize::from(directory.tables[usize::from(choice.table)].gpu)].clone(),
             gpu_match: choice.gpu_match.to_string(),
             source: table.source,
@@ -181,11 +179,21 @@ impl Decision {
         let (configuration, mut frame) = (&table.configurations[usize::from(index)], self.plan.call().frame);
         let unmet =
             configuration.guards.iter().find(|guard| guard.eval(&frame).is_none_or(|value| value == 0));
+        let workspace_bytes = |frame: &Frame| {
+            let prepared_bytes =
+                if frame.get(Var::IS_PREPARED) == 0 { frame.get(configuration.prepared_bytes) } else { 0 };
+            frame.get(configuration.workspace_bytes).saturating_add(prepared_bytes)
+        };
         let cause = match unmet {
+            Some(guard)
+                if !guard.reads_only(&|var| variables.get(usize::from(var.0)) != Some(&"algorithms")) =>
+            {
+                "its algorithm is not permitted".into()
+            }
             Some(guard) => format!("it needs {}", guard.render(variables)),
             None if configuration.admit(&mut frame) => "this GPU lacks its instructions".into(),
-            None if frame.get(configuration.workspace_bytes) > frame.get(Var::WORKSPACE_LIMIT) => {
-                format!("it needs {} bytes of workspace", frame.get(configuration.workspace_bytes))
+            None if workspace_bytes(&frame) > frame.get(Var::WORKSPACE_LIMIT) => {
+                format!("it needs {} bytes of workspace", workspace_bytes(&frame))
             }
             None => "its shared memory or its grid is too large for this GPU".into(),
         };

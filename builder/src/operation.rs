@@ -5,6 +5,7 @@ use kernelpack::{
     format::{Call, Frame, Var},
 };
 use kernelpack_kernels::{KernelId, Pass, Recipe, Traits};
+use rand::RngExt;
 use rand_chacha::ChaCha8Rng;
 
 use crate::{
@@ -13,7 +14,13 @@ use crate::{
     fit::Features,
     gemm::Product,
     reference::Expected,
+    tensor::Signature,
 };
+
+/// The widest access of any kernel.
+pub(crate) const VECTOR_BYTES: i64 = 16;
+/// The outputs that are compared before a timing counts.
+pub(crate) const SPOT_CHECKS: usize = 24;
 
 /// A value for each of an operation's [`Names::shape`] variables.
 pub(crate) type Shape = Vec<i64>;
@@ -95,6 +102,10 @@ pub(crate) struct Names {
 pub(crate) trait Operation: Send + Sync {
     fn signature(&self) -> &str;
     fn names(&self) -> Names;
+    /// A call's shape, for a person.
+    fn describe(&self, frame: &Frame) -> String {
+        describe_shape(self.names(), frame)
+    }
 
     /// The call that is timed for a shape.
     fn call(&self, shape: &[i64], gpu: &Gpu) -> Result<Call>;
@@ -139,7 +150,18 @@ pub(crate) trait Operation: Send + Sync {
 
 /// The operation that a table is for, unless this builder has none such.
 pub(crate) fn for_signature(signature: &str) -> Option<Box<dyn Operation>> {
-    Some(Box::new(Product::from_signature(signature)?))
+    match Product::from_signature(signature) {
+        Some(product) => Some(Box::new(product)),
+        None => Some(Box::new(Signature::parse(signature).ok()?)),
+    }
+}
+
+/// A size of about the same magnitude and the same alignment.
+pub(crate) fn jittered(size: i64, rng: &mut ChaCha8Rng) -> i64 {
+    // Only an odd multiple of a small grain is sure to be no better aligned.
+    let grain = 1 << (size | VECTOR_BYTES).trailing_zeros();
+    let grains = (size / grain) as f64 * libm::exp2(rng.random_range(-0.75..0.75));
+    ((grains.round() as i64).max(1) | i64::from(grain < VECTOR_BYTES)) * grain
 }
 
 /// A call that is lowered already, as a problem to plan.

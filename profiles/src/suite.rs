@@ -6,11 +6,12 @@
 pub struct Suite {
     /// The name in profiles and on the command line.
     pub name: &'static str,
-    /// The operation, such as `gemm`.
+    /// The operation: `gemm`, `conv`, `pool` or `transform`. One name may have a list for each.
     pub operation: &'static str,
     /// The list, in the format of a user's own: CSV with `#` comments, which name its sources.
     ///
-    /// A GEMM has the columns `m`, `n` and `k`, and may have `batch`, `layout` and `weight`.
+    /// A GEMM has the columns `m`, `n` and `k`, and may have `batch`, `layout` and `weight`. The
+    /// others have the keys of their shapes in a profile.
     pub csv: &'static str,
 }
 
@@ -19,6 +20,14 @@ const BUILT_IN: &[Suite] = &[
     Suite { name: "llm", operation: "gemm", csv: include_str!("../shapes/llm.csv") },
     Suite { name: "deepbench", operation: "gemm", csv: include_str!("../shapes/deepbench.csv") },
     Suite { name: "isaac", operation: "gemm", csv: include_str!("../shapes/isaac.csv") },
+    Suite { name: "general", operation: "conv", csv: include_str!("../shapes/conv/general.csv") },
+    Suite { name: "deepbench", operation: "conv", csv: include_str!("../shapes/conv/deepbench.csv") },
+    Suite { name: "resnet", operation: "conv", csv: include_str!("../shapes/conv/resnet.csv") },
+    Suite { name: "mobilenet", operation: "conv", csv: include_str!("../shapes/conv/mobilenet.csv") },
+    Suite { name: "general", operation: "pool", csv: include_str!("../shapes/pool/general.csv") },
+    Suite { name: "resnet", operation: "pool", csv: include_str!("../shapes/pool/resnet.csv") },
+    Suite { name: "mobilenet", operation: "pool", csv: include_str!("../shapes/pool/mobilenet.csv") },
+    Suite { name: "general", operation: "transform", csv: include_str!("../shapes/transform/general.csv") },
 ];
 
 impl Suite {
@@ -27,7 +36,7 @@ impl Suite {
         BUILT_IN
     }
 
-    /// A built-in suite, by its name in any letter case.
+    /// A built-in suite, by its name in any letter case: the list of its first operation.
     pub fn named(name: &str) -> Option<&'static Self> {
         BUILT_IN.iter().find(|suite| suite.name.eq_ignore_ascii_case(name.trim()))
     }

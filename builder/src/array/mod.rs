@@ -23,6 +23,10 @@ pub struct Array {
 }
 
 impl Array {
+    pub(crate) fn scalar(name: &str, value: f64) -> Self {
+        Self { name: name.into(), dtype: None, shape: vec![1], values: vec![value] }
+    }
+
     /// Bad input that concerns this array.
     pub(crate) fn error(&self, cause: impl Display) -> Error {
         Error::input(cause).at(&self.name)

@@ -149,9 +149,7 @@ impl Arrays {
     }
 
     fn buffers(&self, call: &Call, storage: &Storage, offset: usize) -> Result<Vec<Option<HostBuffer>>> {
-        let scalar = |(value, name): (Option<f64>, &str)| {
-            value.map(|value| Array { name: name.into(), dtype: None, shape: vec![1], values: vec![value] })
-        };
+        let scalar = |(value, name): (Option<f64>, &str)| value.map(|value| Array::scalar(name, value));
         let [scale_a, scale_b] =
             [(self.scales[0], "the scale of A"), (self.scales[1], "the scale of B")].map(scalar);
         let inputs = [Some(&self.a), Some(&self.b), self.c.as_ref(), self.bias.as_ref()];

@@ -29,14 +29,11 @@ use crate::{
     Error, Result,
     device::{Device, Specimen},
     fit::Features,
-    operation::{Candidate, Family, Names, Operation, Restriction, Shape},
+    operation::{
+        Candidate, Family, Names, Operation, Restriction, SPOT_CHECKS, Shape, VECTOR_BYTES, jittered,
+    },
     reference::Expected,
 };
-
-/// The widest access of any kernel.
-const VECTOR_BYTES: i64 = 16;
-/// The outputs that are compared before a timing counts.
-const SPOT_CHECKS: usize = 24;
 
 /// GEMM on one type and layout. A shape is m, n, k and the batch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -102,13 +99,7 @@ impl Operation for Product {
     }
 
     fn nearby(&self, shape: &[i64], rng: &mut ChaCha8Rng) -> Shape {
-        let jitter = |&size: &i64| {
-            // Only an odd multiple of a small grain is sure to be no better aligned.
-            let grain = 1 << (size | VECTOR_BYTES).trailing_zeros();
-            let grains = (size / grain) as f64 * libm::exp2(rng.random_range(-0.75..0.75));
-            ((grains.round() as i64).max(1) | i64::from(grain < VECTOR_BYTES)) * grain
-        };
-        shape.iter().map(jitter).collect()
+        shape.iter().map(|&size| jittered(size, rng)).collect()
     }
 
     fn yardstick(&self) -> Shape {

@@ -139,15 +139,12 @@ fn read_rows(table: &Table) -> Result<Vec<Row>> {
             size if (0..=MAX_SIZE as i64).contains(&size) => Ok(size),
             size => Err(table.error(row, column, format_args!("{size} is not from 0 to {MAX_SIZE}"))),
         };
-        let read_weight = |column| match table.number(row, column)? {
-            Some(weight) if (0.0..=MAX_WEIGHT).contains(&weight) => Ok(weight),
-            _ => Err(table.error(row, column, format_args!("a weight is a number from 0 to {MAX_WEIGHT:e}"))),
-        };
+
         let [m, n, k, batch] =
             [sizes[0], sizes[1], sizes[2], filled(sizes[3])].map(|c| c.map_or(Ok(1), size));
         rows.push(Row {
             sizes: [m?, n?, k?, batch?],
-            weight: filled(weight).map_or(Ok(1.0), read_weight)?,
+            weight: filled(weight).map_or(Ok(1.0), |column| profile::weight(table, row, column))?,
             dtype: filled(dtype).map(|column| table.parsed(row, column)).transpose()?,
             layout: filled(layout).map(|column| table.parsed(row, column)).transpose()?,
         });

@@ -1,5 +1,6 @@
 //! A profile: which GPUs, operations and shapes a pack is for, and what it may cost.
 
+mod group;
 mod node;
 mod sizes;
 
@@ -11,8 +12,9 @@ use serde::Serialize;
 
 use self::node::{Document, TOP_KEYS};
 pub(crate) use self::{
+    group::Group,
     node::Node,
-    sizes::{size, sizes, suite},
+    sizes::{size, sizes, suite, weight},
 };
 use crate::{
     Error, Result,
@@ -21,6 +23,7 @@ use crate::{
     model::{self, Constants},
     operation::{Operation, Shape},
     search::{Budget, Search},
+    tensor,
     timing::Model,
 };
 
@@ -122,7 +125,9 @@ impl Profile {
         }
         let document = Document { path, text };
         let parsed = document.parse()?;
-        let fields = document.root(&parsed).table(&[&TOP_KEYS[..], &["search", "tree", "gemm"]].concat())?;
+        let fields = document
+            .root(&parsed)
+            .table(&[&TOP_KEYS[..], &["search", "tree", "gemm", "conv", "pool", "transform"]].concat())?;
         let mut profile = Self {
             gpus: read_gpus(fields.require("gpus", r#"["a100"]"#)?)?,
             max_bytes: fields.read("max_bytes", read_bytes)?,
@@ -139,8 +144,15 @@ impl Profile {
                 profile.add(request, &mut skipped)?;
             }
         }
+        for kind in tensor::GROUPS {
+            for group in fields.get(kind.group()).map(Node::items).transpose()?.unwrap_or_default() {
+                for request in tensor::read_group(group, kind)? {
+                    profile.add(request, &mut skipped)?;
+                }
+            }
+        }
         if profile.jobs.is_empty() {
-            let cause = "there is nothing to build; add a [[gemm]] group with `types` that the GPUs have";
+            let cause = "there is nothing to build; add a group such as [[gemm]] or [[conv]] with `types` that the GPUs have";
             return Err(Error::input(cause).at(path.display()));
         }
         for (gpu, mut signatures) in skipped {

@@ -2,8 +2,11 @@
 
 use kernelpack_profiles::Suite;
 
-use super::{MAX_SHAPES, MAX_SIZE, Node};
-use crate::{Result, closest};
+use super::{MAX_SHAPES, MAX_SIZE, MAX_WEIGHT, Node};
+use crate::{
+    Result, closest,
+    table::{Column, Table},
+};
 
 /// A range's sizes are multiples of this, unless it says otherwise: most real sizes are, and odd ones would
 /// stand for misaligned calls only.
@@ -44,6 +47,14 @@ fn range(node: Node) -> Result<Vec<i64>> {
     Ok([from].into_iter().chain(between).chain([to]).map(|size| size as i64).collect())
 }
 
+/// The cell of a table that says how much its row matters.
+pub(crate) fn weight(table: &Table, row: usize, column: Column) -> Result<f64> {
+    match table.number(row, column)? {
+        Some(weight) if (0.0..=MAX_WEIGHT).contains(&weight) => Ok(weight),
+        _ => Err(table.error(row, column, format_args!("a weight is a number from 0 to {MAX_WEIGHT:e}"))),
+    }
+}
+
 /// The built-in suite that a text names.
 pub(crate) fn suite(node: Node, operation: &str) -> Result<&'static Suite> {
     let (given, suites) = (node.text()?, Suite::all().iter().filter(|suite| suite.operation == operation));
@@ -51,7 +62,7 @@ pub(crate) fn suite(node: Node, operation: &str) -> Result<&'static Suite> {
         let names: Vec<_> = suites.map(|suite| suite.name).collect();
         let advice = match closest(given, names.iter().copied()) {
             Some(name) => format!("did you mean `{name}`?"),
-            None => format!("there are {}; or give [m, n, k], or the path of a CSV file", names.join(", ")),
+            None => format!("there are {}; or give sizes, or the path of a CSV file", names.join(", ")),
         };
         node.error(format_args!("unknown suite `{given}`; {advice}"))
     })

@@ -272,7 +272,8 @@ impl Table {
         Error::input(cause).at(self.place(row))
     }
 
-    fn place(&self, row: usize) -> String {
+    /// The file and the line of a row.
+    pub(crate) fn place(&self, row: usize) -> String {
         let file = self.appended.iter().rfind(|(first, _)| *first <= row);
         format!("{}: line {}", file.map_or(&self.source, |(_, source)| source), self.lines[row])
     }

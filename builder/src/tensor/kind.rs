@@ -17,6 +17,21 @@ pub enum Kind {
     Transform,
 }
 
+impl Kind {
+    pub(super) fn is_pooling(self) -> bool {
+        matches!(self, Self::MaxPool | Self::AvgPool)
+    }
+
+    /// The name of its groups in a profile, and of its suites' operation.
+    pub fn group(self) -> &'static str {
+        match self {
+            Self::Conv => "conv",
+            Self::MaxPool | Self::AvgPool => "pool",
+            Self::Transform => "transform",
+        }
+    }
+}
+
 /// An operation with the type and the layout of its input.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Signature {

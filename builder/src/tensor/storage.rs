@@ -15,7 +15,7 @@ pub(super) struct Tensor {
     pub extents: [usize; 3],
     channels_last: bool,
     /// Its first channel among those that the buffer has, and their number.
-    slice: [usize; 2],
+    pub slice: [usize; 2],
 }
 
 impl Tensor {

@@ -12,4 +12,4 @@ pub(crate) mod tables;
 pub mod winograd;
 
 pub use config::{Config, Method};
-pub use space::{required, space};
+pub use space::{family, required, space};

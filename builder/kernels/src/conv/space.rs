@@ -61,8 +61,8 @@ fn suits(kernel: &Blueprint) -> bool {
     !rules.contains(&false)
 }
 
-/// A dense kernel serves both 1x1 windows and Winograd, whose batch leaves no need to split k.
-fn family(layout: TensorLayout, kernel: Blueprint) -> Vec<Config> {
+/// The candidates of a tiled kernel. A dense one serves both 1x1 windows and Winograd, whose batch leaves no need to split k.
+pub fn family(layout: TensorLayout, kernel: Blueprint) -> Vec<Config> {
     let plain = gemm::Config::plain(kernel);
     let fills = [(1, 1), (2, 1), (4, 1)].map(|(blocks, waves)| Split::Fill { blocks, waves });
     let products =

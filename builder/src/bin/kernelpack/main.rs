@@ -19,6 +19,7 @@ mod problem;
 mod run;
 mod search;
 mod sweep;
+mod tensors;
 mod toolchain;
 mod verify;
 

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use kernelpack::{Activation, DType, Gemm, Gpu, Layout, Pack};
 use kernelpack_builder::{Error, Result, explain::Decision, gemm::Settings, inspect, model, profile};
 
-use crate::output;
+use crate::{output, tensors};
 
 /// A pack, a GPU and a problem that is given by its sizes.
 #[derive(clap::Args)]
@@ -45,6 +45,8 @@ enum Operation {
         #[command(flatten)]
         flags: GemmFlags,
     },
+    #[command(flatten)]
+    Tensor(Box<tensors::OnShapes>),
 }
 
 /// All about a GEMM but its sizes, its type and its data.
@@ -121,8 +123,13 @@ impl Query {
             Some(name) => named_gpu(name)?,
             None => first_gpu(&pack, &self.pack, "planning for", "--gpu")?,
         };
-        let Operation::Gemm { shape, dtype, flags } = &self.operation;
-        Decision::new(&pack, gpu, &flags.settings(*dtype).gemm(*shape, [false; 2])?, self.params.as_deref())
+        let params = self.params.as_deref();
+        match &self.operation {
+            Operation::Gemm { shape, dtype, flags } => {
+                Decision::new(&pack, gpu, &flags.settings(*dtype).gemm(*shape, [false; 2])?, params)
+            }
+            Operation::Tensor(operation) => Decision::new(&pack, gpu, &operation.problem()?, params),
+        }
     }
 }
 

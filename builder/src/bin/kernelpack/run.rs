@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use kernelpack::{DType, Pack};
+use kernelpack::{DType, Pack, Plan, Planner, Problem};
 use kernelpack_builder::{
     Error, Result,
     array::Array,
@@ -20,6 +20,7 @@ use crate::{
     destination,
     output::Output,
     problem::{self, GemmFlags, factor},
+    tensors,
 };
 
 #[derive(clap::Args)]
@@ -57,7 +58,9 @@ pub struct Args {
 #[derive(clap::Subcommand)]
 enum Operation {
     /// C = activation(alpha scale_a scale_b A B + beta C + bias), on arrays as they are stored
-    Gemm(GemmArgs),
+    Gemm(Box<GemmArgs>),
+    #[command(flatten)]
+    Tensor(Box<tensors::OnArrays>),
 }
 
 #[derive(clap::Args)]
@@ -126,14 +129,33 @@ impl Args {
 pub fn run(args: Args, output: Output) -> Result<()> {
     let path: &Path = args.output.as_ref().ok_or(Error::input("name the file to write with `-o OUT.npy`"))?;
     destination::check(path, [&args.pack])?;
+    match &args.operation {
+        Operation::Gemm(gemm) => {
+            let (arrays, dtype) = gemm.read()?;
+            let settings = gemm.flags.settings(dtype);
+            let launch = |device: &Device, planner, plan: &Plan| arrays.run(&settings, device, planner, plan);
+            call(&args, &arrays.gemm(&settings)?, launch, path, output)
+        }
+        Operation::Tensor(operation) => {
+            let (problem, arrays) = operation.read()?;
+            call(&args, &problem, |device, planner, plan| arrays.run(device, planner, plan), path, output)
+        }
+    }
+}
+
+/// Plans the problem, has it launched, and writes its result to `path`.
+fn call(
+    args: &Args,
+    problem: &impl Problem,
+    launch: impl FnOnce(&Device, Planner, &Plan) -> Result<(Array, Vec<Launched>)>,
+    path: &Path,
+    output: Output,
+) -> Result<()> {
     let pack = inspect::open(&args.pack)?;
-    let Operation::Gemm(gemm) = &args.operation;
-    let (arrays, dtype) = gemm.read()?;
-    let settings = gemm.flags.settings(dtype);
-    let (problem, device) = (arrays.gemm(&settings)?, args.device(&pack)?);
-    let decision = Decision::new(&pack, device.gpu(), &problem, args.params.as_deref())?;
+    let device = args.device(&pack)?;
+    let decision = Decision::new(&pack, device.gpu(), problem, args.params.as_deref())?;
     let params = decision.explain()?.params;
-    let (result, launches) = arrays.run(&settings, &device, decision.planner, &decision.plan)?;
+    let (result, launches) = launch(&device, decision.planner, &decision.plan)?;
     result.write(path)?;
 
     let (Array { shape, dtype, .. }, place) = (&result, device.name());

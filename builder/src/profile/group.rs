@@ -1,0 +1,86 @@
+//! What the groups of all built-in operations have in common.
+
+use std::{fmt::Display, str::FromStr};
+
+use kernelpack::DType;
+
+use super::{Node, Request, node::Fields};
+use crate::{
+    Result,
+    operation::{Operation, Shape},
+};
+
+const KEYS: [&str; 6] = ["types", "layouts", "shapes", "pinned", "max_kernels", "misaligned"];
+const DEFAULT_MAX_KERNELS: u64 = 8;
+const MAX_KERNELS: u64 = 256;
+
+/// A group such as `[[gemm]]`.
+pub(crate) struct Group<'a> {
+    node: Node<'a>,
+    fields: Fields<'a>,
+}
+
+impl<'a> Group<'a> {
+    pub fn new(node: Node<'a>, own_keys: &[&'static str]) -> Result<Self> {
+        Ok(Self { node, fields: node.table(&[&KEYS, own_keys].concat())? })
+    }
+
+    /// Its types, each with the place that names it. `all` stands for those that the operation `takes`.
+    pub fn types(&self, takes: impl Fn(DType) -> bool) -> Result<Vec<(DType, Option<Node<'a>>)>> {
+        let list = self.fields.require("types", r#"["f16", "f32"]"#)?;
+        let allowed: Vec<DType> = DType::BUILT_IN.iter().copied().filter(|&dtype| takes(dtype)).collect();
+        if is_all(list)? {
+            return Ok(allowed.into_iter().map(|dtype| (dtype, None)).collect());
+        }
+        let named = |item: Node<'a>| match item.parsed()? {
+            dtype if takes(dtype) => Ok((dtype, Some(item))),
+            DType::S32 => Err(item.error("s32 is only an output type; s8 gives it")),
+            dtype => {
+                let names: Vec<_> = allowed.iter().map(|dtype| dtype.name()).collect();
+                Err(item
+                    .error(format_args!("this operation takes no {dtype}; it takes {}", names.join(", "))))
+            }
+        };
+        list.items()?.into_iter().map(named).collect()
+    }
+
+    /// The values of a list that stands for `all` unless it is given.
+    pub fn choices<T: Copy + FromStr<Err: Display>>(&self, key: &str, all: &[T]) -> Result<Vec<T>> {
+        match self.fields.get(key) {
+            Some(list) if !is_all(list)? => list.items()?.into_iter().map(Node::parsed).collect(),
+            _ => Ok(all.to_vec()),
+        }
+    }
+
+    /// Its shapes, and its pinned ones. It must have one or the other.
+    pub fn shapes<T: Default>(&self, read: impl Fn(Node<'a>) -> Result<T>) -> Result<[T; 2]> {
+        let pinned = self.fields.read("pinned", &read)?;
+        let shapes = match pinned {
+            Some(_) => self.fields.read("shapes", &read)?.unwrap_or_default(),
+            None => read(self.fields.require("shapes", r#""general""#)?)?,
+        };
+        Ok([shapes, pinned.unwrap_or_default()])
+    }
+
+    pub fn request(
+        &self,
+        operation: impl Operation + 'static,
+        named_at: Option<Node<'a>>,
+        [shapes, pinned]: [Vec<(Shape, f64)>; 2],
+    ) -> Result<Request<'a>> {
+        let max_kernels = self.fields.read("max_kernels", |node| node.integer(1..=MAX_KERNELS))?;
+        Ok(Request {
+            operation: Box::new(operation),
+            group: self.node,
+            named_at,
+            shapes,
+            pinned: pinned.into_iter().map(|(shape, _)| shape).collect(),
+            max_kernels: max_kernels.unwrap_or(DEFAULT_MAX_KERNELS) as usize,
+            misaligned: self.fields.read("misaligned", Node::flag)?.unwrap_or(true),
+        })
+    }
+}
+
+fn is_all(list: Node) -> Result<bool> {
+    Ok(list.items()?.iter().all(|item| item.as_text().is_some_and(|text| text.eq_ignore_ascii_case("all"))))
+}
