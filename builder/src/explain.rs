@@ -88,6 +88,9 @@ impl Decision {
                         pack.directory().tables.iter().map(|t| t.signature.as_str()).collect();
                     Error::input(format!("{error}. It has {}", Vec::from_iter(known).join(", ")))
                 }
+                kernelpack::Error::NoConfiguration { signature, .. } if signature.starts_with("conv/") => Error::input(format!(
+                    "{error}: no permitted algorithm takes it within the workspace limit. `implicit` takes every problem"
+                )),
                 _ => Error::input(error),
             });
         };

@@ -1,7 +1,11 @@
 //! The configurations that the kernel families offer for a signature.
 
 use kernelpack::Gpu;
-use kernelpack_kernels::{KernelId, conv};
+use kernelpack_kernels::{
+    KernelId, conv,
+    pool::{self, Reduction},
+    transform,
+};
 
 use super::{Kind, Signature};
 use crate::{Error, Result, operation::Candidate};
@@ -10,6 +14,8 @@ use crate::{Error, Result, operation::Candidate};
 #[derive(Clone, Copy)]
 pub(super) enum Config {
     Conv(conv::Config),
+    Pool(pool::Config),
+    Transform(transform::Config),
 }
 
 /// The families' configurations have methods of the same names.
@@ -17,6 +23,8 @@ macro_rules! on_any {
     ($any:expr, $config:ident => $body:expr) => {
         match $any {
             Config::Conv($config) => $body,
+            Config::Pool($config) => $body,
+            Config::Transform($config) => $body,
         }
     };
 }
@@ -31,11 +39,13 @@ impl Config {
     }
 
     fn signature(self) -> Signature {
-        match self {
-            Self::Conv(config) => {
-                Signature { kind: Kind::Conv, dtype: config.dtype(), layout: config.layout }
-            }
-        }
+        let (kind, layout) = match self {
+            Self::Conv(config) => (Kind::Conv, config.layout),
+            Self::Pool(config) if config.reduction() == Reduction::Max => (Kind::MaxPool, config.layout()),
+            Self::Pool(config) => (Kind::AvgPool, config.layout()),
+            Self::Transform(config) => (Kind::Transform, config.layout()),
+        };
+        Signature { kind, dtype: on_any!(self, config => config.dtype()), layout }
     }
 }
 
@@ -43,22 +53,30 @@ fn wrapped<T>(configs: Vec<T>, wrap: fn(T) -> Config) -> Vec<Config> {
     configs.into_iter().map(wrap).collect()
 }
 
+fn all_wrapped<T>(families: Vec<Vec<T>>, wrap: fn(T) -> Config) -> Vec<Vec<Config>> {
+    families.into_iter().map(|family| wrapped(family, wrap)).collect()
+}
+
 impl Signature {
+    fn reduction(self) -> Reduction {
+        if self.kind == Kind::MaxPool { Reduction::Max } else { Reduction::Average }
+    }
+
     pub(super) fn required_configs(self, gpu: &Gpu) -> Vec<Config> {
         let Self { dtype, layout, .. } = self;
         match self.kind {
             Kind::Conv => wrapped(conv::required(dtype, layout, gpu), Config::Conv),
-            _ => Vec::new(),
+            Kind::Transform => wrapped(transform::required(dtype, layout, gpu), Config::Transform),
+            _ => wrapped(pool::required(self.reduction(), dtype, layout, gpu), Config::Pool),
         }
     }
 
     pub(super) fn families(self, gpu: &Gpu) -> Vec<Vec<Config>> {
         let Self { dtype, layout, .. } = self;
         match self.kind {
-            Kind::Conv => {
-                conv::space(dtype, layout, gpu).into_iter().map(|one| wrapped(one, Config::Conv)).collect()
-            }
-            _ => Vec::new(),
+            Kind::Conv => all_wrapped(conv::space(dtype, layout, gpu), Config::Conv),
+            Kind::Transform => all_wrapped(transform::space(dtype, layout, gpu), Config::Transform),
+            _ => all_wrapped(pool::space(self.reduction(), dtype, layout, gpu), Config::Pool),
         }
     }
 
@@ -76,7 +94,11 @@ impl Signature {
 
     /// The configuration that a line of parameters names, if it runs on the GPU.
     pub(super) fn config(self, params: &str, gpu: &Gpu) -> Result<Config> {
-        let config = params.parse().map(Config::Conv);
+        let config = match self.kind {
+            Kind::Conv => params.parse().map(Config::Conv),
+            Kind::Transform => params.parse().map(Config::Transform),
+            _ => params.parse().map(Config::Pool),
+        };
         let config = config.map_err(Error::input)?;
         if config.signature() != self {
             return Err(Error::input(format!(

@@ -10,4 +10,5 @@ mod profiles;
 mod running;
 mod sandbox;
 mod staleness;
+mod tensors;
 mod tuning;

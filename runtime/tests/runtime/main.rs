@@ -5,3 +5,4 @@ mod fixture;
 mod launching;
 mod planning;
 mod problems;
+mod tensors;

@@ -2,7 +2,7 @@
 
 use kernelpack::{Gemm, Gpu};
 use kernelpack_builder::{
-    device::{Device, Specimen},
+    device::{Device, Launched, Specimen},
     gemm::Check,
 };
 use kernelpack_emulator::Counts;
@@ -21,10 +21,17 @@ pub fn on_aligned_problem(specimen: &Specimen, gpu: Gpu) -> Counted {
     let gemm = Gemm::new(dtype, m as usize, n as usize, k as usize).layout(layout);
     let checked = Check::new(gemm).run(specimen, &Device::emulated(gpu)).unwrap();
 
+    Counted {
+        main_loop: main_loop(specimen, &checked.launches[0]),
+        kernel: checked.launches[0].counters.total,
+    }
+}
+
+/// What a launch of a tiled kernel did in its main loop.
+pub fn main_loop(specimen: &Specimen, Launched { counters, .. }: &Launched) -> Counts {
     let ptx = str::from_utf8(&specimen.kernels[0].ptx).unwrap();
     let line = |comment| ptx.lines().position(|line| line.trim() == comment).unwrap() as u32 + 1;
-    let counters = &checked.launches[0].counters;
     let main_loop = counters.in_lines(line("// main loop")..line("// drain the pipeline"));
     assert!(main_loop.instructions.total() > 0, "the main loop was not found");
-    Counted { main_loop, kernel: counters.total }
+    main_loop
 }

@@ -20,7 +20,7 @@ use rayon::prelude::*;
 
 use crate::{GENERATIONS, gpu};
 
-fn setting(name: &str, default: u64) -> u64 {
+pub fn setting(name: &str, default: u64) -> u64 {
     env::var(name).map_or(default, |text| text.parse().unwrap())
 }
 
@@ -102,27 +102,40 @@ fn ragged_problem(config: &Config, rng: &mut ChaCha8Rng) -> Check {
     }
 }
 
-#[test]
-fn any_configuration_assembles_and_is_right_on_ragged_problems() {
+/// `ptxas`, or a note that it is missing.
+pub fn assembler() -> Option<Assembler> {
     let assembler = Assembler::find().unwrap();
     if assembler.is_none() {
         kernelpack_tests::skipped("assembling the kernels", "ptxas was not found");
     }
+    assembler
+}
+
+/// The bytes that the kernels spill, if the assembler has no complaint.
+pub fn assemble(assembler: Option<&Assembler>, specimen: &Specimen, gpu: Gpu) -> Result<u64, String> {
+    let Some(assembler) = assembler else { return Ok(0) };
+    let mut spill_bytes = 0;
+    for kernel in &specimen.kernels {
+        let target = Assembler::target(kernel.target, gpu.capability);
+        let assembled = assembler.assemble(kernel, target).map_err(|error| error.to_string())?;
+        let assembled = assembled.ok_or(format!("ptxas does not know {target}"))?;
+        if ["warning", "Performance Loss", "(C75"].iter().any(|word| assembled.remarks.contains(word)) {
+            return Err(assembled.remarks);
+        }
+        spill_bytes += u64::from(assembled.spill_bytes);
+    }
+    Ok(spill_bytes)
+}
+
+#[test]
+fn any_configuration_assembles_and_is_right_on_ragged_problems() {
+    let assembler = assembler();
     for_draws(
         160,
         |_| true,
         |config, gpu, rng| {
             let specimen = Specimen::generate(&config.recipe());
-            if let Some(assembler) = &assembler {
-                for kernel in &specimen.kernels {
-                    let target = Assembler::target(kernel.target, gpu.capability);
-                    let assembled = assembler.assemble(kernel, target).map_err(|error| error.to_string())?;
-                    let remarks = assembled.ok_or(format!("ptxas does not know {target}"))?.remarks;
-                    if ["warning", "Performance Loss", "(C75"].iter().any(|word| remarks.contains(word)) {
-                        return Err(remarks);
-                    }
-                }
-            }
+            assemble(assembler.as_ref(), &specimen, gpu)?;
             (0..2).try_for_each(|_| {
                 // With so few multiprocessors a small problem has both whole tiles and split ones.
                 let (check, multiprocessors) = (ragged_problem(&config, rng), rng.random_range(1..=5));

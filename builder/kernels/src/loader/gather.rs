@@ -138,7 +138,7 @@ impl Share {
         let (pixels, terms) = self.counts();
         let (registers, per_term, per_copy) = match kind {
             Gather::General => (3 * pixels + 12, 13, 22),
-            Gather::Counted => (8, 22, 2),
+            Gather::Counted => (7, 22, 2),
             Gather::Tabled => (2 * terms + 4, 3, 2),
         };
         // A division takes about 20 instructions, and a mask 4 for each tap along a dimension.

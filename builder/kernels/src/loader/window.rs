@@ -36,7 +36,7 @@ pub const MASK_BITS: u32 = 31;
 /// The bit that every pixel's mask has, and the mask of a term that does not exist.
 pub const NEVER: u32 = 1 << MASK_BITS;
 
-/// Adds the parameters above, which are variables of the call.
+/// Adds the parameters above, which are variables of the call. No kernel needs the output's depth.
 pub fn add_to(signature: Signature) -> Signature {
     let lists = [
         (INPUT, call::INPUT),
@@ -44,9 +44,10 @@ pub fn add_to(signature: Signature) -> Signature {
         (STRIDE, call::STRIDE),
         (PADDING, call::PADDING),
         (DILATION, call::DILATION),
-        (OUTPUT, call::OUTPUT),
     ];
-    lists.into_iter().fold(signature, |signature, (parameters, vars)| signature.ints(parameters, vars)).ints(
+    let signature =
+        lists.into_iter().fold(signature, |signature, (parameters, vars)| signature.ints(parameters, vars));
+    signature.ints([OUTPUT[1], OUTPUT[2]], [call::OUTPUT[1], call::OUTPUT[2]]).ints(
         [CHANNELS, GROUP_CHANNELS, INPUT_PIXELS, OUTPUT_PIXELS],
         [call::CHANNELS, call::GROUP_CHANNELS, call::INPUT_PIXELS, call::OUTPUT_PIXELS].map(Value::Var),
     )
