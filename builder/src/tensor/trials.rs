@@ -132,7 +132,10 @@ impl Draws {
         let [pixels, filters, terms] =
             [self.extent.m, self.extent.n, self.extent.k].map(|size| size as usize);
         let (any_rank, any_groups) = (self.pick(&[1, 2, 2, 3]), self.pick(&[1, 1, 2, 3]));
-        let (rank, window, is_plain) = match self.rng.random_range(0..8) {
+        let has_tiles = self.extent != USUAL_EXTENT;
+        // Most direct kernels take only one square window, at one stride.
+        let is_stencil = !has_tiles && self.rng.random();
+        let (rank, window, is_plain) = match if is_stencil { 2 } else { self.rng.random_range(0..8) } {
             0 => (any_rank, vec![1; any_rank], true),
             1 => (2, vec![3; 2], true),
             2 => (2, vec![self.pick(&[3, 3, 5, 7]); 2], false),
@@ -142,7 +145,6 @@ impl Draws {
         // Winograd sums over the channels alone.
         let channels = self.grains(if is_plain { terms } else { terms.div_ceil(taps) });
         let filters = self.grains(filters);
-        let has_tiles = self.extent != USUAL_EXTENT;
         let (groups, channels, filters) = match self.rng.random_range(0..4) {
             0 if !has_tiles => (self.grains(24), 1, self.pick(&[1, 1, 1, 2])),
             1 if !has_tiles => (1, self.pick(&[1, 2, 3, 4]), filters),
@@ -152,8 +154,10 @@ impl Draws {
         let mut geometry = |choices: &[usize]| {
             if is_plain || self.rng.random_bool(0.3) { vec![1; rank] } else { self.each(rank, choices) }
         };
-        let (stride, dilation, upsample) =
-            (geometry(&[1, 2, 2, 3]), geometry(&[1, 1, 2]), geometry(&[1, 1, 1, 2, 3]));
+        let (stride, dilation, upsample) = match is_stencil {
+            true => (vec![self.pick(&[1, 2]); 2], vec![1; 2], vec![1; 2]),
+            false => (geometry(&[1, 2, 2, 3]), geometry(&[1, 1, 2]), geometry(&[1, 1, 1, 2, 3])),
+        };
         let padding = self.each(rank, if is_plain && taps == 1 { &[0] } else { &[0, 1, 1, 2] });
         let batch = self.pick(&[1, 2, 3]);
         let images = if self.signature.layout == TensorLayout::Nhwc { batch } else { 1 };

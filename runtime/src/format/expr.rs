@@ -24,6 +24,7 @@ pub enum Op {
     And,
     Or,
     Pow,
+    CeilLog,
 }
 
 impl Op {
@@ -49,6 +50,7 @@ impl Op {
             Self::And | Self::Or if self.is_decided_by(a) => a,
             Self::And | Self::Or => b,
             Self::Pow => power(a, b)?,
+            Self::CeilLog => ceil_log(a, b)?,
         })
     }
 
@@ -76,6 +78,7 @@ impl Op {
             Self::And => "and",
             Self::Or => "or",
             Self::Pow => "**",
+            Self::CeilLog => "ceil_log",
         }
     }
 }
@@ -84,6 +87,16 @@ impl Op {
 #[inline(never)]
 fn power(base: i64, exponent: i64) -> Option<i64> {
     base.checked_pow(exponent.try_into().ok()?)
+}
+
+/// The least exponent for which a power of `base` reaches `value`.
+fn ceil_log(value: i64, base: i64) -> Option<i64> {
+    match (value, base) {
+        (_, ..2) => None,
+        (..2, _) => Some(0),
+        (_, 2) => (value - 1).checked_ilog2().map(|log| i64::from(log) + 1),
+        _ => (value - 1).checked_ilog(base).map(|log| i64::from(log) + 1),
+    }
 }
 
 /// An expression. Build one from [`Var`]s and integers with `+ - * / % & |` (`/` rounds down) and
@@ -224,7 +237,7 @@ impl Expr {
                 Term::Nested(expr) => expr.render_infix(names),
             };
             match op {
-                Op::CeilDiv | Op::Min | Op::Max => {
+                Op::CeilDiv | Op::CeilLog | Op::Min | Op::Max => {
                     (format!("{}({}, {})", op.symbol(), left.0, right.0), false)
                 }
                 _ => (format!("{} {} {}", bracket(left), op.symbol(), bracket(right)), true),
@@ -336,6 +349,15 @@ mod tests {
             let results = [X / Y, Expr::from(X).ceil_div(Y), X % Y].map(|expr| eval(&expr, x, y));
             assert_eq!(results, [floor, ceil, rest].map(Some), "{x} and {y}");
         }
+    }
+
+    #[test]
+    fn a_logarithm_rounds_up() {
+        let log = Expr::from(X).binary(Op::CeilLog, Y.into());
+        let logs =
+            [(0, 2), (1, 2), (2, 2), (4, 2), (5, 2), (1000, 10), (1001, 10)].map(|(x, y)| eval(&log, x, y));
+        assert_eq!(logs, [0, 0, 1, 2, 3, 3, 4].map(Some));
+        assert_eq!(eval(&log, 5, 1), None);
     }
 
     #[test]

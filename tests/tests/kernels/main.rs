@@ -3,6 +3,7 @@
 mod conv;
 mod counters;
 mod space;
+mod streaming;
 
 use kernelpack::{Capability, Gpu};
 use kernelpack_profiles::GpuSpec;

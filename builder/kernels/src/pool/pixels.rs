@@ -27,7 +27,8 @@ pub fn launch(config: &Config, draft: &mut Draft) -> Launch {
         draft.guard(is_multiple(call::ALIGN_INPUT | call::ALIGN_OUTPUT, reducer.element_bytes()));
     }
     if team > 1 {
-        draft.guard(of(constant(team)).at_most(call::TAPS));
+        // A team that is mostly idle only takes the place of others.
+        draft.guard(of(constant(team / 4)).at_most(call::TAPS));
     }
     let (table, block) = match kernel.channels_last() {
         true => {
@@ -42,7 +43,7 @@ pub fn launch(config: &Config, draft: &mut Draft) -> Launch {
     let pixel_bytes = kernel.pixel_elements() * constant(kernel.dtype.bytes());
     let fetched = (pixel_bytes.clone() * spacing).lesser(in_sectors(pixel_bytes.clone()));
     let (read, written) = (call::OUTPUT_PIXELS * call::TAPS, kernel.tensor_bytes(call::OUTPUT_PIXELS));
-    let per_tap = reducer.instructions() + if taps == Taps::Any { 22 } else { 4 };
+    let per_tap = reducer.instructions() + if taps == Taps::Any { 26 } else { 6 };
     Launch {
         grid,
         block,
@@ -50,7 +51,7 @@ pub fn launch(config: &Config, draft: &mut Draft) -> Launch {
         signature: taps.add_to(draft, signature),
         registers: 24 + (taps.batch() * reducer.element_bytes().max(4) + reducer.partial_bytes()) / 4,
         instructions: taps.batches(team) * constant(taps.batch() * per_tap)
-            + constant(60 + 12 * team.ilog2()),
+            + constant(50 + 14 * team.ilog2()),
         round_trips: taps.batches(team),
         unique_bytes: kernel.tensor_bytes(read.clone().lesser(call::INPUT_PIXELS)) + written.clone(),
         sector_bytes: kernel.tensor_bytes(read) / pixel_bytes.greater(1) * fetched + written,

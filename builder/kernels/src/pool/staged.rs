@@ -78,8 +78,8 @@ pub fn launch(config: &Config, draft: &mut Draft) -> Launch {
     let copied = (input_bytes.clone() + blocks * reach * slice_bytes).lesser(blocks * run_bytes);
     let round_trips =
         copied.clone().ceil_div(of(blocks).greater(1) * constant(threads * COPIES * VECTOR_BYTES));
-    let per_tap = Reducer { kernel, width: 1 }.instructions() + if taps == Taps::Any { 16 } else { 2 };
-    let per_output = taps.batches(1) * constant(taps.batch() * per_tap) + 32;
+    let per_tap = Reducer { kernel, width: 1 }.instructions() + if taps == Taps::Any { 17 } else { 2 };
+    let per_output = taps.batches(1) * constant(taps.batch() * per_tap) + 30;
     Launch {
         grid: [blocks, constant(1)],
         block: [threads, 1],
@@ -87,8 +87,8 @@ pub fn launch(config: &Config, draft: &mut Draft) -> Launch {
         signature: taps.add_to(draft, signature),
         registers: 40,
         instructions: per_output * constant(outputs / threads)
-            + round_trips.clone() * constant(8 * COPIES)
-            + 60,
+            + round_trips.clone() * constant(11 * COPIES)
+            + 75,
         round_trips,
         unique_bytes: input_bytes + output_bytes.clone(),
         sector_bytes: copied + output_bytes,

@@ -299,6 +299,10 @@ impl Reg<u32> {
 }
 
 impl Reg<u64> {
+    pub fn shifted_right(self, bits: Reg<u32>) -> Self {
+        compute(&["shr.u64"], &[&self, &bits])
+    }
+
     /// The low half.
     pub fn narrow(self) -> Reg<u32> {
         compute(&["cvt.u32.u64"], &[&self])

@@ -1,6 +1,6 @@
 //! Division by a launch argument, as a multiplication by its reciprocal.
 
-use kernelpack::format::Expr;
+use kernelpack::format::{Expr, Op};
 
 use crate::{
     ptx::{Param, Reg},
@@ -8,14 +8,11 @@ use crate::{
     signature::Signature,
 };
 
-/// Rounding the reciprocal up adds less than `n / 2^62` to a quotient, which is less than `1 / d`
-/// while both are below 2^31. So the whole part is exact.
-const FRACTION_BITS: u32 = 62;
-
 /// A divisor and its reciprocal, as a kernel's parameters.
 #[derive(Clone, Copy)]
 pub struct Divisor {
     pub value: Param<u32>,
+    /// In fixed point in the low half. The high half counts its bits after the point.
     pub reciprocal: Param<u64>,
 }
 
@@ -34,12 +31,11 @@ impl Divisor {
         self.value.load()
     }
 
-    /// The quotient and the remainder of a number below 2^31, in four instructions.
+    /// The quotient and the remainder of a number below 2^31.
     pub fn div_rem(self, number: Reg<u32>) -> (Reg<u32>, Reg<u32>) {
         let reciprocal = self.reciprocal.load();
-        let carry = number.mul_high(reciprocal.narrow()).widen();
         let quotient =
-            (number.wide_mul_add((reciprocal >> 32).narrow(), carry) >> (FRACTION_BITS - 32)).narrow();
+            number.wide_mul_add(reciprocal.narrow(), 0).shifted_right((reciprocal >> 32).narrow()).narrow();
         (quotient, number - quotient * self.load())
     }
 }
@@ -48,7 +44,12 @@ impl Signature {
     /// `value` is below 2^31. It may be 0 if nothing is launched then.
     pub fn divisor(self, draft: &mut Draft, divisor: Divisor, value: impl Into<Expr>) -> Self {
         let value = draft.value(value.into());
-        let reciprocal = draft.value(of(1 << FRACTION_BITS).ceil_div(of(value).greater(1)));
+        // With so many bits, rounding the reciprocal up adds less than 1 / value to any quotient, whose
+        // whole part is then exact. See Granlund and Montgomery, "Division by Invariant Integers using
+        // Multiplication" (1994).
+        let fraction_bits = draft.value(of(value).binary(Op::CeilLog, of(2)) + 31);
+        let multiplier = of(2).binary(Op::Pow, of(fraction_bits)).ceil_div(of(value).greater(1));
+        let reciprocal = draft.value(multiplier + fraction_bits * (1 << 32));
         self.int(divisor.value, value).long(divisor.reciprocal, reciprocal)
     }
 }

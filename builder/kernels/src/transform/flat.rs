@@ -27,7 +27,7 @@ pub fn launch(kernel: Kernel, draft: &mut Draft, block_elements: u32) -> Launch 
         block: [kernel.threads(block_elements), 1],
         shared_bytes: constant(0),
         signature: Signature::default().long(ELEMENTS, elements),
-        registers: 40,
+        registers: 64,
         instructions: of(constant(20 + kernel.loads() * (11 + 3 * kernel.vector))),
         round_trips: of(1),
         unique_bytes: applies.clone() * kernel.moved_bytes(),

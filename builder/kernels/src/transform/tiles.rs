@@ -61,7 +61,7 @@ pub fn launch(kernel: Kernel, draft: &mut Draft, layout: TensorLayout, block_ele
         block: [kernel.threads(block_elements), 1],
         shared_bytes: constant((block_elements + block_elements / 16) * kernel.dtype.bytes().max(4)),
         signature,
-        registers: 48,
+        registers: if kernel.vector == 1 { 64 } else { 80 },
         instructions: of(constant(40 + kernel.loads() * (24 + 14 * kernel.vector))),
         round_trips: of(1),
         unique_bytes: call::TRANSPOSES * kernel.moved_bytes(),

@@ -141,7 +141,8 @@ impl Kernel {
             (None, DType::S32) => loops::body::<i32>,
             (None, _) => loops::body::<f32>,
         };
-        let registers = stencil.map_or(loops::REGISTERS, |stencil| stencil::registers(self, stencil));
+        let registers = stencil.map_or(loops::registers(self), |stencil| stencil::registers(self, stencil));
+        // The assembler hoists as many loads as its registers allow, and with fewer than these it spills.
         let bounds = Bounds { threads: THREADS, blocks: (65_536 / THREADS / (registers + 24)).max(1) };
         streaming::kernel(
             (KernelId::Direct(self), entry),

@@ -22,7 +22,10 @@ use crate::{
 
 pub const GROUP_FILTERS: Divisor = divisor!("group_filters");
 const UPSAMPLE: [Divisor; 3] = [divisor!("upsample_d"), divisor!("upsample_h"), divisor!("upsample_w")];
-pub const REGISTERS: u32 = 64;
+
+pub fn registers(kernel: Kernel) -> u32 {
+    if kernel.vector() == 1 { 64 } else { 96 }
+}
 
 pub fn launch(kernel: Kernel, draft: &mut Draft) -> Launch {
     let (vector, element_bytes, taps) = (kernel.vector(), kernel.dtype.bytes(), Taps::Any);
@@ -43,18 +46,19 @@ pub fn launch(kernel: Kernel, draft: &mut Draft) -> Launch {
             let sharing = of(call::GROUP_FILTERS).lesser(32).greater(1);
             let input =
                 (call::GROUP_CHANNELS * constant(vector * element_bytes)).lesser(sector).ceil_div(sharing);
-            input + of(call::FILTERS).lesser(constant(vector * SECTOR_BYTES))
+            input + // Each filter that the warp has is another sector.
+(call::FILTERS / constant(vector)).lesser(32) * constant(vector)
         }
         false => (call::STRIDE[2] * constant(element_bytes)).lesser(sector) + 1,
     };
     let per_channel = 5 + vector * if element_bytes < 4 { 7 } else { 5 };
-    let per_batch = (call::GROUP_CHANNELS * constant(per_channel) + 36) * constant(taps.batch());
+    let per_batch = (call::GROUP_CHANNELS * constant(per_channel) + 42) * constant(taps.batch());
     Launch {
         grid,
         block: [THREADS, 1],
         shared_bytes: constant(0),
         signature: taps.add_to(draft, signature),
-        registers: REGISTERS,
+        registers: registers(kernel),
         instructions: taps.batches(1) * per_batch + constant(50 + store::instructions(kernel, 1)),
         round_trips: taps.batches(1) * call::GROUP_CHANNELS + 1,
         unique_bytes: kernel.unique_bytes(),

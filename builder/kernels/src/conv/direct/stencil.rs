@@ -45,12 +45,12 @@ fn patch(kernel: Kernel, stencil: Stencil) -> [u32; 2] {
     tile(kernel, stencil).map(|outputs| (outputs - 1) * stencil.stride + stencil.side)
 }
 
-/// For the weights, the sums, two rows of the patch, and addresses.
+/// For the weights, the sums, a few rows of the patch, and addresses.
 pub fn registers(kernel: Kernel, stencil: Stencil) -> u32 {
     let ([rows, columns], [_, patch_columns]) = (tile(kernel, stencil), patch(kernel, stencil));
     let values = stencil.side.pow(2) * kernel.vector()
         + rows * columns * kernel.filters()
-        + 2 * patch_columns * kernel.channels();
+        + if kernel.channels_last() { 2 } else { 4 } * patch_columns * kernel.channels();
     (32 + values * kernel.sum_bytes() / 4).min(255)
 }
 

@@ -31,7 +31,7 @@ pub fn output_bytes() -> Expr {
 
 /// The instructions that store so many pixels, with a bias and ReLU.
 pub fn instructions(kernel: Kernel, pixels: u32) -> u32 {
-    20 + 40 * pixels.div_ceil(BATCH) + pixels * (18 + 7 * kernel.filters())
+    20 + 30 * pixels.div_ceil(BATCH) + pixels * (8 + 8 * kernel.filters())
 }
 
 /// Where a thread's sums belong.
