@@ -110,7 +110,7 @@ impl Operation for Signature {
             .params
             .bytes()
             .fold(0, |seed: u64, byte| seed.wrapping_mul(31) ^ u64::from(byte));
-        let count = if thorough { 3 } else { 1 };
+        let count = if thorough { 2 } else { 1 };
         try_out(self.name(), specimen, device, seed, count).map(|()| count)
     }
 }

@@ -24,16 +24,18 @@ const LEGAL_DRAWS: usize = 12;
 const USUAL_EXTENT: Tile = Tile { m: 160, n: 40, k: 60 };
 
 /// Compares a configuration of a signature with the reference on `count` seeded problems, which are as awkward
-/// as its guards allow.
+/// as its guards allow. The first is among the cheapest.
 pub fn try_out(signature: &str, specimen: &Specimen, device: &Device, seed: u64, count: usize) -> Result<()> {
     let signature = Signature::parse(signature)?;
     let (extent, rng) = (extent(specimen, signature.layout), ChaCha8Rng::seed_from_u64(seed));
     let mut draws = Draws { signature, extent, grain: 1, rng };
     for turn in 0..count {
         // An aligned problem takes other paths through the same kernel.
-        let grains = &GRAINS[if turn % 3 == 1 { GRAINS.len() - 1 } else { 0 }..];
-        let legal =
-            grains.iter().chain(&GRAINS).find_map(|&grain| draws.legal(specimen, device.gpu(), grain));
+        let grains = &GRAINS[if (seed ^ turn as u64) % 2 == 1 { GRAINS.len() - 1 } else { 0 }..];
+        let legal = grains
+            .iter()
+            .chain(&GRAINS)
+            .find_map(|&grain| draws.legal(specimen, device.gpu(), grain, turn == 0));
         let (check, multiprocessors) = legal.ok_or_else(|| {
             Error::failed("it is legal for none of the small problems that it could be verified on")
         })?;
@@ -65,20 +67,27 @@ struct Draws {
 
 impl Draws {
     /// A legal problem that runs as many of the launches as any, and the multiprocessors to plan it for.
-    fn legal(&mut self, specimen: &Specimen, mut gpu: Gpu, grain: usize) -> Option<(Check, u32)> {
+    fn legal(
+        &mut self,
+        specimen: &Specimen,
+        mut gpu: Gpu,
+        grain: usize,
+        is_cheap: bool,
+    ) -> Option<(Check, u32)> {
         self.grain = grain;
         let configuration = &specimen.configuration;
         let draw = |_| {
             let check = Check { seed: self.rng.random(), ..self.draw()? };
             gpu.multiprocessors = self.rng.random_range(1..=5);
-            let mut frame = Call::new(&check.problem, &gpu).ok()?.frame;
+            let Call { mut frame, operands, .. } = Call::new(&check.problem, &gpu).ok()?;
             configuration.admit(&mut frame).then_some(())?;
             let idle = configuration
                 .launches()
                 .filter(|launch| launch.grid.iter().any(|size| frame.get(*size) == 0));
-            Some((idle.count(), check, gpu.multiprocessors))
+            let elements = operands.iter().flatten().map(|operand| operand.elements).sum::<u64>();
+            Some(((idle.count(), if is_cheap { elements } else { 0 }), check, gpu.multiprocessors))
         };
-        let best = (0..DRAWS).filter_map(draw).take(LEGAL_DRAWS).min_by_key(|(idle, ..)| *idle);
+        let best = (0..DRAWS).filter_map(draw).take(LEGAL_DRAWS).min_by_key(|(rank, ..)| *rank);
         best.map(|(_, check, multiprocessors)| (check, multiprocessors))
     }
 
@@ -159,7 +168,7 @@ impl Draws {
             false => (geometry(&[1, 2, 2, 3]), geometry(&[1, 1, 2]), geometry(&[1, 1, 1, 2, 3])),
         };
         let padding = self.each(rank, if is_plain && taps == 1 { &[0] } else { &[0, 1, 1, 2] });
-        let batch = self.pick(&[1, 2, 3]);
+        let batch = self.pick(if has_tiles && groups > 1 { &[1, 1, 2] } else { &[1, 2, 3] });
         let images = if self.signature.layout == TensorLayout::Nhwc { batch } else { 1 };
         let outputs = self.image(rank, pixels / images);
         let input = (0..rank).map(|axis| {

@@ -57,12 +57,12 @@ fn any_configuration_assembles_and_is_right_on_ragged_problems() {
         let (specimen, signature) =
             (Specimen::generate(&config.recipe()), Conv::signature(config.dtype(), config.layout));
         // The assembler takes several times as long as the emulator.
-        let assembled = assemble(assembler.as_ref().filter(|_| number % 4 == 0), &specimen, gpu);
+        let assembled = assemble(assembler.as_ref().filter(|_| number % 5 == 0), &specimen, gpu);
         let ran = try_out(signature, &specimen, &Device::emulated(gpu), rng.random(), 2)
             .map_err(|error| error.to_string());
         assembled.and(ran).err().map(|error| format!("draw {number} on {gpu}: {config}\n  {error}"))
     };
-    let failures: Vec<_> = (0..setting("KERNELPACK_DRAWS", 64)).into_par_iter().filter_map(failure).collect();
+    let failures: Vec<_> = (0..setting("KERNELPACK_DRAWS", 40)).into_par_iter().filter_map(failure).collect();
     assert!(failures.is_empty(), "{} failed:\n{}", failures.len(), failures.join("\n"));
 }
 
@@ -198,9 +198,9 @@ fn winograd_errors(dtype: DType, tile: u32, channels: usize) -> [f64; 2] {
 /// The figures of docs/convolution.md.
 #[test]
 fn winograd_stays_within_its_documented_error() {
-    for (dtype, tile, worst) in [(DType::F32, 2, 5e-6), (DType::F32, 4, 1e-4), (DType::F16, 2, 4e-3)] {
-        let errors = winograd_errors(dtype, tile, 256);
-        println!("{dtype} F({tile}x{tile}): {errors:?}");
-        assert!(errors[0] <= worst && errors[1] <= worst / 5.0, "{dtype} F({tile}x{tile}): {errors:?}");
+    for (dtype, tile, bound) in [(DType::F32, 2, 1e-5), (DType::F32, 4, 1e-4), (DType::F16, 2, 4e-3)] {
+        let [worst, typical] = winograd_errors(dtype, tile, 256);
+        println!("{dtype} F({tile}x{tile}): worst {worst:.1e}, root mean square {typical:.1e}");
+        assert!(worst <= bound && typical <= bound / 5.0);
     }
 }

@@ -28,13 +28,14 @@ pub fn space(dtype: DType, layout: TensorLayout, gpu: &Gpu) -> Vec<Vec<Config>> 
 }
 
 /// What every table keeps. The first takes any valid problem with no workspace. Each of the others
-/// takes all that its algorithm can, so that a caller can force it.
+/// takes all that its algorithm can, so that a caller can force it. Winograd comes with both
+/// tiles, since the smaller can need almost twice the workspace.
 pub fn required(dtype: DType, layout: TensorLayout, gpu: &Gpu) -> Vec<Config> {
     let Some(general) = general_product(dtype, layout, gpu) else { return Vec::new() };
     let plain = |gather| gemm::Config::plain(Blueprint { gather, ..general });
     let products =
         [Some(Gather::General), Some(Gather::Tabled), None].map(|gather| Method::Product(plain(gather)));
-    let winograd = winograd::tiles(dtype).first().map(|tile| Method::Winograd(*tile, plain(None)));
+    let winograd = winograd::tiles(dtype).iter().map(|tile| Method::Winograd(*tile, plain(None)));
     let direct = Method::Direct(direct::required(dtype, gpu));
     products.into_iter().chain(winograd).chain([direct]).map(|method| Config { layout, method }).collect()
 }
