@@ -153,16 +153,20 @@ impl Signature {
         })
     }
 
-    /// Makes whatever is contiguous less aligned: the channels, or the lines of an image.
+    /// Makes whatever is contiguous less aligned: the channels, or the lines of an image. Some convolutions are
+    /// left only the implicit algorithm instead, so that a caller without a workspace gets a tuned kernel too.
     pub(super) fn misaligned(self, shape: &[i64], turn: usize) -> Option<Shape> {
         let (mut frame, (_, channels, size)) = (self.kind.frame(shape), self.kind.input());
         let vector = VECTOR_BYTES / i64::from(self.dtype.bytes());
         let levels = vector.ilog2() as usize;
         let lowered =
             |size: i64| (size >= 2 * vector).then(|| size / vector * vector - (1 << (turn % levels)));
-        // A convolution's weights are as aligned as its channels in either layout.
-        if self.layout == TensorLayout::Nhwc || (self.kind == Kind::Conv && (turn / levels).is_multiple_of(2))
+        if self.kind == Kind::Conv && turn % 5 < 2 {
+            frame.set(conv::ALGORITHMS, bit(Algorithm::Implicit));
+        } else if self.layout == TensorLayout::Nhwc
+            || (self.kind == Kind::Conv && (turn / levels).is_multiple_of(2))
         {
+            // A convolution's weights are as aligned as its channels in either layout.
             let channels = lowered(frame.get(channels))?;
             self.kind.set_channels(&mut frame, channels);
         } else {
