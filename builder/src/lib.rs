@@ -28,5 +28,6 @@ pub mod timing;
 pub mod toolchain;
 pub mod verify;
 mod within;
+pub mod worker;
 
 pub use error::{Context, Error, Result, closest};

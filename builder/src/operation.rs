@@ -15,6 +15,7 @@ use crate::{
     gemm::Product,
     reference::Expected,
     tensor::Signature,
+    timing::Trial,
 };
 
 /// The widest access of any kernel.
@@ -143,6 +144,10 @@ pub(crate) trait Operation: Send + Sync {
         call: &Call,
         read: &dyn Fn(u8, usize) -> Option<f64>,
     ) -> Result<Vec<(usize, Expected)>>;
+    /// What a timed call's buffers hold, and what is checked before its time counts.
+    fn trial(&self, call: &Call) -> Result<Trial> {
+        Trial::random(self, call)
+    }
     /// Compares a configuration with the reference on small problems, and returns how many there were.
     /// A `thorough` look tries the kernel in every way; a quick one, the launch arguments.
     fn verify(&self, specimen: &Specimen, device: &Device, thorough: bool) -> Result<usize>;

@@ -3,11 +3,12 @@
 use std::{f64::consts::PI, fmt};
 
 use kernelpack::{Activation, DType, format::operands};
+use serde::{Deserialize, Serialize};
 
 use crate::{Error, Result, array::element, device::HostBuffer};
 
 /// An exact result, and how far from it a right kernel may be.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Expected {
     value: f64,
     tolerance: f64,

@@ -22,7 +22,7 @@ use crate::{
     ptxas::Assembler,
     stale,
     sweep::{self, Sweeper, Task},
-    timing::{Sources, Timing},
+    timing::{Limits, Sources, Timing},
     verify::{self, Verification},
 };
 
@@ -32,6 +32,8 @@ pub struct Options<'a> {
     /// Where the timings that the logs lack come from. By default the attached GPU times its own tables, and
     /// the model the others.
     pub timing: Option<Timing>,
+    /// How long taking those may take.
+    pub limits: Limits,
     /// Without one the pack holds only PTX, and nothing is known of spills.
     pub assembler: Option<&'a Assembler>,
     /// Fail unless every table's timings are from this source.
@@ -69,8 +71,8 @@ pub struct BudgetCost {
 }
 
 /// Builds a pack with the timings in `log`, and takes those that it lacks.
-pub fn build(profile: &Profile, mut log: Log, options: &Options, progress: &Progress) -> Result<Built> {
-    let sources = Sources::open(options.timing, options.assembler, progress)?;
+pub fn build(profile: &Profile, log: Log, options: &Options, progress: &Progress) -> Result<Built> {
+    let sources = Sources::open(options.timing, options.limits, options.assembler, progress)?;
     let tasks = tasks(profile, &log, &sources, options.require, progress)?;
     if let Some(old) = options.replaces {
         let table = |&(job, gpu, source): &Task| {
@@ -79,8 +81,10 @@ pub fn build(profile: &Profile, mut log: Log, options: &Options, progress: &Prog
         stale::keep_measured(old, tasks.iter().map(table))?;
     }
     let mut swept: Vec<Vec<_>> = profile.jobs.iter().map(|_| Vec::new()).collect();
-    let mut sweeper = Sweeper { profile, sources: &sources, log: &mut log, writer: None, progress };
-    sweeper.run(&tasks, |(job, gpu, _), table, _| swept[job].push((gpu, table)))?;
+    let sweeper = Sweeper { profile, sources: &sources, log: log.into(), writer: None, progress };
+    for ((job, gpu, _), table) in sweeper.run(&tasks, |task, table, _| (task, table))? {
+        swept[job].push((gpu, table));
+    }
 
     let mut packer = Packer {
         profile,
@@ -93,7 +97,8 @@ pub fn build(profile: &Profile, mut log: Log, options: &Options, progress: &Prog
     let (pack, budget) = packer.pack_within_budget()?;
     let summary = Summary::new(&pack)?;
     options.max_regret.map_or(Ok(()), |limit| summary.require_regret(limit))?;
-    let verification = verify::verify(&pack, sources.attached.as_ref(), progress)?;
+    let attached = profile.gpus.iter().find_map(|gpu| sources.attached_as(gpu)).or(sources.attached.first());
+    let verification = verify::verify(&pack, attached, progress)?;
     verification.require_success()?;
     Ok(Built { pack, summary, budget, verification })
 }
@@ -118,6 +123,9 @@ fn tasks(
         }
         from_logs += usize::from(log.sources(signature, spec).contains(&source));
         tasks.push((job, gpu, source));
+    }
+    if from_logs < tasks.len() {
+        sources.note_handicaps(profile.gpus.iter());
     }
     if from_logs < tasks.len() && log.subjects().next().is_some() {
         progress.note(format_args!(

@@ -1,50 +1,90 @@
 //! A GPU behind the CUDA driver.
 
-use std::{cell::RefCell, collections::BTreeMap, ptr, rc::Rc, sync::Arc};
+use std::sync::{Arc, OnceLock};
 
-use cudarc::driver::{CudaContext, result, sys};
-use kernelpack::{
-    DriverError, Gpu, Source,
-    cudarc_0_19::{self, Cuda},
-    driver::{Driver, EncodedTensorMap, Geometry, Image, Tiling},
+use cudarc::driver::{
+    CudaContext, result,
+    sys::{self, CUdevice_attribute as Attribute},
 };
+use kernelpack::{Capability, Gpu, Source, cudarc_0_19};
 
-use super::{Memory, POISON};
-use crate::{Context, Error, Result, digest::Digest};
+use super::Session;
+use crate::{Context, Error, Result};
 
 /// What the builder calls beyond the runtime's own needs. cudarc would panic if one were missing.
-const SYMBOLS: [&str; 12] = [
+const SYMBOLS: [&str; 26] = [
     "cuCtxSynchronize",
+    "cuDeviceGetCount",
     "cuDeviceGetName",
+    "cuDeviceTotalMem_v2",
     "cuDriverGetVersion",
     "cuEventCreate",
     "cuEventDestroy_v2",
     "cuEventRecord",
     "cuEventSynchronize",
+    "cuGraphDestroy",
+    "cuGraphExecDestroy",
+    "cuGraphInstantiateWithFlags",
+    "cuGraphLaunch",
+    "cuGraphUpload",
     "cuMemAlloc_v2",
     "cuMemFree_v2",
     "cuMemGetInfo_v2",
+    "cuMemcpyDtoDAsync_v2",
     "cuMemcpyDtoH_v2",
+    "cuMemcpyHtoDAsync_v2",
     "cuMemcpyHtoD_v2",
+    "cuModuleGetGlobal_v2",
+    "cuStreamBeginCapture_v2",
+    "cuStreamCreate",
+    "cuStreamDestroy_v2",
+    "cuStreamEndCapture",
 ];
 
 /// `cuEventElapsedTime`. cudarc's newest bindings want a `_v2` that older drivers lack.
-type ElapsedTime =
+pub(super) type ElapsedTime =
     unsafe extern "C" fn(milliseconds: *mut f32, start: sys::CUevent, end: sys::CUevent) -> u32;
 
-/// The first GPU that the driver offers; `CUDA_VISIBLE_DEVICES` picks another.
+/// One of the GPUs that the driver offers; `CUDA_VISIBLE_DEVICES` narrows those.
 #[derive(Clone, Debug)]
 pub struct Attached {
-    context: Arc<CudaContext>,
+    ordinal: usize,
+    device: sys::CUdevice,
+    /// Made on first use: a GPU in exclusive mode takes one process's context, and that may be a worker's.
+    context: Arc<OnceLock<Arc<CudaContext>>>,
     gpu: Gpu,
     name: String,
     driver_version: i32,
     elapsed_time: ElapsedTime,
 }
 
+fn attribute(device: sys::CUdevice, attribute: Attribute) -> Result<u32> {
+    // SAFETY: the device is one that the driver gave.
+    let value = unsafe { result::device::get_attribute(device, attribute) };
+    value.map(i32::cast_unsigned).or_failed(format_args!("{attribute:?}"))
+}
+
+fn properties(device: sys::CUdevice) -> Result<Gpu> {
+    let get = |which| attribute(device, which);
+    let major = get(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
+    let minor = get(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
+    // GPUs before Volta have nothing to opt in to.
+    let shared_bytes = get(Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?
+        .max(get(Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK)?);
+    let multiprocessors = get(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?;
+    Ok(Gpu::new(Capability::new(major as u8, minor as u8), multiprocessors, shared_bytes))
+}
+
 impl Attached {
-    /// Fails, and says why, on a machine without a driver or a GPU.
+    /// The first GPU, ready for work. Fails, and says why, on a machine without a driver or a GPU.
     pub fn open() -> Result<Self> {
+        let first = Self::all()?.swap_remove(0);
+        first.context()?;
+        Ok(first)
+    }
+
+    /// Every GPU, and at least one. None is touched until it is given work.
+    pub fn all() -> Result<Vec<Self>> {
         let library = cudarc_0_19::driver_library().map_err(Error::failed)?;
         let lacks = |symbol| move |_| Error::failed(format!("the NVIDIA driver lacks {symbol}; update it"));
         for symbol in SYMBOLS {
@@ -54,20 +94,27 @@ impl Attached {
         // SAFETY: the type is the documented prototype, and the library is never unloaded.
         let elapsed_time = unsafe { library.get::<ElapsedTime>("cuEventElapsedTime") };
         let elapsed_time = *elapsed_time.map_err(lacks("cuEventElapsedTime"))?;
-        let context = cudarc_0_19::context(0).map_err(Error::failed)?;
-        // SAFETY: all of the builder's work is on the null stream, which orders it without events.
-        unsafe { context.disable_event_tracking() };
+        // By number: a stub of the driver has no words for its errors, and cudarc panics without them.
+        result::init().map_err(|error| Error::failed(format!("cuInit gave {:?}", error.0)))?;
         let mut driver_version = 0;
         // SAFETY: the pointer is to a live integer.
         unsafe { sys::cuDriverGetVersion(&mut driver_version) }.result().or_failed("cuDriverGetVersion")?;
-        let gpu = cudarc_0_19::properties(&context).map_err(Error::failed)?;
-        Ok(Self {
-            name: context.name().or_failed("cuDeviceGetName")?,
-            context,
-            gpu,
-            driver_version,
-            elapsed_time,
-        })
+        let describe = |ordinal: i32| {
+            let device = result::device::get(ordinal).or_failed("cuDeviceGet")?;
+            let (gpu, name) =
+                (properties(device)?, result::device::get_name(device).or_failed("cuDeviceGetName")?);
+            let (ordinal, context) = (ordinal as usize, Arc::default());
+            Ok(Self { ordinal, device, context, gpu, name, driver_version, elapsed_time })
+        };
+        match result::device::get_count().or_failed("cuDeviceGetCount")? {
+            ..=0 => Err(Error::failed("the driver offers no GPU")),
+            count => (0..count).map(describe).collect(),
+        }
+    }
+
+    /// Its number among [`Attached::all`].
+    pub fn ordinal(&self) -> usize {
+        self.ordinal
     }
 
     /// Its properties.
@@ -90,126 +137,29 @@ impl Attached {
         if self.name.to_lowercase().contains("emulated") { Source::Emulated } else { Source::Measured }
     }
 
+    pub(crate) fn attribute(&self, which: Attribute) -> Result<u32> {
+        attribute(self.device, which)
+    }
+
+    pub(crate) fn memory_bytes(&self) -> Result<u64> {
+        // SAFETY: the device is one that the driver gave.
+        unsafe { result::device::total_mem(self.device) }
+            .map(|bytes| bytes as u64)
+            .or_failed("cuDeviceTotalMem")
+    }
+
+    fn context(&self) -> Result<&Arc<CudaContext>> {
+        if let Some(context) = self.context.get() {
+            return Ok(context);
+        }
+        let context = cudarc_0_19::context(self.ordinal).map_err(Error::failed)?;
+        // SAFETY: a session has one stream, which orders its work without events.
+        unsafe { context.disable_event_tracking() };
+        Ok(self.context.get_or_init(|| context))
+    }
+
     pub(crate) fn session(&self) -> Result<Session> {
-        let cuda = Cuda::new(&self.context).map_err(Error::failed)?;
-        cuda.make_current().map_err(Error::failed)?;
-        let (allocations, functions) = Default::default();
-        Ok(Session { cuda, elapsed_time: self.elapsed_time, allocations, functions })
-    }
-}
-
-type Function = Rc<<Cuda as Driver>::Function>;
-
-/// One thread's use of the GPU. It owns what it allocates and loads, and works on the null stream.
-pub(crate) struct Session {
-    cuda: Cuda,
-    elapsed_time: ElapsedTime,
-    allocations: RefCell<Vec<u64>>,
-    /// By image, since the configurations of one kernel each come in a pack of their own.
-    functions: RefCell<BTreeMap<Digest, Function>>,
-}
-
-impl Session {
-    pub fn free_bytes(&self) -> Result<u64> {
-        result::mem_get_info().map(|(free, _)| free as u64).or_failed("cuMemGetInfo")
-    }
-
-    pub fn free_all(&self) {
-        for address in self.allocations.take() {
-            // SAFETY: the address was allocated here and is freed once; the call waits for its users.
-            // It fails only in a context that a fault has ruined, and that fault was reported.
-            let _ = unsafe { result::free_sync(address) };
-        }
-    }
-
-    /// Fills memory that this session allocated.
-    pub fn poison(&self, address: u64, bytes: u64) -> Result<()> {
-        // SAFETY: the host holds no reference into device memory, and the driver checks the range.
-        unsafe { result::memset_d8_async(address, POISON, bytes as usize, ptr::null_mut()) }
-            .or_failed("cuMemset")
-    }
-
-    /// Waits for all work. After a kernel's fault this fails for the rest of the process.
-    pub fn synchronize(&self) -> Result<()> {
-        self.cuda.context().synchronize().or_failed("cuCtxSynchronize")
-    }
-
-    /// The milliseconds that the GPU takes for what `queue` launches.
-    pub fn time_ms(&self, queue: impl FnOnce() -> Result<()>) -> Result<f64> {
-        let (context, timed) = (self.cuda.context(), Some(sys::CUevent_flags::CU_EVENT_DEFAULT));
-        let event = || context.new_event(timed).or_failed("cuEventCreate");
-        let (start, end, stream) = (event()?, event()?, context.default_stream());
-        start.record(&stream).or_failed("cuEventRecord")?;
-        queue()?;
-        end.record(&stream).and_then(|()| end.synchronize()).or_failed("waiting for a kernel")?;
-        let mut milliseconds = 0.0;
-        // SAFETY: both events are alive and complete.
-        match unsafe { (self.elapsed_time)(&mut milliseconds, start.cu_event(), end.cu_event()) } {
-            0 => Ok(milliseconds.into()),
-            code => Err(Error::failed(format!("cuEventElapsedTime gave error {code}"))),
-        }
-    }
-}
-
-impl Drop for Session {
-    fn drop(&mut self) {
-        self.free_all();
-    }
-}
-
-impl Driver for &Session {
-    type Function = Function;
-    type Stream = ();
-
-    fn load(&self, image: Image<'_>, entry: &str) -> Result<Function, DriverError> {
-        let (Image::Cubin(bytes) | Image::Ptx(bytes)) = image;
-        let key = Digest::of_bytes([bytes, entry.as_bytes()]);
-        if let Some(function) = self.functions.borrow().get(&key) {
-            return Ok(function.clone());
-        }
-        let function = Rc::new(self.cuda.load(image, entry)?);
-        self.functions.borrow_mut().insert(key, function.clone());
-        Ok(function)
-    }
-
-    fn encode_tensor_map(&self, tiling: &Tiling<'_>) -> Result<EncodedTensorMap, DriverError> {
-        self.cuda.encode_tensor_map(tiling)
-    }
-
-    unsafe fn launch(
-        &self,
-        (): &(),
-        kernel: &Function,
-        geometry: Geometry,
-        args: &[&[u8]],
-    ) -> Result<(), DriverError> {
-        // SAFETY: the caller's promise is passed on.
-        unsafe { self.cuda.launch(&ptr::null_mut(), kernel, geometry, args) }
-    }
-
-    unsafe fn zero(&self, (): &(), address: u64, bytes: usize) -> Result<(), DriverError> {
-        // SAFETY: the caller's promise is passed on.
-        unsafe { self.cuda.zero(&ptr::null_mut(), address, bytes) }
-    }
-}
-
-impl Memory for &Session {
-    const GUARD_BYTES: usize = 4096;
-
-    fn alloc(&self, bytes: u64) -> Result<u64> {
-        // SAFETY: the context is current, and the memory is filled before anything reads it.
-        let address = unsafe { result::malloc_sync(bytes as usize) }.or_failed("cuMemAlloc")?;
-        self.allocations.borrow_mut().push(address);
-        self.poison(address, bytes).map(|()| address)
-    }
-
-    fn write(&self, address: u64, bytes: &[u8]) -> Result<()> {
-        // SAFETY: the copy is complete when the call returns, and the driver checks the device's range.
-        unsafe { result::memcpy_htod_sync(address, bytes) }.or_failed("cuMemcpyHtoD")
-    }
-
-    fn read(&self, address: u64, bytes: &mut [u8]) -> Result<()> {
-        // SAFETY: as for `write`.
-        unsafe { result::memcpy_dtoh_sync(bytes, address) }.or_failed("cuMemcpyDtoH")
+        let l2_bytes = self.attribute(Attribute::CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE)?;
+        Session::new(self.context()?, self.source(), l2_bytes.into(), self.elapsed_time)
     }
 }

@@ -3,7 +3,9 @@
 mod attached;
 mod buffer;
 mod emulated;
+mod session;
 mod specimen;
+mod stopwatch;
 
 use kernelpack::{
     Buffer, Gpu, Plan, Planner,
@@ -17,8 +19,9 @@ pub use self::{
     specimen::Specimen,
 };
 pub(crate) use self::{
-    attached::Session,
     buffer::{HostBuffer, POISON},
+    session::Session,
+    stopwatch::{Graph, Stopwatch},
 };
 use crate::{Error, Result};
 

@@ -1,4 +1,4 @@
-//! The lines of a log. Each is one JSON object; docs/log.md describes them.
+//! The lines of a log. Each is one JSON object; docs/logs.md describes them.
 
 use std::{collections::BTreeMap, fmt, num::NonZeroU64};
 
@@ -41,7 +41,7 @@ impl fmt::Display for Subject {
     }
 }
 
-/// A sweep of one table that ran to its end.
+/// A sweep of one table that ran to its end, or to its time limit.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct Finish {
     /// Of the settings that it ran with.
@@ -50,25 +50,54 @@ pub(crate) struct Finish {
     pub pool: Vec<(Digest, String)>,
     /// The shapes that were added where the tree was unsure.
     pub added: Vec<Shape>,
+    /// If the time limit cut it short, those of the profile's shapes that the pool was timed on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reached: Option<Vec<Shape>>,
 }
 
+fn is_zero(number: &u32) -> bool {
+    *number == 0
+}
+
+/// GPUs that work side by side each write in a `lane` of their own.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Line {
     KernelpackLog(u32),
-    /// Starts a section: the lines up to the next one are about this subject.
+    /// Starts a section: the lane's lines up to its next one are about this subject.
     Table {
+        #[serde(default, skip_serializing_if = "is_zero")]
+        lane: u32,
         subject: Subject,
         environment: BTreeMap<String, String>,
     },
     /// Gives a configuration the section's next number.
     Config {
+        #[serde(default, skip_serializing_if = "is_zero")]
+        lane: u32,
         key: Digest,
         params: String,
     },
     Times {
+        #[serde(default, skip_serializing_if = "is_zero")]
+        lane: u32,
         shape: Shape,
+        /// Above 0, these are finalists that were timed again together.
+        #[serde(default, skip_serializing_if = "is_zero")]
+        round: u32,
         ns: Vec<(u32, Time)>,
+        /// For each of `ns`. This and what follows is for people and other tools.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        spread: Vec<Option<f64>>,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        unstable: Vec<u32>,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        causes: Vec<(u32, String)>,
     },
-    Done(Finish),
+    Done {
+        #[serde(default, skip_serializing_if = "is_zero")]
+        lane: u32,
+        #[serde(flatten)]
+        finish: Finish,
+    },
 }

@@ -3,17 +3,32 @@
 use std::{
     collections::BTreeMap,
     fs::{self, File, TryLockError},
-    io::{self, Read, Write},
+    io::{self, BufReader, Write},
     path::{Path, PathBuf},
+    sync::{Mutex, PoisonError},
 };
 
-use super::{Finish, Line, Log, MAGIC, Subject, Time, VERSION};
-use crate::{Context, Error, Result, digest::Digest};
+use super::{
+    Finish, Keep, Log, Reader, Subject,
+    line::{Line, VERSION},
+};
+use crate::{
+    Context, Error, Result,
+    digest::Digest,
+    timing::{Outcome, UNSTABLE_SPREAD},
+};
 
 /// A log that this process alone appends to.
 pub(crate) struct Writer {
     path: PathBuf,
-    file: File,
+    /// Closed once a write has failed: a line that follows half of another would damage the log for good.
+    file: Mutex<Option<File>>,
+}
+
+/// Writes one table's section.
+pub(crate) struct Pen<'a> {
+    writer: &'a Writer,
+    lane: u32,
     /// The section's first line, until something follows it.
     heading: Option<Line>,
     numbers: BTreeMap<Digest, u32>,
@@ -33,71 +48,87 @@ impl Writer {
         }
         let folder = path.parent().map_or(Ok(()), fs::create_dir_all);
         let file = folder.and_then(|()| File::options().read(true).append(true).create(true).open(path));
-        let mut file = file.or_input(&place)?;
+        let file = file.or_input(&place)?;
         // Some network file systems have no locks, and that is no reason to stop.
         if let Err(TryLockError::WouldBlock) = file.try_lock() {
             return Err(
                 Error::input("another sweep is writing it; give each shard a log of its own").at(place)
             );
         }
-        let bytes = read_if_log(&mut file).or_input(&place)?;
-        let mut log = Log::default();
-        log.add_text(path, &String::from_utf8_lossy(&bytes))?;
+        let mut tables = BTreeMap::new();
+        let Reader { places, whole_bytes, .. } =
+            Reader::new(path, &mut tables, Keep::Nothing).read(BufReader::new(&file))?;
+        let unread = places.into_iter().map(|(subject, bytes)| (subject, (path.to_owned(), bytes))).collect();
 
-        let whole_bytes = bytes.iter().rposition(|&byte| byte == b'\n').map_or(0, |last| last + 1);
-        file.set_len(whole_bytes as u64).or_failed(&place)?;
-        let mut writer = Self { path: path.to_owned(), file, heading: None, numbers: BTreeMap::new() };
+        file.set_len(whole_bytes).or_failed(&place)?;
+        let writer = Self { path: path.to_owned(), file: Mutex::new(Some(file)) };
         if whole_bytes == 0 {
-            writer.append([Line::KernelpackLog(VERSION)])?;
+            writer.append(&[Line::KernelpackLog(VERSION)], false)?;
         }
-        Ok((writer, log))
+        Ok((writer, Log { tables, unread }))
     }
 
-    /// Says whose timings follow.
-    pub fn begin(&mut self, subject: Subject, environment: BTreeMap<String, String>) {
-        self.heading = Some(Line::Table { subject, environment });
-        self.numbers.clear();
-    }
-
-    /// Each time comes with its configuration's key and parameters.
-    pub fn times<'a>(
-        &mut self,
-        shape: &[i64],
-        times: impl Iterator<Item = (&'a Digest, &'a str, Time)>,
-    ) -> Result<()> {
-        let (mut lines, mut ns) = (Vec::new(), Vec::new());
-        for (key, params, time) in times {
-            if !self.numbers.contains_key(key) {
-                self.numbers.insert(key.clone(), self.numbers.len() as u32);
-                lines.push(Line::Config { key: key.clone(), params: params.to_owned() });
-            }
-            ns.push((self.numbers[key], time));
+    /// Starts a section. Those that are written at the same time need different lanes.
+    pub fn begin(&self, lane: u32, subject: Subject, environment: BTreeMap<String, String>) -> Pen<'_> {
+        Pen {
+            writer: self,
+            lane,
+            heading: Some(Line::Table { lane, subject, environment }),
+            numbers: BTreeMap::new(),
         }
-        lines.push(Line::Times { shape: shape.to_vec(), ns });
-        self.append(lines)
     }
 
-    pub fn finish(&mut self, finish: Finish) -> Result<()> {
-        self.append([Line::Done(finish)])?;
-        self.file.sync_data().or_failed(format_args!("cannot write {}", self.path.display()))
-    }
-
-    fn append(&mut self, lines: impl IntoIterator<Item = Line>) -> Result<()> {
+    fn append(&self, lines: &[Line], is_durable: bool) -> Result<()> {
         let mut bytes = Vec::new();
-        for line in self.heading.take().into_iter().chain(lines) {
-            serde_json::to_writer(&mut bytes, &line).or_failed(self.path.display())?;
+        for line in lines {
+            serde_json::to_writer(&mut bytes, line).or_failed(self.path.display())?;
             bytes.push(b'\n');
         }
-        self.file.write_all(&bytes).or_failed(format_args!("cannot write {}", self.path.display()))
+        let mut open = self.file.lock().unwrap_or_else(PoisonError::into_inner);
+        let write = || {
+            let mut file = open.take().ok_or_else(|| io::Error::other("an earlier write failed"))?;
+            file.write_all(&bytes).and_then(|()| if is_durable { file.sync_data() } else { Ok(()) })?;
+            Ok::<_, io::Error>(file)
+        };
+        let refusal = |cause| {
+            let advice = "what it holds is kept, and the same command goes on from there";
+            Error::failed(format!("cannot write {}: {cause}; {advice}", self.path.display()))
+        };
+        *open = Some({ write }().map_err(refusal)?);
+        Ok(())
     }
 }
 
-/// The whole file if it starts as a log does, else only that start: it may be huge.
-fn read_if_log(file: &mut File) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    Read::by_ref(file).take(MAGIC.len() as u64).read_to_end(&mut bytes)?;
-    if bytes == MAGIC.as_bytes() {
-        file.read_to_end(&mut bytes)?;
+impl Pen<'_> {
+    /// Each outcome comes with its configuration's key and parameters. Round 0 has first timings.
+    pub fn times<'a>(
+        &mut self,
+        shape: &[i64],
+        round: u32,
+        outcomes: impl Iterator<Item = (&'a Digest, &'a str, &'a Outcome)>,
+    ) -> Result<()> {
+        let (lane, mut lines) = (self.lane, Vec::from_iter(self.heading.take()));
+        let (mut ns, mut spread, mut unstable, mut causes) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+        for (key, params, outcome) in outcomes {
+            if !self.numbers.contains_key(key) {
+                self.numbers.insert(key.clone(), self.numbers.len() as u32);
+                lines.push(Line::Config { lane, key: key.clone(), params: params.to_owned() });
+            }
+            let number = self.numbers[key];
+            ns.push((number, outcome.time));
+            spread.push(outcome.spread.map(|share| (share * 1e3).round() / 1e3));
+            unstable.extend(outcome.spread.filter(|&share| share > UNSTABLE_SPREAD).map(|_| number));
+            causes.extend(outcome.cause.clone().map(|cause| (number, cause)));
+        }
+        if spread.iter().all(Option::is_none) {
+            spread.clear();
+        }
+        lines.push(Line::Times { lane, shape: shape.to_vec(), round, ns, spread, unstable, causes });
+        self.writer.append(&lines, false)
     }
-    Ok(bytes)
+
+    pub fn finish(&mut self, finish: Finish) -> Result<()> {
+        let lines = self.heading.take().into_iter().chain([Line::Done { lane: self.lane, finish }]);
+        self.writer.append(&lines.collect::<Vec<_>>(), true)
+    }
 }

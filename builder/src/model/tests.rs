@@ -184,17 +184,11 @@ fn a_log_gives_the_launches_that_a_gpu_timed() {
     let params = "dtype=f16 layout=NT math=mma block=128x128x64 warps=2x2x1 transfer=async stages=3 load=16x16 split=4 band=8";
     let read = |name: &str, source, own_gpus: &[GpuSpec]| {
         let _ = std::fs::remove_file(&path);
-        let (mut writer, _) = Writer::open(&path).unwrap();
-        writer.begin(
-            Subject { gpu: name.into(), ..Subject::new("gemm/f16/NT", spec, source) },
-            BTreeMap::new(),
-        );
-        writer
-            .times(
-                &[256, 256, 8192, 1],
-                [(&Digest::of(&params), params, NonZeroU64::new(30_000))].into_iter(),
-            )
-            .unwrap();
+        let (writer, _) = Writer::open(&path).unwrap();
+        let subject = Subject { gpu: name.into(), ..Subject::new("gemm/f16/NT", spec, source) };
+        let outcome = crate::timing::Outcome { time: NonZeroU64::new(30_000), spread: None, cause: None };
+        let mut pen = writer.begin(0, subject, BTreeMap::new());
+        pen.times(&[256, 256, 8192, 1], 0, [(&Digest::of(&params), params, &outcome)].into_iter()).unwrap();
         Samples::from_log(&Log::read(std::slice::from_ref(&path)).unwrap(), own_gpus)
     };
 

@@ -116,8 +116,17 @@ impl Profile {
         Self::parse(path, &files::read_text(path)?)
     }
 
+    /// As [`Profile::read`], for this GPU in place of the profile's own.
+    pub fn read_for(path: &Path, gpu: GpuSpec) -> Result<Self> {
+        Self::parse_for(path, &files::read_text(path)?, Some(gpu))
+    }
+
     /// As [`Profile::read`], from text. Errors name `path`, and other files are looked for beside it.
     pub fn parse(path: &Path, text: &str) -> Result<Self> {
+        Self::parse_for(path, text, None)
+    }
+
+    fn parse_for(path: &Path, text: &str, gpu: Option<GpuSpec>) -> Result<Self> {
         if text.len() > MAX_TEXT_BYTES {
             return Err(
                 Error::input("a profile holds 16 MiB at most; put shapes in a CSV file").at(path.display())
@@ -129,7 +138,10 @@ impl Profile {
             .root(&parsed)
             .table(&[&TOP_KEYS[..], &["search", "tree", "gemm", "conv", "pool", "transform"]].concat())?;
         let mut profile = Self {
-            gpus: read_gpus(fields.require("gpus", r#"["a100"]"#)?)?,
+            gpus: match gpu {
+                Some(gpu) => vec![gpu],
+                None => read_gpus(fields.require("gpus", r#"["a100"]"#)?)?,
+            },
             max_bytes: fields.read("max_bytes", read_bytes)?,
             cubins: fields.read("cubins", Node::flag)?.unwrap_or(true),
             effort: fields.read("search", read_effort)?.unwrap_or_default(),

@@ -11,22 +11,65 @@ use crate::{
     device::Specimen,
     digest::Digest,
     fit::Timing,
-    log::{Timings, Writer},
-    operation::Candidate,
-    timing::{Request, Timer},
+    log::{Pen, Time, Timings},
+    operation::{Candidate, Shape},
+    timing::{Model, Outcome, Request, Timer, UNSTABLE_SPREAD},
 };
+
+/// The finalists of a shape are the fastest so many, of those within this ratio of the best.
+const FINALISTS: (usize, f64) = (4, 1.15);
+/// Drift can put others ahead of the finalists, which takes another round.
+const ROUNDS: usize = 3;
+/// Where the model expects a call to take this many milliseconds, and so many times the best, it is not run.
+const HOPELESS: (f64, f64) = (5.0, 5.0);
 
 pub(super) struct Ledger<'a> {
     pub timings: Timings,
     /// Without one, only the logs can answer.
     pub timer: Option<Box<dyn Timer + 'a>>,
-    pub writer: Option<&'a mut Writer>,
-    /// The cost model's digest, if the timings are its.
-    pub model: Option<Digest>,
+    pub pen: Option<Pen<'a>>,
+    pub model: Model<'a>,
+    /// The model's digest, if the timings are its own.
+    pub modelled: Option<Digest>,
     /// The digest of each kernel's PTX.
     pub kernels: &'a mut BTreeMap<KernelId, Digest>,
-    /// How many timings were taken, not recalled.
+    /// How many first timings were taken, not recalled.
     pub taken: usize,
+    /// The shapes whose winner had an unstable timing.
+    pub unstable: BTreeSet<Shape>,
+}
+
+/// Candidates, with what each is filed under.
+struct Filed<'a> {
+    candidates: &'a [&'a Candidate],
+    keys: Vec<Digest>,
+    numbers: Vec<u32>,
+}
+
+pub(super) fn is_hopeless(estimate_ms: f64, best_ms: f64) -> bool {
+    estimate_ms > HOPELESS.0 && estimate_ms > HOPELESS.1 * best_ms
+}
+
+impl Filed<'_> {
+    /// Of those that are legal for a call, the indices.
+    fn legal(&self, call: &Call) -> Vec<usize> {
+        let mut frame = call.frame;
+        (0..self.candidates.len()).filter(|&index| self.candidates[index].admit(&mut frame)).collect()
+    }
+
+    fn request<'a>(&'a self, call: &'a Call, indices: &[usize], rival: Time) -> Request<'a> {
+        let candidates = indices.iter().map(|&index| self.candidates[index]).collect();
+        Request { call, candidates, rival_ms: rival.map(|nanoseconds| nanoseconds.get() as f64 / 1e6) }
+    }
+
+    /// What is legal but has no time, for whatever reason, has failed.
+    fn row(&self, legal: &[usize], time: impl Fn(u32) -> Time) -> Vec<Timing> {
+        let mut row = vec![Timing::Illegal; self.candidates.len()];
+        for &index in legal {
+            row[index] = time(self.numbers[index]).map_or(Timing::Failed, |ns| Timing::Time(ns.get() as f64));
+        }
+        row
+    }
 }
 
 impl Ledger<'_> {
@@ -39,61 +82,147 @@ impl Ledger<'_> {
         let key = |candidate: &&Candidate| {
             let kernels: Vec<_> =
                 candidate.recipe.kernels.iter().map(|kernel| &self.kernels[kernel]).collect();
-            let model = self.model.as_ref().map(|model| (model, format!("{:?}", candidate.traits)));
+            let model = self.modelled.as_ref().map(|model| (model, format!("{:?}", candidate.traits)));
             Digest::of(&(&candidate.recipe.configuration, kernels, model))
         };
         candidates.iter().map(key).collect()
     }
 
-    /// Each candidate on each shape. What is legal but has no time, for whatever reason, has failed.
+    fn file<'c>(&mut self, candidates: &'c [&'c Candidate]) -> Filed<'c> {
+        let keys = self.keys(candidates);
+        let numbers = keys.iter().zip(candidates).map(|(key, one)| self.timings.number(key, one.params()));
+        Filed { candidates, numbers: numbers.collect(), keys }
+    }
+
+    /// Starts to assemble kernels that may be timed later, in this order.
+    pub fn foresee(&mut self, kernels: &[KernelId]) {
+        self.timer.iter_mut().for_each(|timer| timer.foresee(kernels));
+    }
+
+    /// For each candidate, whether it has faulted, hung or given a wrong result on any shape.
+    pub fn failures(&mut self, candidates: &[&Candidate]) -> Vec<bool> {
+        let Filed { numbers, .. } = self.file(candidates);
+        numbers.into_iter().map(|number| self.modelled.is_none() && self.timings.has_failed(number)).collect()
+    }
+
+    /// Each candidate's first timing on each shape.
     pub fn time(
         &mut self,
         shapes: &[(&[i64], &Call)],
         candidates: &[&Candidate],
     ) -> Result<Vec<Vec<Timing>>> {
-        let keys = self.keys(candidates);
-        let numbers = keys.iter().zip(candidates).map(|(key, one)| self.timings.number(key, one.params()));
-        let numbers: Vec<u32> = numbers.collect();
-        let legal = |(_, call): &(&[i64], &Call)| -> Vec<usize> {
-            let mut frame = call.frame;
-            (0..candidates.len()).filter(|&index| candidates[index].admit(&mut frame)).collect()
+        let filed = self.file(candidates);
+        let legal = self.time_first(shapes, &filed)?;
+        let row = |((shape, _), legal): (&(&[i64], _), &Vec<usize>)| {
+            let first = self.timings.first(shape);
+            filed.row(legal, |number| *first.get(&number)?)
         };
-        let legal: Vec<_> = shapes.par_iter().map(legal).collect();
+        Ok(shapes.iter().zip(&legal).map(row).collect())
+    }
 
-        let Self { timings, timer, writer, taken, .. } = self;
-        let untimed = |((shape, _), legal): (&(&[i64], _), &Vec<usize>)| -> Vec<usize> {
-            let known = timings.of(shape);
-            legal.iter().copied().filter(|&index| !known.contains_key(&numbers[index])).collect()
-        };
-        let untimed: Vec<_> = shapes.iter().zip(&legal).map(untimed).collect();
-        let request = |(&(_, call), untimed): (&(_, _), &Vec<usize>)| Request {
-            call,
-            candidates: untimed.iter().map(|&index| candidates[index]).collect(),
+    /// As [`Ledger::time`], but then each shape's finalists are timed again, and those times count.
+    pub fn compare(
+        &mut self,
+        shapes: &[(&[i64], &Call)],
+        candidates: &[&Candidate],
+    ) -> Result<Vec<Vec<Timing>>> {
+        let filed = self.file(candidates);
+        let legal = self.time_first(shapes, &filed)?;
+        if self.modelled.is_none() {
+            shapes.iter().zip(&legal).try_for_each(|(shape, legal)| self.settle(*shape, &filed, legal))?;
+        }
+        let timings = &self.timings;
+        let row = |((shape, _), legal): (&(&[i64], _), &Vec<usize>)| filed.row(legal, timings.latest(shape));
+        Ok(shapes.par_iter().zip(&legal).map(row).collect())
+    }
+
+    /// Times what has no timing yet. Returns, for each shape, the candidates that are legal.
+    fn time_first(&mut self, shapes: &[(&[i64], &Call)], filed: &Filed) -> Result<Vec<Vec<usize>>> {
+        let legal: Vec<_> = shapes.par_iter().map(|(_, call)| filed.legal(call)).collect();
+        let Some(mut timer) = self.timer.take() else { return Ok(legal) };
+        let untimed: Vec<_> =
+            shapes.iter().zip(&legal).map(|(shape, legal)| self.untimed(*shape, filed, legal)).collect();
+        let request = |((shape, call), untimed): (&(&[i64], _), &Vec<usize>)| {
+            filed.request(call, untimed, self.timings.first(shape).values().copied().flatten().min())
         };
         let requests: Vec<_> = shapes.iter().zip(&untimed).map(request).collect();
-        if let Some(timer) = timer {
-            timer.time(&requests, &mut |row, times| {
-                let (shape, timed) = (shapes[row].0, untimed[row].iter().zip(times));
-                *taken += times.len();
-                timings.extend(shape, timed.clone().map(|(&index, &time)| (numbers[index], time)));
-                let lines = timed.map(|(&index, &time)| (&keys[index], candidates[index].params(), time));
-                writer
-                    .as_mut()
-                    .filter(|_| !times.is_empty())
-                    .map_or(Ok(()), |writer| writer.times(shape, lines))
-            })?;
-        }
+        let timed = timer.time(&requests, &mut |row, outcomes| {
+            let outcomes =
+                untimed[row].iter().zip(outcomes).filter_map(|(&index, one)| Some((index, one.as_ref()?)));
+            self.taken += outcomes.clone().count();
+            self.record(shapes[row].0, 0, filed, &outcomes.collect::<Vec<_>>())
+        });
+        self.timer = Some(timer);
+        timed.map(|()| legal)
+    }
 
-        let timings = &*timings;
-        let row = |((shape, _), legal): (&(&[i64], _), &Vec<usize>)| {
-            let (known, mut row) = (timings.of(shape), vec![Timing::Illegal; candidates.len()]);
-            for &index in legal {
-                let time = known.get(&numbers[index]).copied().flatten();
-                row[index] =
-                    time.map_or(Timing::Failed, |nanoseconds| Timing::Time(nanoseconds.get() as f64));
-            }
-            row
-        };
-        Ok(shapes.par_iter().zip(&legal).map(row).collect())
+    /// On a GPU, the most promising come first, so that the others are seen to lose after two calls. The hopeless
+    /// are left out, but for the general candidate: on a large shape, one call of theirs takes seconds.
+    fn untimed(&self, (shape, call): (&[i64], &Call), filed: &Filed, legal: &[usize]) -> Vec<usize> {
+        let known = self.timings.first(shape);
+        let mut untimed: Vec<_> =
+            legal.iter().copied().filter(|&index| !known.contains_key(&filed.numbers[index])).collect();
+        if self.modelled.is_none() && !untimed.is_empty() {
+            let estimates = self.model.estimates(&call.frame, filed.candidates);
+            let best = estimates.iter().flatten().copied().fold(f64::INFINITY, f64::min);
+            untimed
+                .retain(|&index| index == 0 || !estimates[index].is_some_and(|one| is_hopeless(one, best)));
+            untimed.sort_by(|&a, &b| estimates[a].unwrap_or(best).total_cmp(&estimates[b].unwrap_or(best)));
+        }
+        untimed
+    }
+
+    /// Times the front runners again until they have all been in one round.
+    fn settle(&mut self, (shape, call): (&[i64], &Call), filed: &Filed, legal: &[usize]) -> Result<()> {
+        for _ in 0..ROUNDS {
+            let (latest, finals) = (self.timings.latest(shape), self.timings.finals(shape));
+            let mut ranked: Vec<_> =
+                legal.iter().filter_map(|&index| Some((latest(filed.numbers[index])?, index))).collect();
+            drop(latest);
+            ranked.sort();
+            let best = ranked.first().map(|&(time, _)| time);
+            let is_close =
+                |time: u64| best.is_some_and(|best| time as f64 <= FINALISTS.1 * best.get() as f64);
+            let close = ranked.iter().take(FINALISTS.0).filter(|(time, _)| is_close(time.get()));
+            let finalists: Vec<usize> = close.map(|&(_, index)| index).collect();
+            let round_of = |index: &usize| finals.get(&filed.numbers[*index]).map(|&(round, _)| round);
+            let have_met = finalists
+                .iter()
+                .all(|index| round_of(index).is_some() && round_of(index) == round_of(&finalists[0]));
+            let round = finals.values().map(|&(round, _)| round).max().unwrap_or(0).saturating_add(1);
+            let Some(timer) = self.timer.as_mut().filter(|_| finalists.len() > 1 && !have_met) else { break };
+            let Some(outcomes) = timer.race(&filed.request(call, &finalists, best))? else { break };
+            self.record(shape, round, filed, &finalists.into_iter().zip(&outcomes).collect::<Vec<_>>())?;
+        }
+        Ok(())
+    }
+
+    fn record(
+        &mut self,
+        shape: &[i64],
+        round: u32,
+        filed: &Filed,
+        outcomes: &[(usize, &Outcome)],
+    ) -> Result<()> {
+        if outcomes.is_empty() {
+            return Ok(());
+        }
+        self.timings.extend(
+            shape,
+            round,
+            outcomes.iter().map(|(index, one)| (filed.numbers[*index], one.time)),
+        );
+        let fastest = outcomes.iter().filter(|(_, one)| one.time.is_some()).min_by_key(|(_, one)| one.time);
+        if let Some((_, Outcome { time, spread: Some(spread), .. })) = fastest
+            && (round > 0 || *time == self.timings.first(shape).values().copied().flatten().min())
+        {
+            match *spread > UNSTABLE_SPREAD {
+                true => self.unstable.insert(shape.to_vec()),
+                false => self.unstable.remove(shape),
+            };
+        }
+        let lines =
+            outcomes.iter().map(|&(index, one)| (&filed.keys[index], filed.candidates[index].params(), one));
+        self.pen.as_mut().map_or(Ok(()), |pen| pen.times(shape, round, lines))
     }
 }

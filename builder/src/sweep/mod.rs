@@ -3,30 +3,33 @@
 //! A table's sweep depends on nothing but the profile and its own timings, so tables can be swept on different
 //! machines, in any order, and in as many sittings as it takes.
 
+mod deadline;
 mod ledger;
 mod shapes;
 mod survey;
+mod sweeper;
 mod swept;
 mod table;
 mod winners;
 
-use std::{collections::BTreeMap, path::Path, str::FromStr};
+use std::{path::Path, str::FromStr};
 
 use kernelpack::Source;
 use serde::Serialize;
 
-use self::{ledger::Ledger, survey::Survey, table::TableSweep};
+use self::table::TableSweep;
 pub(crate) use self::{
     shapes::Origin,
+    sweeper::Sweeper,
     swept::{Swept, fastest},
 };
 use crate::{
     Error, Result,
-    log::{Log, Subject, Writer},
-    profile::{Job, Profile},
+    log::{Subject, Writer},
+    profile::Profile,
     progress::Progress,
     ptxas::Assembler,
-    timing::{Sources, Timing},
+    timing::{Limits, Sources, Timing},
 };
 
 /// A share of a profile's tables.
@@ -68,6 +71,42 @@ pub struct Report {
     pub kernels: usize,
     /// The timings that the log did not have yet.
     pub new_timings: usize,
+    /// The configurations that faulted, hung or gave a wrong result on some shape.
+    pub failed: usize,
+    /// The shapes on which the winner's new timing was unstable.
+    pub unstable: usize,
+    /// Whether the time limit ended it.
+    pub cut_short: bool,
+}
+
+impl Report {
+    fn new(swept: &Swept, table: &TableSweep) -> Self {
+        Self {
+            subject: swept.subject.clone(),
+            shapes: swept.origins.len(),
+            kernels: Swept::kernels([swept]).len(),
+            new_timings: table.ledger.taken,
+            failed: if table.ledger.modelled.is_some() { 0 } else { table.ledger.timings.failed_count() },
+            unstable: table.ledger.unstable.len(),
+            cut_short: table.deadline.has_cut_short(),
+        }
+    }
+
+    fn warnings(&self) -> impl Iterator<Item = String> {
+        let Self { shapes, kernels, failed, unstable, cut_short, .. } = *self;
+        let warnings = [
+            (
+                failed > 0,
+                format!("{failed} configurations failed on some shape; all but required ones are left out"),
+            ),
+            (
+                unstable > 0,
+                format!("timings were unstable on {unstable} shapes; is another process using the GPU?"),
+            ),
+            (cut_short, format!("the time limit ended it at {kernels} kernels on {shapes} shapes")),
+        ];
+        warnings.into_iter().filter_map(|(applies, warning)| applies.then_some(warning))
+    }
 }
 
 /// One table to sweep: the indices in the profile of its job and its GPU, and its source.
@@ -88,10 +127,11 @@ pub fn sweep(
     path: &Path,
     shard: Shard,
     timing: Option<Timing>,
+    limits: Limits,
     assembler: Option<&Assembler>,
     progress: &Progress,
 ) -> Result<Vec<Report>> {
-    let sources = Sources::open(timing, assembler, progress)?;
+    let sources = Sources::open(timing, limits, assembler, progress)?;
     let live: Vec<_> = profile.gpus.iter().map(|gpu| sources.live(gpu)).collect();
     if let [Err(error), ..] = &live[..]
         && live.iter().all(Result::is_err)
@@ -104,7 +144,8 @@ pub fn sweep(
     let ours = tables(profile).skip(shard.index).step_by(shard.count);
     let tasks: Vec<Task> = ours.filter_map(|(job, gpu)| Some((job, gpu, live[gpu].clone().ok()?))).collect();
 
-    let (mut writer, mut log) = Writer::open(path)?;
+    sources.note_handicaps(tasks.iter().map(|task| &profile.gpus[task.1]));
+    let (writer, log) = Writer::open(path)?;
     for &(job, gpu, source) in &tasks {
         let (signature, gpu) = (profile.jobs[job].operation.signature(), &profile.gpus[gpu]);
         if let Some(other) = log.sources(signature, gpu).into_iter().find(|&other| other != source) {
@@ -115,97 +156,6 @@ pub fn sweep(
             return Err(Error::input(format!("{cause}; sweep into another log")).at(path.display()));
         }
     }
-    let mut reports = Vec::new();
-    let mut sweeper =
-        Sweeper { profile, sources: &sources, log: &mut log, writer: Some(&mut writer), progress };
-    sweeper.run(&tasks, |_, swept, new_timings| {
-        let (shapes, kernels) = (swept.origins.len(), Swept::kernels([&swept]).len());
-        reports.push(Report { subject: swept.subject, shapes, kernels, new_timings });
-    })?;
-    Ok(reports)
-}
-
-pub(crate) struct Sweeper<'a> {
-    pub profile: &'a Profile,
-    pub sources: &'a Sources<'a>,
-    pub log: &'a mut Log,
-    pub writer: Option<&'a mut Writer>,
-    pub progress: &'a Progress,
-}
-
-impl Sweeper<'_> {
-    /// Sweeps signature by signature. `done` gets each table with its task and the number of new timings.
-    pub fn run(&mut self, tasks: &[Task], mut done: impl FnMut(Task, Swept, usize)) -> Result<()> {
-        self.progress.stage("Sweeping", tasks.len());
-        for (index, job) in self.profile.jobs.iter().enumerate() {
-            let own: Vec<Task> = tasks.iter().copied().filter(|task| task.0 == index).collect();
-            self.run_job(job, &own, &mut done)?;
-        }
-        Ok(())
-    }
-
-    fn run_job(
-        &mut self,
-        job: &Job,
-        tasks: &[Task],
-        done: &mut impl FnMut(Task, Swept, usize),
-    ) -> Result<()> {
-        let Self { profile, sources, progress, .. } = *self;
-        let (operation, entries) = (job.operation.as_ref(), shapes::entries(job));
-        let (mut survey, mut kernels) = (None, BTreeMap::new());
-        for &task @ (_, gpu, source) in tasks {
-            let spec = &profile.gpus[gpu];
-            let subject = Subject::new(operation.signature(), spec, source);
-            let model = profile.model(gpu);
-            progress.working_on(&subject);
-            let timer = sources.timer(source, operation, spec, model)?;
-            if let Some((writer, timer)) = self.writer.as_mut().zip(timer.as_ref()) {
-                let mut environment = timer.environment();
-                environment.insert("builder".into(), env!("CARGO_PKG_VERSION").into());
-                writer.begin(subject.clone(), environment);
-            }
-            let ledger = Ledger {
-                timings: self.log.take(&subject),
-                timer,
-                writer: self.writer.as_deref_mut(),
-                model: (source == Source::Modelled).then(|| model.digest()),
-                kernels: &mut kernels,
-                taken: 0,
-            };
-            let mut table = TableSweep { profile, job, subject, entries: &entries, ledger, progress };
-            let mut swept =
-                sweep_table(&mut table, gpu, &mut survey).map_err(|error| error.at(&table.subject))?;
-            swept.probe_needs(operation);
-            swept.prune();
-            done(task, swept, table.ledger.taken);
-            progress.step();
-        }
-        Ok(())
-    }
-}
-
-/// The survey is made when the first of a signature's tables needs it.
-fn sweep_table<'p>(
-    table: &mut TableSweep<'p, '_>,
-    gpu: usize,
-    survey: &mut Option<Survey<'p>>,
-) -> Result<Swept> {
-    if let Some(swept) = table.recall()? {
-        return Ok(swept);
-    }
-    if table.ledger.timer.is_none() {
-        let why = match table.ledger.timings.finishes.is_empty() {
-            true => "did not finish",
-            false => "timed a general kernel that has changed since",
-        };
-        let source = table.subject.source;
-        return Err(Error::input(format!(
-            "the {source} sweep in the logs {why}; run `sweep` again on that GPU"
-        )));
-    }
-    let survey = match survey {
-        Some(survey) => survey,
-        None => survey.insert(Survey::new(table.profile, table.job, table.entries)?),
-    };
-    table.run(&survey.spaces[&gpu], &survey.all_rounders)
+    let sweeper = Sweeper { profile, sources: &sources, log: log.into(), writer: Some(&writer), progress };
+    sweeper.run(&tasks, |_, _, report| report)
 }

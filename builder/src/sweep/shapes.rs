@@ -100,6 +100,18 @@ pub(super) fn representatives(entries: &[Entry], count: usize) -> Vec<Entry> {
     [sample(of_kind(false), count - misaligned.len()), misaligned].concat()
 }
 
+/// The entries' indices in an order of which any start stands for all: the pinned ones, then a draw by weight.
+pub(super) fn by_urgency(entries: &[Entry]) -> Vec<usize> {
+    let mut rng = ChaCha8Rng::seed_from_u64(0);
+    let priority = |entry: &Entry| match entry.origin {
+        Origin::Pinned => f64::INFINITY,
+        _ => entry.weight / (1.0 - rng.random::<f64>()),
+    };
+    let mut drawn: Vec<_> = entries.iter().map(priority).enumerate().collect();
+    drawn.sort_by(|a, b| b.1.total_cmp(&a.1));
+    drawn.into_iter().map(|(index, _)| index).collect()
+}
+
 /// Priority sampling: a heavy entry is sure to be drawn, and a light one takes on the weight of those left out.
 fn sample<'a>(entries: impl Iterator<Item = &'a Entry>, count: usize) -> Vec<Entry> {
     let mut rng = ChaCha8Rng::seed_from_u64(0);

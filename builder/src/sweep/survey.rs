@@ -22,6 +22,9 @@ const RUNNERS_UP: usize = 8;
 /// They are modelled on enough shapes to tell which go well together.
 const SURVEYED_SHAPES: usize = 192;
 
+/// A search may try the model's best kernels on any of those shapes: one more for so many of its evaluations.
+const EVALUATIONS_PER_KERNEL: usize = 4;
+
 /// One signature's kernels on each of its GPUs.
 pub(super) struct Survey<'a> {
     /// By the GPU's index in the profile.
@@ -39,6 +42,8 @@ pub(super) struct Space<'a> {
     pub required: BTreeSet<KernelId>,
     /// Those that the model finds fastest on the shapes that a search would look at.
     pub favourites: BTreeSet<KernelId>,
+    /// Those that a search may try, the most promising first. Knowing them lets them be assembled beforehand.
+    pub shortlist: Vec<KernelId>,
     operation: &'a dyn Operation,
     gpu: Gpu,
     model: Model<'a>,
@@ -59,7 +64,15 @@ impl<'a> Space<'a> {
             required.iter().copied().collect()
         };
         let kernels = general.into_iter().chain(others.into_iter().filter(|kernel| Some(*kernel) != general));
-        Self { kernels: kernels.collect(), required, favourites: BTreeSet::new(), operation, gpu, model }
+        Self {
+            kernels: kernels.collect(),
+            required,
+            favourites: BTreeSet::new(),
+            shortlist: Vec::new(),
+            operation,
+            gpu,
+            model,
+        }
     }
 
     /// Models kernels on calls, and lets `keep` take what it needs of each. A space's recipes would fill
@@ -118,14 +131,20 @@ impl<'a> Survey<'a> {
         let all = Vec::from_iter(all);
 
         let screened = shapes::searched(entries, profile.effort.searched_shapes.max(SCREENED_SHAPES));
+        let depth = profile
+            .effort
+            .search
+            .budget
+            .evaluations
+            .map_or(all.len(), |count| count.div_ceil(EVALUATIONS_PER_KERNEL));
         let (mut shortlist, mut datasets) = (BTreeSet::new(), Vec::new());
         for space in spaces.values_mut() {
             let dataset = space.dataset(&space.kernels, &screened, &all)?;
-            for shape in &dataset.shapes {
-                let ranking = fastest_first(shape, &space.kernels);
-                space.favourites.extend(ranking.first());
-                shortlist.extend(ranking.into_iter().take(RUNNERS_UP));
-            }
+            let rankings: Vec<_> =
+                dataset.shapes.iter().map(|shape| fastest_first(shape, &space.kernels)).collect();
+            space.favourites.extend(rankings.iter().filter_map(|ranking| ranking.first()));
+            shortlist.extend(leaders(&rankings, RUNNERS_UP));
+            space.shortlist = leaders(&rankings, depth);
             datasets.push(dataset);
         }
         shortlist.extend(all_rounders(datasets, &all, job.max_kernels)?);
@@ -148,6 +167,15 @@ fn fastest_first(shape: &fit::Shape, kernels: &[KernelId]) -> Vec<KernelId> {
     let mut timed: Vec<_> = timed.collect();
     timed.sort_by(|a, b| a.0.total_cmp(&b.0));
     timed.into_iter().map(|(_, kernel)| kernel).collect()
+}
+
+/// The kernels that are among the first `depth` of any ranking, by their best place.
+fn leaders(rankings: &[Vec<KernelId>], depth: usize) -> Vec<KernelId> {
+    let longest = rankings.iter().map(Vec::len).max().unwrap_or(0);
+    let by_place = (0..depth.min(longest))
+        .flat_map(|place| rankings.iter().filter_map(move |ranking| ranking.get(place)));
+    let mut seen = BTreeSet::new();
+    by_place.filter(|kernel| seen.insert(**kernel)).copied().collect()
 }
 
 /// The best sets for a few budgets: a small one needs broader kernels than a large one, and `max_bytes` may

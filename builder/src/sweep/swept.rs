@@ -9,7 +9,7 @@ use super::shapes::Origin;
 use crate::{
     fit::{self, Dataset, Timing},
     log::Subject,
-    operation::{Candidate, Operation},
+    operation::{Candidate, Operation, Shape},
 };
 
 /// The shapes on which a candidate's needs are probed. A split, say, needs a workspace only on some.
@@ -42,6 +42,13 @@ impl Swept {
     pub fn kernels<'a>(tables: impl IntoIterator<Item = &'a Self>) -> Vec<KernelId> {
         let kernels = tables.into_iter().flat_map(|table| &table.candidates).map(Candidate::kernel);
         kernels.collect::<BTreeSet<_>>().into_iter().copied().collect()
+    }
+
+    /// The shapes of the dataset.
+    pub(super) fn shapes(&self, operation: &dyn Operation) -> BTreeSet<Shape> {
+        let sizes =
+            |shape: &fit::Shape| operation.names().shape.iter().map(|&var| shape.frame.get(var)).collect();
+        self.dataset.shapes.iter().map(sizes).collect()
     }
 
     /// Makes each column name its kernel by its position in `kernels`, which is sorted and has them all.

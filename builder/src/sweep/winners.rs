@@ -1,17 +1,18 @@
 //! The search for each of some shapes' fastest configuration, where timings are too dear to try them all.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, time::Duration};
 
 use kernelpack::format::Call;
 use kernelpack_kernels::KernelId;
 
 use super::{
+    ledger::is_hopeless,
     shapes,
     survey::{Estimates, Space},
     table::TableSweep,
 };
 use crate::{
-    Result,
+    Error, Result,
     fit::Timing,
     operation::Family,
     search::{self, WarmStart},
@@ -22,8 +23,10 @@ use crate::{
 const NEIGHBOURS: usize = 3;
 /// Shapes whose estimates are held at once.
 const SCANNED_SHAPES: usize = 32;
+/// The share of a table's remaining time that is kept for timing the winners on every shape.
+const KEPT_FOR_THE_POOL: f64 = 0.6;
 
-/// A candidate, as the positions of its kernel in the space and of itself in that family.
+/// A candidate, as the positions of its kernel in the shortlist and of itself in that family.
 type Place = (usize, usize);
 
 /// One legal candidate on one shape.
@@ -38,12 +41,13 @@ impl TableSweep<'_, '_> {
     pub fn winners(&mut self, space: &Space) -> Result<BTreeSet<KernelId>> {
         let searched = shapes::searched(self.entries, self.profile.effort.searched_shapes);
         let mut winners: Vec<(&[i64], Place)> = Vec::new();
+        let reserve = self.deadline.left(KEPT_FOR_THE_POOL).unwrap_or_default();
         for entries in searched.chunks(SCANNED_SHAPES) {
             let calls = entries.iter().map(|entry| self.call(&entry.shape)).collect::<Result<Vec<_>>>()?;
             let frames: Vec<_> = calls.iter().map(|call| call.frame).collect();
             let parameters = |family: Family| Vec::from_iter(family.into_iter().map(|one| one.parameters));
             let families =
-                space.scan(&space.kernels, &frames, |family, estimates| (parameters(family), estimates));
+                space.scan(&space.shortlist, &frames, |family, estimates| (parameters(family), estimates));
             for (index, (entry, call)) in entries.iter().zip(&calls).enumerate() {
                 let (done, all) = (winners.len(), searched.len());
                 self.progress.working_on(format_args!("{}: searched {done} of {all} shapes", self.subject));
@@ -51,11 +55,11 @@ impl TableSweep<'_, '_> {
                     search::nearest_shapes(&entry.shape, winners.iter().map(|won| won.0), NEIGHBOURS);
                 let hints: Vec<Place> = nearest.into_iter().map(|neighbour| winners[neighbour].1).collect();
                 let winner =
-                    self.search(space, (&entry.shape, call), &legal_points(&families, index), &hints)?;
+                    self.search(space, (&entry.shape, call), &points(&families, index), &hints, reserve)?;
                 winners.extend(winner.map(|place| (&entry.shape[..], place)));
             }
         }
-        Ok(winners.into_iter().map(|(_, (kernel, _))| space.kernels[kernel]).collect())
+        Ok(winners.into_iter().map(|(_, (kernel, _))| space.shortlist[kernel]).collect())
     }
 
     fn search(
@@ -64,7 +68,11 @@ impl TableSweep<'_, '_> {
         shape: (&[i64], &Call),
         points: &[Point],
         hints: &[Place],
+        reserve: Duration,
     ) -> Result<Option<Place>> {
+        if points.is_empty() || self.deadline.has_less_than(reserve) {
+            return Ok(None);
+        }
         let row = |point: &Point| Vec::from_iter(point.parameters.iter().copied().map(Value::Integer));
         let rows = search::Space::new(&points.iter().map(row).collect::<Vec<_>>())?;
         let warm = WarmStart {
@@ -74,25 +82,49 @@ impl TableSweep<'_, '_> {
                 .filter_map(|hint| points.iter().position(|point| point.place == *hint))
                 .collect(),
         };
+        let (mut tried, mut is_late) = (Vec::new(), false);
         let outcome = self.profile.effort.search.run(&rows, &warm, |row| {
+            is_late = self.deadline.has_less_than(reserve);
+            if is_late {
+                return Err(Error::failed("the time limit ends the search"));
+            }
             let (kernel, variant) = points[row].place;
-            let family = self.job.operation.family(&space.kernels[kernel], &self.subject.properties);
-            Ok(match self.ledger.time(&[shape], &[&family[variant]])?[0][0] {
-                Timing::Time(time) => Some(time),
-                _ => None,
-            })
-        })?;
-        Ok(outcome.best().map(|best| points[best.config].place))
+            let candidate = self
+                .job
+                .operation
+                .family(&space.shortlist[kernel], &self.subject.properties)
+                .swap_remove(variant);
+            let Timing::Time(time) = self.ledger.time(&[shape], &[&candidate])?[0][0] else {
+                return Ok(None);
+            };
+            tried.push((points[row].place, candidate));
+            Ok(Some(time))
+        });
+        if !is_late {
+            outcome?;
+        }
+        let times = self
+            .ledger
+            .compare(&[shape], &tried.iter().map(|(_, candidate)| candidate).collect::<Vec<_>>())?;
+        let timed = times[0].iter().zip(&tried).filter_map(|(timing, (place, _))| match timing {
+            Timing::Time(time) => Some((*time, *place)),
+            _ => None,
+        });
+        Ok(timed.min_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, place)| place))
     }
 }
 
-/// Of families with their candidates' parameters and estimates, the points that are legal on one call.
-fn legal_points(families: &[(Vec<Vec<i64>>, Estimates)], call: usize) -> Vec<Point<'_>> {
+/// Of families with their candidates' parameters and estimates, the points that are legal on one call, and not
+/// hopeless.
+fn points(families: &[(Vec<Vec<i64>>, Estimates)], call: usize) -> Vec<Point<'_>> {
     let points = families.iter().enumerate().flat_map(|(kernel, (parameters, estimates))| {
         let variants = parameters.iter().zip(&estimates[call]).enumerate();
         variants.filter_map(move |(variant, (parameters, estimate))| {
             Some(Point { place: (kernel, variant), parameters, estimate: (*estimate)? })
         })
     });
-    points.collect()
+    let mut points: Vec<_> = points.collect();
+    let best = points.iter().map(|point| point.estimate).fold(f64::INFINITY, f64::min);
+    points.retain(|point| !is_hopeless(point.estimate, best));
+    points
 }

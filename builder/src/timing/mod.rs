@@ -1,34 +1,88 @@
 //! One interface to all that gives timings, and the choice among them.
+//!
+//! On a GPU, the `rig` is the method, and runs in a worker. `gpu` drives that worker through a `lane`.
 
+mod ahead;
 mod gpu;
+mod lane;
 mod model;
+mod operands;
+mod rig;
+mod samples;
 mod sources;
+mod trial;
 
-use std::{collections::BTreeMap, num::NonZeroU64};
+use std::{collections::BTreeMap, num::NonZeroU64, time::Duration};
 
 use kernelpack::format::Call;
+use kernelpack_kernels::KernelId;
 
-pub use self::sources::Timing;
-pub(crate) use self::{model::Model, sources::Sources};
+pub(crate) use self::{
+    ahead::Ahead,
+    lane::Lane,
+    model::Model,
+    rig::{Contender, Rig},
+    samples::UNSTABLE_SPREAD,
+    sources::Sources,
+    trial::{Contents, Trial},
+};
+pub use self::{samples::Samples, sources::Timing};
 use crate::{Result, log::Time, operation::Candidate};
+
+/// How long timing may take.
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    /// For all tables together. Each still gets its required kernels timed on one shape.
+    pub time_limit: Option<Duration>,
+    /// After this long, and longer on a large problem, a candidate has hung.
+    pub timeout: Duration,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self { time_limit: None, timeout: Duration::from_secs(10) }
+    }
+}
 
 /// Configurations to time on one call. All are legal for it.
 pub(crate) struct Request<'a> {
     pub call: &'a Call,
     pub candidates: Vec<&'a Candidate>,
+    /// The best time that is known for the call.
+    pub rival_ms: Option<f64>,
 }
 
-/// Takes a request's position and the times of its first candidates.
-pub(crate) type Record<'a> = &'a mut dyn FnMut(usize, &[Time]) -> Result<()>;
+/// What came of timing one candidate on one call.
+#[derive(Clone, Debug)]
+pub(crate) struct Outcome {
+    pub time: Time,
+    /// See [`Samples::spread`]. The model has none.
+    pub spread: Option<f64>,
+    /// Why it failed, if that is known.
+    pub cause: Option<String>,
+}
+
+/// Takes a request's position and the outcomes of its first candidates: `None` for one that did not run.
+pub(crate) type Record<'a> = &'a mut dyn FnMut(usize, &[Option<Outcome>]) -> Result<()>;
 
 /// Times the configurations of one operation on one GPU.
 pub(crate) trait Timer {
     /// What someone who reads the log later would want to know about the timings.
     fn environment(&self) -> BTreeMap<String, String>;
 
-    /// Records each request as soon as it is done, and what was done of one that ends in an error. A request
-    /// that cannot be timed at all, for lack of memory, is passed over.
+    /// Says which kernels may be timed soon, the most urgent first.
+    fn foresee(&mut self, _kernels: &[KernelId]) {}
+
+    /// Whether a kernel that was foreseen can be timed with no further delay.
+    fn is_ready(&mut self, kernel: &KernelId, may_wait: bool) -> bool;
+
+    /// Records each request as soon as it is done, and what was done of one that ends in an error.
     fn time(&mut self, requests: &[Request], record: Record) -> Result<()>;
+
+    /// Times candidates that have passed again, interleaved. `None` if there is nothing to learn that way.
+    fn race(&mut self, _request: &Request) -> Result<Option<Vec<Outcome>>> {
+        Ok(None)
+    }
 }
 
 pub(crate) fn from_ms(milliseconds: f64) -> Time {

@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 
 use kernelpack::format::Frame;
-use kernelpack_kernels::{Traits, Work};
+use kernelpack_kernels::{KernelId, Traits, Work};
 use kernelpack_profiles::GpuSpec;
 use rayon::prelude::*;
 
-use super::{Record, Request, Timer, from_ms};
+use super::{Outcome, Record, Request, Timer, from_ms};
 use crate::{
     Result,
     digest::Digest,
@@ -68,10 +68,19 @@ impl Timer for Model<'_> {
         BTreeMap::from([("model".into(), self.digest().to_string())])
     }
 
+    fn is_ready(&mut self, _: &KernelId, _: bool) -> bool {
+        true
+    }
+
     fn time(&mut self, requests: &[Request], record: Record) -> Result<()> {
         let time = |request: &Request| -> Vec<_> {
             let estimates = self.estimates(&request.call.frame, &request.candidates);
-            estimates.into_iter().map(|estimate| estimate.and_then(from_ms)).collect()
+            let outcome = |estimate: Option<f64>| Outcome {
+                time: estimate.and_then(from_ms),
+                spread: None,
+                cause: None,
+            };
+            estimates.into_iter().map(outcome).map(Some).collect()
         };
         let times: Vec<_> = requests.par_iter().map(time).collect();
         times.iter().enumerate().try_for_each(|(request, times)| record(request, times))

@@ -1,11 +1,18 @@
 //! Which source times which table. A table never has two.
 
+use std::collections::BTreeSet;
+
 use kernelpack::Source;
 use kernelpack_profiles::GpuSpec;
 
-use super::{Model, Timer, gpu::GpuTimer};
+use super::{Ahead, Lane, Limits, Timer, ahead::Assemblers, gpu::GpuTimer};
 use crate::{
-    Error, Result, device::Attached, log::Log, operation::Operation, profile::properties, progress::Progress,
+    Error, Result,
+    device::Attached,
+    log::Log,
+    operation::Operation,
+    profile::{Profile, properties},
+    progress::Progress,
     ptxas::Assembler,
 };
 
@@ -22,37 +29,42 @@ pub enum Timing {
 pub(crate) struct Sources<'a> {
     /// Without one: the attached GPU for its own tables, and the model for the others.
     choice: Option<Timing>,
-    pub attached: Option<Attached>,
-    assembler: Option<&'a Assembler>,
+    pub limits: Limits,
+    pub attached: Vec<Attached>,
+    assemblers: Option<Assemblers>,
     progress: &'a Progress,
 }
 
 impl<'a> Sources<'a> {
     pub fn open(
         choice: Option<Timing>,
-        assembler: Option<&'a Assembler>,
+        limits: Limits,
+        assembler: Option<&Assembler>,
         progress: &'a Progress,
     ) -> Result<Self> {
         let no_gpu =
             |cause| Error::failed(format!("there is no GPU to time: {cause}; `--timing model` needs none"));
         let attached = match choice {
-            Some(Timing::Model) => None,
-            Some(Timing::Gpu) => Some(Attached::open().map_err(no_gpu)?),
-            None => Attached::open().ok(),
+            Some(Timing::Model) => Vec::new(),
+            Some(Timing::Gpu) => Attached::all().map_err(no_gpu)?,
+            None => Attached::all().unwrap_or_default(),
         };
-        Ok(Self { choice, attached, assembler, progress })
+        let assemblers =
+            assembler.filter(|_| !attached.is_empty()).map(|one| Assemblers::new(one, attached.len()));
+        Ok(Self { choice, limits, assemblers: assemblers.transpose()?, attached, progress })
     }
 
-    fn attached_as(&self, gpu: &GpuSpec) -> Option<&Attached> {
-        self.attached.as_ref().filter(|attached| attached.gpu() == properties(gpu))
+    pub fn attached_as(&self, gpu: &GpuSpec) -> Option<&Attached> {
+        self.attached.iter().find(|attached| attached.gpu() == properties(gpu))
     }
 
     /// The source of new timings for a GPU.
     pub fn live(&self, gpu: &GpuSpec) -> Result<Source> {
-        match (self.attached_as(gpu), &self.attached) {
+        match (self.attached_as(gpu), self.attached.first()) {
             (Some(attached), _) => Ok(attached.source()),
             (None, Some(other)) if self.choice == Some(Timing::Gpu) => Err(Error::failed(format!(
-                "the attached GPU is not the profile's {}, which has {}; it is {}, with {}",
+                "the attached GPU is not the profile's {}, which has {}; it is {}, with {}; \
+                 `kernelpack probe -o gpu.toml` and then `--gpu gpu.toml` tune for that one",
                 gpu.name,
                 properties(gpu),
                 other.name(),
@@ -92,20 +104,49 @@ impl<'a> Sources<'a> {
         }
     }
 
-    /// `None` if this machine has no such timings to give.
-    pub fn timer<'t>(
+    /// What assembles for one of a profile's GPUs, unless there is no assembler or nothing is attached.
+    pub fn ahead(&self, profile: &Profile, gpu: usize) -> Option<Ahead<'_>> {
+        // A pack has one cubin for each architecture: that of its oldest GPU.
+        let own = properties(&profile.gpus[gpu]).capability;
+        let all = profile.gpus.iter().map(|gpu| properties(gpu).capability);
+        Some(Ahead::new(self.assemblers.as_ref()?, all.filter(|other| other.major == own.major).min()?))
+    }
+
+    /// The timer of one table, on a lane whose GPU is the profile's `gpu`.
+    pub fn gpu_timer<'t>(
         &'t self,
-        source: Source,
+        lane: &'t mut Lane,
         operation: &'t dyn Operation,
-        gpu: &'t GpuSpec,
-        model: Model<'t>,
-    ) -> Result<Option<Box<dyn Timer + 't>>> {
-        Ok(match self.attached_as(gpu).filter(|attached| attached.source() == source) {
-            Some(attached) => {
-                Some(Box::new(GpuTimer::new(operation, attached, self.assembler, self.progress)?))
-            }
-            None if source == Source::Modelled => Some(Box::new(model)),
-            None => None,
-        })
+        profile: &Profile,
+        gpu: usize,
+    ) -> Result<Box<dyn Timer + 't>> {
+        lane.forget()?;
+        Ok(Box::new(GpuTimer {
+            operation,
+            lane,
+            ahead: self.ahead(profile, gpu),
+            assembler: self.assemblers.as_ref().map(Assemblers::version),
+            timeout: self.limits.timeout,
+            progress: self.progress,
+            failed: Default::default(),
+        }))
+    }
+
+    /// Says what will make the timing of these GPUs slower or worse than it could be.
+    pub fn note_handicaps<'g>(&self, gpus: impl Iterator<Item = &'g GpuSpec>) {
+        let attached: BTreeSet<_> =
+            gpus.filter_map(|gpu| Some(self.attached_as(gpu)?.gpu().capability)).collect();
+        if !attached.is_empty() && self.assemblers.is_none() {
+            self.progress.note(
+                "without ptxas the GPU waits while the driver compiles each kernel; `kernelpack toolchain install` fetches it",
+            );
+        }
+        let is_known =
+            |major: u8| GpuSpec::all().iter().any(|known| known.compute_capability.0 == u32::from(major));
+        for capability in attached.into_iter().filter(|capability| !is_known(capability.major)) {
+            self.progress.note(format_args!(
+                "capability {capability} is new to this builder, which tunes the PTX of earlier GPUs that runs there"
+            ));
+        }
     }
 }

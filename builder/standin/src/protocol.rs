@@ -28,6 +28,8 @@ pub struct Settings {
     pub noise: Noise,
     /// Calls to fail.
     pub failures: Vec<Failure>,
+    /// What goes wrong at every launch of a kernel whose name contains one of these texts.
+    pub mishaps: Vec<(String, Mishap)>,
 }
 
 impl Default for Settings {
@@ -42,6 +44,7 @@ impl Default for Settings {
             refuse_cubins: false,
             noise: Noise::default(),
             failures: Vec::new(),
+            mishaps: Vec::new(),
         }
     }
 }
@@ -56,6 +59,18 @@ pub struct Noise {
     pub drift: f64,
     /// The probability that a launch takes five times as long, as when another process uses the GPU.
     pub outliers: f64,
+}
+
+/// What a kernel does in place of running.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Mishap {
+    /// An illegal access, which ruins the context.
+    Fault,
+    /// It never ends.
+    Hang,
+    /// The process ends at once.
+    Crash,
 }
 
 /// One call that fails without doing anything.

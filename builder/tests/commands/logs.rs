@@ -1,5 +1,12 @@
 //! `sweep`, and `build --log`.
 
+use std::{
+    fs,
+    process::{Command, Stdio},
+    thread,
+    time::Duration,
+};
+
 use crate::sandbox::{PROFILE, Sandbox, each};
 
 #[test]
@@ -71,7 +78,7 @@ fn what_is_no_log_of_ours_is_refused_and_left_alone() {
 #[test]
 fn two_sweeps_do_not_share_a_log() {
     let sandbox = Sandbox::new();
-    let other = std::fs::File::create(sandbox.path("p.log")).unwrap();
+    let other = fs::File::create(sandbox.path("p.log")).unwrap();
     other.lock().unwrap();
     sandbox.fails("sweep p.toml --log p.log", 2, "another sweep");
 }
@@ -81,4 +88,62 @@ fn without_a_gpu_a_gpu_sweep_writes_nothing() {
     let sandbox = Sandbox::new();
     sandbox.fails("sweep p.toml --timing gpu --log p.log", 1, "no GPU");
     assert!(!sandbox.path("p.log").exists());
+}
+
+/// A limit on the size of files fails a write in mid-line, as a full disk does.
+#[test]
+fn a_full_disk_loses_only_the_torn_line() {
+    let sandbox = Sandbox::with_pack();
+    let mut limited = Command::new("/bin/sh");
+    limited.args([
+        "-c",
+        "trap '' XFSZ; ulimit -f 40; exec \"$0\" sweep p.toml --timing model --no-ptxas --log p.log",
+    ]);
+    let ran = limited.arg(env!("CARGO_BIN_EXE_kernelpack")).current_dir(sandbox.path("")).output().unwrap();
+    let said = String::from_utf8_lossy(&ran.stderr);
+    assert!(ran.status.code() == Some(1) && said.contains("the same command goes on from there"), "{said}");
+    let torn = sandbox.read_text("p.log");
+    assert!(!torn.ends_with('\n'));
+
+    sandbox.text("sweep p.toml --log p.log");
+    assert!(sandbox.read_text("p.log").starts_with(torn.rsplit_once('\n').unwrap().0));
+    sandbox.text("build p.toml --log p.log -o resumed.kpack");
+    assert!(sandbox.read("resumed.kpack") == sandbox.read("p.kpack"));
+}
+
+#[test]
+fn memory_stays_flat_while_a_log_grows_tenfold_and_when_it_is_resumed() {
+    let sandbox = Sandbox::new();
+    let peak_kib = |line: &str| {
+        let (mut child, mut peak) = (sandbox.command(line).stdout(Stdio::null()).spawn().unwrap(), 0);
+        while child.try_wait().unwrap().is_none() {
+            let status = fs::read_to_string(format!("/proc/{}/status", child.id())).unwrap_or_default();
+            let so_far = status
+                .split_once("VmHWM:")
+                .and_then(|(_, rest)| rest.split_whitespace().next()?.parse().ok());
+            peak = so_far.unwrap_or(peak);
+            thread::sleep(Duration::from_millis(2));
+        }
+        assert!(child.wait().unwrap().success() && peak > 0);
+        peak
+    };
+    let gpus: Vec<_> = (10..30).map(|count| format!("gpu{count}.toml")).collect();
+    for (count, file) in (10..).zip(&gpus) {
+        let t4 = include_str!("../../../profiles/gpus/t4.toml");
+        sandbox.write(
+            file,
+            t4.replace("\"t4\"", &format!("'gpu{count}'")).replace("= 40\n", &format!("= {count}\n")),
+        );
+    }
+    let sizes = "{ from = 64, to = 8192, steps = 12 }";
+    let group = format!(
+        "types = 'f16'\nlayouts = 'NT'\nmax_kernels = 1\nshapes = [{{ m = {sizes}, n = {sizes}, k = {sizes} }}]"
+    );
+    sandbox.write("p.toml", format!("gpus = {gpus:?}\nsearch.added_share = 0\n[[gemm]]\n{group}"));
+
+    let usual = peak_kib("sweep p.toml --shard 0/10 --log small.log");
+    let (tenfold, resumed) =
+        (peak_kib("sweep p.toml --log large.log"), peak_kib("sweep p.toml --log large.log"));
+    assert!(sandbox.read("large.log").len() > 9 * sandbox.read("small.log").len());
+    assert!(tenfold.max(resumed) < usual + usual / 4, "{usual}, {tenfold} and {resumed} KiB");
 }

@@ -12,3 +12,4 @@ mod sandbox;
 mod staleness;
 mod tensors;
 mod tuning;
+mod unattended;

@@ -5,22 +5,17 @@ use kernelpack_standin::Settings;
 
 use crate::sandbox::{Sandbox, each};
 
-fn profile(max_kernels: usize, shapes: &str) -> String {
+pub fn profile(max_kernels: usize, shapes: &str) -> String {
     format!(
         "gpus = 't4'\nsearch = {{ evaluations = 6 }}\n\
          [[gemm]]\ntypes = 'f16'\nlayouts = 'NT'\nmisaligned = false\nmax_kernels = {max_kernels}\nshapes = [{shapes}]"
     )
 }
 
-fn attach(sandbox: &mut Sandbox, gpu: &str, settings: Settings) {
-    sandbox.environment =
-        kernelpack_standin::environment(gpu, &Settings { hazards: false, ..settings }).unwrap();
-}
-
 #[test]
 fn the_standins_timings_stay_emulated_in_a_pack_that_is_built_elsewhere() {
     let (mut with_gpu, without) = (Sandbox::new(), Sandbox::new());
-    attach(&mut with_gpu, "t4", Settings::default());
+    with_gpu.attach("t4", Settings::default());
     let shapes = "[8, 64, 64], [48, 40, 32]";
     with_gpu.write("p.toml", profile(2, shapes));
     without.write("p.toml", profile(2, shapes));
@@ -55,7 +50,7 @@ fn the_standins_timings_stay_emulated_in_a_pack_that_is_built_elsewhere() {
 #[test]
 fn a_kernel_that_has_changed_is_timed_again_and_no_other() {
     let mut sandbox = Sandbox::new();
-    attach(&mut sandbox, "t4", Settings::default());
+    sandbox.attach("t4", Settings::default());
     sandbox.write("p.toml", profile(1, "[8, 8, 8]"));
     sandbox.text("sweep p.toml --log p.log");
     let log = sandbox.read_text("p.log");
@@ -67,7 +62,7 @@ fn a_kernel_that_has_changed_is_timed_again_and_no_other() {
 #[test]
 fn another_gpu_than_the_profiles_is_not_timed() {
     let mut sandbox = Sandbox::new();
-    attach(&mut sandbox, "l4", Settings::default());
+    sandbox.attach("l4", Settings::default());
     sandbox.write("p.toml", profile(1, "[8, 8, 8]"));
     sandbox.fails("sweep p.toml --timing gpu --log p.log", 1, "not the profile's t4");
     sandbox.fails("build p.toml --timing gpu -o p.kpack", 1, "not the profile's t4");
@@ -79,7 +74,7 @@ fn another_gpu_than_the_profiles_is_not_timed() {
 #[test]
 fn a_wrong_output_has_no_time_and_a_shape_too_large_is_left_out() {
     let mut sandbox = Sandbox::new();
-    attach(&mut sandbox, "t4", Settings { blocks: Some(vec![[0, 0, 0]]), ..Settings::default() });
+    sandbox.attach("t4", Settings { blocks: Some(vec![[0, 0, 0]]), ..Settings::default() });
     sandbox.write("p.toml", profile(1, "[8, 8, 8], [128, 8, 8], [1_000_000, 1_000_000, 8]"));
     let ran = sandbox.run("sweep p.toml --log p.log");
     assert!(
@@ -90,26 +85,16 @@ fn a_wrong_output_has_no_time_and_a_shape_too_large_is_left_out() {
     let line = |shape: &str| log.lines().find(|line| line.contains(shape));
     assert!(
         !line("[8,8,8,1]").unwrap().contains("null")
-            && line("[128,8,8,1]").unwrap().contains("[0,null],[1,null]")
+            && line("[128,8,8,1]").unwrap().contains("of the output is NaN")
     );
+    assert!(!line("[128,8,8,1]").unwrap().contains("spread"));
     assert_eq!(line("[1000000,"), None);
-}
-
-#[test]
-fn a_fault_is_logged_so_that_the_next_sweep_goes_past_it() {
-    let mut sandbox = Sandbox::new();
-    sandbox.write("p.toml", profile(1, "[8, 8, 8], [9, 8, 8]"));
-    attach(&mut sandbox, "t4", Settings { step_limit: 10, ..Settings::default() });
-    sandbox.fails("sweep p.toml --log p.log", 1, "context is lost");
-    attach(&mut sandbox, "t4", Settings::default());
-    sandbox.text("sweep p.toml --log p.log");
-    assert_eq!(sandbox.read_text("p.log").matches("null").count(), 1);
 }
 
 #[test]
 fn run_takes_the_attached_gpu() {
     let mut sandbox = Sandbox::with_pack();
-    attach(&mut sandbox, "a100", Settings::default());
+    sandbox.attach("a100", Settings::default());
     sandbox.write_array("a.npy", DType::F32, &[2, 2], &[1.0, 2.0, 3.0, 4.0]);
     assert!(
         sandbox.json("run p.kpack gemm --a a.npy --b a.npy -o c.npy")["device"]

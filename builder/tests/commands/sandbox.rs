@@ -1,9 +1,10 @@
 //! A folder to run the command in, with no GPU, no assembler and no cache but those that a test gives it.
 
-use std::{ffi::OsString, fs, path::PathBuf, process::Command, sync::OnceLock};
+use std::{ffi::OsString, fs, os::unix::fs::PermissionsExt, path::PathBuf, process::Command, sync::OnceLock};
 
 use kernelpack::DType;
 use kernelpack_builder::array::Array;
+use kernelpack_standin::Settings;
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -59,6 +60,19 @@ impl Sandbox {
         sandbox
     }
 
+    /// Makes the stand-in the driver, with these GPUs between commas.
+    pub fn attach(&mut self, gpus: &str, settings: Settings) {
+        self.environment =
+            kernelpack_standin::environment(gpus, &Settings { hazards: false, ..settings }).unwrap();
+    }
+
+    /// A shell script that can be run.
+    pub fn write_script(&self, name: &str, lines: &str) -> PathBuf {
+        self.write(name, format!("#!/bin/sh\n{lines}\n"));
+        fs::set_permissions(self.path(name), fs::Permissions::from_mode(0o755)).unwrap();
+        self.path(name)
+    }
+
     pub fn path(&self, name: &str) -> PathBuf {
         self.folder.path().join(name)
     }
@@ -86,14 +100,19 @@ impl Sandbox {
     }
 
     /// The arguments are between spaces, or between single quotes.
-    pub fn run(&self, line: &str) -> Ran {
+    pub fn command(&self, line: &str) -> Command {
         let parts = line.split('\'').enumerate();
         let arguments = parts
             .flat_map(|(at, part)| if at % 2 == 1 { vec![part] } else { part.split_whitespace().collect() });
         let mut command = Command::new(env!("CARGO_BIN_EXE_kernelpack"));
         command.args(arguments).current_dir(self.folder.path()).env("XDG_CACHE_HOME", self.path("cache"));
         command.env("PATH", "").env_remove("KERNELPACK_PTXAS").env_remove("CUDA_HOME");
-        let output = command.envs(self.environment.iter().cloned()).output().unwrap();
+        command.envs(self.environment.iter().cloned());
+        command
+    }
+
+    pub fn run(&self, line: &str) -> Ran {
+        let output = self.command(line).output().unwrap();
         let stderr = String::from_utf8(output.stderr).unwrap();
         Ran { status: output.status.code().expect("a signal ended it"), stdout: output.stdout, stderr }
     }

@@ -14,6 +14,7 @@ mod table;
 mod tree;
 mod write;
 
+pub use codec::{decode_own, encode};
 pub use configuration::{
     Argument, Configuration, Launch, MAX_ARGUMENTS, MAX_TENSOR_MAPS, Memory, Pointer, Step, TensorMap,
 };

@@ -65,8 +65,14 @@ pub fn run(args: Args, output: Output) -> Result<()> {
     }
     let (timing, require, max_regret) = (args.pipeline.timing, args.require, args.max_regret);
     let old = (!args.force && args.output.is_file()).then(|| Pack::open(&args.output).ok()).flatten();
-    let options =
-        Options { timing, assembler: assembler.as_ref(), require, max_regret, replaces: old.as_ref() };
+    let options = Options {
+        timing,
+        limits: args.pipeline.limits(),
+        assembler: assembler.as_ref(),
+        require,
+        max_regret,
+        replaces: old.as_ref(),
+    };
     let built = build::build(&profile, log, &options, &progress)?;
     drop(progress);
     files::write_atomic(&args.output, built.pack.as_bytes())?;

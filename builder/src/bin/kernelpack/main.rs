@@ -72,6 +72,9 @@ enum Command {
     Calibrate(calibrate::Args),
     /// Install NVIDIA's pinned ptxas, NVRTC and headers into the user's cache
     Toolchain(toolchain::Args),
+    /// Time candidates for the sweep that started this process
+    #[command(hide = true)]
+    Worker { ordinal: usize },
 }
 
 fn run(command: Command, output: Output) -> Result<()> {
@@ -90,6 +93,7 @@ fn run(command: Command, output: Output) -> Result<()> {
         Command::Estimate(args) => estimate::run(args, output),
         Command::Calibrate(args) => calibrate::run(args, output),
         Command::Toolchain(args) => toolchain::run(args, output),
+        Command::Worker { ordinal } => kernelpack_builder::worker::serve(ordinal),
     }
 }
 

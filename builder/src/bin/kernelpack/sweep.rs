@@ -14,6 +14,7 @@ use crate::{output::Output, pipeline::Pipeline};
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   kernelpack sweep app.toml --timing gpu --log a100.log
+  kernelpack sweep app.toml --gpu gpu.toml --time-limit 8m --log new.log
   kernelpack sweep app.toml --shard 0/3 --log shard0.log")]
 pub struct Args {
     #[command(flatten)]
@@ -32,13 +33,25 @@ pub fn run(args: Args, output: Output) -> Result<()> {
     let progress = Progress::on_stderr();
     let (profile, assembler) = (args.pipeline.profile(&progress)?, args.pipeline.assembler()?);
     let (shard, timing) = (args.shard.unwrap_or_default(), args.pipeline.timing);
-    let tables = sweep::sweep(&profile, &args.log, shard, timing, assembler.as_ref(), &progress)?;
+    let tables = sweep::sweep(
+        &profile,
+        &args.log,
+        shard,
+        timing,
+        args.pipeline.limits(),
+        assembler.as_ref(),
+        &progress,
+    )?;
     drop(progress);
-    let rows = tables.iter().map(|Report { subject, shapes, kernels, new_timings }| {
-        let names = [subject.signature.clone(), subject.gpu.clone(), subject.source.to_string()];
-        names.into_iter().chain([shapes, kernels, new_timings].map(usize::to_string)).collect()
-    });
-    let text = inspect::columns("signature GPU timings shapes kernels new", 3, rows);
+    let rows =
+        tables.iter().map(|Report { subject, shapes, kernels, new_timings, failed, unstable, .. }| {
+            let names = [subject.signature.clone(), subject.gpu.clone(), subject.source.to_string()];
+            names
+                .into_iter()
+                .chain([shapes, kernels, new_timings, failed, unstable].map(usize::to_string))
+                .collect()
+        });
+    let text = inspect::columns("signature GPU timings shapes kernels new failed unstable", 3, rows);
     let heading = format!("Swept {} tables into {}.", tables.len(), args.log.display());
     output.result(&json!({ "tables": tables }), format_args!("{heading}\n\n{text}"))
 }

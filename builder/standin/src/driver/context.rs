@@ -7,6 +7,7 @@ use kernelpack_emulator::{Device, Error, Kernel, Launch, Module, Options};
 
 use super::capture::{Capture, Work};
 use super::{Answer, Code, Gpu, clock};
+use crate::Mishap;
 
 /// What the C interface passes as an opaque pointer: a context's number, and below it an object's.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -173,7 +174,20 @@ impl Context {
 
     /// As on a GPU, the launch of a kernel that faults succeeds, and every later call fails.
     fn launch(&mut self, kernel: &Kernel, launch: &Launch) -> Answer {
-        let crate::Settings { hazards, seed, step_limit, mut blocks, .. } = self.gpu.state().settings.clone();
+        let crate::Settings { hazards, seed, step_limit, mut blocks, mishaps, .. } =
+            self.gpu.state().settings.clone();
+        match mishaps.into_iter().find(|(text, _)| kernel.name().contains(text)).map(|(_, mishap)| mishap) {
+            Some(Mishap::Fault) => {
+                self.poison = Some(Code::ILLEGAL_ADDRESS);
+                return Ok(());
+            }
+            Some(Mishap::Hang) => loop {
+                std::thread::park();
+            },
+            // As an abort would, but without a core file.
+            Some(Mishap::Crash) => std::process::exit(134),
+            None => {}
+        }
         if let Some(blocks) = &mut blocks {
             blocks.retain(|block| block.iter().zip(launch.grid).all(|(&index, extent)| index < extent));
         }

@@ -1,0 +1,44 @@
+//! A table's share of `--time-limit`.
+
+use std::{
+    cell::Cell,
+    time::{Duration, Instant},
+};
+
+/// When some work should stop, if ever, and whether any has.
+#[derive(Debug, Default)]
+pub(super) struct Deadline {
+    at: Option<Instant>,
+    was_met: Cell<bool>,
+}
+
+impl Deadline {
+    pub fn after(limit: Option<Duration>) -> Self {
+        Self { at: limit.and_then(|limit| Instant::now().checked_add(limit)), was_met: false.into() }
+    }
+
+    /// So much of the time that is left.
+    pub fn left(&self, share: f64) -> Option<Duration> {
+        self.at.map(|at| at.saturating_duration_since(Instant::now()).mul_f64(share.min(1.0)))
+    }
+
+    pub fn is_set(&self) -> bool {
+        self.at.is_some()
+    }
+
+    /// Ask only where the answer stops some work: the table then counts as cut short.
+    pub fn has_passed(&self) -> bool {
+        self.has_less_than(Duration::ZERO)
+    }
+
+    /// As [`Deadline::has_passed`], for work that must leave some time for what follows.
+    pub fn has_less_than(&self, reserve: Duration) -> bool {
+        let has_passed = self.left(1.0).is_some_and(|left| left <= reserve);
+        self.was_met.set(self.was_met.get() || has_passed);
+        has_passed
+    }
+
+    pub fn has_cut_short(&self) -> bool {
+        self.was_met.get()
+    }
+}
