@@ -170,12 +170,16 @@ impl GpuSpec {
         2.0 * f64::from(rate) * f64::from(self.multiprocessors) * f64::from(self.clock_mhz) * 1e-6
     }
 
+    /// Refuses a name that a GPU cannot have.
+    pub fn check_name(name: &str) -> Result<(), GpuError> {
+        let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
+        let is_name = (1..=64).contains(&name.len()) && name.chars().all(is_plain);
+        if is_name { Ok(()) } else { Err(GpuError::BadName(name.to_owned())) }
+    }
+
     /// The ranges are far wider than any GPU's. They catch wrong units, and zeros that would be divided by.
     fn validate(&self) -> Result<(), GpuError> {
-        let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
-        if !(1..=64).contains(&self.name.len()) || !self.name.chars().all(is_plain) {
-            return Err(GpuError::BadName(self.name.clone()));
-        }
+        Self::check_name(&self.name)?;
         let TensorRates { f16, bf16, tf32, f64, s8, fp8 } = self.tensor;
         let shared_for_one_block = self.shared_bytes_per_multiprocessor.into();
         let ranges = [

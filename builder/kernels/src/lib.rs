@@ -22,6 +22,7 @@ mod params;
 mod pass;
 pub mod pool;
 mod ptx;
+pub mod rates;
 mod recipe;
 mod scheduler;
 mod signature;

@@ -58,6 +58,11 @@ pub(super) fn link(
         kernels: order.par_iter().map(kernel).collect(),
         operations: Vec::new(),
     };
+    compress(&contents)
+}
+
+/// The pack with these contents, as small as it gets.
+pub(crate) fn compress(contents: &Contents) -> Result<Pack> {
     let compress = |sections: &[Vec<u8>]| {
         sections.par_iter().with_max_len(1).map(|section| zstd::bulk::compress(section, ZSTD_LEVEL)).collect()
     };

@@ -12,6 +12,7 @@ use kernelpack::{Pack, Source};
 use rayon::prelude::*;
 use serde::Serialize;
 
+pub(crate) use self::link::compress;
 use self::{finalists::Signature, machine_code::MachineCode, tables::Fitted};
 use crate::{
     Error, Result,

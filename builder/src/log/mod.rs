@@ -49,7 +49,7 @@ impl Log {
         self.tables.keys()
     }
 
-    /// Every timing: its subject, the shape, the configuration's parameters and the time. A finalist's is its last.
+    /// Every timing: its subject, the shape, the configuration's parameters and the time. The finals count.
     pub fn timings(&self) -> impl Iterator<Item = (&Subject, &[i64], &str, Time)> {
         self.tables.iter().flat_map(|(subject, timings)| {
             timings.all().map(move |(shape, params, time)| (subject, shape, params, time))

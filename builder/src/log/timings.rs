@@ -1,6 +1,9 @@
 //! All that the logs know about one subject.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    num::NonZeroU64,
+};
 
 use super::{Finish, Time};
 use crate::{digest::Digest, operation::Shape};
@@ -11,11 +14,18 @@ pub(crate) struct Timings {
     numbers: BTreeMap<Digest, u32>,
     params: Vec<String>,
     first: BTreeMap<Shape, BTreeMap<u32, Time>>,
-    /// The finalists' latest round and their time in it. Kept apart, so that a search that is resumed sees the
+    /// The latest round of each shape's finalists. Kept apart, so that a search that is resumed sees the
     /// times that it saw before, and takes the same path.
-    finals: BTreeMap<Shape, BTreeMap<u32, (u32, Time)>>,
+    finals: BTreeMap<Shape, Round>,
     failed: BTreeSet<u32>,
     pub finishes: BTreeSet<Finish>,
+}
+
+/// Finalists that were timed together.
+#[derive(Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Round {
+    pub number: u32,
+    pub times: BTreeMap<u32, Time>,
 }
 
 impl Timings {
@@ -32,9 +42,8 @@ impl Timings {
         self.first.get(shape).unwrap_or(const { &BTreeMap::new() })
     }
 
-    /// Each finalist's latest round and time.
-    pub fn finals(&self, shape: &[i64]) -> &BTreeMap<u32, (u32, Time)> {
-        self.finals.get(shape).unwrap_or(const { &BTreeMap::new() })
+    pub fn finals(&self, shape: &[i64]) -> Option<&Round> {
+        self.finals.get(shape)
     }
 
     /// Whether it has failed on any shape.
@@ -47,12 +56,19 @@ impl Timings {
         self.failed.len()
     }
 
-    /// Each configuration's time on a shape as it stands after all rounds.
+    /// Each configuration's time on a shape, with the finals taken into account. If the GPU had slowed down by
+    /// then, they count only by their ratios: the winner must not fall behind those that were timed just once.
     pub fn latest(&self, shape: &[i64]) -> impl Fn(u32) -> Time + use<'_> {
-        let (first, finals) = (self.first(shape), self.finals(shape));
+        let (first, finals) = (self.first(shape), self.finals(shape).map(|round| &round.times));
+        let best_then = finals.into_iter().flatten().filter_map(|(config, _)| *first.get(config)?).min();
+        let best_now = finals.into_iter().flatten().filter_map(|(_, time)| *time).min();
+        let scale = best_then
+            .zip(best_now)
+            .map_or(1.0, |(then, now)| (then.get() as f64 / now.get() as f64).min(1.0));
         move |config| {
-            let first = (*first.get(&config)?)?;
-            finals.get(&config).map_or(Some(first), |&(_, time)| time)
+            let once = (*first.get(&config)?)?;
+            let Some(&again) = finals.and_then(|finals| finals.get(&config)) else { return Some(once) };
+            NonZeroU64::new((again?.get() as f64 * scale).round() as u64)
         }
     }
 
@@ -64,8 +80,8 @@ impl Timings {
         })
     }
 
-    /// Round 0 has first timings. Of two in one round, a failure counts, else the shorter: other work can only
-    /// add time.
+    /// Round 0 has first timings. Of two of those, a failure counts, else the shorter: other work can only add
+    /// time.
     pub fn extend(&mut self, shape: &[i64], round: u32, times: impl Iterator<Item = (u32, Time)> + Clone) {
         self.failed.extend(times.clone().filter(|(_, time)| time.is_none()).map(|(config, _)| config));
         if round == 0 {
@@ -75,12 +91,10 @@ impl Timings {
             }
             return;
         }
-        let known = self.finals.entry(shape.to_vec()).or_default();
-        for (config, time) in times {
-            let earlier = known.entry(config).or_insert((round, time));
-            if round > earlier.0 || round == earlier.0 && time < earlier.1 {
-                *earlier = (round, time);
-            }
+        let (round, known) =
+            (Round { number: round, times: times.collect() }, self.finals.entry(shape.to_vec()).or_default());
+        if round > *known {
+            *known = round;
         }
     }
 }

@@ -36,7 +36,7 @@ pub(super) fn l2_width(gpu: &GpuSpec, resident_blocks: u32) -> f64 {
 }
 
 /// Multiply-adds per clock and multiprocessor that an instruction can reach; `None` if the GPU lacks it.
-pub(super) fn math_rate(gpu: &GpuSpec, math: Math, dtype: DType) -> Option<f64> {
+pub(crate) fn math_rate(gpu: &GpuSpec, math: Math, dtype: DType) -> Option<f64> {
     let is_fp8 = matches!(dtype, DType::E4m3 | DType::E5m2);
     let tensor = f64::from(match dtype {
         DType::F16 => gpu.tensor.f16,

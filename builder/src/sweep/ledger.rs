@@ -16,10 +16,10 @@ use crate::{
     timing::{Model, Outcome, Request, Timer, UNSTABLE_SPREAD},
 };
 
-/// The finalists of a shape are the fastest so many, of those within this ratio of the best.
-const FINALISTS: (usize, f64) = (4, 1.15);
-/// Drift can put others ahead of the finalists, which takes another round.
-const ROUNDS: usize = 3;
+/// A shape has this many finalists at most.
+const FINALISTS: usize = 6;
+/// Their first timings are within this ratio of the best.
+const CLOSE: f64 = 1.2;
 /// Where the model expects a call to take this many milliseconds, and so many times the best, it is not run.
 const HOPELESS: (f64, f64) = (5.0, 5.0);
 
@@ -60,6 +60,28 @@ impl Filed<'_> {
     fn request<'a>(&'a self, call: &'a Call, indices: &[usize], rival: Time) -> Request<'a> {
         let candidates = indices.iter().map(|&index| self.candidates[index]).collect();
         Request { call, candidates, rival_ms: rival.map(|nanoseconds| nanoseconds.get() as f64 / 1e6) }
+    }
+
+    /// The best time, and the finalists. Each is a group of twins: candidates of one kernel that had the very same
+    /// time. Every kernel's best comes before any kernel's second, since the choice of kernels matters most.
+    fn finalists(&self, legal: &[usize], time: impl Fn(u32) -> Time) -> (Time, Vec<Vec<usize>>) {
+        let timed = legal
+            .iter()
+            .filter_map(|&index| Some((time(self.numbers[index])?, self.candidates[index].kernel(), index)));
+        let mut timed: Vec<_> = timed.collect();
+        timed.sort();
+        let best = timed.first().map(|&(time, ..)| time);
+        timed.retain(|(time, ..)| best.is_some_and(|best| time.get() as f64 <= CLOSE * best.get() as f64));
+        let mut seen = BTreeMap::new();
+        let place_in_family = |twins: &[(_, _, usize)]| {
+            let place: &mut usize = seen.entry(twins[0].1).or_default();
+            *place += 1;
+            (*place, twins.iter().map(|&(.., index)| index).collect())
+        };
+        let mut groups: Vec<(usize, Vec<usize>)> =
+            timed.chunk_by(|a, b| (a.0, a.1) == (b.0, b.1)).map(place_in_family).collect();
+        groups.sort_by_key(|(place, _)| *place);
+        (best, groups.into_iter().take(FINALISTS).map(|(_, twins)| twins).collect())
     }
 
     /// What is legal but has no time, for whatever reason, has failed.
@@ -142,7 +164,7 @@ impl Ledger<'_> {
         let Some(mut timer) = self.timer.take() else { return Ok(legal) };
         let untimed: Vec<_> =
             shapes.iter().zip(&legal).map(|(shape, legal)| self.untimed(*shape, filed, legal)).collect();
-        let request = |((shape, call), untimed): (&(&[i64], _), &Vec<usize>)| {
+        let request = |(&(shape, call), untimed): (&(&[i64], _), &Vec<usize>)| {
             filed.request(call, untimed, self.timings.first(shape).values().copied().flatten().min())
         };
         let requests: Vec<_> = shapes.iter().zip(&untimed).map(request).collect();
@@ -172,29 +194,27 @@ impl Ledger<'_> {
         untimed
     }
 
-    /// Times the front runners again until they have all been in one round.
+    /// Times the finalists again, unless they have met already.
     fn settle(&mut self, (shape, call): (&[i64], &Call), filed: &Filed, legal: &[usize]) -> Result<()> {
-        for _ in 0..ROUNDS {
-            let (latest, finals) = (self.timings.latest(shape), self.timings.finals(shape));
-            let mut ranked: Vec<_> =
-                legal.iter().filter_map(|&index| Some((latest(filed.numbers[index])?, index))).collect();
-            drop(latest);
-            ranked.sort();
-            let best = ranked.first().map(|&(time, _)| time);
-            let is_close =
-                |time: u64| best.is_some_and(|best| time as f64 <= FINALISTS.1 * best.get() as f64);
-            let close = ranked.iter().take(FINALISTS.0).filter(|(time, _)| is_close(time.get()));
-            let finalists: Vec<usize> = close.map(|&(_, index)| index).collect();
-            let round_of = |index: &usize| finals.get(&filed.numbers[*index]).map(|&(round, _)| round);
-            let have_met = finalists
-                .iter()
-                .all(|index| round_of(index).is_some() && round_of(index) == round_of(&finalists[0]));
-            let round = finals.values().map(|&(round, _)| round).max().unwrap_or(0).saturating_add(1);
-            let Some(timer) = self.timer.as_mut().filter(|_| finalists.len() > 1 && !have_met) else { break };
-            let Some(outcomes) = timer.race(&filed.request(call, &finalists, best))? else { break };
-            self.record(shape, round, filed, &finalists.into_iter().zip(&outcomes).collect::<Vec<_>>())?;
-        }
-        Ok(())
+        let (first, finals) = (self.timings.first(shape), self.timings.finals(shape));
+        let (best, finalists) = filed.finalists(legal, |number| *first.get(&number)?);
+        let has_met = |twins: &Vec<usize>| {
+            finals.is_some_and(|round| round.times.contains_key(&filed.numbers[twins[0]]))
+        };
+        let is_open = finalists.len() > 1 && !finalists.iter().all(has_met);
+        let Some(timer) = self.timer.as_mut().filter(|_| is_open) else { return Ok(()) };
+        let runners: Vec<usize> = finalists.iter().map(|twins| twins[0]).collect();
+        let Some(outcomes) = timer.race(&filed.request(call, &runners, best))? else { return Ok(()) };
+        let outcomes = finalists
+            .iter()
+            .zip(&outcomes)
+            .flat_map(|(twins, one)| twins.iter().map(move |&index| (index, one)));
+        self.record(
+            shape,
+            finals.map_or(0, |round| round.number).saturating_add(1),
+            filed,
+            &outcomes.collect::<Vec<_>>(),
+        )
     }
 
     fn record(

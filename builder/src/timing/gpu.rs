@@ -1,14 +1,18 @@
 //! Timings from an attached GPU, whatever the candidates do to it.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, btree_map::Entry},
+    time::Duration,
+};
 
-use kernelpack::format::Call;
+use kernelpack::format::{Argument, Call, Step, Value};
 use kernelpack_kernels::KernelId;
 
 use super::{Ahead, Lane, Outcome, Record, Request, Samples, Timer, from_ms, lane::Answer};
 use crate::{
     Error, Result,
     device::Specimen,
+    digest::Digest,
     operation::{Candidate, Operation, describe_shape},
     progress::Progress,
     worker::{Order, Reply},
@@ -137,6 +141,45 @@ impl GpuTimer<'_, '_> {
     }
 }
 
+/// Names what a candidate launches for a call. On one shape, several of a kernel's rules for splitting a sum come
+/// to the same, and those are timed once.
+fn launches(candidate: &Candidate, call: &Call) -> (Vec<KernelId>, Digest) {
+    let (mut frame, configuration) = (call.frame, &candidate.recipe.configuration);
+    candidate.admit(&mut frame);
+    let mut steps: Vec<Step> =
+        configuration.preparation.iter().chain(&configuration.steps).cloned().collect();
+    let mut kernels = Vec::new();
+    let settle = |value: &mut Value| *value = frame.get(*value).into();
+    steps.retain_mut(|step| {
+        let launch = match step {
+            Step::Launch(launch) => launch,
+            Step::ZeroWorkspace(bytes) => {
+                settle(bytes);
+                return true;
+            }
+        };
+        launch.grid.iter_mut().chain(&mut launch.block).chain([&mut launch.shared_bytes]).for_each(settle);
+        for argument in &mut launch.arguments {
+            match argument {
+                Argument::Int32(value) | Argument::Int64(value) | Argument::Bits(value, _) => settle(value),
+                Argument::Pointer(pointer) => settle(&mut pointer.offset_bytes),
+                Argument::TensorMap(map) => {
+                    map.sizes
+                        .iter_mut()
+                        .chain(&mut map.stride_bytes)
+                        .chain([&mut map.start.offset_bytes])
+                        .for_each(settle);
+                }
+                Argument::ScalarF32(_) | Argument::ScalarF64(_) => {}
+            }
+        }
+        let runs = !launch.grid.contains(&Value::Const(0));
+        kernels.extend(runs.then(|| candidate.recipe.kernels[launch.kernel as usize]));
+        runs
+    });
+    (kernels, Digest::of(&steps))
+}
+
 fn outcome(samples: &Samples) -> Outcome {
     Outcome { time: from_ms(samples.median_ms()), spread: Some(samples.spread()), cause: None }
 }
@@ -168,9 +211,12 @@ impl Timer for GpuTimer<'_, '_> {
         for (index, request) in requests.iter().enumerate() {
             let kernels = request.candidates.iter().flat_map(|candidate| &candidate.recipe.kernels);
             self.foresee(&kernels.copied().collect::<Vec<_>>());
-            let (mut outcomes, mut rival_ms) = (Vec::new(), request.rival_ms);
+            let (mut outcomes, mut twins, mut rival_ms) = (Vec::new(), BTreeMap::new(), request.rival_ms);
             let finished = request.candidates.iter().try_for_each(|candidate| {
-                let outcome = self.screen(request.call, candidate, rival_ms)?;
+                let outcome = match twins.entry(launches(candidate, request.call)) {
+                    Entry::Occupied(twin) => Option::clone(twin.get()),
+                    Entry::Vacant(new) => new.insert(self.screen(request.call, candidate, rival_ms)?).clone(),
+                };
                 let milliseconds = outcome.as_ref().and_then(|one| one.time).map(|ns| ns.get() as f64 / 1e6);
                 rival_ms = rival_ms.into_iter().chain(milliseconds).reduce(f64::min);
                 outcomes.push(outcome);

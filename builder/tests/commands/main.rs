@@ -5,6 +5,7 @@ mod building;
 mod checker;
 mod kernel_tuner;
 mod logs;
+mod new_hardware;
 mod on_a_gpu;
 mod profiles;
 mod running;

@@ -18,6 +18,8 @@ use crate::{
 };
 
 const SHAPES: &str = "[8, 64, 64], [48, 40, 32]";
+/// Each has another best kernel.
+const MORE_SHAPES: &str = "[8, 64, 64], [48, 40, 32], [16, 16, 256]";
 
 fn on_a_t4(max_kernels: usize, shapes: &str, settings: Settings) -> Sandbox {
     let mut sandbox = Sandbox::new();
@@ -51,12 +53,13 @@ fn wait_until(mut holds: impl FnMut() -> bool) {
 #[test]
 fn a_fault_a_hang_and_a_crash_are_recorded_and_the_others_are_timed() {
     let mut sandbox = on_a_t4(2, SHAPES, Settings::default());
-    sandbox.write("p.toml", profile(3, SHAPES).replace("evaluations = 6", "shapes = 0"));
+    sandbox.write("p.toml", profile(3, MORE_SHAPES).replace("evaluations = 6", "shapes = 0"));
     sandbox.text("sweep p.toml --log clean.log");
     let clean = nanoseconds(&sandbox, "clean.log");
     let kernels: BTreeSet<_> =
         clean.keys().map(|(_, params)| entry(params)).filter(|name| !name.ends_with("l2x2")).collect();
     let mishaps: Vec<_> = kernels.into_iter().zip([Mishap::Fault, Mishap::Hang, Mishap::Crash]).collect();
+    assert_eq!(mishaps.len(), 3);
     let is_doomed = |params: &str| mishaps.iter().any(|(name, _)| *name == entry(params));
 
     sandbox.attach("t4", Settings { mishaps: mishaps.clone(), ..Settings::default() });
@@ -86,7 +89,7 @@ fn kernels_are_assembled_ahead_and_once_and_a_kill_leaves_no_worker_behind() {
     let hanging = Settings { mishaps: vec![("gemm".into(), Mishap::Hang)], ..Settings::default() };
     let mut sandbox = on_a_t4(2, SHAPES, hanging);
     let script = format!(
-        "[ $1 = --version ] && exec echo 'release 12.9, V12.9.86'\n\
+        "[ $1 = --version ] && echo 'release 12.9, V12.9.86' && exit\n\
          while read -r line; do case $line in .visible*) echo \"$line\" >>{runs:?}; break;; esac; done <kernel.ptx\n\
          printf '\\177ELF%64s' >kernel.cubin; echo 'Used 32 registers'",
         runs = sandbox.path("runs")
@@ -97,7 +100,7 @@ fn kernels_are_assembled_ahead_and_once_and_a_kill_leaves_no_worker_behind() {
     sandbox.environment.push(ptxas.clone());
 
     let mut sweep =
-        sandbox.command("sweep p.toml --timeout 1h --log p.log").stderr(Stdio::piped()).spawn().unwrap();
+        sandbox.command("sweep p.toml --timeout 1m --log p.log").stderr(Stdio::piped()).spawn().unwrap();
     wait_until(|| runs(&sandbox) >= 4);
     sweep.kill().unwrap();
     // A worker that lived on would keep the pipe open.
@@ -119,13 +122,12 @@ fn kernels_are_assembled_ahead_and_once_and_a_kill_leaves_no_worker_behind() {
 /// tile-ai/TileOPs#772.
 #[test]
 fn finalists_are_timed_again_under_drift_and_outliers_and_unstable_timings_are_flagged() {
-    let shapes = "[8, 64, 64], [48, 40, 32], [16, 16, 256]";
-    let quiet = on_a_t4(2, shapes, Settings::default());
+    let quiet = on_a_t4(2, MORE_SHAPES, Settings::default());
     assert_eq!(quiet.json("sweep p.toml --log p.log")["tables"][0]["unstable"], 0);
     let truth = nanoseconds(&quiet, "p.log");
 
     let noise = Noise { drift: 0.001, outliers: 0.05, jitter: 0.0 };
-    let noisy = on_a_t4(2, shapes, Settings { noise, ..Settings::default() });
+    let noisy = on_a_t4(2, MORE_SHAPES, Settings { noise, ..Settings::default() });
     noisy.text("sweep p.toml --log p.log");
     assert!(noisy.read_text("p.log").contains(r#""round":1"#));
     let seen = nanoseconds(&noisy, "p.log");

@@ -12,9 +12,12 @@ mod explain;
 mod export;
 mod filter;
 mod fit;
+mod fixtures;
 mod inspect;
+mod merge;
 mod output;
 mod pipeline;
+mod probe;
 mod problem;
 mod run;
 mod search;
@@ -70,6 +73,12 @@ enum Command {
     Estimate(estimate::Args),
     /// Refit the cost model's constants to timings
     Calibrate(calibrate::Args),
+    /// Join packs, with no logs and no GPU
+    Merge(merge::Args),
+    /// Write the attached GPU's specification, with measured bandwidth and math rates
+    Probe(probe::Args),
+    /// Run the emulator's fixtures on the attached GPU
+    Fixtures(fixtures::Args),
     /// Install NVIDIA's pinned ptxas, NVRTC and headers into the user's cache
     Toolchain(toolchain::Args),
     /// Time candidates for the sweep that started this process
@@ -92,6 +101,9 @@ fn run(command: Command, output: Output) -> Result<()> {
         Command::Search(args) => search::run(args, output),
         Command::Estimate(args) => estimate::run(args, output),
         Command::Calibrate(args) => calibrate::run(args, output),
+        Command::Merge(args) => merge::run(args, output),
+        Command::Probe(args) => probe::run(args, output),
+        Command::Fixtures(args) => fixtures::run(args, output),
         Command::Toolchain(args) => toolchain::run(args, output),
         Command::Worker { ordinal } => kernelpack_builder::worker::serve(ordinal),
     }
