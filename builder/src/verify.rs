@@ -3,6 +3,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     fmt,
+    time::{Duration, Instant},
 };
 
 use kernelpack::{
@@ -29,6 +30,8 @@ pub struct Verification {
     pub problems: usize,
     /// For each configuration that failed, its parameters and the cause.
     pub failures: Vec<String>,
+    /// The configurations that a time limit left out.
+    pub untried: usize,
 }
 
 struct Task {
@@ -43,7 +46,19 @@ struct Task {
 /// Verifies each configuration once, however many tables have it: on the attached GPU if it runs there, else
 /// on the emulator as its table's GPU, with the hazard checks on.
 pub fn verify(pack: &Pack, attached: Option<&Attached>, progress: &Progress) -> Result<Verification> {
-    let tasks = tasks(pack)?;
+    verify_within(pack, attached, Duration::MAX, progress)
+}
+
+/// As [`verify`], but starts nothing after a time. Each kernel has one configuration tried before any has two.
+pub fn verify_within(
+    pack: &Pack,
+    attached: Option<&Attached>,
+    limit: Duration,
+    progress: &Progress,
+) -> Result<Verification> {
+    let (started, mut tasks) = (Instant::now(), tasks(pack)?);
+    tasks.sort_by_key(|task| !task.thorough);
+    let is_in_time = |_: &&&Task| started.elapsed() < limit;
     progress.stage("Verifying", tasks.len());
     let suits = |task: &&Task| attached.is_some_and(|attached| runs_on(pack, task, &attached.gpu()));
     let (on_gpu, emulated): (Vec<_>, Vec<_>) = tasks.iter().partition(suits);
@@ -56,11 +71,17 @@ pub fn verify(pack: &Pack, attached: Option<&Attached>, progress: &Progress) -> 
     };
     let mut verification = Verification::default();
     if let Some(attached) = attached {
-        let outcomes = on_gpu.iter().map(|task| run(task, Device::Attached(attached.clone())));
+        let outcomes =
+            on_gpu.iter().take_while(is_in_time).map(|task| run(task, Device::Attached(attached.clone())));
         verification.add(attached.name(), outcomes.collect());
     }
-    let outcomes = emulated.par_iter().with_max_len(1).map(|task| run(task, Device::emulated(task.tuned)));
+    let outcomes = emulated
+        .par_iter()
+        .with_max_len(1)
+        .filter(is_in_time)
+        .map(|task| run(task, Device::emulated(task.tuned)));
     verification.add(Emulator::NAME, outcomes.collect());
+    verification.untried = tasks.len() - verification.configurations.values().sum::<usize>();
     Ok(verification)
 }
 
@@ -120,6 +141,9 @@ impl fmt::Display for Verification {
         let places: Vec<_> =
             self.configurations.iter().map(|(device, count)| format!("{count} on {device}")).collect();
         write!(f, "Configurations compared with the reference: {}. ", places.join(", "))?;
+        if self.untried > 0 {
+            write!(f, "The time limit left out {} more. ", self.untried)?;
+        }
         match self.failures.len() {
             0 => write!(f, "All {} problems came out right.", self.problems),
             wrong => write!(f, "{wrong} are wrong:\n{}", self.failures.join("\n")),

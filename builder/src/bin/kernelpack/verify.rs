@@ -1,10 +1,10 @@
 //! `kernelpack verify`.
 
-use std::path::PathBuf;
+use std::{path::PathBuf, time::Duration};
 
 use kernelpack_builder::{Error, Result, device::Attached, inspect, progress::Progress, verify};
 
-use crate::output::Output;
+use crate::{output::Output, pipeline};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -14,6 +14,10 @@ pub struct Args {
     /// Use the emulator, with its hazard checks, even where there is a GPU
     #[arg(long)]
     emulate: bool,
+
+    /// Start no more configurations after this long, such as 90s
+    #[arg(long, value_name = "TIME", value_parser = pipeline::duration)]
+    time_limit: Option<Duration>,
 }
 
 pub fn run(args: Args, output: Output) -> Result<()> {
@@ -22,7 +26,8 @@ pub fn run(args: Args, output: Output) -> Result<()> {
     let no_gpu =
         |cause: &Error| progress.note(format_args!("emulating the PTX, since there is no GPU: {cause}"));
     let attached = if args.emulate { None } else { Attached::open().inspect_err(no_gpu).ok() };
-    let verification = verify::verify(&pack, attached.as_ref(), &progress)?;
+    let verification =
+        verify::verify_within(&pack, attached.as_ref(), args.time_limit.unwrap_or(Duration::MAX), &progress)?;
     drop(progress);
     output.result(&verification, &verification)?;
     verification.require_success()
