@@ -22,7 +22,9 @@ use crate::{
 };
 
 /// Compilers declare their newest version of PTX, needed or not, and an older driver refuses it for that alone.
-const OLDER_VERSIONS: [&str; 5] = ["8.8", "8.4", "8.0", "7.8", "7.0"];
+const OLDER_VERSIONS: [&str; 9] = ["9.0", "8.8", "8.7", "8.6", "8.5", "8.4", "8.2", "8.0", "7.4"];
+/// `CUDA_ERROR_UNSUPPORTED_PTX_VERSION`.
+const PTX_TOO_NEW: u32 = 222;
 
 /// What came of one fixture.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -30,7 +32,7 @@ const OLDER_VERSIONS: [&str; 5] = ["8.8", "8.4", "8.0", "7.8", "7.0"];
 pub enum Verdict {
     /// Every buffer holds exactly what it should.
     Passed,
-    /// This GPU cannot run it.
+    /// This GPU, or its driver, cannot run it.
     Skipped(String),
     /// It did not load, faulted, or gave another result.
     Failed(String),
@@ -105,9 +107,8 @@ pub fn run(folder: &Path, attached: &Attached) -> Result<Verdict> {
         .session()
         .and_then(|session| Run { folder, session: &session, buffers: Vec::new() }.launch(&launch))
     {
-        Ok(()) => Ok(Verdict::Passed),
-        Err(error) if error.is_bad_input() => Err(error),
-        Err(error) => Ok(Verdict::Failed(error.to_string())),
+        Err(error) if !error.is_bad_input() => Ok(Verdict::Failed(error.to_string())),
+        other => other,
     }
 }
 
@@ -135,13 +136,19 @@ impl<'a> Run<'a> {
             .or_input(format_args!("cannot read {}", self.folder.join(name).display()))
     }
 
-    fn launch(mut self, launch: &'a Launch) -> Result<()> {
+    fn launch(mut self, launch: &'a Launch) -> Result<Verdict> {
         let ptx = files::read_text(&self.folder.join("kernel.ptx"))?;
         let load = |ptx: &str| self.session.load(Image::Ptx(ptx.as_bytes()), &launch.entry);
         let declared = ptx.lines().find(|line| line.starts_with(".version")).unwrap_or(".version");
         let older = |version| load(&ptx.replacen(declared, &format!(".version {version}"), 1)).ok();
-        let kernel = load(&ptx)
-            .or_else(|refusal| OLDER_VERSIONS.iter().find_map(older).ok_or(Error::failed(refusal)))?;
+        let kernel = match load(&ptx).or_else(|refusal| OLDER_VERSIONS.iter().find_map(older).ok_or(refusal))
+        {
+            Ok(kernel) => kernel,
+            Err(refusal) if refusal.code == PTX_TOO_NEW => {
+                return Ok(Verdict::Skipped("it needs a newer driver".into()));
+            }
+            Err(refusal) => return Err(Error::failed(refusal)),
+        };
 
         let arguments = launch.params.iter().map(|one| self.argument(one)).collect::<Result<Vec<_>>>()?;
         let arguments: Vec<_> = arguments.iter().map(|Argument(bytes, length)| &bytes[..*length]).collect();
@@ -149,7 +156,10 @@ impl<'a> Run<'a> {
             Geometry { grid: launch.grid, block: launch.block, shared_bytes: launch.dynamic_shared_bytes };
         // SAFETY: a fixture is code, and whoever runs one trusts it to describe its own parameters.
         unsafe { self.session.launch(&(), &kernel, geometry, &arguments) }.map_err(Error::failed)?;
-        self.buffers.iter().try_for_each(|&(data, address)| self.compare(data, address))
+        self.buffers
+            .iter()
+            .try_for_each(|&(data, address)| self.compare(data, address))
+            .map(|()| Verdict::Passed)
     }
 
     fn upload(&mut self, data: &'a Data) -> Result<u64> {

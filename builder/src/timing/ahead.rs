@@ -15,8 +15,8 @@ use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use crate::{Context, Result, device::Specimen, progress::Progress, ptxas::Assembler};
 
-/// One kernel's run of the assembler. The cubin goes into the cache on disk, so none is held in memory.
-type Run = OnceLock<()>;
+/// One kernel's run of the assembler, and whether it gave a cubin. That goes into the cache on disk, not into memory.
+type Run = OnceLock<bool>;
 
 /// The threads that assemble for all of a machine's GPUs.
 pub(super) struct Assemblers {
@@ -65,7 +65,7 @@ pub(crate) struct Ahead<'a> {
 fn assemble(run: &Run, assembler: &Assembler, kernel: &KernelId, capability: Capability) {
     run.get_or_init(|| {
         let kernel = Specimen::kernel(kernel);
-        let _ = assembler.assemble(&kernel, Assembler::target(kernel.target, capability));
+        matches!(assembler.assemble(&kernel, Assembler::target(kernel.target, capability)), Ok(Some(_)))
     });
 }
 
@@ -93,12 +93,12 @@ impl<'a> Ahead<'a> {
         }
     }
 
-    pub(super) fn is_ready(&self, kernel: &KernelId) -> bool {
-        self.wanted.get(kernel).is_some_and(|run| run.get().is_some())
+    pub(super) fn has_cubin(&self, kernel: &KernelId) -> bool {
+        self.wanted.get(kernel).is_some_and(|run| run.get() == Some(&true))
     }
 
     /// Waits for a kernel's run, or does it now if it has not begun.
-    pub(super) fn finish(&mut self, kernel: &KernelId) {
+    fn finish(&mut self, kernel: &KernelId) {
         self.foresee([*kernel]);
         assemble(&self.wanted[kernel], &self.assemblers.assembler, kernel, self.capability);
     }

@@ -55,6 +55,17 @@ impl GpuTimer<'_, '_> {
         Ok(specimen.planner(self.operation.signature(), self.lane.attached.gpu())?.pack().as_bytes().to_vec())
     }
 
+    /// Does nothing if the worker has the candidate already.
+    fn load(&mut self, candidate: &Candidate) -> Answer {
+        if self.lane.id(candidate.params()).is_some() {
+            return Ok(Ok(Reply::Done));
+        }
+        match self.pack(candidate) {
+            Ok(pack) => self.lane.load(candidate.params(), pack),
+            Err(error) => Ok(Ok(Reply::Failed { cause: error.to_string(), is_fatal: false })),
+        }
+    }
+
     /// Gives the worker the call and the candidates that it lacks, and then the order.
     fn attempt(&mut self, request: &Request, order: &dyn Fn(Vec<u32>) -> Order) -> Answer {
         self.lane.make_room(
@@ -67,14 +78,7 @@ impl GpuTimer<'_, '_> {
         }
 
         for candidate in &request.candidates {
-            if self.lane.id(candidate.params()).is_some() {
-                continue;
-            }
-            let pack = match self.pack(candidate) {
-                Ok(pack) => pack,
-                Err(error) => return Ok(Ok(Reply::Failed { cause: error.to_string(), is_fatal: false })),
-            };
-            match self.lane.load(candidate.params(), pack)? {
+            match self.load(candidate)? {
                 Ok(Reply::Done) => {}
                 other => return Ok(other),
             }
@@ -200,11 +204,12 @@ impl Timer for GpuTimer<'_, '_> {
     }
 
     fn is_ready(&mut self, kernel: &KernelId, may_wait: bool) -> bool {
-        let Some(ahead) = &mut self.ahead else { return may_wait };
-        if may_wait {
-            ahead.finish(kernel);
+        if !may_wait {
+            return self.ahead.as_ref().is_some_and(|ahead| ahead.has_cubin(kernel));
         }
-        ahead.is_ready(kernel)
+        // Without a cubin, it is the load that compiles. What goes wrong here does so again when it is timed.
+        let family = self.operation.family(kernel, &self.lane.attached.gpu());
+        family.first().is_some_and(|first| self.load(first).is_ok())
     }
 
     fn time(&mut self, requests: &[Request], record: Record) -> Result<()> {

@@ -73,7 +73,7 @@ pub(crate) trait Timer {
     /// Says which kernels may be timed soon, the most urgent first.
     fn foresee(&mut self, _kernels: &[KernelId]) {}
 
-    /// Whether a kernel that was foreseen can be timed with no further delay.
+    /// Whether a kernel that was foreseen has been compiled, if need be after a wait.
     fn is_ready(&mut self, kernel: &KernelId, may_wait: bool) -> bool;
 
     /// Records each request as soon as it is done, and what was done of one that ends in an error.

@@ -123,13 +123,19 @@ fn merge_keeps_a_shared_kernel_once_with_the_cubins_of_both() {
 fn fixtures_run_under_an_older_driver_and_a_wrong_result_fails() {
     let mut sandbox = Sandbox::new();
     sandbox.fails(&format!("fixtures '{CORPUS}'"), 1, "no GPU");
-    sandbox.attach("h100", Settings { driver_version: 12_040, ..Settings::default() });
+    sandbox.attach("h100", Settings { driver_version: 12_080, ..Settings::default() });
     let verdicts = sandbox.text(&format!("fixtures '{CORPUS}'"));
     assert!(
         verdicts.lines().count() >= 18 && verdicts.lines().all(|line| line.starts_with("passed")),
         "{verdicts}"
     );
 
+    sandbox.attach("h100", Settings { driver_version: 12_040, ..Settings::default() });
+    assert!(
+        sandbox
+            .text(&format!("fixtures '{CORPUS}/sm90_tma_unpack_sw32'"))
+            .contains("it needs a newer driver")
+    );
     sandbox.attach("t4", Settings::default());
     assert!(sandbox.text(&format!("fixtures '{CORPUS}/sm80_f16_nn'")).contains("it needs sm_80"));
     fs::create_dir(sandbox.path("wrong")).unwrap();
