@@ -19,6 +19,7 @@ use crate::{
     counters::main_loop,
     gpu,
     space::{assemble, assembler, setting},
+    streaming::huge::last_output,
 };
 
 const TYPES: [DType; 6] = [DType::F16, DType::Bf16, DType::F32, DType::Tf32, DType::F64, DType::S8];
@@ -85,6 +86,12 @@ fn every_table_can_keep_what_a_caller_may_force() {
     }
 }
 
+/// The general tiling with each way to gather.
+fn gathering(layout: TensorLayout, gpu: Gpu) -> [Config; 3] {
+    let required = required(DType::F16, layout, &gpu);
+    [required[0], required[1], required[0].to_string().replace("general", "counted").parse().unwrap()]
+}
+
 #[test]
 fn strides_paddings_and_dilations_near_2_to_the_31_are_right() {
     let (most, device) = (i32::MAX as usize, Device::emulated(gpu("a100")));
@@ -97,13 +104,7 @@ fn strides_paddings_and_dilations_near_2_to_the_31_are_right() {
             conv.padding(&[far, 0]).dilation(&[far, 1]),
             conv.padding(&[0, far]).dilation(&[1, far + 2]).stride(&[1, far / 2]),
         ];
-        let counted = space(DType::F16, layout, &device.gpu())
-            .concat()
-            .into_iter()
-            .find(|config| config.to_string().contains("counted"));
-        let gathering =
-            required(DType::F16, layout, &device.gpu()).into_iter().take(2).chain([counted.unwrap()]);
-        for specimen in gathering.map(|config| Specimen::generate(&config.recipe())) {
+        for specimen in gathering(layout, device.gpu()).map(|config| Specimen::generate(&config.recipe())) {
             for problem in problems {
                 let checked = Check::new(problem).run(&specimen, &device).unwrap();
                 assert!(checked.output.iter().any(|&value| value != 0.0), "{problem:?} reads only padding");
@@ -125,12 +126,19 @@ fn the_general_kernel_takes_what_masks_cannot() {
 }
 
 #[test]
-fn more_than_65535_images_or_groups_fit_the_grid() {
+fn the_last_element_is_right_above_2_to_the_31_elements_and_65535_images_or_groups() {
     let gpu = gpu("a100");
-    for &layout in TensorLayout::ALL {
-        for (input, weight) in [([70_000, 8, 4, 4], [8, 8, 3, 3]), ([1, 560_000, 4, 4], [560_000, 8, 3, 3])] {
-            let mut call = Call::new(&Conv::new(DType::F16, layout, &input, &weight), &gpu).unwrap();
-            assert!(required(DType::F16, layout, &gpu)[0].recipe().configuration.admit(&mut call.frame));
+    let problems = [
+        ([1, 514, 2048, 2048], [514, 514, 3, 3]),
+        ([70_000, 8, 64, 64], [8, 8, 3, 3]),
+        ([1, 140_000, 8, 8], [140_000, 2, 3, 3]),
+    ];
+    for (&layout, (input, weight)) in
+        TensorLayout::ALL.iter().flat_map(|layout| problems.map(|one| (layout, one)))
+    {
+        let call = Call::new(&Conv::new(DType::F16, layout, &input, &weight).padding(&[1]), &gpu).unwrap();
+        for config in gathering(layout, gpu) {
+            assert_eq!(last_output(&config.recipe(), call, gpu).to_f32(), 3.0, "{config} on {input:?}");
         }
     }
 }

@@ -3,7 +3,7 @@
 use half::f16;
 use kernelpack::{
     Conv, DType, Gpu, Pool, TensorLayout, Transform,
-    format::{Argument, Call, Memory, operands},
+    format::{Argument, Call, Memory, Step, operands},
 };
 use kernelpack_builder::tensor::TensorProblem;
 use kernelpack_emulator::{self as emulator, Launch, Module, Options};
@@ -13,7 +13,7 @@ use super::admitting;
 use crate::gpu;
 
 /// The last output, where the weights are 1 and the input is 0 but for a 3 at its end.
-fn last_output(recipe: &Recipe, mut call: Call, gpu: Gpu) -> f16 {
+pub fn last_output(recipe: &Recipe, mut call: Call, gpu: Gpu) -> f16 {
     let mut device = emulator::Device::new(emulator::Gpu {
         capability: (gpu.capability.major.into(), gpu.capability.minor.into()),
         multiprocessors: gpu.multiprocessors,
@@ -32,18 +32,27 @@ fn last_output(recipe: &Recipe, mut call: Call, gpu: Gpu) -> f16 {
     device.write(tensors[0].end - 2, &f16::from_f32(3.0).to_le_bytes()).unwrap();
 
     assert!(recipe.configuration.admit(&mut call.frame));
+    let prepared = device.alloc(call.frame.get(recipe.configuration.prepared_bytes).max(1) as u64).unwrap();
     let bytes_of = |argument: &Argument| match argument {
         Argument::Int32(value) => (call.frame.get(*value) as u32).to_le_bytes().to_vec(),
         Argument::Int64(value) => call.frame.get(*value).to_le_bytes().to_vec(),
         Argument::ScalarF32(index) => (call.scalars[usize::from(*index)] as f32).to_le_bytes().to_vec(),
         Argument::ScalarF64(index) => call.scalars[usize::from(*index)].to_le_bytes().to_vec(),
         Argument::Pointer(pointer) => {
-            let Memory::Operand(index) = pointer.memory else { unreachable!("there is no workspace") };
-            tensors.get(usize::from(index)).map_or(0, |tensor| tensor.start).to_le_bytes().to_vec()
+            let start = match pointer.memory {
+                Memory::Operand(index) => tensors.get(usize::from(index)).map_or(0, |tensor| tensor.start),
+                Memory::Prepared => prepared,
+                Memory::Workspace => unreachable!("there is no workspace"),
+            };
+            (start + call.frame.get(pointer.offset_bytes) as u64).to_le_bytes().to_vec()
         }
-        other => unreachable!("no streaming kernel takes {other:?}"),
+        other => unreachable!("none of these kernels takes {other:?}"),
     };
-    for launch in recipe.configuration.launches() {
+    let preparation = recipe.configuration.preparation.iter().map(|step| (step, true));
+    for (step, is_preparation) in
+        preparation.chain(recipe.configuration.steps.iter().map(|step| (step, false)))
+    {
+        let Step::Launch(launch) = step else { unreachable!("there is no workspace") };
         let [grid, block] =
             [launch.grid, launch.block].map(|sizes| sizes.map(|size| call.frame.get(size) as u32));
         if grid.contains(&0) {
@@ -55,7 +64,12 @@ fn last_output(recipe: &Recipe, mut call: Call, gpu: Gpu) -> f16 {
         let params: Vec<_> = arguments.iter().map(Vec::as_slice).collect();
         let launch =
             Launch { grid, block, shared_bytes: call.frame.get(launch.shared_bytes) as u32, params: &params };
-        let options = Options { blocks: Some(vec![grid.map(|size| size - 1)]), ..Options::default() };
+        // The first blocks of a preparation write the table of terms, and the last that of the last pixels.
+        let first = (0..grid[0] - 1).take(if is_preparation { 64 } else { 0 }).map(|x| [x, 0, 0]);
+        let options = Options {
+            blocks: Some(first.chain([grid.map(|size| size - 1)]).collect()),
+            ..Options::default()
+        };
         device.launch(&kernel, &launch, &options).unwrap();
     }
     let mut last = [0; 2];

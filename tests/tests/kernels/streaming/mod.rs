@@ -1,7 +1,7 @@
 //! Pooling, transforms and direct convolution.
 
 mod edges;
-mod huge;
+pub mod huge;
 mod space;
 mod traffic;
 
