@@ -25,10 +25,20 @@ impl Separator {
         text.bytes().filter(|&byte| byte == self.0).count()
     }
 
-    /// Makes runs of spaces into single separators.
+    /// Makes runs of spaces into single separators, and keeps a row that starts with a spreadsheet's error from
+    /// passing for a comment.
     pub fn prepare(self, text: &str) -> Cow<'_, str> {
+        let mut text = Cow::from(text);
+        for error in ["#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!"] {
+            if text.starts_with(error) || text.contains(&format!("\n{error}")) {
+                let quoted = |line: &str| {
+                    line.strip_prefix(error).map_or(line.into(), |rest| format!("\"{error}\"{rest}"))
+                };
+                text = text.split_inclusive('\n').map(quoted).collect();
+            }
+        }
         if self != Self::SPACES {
-            return text.into();
+            return text;
         }
         text.lines().map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ") + "\n").collect()
     }

@@ -9,6 +9,8 @@ use kernelpack::{
 };
 use kernelpack_builder::tensor::{self, Kind, TensorProblem};
 
+use kernelpack_standin::Settings;
+
 use crate::sandbox::{Sandbox, each};
 
 const PROFILE: &str = r#"
@@ -188,10 +190,36 @@ fn every_problem_of_the_suites_plans_and_can_be_forced() {
 }
 
 #[test]
+fn every_algorithm_passes_the_spot_checks_of_a_timing() {
+    let mut sandbox = Sandbox::new();
+    sandbox.attach("t4", Settings::default());
+    let group = |name, own| {
+        let common = "types = 'f32'\nlayouts = 'nhwc'\nmax_kernels = 1\nmisaligned = false";
+        format!("[[{name}]]\n{common}\nshapes = {{ channels = 4, size = [4, 5]{own} }}\n")
+    };
+    let groups = [
+        ("conv", ", filters = 3, window = 3, padding = 1, prepared = true"),
+        ("pool", ", window = 2"),
+        ("transform", ", to = 'f16'"),
+    ];
+    sandbox.write("p.toml", format!("gpus = 't4'\n{}", groups.map(|(name, own)| group(name, own)).concat()));
+    sandbox.text("sweep p.toml --timing gpu --log gpu.log");
+    let log = sandbox.read_text("gpu.log");
+    assert!(!log.contains("null"), "a configuration failed:\n{log}");
+    for word in
+        ["=implicit", "=precomputed", "tile=2", "tile=4", "=direct", "max-pool", "avg-pool", "transform"]
+    {
+        assert!(log.contains(word), "{word}");
+    }
+}
+
+#[test]
 fn a_bad_group_names_the_place_and_the_cause() {
     let sandbox = Sandbox::new();
     sandbox.write("bad.csv", "channels,size,filters,window\n8,9x9,8,3\n8,2x2,8,3\n");
+    sandbox.write("error.csv", "channels,size\n8,9\n#DIV/0!,9\n");
     for (group, words) in [
+        ("[[pool]]\ntypes = 'f16'\nshapes = 'error.csv'", "error.csv: line 3, column `channels`"),
         ("[[conv]]\ntypes = 'e4m3'\nshapes = 'resnet'", "this operation takes no e4m3"),
         ("[[conv]]\ntypes = 'f16'\nshapes = 'resnt'", "did you mean `resnet`?"),
         ("[[conv]]\ntypes = 'f16'\nshapes = [[1, 2, 3]]", "`shapes` takes shapes such as"),
