@@ -76,14 +76,13 @@ pub struct KernelSummary {
 
 impl TableSummary {
     fn new(signature: &str, gpu: &TunedGpu, table: Table) -> Self {
-        let kernels = table.configurations.iter().filter_map(|one| Some(one.launches().next()?.kernel));
         Self {
             signature: signature.to_owned(),
             gpu: gpu.name.clone(),
             source: table.source,
             swept_shapes: table.swept_shapes,
             pinned_shapes: table.pins.len(),
-            kernels: kernels.collect::<BTreeSet<_>>().len(),
+            kernels: main_kernels(&table),
             leaves: leaves(&table.tree),
             held_out_regret: table.held_out_regret,
             configurations: table.configurations.into_iter().map(|one| one.params).collect(),
@@ -98,11 +97,34 @@ impl TableSummary {
             self.configurations.len(),
             self.leaves,
         ];
-        let regrets = self.held_out_regret.map(|regret| [regret.geomean, regret.p95, regret.worst]);
-        let regrets = [0, 1, 2].map(|at| regrets.map_or("-".into(), |regrets| format!("{:.3}", regrets[at])));
+        let regrets = regret_cells(self.held_out_regret);
         let names = [self.signature.clone(), self.gpu.clone(), self.source.to_string()];
         names.into_iter().chain(counts.map(|count| count.to_string())).chain(regrets).collect()
     }
+}
+
+/// What timings from a source can tell, as a sentence.
+pub(crate) fn meaning(source: Source) -> String {
+    let meaning = match source {
+        Source::Measured => "were taken on a real GPU",
+        Source::Modelled => {
+            "are the cost model's: their regret says how well the tree learned the model,\nand nothing \
+             about speed on a GPU"
+        }
+        Source::Emulated => "are from the stand-in driver's clock, and say nothing about speed on a GPU",
+        _ => "were taken by another tool",
+    };
+    format!("The {source} timings {meaning}.")
+}
+
+pub(crate) fn regret_cells(regret: Option<Regret>) -> [String; 3] {
+    let figures = regret.map(|regret| [regret.geomean, regret.p95, regret.worst]);
+    [0, 1, 2].map(|at| figures.map_or("-".into(), |figures| format!("{:.3}", figures[at])))
+}
+
+pub(crate) fn main_kernels(table: &Table) -> usize {
+    let kernels = table.configurations.iter().filter_map(|one| Some(one.launches().next()?.kernel));
+    kernels.collect::<BTreeSet<_>>().len()
 }
 
 /// A lone leaf is no tree: it only keeps the ranking inside the swept range apart from that outside.
@@ -176,18 +198,7 @@ impl Summary {
             )?;
         }
         for source in self.tables.iter().map(|table| table.source).collect::<BTreeSet<_>>() {
-            let meaning = match source {
-                Source::Measured => "were taken on a real GPU",
-                Source::Modelled => {
-                    "are the cost model's: their regret says how well the tree learned the model,\nand nothing \
-                     about speed on a GPU"
-                }
-                Source::Emulated => {
-                    "are from the stand-in driver's clock, and say nothing about speed on a GPU"
-                }
-                _ => "were taken by another tool",
-            };
-            writeln!(f, "The {source} timings {meaning}.")?;
+            writeln!(f, "{}", meaning(source))?;
         }
         Ok(())
     }

@@ -1,9 +1,13 @@
 //! Turns a profile into a pack: sweep, search, model, fit, verify and report.
 
 pub mod array;
+pub mod bench;
 pub mod build;
+mod chart;
 pub mod device;
+pub mod diff;
 mod digest;
+mod dispatch;
 mod error;
 pub mod explain;
 pub mod export;
@@ -22,6 +26,7 @@ pub mod profile;
 pub mod progress;
 pub mod ptxas;
 mod reference;
+pub mod report;
 pub mod search;
 pub mod stale;
 pub mod sweep;

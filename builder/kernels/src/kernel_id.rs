@@ -2,7 +2,7 @@
 
 use kernelpack::{DType, TensorLayout};
 
-use crate::{Ptx, conv, gemm, pool, transform};
+use crate::{Ptx, baseline, conv, gemm, pool, transform};
 
 /// All that decides a kernel's code. Alike kernels sort side by side, and so compress well.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -21,6 +21,8 @@ pub enum KernelId {
     Pool(pool::Kernel),
     /// A change of type, and maybe of layout.
     Transform(transform::Kernel),
+    /// A textbook kernel, for benchmarks.
+    Baseline(baseline::Kernel),
 }
 
 impl KernelId {
@@ -32,6 +34,7 @@ impl KernelId {
             Self::GatherTables(layout) => conv::tables::generate(*layout),
             Self::Winograd(transform) => transform.generate(),
             Self::Direct(kernel) => kernel.generate(),
+            Self::Baseline(kernel) => kernel.generate(),
             Self::Pool(kernel) => kernel.generate(),
             Self::Transform(kernel) => kernel.generate(),
         }

@@ -12,6 +12,7 @@
 //! [`pool`], [`transform`] and direct convolutions are `streaming` kernels, with no tiles to multiply.
 //! Only `ptx` writes text.
 
+pub mod baseline;
 pub mod conv;
 mod epilogue;
 pub mod gemm;

@@ -26,7 +26,6 @@ mod tree;
 use kernelpack::format::{Frame, Tree};
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::table::Encoding;
 pub use self::{
     dataset::{Config, Dataset, Pool, Shape, Timing},
     features::{Features, Product},
@@ -35,6 +34,7 @@ pub use self::{
     table::{Choice, TableData},
     tree::LEAST_SIZES,
 };
+pub(crate) use self::{table::Encoding, tree::RANGE_MARGIN};
 use crate::{Error, Result, within::within};
 
 /// The size of a tree, and the effort spent on it.

@@ -17,7 +17,7 @@ use super::{Options, ranking};
 /// With fewer distinct sizes than this, a tree does hardly better on new shapes than one robust kernel.
 pub const LEAST_SIZES: usize = 8;
 /// The tree is trusted for sizes up to this many times beyond the timed ones.
-const RANGE_MARGIN: i64 = 2;
+pub(crate) const RANGE_MARGIN: i64 = 2;
 /// More jittered copies of one shape teach nothing new.
 const MOST_COPIES: usize = 40;
 /// The most configurations that a tree chooses among for speed, or the number of kernels if that is more.

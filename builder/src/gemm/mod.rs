@@ -19,11 +19,11 @@ use kernelpack_kernels::{
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
-pub(crate) use self::group::read_group;
 pub use self::{
     arrays::{Arrays, Settings},
     check::{Check, Checked},
 };
+pub(crate) use self::{group::read_group, shapes::listed};
 use self::{reference::Reference, storage::Storage};
 use crate::{
     Error, Result,

@@ -60,6 +60,14 @@ impl Shapes {
     }
 }
 
+/// The shapes of a list: all of them, or those that apply to one type and layout.
+pub(crate) fn listed(table: &Table, product: Option<Product>) -> Result<Vec<Shape>> {
+    let shapes = Shapes(read_rows(table)?);
+    let weighted: Vec<_> =
+        product.map_or_else(|| shapes.all().collect(), |product| shapes.of(product).collect());
+    Ok(weighted.into_iter().map(|(shape, _)| shape).collect())
+}
+
 fn read_item(item: Node) -> Result<Vec<Row>> {
     if let Some(name) = item.as_text() {
         let is_file = name.contains(['.', '/', '\\']);

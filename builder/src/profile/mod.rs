@@ -97,6 +97,11 @@ pub fn properties(spec: &GpuSpec) -> Gpu {
     Gpu::new(Capability::new(major as u8, minor as u8), spec.multiprocessors, spec.shared_bytes_per_block)
 }
 
+/// A commented profile for these GPUs, to start from.
+pub fn starter(gpus: &[String]) -> String {
+    include_str!("starter.toml").replace("GPUS", &toml::Value::from(gpus.to_vec()).to_string())
+}
+
 /// A size such as `4000000`, `4 MB` or `512KiB`.
 pub fn parse_bytes(text: &str) -> Result<u64> {
     let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));

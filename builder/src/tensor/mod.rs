@@ -23,4 +23,5 @@ pub use self::{
 pub(crate) use self::{
     group::{GROUPS, read_group},
     kind::Signature,
+    rows::listed,
 };

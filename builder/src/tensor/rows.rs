@@ -70,6 +70,11 @@ impl Row {
             .ok_or_else(|| Error::input(format!("`{key}` is missing; add, say, `{key} = {example}`")))
     }
 
+    fn applies_to(&self, signature: Signature) -> bool {
+        self.dtype.is_none_or(|dtype| dtype == signature.dtype)
+            && self.layout.is_none_or(|layout| layout == signature.layout)
+    }
+
     /// Its problem; or two, since `prepared` and `transpose` go both ways unless they are given.
     fn problems(&self, signature: Signature) -> Result<Vec<TensorProblem>> {
         let Signature { kind, dtype, layout } = signature;
@@ -156,9 +161,7 @@ impl<'a> Rows<'a> {
     pub fn of(&self, signature: Signature) -> Result<Vec<(Shape, f64)>> {
         let mut shapes = Vec::new();
         for (row, item) in &self.0 {
-            if row.dtype.is_none_or(|dtype| dtype == signature.dtype)
-                && row.layout.is_none_or(|layout| layout == signature.layout)
-            {
+            if row.applies_to(signature) {
                 let at_its_place = |error: Error| item.error(row.place.iter().fold(error, Error::at));
                 shapes.extend(row.shapes(signature).map_err(at_its_place)?);
             }
@@ -172,6 +175,15 @@ pub fn suite(name: &str, kind: Kind, dtype: DType, layout: TensorLayout) -> Resu
     let is_meant = |suite: &&Suite| suite.operation == kind.group() && suite.name.eq_ignore_ascii_case(name);
     let rows = Suite::all().iter().find(is_meant).map(|suite| read_suite(suite, kind)).transpose()?;
     rows.iter().flatten().map(|row| Ok(row.problems(Signature { kind, dtype, layout })?[0])).collect()
+}
+
+/// One shape for each row of a list that applies to a signature.
+pub(crate) fn listed(table: &Table, signature: Signature) -> Result<Vec<Shape>> {
+    let first = |row: &Row| match row.shapes(signature) {
+        Ok(mut shapes) => Ok(shapes.swap_remove(0).0),
+        Err(error) => Err(row.place.iter().fold(error, Error::at)),
+    };
+    read_rows(table, signature.kind)?.iter().filter(|row| row.applies_to(signature)).map(first).collect()
 }
 
 /// Its keys replace those of the suite or the file that it names.

@@ -1,6 +1,7 @@
 //! The `kernelpack` command, as a user runs it.
 
 mod bad_input;
+mod benchmarking;
 mod building;
 mod checker;
 mod kernel_tuner;
@@ -8,9 +9,12 @@ mod logs;
 mod new_hardware;
 mod on_a_gpu;
 mod profiles;
+mod readers;
+mod reporting;
 mod running;
 mod sandbox;
 mod staleness;
+mod starting;
 mod tensors;
 mod tuning;
 mod unattended;

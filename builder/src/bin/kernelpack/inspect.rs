@@ -10,6 +10,9 @@ use kernelpack_builder::{
 use crate::output::Output;
 
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  kernelpack inspect kernels.kpack
+  kernelpack inspect kernels.kpack --kernels --json")]
 pub struct Args {
     /// The pack
     pack: PathBuf,

@@ -2,10 +2,13 @@
 //!
 //! Each subcommand is a file with its `Args` and a `run`.
 
+mod bench;
 mod build;
 mod calibrate;
 mod check;
+mod completions;
 mod destination;
+mod diff;
 mod dump;
 mod estimate;
 mod explain;
@@ -13,12 +16,14 @@ mod export;
 mod filter;
 mod fit;
 mod fixtures;
+mod init;
 mod inspect;
 mod merge;
 mod output;
 mod pipeline;
 mod probe;
 mod problem;
+mod report;
 mod run;
 mod search;
 mod sweep;
@@ -35,7 +40,16 @@ use crate::output::Output;
 
 /// Tunes GPU kernels offline, and packs them with a decision tree that picks one for each shape.
 #[derive(Parser)]
-#[command(name = "kernelpack", version)]
+#[command(
+    name = "kernelpack",
+    version,
+    after_help = "Examples:
+  kernelpack init app.toml --gpu a100
+  kernelpack build app.toml -o kernels.kpack
+  kernelpack report kernels.kpack
+
+The exit status is 0, 1 for a failed run or gate, or 2 for bad input."
+)]
 struct Cli {
     /// Print the result as one JSON object
     #[arg(long, global = true)]
@@ -47,12 +61,18 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Write a commented profile to start from
+    Init(init::Args),
     /// Tune for a profile, and write a verified pack
     Build(build::Args),
     /// Only take the timings, into a log that `build` can use anywhere
     Sweep(sweep::Args),
     /// Show a pack's GPUs, tables, sizes, timing sources and regret
     Inspect(inspect::Args),
+    /// Write an HTML page: which kernel wins where, the trees, regret, and size against speed
+    Report(report::Args),
+    /// Show how two packs differ in choices, size and expected time
+    Diff(diff::Args),
     /// Show what a pack chooses for one problem, and why
     Explain(explain::Args),
     /// Print the PTX, the cubin or the parameters of that choice
@@ -61,6 +81,8 @@ enum Command {
     Run(run::Args),
     /// Compare every configuration of a pack with a reference
     Verify(verify::Args),
+    /// Time a pack on the GPU, beside cuBLASLt, cuDNN and two textbook kernels
+    Bench(bench::Args),
     /// Tell whether a pack is stale: its profile has changed, or its kernels would
     Check(check::Args),
     /// Write the timings in logs as CSV
@@ -84,10 +106,17 @@ enum Command {
     /// Time candidates for the sweep that started this process
     #[command(hide = true)]
     Worker { ordinal: usize },
+    /// Print a script that completes these commands in a shell
+    Completions(completions::Args),
 }
 
 fn run(command: Command, output: Output) -> Result<()> {
     match command {
+        Command::Init(args) => init::run(args, output),
+        Command::Report(args) => report::run(args, output),
+        Command::Diff(args) => diff::run(args, output),
+        Command::Bench(args) => bench::run(args, output),
+        Command::Completions(args) => completions::run(args),
         Command::Build(args) => build::run(args, output),
         Command::Sweep(args) => sweep::run(args, output),
         Command::Inspect(args) => inspect::run(args, output),

@@ -85,7 +85,7 @@ pub struct GemmFlags {
     workspace: usize,
 }
 
-fn shape(text: &str) -> Result<[usize; 4]> {
+pub fn shape(text: &str) -> Result<[usize; 4]> {
     let sizes: Result<Vec<usize>, _> = text.split([',', 'x', 'X']).map(|size| size.trim().parse()).collect();
     match sizes.as_deref() {
         Ok(&[m, n, k]) => Ok([m, n, k, 1]),

@@ -7,6 +7,7 @@ use kernelpack_builder::{Error, Result, device::Attached, inspect, progress::Pro
 use crate::{output::Output, pipeline};
 
 #[derive(clap::Args)]
+#[command(after_help = "Example:\n  kernelpack verify kernels.kpack")]
 pub struct Args {
     /// The pack. It is code: verify only one that you would run
     pack: PathBuf,

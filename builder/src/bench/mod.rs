@@ -1,0 +1,278 @@
+//! Times a pack on the attached GPU, beside NVIDIA's libraries and two textbook kernels.
+//!
+//! All contenders run on one [`Rig`](crate::timing::Rig), so they get the same data, the same check and the
+//! same method as a sweep's candidates.
+
+mod heat;
+mod print;
+mod results;
+mod shapes;
+mod vendor;
+mod work;
+
+use std::{
+    collections::BTreeMap,
+    path::PathBuf,
+    slice,
+    time::{Duration, Instant},
+};
+
+use kernelpack::{
+    Gpu, Pack, Planner,
+    driver::Launcher,
+    format::{Call, Table},
+};
+use kernelpack_kernels::baseline::{self, Kernel};
+use kernelpack_profiles::GpuSpec;
+
+use self::{
+    heat::Track,
+    shapes::Lists,
+    vendor::{CublasLt, Cudnn, Folders},
+    work::Work,
+};
+pub use self::{
+    print::Format,
+    results::{Benchmark, Contender, Problem, Speedup, Timed},
+};
+use crate::{
+    Error, Result,
+    device::{Attached, Session, Specimen},
+    filter::Filter,
+    operation::{self, Lowered, Operation, Shape},
+    profile::properties,
+    progress::Progress,
+};
+
+/// What a pack is timed beside.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Rival {
+    /// cuBLASLt and cuDNN
+    Vendor,
+    /// Tiles of 16 by 16 in shared memory
+    Tiled,
+    /// A thread for each output
+    Naive,
+    /// Nothing
+    None,
+}
+
+/// What is timed, and for how long.
+#[derive(Clone, Debug)]
+pub struct Options {
+    /// Built-in suites, or the paths of CSV files. Without these and `gemms`, each table's own samples.
+    pub suites: Vec<String>,
+    /// The m, n, k and batch of further products.
+    pub gemms: Vec<[usize; 4]>,
+    /// As in a [`Filter`].
+    pub signatures: Vec<String>,
+    /// One configuration, in place of the pack's choice.
+    pub params: Option<String>,
+    /// The rivals.
+    pub against: Vec<Rival>,
+    /// The only folders to look for the libraries in, if there are any.
+    pub libraries: Vec<PathBuf>,
+    /// The GPU's peaks. By default, those of the built-in GPU that it is.
+    pub roofline: Option<GpuSpec>,
+    /// Samples of each contender. Long calls get fewer, and unstable ones more.
+    pub rounds: usize,
+    /// The most shapes of one signature.
+    pub max_problems: usize,
+    /// No problem starts after this, except the first.
+    pub time_limit: Option<Duration>,
+}
+
+/// One signature, and its shapes.
+struct Entry {
+    operation: Box<dyn Operation>,
+    work: Work,
+    table: Table,
+    shapes: Vec<Shape>,
+}
+
+/// A signature's calls, and what launches them.
+struct Lane<'a> {
+    entry: &'a Entry,
+    calls: Vec<Call>,
+    /// In place of the pack's.
+    own: Option<Launcher<&'a Session>>,
+    baselines: Vec<(Contender, Launcher<&'a Session>)>,
+}
+
+/// Runs the benchmark. A fault on the GPU ends it, and what was timed until then is kept.
+pub fn bench(pack: &Pack, options: &Options, progress: &Progress) -> Result<Benchmark> {
+    let (start, entries) = (Instant::now(), entries(pack, options, progress)?);
+    let attached = Attached::open().map_err(|error| error.at("there is no GPU to benchmark on"))?;
+    let (session, gpu) = (attached.session()?, attached.gpu());
+    let launcher =
+        Launcher::new(Planner::on_demand(slice::from_ref(pack), gpu).map_err(Error::failed)?, &session);
+    let lanes = lanes(&entries, launcher.planner(), &session, options, progress)?;
+    let (track, mut environment) = track(&attached, &session, &lanes, options, progress);
+    environment.insert("pack", format!("its match with the GPU is {}", launcher.planner().gpu_match()));
+
+    // Signatures take turns, so that a time limit leaves some of each.
+    let mut turns: Vec<_> = lanes
+        .iter()
+        .enumerate()
+        .flat_map(|(lane, own)| (0..own.calls.len()).map(move |turn| (turn, lane)))
+        .collect();
+    turns.sort_unstable();
+    progress.stage("Timing", turns.len());
+    let (mut problems, mut fault) = (BTreeMap::new(), None);
+    for (done, &(turn, lane)) in turns.iter().enumerate() {
+        if done > 0 && options.time_limit.is_some_and(|limit| start.elapsed() >= limit) {
+            progress.note(format_args!("the time limit leaves out {} problems", turns.len() - done));
+            break;
+        }
+        let Lane { entry, calls, own, baselines } = &lanes[lane];
+        let name = format!("{} {}", calls[turn].signature, entry.operation.describe(&calls[turn].frame));
+        progress.working_on(&name);
+        match track.time(entry, &calls[turn], own.as_ref().unwrap_or(&launcher), baselines) {
+            Ok(problem) => problems.extend(problem.map(|problem| ((lane, turn), problem))),
+            Err(error) => {
+                fault = Some(error.at(name).to_string());
+                break;
+            }
+        }
+        progress.step();
+    }
+    let problems: Vec<_> = problems.into_values().collect();
+    let (speedups, left_out) = (results::speedups(&problems), turns.len() - problems.len());
+    Ok(Benchmark { timing_source: attached.source(), environment, problems, speedups, left_out, fault })
+}
+
+/// All that can be wrong with the input is found here, before a GPU is looked for.
+fn entries(pack: &Pack, options: &Options, progress: &Progress) -> Result<Vec<Entry>> {
+    let (lists, contents) =
+        (Lists::read(&options.suites, &options.gemms)?, pack.contents().map_err(Error::input)?);
+    let filter = Filter { gpu: None, signatures: options.signatures.clone() };
+    let mut tables = BTreeMap::<&str, Table>::new();
+    for (signature, _, table) in contents.tables.iter().filter(|(signature, ..)| filter.takes(signature, ""))
+    {
+        let merged =
+            tables.entry(signature).or_insert_with(|| Table { configurations: Vec::new(), ..table.clone() });
+        merged.configurations.extend(table.configurations.iter().cloned());
+    }
+    if tables.is_empty() {
+        let named = contents
+            .tables
+            .iter()
+            .map(|(signature, gpu, _)| (&**signature, &*contents.gpus[usize::from(*gpu)].name));
+        return Err(Filter::refusal(named));
+    }
+    let mut entries = Vec::new();
+    for (signature, table) in tables {
+        let Some((operation, work)) = operation::for_signature(signature).zip(Work::of(signature)) else {
+            progress.note(format_args!("{signature} is no built-in operation, and is left out"));
+            continue;
+        };
+        let shapes = shapes::thinned(lists.of(signature, &table)?, options.max_problems);
+        entries.extend((!shapes.is_empty()).then_some(Entry { operation, work, table, shapes }));
+    }
+    match entries.is_empty() {
+        true => Err(Error::input("none of the shapes is for a signature of the pack that was asked for")),
+        false => Ok(entries),
+    }
+}
+
+fn lanes<'a>(
+    entries: &'a [Entry],
+    planner: &Planner,
+    session: &'a Session,
+    options: &Options,
+    progress: &Progress,
+) -> Result<Vec<Lane<'a>>> {
+    let (gpu, mut lanes, mut refusal) = (planner.gpu(), Vec::new(), None);
+    for entry in entries {
+        let calls =
+            entry.shapes.iter().map(|shape| entry.operation.call(shape, &gpu)).collect::<Result<Vec<_>>>()?;
+        if calls.iter().any(|call| entry.work.flop(call) == Some(0.0)) {
+            return Err(Error::input("a shape with a size of 0 has nothing to time"));
+        }
+        let launcher = |specimen: Specimen| {
+            specimen.planner(calls[0].signature, gpu).map(|own| Launcher::new(own, session))
+        };
+        let own = options.params.as_deref().map(|params| entry.specimen(params.trim(), planner.pack(), &gpu));
+        let own = match (own.transpose(), planner.plan(&Lowered(&calls[0]))) {
+            (Err(error), _) => {
+                refusal = refusal.or(Some(error.at("--params")));
+                continue;
+            }
+            (Ok(None), Err(error @ kernelpack::Error::UnknownSignature { .. })) => {
+                progress.note(error);
+                continue;
+            }
+            (Ok(own), _) => own.map(launcher).transpose()?,
+        };
+        let baselines = entry.baselines(&options.against);
+        let baselines =
+            baselines.map(|(who, kernel)| Ok((who, launcher(Specimen::generate(&kernel.recipe()))?)));
+        let baselines = baselines.collect::<Result<_>>()?;
+        lanes.push(Lane { entry, calls, own, baselines });
+    }
+    refusal.filter(|_| lanes.is_empty()).map_or(Ok(lanes), Err)
+}
+
+impl Entry {
+    /// A configuration of the pack or, failing that, one that is generated.
+    fn specimen(&self, params: &str, pack: &Pack, gpu: &Gpu) -> Result<Specimen> {
+        let candidate = self.operation.candidate(params, gpu)?;
+        match self.table.configurations.iter().find(|one| one.params == candidate.params()) {
+            Some(packed) => Specimen::extract(pack, packed),
+            None => Ok(Specimen::generate(&candidate.recipe)),
+        }
+    }
+
+    fn baselines(&self, against: &[Rival]) -> impl Iterator<Item = (Contender, Kernel)> {
+        let Work { dtype, operation } = self.work;
+        let wanted = |rival| operation.filter(|_| against.contains(&rival));
+        let tiled = wanted(Rival::Tiled)
+            .and_then(|operation| Some((Contender::Tiled, Kernel::tiled(operation, dtype)?)));
+        let naive = wanted(Rival::Naive)
+            .and_then(|operation| Some((Contender::Naive, Kernel::naive(operation, dtype)?)));
+        tiled.into_iter().chain(naive)
+    }
+}
+
+/// Opens the libraries that the lanes need, and describes all that the timings depend on.
+fn track<'a>(
+    attached: &Attached,
+    session: &'a Session,
+    lanes: &[Lane],
+    options: &Options,
+    progress: &'a Progress,
+) -> (Track<'a>, BTreeMap<&'static str, String>) {
+    let (folders, roofline) =
+        (Folders::new(&options.libraries), options.roofline.clone().or_else(|| built_in(attached)));
+    let is_needed = |for_gemm: bool| {
+        let mut operations = lanes.iter().filter_map(|lane| lane.entry.work.operation);
+        options.against.contains(&Rival::Vendor)
+            && operations.any(|operation| matches!(operation, baseline::Operation::Gemm(_)) == for_gemm)
+    };
+    let cublaslt = is_needed(true).then(|| CublasLt::open(&folders, session));
+    let cudnn = is_needed(false).then(|| Cudnn::open(&folders, session));
+
+    let peaks =
+        |gpu: &GpuSpec| format!("{} at {} MHz and {} GB/s", gpu.name, gpu.clock_mhz, gpu.dram_gb_per_s);
+    let mut environment = BTreeMap::from([
+        ("GPU", attached.name().to_owned()),
+        ("driver", format!("CUDA {}", attached.driver_version())),
+        (
+            "roofline",
+            roofline.as_ref().map_or("unknown; give --gpu what `kernelpack probe` writes".into(), peaks),
+        ),
+    ]);
+    let status = |version: Result<&String, &Error>| version.map_or_else(Error::to_string, String::clone);
+    environment
+        .extend(cublaslt.iter().map(|opened| ("cuBLASLt", status(opened.as_ref().map(|one| &one.version)))));
+    environment.extend(cudnn.iter().map(|opened| ("cuDNN", status(opened.as_ref().map(|one| &one.version)))));
+    let (cublaslt, cudnn) = (cublaslt.and_then(Result::ok), cudnn.and_then(Result::ok));
+    (Track { session, cublaslt, cudnn, roofline, rounds: options.rounds, progress }, environment)
+}
+
+/// An H100 and an H200 have the same properties, and only the name tells their bandwidths apart.
+fn built_in(attached: &Attached) -> Option<GpuSpec> {
+    let name = attached.name().to_lowercase().replace(' ', "");
+    let alike = GpuSpec::all().iter().filter(|spec| properties(spec) == attached.gpu());
+    alike.min_by_key(|spec| !name.contains(&spec.name)).cloned()
+}

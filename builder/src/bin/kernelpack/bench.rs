@@ -1,0 +1,97 @@
+//! `kernelpack bench`.
+
+use std::{path::PathBuf, time::Duration};
+
+use kernelpack_builder::{
+    Result,
+    bench::{self, Format, Options, Rival},
+    files, inspect, model,
+    progress::Progress,
+};
+
+use crate::{destination, output::Output, pipeline, problem};
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  kernelpack bench kernels.kpack
+  kernelpack bench kernels.kpack --suite llm --signature f16 --time-limit 120 -o llm.xlsx -o llm.svg
+  kernelpack bench kernels.kpack --shape 4096,4096,4096 --shape 16,4096,11008 --against vendor")]
+pub struct Args {
+    /// The pack
+    pack: PathBuf,
+
+    /// A built-in suite, or a CSV file of shapes; may be repeated [default: shapes that the pack was tuned on]
+    #[arg(long = "suite", value_name = "NAME")]
+    suites: Vec<String>,
+
+    /// A GEMM, which is timed in each of the pack's types and layouts; may be repeated
+    #[arg(long = "shape", value_name = "M,N,K[,BATCH]", value_parser = problem::shape)]
+    gemms: Vec<[usize; 4]>,
+
+    /// Only the signatures that have these parts, such as gemm/f16/NT or f16; may be repeated
+    #[arg(long = "signature", value_name = "PARTS")]
+    signatures: Vec<String>,
+
+    /// Time this configuration, as `dump --format params` prints it, and not the pack's choice
+    #[arg(long)]
+    params: Option<String>,
+
+    /// What to time beside it
+    #[arg(
+        long,
+        value_delimiter = ',',
+        default_value = "vendor,tiled,naive",
+        ignore_case = true,
+        value_name = "RIVALS"
+    )]
+    against: Vec<Rival>,
+
+    /// Look for cuBLASLt and cuDNN only in this folder; may be repeated
+    #[arg(long, value_name = "FOLDER")]
+    libraries: Vec<PathBuf>,
+
+    /// The GPU whose peaks are the roofline: a name, or the path of a specification [default: the attached one]
+    #[arg(long)]
+    gpu: Option<String>,
+
+    /// Samples of each contender
+    #[arg(long, default_value_t = 9, value_parser = clap::value_parser!(u16).range(1..=1000), value_name = "N")]
+    rounds: u16,
+
+    /// The most shapes of each signature, spread evenly over its list
+    #[arg(long, value_parser = clap::value_parser!(u32).range(1..), value_name = "N")]
+    max_problems: Option<u32>,
+
+    /// Start no problem after this time, such as 90 or 5m
+    #[arg(long, value_parser = pipeline::duration, value_name = "TIME")]
+    time_limit: Option<Duration>,
+
+    /// A .csv, .xlsx, .svg or .json file to write; may be repeated
+    #[arg(short, long = "output", value_name = "FILE")]
+    outputs: Vec<PathBuf>,
+}
+
+pub fn run(args: Args, output: Output) -> Result<()> {
+    let Args { suites, gemms, signatures, params, against, libraries, time_limit, .. } = args;
+    let inputs: Vec<_> = suites.iter().map(PathBuf::from).chain([args.pack.clone()]).collect();
+    let format = |path: &PathBuf| destination::check(path, &inputs).and_then(|()| Format::of(path));
+    let formats = args.outputs.iter().map(format).collect::<Result<Vec<_>>>()?;
+    let options = Options {
+        suites,
+        gemms,
+        signatures,
+        params,
+        against,
+        libraries,
+        roofline: args.gpu.as_deref().map(model::load_gpu).transpose()?,
+        rounds: args.rounds.into(),
+        max_problems: args.max_problems.map_or(usize::MAX, |most| most as usize),
+        time_limit,
+    };
+    let benchmark = bench::bench(&inspect::open(&args.pack)?, &options, &Progress::on_stderr())?;
+    output.result(&benchmark, &benchmark)?;
+    for (path, format) in args.outputs.iter().zip(formats).filter(|_| !benchmark.problems.is_empty()) {
+        files::write_atomic(path, &benchmark.to_bytes(format)?)?;
+    }
+    benchmark.require_success()
+}

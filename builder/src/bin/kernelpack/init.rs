@@ -1,0 +1,43 @@
+//! `kernelpack init`.
+
+use std::path::PathBuf;
+
+use kernelpack_builder::{Error, Result, files, model, profile};
+use serde_json::json;
+
+use crate::{destination, output::Output};
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  kernelpack init
+  kernelpack init app.toml --gpu l4,h100")]
+pub struct Args {
+    /// The profile to write; an existing file is never replaced
+    #[arg(default_value = "kernelpack.toml")]
+    profile: PathBuf,
+
+    /// The GPUs to tune for: names, or paths of specifications
+    #[arg(long = "gpu", default_value = "a100", value_delimiter = ',', value_name = "GPUS")]
+    gpus: Vec<String>,
+}
+
+pub fn run(args: Args, output: Output) -> Result<()> {
+    let path = args.profile.display().to_string();
+    destination::check(&args.profile, [])?;
+    if args.profile.is_file() {
+        return Err(Error::input("it exists already; name another file").at(path));
+    }
+    // A profile's paths start from its own folder.
+    let is_here = args.profile.parent().is_none_or(|folder| folder.as_os_str().is_empty());
+    let spell = |gpu: &String| {
+        let (given, name) = (gpu.trim(), model::load_gpu(gpu.trim())?.name);
+        let file = std::fs::canonicalize(given).ok().filter(|file| file.is_file());
+        Ok(file.map_or(name, |file| if is_here { given.into() } else { file.display().to_string() }))
+    };
+    let text = profile::starter(&args.gpus.iter().map(spell).collect::<Result<Vec<_>>>()?);
+    profile::Profile::parse(&args.profile, &text)?;
+    files::write_text(&args.profile, &text)?;
+    let next =
+        format_args!("Wrote {path}. Put your shapes in it, then: kernelpack build {path} -o kernels.kpack");
+    output.result(&json!({ "path": path }), next)
+}
