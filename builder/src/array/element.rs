@@ -1,7 +1,7 @@
 //! Numbers to and from the bytes of each element type.
 
 use half::{bf16, f16};
-use kernelpack::DType;
+use kernelpack::{DType, format::Call};
 use rand::RngExt;
 use rand_chacha::ChaCha8Rng;
 
@@ -110,6 +110,12 @@ pub(crate) fn draw(dtype: DType, rng: &mut ChaCha8Rng) -> f64 {
     }
     let magnitude = libm::ldexp(1.0 + rng.random::<f64>(), rng.random_range(-3..1));
     if rng.random() { magnitude } else { -magnitude }
+}
+
+/// The type to draw a call's input in. Tensor cores drop the low bits of tf32 and a direct convolution keeps
+/// them, so the inputs of such a call have none.
+pub(crate) fn drawn_type(call: &Call, stored: DType) -> DType {
+    if call.signature.contains("/tf32/") { DType::Tf32 } else { stored }
 }
 
 #[cfg(test)]

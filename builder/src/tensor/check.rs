@@ -120,7 +120,8 @@ impl Check {
             let mut buffer =
                 HostBuffer::poisoned(&operand, if operand.optional { self.offset } else { own_offset });
             for at in (0..operand.elements as usize).filter(|_| index != operands::OUTPUT) {
-                let value = element::draw(operand.dtype, &mut rng);
+                let dtype = element::drawn_type(call, operand.dtype);
+                let value = element::round(dtype, element::draw(dtype, &mut rng));
                 buffer.set(
                     at,
                     match rng.random_range(0..32) {

@@ -65,7 +65,7 @@ impl Trial {
                 true => {
                     Contents { dtype, elements, initial: Vec::new(), written: true, expected: Vec::new() }
                 }
-                false => Contents::random(dtype, elements, index as u64),
+                false => Contents::random(element::drawn_type(call, dtype), elements, index as u64),
             })
         });
         let mut operands: Vec<_> = contents.collect();

@@ -4,7 +4,7 @@ use kernelpack::{DType, Gpu, TensorLayout};
 
 use super::{Config, Method, config::product_layout, direct, winograd};
 use crate::{
-    Gather,
+    Gather, Tile,
     gemm::{self, Blueprint, Split},
 };
 
@@ -14,7 +14,7 @@ pub fn space(dtype: DType, layout: TensorLayout, gpu: &Gpu) -> Vec<Vec<Config>> 
     let Some(general) = general_product(dtype, layout, gpu) else { return Vec::new() };
     let mut kernels = Vec::new();
     for gather in [None, Some(Gather::General), Some(Gather::Counted), Some(Gather::Tabled)] {
-        let base = Blueprint { gather, ..general };
+        let base = gathering(general, gather);
         let is_worthwhile =
             |kernel: &Blueprint| kernel.check(gpu).is_ok() && gemm::is_promising(kernel) && suits(kernel);
         kernels.extend(gemm::variants(base, gpu).filter(is_worthwhile).chain([base]));
@@ -32,7 +32,7 @@ pub fn space(dtype: DType, layout: TensorLayout, gpu: &Gpu) -> Vec<Vec<Config>> 
 /// tiles, since the smaller can need almost twice the workspace.
 pub fn required(dtype: DType, layout: TensorLayout, gpu: &Gpu) -> Vec<Config> {
     let Some(general) = general_product(dtype, layout, gpu) else { return Vec::new() };
-    let plain = |gather| gemm::Config::plain(Blueprint { gather, ..general });
+    let plain = |gather| gemm::Config::plain(gathering(general, gather));
     let products =
         [Some(Gather::General), Some(Gather::Tabled), None].map(|gather| Method::Product(plain(gather)));
     let winograd = winograd::tiles(dtype).iter().map(|tile| Method::Winograd(*tile, plain(None)));
@@ -43,6 +43,12 @@ pub fn required(dtype: DType, layout: TensorLayout, gpu: &Gpu) -> Vec<Config> {
 fn general_product(dtype: DType, layout: TensorLayout, gpu: &Gpu) -> Option<Blueprint> {
     let general = Blueprint::general(dtype, product_layout(layout), gpu);
     (general.check(gpu).is_ok() && !matches!(dtype, DType::E4m3 | DType::E5m2)).then_some(general)
+}
+
+/// A gathering thread keeps each of its pixels in registers. With only four warps, those would spill.
+fn gathering(general: Blueprint, gather: Option<Gather>) -> Blueprint {
+    let warps = if gather.is_some() { Tile { m: 4, n: 2, k: 1 } } else { general.warps };
+    Blueprint { gather, warps, ..general }
 }
 
 /// Whether a kernel that would do for a GEMM is worth timing on convolutions.
