@@ -100,8 +100,7 @@ impl Decision {
         let specimen = match packed {
             Some(configuration) => Specimen::extract(pack, configuration)?,
             None => {
-                let operation =
-                    operation::for_signature(signature).ok_or_else(|| Error::input("unknown operation"))?;
+                let operation = operation::for_table(pack, signature)?;
                 Specimen::generate(
                     &operation.candidate(params, &gpu).map_err(|error| error.at("--params"))?.recipe,
                 )
@@ -126,8 +125,7 @@ impl Decision {
         let (table, choice, Call { signature, frame, .. }) =
             (self.table()?, self.plan.choice(), self.plan.call());
         let directory = self.planner.pack().directory();
-        let operation =
-            operation::for_signature(signature).ok_or_else(|| Error::input("unknown operation"))?;
+        let operation = operation::for_table(self.planner.pack(), signature)?;
         let names = operation.names();
         let name = |var: Var| names.variables.get(usize::from(var.0)).unwrap_or(&"a variable");
         let outside = table.tree.ranges.iter().filter(|range| !range.contains(frame)).map(|range| {
@@ -153,7 +151,7 @@ impl Decision {
                 passed_over.extend(Some(refusal).filter(|refusal| !passed_over.contains(refusal)));
             }
         }
-        let Specimen { configuration, kernels } = self.specimen()?;
+        let Specimen { configuration, kernels, .. } = self.specimen()?;
         let preparation = configuration.preparation.iter().filter(|_| frame.get(Var::IS_PREPARED) == 0);
         let launches = preparation.chain(&configuration.steps).filter_map(|step| match step {
             Step::Launch(launch) => {

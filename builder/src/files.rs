@@ -76,6 +76,16 @@ pub fn write_text(path: &Path, text: &str) -> Result<()> {
     write_atomic(path, &compressed.or_failed(path.display())?)
 }
 
+/// As [`write_atomic`], in a zstd frame with a checksum: a damaged entry of a cache then fails to expand.
+pub(crate) fn write_checked_zstd(path: &Path, bytes: &[u8]) -> Result<()> {
+    let compress = || {
+        let mut compressor = zstd::bulk::Compressor::new(3)?;
+        compressor.include_checksum(true)?;
+        compressor.compress(bytes)
+    };
+    write_atomic(path, &compress().or_failed(path.display())?)
+}
+
 fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
     let existing = fs::metadata(path).ok();
     if existing.as_ref().is_some_and(|metadata| !metadata.is_file()) {

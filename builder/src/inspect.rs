@@ -111,7 +111,7 @@ pub(crate) fn meaning(source: Source) -> String {
             "are the cost model's: their regret says how well the tree learned the model,\nand nothing \
              about speed on a GPU"
         }
-        Source::Emulated => "are from the stand-in driver's clock, and say nothing about speed on a GPU",
+        Source::Emulated => "are from the emulator's counters, and say nothing about speed on a GPU",
         _ => "were taken by another tool",
     };
     format!("The {source} timings {meaning}.")

@@ -4,6 +4,7 @@ pub mod array;
 pub mod bench;
 pub mod build;
 mod chart;
+mod custom;
 pub mod device;
 pub mod diff;
 mod digest;

@@ -1,7 +1,7 @@
 //! What the pipeline needs to know of an operation. Everything else in it works on lowered calls.
 
 use kernelpack::{
-    Gpu, Problem,
+    Gpu, Pack, Problem,
     format::{Call, Frame, Var},
 };
 use kernelpack_kernels::{KernelId, Pass, Recipe, Traits};
@@ -10,6 +10,7 @@ use rand_chacha::ChaCha8Rng;
 
 use crate::{
     Result,
+    custom::Custom,
     device::{Device, Specimen},
     fit::Features,
     gemm::Product,
@@ -101,6 +102,11 @@ pub(crate) struct Names {
 
 /// An operation with its types and layout fixed: one signature.
 pub(crate) trait Operation: Send + Sync {
+    /// Itself, if it is a user's.
+    fn custom(&self) -> Option<&Custom> {
+        None
+    }
+
     fn signature(&self) -> &str;
     fn names(&self) -> Names;
     /// A call's shape, for a person.
@@ -119,6 +125,10 @@ pub(crate) trait Operation: Send + Sync {
 
     /// The kernel that takes every valid problem. `None` if the GPU lacks the type.
     fn general(&self, gpu: &Gpu) -> Option<KernelId>;
+    /// Whether it has kernels for a GPU.
+    fn suits(&self, gpu: &Gpu) -> bool {
+        self.general(gpu).is_some()
+    }
     /// Every kernel that is worth a try.
     fn space(&self, gpu: &Gpu) -> Vec<KernelId>;
     /// The candidates of one of those kernels. The first needs no workspace.
@@ -158,6 +168,15 @@ pub(crate) fn for_signature(signature: &str) -> Option<Box<dyn Operation>> {
     match Product::from_signature(signature) {
         Some(product) => Some(Box::new(product)),
         None => Some(Box::new(Signature::parse(signature).ok()?)),
+    }
+}
+
+/// As [`for_signature`], for a table of a pack, which may be of the pack's own operation.
+pub(crate) fn for_table(pack: &Pack, signature: &str) -> Result<Box<dyn Operation>> {
+    let unknown = || crate::Error::input(format!("this kernelpack does not know {signature}; update it"));
+    match Custom::from_pack(pack, signature)? {
+        Some(custom) => Ok(Box::new(custom)),
+        None => for_signature(signature).ok_or_else(unknown),
     }
 }
 

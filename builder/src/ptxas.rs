@@ -162,12 +162,7 @@ fn read_cached(entry: &Path) -> Option<Assembled> {
 }
 
 fn write_cached(entry: &Path, assembled: &Assembled) -> Result<()> {
-    let compress = || {
-        let mut compressor = zstd::bulk::Compressor::new(3)?;
-        compressor.include_checksum(true)?;
-        compressor.compress(&[assembled.remarks.as_bytes(), &[0], &assembled.cubin].concat())
-    };
-    files::write_atomic(entry, &compress().or_failed(entry.display())?)
+    files::write_checked_zstd(entry, &[assembled.remarks.as_bytes(), &[0], &assembled.cubin].concat())
 }
 
 #[cfg(test)]

@@ -20,6 +20,11 @@ impl Expected {
         Self { value, tolerance: 0.0 }
     }
 
+    /// A value with a tolerance that the user gave.
+    pub fn within(value: f64, tolerance: f64) -> Self {
+        Self { value, tolerance }
+    }
+
     /// A value that is `error` off at most before it is activated and stored as `output`.
     pub fn stored(value: f64, error: f64, activation: Activation, output: DType) -> Self {
         if output == DType::S32 {

@@ -3,6 +3,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     fmt,
+    sync::Arc,
     time::{Duration, Instant},
 };
 
@@ -35,7 +36,7 @@ pub struct Verification {
 }
 
 struct Task {
-    operation: Box<dyn Operation>,
+    operation: Arc<dyn Operation>,
     configuration: Configuration,
     /// The GPU of its table.
     tuned: Gpu,
@@ -89,14 +90,12 @@ fn tasks(pack: &Pack) -> Result<Vec<Task>> {
     let (directory, mut tasks) = (pack.directory(), Vec::new());
     let (mut seen, mut kernels) = (BTreeSet::new(), BTreeSet::new());
     for (index, TableEntry { signature, gpu, .. }) in directory.tables.iter().enumerate() {
+        let operation: Arc<dyn Operation> = operation::for_table(pack, signature)?.into();
         for configuration in pack.table(index).map_err(Error::input)?.configurations {
-            let unknown =
-                || Error::input(format!("this kernelpack has no reference for {signature}; update it"));
-            let operation = operation::for_signature(signature).ok_or_else(unknown)?;
             if seen.insert(Digest::of(&(signature, &configuration))) {
                 let thorough = kernels.insert(configuration.launches().next().map(|launch| launch.kernel));
                 let tuned = directory.gpus[usize::from(*gpu)].properties;
-                tasks.push(Task { operation, configuration, tuned, thorough });
+                tasks.push(Task { operation: operation.clone(), configuration, tuned, thorough });
             }
         }
     }

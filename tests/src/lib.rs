@@ -1,5 +1,7 @@
 //! What the end-to-end tests, examples and benchmarks share.
 
+pub mod custom;
+
 use std::io::{self, Write};
 
 /// Says that a test did not do some of its work, past the harness's capture of its output.

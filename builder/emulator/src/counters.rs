@@ -125,6 +125,8 @@ impl AddAssign<&Counts> for Counts {
 pub struct Counters {
     /// The blocks that ran.
     pub blocks: u64,
+    /// The instructions of the warp that executed the most, summed over those blocks.
+    pub longest_warps: u64,
     /// The sum over all lines.
     pub total: Counts,
     /// Each line that ran, counted from 1.
@@ -148,6 +150,7 @@ impl Counters {
 impl AddAssign<&Counters> for Counters {
     fn add_assign(&mut self, other: &Self) {
         self.blocks += other.blocks;
+        self.longest_warps += other.longest_warps;
         other.lines.iter().for_each(|(&line, counts)| self.add_line(line, counts));
     }
 }

@@ -26,6 +26,7 @@
 //! Text goes through `syntax` to statements, which `decode` turns into a program once, with the meaning that
 //! `isa` gives each instruction. `machine` runs a block of it a warp at a time, watched by `hazards`.
 
+mod clock;
 mod counters;
 mod decode;
 mod device;
@@ -42,6 +43,7 @@ mod program;
 mod syntax;
 mod tensor_map;
 
+pub use clock::Clock;
 pub use counters::{ByClass, Class, Counters, Counts};
 pub use device::{Device, Gpu, Launch, Options};
 pub use error::{Error, Fault, FaultKind};

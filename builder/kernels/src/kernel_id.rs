@@ -23,6 +23,8 @@ pub enum KernelId {
     Transform(transform::Kernel),
     /// A textbook kernel, for benchmarks.
     Baseline(baseline::Kernel),
+    /// A kernel that another compiler wrote.
+    Given(&'static Ptx),
 }
 
 impl KernelId {
@@ -30,6 +32,7 @@ impl KernelId {
     pub fn generate(&self) -> Ptx {
         match self {
             Self::Gemm(blueprint) => gemm::generate(blueprint),
+            Self::Given(ptx) => (*ptx).clone(),
             Self::Reduce(dtype) => gemm::generate_reducer(*dtype),
             Self::GatherTables(layout) => conv::tables::generate(*layout),
             Self::Winograd(transform) => transform.generate(),

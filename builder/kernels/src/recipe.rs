@@ -1,6 +1,8 @@
 //! How a configuration is launched, as expressions over the problem.
 
-use kernelpack::format::{Configuration, Expr, Frame, Launch, Memory, Pointer, Step, Value, Var};
+use std::sync::Arc;
+
+use kernelpack::format::{Configuration, Expr, Frame, Interface, Launch, Memory, Pointer, Step, Value, Var};
 
 use crate::{
     KernelId, Pass, Schedule, Streaming, Tiled, Traits, Work, scheduler::Tiling, signature::Signature,
@@ -16,6 +18,8 @@ pub struct Recipe {
     pub configuration: Configuration,
     /// The main kernel first. The others are small, and shared by many configurations.
     pub kernels: Vec<KernelId>,
+    /// What the operation takes, if it is a user's.
+    pub interface: Option<Arc<Interface>>,
     /// Each with whether it is of the preparation.
     formulas: Vec<(Formula, bool)>,
 }
@@ -28,6 +32,11 @@ pub(crate) enum Formula {
 }
 
 impl Recipe {
+    /// A user's configuration. Nothing is known of the work that its launches do.
+    pub fn given(interface: Arc<Interface>, configuration: Configuration, kernels: Vec<KernelId>) -> Self {
+        Self { configuration, kernels, interface: Some(interface), formulas: Vec::new() }
+    }
+
     /// What the launches of a call do. [`Configuration::admit`] must have accepted `frame`.
     pub fn passes<'a>(&'a self, frame: &'a Frame) -> impl Iterator<Item = Pass> + 'a {
         let value = |expr: &Expr| expr.eval(frame).map_or(u64::MAX, i64::unsigned_abs);
@@ -86,7 +95,7 @@ impl Draft {
             prepared_bytes: Value::default(),
             preparation: Vec::new(),
         };
-        Self(Recipe { configuration, kernels: vec![main], formulas: Vec::new() })
+        Self(Recipe { configuration, kernels: vec![main], interface: None, formulas: Vec::new() })
     }
 
     /// Has the runtime compute `expr` once for each call, and returns where it will be.

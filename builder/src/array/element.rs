@@ -53,12 +53,23 @@ pub(crate) fn encode(dtype: DType, value: f64, bytes: &mut [u8]) {
         DType::F16 => bytes.copy_from_slice(&f16::from_f64(value).to_le_bytes()),
         DType::Bf16 => bytes.copy_from_slice(&bf16::from_f64(value).to_le_bytes()),
         DType::F64 => bytes.copy_from_slice(&value.to_le_bytes()),
-        DType::S8 => bytes.copy_from_slice(&(value.round_ties_even() as i8).to_le_bytes()),
-        DType::S32 => bytes.copy_from_slice(&(value.round_ties_even() as i32).to_le_bytes()),
+        DType::U64 => bytes.copy_from_slice(&(value.round_ties_even() as u64).to_le_bytes()),
         DType::E4m3 => bytes[0] = E4M3.encode(value),
         DType::E5m2 => bytes[0] = E5M2.encode(value),
-        _ => bytes.copy_from_slice(&(value as f32).to_le_bytes()),
+        _ => match limits(dtype) {
+            Some([least, most]) => bytes.copy_from_slice(
+                &(value.round_ties_even() as i64).clamp(least, most).to_le_bytes()[..dtype.bytes() as usize],
+            ),
+            None => bytes.copy_from_slice(&(value as f32).to_le_bytes()),
+        },
     }
+}
+
+/// Those bytes as the low ones of a word.
+pub(crate) fn bits(dtype: DType, value: f64) -> u64 {
+    let mut bytes = [0; 8];
+    encode(dtype, value, &mut bytes[..dtype.bytes() as usize]);
+    u64::from_le_bytes(bytes)
 }
 
 /// The value that a kernel sees in one element's bytes.
@@ -70,7 +81,10 @@ pub(crate) fn decode(dtype: DType, bytes: &[u8]) -> f64 {
         DType::Tf32 => f32::from_bits(bits as u32 & TF32_MASK).into(),
         DType::F64 => f64::from_bits(bits),
         DType::S8 => (bits as i8).into(),
+        DType::S16 => (bits as i16).into(),
         DType::S32 => (bits as i32).into(),
+        DType::S64 => bits as i64 as f64,
+        DType::U8 | DType::U16 | DType::U32 | DType::U64 => bits as f64,
         DType::E4m3 => E4M3.decode(bits as u8),
         DType::E5m2 => E5M2.decode(bits as u8),
         _ => f32::from_bits(bits as u32).into(),
@@ -85,13 +99,23 @@ pub(crate) fn round(dtype: DType, value: f64) -> f64 {
 }
 
 pub(crate) fn is_integer(dtype: DType) -> bool {
-    matches!(dtype, DType::S8 | DType::S32)
+    limits(dtype).is_some()
+}
+
+/// The least and the greatest value of an integer type, as far as an `i64` goes.
+pub(crate) fn limits(dtype: DType) -> Option<[i64; 2]> {
+    let unused = 64 - 8 * dtype.bytes();
+    match dtype {
+        DType::S8 | DType::S16 | DType::S32 | DType::S64 => Some([i64::MIN >> unused, i64::MAX >> unused]),
+        DType::U8 | DType::U16 | DType::U32 | DType::U64 => Some([0, i64::MAX >> unused.saturating_sub(1)]),
+        _ => None,
+    }
 }
 
 /// The gap between neighbouring values of a type, at most, around `value`.
 pub(crate) fn spacing(dtype: DType, value: f64) -> f64 {
     let (fraction_bits, least_exponent) = match dtype {
-        DType::S8 | DType::S32 => return 1.0,
+        _ if is_integer(dtype) => return 1.0,
         DType::F16 => (10, -14),
         DType::Bf16 => (7, -126),
         DType::F64 => (52, -1022),

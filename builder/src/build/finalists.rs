@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use kernelpack::Source;
-use kernelpack_kernels::Traits;
+use kernelpack_kernels::{KernelId, Traits};
 use rayon::prelude::*;
 
 use super::machine_code::{MachineCode, Use};
@@ -109,7 +109,8 @@ fn reconsider(
     for (column, candidate) in table.candidates.iter().enumerate() {
         let used = (*candidate.kernel(), major);
         let Some((_, assembled)) = code.get(&used).filter(|_| new.contains(&used)) else { continue };
-        if assembled.spill_bytes > 0 {
+        // A user's kernel may be the only one for its shapes, and spill by design.
+        if assembled.spill_bytes > 0 && !matches!(used.0, KernelId::Given(_)) {
             keep[column] = required.contains(&used.0);
             if table.dataset.configs[column].forced {
                 progress.note(format_args!("{}: a general kernel spills registers", table.subject));

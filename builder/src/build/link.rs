@@ -12,6 +12,7 @@ use rayon::prelude::*;
 use super::{finalists::Signature, machine_code::MachineCode, tables::Fitted};
 use crate::{
     Context, Result,
+    custom::Custom,
     device::Specimen,
     profile::{Profile, properties},
 };
@@ -43,6 +44,9 @@ pub(super) fn link(
         kernel.cubins.extend(cubins.map(|(target, assembled)| (*target, assembled.cubin.clone())));
         kernel
     };
+    let own = signatures.iter().filter_map(|signature| signature.job.operation.custom());
+    let mut operations = own.map(Custom::packed).collect::<Result<Vec<_>>>()?;
+    operations.sort_by_key(|(interface, _)| interface.name);
     let contents = Contents {
         notes,
         gpus: profile
@@ -56,7 +60,7 @@ pub(super) fn link(
             })
             .collect(),
         kernels: order.par_iter().map(kernel).collect(),
-        operations: Vec::new(),
+        operations,
     };
     compress(&contents)
 }

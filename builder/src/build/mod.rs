@@ -115,7 +115,7 @@ fn tasks(
     let (mut tasks, mut from_logs) = (Vec::new(), 0);
     for (job, gpu) in sweep::tables(profile) {
         let (signature, spec) = (profile.jobs[job].operation.signature(), &profile.gpus[gpu]);
-        let source = sources.for_build(log, signature, spec)?;
+        let source = sources.for_build(log, profile.jobs[job].operation.as_ref(), spec)?;
         if let Some(required) = required.filter(|&required| required != source) {
             let table = format!("{signature} on {}", spec.name);
             return Err(Error::failed(format!(

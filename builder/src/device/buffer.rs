@@ -23,6 +23,24 @@ impl HostBuffer {
         Self { dtype: operand.dtype, offset_elements, allocation: vec![POISON; bytes] }
     }
 
+    /// A buffer that is filled with a `period` of bytes over and over. An empty period leaves it poisoned.
+    pub fn repeating(dtype: DType, elements: usize, offset_elements: usize, period: &[u8]) -> Self {
+        let size = dtype.bytes() as usize;
+        let mut allocation = vec![POISON; (offset_elements + elements) * size];
+        for chunk in allocation[offset_elements * size..]
+            .chunks_mut(period.len().max(1))
+            .filter(|_| !period.is_empty())
+        {
+            chunk.copy_from_slice(&period[..chunk.len()]);
+        }
+        Self { dtype, offset_elements, allocation }
+    }
+
+    /// The bytes of each element.
+    pub fn elements(&self) -> std::slice::ChunksExact<'_, u8> {
+        self.allocation[self.place(0).start..].chunks_exact(self.dtype.bytes() as usize)
+    }
+
     pub fn set(&mut self, index: usize, value: f64) {
         let place = self.place(index);
         element::encode(self.dtype, value, &mut self.allocation[place]);

@@ -44,7 +44,12 @@ impl Emulator {
         Self { gpu, options: Options::default() }
     }
 
-    pub(super) fn machine(&self) -> Machine {
+    /// Whether it knows every instruction of a module.
+    pub(crate) fn can_read(&self, ptx: &[u8]) -> bool {
+        Module::parse(&String::from_utf8_lossy(ptx), self.machine().device.borrow().gpu()).is_ok()
+    }
+
+    pub(crate) fn machine(&self) -> Machine {
         let Gpu { capability, multiprocessors, shared_bytes, .. } = self.gpu;
         let device = emulator::Device::new(emulator::Gpu {
             capability: (capability.major.into(), capability.minor.into()),
@@ -52,18 +57,46 @@ impl Emulator {
             shared_bytes_per_block: shared_bytes,
             memory_bytes: MEMORY_BYTES,
         });
-        Machine { device: device.into(), options: self.options.clone(), launches: RefCell::default() }
+        Machine {
+            device: device.into(),
+            options: self.options.clone(),
+            sampled_blocks: None,
+            launches: RefCell::default(),
+        }
     }
 }
 
 /// An emulated GPU with its memory.
-pub(super) struct Machine {
+pub(crate) struct Machine {
     device: RefCell<emulator::Device>,
     options: Options,
+    sampled_blocks: Option<u64>,
     launches: RefCell<Vec<Launched>>,
 }
 
 impl Machine {
+    /// One that runs only so many blocks of each launch.
+    pub fn sampling(self, sampled_blocks: Option<u64>) -> Self {
+        Self { sampled_blocks, ..self }
+    }
+
+    fn options_for(&self, grid: [u32; 3]) -> Options {
+        let [x, y, z] = grid.map(u128::from);
+        let Some(count) = self.sampled_blocks.map(u128::from).filter(|&count| count < x * y * z) else {
+            return self.options.clone();
+        };
+        // One from each of equal stretches, at different places in them, so that not all lie on an edge.
+        let stretch = x * y * z / count;
+        let indices =
+            (0..count).map(|sample| sample * stretch + stretch * ((sample + 1) * 618 % 1000) / 1000);
+        let blocks = indices.map(|index| [index % x, index / x % y, index / x / y].map(|along| along as u32));
+        Options { blocks: Some(blocks.collect()), ..self.options.clone() }
+    }
+
+    pub fn fill(&self, address: u64, bytes: u64, element: &[u8]) -> Result<()> {
+        self.device.borrow_mut().fill(address, bytes, element).or_failed("the emulator")
+    }
+
     pub fn take_launches(&self) -> Vec<Launched> {
         self.launches.take()
     }
@@ -74,15 +107,15 @@ fn failed<E: ToString>(call: &'static str) -> impl Fn(E) -> DriverError {
 }
 
 impl Driver for Machine {
-    type Function = Kernel;
+    type Function = (Module, Kernel);
     type Stream = ();
 
-    fn load(&self, image: Image<'_>, entry: &str) -> Result<Kernel, DriverError> {
+    fn load(&self, image: Image<'_>, entry: &str) -> Result<Self::Function, DriverError> {
         const CALL: &str = "loading a kernel into the emulator";
         let Image::Ptx(bytes) = image else { return Err(failed(CALL)("it runs only PTX")) };
         let text = str::from_utf8(bytes).map_err(failed(CALL))?;
         Module::parse(text, self.device.borrow().gpu())
-            .and_then(|module| module.kernel(entry))
+            .and_then(|module| module.kernel(entry).map(|kernel| (module, kernel)))
             .map_err(failed(CALL))
     }
 
@@ -106,13 +139,13 @@ impl Driver for Machine {
     unsafe fn launch(
         &self,
         (): &(),
-        kernel: &Kernel,
+        (_, kernel): &Self::Function,
         geometry: Geometry,
         params: &[&[u8]],
     ) -> Result<(), DriverError> {
         let Geometry { grid, block, shared_bytes } = geometry;
         let launch = Launch { grid, block, shared_bytes, params };
-        let counters = self.device.borrow_mut().launch(kernel, &launch, &self.options);
+        let counters = self.device.borrow_mut().launch(kernel, &launch, &self.options_for(grid));
         let counters = counters.map_err(failed("an emulated launch"))?;
         self.launches.borrow_mut().push(Launched { entry: kernel.name().to_owned(), geometry, counters });
         Ok(())
@@ -120,6 +153,22 @@ impl Driver for Machine {
 
     unsafe fn zero(&self, (): &(), address: u64, bytes: usize) -> Result<(), DriverError> {
         self.device.borrow_mut().fill(address, bytes as u64, &[0]).map_err(failed("an emulated memset"))
+    }
+
+    unsafe fn write_symbol(
+        &self,
+        (): &(),
+        (module, _): &Self::Function,
+        name: &str,
+        bytes: &[u8],
+    ) -> Result<(), DriverError> {
+        let mut device = self.device.borrow_mut();
+        match device.variable(module, name) {
+            Err(emulator::Error::NotFound(_)) => Ok(()),
+            found => found
+                .and_then(|(address, _)| device.write(address, bytes))
+                .map_err(failed("setting a constant")),
+        }
     }
 }
 

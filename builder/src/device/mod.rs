@@ -20,6 +20,7 @@ pub use self::{
 };
 pub(crate) use self::{
     buffer::{HostBuffer, POISON},
+    emulated::Machine,
     session::Session,
     stopwatch::{Graph, Stopwatch},
 };
@@ -63,13 +64,25 @@ impl Device {
         plan: &Plan,
         buffers: &mut [Option<HostBuffer>],
     ) -> Result<Vec<Launched>> {
+        self.execute_with(planner, plan, buffers, &[])
+    }
+
+    /// As [`Device::execute`], with the name and the bytes of each constant of a user's operation.
+    pub(crate) fn execute_with(
+        &self,
+        planner: Planner,
+        plan: &Plan,
+        buffers: &mut [Option<HostBuffer>],
+        constants: &[(String, Vec<u8>)],
+    ) -> Result<Vec<Launched>> {
         match self {
             Self::Emulated(emulator) => {
                 let launcher = Launcher::new(planner, emulator.machine());
-                execute(&launcher, plan, buffers).map(|()| launcher.driver().take_launches())
+                execute(&launcher, plan, buffers, constants).map(|()| launcher.driver().take_launches())
             }
             Self::Attached(attached) => {
-                execute(&Launcher::new(planner, &attached.session()?), plan, buffers).map(|()| Vec::new())
+                execute(&Launcher::new(planner, &attached.session()?), plan, buffers, constants)
+                    .map(|()| Vec::new())
             }
         }
     }
@@ -87,7 +100,12 @@ pub(crate) trait Memory {
     fn read(&self, address: u64, bytes: &mut [u8]) -> Result<()>;
 }
 
-fn execute<D>(launcher: &Launcher<D>, plan: &Plan, buffers: &mut [Option<HostBuffer>]) -> Result<()>
+fn execute<D>(
+    launcher: &Launcher<D>,
+    plan: &Plan,
+    buffers: &mut [Option<HostBuffer>],
+    constants: &[(String, Vec<u8>)],
+) -> Result<()>
 where
     D: Driver<Stream = ()> + Memory,
 {
@@ -107,6 +125,10 @@ where
         operands.push(Some(Buffer::workspace(alloc(plan.prepared_bytes())?, plan.prepared_bytes())));
         // SAFETY: as for the launch below.
         unsafe { launcher.launch_preparation(&(), plan, &operands) }.map_err(Error::failed)?;
+    }
+    for (name, bytes) in constants {
+        // SAFETY: as for the launch below.
+        unsafe { launcher.set_constant(&(), plan.call().signature, name, bytes) }.map_err(Error::failed)?;
     }
     let workspace = Buffer::workspace(alloc(plan.workspace_bytes())?, plan.workspace_bytes());
     // SAFETY: the buffers were just allocated as they are described, and nothing else knows them. Whoever

@@ -2,7 +2,7 @@
 
 use kernelpack::{
     Gpu, Pack, Plan, Planner, Problem, Source,
-    format::{Call, Configuration, Contents, Kernel, Table, Tree, TunedGpu},
+    format::{Call, Configuration, Contents, Interface, Kernel, Table, Tree, TunedGpu},
 };
 use kernelpack_kernels::{KernelId, Recipe};
 
@@ -15,6 +15,8 @@ pub struct Specimen {
     pub configuration: Configuration,
     /// The main kernel first.
     pub kernels: Vec<Kernel<Vec<u8>>>,
+    /// Among these is that of its operation, if that is a user's.
+    pub interfaces: Vec<Interface>,
 }
 
 impl Specimen {
@@ -23,6 +25,7 @@ impl Specimen {
         Self {
             configuration: recipe.configuration.clone(),
             kernels: recipe.kernels.iter().map(Self::kernel).collect(),
+            interfaces: recipe.interface.as_deref().cloned().into_iter().collect(),
         }
     }
 
@@ -53,7 +56,8 @@ impl Specimen {
             let cubins = cubins.into_iter().map(|(target, span)| Ok((target, image(span)?)));
             Ok(Kernel { entry, target, cuda, ptx: image(ptx)?, cubins: cubins.collect::<Result<_>>()? })
         };
-        Ok(Self { configuration, kernels: used.into_iter().map(copy).collect::<Result<_>>()? })
+        let interfaces = pack.directory().operations.iter().map(|(interface, _)| interface.clone()).collect();
+        Ok(Self { configuration, kernels: used.into_iter().map(copy).collect::<Result<_>>()?, interfaces })
     }
 
     /// A planner whose one table holds only this configuration.
@@ -72,6 +76,7 @@ impl Specimen {
             gpus: vec![TunedGpu { name: self.configuration.params.clone(), properties: gpu }],
             tables: vec![(signature.to_owned(), 0, table)],
             kernels: self.kernels.clone(),
+            operations: self.interfaces.iter().map(|interface| (interface.clone(), Vec::new())).collect(),
             ..Contents::default()
         };
         contents.to_pack().and_then(|pack| Planner::new(&pack, gpu)).map_err(Error::input)

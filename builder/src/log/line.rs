@@ -94,6 +94,13 @@ pub(super) enum Line {
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         causes: Vec<(u32, String)>,
     },
+    /// A user's configuration that was never timed: it does not compile, or is wrong. For people only.
+    Rejected {
+        #[serde(default, skip_serializing_if = "is_zero")]
+        lane: u32,
+        params: String,
+        cause: String,
+    },
     Done {
         #[serde(default, skip_serializing_if = "is_zero")]
         lane: u32,

@@ -87,7 +87,10 @@ impl<'a> Reader<'a> {
                 self.begin(*lane, subject, span.start);
                 lane
             }
-            Line::Config { lane, .. } | Line::Times { lane, .. } | Line::Done { lane, .. } => lane,
+            Line::Config { lane, .. }
+            | Line::Times { lane, .. }
+            | Line::Rejected { lane, .. }
+            | Line::Done { lane, .. } => lane,
         };
         let Some(Section { subject, is_kept, numbers }) = self.lanes.get_mut(lane) else {
             let is_excused = matches!(self.keep, Keep::Only(_));

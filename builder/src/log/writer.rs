@@ -127,6 +127,17 @@ impl Pen<'_> {
         self.writer.append(&lines, false)
     }
 
+    /// Takes the parameters of each configuration that was rejected, and why.
+    pub fn rejected<'a>(&mut self, rejected: impl Iterator<Item = (&'a str, &'a str)>) -> Result<()> {
+        let lane = self.lane;
+        let lines = rejected.map(|(params, cause)| Line::Rejected {
+            lane,
+            params: params.into(),
+            cause: cause.into(),
+        });
+        self.writer.append(&self.heading.take().into_iter().chain(lines).collect::<Vec<_>>(), false)
+    }
+
     pub fn finish(&mut self, finish: Finish) -> Result<()> {
         let lines = self.heading.take().into_iter().chain([Line::Done { lane: self.lane, finish }]);
         self.writer.append(&lines.collect::<Vec<_>>(), true)

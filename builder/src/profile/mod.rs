@@ -13,11 +13,11 @@ use serde::Serialize;
 use self::node::{Document, TOP_KEYS};
 pub(crate) use self::{
     group::Group,
-    node::Node,
+    node::{Fields, Node, Place},
     sizes::{size, sizes, suite, weight},
 };
 use crate::{
-    Error, Result,
+    Error, Result, custom,
     digest::Digest,
     files, fit, gemm,
     model::{self, Constants},
@@ -139,9 +139,9 @@ impl Profile {
         }
         let document = Document { path, text };
         let parsed = document.parse()?;
-        let fields = document
-            .root(&parsed)
-            .table(&[&TOP_KEYS[..], &["search", "tree", "gemm", "conv", "pool", "transform"]].concat())?;
+        let fields = document.root(&parsed).table(
+            &[&TOP_KEYS[..], &["search", "tree", "custom", "gemm", "conv", "pool", "transform"]].concat(),
+        )?;
         let mut profile = Self {
             gpus: match gpu {
                 Some(gpu) => vec![gpu],
@@ -167,6 +167,11 @@ impl Profile {
                     profile.add(request, &mut skipped)?;
                 }
             }
+        }
+        for request in
+            fields.read("custom", |groups| custom::read_groups(groups, &profile.gpus))?.unwrap_or_default()
+        {
+            profile.add(request, &mut skipped)?;
         }
         if profile.jobs.is_empty() {
             let cause = "there is nothing to build; add a group such as [[gemm]] or [[conv]] with `types` that the GPUs have";
@@ -198,14 +203,17 @@ impl Profile {
         let Request { operation, group, named_at, shapes, pinned, max_kernels, misaligned } = request;
         let signature = operation.signature().to_owned();
         let (gpus, lacking): (Vec<usize>, Vec<usize>) =
-            (0..self.gpus.len()).partition(|&gpu| operation.general(&properties(&self.gpus[gpu])).is_some());
+            (0..self.gpus.len()).partition(|&gpu| operation.suits(&properties(&self.gpus[gpu])));
         if let (Some(node), true) = (named_at, gpus.is_empty()) {
             let names: Vec<_> = self.gpus.iter().map(|gpu| gpu.name.as_str()).collect();
             return Err(
                 node.error(format_args!("there are no kernels of this type for {}", names.join(" or ")))
             );
         }
-        let kind = signature.rsplit_once('/').map_or(signature.as_str(), |(kind, _)| kind);
+        let kind = signature
+            .rsplit_once('/')
+            .filter(|_| operation.custom().is_none())
+            .map_or(signature.as_str(), |(kind, _)| kind);
         lacking
             .iter()
             .for_each(|&gpu| skipped.entry(self.gpus[gpu].name.clone()).or_default().push(kind.into()));
@@ -255,7 +263,9 @@ impl Profile {
         let gpus: Vec<_> = job.gpus.iter().map(|&gpu| &self.gpus[gpu]).collect();
         let shapes: Vec<_> = job.shapes.iter().collect();
         Digest::of(&(
-            job.operation.signature(),
+            job.operation
+                .custom()
+                .map_or(job.operation.signature().to_owned(), |own| own.digest().to_string()),
             gpus,
             shapes,
             job.max_kernels,

@@ -5,6 +5,7 @@ use std::{
     ops::{Range, RangeInclusive},
     path::{Path, PathBuf},
     str::FromStr,
+    sync::Arc,
 };
 
 use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
@@ -54,6 +55,42 @@ impl<'a> Document<'a> {
     }
 }
 
+/// Where a value stands, for errors that show only after the profile has been read.
+#[derive(Clone)]
+pub(crate) struct Place {
+    file: Arc<(PathBuf, String)>,
+    span: Range<usize>,
+    /// Whether the span is of exactly the text that [`Place::error_within`] counts in.
+    is_verbatim: bool,
+}
+
+impl Place {
+    /// That of another value in the same profile.
+    pub fn of(&self, node: Node) -> Self {
+        Self { file: self.file.clone(), span: node.value.span(), is_verbatim: false }
+    }
+
+    /// That of a value's text within its quotes, unless escapes make the two differ.
+    pub fn narrowed_to(self, text: &str) -> Self {
+        let Some(at) = self.file.1.get(self.span.clone()).and_then(|raw| raw.find(text)) else { return self };
+        Self { span: self.span.start + at..self.span.start + at + text.len(), is_verbatim: true, ..self }
+    }
+
+    pub fn error(&self, cause: impl Display) -> Error {
+        self.error_within(0..self.span.len(), cause)
+    }
+
+    /// Bad input, with some bytes of the text underlined.
+    pub fn error_within(&self, bytes: Range<usize>, cause: impl Display) -> Error {
+        let span = if self.is_verbatim {
+            self.span.start + bytes.start..self.span.start + bytes.end
+        } else {
+            self.span.clone()
+        };
+        Document { path: &self.file.0, text: &self.file.1 }.error(span, cause)
+    }
+}
+
 /// A value in a profile.
 #[derive(Clone, Copy)]
 pub(crate) struct Node<'a> {
@@ -67,6 +104,12 @@ impl<'a> Node<'a> {
     /// Bad input, with this value underlined.
     pub fn error(self, cause: impl Display) -> Error {
         self.document.error(self.value.span(), cause)
+    }
+
+    /// This copies the profile; [`Place::of`] does not.
+    pub fn place(self) -> Place {
+        let file = Arc::new((self.document.path.to_owned(), self.document.text.to_owned()));
+        Place { file, span: self.value.span(), is_verbatim: false }
     }
 
     pub fn expected(self, what: impl Display) -> Error {
@@ -91,7 +134,12 @@ impl<'a> Node<'a> {
 
     /// A path, which is relative to the profile's folder.
     pub fn path(self) -> Result<PathBuf> {
-        Ok(self.document.path.parent().unwrap_or(Path::new("")).join(self.text()?))
+        Ok(self.folder().join(self.text()?))
+    }
+
+    /// The profile's folder.
+    pub fn folder(self) -> &'a Path {
+        self.document.path.parent().unwrap_or(Path::new(""))
     }
 
     pub fn parsed<T: FromStr<Err: Display>>(self) -> Result<T> {
@@ -102,12 +150,15 @@ impl<'a> Node<'a> {
         self.value.get_ref().as_bool().ok_or_else(|| self.expected("`true` or `false`"))
     }
 
+    pub fn as_integer(self) -> Option<i64> {
+        let integer = self.value.get_ref().as_integer()?;
+        i64::from_str_radix(integer.as_str(), integer.radix()).ok()
+    }
+
     /// `None` if it is no number.
     pub fn as_number(self) -> Option<f64> {
         match self.value.get_ref() {
-            DeValue::Integer(integer) => Some(
-                i64::from_str_radix(integer.as_str(), integer.radix()).map_or(f64::INFINITY, |n| n as f64),
-            ),
+            DeValue::Integer(_) => Some(self.as_integer().map_or(f64::INFINITY, |n| n as f64)),
             DeValue::Float(float) => float.as_str().parse().ok(),
             _ => None,
         }
@@ -145,6 +196,17 @@ impl<'a> Node<'a> {
         }
     }
 
+    /// The keys and values of a table whose keys are the user's own, in the order of the text.
+    pub fn entries(self) -> Result<Vec<(&'a str, Self)>> {
+        let table = self.value.get_ref().as_table().ok_or_else(|| self.expected("a table"))?;
+        let mut entries: Vec<_> = table.iter().collect();
+        entries.sort_by_key(|(key, _)| key.span().start);
+        Ok(entries
+            .into_iter()
+            .map(|(key, value)| (&**key.get_ref(), Self { key: key.get_ref(), value, ..self }))
+            .collect())
+    }
+
     /// A table that has no keys but these. Letter case does not count, and `-` is `_`.
     pub fn table(self, keys: &[&'static str]) -> Result<Fields<'a>> {
         let table = self.value.get_ref().as_table().ok_or_else(|| self.expected("a table"))?;
@@ -176,6 +238,11 @@ pub(crate) struct Fields<'a> {
 }
 
 impl<'a> Fields<'a> {
+    /// The table itself.
+    pub fn node(&self) -> Node<'a> {
+        self.table
+    }
+
     pub fn get(&self, key: &str) -> Option<Node<'a>> {
         self.values.iter().find(|node| node.key == key).copied()
     }

@@ -10,6 +10,7 @@ mod survey;
 mod sweeper;
 mod swept;
 mod table;
+mod unmodelled;
 mod winners;
 
 use std::{path::Path, str::FromStr};
@@ -142,7 +143,15 @@ pub fn sweep(
         progress.note(format_args!("{} is not attached, so its tables are left out", gpu.name));
     }
     let ours = tables(profile).skip(shard.index).step_by(shard.count);
-    let tasks: Vec<Task> = ours.filter_map(|(job, gpu)| Some((job, gpu, live[gpu].clone().ok()?))).collect();
+    let task = |(job, gpu): (usize, usize)| {
+        let (operation, spec) = (profile.jobs[job].operation.as_ref(), &profile.gpus[gpu]);
+        Some((
+            job,
+            gpu,
+            sources.live_for(operation, spec).ok().filter(|_| !sources.imports(operation, spec))?,
+        ))
+    };
+    let tasks: Vec<Task> = ours.filter_map(task).collect();
 
     sources.note_handicaps(tasks.iter().map(|task| &profile.gpus[task.1]));
     let (writer, log) = Writer::open(path)?;

@@ -19,12 +19,13 @@ use super::{
 };
 use crate::{
     Error, Result,
+    custom::Tuning,
     device::Attached,
     digest::Digest,
     log::{Log, Subject, Writer},
     profile::{Profile, properties},
     progress::Progress,
-    timing::{Lane, Sources},
+    timing::{EmulatedTimer, ImportedTimer, Lane, Sources},
 };
 
 pub(crate) struct Sweeper<'a> {
@@ -144,9 +145,16 @@ impl<'a> Sweeper<'a> {
         let (job, model) = (&profile.jobs[job], profile.model(gpu));
         let subject = Subject::new(job.operation.signature(), &profile.gpus[gpu], source);
         progress.working_on(&subject);
-        let timer = match lane {
-            Some(lane) => Some(self.sources.gpu_timer(lane, job.operation.as_ref(), profile, gpu)?),
-            None => (source == Source::Modelled).then(|| Box::new(model) as _),
+        let custom = job.operation.custom();
+        let imported =
+            custom.and_then(|own| own.imported(&subject.properties)).filter(|_| source == Source::Imported);
+        let timer = match (lane, custom, imported) {
+            (Some(lane), ..) => Some(self.sources.gpu_timer(lane, job.operation.as_ref(), profile, gpu)?),
+            (_, Some(custom), Some(imported)) => Some(Box::new(ImportedTimer { custom, imported }) as _),
+            (_, Some(custom), _) if source == Source::Emulated => {
+                Some(Box::new(EmulatedTimer { custom, gpu: &profile.gpus[gpu] }) as _)
+            }
+            _ => (source == Source::Modelled).then(|| Box::new(model) as _),
         };
         let pen = self.writer.zip(timer.as_ref()).map(|(writer, timer)| {
             let mut environment = timer.environment();
@@ -164,7 +172,11 @@ impl<'a> Sweeper<'a> {
             unstable: Default::default(),
         };
         let mut table = TableSweep { profile, job, subject, entries, ledger, deadline, progress };
-        let mut swept = sweep_table(&mut table, gpu, survey).map_err(|error| error.at(&table.subject))?;
+        let tuning = custom.map(|own| {
+            Tuning::new(own, table.subject.properties, source, self.sources.assembler.as_ref(), progress)
+        });
+        let swept = tuning.transpose().and_then(|tuning| sweep_table(&mut table, gpu, survey, tuning));
+        let mut swept = swept.map_err(|error| error.at(&table.subject))?;
         swept.probe_needs(job.operation.as_ref());
         swept.prune();
         let report = Report::new(&swept, &table);
@@ -177,7 +189,9 @@ fn sweep_table<'p>(
     table: &mut TableSweep<'p, '_>,
     gpu: usize,
     survey: &mut Option<Survey<'p>>,
+    mut tuning: Option<Tuning>,
 ) -> Result<Swept> {
+    tuning.as_mut().map(|tuning| table.replace_failed(tuning)).transpose()?;
     if let Some(swept) = table.recall()? {
         return Ok(swept);
     }
@@ -190,6 +204,9 @@ fn sweep_table<'p>(
         return Err(Error::input(format!(
             "the {source} sweep in the logs {why}; run `sweep` again on that GPU"
         )));
+    }
+    if let Some(mut tuning) = tuning {
+        return table.run_unmodelled(&mut tuning);
     }
     if table.deadline.has_passed() {
         return table.run_required();

@@ -157,7 +157,7 @@ impl TableSweep<'_, '_> {
         self.time_pool(&mut swept, self.entries).map(|()| swept)
     }
 
-    fn add_shapes_and_finish(&mut self, mut swept: Swept) -> Result<Swept> {
+    pub fn add_shapes_and_finish(&mut self, mut swept: Swept) -> Result<Swept> {
         let mut added =
             if self.deadline.has_cut_short() { Vec::new() } else { self.doubtful_shapes(&mut swept)? };
         self.time_pool(&mut swept, &shapes::added(self.job, &added))?;
@@ -234,6 +234,9 @@ impl TableSweep<'_, '_> {
             }
         }
         let why = match self.ledger.timer {
+            Some(_) if self.subject.source == Source::Imported => {
+                "the imported files have no timings of them"
+            }
             Some(_) => "they do not fit in the GPU's memory, or every kernel failed on them",
             None => "the logs have no timings of them",
         };

@@ -3,7 +3,9 @@
 //! On a GPU, the `rig` is the method, and runs in a worker. `gpu` drives that worker through a `lane`.
 
 mod ahead;
+mod emulated;
 mod gpu;
+mod imported;
 mod lane;
 mod model;
 mod operands;
@@ -19,6 +21,8 @@ use kernelpack_kernels::KernelId;
 
 pub(crate) use self::{
     ahead::Ahead,
+    emulated::EmulatedTimer,
+    imported::ImportedTimer,
     lane::Lane,
     model::Model,
     rig::{Contender, Rig},

@@ -19,7 +19,7 @@ use crate::{
 /// Where new timings are to come from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Timing {
-    /// The analytical cost model, which needs no GPU
+    /// No GPU: the analytical cost model, or the emulator for your own kernels
     Model,
     /// The attached GPU, through CUDA events
     Gpu,
@@ -31,6 +31,7 @@ pub(crate) struct Sources<'a> {
     choice: Option<Timing>,
     pub limits: Limits,
     pub attached: Vec<Attached>,
+    pub assembler: Option<Assembler>,
     assemblers: Option<Assemblers>,
     progress: &'a Progress,
 }
@@ -51,7 +52,14 @@ impl<'a> Sources<'a> {
         };
         let assemblers =
             assembler.filter(|_| !attached.is_empty()).map(|one| Assemblers::new(one, attached.len()));
-        Ok(Self { choice, limits, assemblers: assemblers.transpose()?, attached, progress })
+        Ok(Self {
+            choice,
+            limits,
+            assembler: assembler.cloned(),
+            assemblers: assemblers.transpose()?,
+            attached,
+            progress,
+        })
     }
 
     pub fn attached_as(&self, gpu: &GpuSpec) -> Option<&Attached> {
@@ -74,8 +82,23 @@ impl<'a> Sources<'a> {
         }
     }
 
-    /// The source for one table of a build: the logs' if they have the table, else a live one.
-    pub fn for_build(&self, log: &Log, signature: &str, gpu: &GpuSpec) -> Result<Source> {
+    /// As [`Sources::live`], for an operation. No model knows a user's kernels, so the emulator stands in.
+    pub fn live_for(&self, operation: &dyn Operation, gpu: &GpuSpec) -> Result<Source> {
+        Ok(match self.live(gpu)? {
+            Source::Modelled if operation.custom().is_some() => Source::Emulated,
+            source => source,
+        })
+    }
+
+    /// Whether a table takes the timings that its profile imports.
+    pub fn imports(&self, operation: &dyn Operation, gpu: &GpuSpec) -> bool {
+        self.choice != Some(Timing::Gpu)
+            && operation.custom().is_some_and(|own| own.imported(&properties(gpu)).is_some())
+    }
+
+    /// The source for one table of a build: the logs' if they have the table, else imported or live timings.
+    pub fn for_build(&self, log: &Log, operation: &dyn Operation, gpu: &GpuSpec) -> Result<Source> {
+        let signature = operation.signature();
         let mut logged = log.sources(signature, gpu);
         match self.choice {
             Some(Timing::Gpu) => logged.retain(|source| *source != Source::Modelled),
@@ -88,13 +111,14 @@ impl<'a> Sources<'a> {
             [first, second, ..] => Err(Error::input(format!(
                 "the logs hold both {first} and {second} timings of {table}; leave a log out, or choose with --timing"
             ))),
+            [] if self.imports(operation, gpu) => Ok(Source::Imported),
             [] => {
-                let live = self.live(gpu)?;
+                let live = self.live_for(operation, gpu)?;
                 let Some(other) = log.subjects().find(|other| self.choice.is_none() && other.source != live)
                 else {
                     return Ok(live);
                 };
-                let flag = if live == Source::Modelled { "model" } else { "gpu" };
+                let flag = if self.attached_as(gpu).is_none() { "model" } else { "gpu" };
                 Err(Error::input(format!(
                     "the logs hold {} timings, but none of {table}; add its log, or allow {live} ones with \
                      `--timing {flag}`",

@@ -4,6 +4,7 @@ mod bad_input;
 mod benchmarking;
 mod building;
 mod checker;
+mod custom;
 mod kernel_tuner;
 mod logs;
 mod new_hardware;

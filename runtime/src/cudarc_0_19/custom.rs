@@ -59,7 +59,7 @@ impl Kernels {
     /// `workspace`, any scratch memory is allocated on the stream.
     pub fn call<'a>(
         &self,
-        stream: &'a Arc<CudaStream>,
+        stream: &Arc<CudaStream>,
         problem: &Custom,
         arguments: impl IntoIterator<Item = Argument<'a>>,
         workspace: Option<&mut CudaSlice<u8>>,

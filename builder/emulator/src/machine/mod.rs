@@ -34,6 +34,8 @@ pub struct Warp {
     pub impatient: bool,
     /// The registers of each thread, as `setmaxnreg` counts them.
     pub register_budget: u32,
+    /// The instructions that it has executed by itself in the current block.
+    steps: u64,
     /// The groups of lanes that are not running now.
     paths: Vec<Path>,
 }

@@ -35,6 +35,8 @@ struct Profile {
     events: Vec<[u64; 5]>,
     /// The instructions executed in the current block.
     steps: u64,
+    /// See [`Counters::longest_warps`].
+    longest_warps: u64,
 }
 
 impl Profile {
@@ -57,6 +59,7 @@ impl<'a> Multiprocessor<'a> {
             local: vec![0; WARP * program.local_bytes as usize],
             impatient: false,
             register_budget: 0,
+            steps: 0,
             paths: Vec::new(),
         };
         let warps: Vec<Warp> = (0..grid.threads().div_ceil(WARP)).map(warp).collect();
@@ -76,13 +79,18 @@ impl<'a> Multiprocessor<'a> {
         Self {
             warps,
             block,
-            profile: Profile { executed: vec![0; length], events: vec![[0; 5]; length], steps: 0 },
+            profile: Profile {
+                executed: vec![0; length],
+                events: vec![[0; 5]; length],
+                steps: 0,
+                longest_warps: 0,
+            },
         }
     }
 
     /// What all blocks so far have done.
     pub fn counters(&self) -> Counters {
-        let mut counters = Counters::default();
+        let mut counters = Counters { longest_warps: self.profile.longest_warps, ..Counters::default() };
         for (pc, instruction) in self.block.grid.program.instructions.iter().enumerate() {
             let [multiply_adds, shared_requests, bank_conflicts, global_sectors, global_bytes] =
                 self.profile.events[pc];
@@ -154,6 +162,8 @@ impl<'a> Multiprocessor<'a> {
                 self.stall()?;
             }
         }
+        self.profile.longest_warps +=
+            self.warps.iter_mut().map(|warp| std::mem::take(&mut warp.steps)).max().unwrap_or(0);
         let Some(Err((thread, line, trap))) = self.block.monitor.as_ref().map(Monitor::check_exit) else {
             return Ok(());
         };
@@ -176,6 +186,7 @@ impl<'a> Multiprocessor<'a> {
                 .map_err(|trap| (index, path.pc, trap))?;
             warp.paths.extend((path.lanes != 0).then_some(path));
         }
+        warp.steps += self.profile.steps + TIME_SLICE - until;
         Ok(())
     }
 

@@ -14,7 +14,7 @@ use super::{
 };
 
 /// A module with one kernel.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Ptx {
     /// The kernel's name.
     pub entry: String,

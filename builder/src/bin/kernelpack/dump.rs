@@ -34,7 +34,7 @@ enum Format {
 
 pub fn run(args: Args, output: Output) -> Result<()> {
     let decision = args.query.decide()?;
-    let Specimen { configuration, kernels } = decision.specimen()?;
+    let Specimen { configuration, kernels, .. } = decision.specimen()?;
     let kernel =
         kernels.first().ok_or_else(|| Error::input("the chosen configuration launches no kernel"))?;
     let (entry, params) = (&kernel.entry, &configuration.params);

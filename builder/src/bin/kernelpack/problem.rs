@@ -45,6 +45,19 @@ enum Operation {
         #[command(flatten)]
         flags: GemmFlags,
     },
+    /// One of the pack's own operations
+    Custom {
+        /// Its name in the profile
+        name: String,
+
+        /// A size for each of its dimensions
+        #[arg(long, value_name = "SIZES", value_delimiter = ',', required = true)]
+        shape: Vec<usize>,
+
+        /// The bytes that every buffer's address is a multiple of
+        #[arg(long, value_name = "BYTES", default_value_t = 16)]
+        alignment: u64,
+    },
     #[command(flatten)]
     Tensor(Box<tensors::OnShapes>),
 }
@@ -127,6 +140,10 @@ impl Query {
         match &self.operation {
             Operation::Gemm { shape, dtype, flags } => {
                 Decision::new(&pack, gpu, &flags.settings(*dtype).gemm(*shape, [false; 2])?, params)
+            }
+            Operation::Custom { name, shape, alignment } => {
+                let problem = pack.custom(name, shape).map_err(Error::input)?;
+                Decision::new(&pack, gpu, &problem.alignments(std::iter::repeat(*alignment)), params)
             }
             Operation::Tensor(operation) => Decision::new(&pack, gpu, &operation.problem()?, params),
         }

@@ -161,7 +161,7 @@ impl Context {
                 self.device.write(to, &data).map(|()| 2 * bytes)?
             }
         };
-        self.clock_ms += clock::transfer_ms(&self.gpu.spec, bytes);
+        self.clock_ms += clock::of(&self.gpu.spec).transfer_ms(bytes as f64);
         Ok(())
     }
 
@@ -196,7 +196,7 @@ impl Context {
             Ok(counters) => {
                 let state = &mut *self.gpu.state();
                 state.activity.bank_conflicts += counters.total.bank_conflicts;
-                self.clock_ms += clock::launch_ms(&self.gpu.spec, &counters)
+                self.clock_ms += clock::of(&self.gpu.spec).launch_ms(launch, &counters)
                     * state.disturbance.next_factor(&state.settings.noise);
             }
             Err(fault @ Error::Fault(_)) => {

@@ -1,0 +1,79 @@
+//! One run of a compiler, and the cache of its results.
+
+use std::{fs, path::PathBuf};
+
+use kernelpack::format::Target;
+use serde::{Deserialize, Serialize};
+
+use super::{nvcc::Nvcc, nvrtc::Nvrtc};
+use crate::{Result, digest::Digest, files, toolchain};
+
+/// What turns CUDA C++ into PTX.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(in crate::custom) enum Compiler {
+    #[default]
+    Nvrtc,
+    Nvcc,
+}
+
+/// How a source is compiled.
+#[derive(Clone, Debug, Default)]
+pub(in crate::custom) struct Options {
+    pub compiler: Compiler,
+    pub include: Vec<PathBuf>,
+    pub flags: Vec<String>,
+}
+
+pub(super) struct Unit<'a> {
+    /// What messages call the text.
+    pub name: &'a str,
+    pub text: &'a str,
+    /// A C++ name, with any template arguments.
+    pub entry: &'a str,
+    pub target: Target,
+    pub options: &'a Options,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Outcome {
+    pub log: String,
+    /// The entry's name in the PTX, and the PTX, unless the text does not compile.
+    pub kernel: Option<(String, String)>,
+}
+
+impl Unit<'_> {
+    /// The result is cached if there is a digest of the `headers`. A failure is not: its cause may be a header
+    /// or a program that is installed next.
+    pub fn compile(&self, headers: Option<&Digest>) -> Result<Outcome> {
+        let Self { name, text, entry, target, options } = self;
+        let version = match options.compiler {
+            Compiler::Nvrtc => &Nvrtc::get()?.version,
+            Compiler::Nvcc => &Nvcc::get()?.version,
+        };
+        let key = Digest::of(&(version, name, text, entry, target, &options.flags, headers));
+        let file =
+            headers.and(toolchain::cache_folder()).map(|cache| cache.join("ptx").join(format!("{key}.zst")));
+        let cached = file.as_ref().and_then(|file| zstd::decode_all(fs::read(file).ok()?.as_slice()).ok());
+        if let Some(outcome) = cached.and_then(|json| serde_json::from_slice(&json).ok()) {
+            return Ok(outcome);
+        }
+        let outcome = match options.compiler {
+            Compiler::Nvrtc => Nvrtc::get()?.compile(self)?,
+            Compiler::Nvcc => Nvcc::get()?.compile(self)?,
+        };
+        if let (Some(file), Some(_), Ok(json)) = (file, &outcome.kernel, serde_json::to_vec(&outcome)) {
+            // A cache that cannot be written costs only time.
+            let _ = files::write_checked_zstd(&file, &json);
+        }
+        Ok(outcome)
+    }
+
+    /// The arguments that both compilers take. `folders` come after the user's.
+    pub fn arguments(&self, folders: &[PathBuf]) -> Vec<String> {
+        let architecture = self.target.to_string().replace("sm_", "--gpu-architecture=compute_");
+        let include =
+            self.options.include.iter().chain(folders).map(|folder| format!("-I{}", folder.display()));
+        [architecture].into_iter().chain(include).chain(self.options.flags.iter().cloned()).collect()
+    }
+}

@@ -1,0 +1,94 @@
+//! The order of evaluation. What an operation gives is in [`known`] or, for open values, in [`open`].
+
+use kernelpack::format::{Expr, Op};
+
+use super::{Fault, Function, Kind, Operator, Relation, Tree, Value, known, open};
+
+impl Tree {
+    /// `values` has one for each name.
+    pub fn eval(&self, values: &[Value]) -> Result<Value, Fault> {
+        let all = |trees: &[Tree]| trees.iter().map(|tree| tree.eval(values)).collect::<Result<Vec<_>, _>>();
+        let result = match &self.kind {
+            Kind::Literal(value) => Ok(value.clone()),
+            Kind::Name(name) => Ok(values[*name].clone()),
+            Kind::List(items) => Ok(Value::List(all(items)?.into())),
+            Kind::Call(function, arguments) => call(*function, &all(arguments)?),
+            Kind::Binary(operator, pair) => binary(*operator, &pair[0].eval(values)?, &pair[1].eval(values)?),
+            Kind::Chain(operands, relations) => return self.chain(operands, relations, values),
+            Kind::And(pair) | Kind::Or(pair) => {
+                let (is_and, left) = (matches!(self.kind, Kind::And(_)), pair[0].eval(values)?);
+                match left.truth() {
+                    Some(truth) if truth != is_and => Ok(left),
+                    Some(_) => return pair[1].eval(values),
+                    None => open::logic(if is_and { Op::And } else { Op::Or }, &left, &pair[1].eval(values)?),
+                }
+            }
+            Kind::Choice(parts) => {
+                let condition = parts[0].eval(values)?;
+                match condition.truth() {
+                    Some(truth) => return parts[if truth { 1 } else { 2 }].eval(values),
+                    None => open::choice(&condition, &parts[1].eval(values)?, &parts[2].eval(values)?),
+                }
+            }
+        };
+        result.map_err(|cause| self.fault(cause))
+    }
+
+    /// The value as a whole number, for the pack.
+    pub fn lower(&self, values: &[Value]) -> Result<Expr, Fault> {
+        open::whole(&self.eval(values)?).map_err(|cause| self.fault(cause))
+    }
+
+    /// For the pack, something that is 0 where the value is false.
+    pub fn lower_condition(&self, values: &[Value]) -> Result<Expr, Fault> {
+        open::condition(&self.eval(values)?).map_err(|cause| self.fault(cause))
+    }
+
+    fn chain(&self, operands: &[Tree], relations: &[Relation], values: &[Value]) -> Result<Value, Fault> {
+        let (mut holds, mut left) = (Value::from(true), operands[0].eval(values)?);
+        for (&relation, right) in relations.iter().zip(&operands[1..]) {
+            let right = right.eval(values)?;
+            let link = match left.is_open() || right.is_open() {
+                true => open::relate(relation, &left, &right),
+                false => known::relate(relation, &left, &right).map(Value::from),
+            };
+            let all =
+                link.and_then(
+                    |link| if holds.is_open() { open::logic(Op::And, &holds, &link) } else { Ok(link) },
+                );
+            (holds, left) = (all.map_err(|cause| self.fault(cause))?, right);
+            if holds.truth() == Some(false) {
+                break;
+            }
+        }
+        Ok(holds)
+    }
+}
+
+fn binary(operator: Operator, a: &Value, b: &Value) -> Result<Value, String> {
+    if a.is_open() || b.is_open() { open::binary(operator, a, b) } else { known::binary(operator, a, b) }
+}
+
+/// The parser has checked the number of arguments.
+fn call(function: Function, arguments: &[Value]) -> Result<Value, String> {
+    let minus = |value: &Value| binary(Operator::Multiply, value, &Value::Integer(-1));
+    match (function, arguments) {
+        (Function::Plus, [value]) => binary(Operator::Multiply, value, &Value::Integer(1)),
+        (Function::Minus, [value]) => minus(value),
+        (Function::Invert, [value]) => binary(Operator::BitXor, value, &Value::Integer(-1)),
+        (Function::CeilDiv, [a, b]) if !a.is_open() && !b.is_open() => {
+            minus(&binary(Operator::FloorDivide, &minus(a)?, b)?)
+        }
+        (Function::Min | Function::Max, [Value::List(items)]) if !items.is_empty() => apply(function, items),
+        (Function::Min | Function::Max, [_]) => Err("this takes several values, or a list of some".into()),
+        _ => apply(function, arguments),
+    }
+}
+
+fn apply(function: Function, arguments: &[Value]) -> Result<Value, String> {
+    if arguments.iter().any(Value::is_open) {
+        open::call(function, arguments)
+    } else {
+        known::call(function, arguments)
+    }
+}
