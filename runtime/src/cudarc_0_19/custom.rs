@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 
-use cudarc::driver::{CudaContext, CudaSlice, CudaStream, SyncOnDrop};
+use cudarc::driver::{
+    CudaContext, CudaSlice, CudaStream, SyncOnDrop, sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE,
+};
 
-use super::{Input, Kernels, Output, allocate};
+use super::{Input, Kernels, Output, allocate, driver::failed};
 use crate::{
     Buffer, Custom, DType, Element, Embedded, Result,
     format::{Access, Interface},
@@ -102,7 +104,8 @@ impl Kernels {
     }
 
     /// Queues a copy of `values` to a `__constant__` symbol, for all later calls of the problem's operation
-    /// that have the same compiled-in sizes. Calls on other streams are not ordered with it.
+    /// that have the same compiled-in sizes. Calls on other streams are not ordered with it, and
+    /// it cannot be captured in a graph.
     pub fn set_constant<T: Element>(
         &self,
         stream: &CudaStream,
@@ -112,6 +115,10 @@ impl Kernels {
     ) -> Result<()> {
         self.enter(stream)?;
         let interface = like.interface();
+        // A graph would keep the address of the bytes below, and read it after they are freed.
+        if stream.capture_status().map_err(failed("cuStreamIsCapturing"))? != CU_STREAM_CAPTURE_STATUS_NONE {
+            return Err(interface.mismatch("its constants before a graph's capture, not during it"));
+        }
         let constant = interface.constants.iter().find(|constant| constant.name.as_str() == name);
         let constant = constant.ok_or_else(|| interface.mismatch(format_args!("no constant `{name}`")))?;
         let (dtype, elements, given) = (constant.dtype, constant.elements, values.len());

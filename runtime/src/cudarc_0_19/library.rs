@@ -30,6 +30,7 @@ const SYMBOLS: &[&str] = &[
     "cuModuleGetGlobal_v2",
     "cuModuleLoadData",
     "cuModuleUnload",
+    "cuStreamIsCapturing",
 ];
 
 /// The driver, if it has all that this crate needs.

@@ -2,7 +2,10 @@
 
 use std::{process::Command, sync::Arc};
 
-use cudarc::driver::CudaStream;
+use cudarc::driver::{
+    CudaStream,
+    sys::{CUgraphInstantiate_flags, CUstreamCaptureMode},
+};
 use half::f16;
 use kernelpack::{
     DType, Error, Pack,
@@ -96,4 +99,15 @@ fn a_pack_whose_names_are_code_does_not_open() {
     contents.to_pack().unwrap();
     contents.operations[0].0.parameters[0].name = Name::new("x: ()) {} fn other(y");
     assert!(matches!(contents.to_pack(), Err(Error::Damaged { .. })));
+}
+
+#[test]
+fn a_constant_cannot_be_set_inside_a_graph() {
+    let (kernels, stream) = bind("t4");
+    let stream = stream.context().new_stream().unwrap();
+    filter::set_weights(&kernels, &stream, 1, &[1.0; 9]).unwrap();
+    stream.begin_capture(CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL).unwrap();
+    let refusal = filter::set_weights(&kernels, &stream, 1, &[2.0; 9]).unwrap_err();
+    assert!(refusal.to_string().contains("before a graph's capture"), "{refusal}");
+    stream.end_capture(CUgraphInstantiate_flags::CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH).unwrap();
 }
