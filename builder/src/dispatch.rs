@@ -108,6 +108,14 @@ impl<'a> Dispatch<'a> {
         self.table.configurations[usize::from(configuration)].launches().map(|launch| launch.kernel as usize)
     }
 
+    /// Those kernels, but for the second launch of split-K, which all tile sizes share.
+    pub fn own_kernels(&self, configuration: u16) -> Vec<usize> {
+        let is_shared = |index: usize| {
+            matches!(self.operation, Known::BuiltIn(_)) && self.kernels[index].entry.ends_with("_reduce")
+        };
+        self.kernels(configuration).filter(|&index| !is_shared(index)).collect()
+    }
+
     /// What the table's GPU runs for a configuration: each kernel's PTX, and its cubin if there is one.
     pub fn code(&self, configuration: u16) -> Vec<(&'a [u8], Option<&'a Vec<u8>>)> {
         let images = |kernel: &'a Kernel<Vec<u8>>| {

@@ -1,5 +1,7 @@
 //! One problem: every contender is checked, and then timed.
 
+use std::{cell::RefCell, collections::BTreeSet};
+
 use kernelpack::{Buffer, driver::Launcher, format::Call};
 use kernelpack_kernels::baseline::Operation;
 use kernelpack_profiles::GpuSpec;
@@ -33,6 +35,8 @@ pub(super) struct Track<'a> {
     pub roofline: Option<GpuSpec>,
     pub rounds: usize,
     pub progress: &'a Progress,
+    /// A library that lacks a type refuses every problem of it, and that is told once.
+    pub refusals: RefCell<BTreeSet<String>>,
 }
 
 /// A contender that is known to run.
@@ -110,7 +114,10 @@ impl Track<'_> {
             Err(error) => {
                 // Only a fault on the GPU ends the run.
                 self.session.synchronize().map_err(|_| error.clone())?;
-                self.progress.note(format_args!("{}: {error}", call.signature));
+                let refusal = format!("{}: {error}", call.signature);
+                if self.refusals.borrow_mut().insert(refusal.clone()) {
+                    self.progress.note(refusal);
+                }
                 Vec::new()
             }
         };

@@ -267,7 +267,18 @@ fn track<'a>(
         .extend(cublaslt.iter().map(|opened| ("cuBLASLt", status(opened.as_ref().map(|one| &one.version)))));
     environment.extend(cudnn.iter().map(|opened| ("cuDNN", status(opened.as_ref().map(|one| &one.version)))));
     let (cublaslt, cudnn) = (cublaslt.and_then(Result::ok), cudnn.and_then(Result::ok));
-    (Track { session, cublaslt, cudnn, roofline, rounds: options.rounds, progress }, environment)
+    (
+        Track {
+            session,
+            cublaslt,
+            cudnn,
+            roofline,
+            rounds: options.rounds,
+            progress,
+            refusals: Default::default(),
+        },
+        environment,
+    )
 }
 
 /// An H100 and an H200 have the same properties, and only the name tells their bandwidths apart.

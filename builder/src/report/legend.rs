@@ -23,14 +23,14 @@ pub(super) struct Entry {
 impl Legend {
     pub fn new(dispatch: &Dispatch) -> Self {
         let all = 0..dispatch.table.configurations.len() as u16;
-        let main = |configuration: u16| dispatch.kernels(configuration).next();
+        let main = |configuration: u16| dispatch.own_kernels(configuration);
         let mut order = Vec::new();
         for kernel in dispatch.table.evidence.ladder.iter().map(|rung| rung.0).chain(all.clone()).map(main) {
             order.extend((!order.contains(&kernel)).then_some(kernel));
         }
         let everywhere = if order.len() > 1 { common(dispatch, all.clone()) } else { String::new() };
         let mut configurations = vec![(0, String::new()); all.len()];
-        let entry = |(place, kernel): (usize, Option<usize>)| {
+        let entry = |(place, kernel): (usize, Vec<usize>)| {
             let own: Vec<u16> = all.clone().filter(|&index| main(index) == kernel).collect();
             let shared = common(dispatch, own.iter().copied());
             for &index in &own {

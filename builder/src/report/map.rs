@@ -56,7 +56,9 @@ fn varying(dispatch: &Dispatch) -> Vec<Vec<usize>> {
         let moves_with = |group: &&mut Vec<usize>| {
             let is_tied =
                 |sample: &&Sample| sample.shape[index] > 1 && sample.shape[index] == sample.shape[group[0]];
-            3 * samples.iter().filter(is_tied).count() > 2 * samples.len()
+            let is_image =
+                [group[0], index].map(|at| dispatch.name(dispatch.table.shape[at])) == ["input_h", "input_w"];
+            is_image || 3 * samples.iter().filter(is_tied).count() > 2 * samples.len()
         };
         match groups.iter_mut().find(moves_with) {
             Some(group) => group.push(index),
@@ -147,11 +149,12 @@ impl Slice<'_> {
         let regions = regions(&cells);
         let is_drawn =
             |index| self.rows.into_iter().chain([self.columns]).any(|axis| axis.indices.contains(&index));
-        // Of a convolution's many sizes, most are 0 or 1.
+        // Of a convolution's many sizes, most are 0 or 1, and one is a mask of bits.
         let is_fixed = |index: usize| {
             !is_drawn(index)
                 && (self.shape.len() <= SHORT_SHAPE
-                    || self.shape[index] > 1 && self.dispatch.sampled(index).len() > 1)
+                    || (2..=i32::MAX.into()).contains(&self.shape[index])
+                        && self.dispatch.sampled(index).len() > 1)
         };
         let round = |position: f64| position.round() as i64;
         html! {

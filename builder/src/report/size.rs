@@ -69,13 +69,18 @@ pub(super) fn chart(curve: &[(f64, f64)]) -> Result<String> {
     };
     let points: Vec<_> = curve.iter().map(|&(bytes, regret)| (bytes / 1e3, percent(regret))).collect();
     let (width, height) = points.iter().fold((1.0, 1.0), |(x, y), point| (point.0.max(x), point.1.max(y)));
+    let least = points.iter().fold(width, |least, point| point.0.min(least));
+    let margin = ((width - least) / 20.0).max(4.0);
     chart::svg((520, 300), |canvas| {
         let mut plot = ChartBuilder::on(canvas)
             .margin(8)
             .margin_right(20)
             .x_label_area_size(44)
             .y_label_area_size(66)
-            .build_cartesian_2d(0.0..1.05 * width, (LEAST_LOSS..1.5 * height).log_scale())?;
+            .build_cartesian_2d(
+                (least - margin).max(0.0)..width + margin,
+                (LEAST_LOSS..1.5 * height).log_scale(),
+            )?;
         chart::style(&mut plot.configure_mesh())
             .x_label_formatter(&|size| format!("{size:.0}"))
             .y_label_formatter(&|loss| format!("{}%", (loss * 10.0).round() / 10.0))

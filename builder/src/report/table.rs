@@ -65,7 +65,7 @@ fn kernels(dispatch: &Dispatch, legend: &Legend, weights: &Weights) -> Markup {
             tr {
                 th {} th { "Kernel" } th { "Launch arguments" } th.number { "Size" }
                 th.number title="Of the sample shapes that the pack keeps" { "Share of shapes" }
-                th.number title="Of a perfect choice among this kernel and those above it" { "Regret so far" }
+                th.number title="Of a perfect choice among this kernel and those above it, on all timed shapes, misaligned ones too" { "Regret so far" }
             }
             @for (place, entry) in legend.kernels.iter().enumerate() {
                 @let variants: Vec<_> = entry.configurations.iter().map(|&index| legend.variant(index)).collect();
@@ -75,7 +75,7 @@ fn kernels(dispatch: &Dispatch, legend: &Legend, weights: &Weights) -> Markup {
                     td.params {
                         @if variants.len() > 1 { details { summary { (variants.len()) " sets" } @for one in variants { (one) br; } } }
                     }
-                    td.number { (DecimalBytes(weights.bytes(dispatch.kernels(entry.configurations[0]).take(1)) as u64)) }
+                    td.number { (DecimalBytes(weights.bytes(dispatch.own_kernels(entry.configurations[0])) as u64)) }
                     td.number { (format!("{:.0}%", shares[place])) }
                     td.number { @if let Some(regret) = regret(place) { (format!("{regret:.3}")) } }
                 }

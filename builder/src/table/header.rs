@@ -145,6 +145,18 @@ impl Header {
     }
 }
 
+/// Quotes a spreadsheet's error at the start of a row, which would make that row a comment.
+pub(super) fn quote_errors(body: Cow<'_, str>) -> Cow<'_, str> {
+    const ERRORS: [&str; 7] = ["#DIV/0!", "#N/A", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!"];
+    let error = |line: &str| ERRORS.into_iter().find(|error| line.starts_with(error));
+    if !body.contains('#') || !body.lines().any(|line| error(line).is_some()) {
+        return body;
+    }
+    let quoted =
+        |line: &str| error(line).map_or(line.into(), |error| format!("\"{error}\"{}", &line[error.len()..]));
+    body.split_inclusive('\n').map(quoted).collect::<String>().into()
+}
+
 /// Whether a comment is a list of the required names, and not a sentence that mentions them.
 fn only_names(comment: &str, required: &[&str]) -> bool {
     comment.trim_start_matches('#').split_whitespace().count() == required.len()

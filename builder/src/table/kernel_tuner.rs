@@ -88,7 +88,7 @@ impl TunerResults {
         if time.as_str() == Some("InvalidConfig") {
             return Ok(());
         }
-        self.add(entry, time.as_f64())
+        self.add(entry, number(time))
     }
 
     fn add_t4(&mut self, result: &T4Result, file_unit: &str) -> Result<()> {
@@ -177,8 +177,13 @@ impl T4Result {
             "ns" | "nanoseconds" => 1e-6,
             unit => return Err(Error::input(format!("its time is in `{unit}`; use s, ms, us or ns"))),
         };
-        Ok(time.value.as_f64().map(|time| time * milliseconds))
+        Ok(number(&time.value).map(|time| time * milliseconds))
     }
+}
+
+/// A number, also in quotes. Other text names a failure.
+fn number(json: &Json) -> Option<f64> {
+    json.as_f64().or_else(|| json.as_str()?.parse().ok())
 }
 
 fn value(json: &Json) -> Value {

@@ -70,7 +70,7 @@ impl Table {
         let (header, body) = Header::find(text, required).map_err(|error| error.at(source))?;
         let mut table = Self::under(source, header);
         table.cells.reserve(body.len());
-        let mut body = table.header.separator.prepare(body);
+        let mut body = header::quote_errors(table.header.separator.prepare(body));
         if !body.ends_with('\n') {
             body.to_mut().push('\n');
         }

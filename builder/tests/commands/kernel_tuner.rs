@@ -27,7 +27,7 @@ fn open_cache(size: u32) -> String {
 "64,True": {{"block_size_x": 64, "kind": true, "time": "CompilationFailedConfig"}},
 "128,float2": {{"block_size_x": 128, "kind": "float2", "time": 1e+20, "GB/s": -Infinity}},
 "2048,float2": {{"block_size_x": 2048, "kind": "float2", "time": "InvalidConfig"}},
-"256,float2": {{"block_size_x": 256, "kind": "float2", "time": 2.0}},"#
+"256,float2": {{"block_size_x": 256, "kind": "float2", "time": "2.0"}},"#
     )
 }
 
@@ -54,7 +54,7 @@ fn a_cache_that_is_cut_anywhere_keeps_its_whole_results() {
     assert_eq!(whole.problem_size, [8, 4].map(Value::Integer));
     assert_eq!(whole.rows[1], ([64, 1].map(Value::Integer).to_vec(), None));
     let ends =
-        ["NaN}", "FailedConfig\"}", "Infinity}", "2.0}"].map(|end| text.find(end).unwrap() + end.len());
+        ["NaN}", "FailedConfig\"}", "Infinity}", "2.0\"}"].map(|end| text.find(end).unwrap() + end.len());
     for length in 0..text.len() {
         let rows = TunerResults::parse(&text[..length]).map(|results| results.rows).unwrap_or_default();
         assert_eq!(rows, whole.rows[..ends.iter().filter(|&&end| end <= length).count()], "{length}");

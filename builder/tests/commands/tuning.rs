@@ -101,6 +101,8 @@ fn each_of_several_tables_has_its_own_decimal_mark_and_order() {
 fn bad_input_is_named() {
     let sandbox = with_timings();
     sandbox.write("failed.csv", "m,tile,time_ms\n8,a,\n");
+    sandbox.write("broken.csv", "m,tile,time_ms\n8,a,1\n# a comment\n#REF!,b,2\n");
+    assert_eq!(sandbox.json("search broken.csv")["possible"], 2, "a spreadsheet's error is no comment");
     for (line, words) in [
         ("fit t.csv --shape m,n", "`n`"),
         ("fit t.csv --shape m --folds 1", "`folds` is 1"),

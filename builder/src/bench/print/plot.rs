@@ -17,8 +17,8 @@ const TITLE_HEIGHT: u32 = 64;
 fn style(contender: Contender) -> (i32, ShapeStyle) {
     let green = RGBColor(0x4a, 0x9b, 0x1c);
     match contender {
-        Contender::Kernelpack => (4, chart::BLUE.mix(0.85).filled()),
-        Contender::CublasLt | Contender::Cudnn => (6, green.stroke_width(1)),
+        Contender::Kernelpack => (5, chart::BLUE.filled()),
+        Contender::CublasLt | Contender::Cudnn => (7, green.stroke_width(1)),
         Contender::CublasLtBest | Contender::CudnnBest => (3, green.filled()),
         Contender::Tiled => (3, RGBColor(0xe8, 0x8d, 0x2a).filled()),
         Contender::Naive => (3, chart::AXIS.filled()),
@@ -56,8 +56,8 @@ fn panel(canvas: &Canvas, problems: &[Problem]) -> Drawn {
         .flat_map(|problem| problem.timings.iter().map(|timed| point(problem, timed)))
         .collect();
     points.retain(|(_, (size, rate))| size.is_normal() && rate.is_normal());
-    // Ours are drawn last.
-    points.sort_by_key(|(contender, _)| std::cmp::Reverse(*contender));
+    // Ours are the largest dots, and lie under the others.
+    points.sort_by_key(|(contender, _)| *contender);
     let (sizes, rates) =
         (span(points.iter().map(|point| point.1.0)), span(points.iter().map(|point| point.1.1)));
     let mut plot = ChartBuilder::on(canvas)
