@@ -86,9 +86,8 @@ pub fn probe(attached: &Attached, name: Option<&str>, progress: &Progress) -> Re
     for (key, dtype) in FMA_TYPES {
         tflops.insert(format!("fma.{key}"), prober.tflops(&Burner::fma(dtype))?);
     }
-    for (key, burner) in
-        TENSOR_TYPES.iter().filter_map(|&(key, dtype)| Some((key, Burner::mma(dtype, &gpu)?)))
-    {
+    let timed = TENSOR_TYPES.iter().filter(|(_, dtype)| !is_widened(attached, *dtype));
+    for (key, burner) in timed.filter_map(|&(key, dtype)| Some((key, Burner::mma(dtype, &gpu)?))) {
         match prober.tflops(&burner) {
             Ok(rate) => drop(tflops.insert(format!("tensor.{key}"), rate)),
             Err(error) => progress.note(format_args!("the tensor cores' {key} rate is left out: {error}")),
@@ -184,7 +183,8 @@ impl Prober<'_> {
             Some(format!("{key} = {}", power_of_two(per_clock(format!("fma.{key}"))?, 4096)))
         });
         let tensor = TENSOR_TYPES.iter().filter_map(|&(key, dtype)| {
-            let peak = per_clock(format!("tensor.{key}"))? / mma_share(attached, dtype)?;
+            let (timed, dtype) = if is_widened(attached, dtype) { ("s8", DType::S8) } else { (key, dtype) };
+            let peak = per_clock(format!("tensor.{timed}"))? / mma_share(attached, dtype)?;
             Some(format!("{key} = {}", power_of_two(peak, 1 << 20)))
         });
         let timed: Vec<_> = tflops.iter().map(|(key, rate)| format!("{key} {rate:.2}")).collect();
@@ -200,6 +200,11 @@ impl Prober<'_> {
             timed.join(", ")
         ))
     }
+}
+
+/// Where the assembler turns fp8 into f16, it moves the products out of a burner's loop. The peak is that of s8.
+fn is_widened(attached: &Attached, dtype: DType) -> bool {
+    dtype == DType::E4m3 && mma_share(attached, dtype) < mma_share(attached, DType::F16)
 }
 
 /// The share of the tensor cores' peak that the cost model expects of `mma.sync` on this architecture.

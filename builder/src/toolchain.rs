@@ -119,7 +119,7 @@ fn run_pip(requirements: &Path, target: &Path, wheels: Option<&Path>) -> Result<
     let mut command = cmd!(
         shell,
         "{program} {before...} install --quiet --no-deps --require-hashes --only-binary :all:
-         --target {target} --requirement {requirements}"
+         --target {target} -r {requirements}"
     );
     if let Some(wheels) = wheels {
         command = command.args(["--no-index", "--find-links"]).arg(wheels);

@@ -1,6 +1,9 @@
 //! One table's timings: what the logs hold is recalled, and the rest is timed and logged.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use kernelpack::format::Call;
 use kernelpack_kernels::KernelId;
@@ -20,6 +23,8 @@ use crate::{
 const FINALISTS: usize = 6;
 /// Their first timings are within this ratio of the best.
 const CLOSE: f64 = 1.2;
+/// Of the average candidate, on a shape that is large enough to matter.
+const CALLS: f64 = 2.0;
 /// Where the model expects a call to take this many milliseconds, and so many times the best, it is not run.
 const HOPELESS: (f64, f64) = (5.0, 5.0);
 
@@ -125,6 +130,16 @@ impl Ledger<'_> {
     pub fn failures(&mut self, candidates: &[&Candidate]) -> Vec<bool> {
         let Filed { numbers, .. } = self.file(candidates);
         numbers.into_iter().map(|number| self.modelled.is_none() && self.timings.has_failed(number)).collect()
+    }
+
+    /// About how long a GPU would take for the timings that a shape lacks, as far as the model can tell.
+    pub fn cost(&self, shape: &[i64], call: &Call, candidates: &[&Candidate]) -> Duration {
+        let mut estimates: Vec<f64> =
+            self.model.estimates(&call.frame, candidates).into_iter().flatten().collect();
+        let best = estimates.iter().copied().fold(f64::INFINITY, f64::min);
+        estimates.retain(|&estimate| !is_hopeless(estimate, best));
+        let lacking_ms: f64 = estimates.iter().skip(self.timings.first(shape).len()).sum();
+        Duration::try_from_secs_f64(CALLS * lacking_ms / 1e3).unwrap_or(Duration::MAX)
     }
 
     /// Each candidate's first timing on each shape.

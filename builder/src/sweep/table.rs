@@ -1,6 +1,6 @@
 //! The sweep of one table: search some shapes, pool the winners, time the pool, add shapes where it is close.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, time::Duration};
 
 use kernelpack::{Source, format::Call};
 use kernelpack_kernels::KernelId;
@@ -28,6 +28,9 @@ const PROPOSALS: usize = 4;
 const CHUNK_SHAPES: usize = 64;
 /// The share of a table's time that is kept for timing, when its kernels are slow to assemble.
 const KEPT_FOR_TIMING: f64 = 0.5;
+/// A shape may take one of so many parts of the time that is left, or more if it is cheap.
+const DEAREST_PART: u32 = 4;
+const CHEAP: Duration = Duration::from_secs(1);
 
 pub(super) struct TableSweep<'p, 'a> {
     pub profile: &'p Profile,
@@ -201,6 +204,10 @@ impl TableSweep<'_, '_> {
             let calls =
                 chunk.iter().map(|&index| self.call(&entries[index].shape)).collect::<Result<Vec<_>>>()?;
             let shapes: Vec<_> = chunk.iter().map(|&index| &entries[index].shape[..]).zip(&calls).collect();
+            let is_last_chance = !has_any && chunk.last() == order.last();
+            if is_on_gpu && !is_last_chance && self.is_too_dear(shapes[0], &pool) {
+                continue;
+            }
             for ((&index, call), timings) in
                 chunk.iter().zip(&calls).zip(self.ledger.compare(&shapes, &pool)?)
             {
@@ -219,6 +226,13 @@ impl TableSweep<'_, '_> {
             swept.retain(&keep);
         }
         self.drop_untimed(swept)
+    }
+
+    /// A shape is timed whole or not at all, so one that is huge must not start when there is little time.
+    fn is_too_dear(&self, (shape, call): (&[i64], &Call), pool: &[&Candidate]) -> bool {
+        let cost =
+            self.deadline.is_set().then(|| self.ledger.cost(shape, call, pool)).filter(|&cost| cost > CHEAP);
+        cost.is_some_and(|cost| self.deadline.has_less_than(cost.saturating_mul(DEAREST_PART)))
     }
 
     fn drop_untimed(&self, swept: &mut Swept) -> Result<()> {

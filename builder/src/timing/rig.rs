@@ -103,7 +103,10 @@ impl<'a> Rig<'a> {
             plans.iter().map(|(_, plan)| padded(plan.prepared_bytes())).fold(shared, u64::saturating_add);
         let Some(start) = self.scratch(total)? else { return Ok(None) };
         self.session.poison(start, total)?;
-        self.operands.reset_first()?;
+        if total > shared {
+            // A preparation reads the inputs.
+            self.operands.reset_first()?;
+        }
         let (mut contenders, mut next) =
             (Vec::<Box<dyn Fn(&[Option<Buffer>]) -> Result<()>>>::new(), start + shared);
         for (launcher, plan) in plans {

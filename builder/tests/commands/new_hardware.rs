@@ -1,6 +1,6 @@
-//! `toolchain`, `probe`, `fixtures` and `merge`.
+//! `toolchain`, `probe`, `fixtures`, `merge` and the acceptance test.
 
-use std::fs;
+use std::{fs, process::Command};
 
 use kernelpack::Pack;
 use kernelpack_profiles::GpuSpec;
@@ -12,7 +12,7 @@ use crate::{
 };
 
 /// Of an architecture that neither the builder nor ptxas knows.
-pub const INVENTED: &str = "
+const INVENTED: &str = "
 name = 'invented'
 product = 'NVIDIA Invented X1'
 compute_capability = [14, 2]
@@ -179,4 +179,26 @@ fn the_toolchain_is_installed_whole_or_not_at_all() {
         1,
         "no download is left behind"
     );
+}
+
+#[test]
+fn the_acceptance_test_runs_to_its_end_and_goes_on_after_a_failure() {
+    let mut sandbox = Sandbox::with_pack();
+    sandbox.write("few.toml", INVENTED.replace("[14, 2]", "[7, 5]"));
+    sandbox.attach("few.toml", Settings::default());
+    let accept = |pack: &str, folder: &str| {
+        let mut script = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/gpu"));
+        script.args(["--small", "--pack", pack, folder]).current_dir(sandbox.path(""));
+        script.envs(sandbox.environment.clone()).env("KERNELPACK", env!("CARGO_BIN_EXE_kernelpack"));
+        let ran = script.env("XDG_CACHE_HOME", sandbox.path("cache")).output().unwrap();
+        let files = fs::read_dir(sandbox.path(folder)).unwrap().count();
+        (ran.status.code(), files, String::from_utf8_lossy(&ran.stdout).into_owned())
+    };
+    let (status, files, said) = accept("p.kpack", "good");
+    assert_eq!((status, files), (Some(0), 8), "{said}");
+    assert!(sandbox.read_text("good/tuned.csv").contains("emulated"));
+    assert_eq!(accept("p.kpack", "good").0, Some(2), "earlier results are never overwritten");
+
+    let (status, files, said) = accept("p.toml", "bad");
+    assert_eq!((status, files, said.matches(" s  FAILED").count()), (Some(1), 6, 2), "{said}");
 }

@@ -194,6 +194,11 @@ fn a_time_limit_ends_with_a_whole_pack_and_the_next_sweep_goes_on() {
     assert!(resumed["cut_short"] == false && resumed["shapes"] == 2 && resumed["kernels"].as_u64() > Some(1));
     assert_eq!(sandbox.json("build p.toml --log p.log -o p.kpack")["tables"][0]["swept_shapes"], 2);
     sandbox.fails("sweep p.toml --time-limit soon --log p.log", 2, "such as 90s");
+
+    // This shape would take a real T4 minutes. Were it tried, it would be found too large for the memory.
+    sandbox.write("p.toml", profile(1, "[8, 8, 8], [100_000, 100_000, 100_000]"));
+    let ran = sandbox.run("sweep p.toml --time-limit 5m --log huge.log");
+    assert!(ran.stderr.contains("the time limit ended it") && !ran.stderr.contains("left out"), "{ran:?}");
 }
 
 #[test]
