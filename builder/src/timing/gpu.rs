@@ -1,9 +1,6 @@
 //! Timings from an attached GPU, whatever the candidates do to it.
 
-use std::{
-    collections::{BTreeMap, btree_map::Entry},
-    time::Duration,
-};
+use std::{collections::BTreeMap, time::Duration};
 
 use kernelpack::format::{Argument, Call, Step, Value};
 use kernelpack_kernels::KernelId;
@@ -22,7 +19,8 @@ use crate::{
 const HUNG: f64 = 100.0;
 /// With no rival to go by, the timeout is this many times as long.
 const FIRST: u32 = 4;
-/// Once this many of a kernel's candidates have each cost a worker, the others are not tried.
+/// Once this many of a kernel's candidates have each cost a worker, the others are not tried, unless no
+/// table can do without that kernel.
 const STRIKES: usize = 2;
 
 pub(super) struct GpuTimer<'t, 'a> {
@@ -124,7 +122,9 @@ impl GpuTimer<'_, '_> {
     ) -> Result<Option<Outcome>> {
         let strikes =
             self.failed.values().filter(|kernel| kernel.as_ref() == Some(candidate.kernel())).count();
-        if strikes >= STRIKES || matches!(self.failed.get(candidate.params()), Some(Some(_))) {
+        let is_general = || self.operation.general(&self.lane.attached.gpu()) == Some(*candidate.kernel());
+        if strikes >= STRIKES && !is_general() || matches!(self.failed.get(candidate.params()), Some(Some(_)))
+        {
             return Ok(None);
         }
         let request = Request { call, candidates: vec![candidate], rival_ms };
@@ -218,10 +218,11 @@ impl Timer for GpuTimer<'_, '_> {
             self.foresee(&kernels.copied().collect::<Vec<_>>());
             let (mut outcomes, mut twins, mut rival_ms) = (Vec::new(), BTreeMap::new(), request.rival_ms);
             let finished = request.candidates.iter().try_for_each(|candidate| {
-                let outcome = match twins.entry(launches(candidate, request.call)) {
-                    Entry::Occupied(twin) => Option::clone(twin.get()),
-                    Entry::Vacant(new) => new.insert(self.screen(request.call, candidate, rival_ms)?).clone(),
-                };
+                let twin: &mut Option<Outcome> = twins.entry(launches(candidate, request.call)).or_default();
+                if twin.is_none() {
+                    *twin = self.screen(request.call, candidate, rival_ms)?;
+                }
+                let outcome = twin.clone();
                 let milliseconds = outcome.as_ref().and_then(|one| one.time).map(|ns| ns.get() as f64 / 1e6);
                 rival_ms = rival_ms.into_iter().chain(milliseconds).reduce(f64::min);
                 outcomes.push(outcome);

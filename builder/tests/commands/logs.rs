@@ -7,6 +7,8 @@ use std::{
     time::Duration,
 };
 
+use kernelpack_builder::log::Log;
+
 use crate::sandbox::{PROFILE, Sandbox, each};
 
 #[test]
@@ -146,4 +148,38 @@ fn memory_stays_flat_while_a_log_grows_tenfold_and_when_it_is_resumed() {
         (peak_kib("sweep p.toml --log large.log"), peak_kib("sweep p.toml --log large.log"));
     assert!(sandbox.read("large.log").len() > 9 * sandbox.read("small.log").len());
     assert!(tenfold.max(resumed) < usual + usual / 4, "{usual}, {tenfold} and {resumed} KiB");
+}
+
+/// The file has every kind of line and field of version 1, from two GPUs and three sittings. Never change it.
+#[test]
+fn a_log_of_version_1_opens_whole_and_can_be_appended_to() {
+    let (sandbox, old) = (Sandbox::new(), include_str!("files/v1.log"));
+    sandbox.write("v1.log", old);
+    let log = Log::read(&[sandbox.path("v1.log")]).unwrap();
+    let subjects: Vec<_> = log.subjects().map(|subject| format!("{subject}, {}", subject.source)).collect();
+    let emulated = |signature| format!("{signature} on t4, emulated");
+    assert_eq!(
+        subjects,
+        [
+            emulated("custom/twice"),
+            emulated("gemm/f16/NT"),
+            emulated("gemm/f16/TN"),
+            "gemm/f32/NN on a100, modelled".into()
+        ]
+    );
+    assert_eq!((log.timings().count(), log.timings().filter(|(.., time)| time.is_none()).count()), (56, 18));
+    let time = |layout: &str, shape: [i64; 4]| {
+        let is_plain = |params: &str| params.contains(layout) && params.ends_with("split=none band=8");
+        log.timings().find(|timing| timing.1 == shape && is_plain(timing.2)).unwrap().3.map(u64::from)
+    };
+    // From the first sitting, from the second, and from a final.
+    let times = [time("NT", [8, 8, 256, 1]), time("NT", [48, 40, 32, 1]), time("TN", [48, 40, 32, 1])];
+    assert_eq!(times, [7990, 4093, 4025].map(Some));
+
+    sandbox.write(
+        "p.toml",
+        "gpus = 'l4'\n[[gemm]]\ntypes = 'f32'\nlayouts = 'NN'\nmax_kernels = 1\nshapes = [[8, 8, 8]]",
+    );
+    sandbox.text("sweep p.toml --log v1.log");
+    assert!(sandbox.read_text("v1.log").strip_prefix(old).unwrap().contains(r#""gpu":"l4""#));
 }
