@@ -1,6 +1,7 @@
 //! A user's own kernels: `[[custom]]` groups, from the profile to the verified pack.
 
 mod compiling;
+mod field_reports;
 mod mistakes;
 mod packing;
 mod tuner;
