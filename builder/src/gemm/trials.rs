@@ -142,7 +142,8 @@ impl Verifier<'_> {
         let [m, n, k] = [0, 1, 2].map(|axis| {
             let block = self.block[axis];
             let short = if tiles[axis] == 1 { 1 } else { block * 3 / 8 };
-            multiple_below(tiles[axis] * block - short, grains[axis], SMOOTH)
+            // Some kernels take no more than one tile, which may be narrower than a grain.
+            multiple_below(tiles[axis] * block - short, grains[axis].min(block), SMOOTH)
         });
         let output = dtype.outputs()[turn % dtype.outputs().len()];
         let columns =

@@ -17,7 +17,9 @@ pub struct Counted {
 pub fn on_aligned_problem(specimen: &Specimen, gpu: Gpu) -> Counted {
     let config: Config = specimen.configuration.params.parse().unwrap();
     let Blueprint { dtype, layout, block, stages, .. } = config.blueprint;
-    let [m, n, k] = [block.m.max(32), block.n.max(32), (block.k * (stages + 2)).next_multiple_of(32)];
+    let [most_m, most_n] = config.blueprint.most_extents();
+    let (m, n) = (most_m.unwrap_or(block.m.max(32)), most_n.unwrap_or(block.n.max(32)));
+    let k = (block.k * (stages + 2)).next_multiple_of(32);
     let gemm = Gemm::new(dtype, m as usize, n as usize, k as usize).layout(layout);
     let checked = Check::new(gemm).run(specimen, &Device::emulated(gpu)).unwrap();
 

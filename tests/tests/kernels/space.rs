@@ -8,7 +8,9 @@ use kernelpack::{Activation, DType, Gemm, Gpu, Layout};
 use kernelpack_builder::{
     device::{Device, Specimen},
     gemm::Check,
+    progress::Progress,
     ptxas::Assembler,
+    verify::verify,
 };
 use kernelpack_kernels::{
     KernelId, Math, Transfer,
@@ -58,6 +60,9 @@ fn ragged_problem(config: &Config, rng: &mut ChaCha8Rng) -> Check {
     let steps = if config.split == Split::None { stages + 2 } else { 18 };
     let mut size = |most: u32| rng.random_range(1..=most as usize);
     let (mut m, mut n, mut k) = (size(block.m * 5 / 2), size(block.n * 5 / 2), size(block.k * steps));
+    for (extent, most) in [&mut m, &mut n].into_iter().zip(config.blueprint.most_extents()) {
+        *extent = most.map_or(*extent, |most| 1 + *extent % most as usize);
+    }
 
     let vectors = load_bytes.map(|bytes| (bytes / dtype.bytes()) as usize);
     for (side, vector) in vectors.into_iter().enumerate() {
@@ -144,6 +149,19 @@ fn any_configuration_assembles_and_is_right_on_ragged_problems() {
             })
         },
     );
+}
+
+#[test]
+fn a_kernel_that_takes_only_one_narrow_tile_can_be_verified() {
+    let is_narrow = |kernel: &Blueprint| kernel.most_extents().iter().any(Option::is_some);
+    for_draws(20, is_narrow, |config, gpu, _| {
+        let (specimen, blueprint) = (Specimen::generate(&config.recipe()), config.blueprint);
+        let (planner, _) = specimen
+            .plan(&Gemm::new(blueprint.dtype, 0, 0, 16).layout(blueprint.layout), gpu)
+            .map_err(|error| error.to_string())?;
+        let verification = verify(planner.pack(), None, &Progress::silent());
+        verification.and_then(|done| done.require_success()).map_err(|error| error.to_string())
+    });
 }
 
 #[test]

@@ -255,6 +255,12 @@ impl Blueprint {
         self.gather.map(|kind| self.gather_share().cost(kind)).unwrap_or_default()
     }
 
+    /// The greatest m and n that the kernel takes, if any. A tile whose rows are shorter than a sector must
+    /// span its operand: side by side, such tiles would each fetch the same sectors.
+    pub fn most_extents(&self) -> [Option<u32>; 2] {
+        self.tiles().map(|tile| (!tile.k_major && tile.row_bytes() < 32).then_some(tile.extent))
+    }
+
     pub(super) fn tiles(&self) -> [OperandTile; 2] {
         let tile = |extent, k_major| OperandTile {
             extent,

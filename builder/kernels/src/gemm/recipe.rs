@@ -195,6 +195,9 @@ fn add_guards(draft: &mut Draft, blueprint: &Blueprint, product: &Product) {
         let (width, (rows, columns)) = (blueprint.load_bytes[side], product.stored(blueprint, side));
         let Matrix::Dense(matrices, alignment) = operand else { continue };
         draft.guard(if width == element_bytes { of(1) } else { is_multiple(alignment.clone(), width) });
+        if let Some(most) = blueprint.most_extents()[side] {
+            draft.guard(of(columns).at_most(constant(most)));
+        }
         if blueprint.transfer == Transfer::Tma {
             let stride = (rows * matrices.leading).greater(matrices.stride);
             draft.guard(stride.less_than(TMA_STRIDE_LIMIT_BYTES / i64::from(element_bytes) - 16));

@@ -54,7 +54,9 @@ impl Blueprint {
         let transfer = if sm >= 80 && width >= 4 { Transfer::Async } else { Transfer::Staged };
         let (math, warps, k) = match has_tensor_cores {
             true => (Math::Mma, Tile { m: 2, n: 2, k: 1 }, if width <= 2 { 32 } else { 16 }),
-            false => (Math::Fma { thread_m: 4, thread_n: 4 }, Tile { m: 4, n: 2, k: 1 }, 16),
+            false => {
+                (Math::Fma { thread_m: 4, thread_n: 4 }, Tile { m: 4, n: 2, k: 1 }, (32 / width).max(16))
+            }
         };
         let stages = if transfer == Transfer::Async && width == 4 { 3 } else { 2 };
         Self {
@@ -171,7 +173,7 @@ pub(crate) fn is_promising(blueprint: &Blueprint) -> bool {
     let rules = [
         // A spill in the main loop costs more than any tile gains.
         blueprint.registers() <= MAX_REGISTERS,
-        // A row that is shorter than a sector wastes the rest of it; a skinny operand hardly matters.
+        // A row that is shorter than a sector wastes the rest of it, unless it is all of a skinny operand's.
         blueprint.tiles().iter().all(|tile| tile.row_bytes() >= 32 || (!tile.k_major && tile.extent <= 16)),
         // A smaller stage is all barrier, and a larger one leaves no room for a third.
         (least_stage_bytes..=48 << 10).contains(&stage_bytes),
