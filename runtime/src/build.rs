@@ -20,6 +20,11 @@ use crate::{Error, Pack, Result, index::Entries};
 /// A pack is code: embed only one that you would trust as a library.
 pub fn embed(path: impl AsRef<Path>) -> Result<()> {
     let path = path.as_ref();
+    // A `main` that returns the error would print only its fields.
+    write_files(path).inspect_err(|error| println!("cargo::warning=cannot embed {}: {error}", path.display()))
+}
+
+fn write_files(path: &Path) -> Result<()> {
     let unusable = |cause: &str| Error::Io { path: path.to_owned(), source: io::Error::other(cause) };
     let folder =
         env::var_os("OUT_DIR").ok_or_else(|| unusable("OUT_DIR is not set; call `embed` from build.rs"))?;

@@ -29,6 +29,7 @@ impl Recorder {
         let (signature, frame) = (plan.call.signature, &plan.call.frame);
         let (operation, cells) = match planner.interface(signature) {
             Ok((.., interface)) => (interface.name.as_str(), custom(interface, frame)),
+            Err(_) if signature.contains("-pool/") => built_in(signature, &without_ceil_mode(*frame)),
             Err(_) => built_in(signature, frame),
         };
         let (names, values): (Vec<_>, Vec<_>) = cells.into_iter().unzip();
@@ -58,6 +59,18 @@ impl Recorder {
 fn custom(interface: &Interface, frame: &Frame) -> Cells {
     let dimensions = interface.dimensions.iter().zip(Interface::FIRST_DIMENSION.0..=u8::MAX);
     dimensions.map(|(dimension, var)| (dimension.name.as_str(), frame.get(Var(var)).to_string())).collect()
+}
+
+/// A profile's poolings have no ceil mode, so a window that fits only by it gets a slightly larger input.
+fn without_ceil_mode(mut frame: Frame) -> Frame {
+    use window::*;
+    for (input, (window, (dilation, padding))) in
+        INPUT.into_iter().zip(WINDOW.into_iter().zip(DILATION.into_iter().zip(PADDING)))
+    {
+        let least = frame.get(dilation) * (frame.get(window) - 1) + 1 - 2 * frame.get(padding);
+        frame.set(input, frame.get(input).max(least));
+    }
+    frame
 }
 
 fn built_in(signature: &'static str, frame: &Frame) -> (&'static str, Cells) {

@@ -22,6 +22,8 @@ pub const VERSION: u32 = 1;
 const HEADER_BYTES: usize = MAGIC.len() + 8;
 /// The most that a section may expand to. The builder aims at 2 MiB.
 const MAX_SECTION_BYTES: u32 = 64 << 20;
+/// Beyond one such section, the most bytes that each byte of a file may expand to: far more than kernels do.
+const MAX_EXPANSION: u64 = 1000;
 
 /// All that is read when a pack is opened.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -126,7 +128,7 @@ impl Directory {
         let (checksum, head) = word(end).zip(file.get(..end)).ok_or_else(cut)?;
         require(version != 0 && crc32fast::hash(head) == checksum, "the directory's checksum is wrong")?;
         let directory: Self = codec::decode(head.get(HEADER_BYTES..).ok_or_else(cut)?)?;
-        directory.validate()?;
+        directory.validate(file.len() as u64)?;
 
         let mut next = end + 4;
         let place = |section: &Section| {
@@ -140,7 +142,7 @@ impl Directory {
         Ok((directory, checksum, places))
     }
 
-    fn validate(&self) -> Result<()> {
+    fn validate(&self, file_bytes: u64) -> Result<()> {
         let section = |index: u32| self.sections.get(index as usize);
         let is_placed =
             |table: &TableEntry| usize::from(table.gpu) < self.gpus.len() && section(table.section).is_some();
@@ -153,12 +155,18 @@ impl Directory {
         )?;
         require(self.tables.len() <= u16::MAX.into(), "it has too many tables")?;
         require(self.tables.iter().all(is_placed), "a table has no GPU or no section")?;
+        let mut images =
+            self.kernels.iter().flat_map(|k| k.cubins.iter().map(|(_, span)| span).chain([&k.ptx]));
+        // Tables and images are copied out one by one, and many may name the same bytes.
+        let tables = self.tables.iter().filter_map(|table| section(table.section));
+        let sections = self.sections.iter().chain(tables).map(|section| section.expanded_bytes);
+        let expanded: u64 = sections.chain(images.clone().map(|span| span.bytes)).map(u64::from).sum();
+        let allowed = 2 * u64::from(MAX_SECTION_BYTES) + file_bytes.saturating_mul(MAX_EXPANSION);
+        require(expanded <= allowed, "it expands far more than kernels do")?;
         let operations = &self.operations;
         require(operations.is_sorted_by_key(|(one, _)| one.name), "its operations are out of order")?;
         require(operations.iter().all(|(_, span)| is_inside(span)), "a reference lies outside its section")?;
         operations.iter().try_for_each(|(interface, _)| interface.validate())?;
-        let mut images =
-            self.kernels.iter().flat_map(|k| k.cubins.iter().map(|(_, span)| span).chain([&k.ptx]));
         require(images.all(is_inside), "a kernel image lies outside its section")
     }
 }

@@ -71,7 +71,7 @@ fn wrong_contents_under_right_checksums_are_refused() {
     check("reads ahead", |c| table(c).configurations[0].derived[0] = Expr::from(Var::FIRST_DERIVED));
     check("missing kernel", |c| launch(c).kernel = 3);
     check("argument is undefined", |c| {
-        launch(c).arguments.push(Argument::Pointer(Memory::Operand(8).into()))
+        launch(c).arguments.push(Argument::Pointer(Memory::Operand(200).into()))
     });
     check("no GPU", |c| c.tables[0].1 = 2);
 }
@@ -81,4 +81,11 @@ fn a_frame_that_expands_beyond_its_claim_is_refused() {
     let endless =
         |sections: &[Vec<u8>]| sections.iter().map(|_| zstd::bulk::compress(&[0; 1 << 20], 1)).collect();
     assert!(matches!(Pack::from_bytes(contents().to_bytes(endless).unwrap()), Err(Error::Damaged { .. })));
+}
+
+#[test]
+fn a_small_file_that_claims_gigabytes_is_refused_before_it_expands() {
+    let mut contents = contents();
+    contents.kernels.iter_mut().for_each(|kernel| kernel.ptx = vec![0; 40 << 20]);
+    assert!(contents.to_pack().unwrap_err().to_string().contains("expands far more"));
 }

@@ -10,7 +10,7 @@ use kernelpack::{
 use crate::fixture::{A100, H100, f32_gemm, planner};
 
 #[derive(Default)]
-struct Notes {
+pub struct Notes {
     calls: RefCell<Vec<String>>,
     /// Images that start with any of these are refused.
     refuses: &'static [&'static str],
@@ -34,7 +34,7 @@ impl Driver for Notes {
     }
 
     fn encode_tensor_map(&self, _: &Tiling<'_>) -> Result<EncodedTensorMap, DriverError> {
-        unreachable!("the fixture has no tensor maps")
+        Ok(EncodedTensorMap([0; 128]))
     }
 
     unsafe fn launch(
@@ -60,7 +60,7 @@ fn floats(address: u64, elements: usize) -> Option<Buffer> {
     Some(Buffer::new(address, DType::F32, elements))
 }
 
-const ROOMY: [Option<Buffer>; 3] = [Some(Buffer::new(0xa00, DType::F32, 1 << 20)); 3];
+pub const ROOMY: [Option<Buffer>; 3] = [Some(Buffer::new(0xa00, DType::F32, 1 << 20)); 3];
 
 /// The driver's calls, or the error before which there were none.
 fn launch(

@@ -3,6 +3,7 @@
 mod damage;
 mod fixture;
 mod launching;
+mod mutations;
 mod planning;
 mod problems;
 mod tensors;

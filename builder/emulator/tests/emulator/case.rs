@@ -1,4 +1,4 @@
-//! Reads and runs a case of the corpus, whose format `tests/corpus/README.md` gives.
+//! Reads and runs a case of the corpus: PTX, raw little-endian arrays, and a `case.json` with the launch.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -40,7 +40,7 @@ enum Param {
 }
 
 #[derive(Deserialize)]
-struct Buffer {
+pub struct Buffer {
     name: String,
     dtype: String,
     count: usize,
@@ -48,6 +48,9 @@ struct Buffer {
     file: String,
     init: Option<String>,
 }
+
+/// A buffer and its address.
+type Placed<'a> = (&'a Buffer, u64);
 
 pub fn fixtures() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/corpus")
@@ -59,8 +62,8 @@ impl Case {
         Self { folder: folder.into(), ptx: fs::read_to_string(folder.join("kernel.ptx")).unwrap(), ..case }
     }
 
-    /// Runs the kernel. If it ends without a fault, every buffer has to hold what the case expects.
-    pub fn run(&self, options: &Options) -> Result<Counters, Error> {
+    /// Runs the kernel, whatever it computes.
+    pub fn launch(&self, options: &Options) -> Result<(Counters, Device, Vec<Placed<'_>>), Error> {
         let kernel = Module::parse(&self.ptx, &crate::H100)?.kernel(&self.entry)?;
         let (mut device, mut buffers) = (Device::new(crate::H100), Vec::new());
         let values = self.params.iter().map(|param| self.marshal(param, &mut device, &mut buffers));
@@ -72,7 +75,12 @@ impl Case {
             shared_bytes: self.dynamic_shared_bytes,
             params: &params,
         };
-        let counters = device.launch(&kernel, &launch, options)?;
+        Ok((device.launch(&kernel, &launch, options)?, device, buffers))
+    }
+
+    /// Runs the kernel. If it ends without a fault, every buffer has to hold what the case expects.
+    pub fn run(&self, options: &Options) -> Result<Counters, Error> {
+        let (counters, device, buffers) = self.launch(options)?;
         for (buffer, address) in buffers {
             let expected = self.file(&buffer.file);
             let mut found = vec![0; expected.len()];
@@ -105,7 +113,7 @@ impl Case {
         &self,
         param: &'a Param,
         device: &mut Device,
-        buffers: &mut Vec<(&'a Buffer, u64)>,
+        buffers: &mut Vec<Placed<'a>>,
     ) -> Result<Vec<u8>, Error> {
         let mut upload = |buffer: &'a Buffer| {
             let mut bytes = self.file(buffer.init.as_ref().unwrap_or(&buffer.file));

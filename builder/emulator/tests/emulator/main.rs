@@ -6,6 +6,7 @@ mod counters;
 mod hazards;
 mod instructions;
 mod limits;
+mod mutations;
 mod snippet;
 
 use kernelpack_emulator::Gpu;
