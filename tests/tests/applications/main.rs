@@ -1,3 +1,11 @@
 //! The shipped packs as applications use them: embedded, and through cudarc on the stand-in driver.
 
+mod allocations;
 mod custom;
+mod deployment;
+mod examples;
+mod gemm_reports;
+mod networks;
+mod recording;
+mod released;
+mod rig;

@@ -1,0 +1,5 @@
+//! Checks and embeds the pack.
+
+fn main() -> kernelpack::Result<()> {
+    kernelpack::build::embed("ampere.kpack")
+}

@@ -1,0 +1,130 @@
+//! What the example networks share: a GPU with the shipped packs bound to it, and a clock.
+
+use std::{error::Error, sync::Arc};
+
+use cudarc::driver::{
+    CudaSlice, CudaStream, DeviceRepr, ValidAsZeroBits,
+    sys::{CUevent, CUevent_flags, CUresult},
+};
+use kernelpack::{
+    DType, Element, Embedded, Plan, TensorLayout, Transform,
+    cudarc_0_19::{Kernels, Operands, context},
+};
+use libloading::Library;
+
+/// An example reports any error in the same way.
+pub type Result<T> = std::result::Result<T, Box<dyn Error>>;
+
+/// A type that a network computes in.
+pub trait Number: Element + DeviceRepr + ValidAsZeroBits {}
+impl<T: Element + DeviceRepr + ValidAsZeroBits> Number for T {}
+
+/// An application would embed only the packs for its users' GPUs.
+static PACKS: [&Embedded; 6] = [
+    &kernelpack_turing::PACK,
+    &kernelpack_ampere::PACK,
+    &kernelpack_ada::PACK,
+    &kernelpack_hopper::PACK,
+    &kernelpack_blackwell::PACK,
+    &kernelpack_portable::PACK,
+];
+
+/// The first GPU, ready to launch on.
+pub struct Session {
+    /// The shipped packs.
+    pub kernels: Kernels,
+    /// Where all work is queued.
+    pub stream: Arc<CudaStream>,
+}
+
+impl Session {
+    /// Fails if there is no driver, or no GPU.
+    pub fn open() -> Result<Self> {
+        let context = context(0)?;
+        // SAFETY: one stream orders all the work, so buffers need no events, which would slow launches down.
+        unsafe { context.disable_event_tracking() };
+        Ok(Self { kernels: Kernels::bind_all(&PACKS, &context)?, stream: context.default_stream() })
+    }
+
+    /// The GPU, and where the times come from.
+    pub fn describe(&self) -> Result<String> {
+        let name = self.stream.context().name()?;
+        let source =
+            if name.contains("emulated") { "emulated, and say nothing about a GPU" } else { "measured" };
+        Ok(format!("{name}; times are {source}"))
+    }
+
+    /// The configuration that a plan launches.
+    pub fn kernel(&self, plan: &Plan) -> &str {
+        self.kernels.planner().params(plan.choice()).unwrap_or_default()
+    }
+
+    /// Brings a tensor as PyTorch stores it to the GPU, which converts its type and layout.
+    pub fn upload<T: Number>(
+        &self,
+        values: &[f32],
+        shape: &[usize],
+        layout: TensorLayout,
+    ) -> Result<CudaSlice<T>> {
+        let (given, mut converted) =
+            (self.stream.clone_htod(values)?, self.stream.alloc_zeros(values.len())?);
+        let transform = Transform::new(DType::F32, TensorLayout::Nchw, shape).to(T::DTYPE, layout);
+        self.kernels.run(&self.stream, &transform, Operands::unary(&given, &mut converted))?;
+        Ok(converted)
+    }
+
+    /// The way back.
+    pub fn download<T: Number>(
+        &self,
+        tensor: &CudaSlice<T>,
+        shape: &[usize],
+        layout: TensorLayout,
+    ) -> Result<Vec<f32>> {
+        let mut converted = self.stream.alloc_zeros::<f32>(tensor.len())?;
+        let transform = Transform::new(T::DTYPE, layout, shape).to(DType::F32, TensorLayout::Nchw);
+        self.kernels.run(&self.stream, &transform, Operands::unary(tensor, &mut converted))?;
+        Ok(self.stream.clone_dtoh(&converted)?)
+    }
+
+    /// One workspace that is large enough for each of some plans.
+    pub fn workspace<'a>(&self, plans: impl Iterator<Item = &'a Plan>) -> Result<CudaSlice<u8>> {
+        Ok(self.stream.alloc_zeros(plans.map(Plan::workspace_bytes).fold(1, usize::max))?)
+    }
+
+    /// Queues all steps in order, `runs` times over, and gives each step's least time in milliseconds.
+    /// The first run includes loading the kernels.
+    pub fn time(
+        &self,
+        runs: u32,
+        steps: usize,
+        mut queue: impl FnMut(usize) -> Result<()>,
+    ) -> Result<Vec<f32>> {
+        let new_event = |_| self.stream.context().new_event(Some(CUevent_flags::CU_EVENT_DEFAULT));
+        let events = (0..=steps).map(new_event).collect::<std::result::Result<Vec<_>, _>>()?;
+        let mut least = vec![f32::INFINITY; steps];
+        for _ in 0..runs {
+            events[0].record(&self.stream)?;
+            for (step, end) in events[1..].iter().enumerate() {
+                queue(step)?;
+                end.record(&self.stream)?;
+            }
+            self.stream.synchronize()?;
+            for (least, pair) in least.iter_mut().zip(events.windows(2)) {
+                *least = least.min(elapsed_ms(pair[0].cu_event(), pair[1].cu_event())?);
+            }
+        }
+        Ok(least)
+    }
+}
+
+/// cudarc's own asks for a `_v2` that older drivers lack, and then panics.
+fn elapsed_ms(start: CUevent, end: CUevent) -> Result<f32> {
+    type Elapsed = unsafe extern "C" fn(*mut f32, CUevent, CUevent) -> CUresult;
+    let name = if cfg!(windows) { "nvcuda.dll" } else { "libcuda.so.1" };
+    let mut milliseconds = 0.0;
+    // SAFETY: the driver is open already, this is the function's type in all its versions, and both
+    // events are alive.
+    unsafe { Library::new(name)?.get::<Elapsed>("cuEventElapsedTime")?(&mut milliseconds, start, end) }
+        .result()?;
+    Ok(milliseconds)
+}

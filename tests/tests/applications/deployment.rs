@@ -1,0 +1,180 @@
+//! Drivers, GPUs, graphs and threads that have broken other libraries once they were deployed.
+
+use std::thread;
+
+use cudarc::driver::{
+    CudaGraph,
+    sys::{CUgraphInstantiate_flags, CUstreamCaptureMode},
+};
+use kernelpack::{
+    DType, Error, Gemm, Match, Plan,
+    cudarc_0_19::{Kernels, Operands},
+};
+use kernelpack_ampere::PACK as AMPERE;
+use kernelpack_hopper::PACK as HOPPER;
+use kernelpack_standin::add_gpu;
+use kernelpack_tests::SHIPPED;
+
+use crate::rig::{Product, Rig, gpu_like};
+
+const LARGE: Gemm = Gemm::new(DType::F16, 8192, 8192, 8192);
+
+/// Lets the stand-in run the cubins of a plan, as a GPU would. Returns how many there are.
+fn register_cubins(rig: &Rig, plan: &Plan) -> u64 {
+    let (pack, launches) = (rig.kernels.planner().pack(), rig.launches(plan));
+    for kernel in launches.iter().map(|launch| &pack.directory().kernels[launch.kernel as usize]) {
+        let ptx = str::from_utf8(pack.image(kernel.ptx).unwrap()).unwrap();
+        for (_, cubin) in &kernel.cubins {
+            rig.gpu.register_cubin(pack.image(*cubin).unwrap(), ptx).unwrap();
+        }
+    }
+    launches.len() as u64
+}
+
+#[test]
+fn a_covered_gpu_loads_only_the_cubins_that_it_needs_and_compiles_nothing() {
+    for (_, pack, gpus) in &SHIPPED[1..] {
+        for name in *gpus {
+            let rig = Rig::new(name, pack);
+            let mut product = Product::new(&rig, 70, 72, 80);
+            let cubins = register_cubins(&rig, &rig.kernels.plan(&product.gemm).unwrap());
+            (0..2).for_each(|_| product.run(&rig).unwrap());
+            let activity = rig.gpu.activity();
+            assert!(product.is_right(&rig), "{name}");
+            assert_eq!(
+                (activity.cubin_loads, activity.ptx_loads, activity.refused_loads),
+                (cubins, 0, 0),
+                "{name}"
+            );
+        }
+    }
+}
+
+#[test]
+fn an_old_driver_takes_ptx_and_an_older_one_is_told_what_it_lacks() {
+    let on_driver = |version| {
+        let rig = Rig::new("a100", &AMPERE);
+        let mut product = Product::new(&rig, 70, 72, 80);
+        register_cubins(&rig, &rig.kernels.plan(&product.gemm).unwrap());
+        rig.configure(|settings| settings.driver_version = version);
+        product.run(&rig).map(|()| (product.is_right(&rig), rig.gpu.activity().cubin_loads))
+    };
+    assert_eq!(on_driver(11_040).unwrap(), (true, 0));
+    let error = on_driver(10_020).unwrap_err();
+    assert!(
+        matches!(error, Error::Load { .. }) && error.to_string().contains("CUDA 11.0 or later"),
+        "{error}"
+    );
+}
+
+#[test]
+fn a_gpu_of_the_future_runs_portable_ptx() {
+    for pack in [&HOPPER, &kernelpack_portable::PACK] {
+        let rig = Rig::on(gpu_like("b200", &["compute_capability = [13, 0]"]), &[pack]);
+        assert_eq!(rig.kernels.planner().gpu_match(), Match::Portable);
+        assert!(!rig.params(&LARGE).contains("wgmma"));
+        rig.check(128, 128, 128);
+    }
+    assert!(Rig::new("h100", &HOPPER).params(&LARGE).contains("wgmma"));
+}
+
+#[test]
+fn a_gpu_is_matched_by_its_properties_and_a_strict_caller_refuses_the_rest() {
+    Rig::new("h200", &HOPPER).kernels.planner().require(Match::Exact).unwrap();
+    let pcie = Rig::on(gpu_like("h100", &["multiprocessors = 114"]), &[&HOPPER]);
+    let refusal = pcie.kernels.planner().require(Match::Exact);
+    assert!(matches!(refusal, Err(Error::PoorMatch { found: Match::SameArchitecture, .. })));
+}
+
+#[test]
+fn with_all_packs_bound_each_gpu_gets_its_own() {
+    let packs = SHIPPED.map(|(_, pack, _)| pack);
+    for (own, (_, _, gpus)) in SHIPPED.iter().enumerate() {
+        for name in *gpus {
+            let choice = Rig::on(add_gpu(name).unwrap(), &packs).kernels.plan(&LARGE).unwrap().choice();
+            assert_eq!((usize::from(choice.pack), choice.gpu_match), (own, Match::Exact), "{name}");
+        }
+    }
+    Rig::on(add_gpu("t4").unwrap(), &packs).check(33, 40, 48);
+}
+
+#[test]
+fn a_persistent_grid_has_as_many_blocks_as_this_gpu_has_room_for() {
+    for multiprocessors in [46, 188] {
+        let rig = Rig::on(gpu_like("h100", &[&format!("multiprocessors = {multiprocessors}")]), &[&HOPPER]);
+        assert_eq!(rig.blocks(&rig.kernels.plan(&LARGE).unwrap()), multiprocessors);
+        rig.check(384, 512, 128);
+        rig.check(16, 64, 4096);
+    }
+}
+
+#[test]
+fn a_choice_that_needs_too_much_shared_memory_gives_way() {
+    let shared_bytes = |rig: &Rig| {
+        let plan = rig.kernels.plan(&LARGE).unwrap();
+        plan.call().frame.get(rig.launches(&plan)[0].shared_bytes)
+    };
+    let smaller = Rig::on(gpu_like("h100", &["shared_bytes_per_block = 101_376"]), &[&HOPPER]);
+    assert!(shared_bytes(&Rig::new("h100", &HOPPER)) > 101_376 && shared_bytes(&smaller) <= 101_376);
+    smaller.check(256, 256, 256);
+}
+
+/// The very first launch of a split sum, captured.
+fn captured(rig: &Rig, product: &mut Product) -> (CudaGraph, impl Drop + use<>) {
+    let plan = rig.kernels.plan(&product.gemm).unwrap();
+    assert!(plan.workspace_bytes() > 0, "k is not split");
+    let mut workspace = rig.stream.clone_htod(&vec![0xff_u8; plan.workspace_bytes()]).unwrap();
+    rig.kernels.prepare(&product.gemm).unwrap();
+
+    let before = rig.gpu.activity();
+    rig.stream.begin_capture(CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL).unwrap();
+    let operands = Operands::new(&product.a, &product.b, &mut product.c);
+    rig.kernels.launch(&rig.stream, &plan, operands, Some(&mut workspace)).unwrap();
+    let graph = rig.stream.end_capture(CUgraphInstantiate_flags(0)).unwrap().unwrap();
+    let mut after = rig.gpu.activity();
+    after.calls = before.calls;
+    assert_eq!(after, before, "nothing may load, allocate, wait or run");
+    (graph, workspace)
+}
+
+#[test]
+fn a_first_launch_can_be_captured_and_replayed_100_times() {
+    for (name, pack) in [("a100", &AMPERE), ("h100", &HOPPER)] {
+        let rig = Rig::new(name, pack);
+        let mut product = Product::new(&rig, 8, 16, 8192);
+        let (graph, _workspace) = captured(&rig, &mut product);
+        for replay in 0..100 {
+            rig.stream.memset_zeros(&mut product.c).unwrap();
+            graph.launch().unwrap();
+            assert!(product.is_right(&rig), "replay {replay} on {name}");
+            rig.configure(|settings| settings.hazards = false);
+        }
+    }
+}
+
+#[test]
+fn after_preparing_no_shape_loads_anything() {
+    let rig = Rig::new("a100", &AMPERE);
+    rig.kernels.prepare(&LARGE).unwrap();
+    let loads = rig.gpu.activity().ptx_loads;
+    for (m, n, k) in [(1, 512, 512), (3, 5, 7), (256, 256, 64), (16, 16, 4096), (130, 62, 66)] {
+        rig.check(m, n, k);
+    }
+    assert_eq!(rig.gpu.activity().ptx_loads, loads);
+}
+
+#[test]
+fn threads_share_two_gpus_and_each_context_keeps_its_own_modules() {
+    fn is_shareable<T: Send + Sync>() {}
+    is_shareable::<(Kernels, Plan, Error)>();
+
+    let rigs = [Rig::new("a100", &AMPERE), Rig::new("a10", &AMPERE)];
+    thread::scope(|scope| {
+        for first in 0..4 {
+            let rigs = &rigs;
+            scope.spawn(move || (first..first + 4).for_each(|turn| rigs[turn % 2].check(40, 48, 56)));
+        }
+    });
+    let mut product = Product::new(&rigs[0], 8, 8, 8);
+    assert!(matches!(product.run(&rigs[1]), Err(Error::WrongContext { .. })));
+}

@@ -1,0 +1,63 @@
+//! From an application's calls to its next pack.
+
+use std::fs;
+
+use kernelpack::{
+    Conv, DType, Gemm, Layout, Pool, Problem, TensorLayout::*, Transform, cudarc_0_19::Operands,
+};
+use kernelpack_builder::{
+    build::{Options, build},
+    log::Log,
+    profile::Profile,
+    progress::Progress,
+    timing::Timing,
+};
+
+use crate::rig::Rig;
+
+fn run(rig: &Rig, problem: impl Problem + Clone, has_weight: bool) {
+    let [input, mut output] = [0, 1].map(|_| rig.stream.alloc_zeros::<f32>(4096).unwrap());
+    let operands = match has_weight {
+        true => Operands::new(&input, &input, &mut output),
+        false => Operands::unary(&input, &mut output),
+    };
+    rig.kernels.run(&rig.stream, &problem, operands).unwrap();
+}
+
+#[test]
+fn a_profile_takes_recorded_shapes_as_they_are() {
+    let rig = Rig::new("t4", &kernelpack_turing::PACK);
+    let gemm = |m| Gemm::new(DType::F32, m, 16, 24).layout(Layout::NT);
+    let conv = Conv::new(DType::F32, Nhwc, &[2, 8, 9, 10], &[4, 4, 3, 2]).stride(&[2, 1]).padding(&[1]);
+    let pool = Pool::max(DType::F32, Nchw, &[1, 3, 12]).window(&[3]).stride(&[2]);
+    let transform = Transform::new(DType::F32, Nchw, &[2, 3, 4, 5]).to(DType::F32, Nhwc);
+    run(&rig, gemm(7), true);
+    let recorder = rig.kernels.record();
+    [8, 0, 8, 32].into_iter().for_each(|m| run(&rig, gemm(m), true));
+    run(&rig, conv, true);
+    run(&rig, pool, false);
+    // Only ceil mode lets this window fit.
+    run(&rig, Pool::max(DType::F32, Nchw, &[1, 3, 2]).window(&[3]).stride(&[2]).ceil_mode(true), false);
+    run(&rig, transform, false);
+
+    let folder = tempfile::tempdir().unwrap();
+    assert_eq!(recorder.save(&folder).unwrap().len(), 4);
+    assert_eq!(
+        fs::read_to_string(folder.path().join("gemm.csv")).unwrap(),
+        "dtype,layout,m,n,k,batch,count\nf32,NT,0,16,24,1,1\nf32,NT,32,16,24,1,1\nf32,NT,8,16,24,1,2\n"
+    );
+    let text = r#"
+        gpus = "t4"
+        gemm = { types = "f32", layouts = "NT", max_kernels = 1, pinned = "gemm.csv" }
+        conv = { types = "f32", layouts = "nhwc", max_kernels = 1, pinned = "conv.csv" }
+        pool = { types = "f32", layouts = "nchw", max_kernels = 1, pinned = "max-pool.csv", reductions = "max" }
+        transform = { types = "f32", layouts = "nchw", max_kernels = 1, pinned = "transform.csv" }
+    "#;
+    let profile = Profile::parse(&folder.path().join("next.toml"), text).unwrap();
+    let options = Options { timing: Some(Timing::Model), ..Options::default() };
+    let pack = build(&profile, Log::default(), &options, &Progress::silent()).unwrap().pack;
+    let planner = kernelpack::Planner::new(&pack, rig.kernels.planner().gpu()).unwrap();
+    let choices =
+        [planner.choose(&gemm(8)), planner.choose(&conv), planner.choose(&pool), planner.choose(&transform)];
+    assert_eq!(choices.map(|choice| choice.unwrap().reason), [kernelpack::Reason::Pinned; 4]);
+}

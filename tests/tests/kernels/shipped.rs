@@ -1,0 +1,119 @@
+//! What holds for every kernel in the shipped packs.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use kernelpack::{DType, Gpu, Layout, Planner, TensorLayout, format::Target};
+use kernelpack_builder::{
+    device::Specimen,
+    ptxas::Assembler,
+    tensor::{self, Kind},
+};
+use kernelpack_kernels::{
+    Math,
+    gemm::{Blueprint, Config, space},
+};
+use kernelpack_profiles::GpuSpec;
+use kernelpack_tests::SHIPPED;
+use object::{Object, ObjectSection};
+use rayon::prelude::*;
+
+use crate::{counters, gpu};
+
+#[test]
+fn the_packs_cover_every_gpu_within_4_mb_each() {
+    let covered: BTreeSet<_> = SHIPPED.iter().flat_map(|(_, _, gpus)| gpus.iter().copied()).collect();
+    assert_eq!(covered, GpuSpec::all().iter().map(|spec| spec.name.as_str()).collect());
+    for (name, pack, _) in SHIPPED {
+        assert!(pack.open().unwrap().as_bytes().len() <= 4_000_000, "{name}");
+    }
+}
+
+#[test]
+fn every_problem_of_the_suites_plans_on_every_pack() {
+    SHIPPED.par_iter().for_each(|(name, pack, gpus)| {
+        let (planner, mut planned) = (Planner::new(&pack.open().unwrap(), gpu(gpus[0])).unwrap(), 0);
+        for suite in ["deepbench", "resnet", "mobilenet", "general"] {
+            for kind in [Kind::Conv, Kind::MaxPool, Kind::AvgPool, Kind::Transform] {
+                for (dtype, layout) in [DType::F16, DType::F32]
+                    .into_iter()
+                    .flat_map(|d| TensorLayout::ALL.iter().map(move |l| (d, *l)))
+                {
+                    for problem in tensor::suite(suite, kind, dtype, layout).unwrap() {
+                        planner.plan(&problem).unwrap_or_else(|error| panic!("{name}: {problem:?}: {error}"));
+                        planned += 1;
+                    }
+                }
+            }
+        }
+        assert!(planned > 4 * 217);
+    });
+}
+
+/// The local memory of a thread, which is where registers spill to.
+fn frame_bytes(cubin: &[u8]) -> u32 {
+    const FRAME_SIZE: [u8; 4] = [0x04, 0x11, 8, 0];
+    let file = object::File::parse(cubin).unwrap();
+    let (words, _) = file.section_by_name(".nv.info").unwrap().data().unwrap().as_chunks::<4>();
+    let frames = words.windows(3).filter(|attribute| attribute[0] == FRAME_SIZE);
+    frames.map(|attribute| u32::from_le_bytes(attribute[2])).max().unwrap()
+}
+
+#[test]
+fn no_kernel_spills_and_each_has_machine_code() {
+    SHIPPED[1..].par_iter().for_each(|(name, pack, _)| {
+        let pack = pack.open().unwrap();
+        for kernel in &pack.directory().kernels {
+            let frames = kernel.cubins.iter().map(|(_, cubin)| frame_bytes(pack.image(*cubin).unwrap()));
+            assert_eq!(frames.max(), Some(0), "{} in {name}", kernel.entry);
+        }
+    });
+}
+
+#[test]
+fn a_spill_would_be_seen() {
+    let Some(assembler) = Assembler::find().unwrap() else {
+        return kernelpack_tests::skipped("finding a spill", "ptxas was not found");
+    };
+    let large = |kernel: &&Blueprint| kernel.traits().registers > 200;
+    let kernels = space(DType::F16, Layout::NN, &gpu("a100"));
+    let mut kernel =
+        Specimen::generate(&Config::plain(*kernels.iter().find(large).unwrap()).recipe()).kernels.remove(0);
+    let ptx = String::from_utf8(kernel.ptx).unwrap();
+    let starve = |line: &str| {
+        if line.starts_with(".minnctapersm") { ".maxnreg 64".to_owned() } else { line.to_owned() }
+    };
+    kernel.ptx = ptx.lines().map(starve).collect::<Vec<_>>().join("\n").into_bytes();
+    let assembled = assembler.assemble(&kernel, Target::new(8, 0)).unwrap().unwrap();
+    assert!(assembled.spill_bytes > 0 && frame_bytes(&assembled.cubin) > 0);
+}
+
+/// Every different main kernel of a GEMM, with a GPU that it runs on.
+fn gemm_kernels() -> BTreeMap<Blueprint, Gpu> {
+    let mut kernels = BTreeMap::new();
+    for pack in SHIPPED.map(|(_, pack, _)| pack.open().unwrap()) {
+        let directory = pack.directory();
+        for (index, entry) in
+            directory.tables.iter().enumerate().filter(|(_, e)| e.signature.starts_with("gemm"))
+        {
+            let configs =
+                pack.table(index).unwrap().configurations.into_iter().map(|c| c.params.parse::<Config>());
+            let gpu = directory.gpus[usize::from(entry.gpu)].properties;
+            kernels.extend(configs.map(|config| (config.unwrap().blueprint, gpu)));
+        }
+    }
+    kernels
+}
+
+#[test]
+fn on_aligned_problems_no_tensor_core_loop_has_a_bank_conflict_and_sectors_are_used() {
+    let complaint = |(kernel, gpu): (Blueprint, Gpu)| {
+        let counted = counters::on_aligned_problem(&Specimen::generate(&Config::plain(kernel).recipe()), gpu);
+        let conflicts =
+            if matches!(kernel.math, Math::Fma { .. }) { 0 } else { counted.main_loop.bank_conflicts };
+        let used = counted.kernel.sector_use();
+        (conflicts > 0 || used < 0.9)
+            .then(|| format!("{kernel}: {conflicts} conflicts, {used:.2} of its sectors"))
+    };
+    let complaints: Vec<_> = gemm_kernels().into_par_iter().filter_map(complaint).collect();
+    assert!(complaints.is_empty(), "{}", complaints.join("\n"));
+}
