@@ -13,7 +13,7 @@ use cudarc::driver::{
 
 use super::driver_library;
 use crate::{
-    Capability, DriverError, Gpu, Result,
+    Capability, DriverError, Error, Gpu, Result,
     driver::{Driver, EncodedTensorMap, Geometry, Image, MAX_RANK, Tiling},
     format::MAX_ARGUMENTS,
 };
@@ -38,6 +38,23 @@ type EncodeTiled = unsafe extern "C" fn(
     l2_promotion: u32,
     fill: u32,
 ) -> u32;
+
+/// `cuLaunchKernel` and `cuMemsetD8Async`. cudarc would look them up, and allocate, during the first launch.
+type LaunchKernel = unsafe extern "C" fn(
+    function: sys::CUfunction,
+    grid_x: u32,
+    grid_y: u32,
+    grid_z: u32,
+    block_x: u32,
+    block_y: u32,
+    block_z: u32,
+    shared_bytes: u32,
+    stream: sys::CUstream,
+    arguments: *mut *mut c_void,
+    extra: *mut *mut c_void,
+) -> sys::CUresult;
+type Memset =
+    unsafe extern "C" fn(address: u64, value: u8, bytes: usize, stream: sys::CUstream) -> sys::CUresult;
 
 /// Puts an error into words at once, while the driver that knows them is surely there.
 pub(super) fn failed(call: &'static str) -> impl FnOnce(result::DriverError) -> DriverError {
@@ -65,18 +82,25 @@ pub struct Cuda {
     context: Arc<CudaContext>,
     gpu: Gpu,
     encode_tiled: Option<EncodeTiled>,
+    launch_kernel: LaunchKernel,
+    memset: Memset,
 }
 
 impl Cuda {
     /// Loads nothing yet.
     pub fn new(context: &Arc<CudaContext>) -> Result<Self> {
-        // SAFETY: the type is the documented prototype, and the library is never unloaded.
-        let encode_tiled = unsafe { driver_library()?.get::<EncodeTiled>("cuTensorMapEncodeTiled") };
-        Ok(Self {
-            context: context.clone(),
-            gpu: properties(context)?,
-            encode_tiled: encode_tiled.ok().map(|f| *f),
-        })
+        let (library, gpu) = (driver_library()?, properties(context)?);
+        let missing = |error: libloading::Error| Error::NoDriver { cause: error.to_string() };
+        // SAFETY: each type is the documented prototype, and the library is never unloaded.
+        unsafe {
+            Ok(Self {
+                context: context.clone(),
+                gpu,
+                encode_tiled: library.get("cuTensorMapEncodeTiled").ok().map(|f| *f),
+                launch_kernel: *library.get("cuLaunchKernel").map_err(missing)?,
+                memset: *library.get("cuMemsetD8Async").map_err(missing)?,
+            })
+        }
     }
 
     /// The context.
@@ -180,23 +204,30 @@ impl Driver for Cuda {
         for (pointer, argument) in pointers.iter_mut().zip(arguments) {
             *pointer = argument.as_ptr().cast_mut().cast();
         }
+        let ([gx, gy, gz], [bx, by, bz], pointers) = (grid, block, pointers.as_mut_ptr());
         // SAFETY: the driver only reads the arguments, which the caller vouches for.
         unsafe {
-            result::launch_kernel(
+            (self.launch_kernel)(
                 function.handle,
-                grid.into(),
-                block.into(),
+                gx,
+                gy,
+                gz,
+                bx,
+                by,
+                bz,
                 shared_bytes,
                 *stream,
-                &mut pointers,
+                pointers,
+                ptr::null_mut(),
             )
         }
+        .result()
         .map_err(failed("cuLaunchKernel"))
     }
 
     unsafe fn zero(&self, stream: &sys::CUstream, address: u64, bytes: usize) -> Result<(), DriverError> {
         // SAFETY: the caller vouches for the range.
-        unsafe { result::memset_d8_async(address, 0, bytes, *stream) }.map_err(failed("cuMemsetD8Async"))
+        unsafe { (self.memset)(address, 0, bytes, *stream) }.result().map_err(failed("cuMemsetD8Async"))
     }
 
     unsafe fn write_symbol(

@@ -129,16 +129,24 @@ impl Args {
 pub fn run(args: Args, output: Output) -> Result<()> {
     let path: &Path = args.output.as_ref().ok_or(Error::input("name the file to write with `-o OUT.npy`"))?;
     destination::check(path, [&args.pack])?;
+    let pack = inspect::open(&args.pack)?;
     match &args.operation {
         Operation::Gemm(gemm) => {
             let (arrays, dtype) = gemm.read()?;
             let settings = gemm.flags.settings(dtype);
             let launch = |device: &Device, planner, plan: &Plan| arrays.run(&settings, device, planner, plan);
-            call(&args, &arrays.gemm(&settings)?, launch, path, output)
+            call(&args, &pack, &arrays.gemm(&settings)?, launch, path, output)
         }
         Operation::Tensor(operation) => {
             let (problem, arrays) = operation.read()?;
-            call(&args, &problem, |device, planner, plan| arrays.run(device, planner, plan), path, output)
+            call(
+                &args,
+                &pack,
+                &problem,
+                |device, planner, plan| arrays.run(device, planner, plan),
+                path,
+                output,
+            )
         }
     }
 }
@@ -146,14 +154,14 @@ pub fn run(args: Args, output: Output) -> Result<()> {
 /// Plans the problem, has it launched, and writes its result to `path`.
 fn call(
     args: &Args,
+    pack: &Pack,
     problem: &impl Problem,
     launch: impl FnOnce(&Device, Planner, &Plan) -> Result<(Array, Vec<Launched>)>,
     path: &Path,
     output: Output,
 ) -> Result<()> {
-    let pack = inspect::open(&args.pack)?;
-    let device = args.device(&pack)?;
-    let decision = Decision::new(&pack, device.gpu(), problem, args.params.as_deref())?;
+    let device = args.device(pack)?;
+    let decision = Decision::new(pack, device.gpu(), problem, args.params.as_deref())?;
     let params = decision.explain()?.params;
     let (result, launches) = launch(&device, decision.planner, &decision.plan)?;
     result.write(path)?;
