@@ -124,9 +124,3 @@ impl<'a> Dispatch<'a> {
         self.kernels(configuration).map(|index| images(&self.kernels[index])).collect()
     }
 }
-
-/// The parameters of `params` that `other` does not have with the same value.
-pub(crate) fn beyond(params: &str, other: &str) -> String {
-    let is_new = |pair: &&str| other.split_whitespace().all(|theirs| theirs != *pair);
-    params.split_whitespace().filter(is_new).collect::<Vec<_>>().join(" ")
-}

@@ -110,6 +110,10 @@ impl Decision {
         Ok(Self { planner, plan })
     }
 
+    fn pack(&self) -> &Pack {
+        &self.planner.packs()[0]
+    }
+
     fn table(&self) -> Result<&Table> {
         self.planner.table(self.plan.choice()).ok_or_else(|| Error::failed("the plan is of another pack"))
     }
@@ -117,15 +121,15 @@ impl Decision {
     /// The chosen configuration with its kernels.
     pub fn specimen(&self) -> Result<Specimen> {
         let configuration = &self.table()?.configurations[usize::from(self.plan.choice().configuration)];
-        Specimen::extract(self.planner.pack(), configuration)
+        Specimen::extract(self.pack(), configuration)
     }
 
     /// Walks the tree again, and takes notes.
     pub fn explain(&self) -> Result<Explanation> {
         let (table, choice, Call { signature, frame, .. }) =
             (self.table()?, self.plan.choice(), self.plan.call());
-        let directory = self.planner.pack().directory();
-        let operation = operation::for_table(self.planner.pack(), signature)?;
+        let directory = self.pack().directory();
+        let operation = operation::for_table(self.pack(), signature)?;
         let names = operation.names();
         let name = |var: Var| names.variables.get(usize::from(var.0)).unwrap_or(&"a variable");
         let outside = table.tree.ranges.iter().filter(|range| !range.contains(frame)).map(|range| {

@@ -8,7 +8,7 @@ use crate::{
     Context, Result,
     filter::Filter,
     log::Log,
-    operation,
+    operation, params,
     table::{SOURCE_COLUMN, TIME_COLUMN},
 };
 
@@ -72,7 +72,7 @@ fn names(signature: &str, count: usize) -> Vec<String> {
 }
 
 fn pairs(params: &str) -> impl Iterator<Item = (&str, &str)> {
-    params.split_whitespace().map(|pair| pair.split_once('=').unwrap_or((pair, "1")))
+    params::fields(params).map(|pair| pair.split_once('=').unwrap_or((pair, "1")))
 }
 
 fn add_new<'a>(columns: &mut Vec<String>, names: impl Iterator<Item = &'a str>) {

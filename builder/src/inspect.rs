@@ -13,7 +13,7 @@ use kernelpack::{
 };
 use serde::Serialize;
 
-use crate::{Error, Result};
+use crate::{Error, Result, device::main_kernel};
 
 /// Opens a pack, and checks every checksum and table.
 pub fn open(path: &Path) -> Result<Pack> {
@@ -123,7 +123,7 @@ pub(crate) fn regret_cells(regret: Option<Regret>) -> [String; 3] {
 }
 
 pub(crate) fn main_kernels(table: &Table) -> usize {
-    let kernels = table.configurations.iter().filter_map(|one| Some(one.launches().next()?.kernel));
+    let kernels = table.configurations.iter().filter_map(main_kernel);
     kernels.collect::<BTreeSet<_>>().len()
 }
 

@@ -1,4 +1,8 @@
 //! Turns a profile into a pack: sweep, search, model, fit, verify and report.
+//!
+//! This library is the inside of the `kernelpack` command, and changes with any release. What stays is the
+//! command line: run that.
+#![doc(hidden)]
 
 pub mod array;
 pub mod bench;
@@ -22,6 +26,7 @@ pub mod log;
 pub mod merge;
 pub mod model;
 mod operation;
+mod params;
 pub mod probe;
 pub mod profile;
 pub mod progress;

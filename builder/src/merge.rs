@@ -10,6 +10,8 @@ use serde::Serialize;
 
 use crate::{Error, Result, build, digest::Digest};
 
+const BETWEEN_NOTES: &str = " + ";
+
 /// A table that gave way to one of a later pack.
 #[derive(Clone, Debug, Serialize)]
 pub struct Replaced {
@@ -55,6 +57,11 @@ pub fn merge(packs: &[(String, Pack)], replace: bool) -> Result<(Pack, Vec<Repla
     Ok((build::compress(&merger.contents())?, replaced))
 }
 
+/// What each of the packs that were merged said in a note.
+pub(crate) fn parts(note: &str) -> impl Iterator<Item = &str> {
+    note.split(BETWEEN_NOTES)
+}
+
 fn conflict(what: String, earlier: &str, later: &str) -> Error {
     Error::failed(format!("{earlier} and {later} differ in {what}; with --replace the later one is kept"))
 }
@@ -63,7 +70,7 @@ impl<'a> Merger<'a> {
     fn add(&mut self, pack: &'a str, contents: Contents) -> Result<()> {
         let Contents { notes, gpus, tables, kernels, operations } = contents;
         for (key, note) in notes {
-            self.notes.entry(key).or_default().extend(note.split(" + ").map(String::from));
+            self.notes.entry(key).or_default().extend(parts(&note).map(String::from));
         }
         operations
             .into_iter()
@@ -152,8 +159,11 @@ impl<'a> Merger<'a> {
         let mut operations: Vec<_> =
             self.operations.into_values().map(|(interface, bytes, _)| (interface, bytes)).collect();
         operations.sort_by_key(|(interface, _)| interface.name);
-        let notes =
-            self.notes.into_iter().map(|(key, notes)| (key, Vec::from_iter(notes).join(" + "))).collect();
+        let notes = self
+            .notes
+            .into_iter()
+            .map(|(key, notes)| (key, Vec::from_iter(notes).join(BETWEEN_NOTES)))
+            .collect();
         Contents {
             notes,
             gpus,

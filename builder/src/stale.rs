@@ -6,7 +6,14 @@ use kernelpack::{Gpu, Pack, Source, format::Configuration};
 use rayon::prelude::*;
 use serde::Serialize;
 
-use crate::{Error, Result, device::Specimen, digest::Digest, operation::Operation, profile::Profile};
+use crate::{
+    Error, Result,
+    device::Specimen,
+    digest::Digest,
+    merge,
+    operation::Operation,
+    profile::{Job, Profile, properties},
+};
 
 /// How a pack stands to its profile and to this builder.
 #[derive(Clone, Debug, Serialize)]
@@ -18,15 +25,20 @@ pub struct Staleness {
 }
 
 /// Compares the profile with the one that the pack was built from, and each configuration with what its
-/// parameters generate now. Whether a new sweep would choose alike is not asked.
+/// parameters generate now. Whether a new sweep would choose alike is not asked, and neither is anything of
+/// what was merged in from other profiles.
 pub fn check(profile: &Profile, pack: &Pack) -> Result<Staleness> {
     let directory = pack.directory();
-    let (mut seen, mut unique) = (BTreeSet::new(), Vec::new());
+    let (mut seen, mut unique, mut is_measured) = (BTreeSet::new(), Vec::new(), false);
     for (index, entry) in directory.tables.iter().enumerate() {
-        let job = profile.jobs.iter().find(|job| job.operation.signature() == entry.signature);
         let gpu = directory.gpus[usize::from(entry.gpu)].properties;
-        for configuration in pack.table(index).map_err(Error::input)?.configurations {
-            if let Some(job) = job.filter(|_| seen.insert(Digest::of(&(&entry.signature, &configuration)))) {
+        let table = pack.table(index).map_err(Error::input)?;
+        is_measured |= table.source == Source::Measured;
+        let job = profile.jobs.iter().find(|job| job.operation.signature() == entry.signature);
+        let is_its_own = |job: &&Job| job.gpus.iter().any(|&own| properties(&profile.gpus[own]) == gpu);
+        let Some(job) = job.filter(is_its_own) else { continue };
+        for configuration in table.configurations {
+            if seen.insert(Digest::of(&(&entry.signature, &configuration))) {
                 unique.push((job.operation.as_ref(), configuration, gpu));
             }
         }
@@ -38,7 +50,11 @@ pub fn check(profile: &Profile, pack: &Pack) -> Result<Staleness> {
         unique.par_iter().filter_map(|one| changed(one).transpose()).collect::<Result<_>>()?;
 
     let mut causes = Vec::new();
-    if directory.notes.get("profile") != Some(&profile.digest().to_string()) {
+    let (digest, mut built_from) = (
+        profile.digest().to_string(),
+        directory.notes.get("profile").into_iter().flat_map(|note| merge::parts(note)),
+    );
+    if !built_from.any(|other| other == digest) {
         causes.push("it was built from another profile, or other shapes or GPU specifications".into());
     }
     if let Some(first) = changed.first() {
@@ -48,7 +64,7 @@ pub fn check(profile: &Profile, pack: &Pack) -> Result<Staleness> {
             unique.len()
         ));
     }
-    Ok(Staleness { causes, is_measured: !measured_tables(pack)?.is_empty() })
+    Ok(Staleness { causes, is_measured })
 }
 
 fn is_current(
@@ -73,27 +89,27 @@ fn by_content(Specimen { mut configuration, kernels, .. }: Specimen) -> (Configu
     (configuration, texts)
 }
 
-/// The signature and the GPU of each table with measured timings.
-pub(crate) fn measured_tables(pack: &Pack) -> Result<BTreeSet<(&str, Gpu)>> {
-    let (directory, mut measured) = (pack.directory(), BTreeSet::new());
-    for (index, entry) in directory.tables.iter().enumerate() {
-        if pack.table(index).map_err(Error::input)?.source == Source::Measured {
-            measured.insert((entry.signature.as_str(), directory.gpus[usize::from(entry.gpu)].properties));
-        }
-    }
-    Ok(measured)
+/// The signature, the GPU and the source of each table.
+pub fn sources(pack: &Pack) -> Result<Vec<(&str, Gpu, Source)>> {
+    let directory = pack.directory();
+    let tables = directory.tables.iter().enumerate().map(|(index, entry)| {
+        let gpu = directory.gpus[usize::from(entry.gpu)].properties;
+        Ok((entry.signature.as_str(), gpu, pack.table(index).map_err(Error::input)?.source))
+    });
+    tables.collect()
 }
 
-/// Refuses to let tables with these sources take the place of a pack's measured ones.
-pub(crate) fn keep_measured<'a>(old: &Pack, new: impl Iterator<Item = (&'a str, Gpu, Source)>) -> Result<()> {
-    let measured = measured_tables(old)?;
-    let (kept, others): (Vec<_>, Vec<_>) = new.partition(|table| table.2 == Source::Measured);
+/// Refuses to let tables with these sources take the place of a pack's measured ones, and gives the `advice`.
+pub fn keep_measured(old: &Pack, new: &[(&str, Gpu, Source)], advice: &str) -> Result<()> {
+    let is_measured = |table: &&(&str, Gpu, Source)| table.2 == Source::Measured;
+    let measured: BTreeSet<_> =
+        sources(old)?.iter().filter(is_measured).map(|table| (table.0, table.1)).collect();
+    let (kept, others): (Vec<_>, Vec<_>) = new.iter().partition(is_measured);
     let downgraded = others.iter().find(|(signature, gpu, _)| measured.contains(&(*signature, *gpu)));
     match downgraded.or(others.first().filter(|_| kept.is_empty() && !measured.is_empty())) {
         None => Ok(()),
         Some((signature, _, source)) => Err(Error::failed(format!(
-            "the existing pack has measured timings, and the new one would have {source} ones for {signature}; \
-             give the logs with --log, build on that GPU, or allow it with --force"
+            "the existing pack has measured timings, and the new one would have {source} ones for {signature}; {advice}"
         ))),
     }
 }

@@ -16,7 +16,7 @@ use serde::Serialize;
 
 use crate::{
     Error, Result,
-    device::{Attached, Device, Emulator, Specimen},
+    device::{Attached, Device, Emulator, Specimen, main_kernel},
     digest::Digest,
     operation::{self, Operation},
     progress::Progress,
@@ -93,7 +93,7 @@ fn tasks(pack: &Pack) -> Result<Vec<Task>> {
         let operation: Arc<dyn Operation> = operation::for_table(pack, signature)?.into();
         for configuration in pack.table(index).map_err(Error::input)?.configurations {
             if seen.insert(Digest::of(&(signature, &configuration))) {
-                let thorough = kernels.insert(configuration.launches().next().map(|launch| launch.kernel));
+                let thorough = kernels.insert(main_kernel(&configuration));
                 let tuned = directory.gpus[usize::from(*gpu)].properties;
                 tasks.push(Task { operation: operation.clone(), configuration, tuned, thorough });
             }

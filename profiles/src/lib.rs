@@ -1,4 +1,7 @@
 //! GPU specifications and shape suites, built in.
+//!
+//! This library is a part of the `kernelpack` command, and changes with any release.
+#![doc(hidden)]
 
 mod gpu;
 mod suite;

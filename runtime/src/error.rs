@@ -8,111 +8,244 @@ use crate::{DType, Gpu, Match};
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why a pack could not be opened, a problem not planned, or a plan not launched.
+///
+/// Match on the variants. The texts, those in their fields too, are for people and may be reworded.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
-#[allow(missing_docs, reason = "each message says what its fields are")]
 pub enum Error {
+    /// A file could not be read or written.
     #[error("{}: {source}", path.display())]
     #[non_exhaustive]
-    Io { path: PathBuf, source: io::Error },
+    Io {
+        /// The file.
+        path: PathBuf,
+        /// What the system said.
+        source: io::Error,
+    },
 
+    /// The bytes are those of something else.
     #[error("this is not a pack: it does not start as the files of `kernelpack build` do")]
     NotAPack,
 
+    /// A later release wrote the pack.
     #[error("the pack needs format version {needed}, and this kernelpack reads up to {supported}; update it")]
     #[non_exhaustive]
-    NewerFormat { needed: u32, supported: u32 },
+    NewerFormat {
+        /// The pack's format version.
+        needed: u32,
+        /// The newest that this release reads.
+        supported: u32,
+    },
 
+    /// A checksum is wrong, or the contents make no sense.
     #[error("the pack is damaged: {cause}; copy or build it again")]
     #[non_exhaustive]
-    Damaged { cause: String },
+    Damaged {
+        /// What was found.
+        cause: String,
+    },
 
+    /// No table of the packs has a kernel that the GPU can run.
     #[error("the pack has nothing that runs on a GPU with {gpu}; it was built for {built_for}")]
     #[non_exhaustive]
-    UnsupportedGpu { gpu: Gpu, built_for: String },
+    UnsupportedGpu {
+        /// The GPU at hand.
+        gpu: Gpu,
+        /// Those of the packs.
+        built_for: String,
+    },
 
+    /// [`Planner::require`](crate::Planner::require) asked for a better match.
     #[error("the pack's match to a GPU with {gpu} is `{found}`, and `{required}` is required")]
     #[non_exhaustive]
-    PoorMatch { gpu: Gpu, found: Match, required: Match },
+    PoorMatch {
+        /// The GPU at hand.
+        gpu: Gpu,
+        /// How well the packs match it.
+        found: Match,
+        /// What was asked for.
+        required: Match,
+    },
 
+    /// No pack has this operation, in this type and layout, for this GPU.
     #[error("the pack has no table for {signature} on this GPU; add it to the profile and build again")]
     #[non_exhaustive]
-    UnknownSignature { signature: &'static str },
+    UnknownSignature {
+        /// Such as `gemm/f16/NT`.
+        signature: &'static str,
+    },
 
+    /// No pack has a user's operation of this name.
     #[error("the pack has no operation named `{name}`")]
     #[non_exhaustive]
-    UnknownOperation { name: String },
+    UnknownOperation {
+        /// The name that was asked for.
+        name: String,
+    },
 
+    /// A compiled-in dimension of a user's operation has a value that its profile does not list.
     #[error("`{operation}` was compiled for {known}, not {given}; add that to its profile and build again")]
     #[non_exhaustive]
-    NotCompiled { operation: &'static str, given: String, known: String },
+    NotCompiled {
+        /// The operation's name.
+        operation: &'static str,
+        /// The values that were asked for.
+        given: String,
+        /// Those that the pack has.
+        known: String,
+    },
 
+    /// A user's operation was not called as its profile declares it.
     #[error("`{operation}` takes {takes}")]
     #[non_exhaustive]
-    WrongArguments { operation: &'static str, takes: String },
+    WrongArguments {
+        /// The operation's name.
+        operation: &'static str,
+        /// What it needs.
+        takes: String,
+    },
 
+    /// A user's operation was called before one of its constants was set.
     #[error("`{operation}` reads the constant `{name}`, which has not been set")]
     #[non_exhaustive]
-    UnsetConstant { operation: &'static str, name: &'static str },
+    UnsetConstant {
+        /// The operation's name.
+        operation: &'static str,
+        /// The constant's.
+        name: &'static str,
+    },
 
+    /// A pack with a user's kernels was given to a safe way of binding.
     #[error(
         "the pack holds a user's kernels, which only their author can vouch for; bind it with `bind_custom`"
     )]
     CustomKernels,
 
+    /// A size, a stride or a geometry is impossible, or too large.
     #[error("invalid problem: {parameter} is {value}, but must be {rule}")]
     #[non_exhaustive]
-    InvalidProblem { parameter: &'static str, value: u64, rule: &'static str },
+    InvalidProblem {
+        /// Which one.
+        parameter: &'static str,
+        /// What it is.
+        value: u64,
+        /// What it must be.
+        rule: &'static str,
+    },
 
+    /// The operation does not turn the one type into the other; see [`DType::outputs`].
     #[error("{input} inputs cannot give {output} output")]
     #[non_exhaustive]
-    UnsupportedTypes { input: DType, output: DType },
+    UnsupportedTypes {
+        /// The type of the inputs.
+        input: DType,
+        /// That of the output.
+        output: DType,
+    },
 
+    /// An `s32` output was asked for with an epilogue that would round.
     #[error("s32 output is exact, so it takes no {what}; write s8 to requantise")]
     #[non_exhaustive]
-    InexactEpilogue { what: &'static str },
+    InexactEpilogue {
+        /// The part that would.
+        what: &'static str,
+    },
 
+    /// The permitted algorithms, or the guards of a user's operation, rule out all that the table has.
     #[error("no configuration of {signature} is legal for this problem on this GPU")]
     #[non_exhaustive]
-    NoConfiguration { signature: &'static str },
+    NoConfiguration {
+        /// The table's.
+        signature: &'static str,
+    },
 
+    /// The plan is not for these packs on this GPU.
     #[error("the plan was made from another pack or for another GPU; plan the problem again")]
     ForeignPlan,
 
+    /// An operand, or the workspace, was left out.
     #[error("the problem needs a buffer for {operand}, and none was given")]
     #[non_exhaustive]
-    MissingBuffer { operand: &'static str },
+    MissingBuffer {
+        /// Which one.
+        operand: &'static str,
+    },
 
+    /// An operand was given that the problem has no use for.
     #[error("a buffer was given for {operand}, which this problem does not take")]
     #[non_exhaustive]
-    UnexpectedBuffer { operand: &'static str },
+    UnexpectedBuffer {
+        /// Which one.
+        operand: &'static str,
+    },
 
+    /// A buffer has elements of another type.
     #[error("{operand} holds {given} elements, but the problem needs {needed}")]
     #[non_exhaustive]
-    WrongType { operand: &'static str, given: DType, needed: DType },
+    WrongType {
+        /// Which one.
+        operand: &'static str,
+        /// Their type.
+        given: DType,
+        /// The problem's.
+        needed: DType,
+    },
 
+    /// A buffer is too short.
     #[error("{operand} holds {given} elements, but the problem needs {needed}")]
     #[non_exhaustive]
-    ShortBuffer { operand: &'static str, given: u64, needed: u64 },
+    ShortBuffer {
+        /// Which one.
+        operand: &'static str,
+        /// Its elements; those of a workspace are bytes.
+        given: u64,
+        /// The least that would do.
+        needed: u64,
+    },
 
+    /// A buffer is less aligned than the problem promised.
     #[error(
         "{operand} is at {address:#x}, but the plan needs a multiple of {needed}; plan with its real alignment"
     )]
     #[non_exhaustive]
-    Misaligned { operand: &'static str, address: u64, needed: u32 },
+    Misaligned {
+        /// Which one.
+        operand: &'static str,
+        /// Where it is.
+        address: u64,
+        /// What that must be a multiple of.
+        needed: u32,
+    },
 
+    /// A stream or a buffer is of another context.
     #[error("{what} belongs to another CUDA context than the one that the pack is bound to")]
     #[non_exhaustive]
-    WrongContext { what: &'static str },
+    WrongContext {
+        /// Which one.
+        what: &'static str,
+    },
 
+    /// The driver's library is missing, or lacks a function.
     #[error("the NVIDIA driver is not usable: {cause}")]
     #[non_exhaustive]
-    NoDriver { cause: String },
+    NoDriver {
+        /// What was found.
+        cause: String,
+    },
 
+    /// The driver refused both the machine code and the PTX of a kernel. Most likely it is too old.
     #[error("the driver took no image of {kernel}, which needs one for CUDA {}.{} or later: {source}", cuda.0, cuda.1)]
     #[non_exhaustive]
-    Load { kernel: String, cuda: (u8, u8), source: DriverError },
+    Load {
+        /// The kernel's name.
+        kernel: String,
+        /// The oldest CUDA version, as major and minor, whose driver compiles its PTX.
+        cuda: (u8, u8),
+        /// What the driver said of the PTX.
+        source: DriverError,
+    },
 
+    /// Any other call of the driver failed.
     #[error(transparent)]
     Driver(#[from] DriverError),
 }

@@ -3,12 +3,11 @@
 //! An embedded pack has perfect hash maps that were made when the application was built. One that
 //! is opened at run time has ordinary maps with the same entries.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, fmt};
 
 use crate::{Pack, Result, format::Table};
 
 /// A pack inside the executable. [`include_pack!`](crate::include_pack) makes one.
-#[derive(Debug)]
 pub struct Embedded {
     pub(crate) bytes: &'static [u8],
     tables: phf::Map<&'static str, u16>,
@@ -30,6 +29,12 @@ impl Embedded {
     /// Reads the pack's directory. Tables and kernels stay compressed until they are needed.
     pub fn open(&'static self) -> Result<Pack> {
         Pack::from_embedded(self)
+    }
+}
+
+impl fmt::Debug for Embedded {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Embedded").field("bytes", &self.bytes.len()).finish_non_exhaustive()
     }
 }
 

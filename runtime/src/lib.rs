@@ -8,7 +8,7 @@
 //! 3. **Plan** a [`Gemm`], [`Conv`], [`Pool`] or [`Transform`]. That allocates nothing and calls no driver.
 //! 4. **Launch** the [`Plan`], as often as you like.
 //!
-//! Every failure is an [`Error`]; nothing here panics.
+//! Every failure is an [`Error`]; nothing here panics. All that these pages show keeps working in later releases.
 #![cfg_attr(
     not(test),
     deny(
@@ -32,7 +32,6 @@ mod element;
 mod error;
 #[doc(hidden)]
 pub mod format;
-
 mod gpu;
 mod index;
 mod launcher;
@@ -46,13 +45,11 @@ mod types;
 pub use buffer::Buffer;
 pub use element::{E4m3, E5m2, Element};
 pub use error::{DriverError, Error, Result};
-
 pub use gpu::{Capability, Gpu, Match};
 #[cfg(feature = "half")]
 #[doc(hidden)]
 pub use half;
 pub use index::Embedded;
-
 pub use pack::Pack;
 #[doc(hidden)]
 pub use phf;

@@ -67,6 +67,16 @@ impl Plan {
         self.call.signature.starts_with(Interface::PREFIX)
     }
 
+    /// A user's operation has scalars and buffers of its own, which operands cannot give.
+    #[cfg(feature = "cudarc")]
+    pub(crate) fn require_built_in(&self) -> crate::Result<()> {
+        if self.is_custom() {
+            let takes = "its arguments through `Kernels::call`".into();
+            return Err(crate::Error::WrongArguments { operation: self.call.signature, takes });
+        }
+        Ok(())
+    }
+
     /// The problem, with the configuration's derived values.
     #[doc(hidden)]
     pub fn call(&self) -> &Call {

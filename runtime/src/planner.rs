@@ -3,16 +3,18 @@
 use std::slice;
 
 use crate::{
-    Choice, Error, Gpu, Match, Pack, Plan, Problem, Reason, Result,
+    Choice, Error, Gpu, Match, Pack, Plan, Problem, Reason, Result, Source,
     binding::{Binding, Bound},
     format::{Call, Configuration, Frame, Table},
 };
 
 /// The tables of one or several packs, for one kind of GPU. Planning calls no driver, allocates
 /// nothing and takes no lock.
+///
+/// The planner of a `Kernels` starts sooner: it decodes each table only for its first plan, or in `prepare`,
+/// and allocates that once.
 #[derive(Debug)]
 pub struct Planner {
-    first: Pack,
     binding: Binding,
 }
 
@@ -34,6 +36,11 @@ impl Planner {
     /// The GPU that is planned for.
     pub fn gpu(&self) -> Gpu {
         self.binding.gpu
+    }
+
+    /// The packs, in the order in which they were given. [`Choice::pack`] is a position among them.
+    pub fn packs(&self) -> &[Pack] {
+        &self.binding.packs
     }
 
     /// How well the packs suit the GPU: the worst match among the tables in use.
@@ -61,9 +68,15 @@ impl Planner {
         self.plan_by(problem, choose)
     }
 
-    /// The tunable parameters of a choice, as `kernelpack dump --format params` prints them.
+    /// The tunable parameters of a choice, as `kernelpack dump --format params` prints them. The line is for
+    /// people and for that command, and its words differ from kernel to kernel.
     pub fn params(&self, choice: Choice) -> Option<&str> {
         self.configuration(choice).map(|configuration| configuration.params.as_str())
+    }
+
+    /// Where the timings came from that a choice rests on.
+    pub fn timing_source(&self, choice: Choice) -> Option<Source> {
+        self.table(choice).map(|table| table.source)
     }
 
     #[inline]
@@ -85,10 +98,6 @@ impl Planner {
     #[inline]
     pub(crate) fn bound(&self, signature: &'static str) -> Result<&Bound> {
         self.binding.for_signature(signature)
-    }
-
-    pub(crate) fn packs(&self) -> &[Pack] {
-        &self.binding.packs
     }
 
     /// The configuration of a plan, if the plan is this planner's to launch.
@@ -124,14 +133,7 @@ impl Planner {
     /// A planner that decodes each table for its first plan, which then allocates. An application
     /// uses a few of a shipped pack's signatures, and starts sooner so.
     pub fn on_demand(packs: &[Pack], gpu: Gpu) -> Result<Self> {
-        let binding = Binding::new(packs, gpu)?;
-        let first = packs.first().cloned().ok_or(Error::NotAPack)?;
-        Ok(Self { first, binding })
-    }
-
-    /// The first pack.
-    pub fn pack(&self) -> &Pack {
-        &self.first
+        Ok(Self { binding: Binding::new(packs, gpu)? })
     }
 
     /// The table that a choice was made in.

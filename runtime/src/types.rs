@@ -28,7 +28,7 @@ macro_rules! named_enum {
         }
 
         impl $type {
-            /// Every value, in the order of their numbers.
+            /// Every value, in the order of their numbers. A later release may have more.
             pub const ALL: &[Self] = &[$(Self::$variant),+];
 
             /// The name in profiles, in packs and on the command line.
@@ -95,6 +95,7 @@ named_enum!(
 
 impl DType {
     /// The types that built-in operations read or write.
+    #[doc(hidden)]
     pub const BUILT_IN: &[Self] = Self::ALL.split_at(Self::U8 as usize).0;
 
     /// The size of one element.
@@ -124,7 +125,8 @@ impl DType {
         }
     }
 
-    /// The types that an operation on these inputs can write, the default first. None for `s32`.
+    /// The types that an operation on these inputs can write, the default first. Empty for a type that is
+    /// no input of a built-in operation.
     pub const fn outputs(self) -> &'static [Self] {
         match self {
             Self::F16 => &[Self::F16, Self::F32],

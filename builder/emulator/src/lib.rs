@@ -25,6 +25,9 @@
 //!
 //! Text goes through `syntax` to statements, which `decode` turns into a program once, with the meaning that
 //! `isa` gives each instruction. `machine` runs a block of it a warp at a time, watched by `hazards`.
+//!
+//! This library is a part of `kernelpack-standin` and the `kernelpack` command, and changes with any release.
+#![doc(hidden)]
 
 mod clock;
 mod counters;

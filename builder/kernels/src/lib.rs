@@ -11,6 +11,9 @@
 //! module says which configurations are worth timing, and gives the [`Recipe`] that launches one.
 //! [`pool`], [`transform`] and direct convolutions are `streaming` kernels, with no tiles to multiply.
 //! Only `ptx` writes text.
+//!
+//! This library is a part of the `kernelpack` command, and changes with any release.
+#![doc(hidden)]
 
 pub mod baseline;
 pub mod conv;

@@ -192,7 +192,8 @@ fn lanes<'a>(
         let launcher = |specimen: Specimen| {
             specimen.planner(calls[0].signature, gpu).map(|own| Launcher::new(own, session))
         };
-        let own = options.params.as_deref().map(|params| entry.specimen(params.trim(), planner.pack(), &gpu));
+        let own =
+            options.params.as_deref().map(|params| entry.specimen(params.trim(), &planner.packs()[0], &gpu));
         let own = match (own.transpose(), planner.plan(&Lowered(&calls[0]))) {
             (Err(error), _) => {
                 refusal = refusal.or(Some(error.at("--params")));

@@ -79,7 +79,8 @@ pub fn build(profile: &Profile, log: Log, options: &Options, progress: &Progress
         let table = |&(job, gpu, source): &Task| {
             (profile.jobs[job].operation.signature(), properties(&profile.gpus[gpu]), source)
         };
-        stale::keep_measured(old, tasks.iter().map(table))?;
+        let advice = "give the logs with --log, build on that GPU, or allow it with --force";
+        stale::keep_measured(old, &Vec::from_iter(tasks.iter().map(table)), advice)?;
     }
     let mut swept: Vec<Vec<_>> = profile.jobs.iter().map(|_| Vec::new()).collect();
     let sweeper = Sweeper { profile, sources: &sources, log: log.into(), writer: None, progress };

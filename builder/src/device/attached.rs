@@ -6,7 +6,7 @@ use cudarc::driver::{
     CudaContext, result,
     sys::{self, CUdevice_attribute as Attribute},
 };
-use kernelpack::{Capability, Gpu, Source, cudarc_0_19};
+use kernelpack::{Gpu, Source, cudarc_0_19};
 
 use super::Session;
 use crate::{Context, Error, Result};
@@ -58,23 +58,6 @@ pub struct Attached {
     elapsed_time: ElapsedTime,
 }
 
-fn attribute(device: sys::CUdevice, attribute: Attribute) -> Result<u32> {
-    // SAFETY: the device is one that the driver gave.
-    let value = unsafe { result::device::get_attribute(device, attribute) };
-    value.map(i32::cast_unsigned).or_failed(format_args!("{attribute:?}"))
-}
-
-fn properties(device: sys::CUdevice) -> Result<Gpu> {
-    let get = |which| attribute(device, which);
-    let major = get(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
-    let minor = get(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
-    // GPUs before Volta have nothing to opt in to.
-    let shared_bytes = get(Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?
-        .max(get(Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK)?);
-    let multiprocessors = get(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?;
-    Ok(Gpu::new(Capability::new(major as u8, minor as u8), multiprocessors, shared_bytes))
-}
-
 impl Attached {
     /// The first GPU, ready for work. Fails, and says why, on a machine without a driver or a GPU.
     pub fn open() -> Result<Self> {
@@ -101,8 +84,8 @@ impl Attached {
         unsafe { sys::cuDriverGetVersion(&mut driver_version) }.result().or_failed("cuDriverGetVersion")?;
         let describe = |ordinal: i32| {
             let device = result::device::get(ordinal).or_failed("cuDeviceGet")?;
-            let (gpu, name) =
-                (properties(device)?, result::device::get_name(device).or_failed("cuDeviceGetName")?);
+            let gpu = cudarc_0_19::properties(device).map_err(Error::failed)?;
+            let name = result::device::get_name(device).or_failed("cuDeviceGetName")?;
             let (ordinal, context) = (ordinal as usize, Arc::default());
             Ok(Self { ordinal, device, context, gpu, name, driver_version, elapsed_time })
         };
@@ -138,7 +121,9 @@ impl Attached {
     }
 
     pub(crate) fn attribute(&self, which: Attribute) -> Result<u32> {
-        attribute(self.device, which)
+        // SAFETY: the device is one that the driver gave.
+        let value = unsafe { result::device::get_attribute(self.device, which) };
+        value.map(i32::cast_unsigned).or_failed(format_args!("{which:?}"))
     }
 
     pub(crate) fn memory_bytes(&self) -> Result<u64> {

@@ -22,6 +22,7 @@ pub(crate) use self::{
     buffer::{HostBuffer, POISON},
     emulated::Machine,
     session::Session,
+    specimen::main_kernel,
     stopwatch::{Graph, Stopwatch},
 };
 use crate::{Error, Result};

@@ -19,6 +19,13 @@ pub struct Specimen {
     pub interfaces: Vec<Interface>,
 }
 
+/// The kernel that does a configuration's work, and counts against `max_kernels`.
+pub(crate) fn main_kernel(configuration: &Configuration) -> Option<u32> {
+    // Only Winograd launches something before it: the transform of the input.
+    let earlier = usize::from(configuration.params.starts_with("algorithm=winograd tensors="));
+    configuration.launches().nth(earlier).map(|launch| launch.kernel)
+}
+
 impl Specimen {
     /// Generates a recipe's kernels, as PTX only.
     pub fn generate(recipe: &Recipe) -> Self {
@@ -42,7 +49,8 @@ impl Specimen {
 
     /// Copies a configuration out of a pack.
     pub fn extract(pack: &Pack, configuration: &Configuration) -> Result<Self> {
-        let (mut configuration, mut used) = (configuration.clone(), Vec::new());
+        let (mut configuration, mut used) =
+            (configuration.clone(), Vec::from_iter(main_kernel(configuration)));
         configuration.renumber_kernels(|index| {
             if !used.contains(&index) {
                 used.push(index);

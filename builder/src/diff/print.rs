@@ -6,7 +6,7 @@ use indicatif::DecimalBytes;
 use kernelpack::Source;
 
 use super::{ChoiceDiff, Diff, Pair, Side, TableDiff, magnitude};
-use crate::{chart::printable, dispatch::beyond, inspect};
+use crate::{chart::printable, inspect, params::beyond};
 
 /// The choices that are listed for a table. JSON has them all.
 const LISTED_CHOICES: usize = 4;

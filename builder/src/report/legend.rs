@@ -2,7 +2,7 @@
 
 use maud::{Markup, html};
 
-use crate::dispatch::{Dispatch, beyond};
+use crate::{dispatch::Dispatch, params::beyond};
 
 /// The style sheet has this many colours, as the classes `k0` and on.
 const COLOURS: usize = 12;

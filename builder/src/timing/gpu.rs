@@ -50,7 +50,9 @@ impl GpuTimer<'_, '_> {
                 ahead.add_cubin(id, kernel, self.progress)?;
             }
         }
-        Ok(specimen.planner(self.operation.signature(), self.lane.attached.gpu())?.pack().as_bytes().to_vec())
+        Ok(specimen.planner(self.operation.signature(), self.lane.attached.gpu())?.packs()[0]
+            .as_bytes()
+            .to_vec())
     }
 
     /// Does nothing if the worker has the candidate already.

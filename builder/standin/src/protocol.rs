@@ -7,7 +7,12 @@ pub const GPUS_VARIABLE: &str = "KERNELPACK_EMULATE";
 /// [`Settings`] for all of them, as JSON.
 pub const SETTINGS_VARIABLE: &str = "KERNELPACK_EMULATE_SETTINGS";
 
-/// How an emulated GPU and its driver behave.
+/// Makes a struct's literal end in `..Default::default()`, which `#[non_exhaustive]` would forbid.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct More;
+
+/// How an emulated GPU and its driver behave. Later releases may add fields, so end a literal with
+/// `..Settings::default()`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Settings {
@@ -30,6 +35,9 @@ pub struct Settings {
     pub failures: Vec<Failure>,
     /// What goes wrong at every launch of a kernel whose name contains one of these texts.
     pub mishaps: Vec<(String, Mishap)>,
+    #[doc(hidden)]
+    #[serde(skip)]
+    pub more: More,
 }
 
 impl Default for Settings {
@@ -45,11 +53,13 @@ impl Default for Settings {
             noise: Noise::default(),
             failures: Vec::new(),
             mishaps: Vec::new(),
+            more: More,
         }
     }
 }
 
-/// What slows launches down on the emulated clock. Each figure is 0 by default.
+/// What slows launches down on the emulated clock. Each figure is 0 by default; end a literal with
+/// `..Noise::default()`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Noise {
@@ -59,11 +69,15 @@ pub struct Noise {
     pub drift: f64,
     /// The probability that a launch takes five times as long, as when another process uses the GPU.
     pub outliers: f64,
+    #[doc(hidden)]
+    #[serde(skip)]
+    pub more: More,
 }
 
 /// What a kernel does in place of running.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum Mishap {
     /// An illegal access, which ruins the context.
     Fault,

@@ -252,7 +252,7 @@ fn the_clock_follows_the_work_and_noise_repeats_with_its_seed() {
     let quiet = bench.time(1);
     assert!(quiet > 0.0 && (bench.time(10) / quiet - 10.0).abs() < 1e-3);
     let noisy = || {
-        let noise = Noise { jitter: 0.1, drift: 0.0, outliers: 0.1 };
+        let noise = Noise { jitter: 0.1, outliers: 0.1, ..Noise::default() };
         bench.gpu.configure(&Settings { noise, ..Settings::default() });
         (0..100).map(|_| (1000.0 * bench.time(1) / quiet).round() as u32).collect::<Vec<_>>()
     };

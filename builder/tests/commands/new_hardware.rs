@@ -70,6 +70,11 @@ fn an_invented_gpu_goes_from_probe_to_merge() {
         assert!(dump("all.kpack") == dump(pack));
     }
     home.text("verify all.kpack");
+
+    home.write("rented.toml", rented.read("p.toml"));
+    home.text("check p.toml all.kpack");
+    home.text("check rented.toml all.kpack --gpu x1.toml");
+    home.fails("check rented.toml all.kpack", 1, "build all.kpack again");
 }
 
 #[test]

@@ -1,6 +1,9 @@
 //! Packs that their profile or the builder has left behind.
 
-use kernelpack::{Pack, Source, format::Contents};
+use kernelpack::{
+    Pack, Source,
+    format::{Contents, MAGIC},
+};
 
 use crate::sandbox::{PROFILE, Sandbox};
 
@@ -33,7 +36,21 @@ fn a_measured_pack_may_be_stale_and_is_replaced_only_on_demand() {
     sandbox.fails("check p.toml p.kpack", 0, "warning");
     let measured = sandbox.read("p.kpack");
     sandbox.fails("build p.toml -o p.kpack", 1, "--force");
+    sandbox.write("modelled.kpack", Sandbox::with_pack().read("p.kpack"));
+    sandbox.fails("merge modelled.kpack modelled.kpack -o p.kpack", 1, "--replace");
     assert!(sandbox.read("p.kpack") == measured);
     sandbox.text("build p.toml -o p.kpack --force");
     sandbox.text("check p.toml p.kpack");
+}
+
+#[test]
+fn a_pack_of_a_later_release_is_not_replaced_unseen() {
+    let sandbox = Sandbox::with_pack();
+    let mut newer = sandbox.read("p.kpack");
+    newer[MAGIC.len()] = 9;
+    sandbox.write("newer.kpack", &newer);
+    for command in ["build p.toml", "merge p.kpack p.kpack"] {
+        sandbox.fails(&format!("{command} -o newer.kpack"), 2, "needs format version 9");
+    }
+    assert!(sandbox.read("newer.kpack") == newer);
 }

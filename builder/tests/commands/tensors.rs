@@ -154,6 +154,9 @@ fn explain_and_dump_take_every_operation() {
     let is_filter_transform = |entry: &&serde_json::Value| entry.as_str().unwrap().contains("_filter_");
     assert!(each(&launches(""), "entry").iter().any(is_filter_transform));
     assert!(!each(&launches("--prepared"), "entry").iter().any(is_filter_transform));
+    // Its product does the work, though the transform of the input runs first.
+    let main = sandbox.json(&format!("dump {pinned} --algorithm winograd"))["entry"].clone();
+    assert!(main.as_str().unwrap().starts_with("gemm_f32"), "{main}");
 
     for problem in [
         pinned,

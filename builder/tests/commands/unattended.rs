@@ -126,7 +126,7 @@ fn finalists_are_timed_again_under_drift_and_outliers_and_unstable_timings_are_f
     assert_eq!(quiet.json("sweep p.toml --log p.log")["tables"][0]["unstable"], 0);
     let truth = nanoseconds(&quiet, "p.log");
 
-    let noise = Noise { drift: 0.001, outliers: 0.05, jitter: 0.0 };
+    let noise = Noise { drift: 0.001, outliers: 0.05, ..Noise::default() };
     let noisy = on_a_t4(2, MORE_SHAPES, Settings { noise, ..Settings::default() });
     noisy.text("sweep p.toml --log p.log");
     assert!(noisy.read_text("p.log").contains(r#""round":1"#));

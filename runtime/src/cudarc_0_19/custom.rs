@@ -1,14 +1,14 @@
 //! Calling a pack's own operations. The functions that `build::embed` generates are thin wrappers of these.
 
-use std::sync::Arc;
+use std::{fmt, sync::Arc};
 
 use cudarc::driver::{
     CudaContext, CudaSlice, CudaStream, SyncOnDrop, sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE,
 };
 
-use super::{Input, Kernels, Output, allocate, driver::failed};
+use super::{Input, Kernels, Output, RawArgument, allocate, driver::failed};
 use crate::{
-    Buffer, Custom, DType, Element, Embedded, Result,
+    Custom, Element, Embedded, Result,
     format::{Access, Interface},
 };
 
@@ -17,7 +17,7 @@ use crate::{
 pub struct Argument<'a>(Kind<'a>);
 
 enum Kind<'a> {
-    Scalar(DType, u64),
+    Scalar(RawArgument),
     Input(&'a dyn Input),
     Output(&'a mut dyn Output),
 }
@@ -25,7 +25,7 @@ enum Kind<'a> {
 impl<'a> Argument<'a> {
     /// A number.
     pub fn scalar<T: Element>(value: T) -> Self {
-        Self(Kind::Scalar(T::DTYPE, value.bits()))
+        Self(Kind::Scalar(RawArgument::scalar(value)))
     }
 
     /// A buffer that is only read.
@@ -36,6 +36,12 @@ impl<'a> Argument<'a> {
     /// A buffer that is written.
     pub fn output(buffer: &'a mut impl Output) -> Self {
         Self(Kind::Output(buffer))
+    }
+}
+
+impl fmt::Debug for Argument<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Argument").finish_non_exhaustive()
     }
 }
 
@@ -67,38 +73,21 @@ impl Kernels {
         workspace: Option<&mut CudaSlice<u8>>,
     ) -> Result<()> {
         self.enter(stream)?;
-        let mut problem = *problem;
         let interface = problem.interface();
-        // Which buffers may be written must be the word of the pack that was vouched for.
-        self.planner().require_own(&problem)?;
-        let mut buffers = [None::<Buffer>; Interface::MAX_BUFFERS];
         let mut records = [const { None::<SyncOnDrop> }; Interface::MAX_BUFFERS];
-        let mut places = buffers.iter_mut().zip(&mut records).zip(&mut problem.addresses);
-        let (mut scalars, mut arguments) = (problem.scalars.iter_mut(), arguments.into_iter());
-        let count = || interface.mismatch(format_args!("{} arguments", interface.parameters.len()));
-        for parameter in &interface.parameters {
-            let (name, dtype) = (parameter.name.as_str(), parameter.dtype);
-            let access = parameter.buffer.as_ref().map(|(access, _)| *access);
-            let (buffer, record) = match (arguments.next().ok_or_else(count)?.0, access) {
-                (Kind::Scalar(given, bits), None) if given == dtype => {
-                    *scalars.next().ok_or_else(count)? = bits;
-                    continue;
-                }
-                (Kind::Input(input), Some(Access::In)) => input.read(name, stream)?,
-                (Kind::Output(output), Some(_)) => output.write(name, stream)?,
-                (_, None) => return Err(interface.mismatch(format_args!("a scalar {dtype} for `{name}`"))),
-                (_, Some(Access::In)) => {
-                    return Err(interface.mismatch(format_args!("an input for `{name}`")));
-                }
-                (_, Some(_)) => return Err(interface.mismatch(format_args!("an output for `{name}`"))),
+        let (mut parameters, mut places) = (interface.parameters.iter(), records.iter_mut());
+        let lend = |Argument(kind)| {
+            let parameter = parameters.next().ok_or_else(|| interface.wrong_count())?;
+            let (buffer, record) = match (kind, &parameter.buffer) {
+                (Kind::Scalar(scalar), _) => return Ok(scalar),
+                (Kind::Input(input), Some((Access::In, _))) => input.read(parameter.name.as_str(), stream)?,
+                (Kind::Output(output), Some(_)) => output.write(parameter.name.as_str(), stream)?,
+                _ => return Err(interface.wrong_argument(parameter)),
             };
-            let ((place, kept), address) = places.next().ok_or_else(count)?;
-            (*place, *kept, *address) = (Some(buffer), Some(record), buffer.address());
-        }
-        if arguments.next().is_some() {
-            return Err(count());
-        }
-        let plan = self.plan(&problem)?;
+            *places.next().ok_or_else(|| interface.wrong_count())? = Some(record);
+            Ok(RawArgument::buffer(buffer))
+        };
+        let (plan, buffers) = self.plan_call(problem, arguments.into_iter().map(lend))?;
         let mut own = if workspace.is_none() { allocate(stream, plan.workspace_bytes())? } else { None };
         self.launch_lent(stream, &plan, &buffers, workspace.or(own.as_mut()))
     }

@@ -65,9 +65,12 @@ pub(super) fn failed(call: &'static str) -> impl FnOnce(result::DriverError) -> 
     }
 }
 
-/// The properties of a context's GPU.
-pub fn properties(context: &CudaContext) -> Result<Gpu> {
-    let get = |attribute| context.attribute(attribute).map_err(failed("cuDeviceGetAttribute"));
+/// The properties of a GPU, which take no context on it.
+pub fn properties(device: sys::CUdevice) -> Result<Gpu> {
+    let get = |which| {
+        // SAFETY: a device is only a number, which the driver checks.
+        unsafe { result::device::get_attribute(device, which) }.map_err(failed("cuDeviceGetAttribute"))
+    };
     let major = get(Device::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
     let minor = get(Device::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
     let multiprocessors = get(Device::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?;
@@ -89,7 +92,7 @@ pub struct Cuda {
 impl Cuda {
     /// Loads nothing yet.
     pub fn new(context: &Arc<CudaContext>) -> Result<Self> {
-        let (library, gpu) = (driver_library()?, properties(context)?);
+        let (library, gpu) = (driver_library()?, properties(context.cu_device())?);
         let missing = |error: libloading::Error| Error::NoDriver { cause: error.to_string() };
         // SAFETY: each type is the documented prototype, and the library is never unloaded.
         unsafe {

@@ -20,6 +20,7 @@ mod custom;
 mod driver;
 mod library;
 mod operands;
+mod raw;
 
 use std::{
     fmt, slice,
@@ -36,6 +37,7 @@ pub use library::context;
 #[doc(hidden)]
 pub use library::driver_library;
 pub use operands::{Input, InputOf, Operands, Output, OutputOf};
+pub use raw::{RawArgument, RawOperands};
 
 use self::operands::Borrowed;
 use crate::{
@@ -49,7 +51,7 @@ use crate::{
 
 /// Packs that are bound to one CUDA context. It is `Send` and `Sync`, and runs on the stream that each
 /// call is given. It decodes a table and loads a kernel when that is first needed, or in
-/// [`Kernels::prepare`].
+/// [`Kernels::prepare`]. Dropping it unloads them, so keep it as long as any graph that it was captured in.
 pub struct Kernels {
     launcher: Launcher<Cuda>,
     recorder: OnceLock<Recorder>,
@@ -89,7 +91,7 @@ impl Kernels {
     ///
     /// As for [`Kernels::bind_opened`], for each of them.
     pub unsafe fn bind_all_opened(packs: &[Pack], context: &Arc<CudaContext>) -> Result<Self> {
-        let planner = Planner::on_demand(packs, properties(context)?)?;
+        let planner = Planner::on_demand(packs, properties(context.cu_device())?)?;
         Ok(Self { launcher: Launcher::new(planner, Cuda::new(context)?), recorder: OnceLock::new() })
     }
 
@@ -166,7 +168,7 @@ impl Kernels {
             borrowed.read(WEIGHT, weight, stream)?;
             borrowed.write(PREPARED, data, stream)?;
             // SAFETY: as in `launch_lent`.
-            unsafe { self.prepare_raw(stream.cu_stream(), &plan, &borrowed.buffers)? };
+            unsafe { self.queue_preparation(stream.cu_stream(), &plan, &borrowed.buffers)? };
         }
         Ok(PreparedConv { plan, data })
     }
@@ -201,17 +203,12 @@ impl Kernels {
         self.launch_borrowed(stream, plan, &operands.borrow(stream)?.buffers, workspace)
     }
 
-    /// As [`Kernels::launch`], for memory and streams that cudarc does not own.
-    ///
-    /// The buffers are, in order: A or the input, B or the weight, the output, the bias, the two
-    /// scales, the residual and the prepared data. The list may end early.
+    /// The one way to the launcher. `buffers` are in the order of the operation's operands or parameters.
     ///
     /// # Safety
     ///
-    /// The stream and the buffers belong to the bound context. Each buffer is what it claims to be
-    /// until the work has run, and nothing else touches the output or the workspace until then.
-    /// Prepared data is what [`Kernels::prepare_raw`] wrote for this very plan.
-    pub unsafe fn launch_raw(
+    /// As for [`Kernels::launch_raw`].
+    unsafe fn queue(
         &self,
         stream: CUstream,
         plan: &Plan,
@@ -225,13 +222,10 @@ impl Kernels {
         Ok(())
     }
 
-    /// Queues what the plan of a [prepared](Conv::prepared) problem computes once. The buffers are
-    /// as for [`Kernels::launch_raw`]; only the weight and the prepared data are needed.
-    ///
     /// # Safety
     ///
-    /// As for [`Kernels::launch_raw`], with the prepared data as the output.
-    pub unsafe fn prepare_raw(
+    /// As for [`Kernels::prepare_conv_raw`].
+    unsafe fn queue_preparation(
         &self,
         stream: CUstream,
         plan: &Plan,
@@ -258,10 +252,7 @@ impl Kernels {
         buffers: &[Option<Buffer>],
         workspace: Option<&mut CudaSlice<u8>>,
     ) -> Result<()> {
-        if plan.is_custom() {
-            let takes = "its arguments through `Kernels::call`".into();
-            return Err(Error::WrongArguments { operation: plan.call.signature, takes });
-        }
+        plan.require_built_in()?;
         self.launch_lent(stream, plan, buffers, workspace)
     }
 
@@ -284,7 +275,7 @@ impl Kernels {
         };
         // SAFETY: all buffers are cudarc's, of this context, and borrowed as they are used. cudarc
         // orders later uses and their release after the work on this stream.
-        unsafe { self.launch_raw(stream.cu_stream(), plan, buffers, workspace) }
+        unsafe { self.queue(stream.cu_stream(), plan, buffers, workspace) }
     }
 }
 

@@ -1,5 +1,7 @@
 //! cudarc's slices and views as operands.
 
+use std::fmt;
+
 use cudarc::driver::{
     CudaContext, CudaSlice, CudaStream, CudaView, CudaViewMut, DevicePtr, DevicePtrMut, DeviceRepr,
     DeviceSlice, SyncOnDrop, ValidAsZeroBits,
@@ -126,6 +128,12 @@ impl<'a> Operands<'a> {
         }
         borrowed.write(operands::OUTPUT, self.output, stream)?;
         Ok(borrowed)
+    }
+}
+
+impl fmt::Debug for Operands<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Operands").finish_non_exhaustive()
     }
 }
 

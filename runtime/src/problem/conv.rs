@@ -156,6 +156,7 @@ impl Conv {
     }
 
     /// The name of the tables for a type and a layout, such as `conv/f16/nhwc`.
+    #[doc(hidden)]
     pub fn signature(dtype: DType, layout: TensorLayout) -> &'static str {
         signature!("conv", dtype, layout)
     }

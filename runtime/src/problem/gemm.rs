@@ -122,6 +122,7 @@ impl Gemm {
     }
 
     /// The name of the tables for a type and a layout, such as `gemm/f16/NT`.
+    #[doc(hidden)]
     pub fn signature(dtype: DType, layout: Layout) -> &'static str {
         signature!("gemm", dtype, layout, [Layout::NN => "NN", Layout::NT => "NT", Layout::TN => "TN", Layout::TT => "TT"])
     }

@@ -98,11 +98,13 @@ impl Pool {
     }
 
     /// The name of the tables for a maximum, such as `max-pool/f16/nhwc`.
+    #[doc(hidden)]
     pub fn max_signature(dtype: DType, layout: TensorLayout) -> &'static str {
         signature!("max-pool", dtype.storage(), layout)
     }
 
     /// The name of the tables for an average, such as `avg-pool/f16/nhwc`.
+    #[doc(hidden)]
     pub fn average_signature(dtype: DType, layout: TensorLayout) -> &'static str {
         signature!("avg-pool", dtype.storage(), layout)
     }

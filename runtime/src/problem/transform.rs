@@ -4,7 +4,7 @@ use super::{Call, Problem, VECTOR_BYTES, operands, signature, size, window::Size
 use crate::{DType, Error, Result, TensorLayout};
 
 /// `output = scale * input`, in another layout, another type, or both. Values are rounded to
-/// nearest even, and `s8` saturates.
+/// nearest even, and `s8` saturates. The types are `f16`, `bf16`, `f32`, `f64` and `s8`.
 ///
 /// ```
 /// use kernelpack::{DType, TensorLayout, Transform};
@@ -23,6 +23,7 @@ pub struct Transform {
 
 impl Transform {
     /// The types that can be converted into each other.
+    #[doc(hidden)]
     pub const TYPES: &[DType] = &[DType::F16, DType::Bf16, DType::F32, DType::F64, DType::S8];
 
     /// A copy of a tensor of shape `[N, C, ...]`, until [`Transform::to`] says what to change.
@@ -47,6 +48,7 @@ impl Transform {
     }
 
     /// The name of the tables for the input's type and layout, such as `transform/f32/nchw`.
+    #[doc(hidden)]
     pub fn signature(dtype: DType, layout: TensorLayout) -> &'static str {
         signature!("transform", dtype.storage(), layout)
     }

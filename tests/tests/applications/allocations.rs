@@ -77,7 +77,10 @@ fn frames_that_are_not_used_take_no_memory() {
         let planner = Planner::on_demand(&[PACK.open().unwrap()], gpu("a100")).unwrap();
         let chosen = planner.configuration(planner.choose(&Gemm::new(DType::F16, 64, 64, 64)).unwrap());
         let kernel = chosen.unwrap().launches().next().unwrap().kernel;
-        planner.pack().image(planner.pack().directory().kernels[kernel as usize].cubins[0].1).unwrap().len()
+        planner.packs()[0]
+            .image(planner.packs()[0].directory().kernels[kernel as usize].cubins[0].1)
+            .unwrap()
+            .len()
     };
     assert!(pack.directory().sections.iter().filter(|s| s.expanded_bytes > largest_frame / 2).count() > 10);
     assert!(bytes_allocated_by(first_image) < 2 * largest_frame as usize);

@@ -21,7 +21,7 @@ const LARGE: Gemm = Gemm::new(DType::F16, 8192, 8192, 8192);
 
 /// Lets the stand-in run the cubins of a plan, as a GPU would. Returns how many there are.
 fn register_cubins(rig: &Rig, plan: &Plan) -> u64 {
-    let (pack, launches) = (rig.kernels.planner().pack(), rig.launches(plan));
+    let (pack, launches) = (&rig.kernels.planner().packs()[0], rig.launches(plan));
     for kernel in launches.iter().map(|launch| &pack.directory().kernels[launch.kernel as usize]) {
         let ptx = str::from_utf8(pack.image(kernel.ptx).unwrap()).unwrap();
         for (_, cubin) in &kernel.cubins {

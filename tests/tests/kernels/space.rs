@@ -159,7 +159,7 @@ fn a_kernel_that_takes_only_one_narrow_tile_can_be_verified() {
         let (planner, _) = specimen
             .plan(&Gemm::new(blueprint.dtype, 0, 0, 16).layout(blueprint.layout), gpu)
             .map_err(|error| error.to_string())?;
-        let verification = verify(planner.pack(), None, &Progress::silent());
+        let verification = verify(&planner.packs()[0], None, &Progress::silent());
         verification.and_then(|done| done.require_success()).map_err(|error| error.to_string())
     });
 }

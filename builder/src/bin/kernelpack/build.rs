@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use indicatif::DecimalBytes;
-use kernelpack::{Pack, Source};
+use kernelpack::Source;
 use kernelpack_builder::{
     Error, Result,
     build::{self, BudgetCost, Built, Options},
@@ -57,14 +57,14 @@ pub fn run(args: Args, output: Output) -> Result<()> {
     let progress = Progress::on_stderr();
     let mut profile = args.pipeline.profile(&progress)?;
     profile.max_bytes = args.max_bytes.or(profile.max_bytes);
-    destination::check(&args.output, args.logs.iter().chain([&args.pipeline.profile]))?;
+    destination::check(&args.output, args.logs.iter().chain([&args.pipeline.profile.path]))?;
     let (log, assembler) = (Log::read(&args.logs)?, args.pipeline.assembler()?);
     if assembler.is_none() && !args.pipeline.no_ptxas {
         progress
             .note("ptxas was not found, so the pack holds only PTX, which the driver compiles on first use");
     }
     let (timing, require, max_regret) = (args.pipeline.timing, args.require, args.max_regret);
-    let old = (!args.force && args.output.is_file()).then(|| Pack::open(&args.output).ok()).flatten();
+    let old = if args.force { None } else { destination::existing_pack(&args.output)? };
     let options = Options {
         timing,
         limits: args.pipeline.limits(),

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use kernelpack::Pack;
 use kernelpack_builder::{Error, Result};
 
 /// Refuses a folder, a place where no file can be made, and one of the command's own inputs.
@@ -28,5 +29,15 @@ pub fn check<'a>(output: &Path, inputs: impl IntoIterator<Item = &'a PathBuf>) -
     match inputs.into_iter().any(|input| input.canonicalize().is_ok_and(|input| input == existing)) {
         true => refuse("it is also an input; name another file".into()),
         false => Ok(()),
+    }
+}
+
+/// The pack that writing to `output` would replace. One that is too new to read may hold measured timings.
+pub fn existing_pack(output: &Path) -> Result<Option<Pack>> {
+    match output.is_file().then(|| Pack::open(output)) {
+        Some(Err(error @ kernelpack::Error::NewerFormat { .. })) => {
+            Err(Error::input(error).at(format_args!("will not replace {}", output.display())))
+        }
+        opened => Ok(opened.and_then(Result::ok)),
     }
 }

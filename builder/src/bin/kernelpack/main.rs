@@ -23,6 +23,7 @@ mod output;
 mod pipeline;
 mod probe;
 mod problem;
+mod profile;
 mod report;
 mod run;
 mod search;

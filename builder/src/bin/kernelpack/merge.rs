@@ -6,6 +6,7 @@ use kernelpack_builder::{
     Result, files,
     inspect::{self, Summary},
     merge::{self, Replaced},
+    stale,
 };
 use serde::Serialize;
 
@@ -27,7 +28,8 @@ pub struct Args {
     #[arg(short, long, value_name = "PACK")]
     output: PathBuf,
 
-    /// Where two packs have a table for one signature and one GPU, keep the later one
+    /// Where two packs have a table for one signature and one GPU, keep the later one; also replace an output
+    /// that has measured timings
     #[arg(long)]
     replace: bool,
 }
@@ -43,6 +45,11 @@ pub fn run(args: Args, output: Output) -> Result<()> {
     destination::check(&args.output, [])?;
     let packs = args.packs.iter().map(|path| Ok((path.display().to_string(), inspect::open(path)?)));
     let (pack, replaced) = merge::merge(&packs.collect::<Result<Vec<_>>>()?, args.replace)?;
+    if !args.replace
+        && let Some(old) = destination::existing_pack(&args.output)?
+    {
+        stale::keep_measured(&old, &stale::sources(&pack)?, "merge it in too, or allow it with --replace")?;
+    }
     for Replaced { signature, gpu, source, pack } in &replaced {
         output::note(format_args!("note: replaced the {source} table of {signature} on {gpu} from {pack}"));
     }

@@ -1,27 +1,25 @@
 //! The arguments that `build` and `sweep` share.
 
-use std::{path::PathBuf, time::Duration};
+use std::time::Duration;
 
 use kernelpack_builder::{
-    Error, Result, model,
+    Error, Result,
     profile::Profile,
     progress::Progress,
     ptxas::Assembler,
     timing::{Limits, Timing},
 };
 
+use crate::profile::ProfileArgs;
+
 #[derive(clap::Args)]
 pub struct Pipeline {
-    /// The profile, a TOML file: see docs/profiles.md
-    pub profile: PathBuf,
+    #[command(flatten)]
+    pub profile: ProfileArgs,
 
     /// Where timings come from [default: the attached GPU if it is the profile's, else the model]
     #[arg(long, ignore_case = true)]
     pub timing: Option<Timing>,
-
-    /// Tune for this GPU in place of the profile's: a built-in name, or a file from `probe`
-    #[arg(long, value_name = "GPU")]
-    pub gpu: Option<String>,
 
     /// Stop timing after about this long, such as 90s, 8m or 2h, and keep the best so far
     #[arg(long, value_name = "TIME", value_parser = duration)]
@@ -30,10 +28,6 @@ pub struct Pipeline {
     /// A candidate has hung when it takes this much longer than its rivals explain [default: 10s]
     #[arg(long, value_name = "TIME", value_parser = duration)]
     pub timeout: Option<Duration>,
-
-    /// The most kernels for each type and layout; overrides the profile
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(1..))]
-    pub max_kernels: Option<u8>,
 
     /// Do not look for ptxas: no cubins, and no check for spills
     #[arg(long)]
@@ -55,16 +49,8 @@ pub fn duration(text: &str) -> Result<Duration> {
 
 impl Pipeline {
     pub fn profile(&self, progress: &Progress) -> Result<Profile> {
-        let mut profile = match &self.gpu {
-            Some(gpu) => {
-                Profile::read_for(&self.profile, model::load_gpu(gpu).map_err(|error| error.at("--gpu"))?)?
-            }
-            None => Profile::read(&self.profile)?,
-        };
+        let profile = self.profile.read()?;
         profile.notes.iter().for_each(|note| progress.note(note));
-        if let Some(max_kernels) = self.max_kernels {
-            profile.set_max_kernels(max_kernels.into());
-        }
         Ok(profile)
     }
 

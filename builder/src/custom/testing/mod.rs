@@ -35,7 +35,7 @@ const THREADS_AT_EACH_END: u64 = 1024;
 /// The most bytes of one buffer that the host makes.
 const MAX_BYTES: u64 = 1 << 33;
 
-/// How one signature is tested.
+/// How one signature is tested. Packs hold this as bincode, so its layout is part of their format.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Tests {
     /// For each parameter, and then for each constant.

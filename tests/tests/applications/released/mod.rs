@@ -47,7 +47,7 @@ fn its_products_are_chosen_and_computed_as_they_were() {
 
 #[test]
 fn each_of_its_configurations_still_verifies() {
-    let verification = verify(rig().kernels.planner().pack(), None, &Progress::silent()).unwrap();
+    let verification = verify(&rig().kernels.planner().packs()[0], None, &Progress::silent()).unwrap();
     assert!(verification.problems > 19 && verification.failures.is_empty(), "{verification}");
 }
 
