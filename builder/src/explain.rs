@@ -83,7 +83,7 @@ impl Decision {
             Planner::new(pack, gpu).and_then(|planner| Ok(Self { plan: planner.plan(problem)?, planner }));
         let Some(params) = params else {
             return planned.map_err(|error| match error {
-                kernelpack::Error::UnknownSignature { .. } => {
+                kernelpack::Error::UnknownSignature { is_for_other_gpus: false, .. } => {
                     let known: BTreeSet<_> =
                         pack.directory().tables.iter().map(|t| t.signature.as_str()).collect();
                     Error::input(format!("{error}. It has {}", Vec::from_iter(known).join(", ")))

@@ -15,10 +15,15 @@ use crate::{
     profile::{Job, Profile, properties},
 };
 
+/// The key of the note that a pack has when its logs had no timings for some of its profile's shapes.
+pub(crate) const UNSWEPT: &str = "unswept";
+
 /// How a pack stands to its profile and to this builder.
 #[derive(Clone, Debug, Serialize)]
 pub struct Staleness {
-    /// Why it is stale. Empty if it is not.
+    /// Whether it is stale.
+    pub stale: bool,
+    /// Why, if it is.
     pub causes: Vec<String>,
     /// Whether it has timings that only a GPU can give again.
     pub is_measured: bool,
@@ -28,16 +33,32 @@ pub struct Staleness {
 /// parameters generate now. Whether a new sweep would choose alike is not asked, and neither is anything of
 /// what was merged in from other profiles.
 pub fn check(profile: &Profile, pack: &Pack) -> Result<Staleness> {
-    let directory = pack.directory();
-    let (mut seen, mut unique, mut is_measured) = (BTreeSet::new(), Vec::new(), false);
+    let (directory, digest) = (pack.directory(), profile.digest().to_string());
+    let names_it =
+        |key| directory.notes.get(key).is_some_and(|note| merge::parts(note).any(|part| part == digest));
+    let mut causes = Vec::new();
+    if names_it("profile") {
+        causes.extend(changed_configurations(profile, pack)?);
+    } else {
+        causes.push("it was built from another profile, or other shapes or GPU specifications".into());
+    }
+    if names_it(UNSWEPT) {
+        causes.push("its logs are from before some of the profile's shapes were added; sweep again".into());
+    }
+    let is_measured = sources(pack)?.iter().any(|table| table.2 == Source::Measured);
+    Ok(Staleness { stale: !causes.is_empty(), causes, is_measured })
+}
+
+fn changed_configurations(profile: &Profile, pack: &Pack) -> Result<Option<String>> {
+    let (directory, mut seen, mut unique) = (pack.directory(), BTreeSet::new(), Vec::new());
     for (index, entry) in directory.tables.iter().enumerate() {
         let gpu = directory.gpus[usize::from(entry.gpu)].properties;
-        let table = pack.table(index).map_err(Error::input)?;
-        is_measured |= table.source == Source::Measured;
-        let job = profile.jobs.iter().find(|job| job.operation.signature() == entry.signature);
-        let is_its_own = |job: &&Job| job.gpus.iter().any(|&own| properties(&profile.gpus[own]) == gpu);
-        let Some(job) = job.filter(is_its_own) else { continue };
-        for configuration in table.configurations {
+        let is_its_own = |job: &&Job| {
+            job.operation.signature() == entry.signature
+                && job.gpus.iter().any(|&own| properties(&profile.gpus[own]) == gpu)
+        };
+        let Some(job) = profile.jobs.iter().find(is_its_own) else { continue };
+        for configuration in pack.table(index).map_err(Error::input)?.configurations {
             if seen.insert(Digest::of(&(&entry.signature, &configuration))) {
                 unique.push((job.operation.as_ref(), configuration, gpu));
             }
@@ -48,23 +69,10 @@ pub fn check(profile: &Profile, pack: &Pack) -> Result<Staleness> {
     };
     let changed: Vec<_> =
         unique.par_iter().filter_map(|one| changed(one).transpose()).collect::<Result<_>>()?;
-
-    let mut causes = Vec::new();
-    let (digest, mut built_from) = (
-        profile.digest().to_string(),
-        directory.notes.get("profile").into_iter().flat_map(|note| merge::parts(note)),
-    );
-    if !built_from.any(|other| other == digest) {
-        causes.push("it was built from another profile, or other shapes or GPU specifications".into());
-    }
-    if let Some(first) = changed.first() {
-        let count = changed.len();
-        causes.push(format!(
-            "{count} of {} configurations now come out differently, such as `{first}`",
-            unique.len()
-        ));
-    }
-    Ok(Staleness { causes, is_measured })
+    let (count, all) = (changed.len(), unique.len());
+    Ok(changed
+        .first()
+        .map(|first| format!("{count} of {all} configurations now come out differently, such as `{first}`")))
 }
 
 fn is_current(
@@ -73,7 +81,12 @@ fn is_current(
     configuration: &Configuration,
     gpu: &Gpu,
 ) -> Result<bool> {
-    let Ok(candidate) = operation.candidate(&configuration.params, gpu) else { return Ok(false) };
+    let candidate = match operation.candidate(&configuration.params, gpu) {
+        Ok(candidate) => candidate,
+        // The profile is as it was, so this machine lacks something, such as the compiler.
+        Err(error) if operation.custom().is_some() && error.is_bad_input() => return Err(error),
+        Err(_) => return Ok(false),
+    };
     let (packed, generated) =
         (Specimen::extract(pack, configuration)?, Specimen::generate(&candidate.recipe));
     Ok(by_content(packed) == by_content(generated))
@@ -99,17 +112,15 @@ pub fn sources(pack: &Pack) -> Result<Vec<(&str, Gpu, Source)>> {
     tables.collect()
 }
 
-/// Refuses to let tables with these sources take the place of a pack's measured ones, and gives the `advice`.
+/// Refuses to lose a pack's measured table to a pack with these tables, and then gives the `advice`.
 pub fn keep_measured(old: &Pack, new: &[(&str, Gpu, Source)], advice: &str) -> Result<()> {
-    let is_measured = |table: &&(&str, Gpu, Source)| table.2 == Source::Measured;
-    let measured: BTreeSet<_> =
-        sources(old)?.iter().filter(is_measured).map(|table| (table.0, table.1)).collect();
-    let (kept, others): (Vec<_>, Vec<_>) = new.iter().partition(is_measured);
-    let downgraded = others.iter().find(|(signature, gpu, _)| measured.contains(&(*signature, *gpu)));
-    match downgraded.or(others.first().filter(|_| kept.is_empty() && !measured.is_empty())) {
-        None => Ok(()),
-        Some((signature, _, source)) => Err(Error::failed(format!(
-            "the existing pack has measured timings, and the new one would have {source} ones for {signature}; {advice}"
-        ))),
-    }
+    let is_lost = |table: &(&str, Gpu, Source)| table.2 == Source::Measured && !new.contains(table);
+    let Some((signature, gpu, _)) = sources(old)?.into_iter().find(is_lost) else { return Ok(()) };
+    let name =
+        old.directory().gpus.iter().find(|tuned| tuned.properties == gpu).map_or("", |tuned| &tuned.name);
+    let successor = new.iter().find(|table| (table.0, table.1) == (signature, gpu));
+    let successor = successor.map_or("none".into(), |table| format!("a {} one", table.2));
+    Err(Error::failed(format!(
+        "the existing pack has a measured table of {signature} on {name}, and the new one would have {successor}; {advice}"
+    )))
 }

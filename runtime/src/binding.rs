@@ -12,6 +12,8 @@ use crate::{
 pub(crate) struct Binding {
     pub packs: Vec<Pack>,
     pub gpu: Gpu,
+    /// The worst match that a table may have.
+    pub required: Match,
     /// One for each signature.
     slots: Vec<Slot>,
     /// For each pack and each of its tables, an index into `slots`.
@@ -50,8 +52,10 @@ impl Binding {
             for (table, entry) in (0..=u16::MAX).zip(&directory.tables) {
                 let Some(tuned) = directory.gpus.get(usize::from(entry.gpu)) else { continue };
                 let tuned = &tuned.properties;
-                let rank = (gpu.capability.distance(tuned.capability), pack, gpu.distance(tuned));
-                offers.push((rank, &entry.signature, Offer { pack, table, gpu_match: gpu.matches(tuned) }));
+                let gpu_match = gpu.matches(tuned);
+                let unlike_size = tuned.multiprocessors.abs_diff(gpu.multiprocessors);
+                let rank = (gpu_match, gpu.capability.distance(tuned.capability), pack, unlike_size);
+                offers.push((rank, &entry.signature, Offer { pack, table, gpu_match }));
             }
         }
         offers.sort_by(|a, b| a.0.cmp(&b.0));
@@ -68,7 +72,7 @@ impl Binding {
                 slot.offers.push(offer);
             }
         }
-        let binding = Self { packs: packs.to_vec(), gpu, slots, slot_of };
+        let binding = Self { packs: packs.to_vec(), gpu, required: Match::Portable, slots, slot_of };
         let first = binding.tables().next().transpose()?.map(drop);
         first.ok_or_else(|| binding.unsupported()).map(|()| binding)
     }
@@ -85,13 +89,17 @@ impl Binding {
         self.slots.iter().filter_map(|slot| self.take(slot).transpose())
     }
 
-    /// The worst match among the tables in use. One that matches exactly need not be decoded to tell.
+    /// The best match among the tables in use. Those after it need not be decoded to tell.
     pub fn gpu_match(&self) -> Match {
-        let is_exact =
-            |slot: &&Slot| slot.offers.first().is_some_and(|offer| offer.gpu_match == Match::Exact);
-        let others = self.slots.iter().filter(|slot| !is_exact(slot));
-        let matches = others.filter_map(|slot| Some(self.take(slot).ok()??.offer.gpu_match));
-        matches.max().unwrap_or(Match::Exact)
+        let mut best = Match::Portable;
+        for slot in &self.slots {
+            if slot.offers.first().is_some_and(|offer| offer.gpu_match < best)
+                && let Ok(Some(bound)) = self.take(slot)
+            {
+                best = best.min(bound.offer.gpu_match);
+            }
+        }
+        best
     }
 
     #[inline]
@@ -99,10 +107,18 @@ impl Binding {
         let mut packs = self.packs.iter().zip(&self.slot_of);
         let number =
             packs.find_map(|(pack, slot_of)| slot_of.get(usize::from(pack.index().table(signature)?)));
-        match number.and_then(|&number| self.slots.get(number)) {
-            Some(slot) if let Some(bound) = self.take(slot)? => Ok(bound),
-            _ => Err(Error::UnknownSignature { signature }),
-        }
+        let Some(slot) = number.and_then(|&number| self.slots.get(number)) else {
+            return Err(Error::UnknownSignature { signature, is_for_other_gpus: false });
+        };
+        let bound = self.take(slot)?.ok_or(Error::UnknownSignature { signature, is_for_other_gpus: true })?;
+        self.accept(bound.offer.gpu_match, Some(signature)).map(|()| bound)
+    }
+
+    /// Refuses a match that is worse than required: that of one signature's table, or the best of all.
+    #[inline]
+    pub fn accept(&self, found: Match, signature: Option<&'static str>) -> Result<()> {
+        let Self { gpu, required, .. } = *self;
+        if found <= required { Ok(()) } else { Err(Error::PoorMatch { gpu, signature, found, required }) }
     }
 
     /// The table that a choice was made in, if this binding uses it.

@@ -5,6 +5,9 @@ use crate::{
     format::{Frame, Interface, Memory, Operand, Pointer, Var, operands},
 };
 
+/// What errors call it.
+pub(crate) const WORKSPACE: &str = "the workspace";
+
 /// Device memory that is known only by its address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Buffer {
@@ -21,7 +24,11 @@ impl Buffer {
 
     /// A workspace, or room for prepared data, of so many bytes. Its address must be a multiple of 16.
     pub const fn workspace(address: u64, bytes: usize) -> Self {
-        Self::new(address, DType::S8, bytes)
+        Self::new(address, DType::U8, bytes)
+    }
+
+    pub(crate) fn bytes(&self) -> u64 {
+        self.elements.saturating_mul(self.dtype.bytes().into())
     }
 
     /// The device address of the first element.
@@ -63,7 +70,7 @@ impl Addresses {
     /// For a call. `buffers` are in the order of [`operands`].
     pub fn new(plan: &Plan, buffers: &[Option<Buffer>], workspace: Option<Buffer>) -> Result<Self> {
         let mut addresses = Self::of_operands(plan, buffers, |_| true)?;
-        addresses.workspace = scratch(workspace, "the workspace", plan.needs.workspace_bytes)?;
+        addresses.workspace = scratch(workspace, WORKSPACE, plan.needs.workspace_bytes)?;
         if let Some(offset) = plan.needs.prepared_at {
             addresses.prepared = addresses.workspace.wrapping_add(offset);
         }
@@ -107,7 +114,7 @@ impl Addresses {
             let needed = Operand { name, dtype, elements, alignment, optional: false };
             *address = Buffer::address_for(buffers.next().flatten(), Some(needed), name)?;
         }
-        let workspace = scratch(workspace, "the workspace", plan.needs.workspace_bytes)?;
+        let workspace = scratch(workspace, WORKSPACE, plan.needs.workspace_bytes)?;
         Ok(Self { operands: addresses, workspace, prepared: 0 })
     }
 
@@ -121,8 +128,9 @@ impl Addresses {
     }
 }
 
-/// The address of a buffer that must hold so many bytes.
+/// The address of a buffer, of any type, that must hold so many bytes.
 fn scratch(buffer: Option<Buffer>, name: &'static str, bytes: u64) -> Result<u64> {
-    let needed = Operand { name, dtype: DType::S8, elements: bytes, alignment: 16, optional: false };
+    let needed = Operand { name, dtype: DType::U8, elements: bytes, alignment: 16, optional: false };
+    let buffer = buffer.map(|buffer| Buffer { dtype: DType::U8, elements: buffer.bytes(), ..buffer });
     Buffer::address_for(buffer, Some(needed), name)
 }

@@ -56,23 +56,33 @@ pub enum Error {
     },
 
     /// [`Planner::require`](crate::Planner::require) asked for a better match.
-    #[error("the pack's match to a GPU with {gpu} is `{found}`, and `{required}` is required")]
+    #[error(
+        "on a GPU with {gpu}, the match of {} is `{found}`, and `{required}` is required",
+        signature.unwrap_or("the pack")
+    )]
     #[non_exhaustive]
     PoorMatch {
         /// The GPU at hand.
         gpu: Gpu,
-        /// How well the packs match it.
+        /// That of the table which was needed, or `None` if no table at all is good enough.
+        signature: Option<&'static str>,
+        /// How well it matches.
         found: Match,
         /// What was asked for.
         required: Match,
     },
 
     /// No pack has this operation, in this type and layout, for this GPU.
-    #[error("the pack has no table for {signature} on this GPU; add it to the profile and build again")]
+    #[error("{}", match is_for_other_gpus {
+        true => format!("the pack has {signature} only for other GPUs, and its kernels do not run on this one"),
+        false => format!("the pack has no table for {signature}; add it to the profile and build again"),
+    })]
     #[non_exhaustive]
     UnknownSignature {
         /// Such as `gemm/f16/NT`.
         signature: &'static str,
+        /// Whether there are tables for it, of kernels that need another GPU.
+        is_for_other_gpus: bool,
     },
 
     /// No pack has a user's operation of this name.
@@ -117,7 +127,7 @@ pub enum Error {
 
     /// A pack with a user's kernels was given to a safe way of binding.
     #[error(
-        "the pack holds a user's kernels, which only their author can vouch for; bind it with `bind_custom`"
+        "the pack holds a user's kernels, which only their author can vouch for; bind it with `bind_trusted`"
     )]
     CustomKernels,
 
@@ -234,7 +244,7 @@ pub enum Error {
     },
 
     /// The driver refused both the machine code and the PTX of a kernel. Most likely it is too old.
-    #[error("the driver took no image of {kernel}, which needs one for CUDA {}.{} or later: {source}", cuda.0, cuda.1)]
+    #[error("the driver refused the kernel {kernel}; its PTX needs a driver for CUDA {}.{} or later: {source}", cuda.0, cuda.1)]
     #[non_exhaustive]
     Load {
         /// The kernel's name.
@@ -245,7 +255,7 @@ pub enum Error {
         source: DriverError,
     },
 
-    /// Any other call of the driver failed.
+    /// Any other call of the driver failed. cudarc's errors convert into this.
     #[error(transparent)]
     Driver(#[from] DriverError),
 }

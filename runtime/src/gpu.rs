@@ -66,11 +66,6 @@ impl Gpu {
             Match::Portable
         }
     }
-
-    /// Orders tuned GPUs of one capability from the most alike.
-    pub(crate) fn distance(&self, tuned: &Gpu) -> impl Ord + use<> {
-        (self.matches(tuned), tuned.multiprocessors.abs_diff(self.multiprocessors))
-    }
 }
 
 impl fmt::Display for Gpu {

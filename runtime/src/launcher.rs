@@ -5,7 +5,7 @@ mod custom;
 use std::sync::{OnceLock, atomic::AtomicU32};
 
 use crate::{
-    Buffer, Error, Pack, Plan, Planner, Result,
+    Buffer, Error, Match, Pack, Plan, Planner, Result,
     buffer::Addresses,
     driver::{Driver, EncodedTensorMap, Geometry, Image, MAX_RANK, Tiling},
     format::{Argument, Frame, Launch, MAX_ARGUMENTS, MAX_TENSOR_MAPS, Memory, Step, TensorMap, Value},
@@ -39,6 +39,11 @@ impl<D: Driver> Launcher<D> {
     /// The planner whose plans are launched.
     pub fn planner(&self) -> &Planner {
         &self.planner
+    }
+
+    /// See [`Planner::require`].
+    pub fn require(self, required: Match) -> Result<Self> {
+        Ok(Self { planner: self.planner.require(required)?, ..self })
     }
 
     /// The driver that launches them.

@@ -24,9 +24,9 @@ impl Planner {
         Self::with_packs(slice::from_ref(pack), gpu)
     }
 
-    /// As [`Planner::new`], for several packs. A signature goes to the first pack that has it, among
-    /// those tuned for the nearest compute capability. So a pack of your own can stand before a
-    /// shipped one, and packs for other GPUs can stand anywhere.
+    /// As [`Planner::new`], for several packs. A signature goes to the table with the best [`Match`], then to
+    /// that of the nearest compute capability, and then to the first pack. So a pack of your own can stand
+    /// before a shipped one, and packs for other GPUs can stand anywhere.
     pub fn with_packs(packs: &[Pack], gpu: Gpu) -> Result<Self> {
         let planner = Self::on_demand(packs, gpu)?;
         planner.binding.tables().try_for_each(|table| table.map(drop))?;
@@ -43,17 +43,16 @@ impl Planner {
         &self.binding.packs
     }
 
-    /// How well the packs suit the GPU: the worst match among the tables in use.
+    /// How well the packs suit the GPU: the best match among their tables. A [`Choice`] has that of its own.
     pub fn gpu_match(&self) -> Match {
         self.binding.gpu_match()
     }
 
-    /// Fails unless [`Planner::gpu_match`] is at least this good.
-    pub fn require(&self, required: Match) -> Result<()> {
-        match self.gpu_match() {
-            found if found <= required => Ok(()),
-            found => Err(Error::PoorMatch { gpu: self.gpu(), found, required }),
-        }
+    /// The same planner, but strict: a problem whose table matches worse than this is an [`Error::PoorMatch`].
+    /// If that would be every problem, so is this call.
+    pub fn require(mut self, required: Match) -> Result<Self> {
+        self.binding.required = required;
+        self.binding.accept(self.gpu_match(), None).map(|()| self)
     }
 
     /// Which configuration would run the problem.
@@ -66,6 +65,16 @@ impl Planner {
     /// Decides all about the problem's launches.
     pub fn plan(&self, problem: &impl Problem) -> Result<Plan> {
         self.plan_by(problem, choose)
+    }
+
+    /// As [`Planner::plan`], for a workspace that may be smaller than the problem's limit.
+    #[cfg(feature = "cudarc")]
+    pub(crate) fn plan_within(&self, problem: &impl Problem, workspace_bytes: u64) -> Result<Plan> {
+        self.plan_by(problem, |bound, frame| {
+            let limit = crate::format::Var::WORKSPACE_LIMIT;
+            frame.set(limit, frame.get(limit).cast_unsigned().min(workspace_bytes).cast_signed());
+            choose(bound, frame)
+        })
     }
 
     /// The tunable parameters of a choice, as `kernelpack dump --format params` prints them. The line is for

@@ -79,27 +79,36 @@ fn built_in(signature: &'static str, frame: &Frame) -> (&'static str, Cells) {
     let cell = |name, vars: &[Var]| {
         (name, vars.iter().map(|var| frame.get(*var).to_string()).collect::<Vec<_>>().join("x"))
     };
-    let sliding = || {
+    let sliding = |more: &[(&'static str, [Var; 3], i64)]| {
         use window::*;
         let counts = [("batch", BATCH), ("channels", CHANNELS)].map(|(name, var)| cell(name, &[var]));
-        let geometry = [
-            ("size", INPUT),
-            ("window", WINDOW),
-            ("stride", STRIDE),
-            ("padding", PADDING),
-            ("dilation", DILATION),
+        // Each with its value along an axis that the problem lacks, and which is left out.
+        let common = [
+            ("size", INPUT, 1),
+            ("window", WINDOW, 1),
+            ("stride", STRIDE, 1),
+            ("padding", PADDING, 0),
+            ("dilation", DILATION, 1),
         ];
-        counts.into_iter().chain(geometry.map(|(name, vars)| cell(name, &vars)))
+        let geometry = [&common, more].concat();
+        let is_lacking = |axis: &usize| {
+            geometry
+                .iter()
+                .all(|(_, vars, neutral)| vars.get(*axis).is_some_and(|var| frame.get(*var) == *neutral))
+        };
+        let lacking = (0..2).take_while(is_lacking).count();
+        let geometry =
+            geometry.iter().map(|(name, vars, _)| cell(name, vars.get(lacking..).unwrap_or_default()));
+        counts.into_iter().chain(geometry).collect::<Cells>()
     };
     let mut cells: Cells = ["dtype", "layout"].into_iter().zip(parts.map(str::to_owned)).collect();
     match operation {
         "gemm" => cells.extend(
             ["m", "n", "k", "batch"].into_iter().zip(gemm::SHAPE).map(|(name, var)| cell(name, &[var])),
         ),
-        "conv" => cells.extend(sliding().chain([
+        "conv" => cells.extend(sliding(&[("upsample", conv::UPSAMPLE, 1)]).into_iter().chain([
             cell("filters", &[conv::FILTERS]),
             cell("groups", &[conv::GROUPS]),
-            cell("upsample", &conv::UPSAMPLE),
             cell("prepared", &[Var::IS_PREPARED]),
             ("winograd", (frame.get(conv::ALGORITHMS) >> Algorithm::Winograd as u32 & 1).to_string()),
         ])),
@@ -113,7 +122,11 @@ fn built_in(signature: &'static str, frame: &Frame) -> (&'static str, Cells) {
                 ("to", to.map(DType::to_string).unwrap_or_default()),
             ]);
         }
-        _ => cells.extend(sliding()),
+        _ => {
+            cells.insert(0, ("reduction", operation.trim_end_matches("-pool").into()));
+            cells.extend(sliding(&[]));
+            return ("pool", cells);
+        }
     }
     (operation, cells)
 }

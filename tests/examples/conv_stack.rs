@@ -112,8 +112,7 @@ impl<'a, T: Number> Stack<'a, T> {
                 kernels.launch_conv(
                     stream,
                     conv,
-                    Operands::new(input, weights, output),
-                    Some(&mut workspace),
+                    Operands::new(input, weights, output).workspace(&mut workspace),
                 )?;
                 std::mem::swap(&mut read, &mut written);
             }

@@ -15,7 +15,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     let context = context(0)?;
     let stream = context.default_stream();
     // SAFETY: each kernel checks its indices against the sizes that make up its buffers' lengths.
-    let kernels = unsafe { Kernels::bind_custom(&PACK, &context)? };
+    let kernels = unsafe { Kernels::bind_trusted(&[PACK.open()?], &context)? };
 
     let (a, b) = (stream.clone_htod(&[1f32, 2.0, 3.0, 4.0, 5.0])?, stream.clone_htod(&[10f32; 5])?);
     let mut sum = stream.alloc_zeros(5)?;

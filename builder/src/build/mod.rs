@@ -22,7 +22,7 @@ use crate::{
     progress::Progress,
     ptxas::Assembler,
     stale,
-    sweep::{self, Sweeper, Task},
+    sweep::{self, Sweeper, Swept, Task},
     timing::{Limits, Sources, Timing},
     verify::{self, Verification},
 };
@@ -79,13 +79,18 @@ pub fn build(profile: &Profile, log: Log, options: &Options, progress: &Progress
         let table = |&(job, gpu, source): &Task| {
             (profile.jobs[job].operation.signature(), properties(&profile.gpus[gpu]), source)
         };
-        let advice = "give the logs with --log, build on that GPU, or allow it with --force";
+        let advice = "keep that GPU in the profile and give its log with --log, or allow it with --force";
         stale::keep_measured(old, &Vec::from_iter(tasks.iter().map(table)), advice)?;
     }
-    let mut swept: Vec<Vec<_>> = profile.jobs.iter().map(|_| Vec::new()).collect();
+    let mut swept: Vec<Vec<(usize, Swept)>> = profile.jobs.iter().map(|_| Vec::new()).collect();
     let sweeper = Sweeper { profile, sources: &sources, log: log.into(), writer: None, progress };
     for ((job, gpu, _), table) in sweeper.run(&tasks, |task, table, _| (task, table))? {
         swept[job].push((gpu, table));
+    }
+
+    let mut notes = notes(profile, options.assembler);
+    if swept.iter().flatten().any(|(_, table)| table.lacks_new_shapes) {
+        notes.insert(stale::UNSWEPT.into(), profile.digest().to_string());
     }
 
     let mut packer = Packer {
@@ -93,7 +98,7 @@ pub fn build(profile: &Profile, log: Log, options: &Options, progress: &Progress
         signatures: profile.jobs.iter().zip(swept).map(|(job, tables)| Signature::new(job, tables)).collect(),
         code: MachineCode::new(profile, options.assembler),
         fitted: BTreeMap::new(),
-        notes: notes(profile, options.assembler),
+        notes,
         progress,
     };
     let (pack, budget) = packer.pack_within_budget()?;

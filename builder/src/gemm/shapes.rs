@@ -55,6 +55,11 @@ impl Shapes {
         self.0.iter().filter(applies).map(|row| (row.sizes.to_vec(), row.weight))
     }
 
+    /// The type and the layout of each row, where it has them.
+    pub fn meant_for(&self) -> impl Iterator<Item = (Option<DType>, Option<Layout>)> {
+        self.0.iter().map(|row| (row.dtype, row.layout))
+    }
+
     pub fn all(&self) -> impl Iterator<Item = (Shape, f64)> {
         self.0.iter().map(|row| (row.sizes.to_vec(), row.weight))
     }

@@ -1,6 +1,6 @@
 //! What the groups of all built-in operations have in common.
 
-use std::{fmt::Display, str::FromStr};
+use std::{collections::BTreeSet, fmt::Display, str::FromStr};
 
 use kernelpack::DType;
 
@@ -14,6 +14,9 @@ const KEYS: [&str; 6] = ["types", "layouts", "shapes", "pinned", "max_kernels", 
 const DEFAULT_MAX_KERNELS: u64 = 8;
 const MAX_KERNELS: u64 = 256;
 
+/// What a group asks for, and the signatures that its rows are for, which it may not ask for.
+pub(crate) type Requests<'a> = (Vec<Request<'a>>, BTreeSet<&'static str>);
+
 /// A group such as `[[gemm]]`.
 pub(crate) struct Group<'a> {
     node: Node<'a>,
@@ -25,12 +28,21 @@ impl<'a> Group<'a> {
         Ok(Self { node, fields: node.table(&[&KEYS, own_keys].concat())? })
     }
 
-    /// Its types, each with the place that names it. `all` stands for those that the operation `takes`.
-    pub fn types(&self, takes: impl Fn(DType) -> bool) -> Result<Vec<(DType, Option<Node<'a>>)>> {
-        let list = self.fields.require("types", r#"["f16", "f32"]"#)?;
+    /// Its types, each with the place that names it. `all` stands for those that the operation `takes`. So does
+    /// no list at all if each of the `rows` has a type; the group then [follows them](Group::follows_rows).
+    pub fn types(
+        &self,
+        takes: impl Fn(DType) -> bool,
+        mut rows: impl Iterator<Item = Option<DType>>,
+    ) -> Result<Vec<(DType, Option<Node<'a>>)>> {
         let allowed: Vec<DType> = DType::BUILT_IN.iter().copied().filter(|&dtype| takes(dtype)).collect();
+        let all = allowed.iter().map(|&dtype| (dtype, None)).collect();
+        if self.follows_rows() && rows.all(|dtype| dtype.is_some_and(&takes)) {
+            return Ok(all);
+        }
+        let list = self.fields.require("types", r#"["f16", "f32"]"#)?;
         if is_all(list)? {
-            return Ok(allowed.into_iter().map(|dtype| (dtype, None)).collect());
+            return Ok(all);
         }
         let named = |item: Node<'a>| match item.parsed()? {
             dtype if takes(dtype) => Ok((dtype, Some(item))),
@@ -42,6 +54,11 @@ impl<'a> Group<'a> {
             }
         };
         list.items()?.into_iter().map(named).collect()
+    }
+
+    /// Whether it asks only for the signatures that it has rows for.
+    pub fn follows_rows(&self) -> bool {
+        self.fields.get("types").is_none()
     }
 
     /// The values of a list that stands for `all` unless it is given.

@@ -4,7 +4,10 @@ mod group;
 mod node;
 mod sizes;
 
-use std::{collections::BTreeMap, path::Path};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::Path,
+};
 
 use kernelpack::{Capability, Gpu};
 use kernelpack_profiles::GpuSpec;
@@ -12,7 +15,7 @@ use serde::Serialize;
 
 use self::node::{Document, TOP_KEYS};
 pub(crate) use self::{
-    group::Group,
+    group::{Group, Requests},
     node::{Fields, Node, Place},
     sizes::{size, sizes, suite, weight},
 };
@@ -155,18 +158,15 @@ impl Profile {
             jobs: Vec::new(),
             notes: Vec::new(),
         };
-        let mut skipped = BTreeMap::new();
-        for group in fields.get("gemm").map(Node::items).transpose()?.unwrap_or_default() {
-            for request in gemm::read_group(group)? {
-                profile.add(request, &mut skipped)?;
-            }
-        }
+        let (mut skipped, mut listed) = (BTreeMap::new(), BTreeSet::new());
+        let mut add = |(requests, signatures): Requests| {
+            listed.extend(signatures);
+            requests.into_iter().try_for_each(|request| profile.add(request, &mut skipped))
+        };
+        let groups = |key| fields.read(key, Node::items).map(Option::unwrap_or_default);
+        groups("gemm")?.into_iter().try_for_each(|group| add(gemm::read_group(group)?))?;
         for kind in tensor::GROUPS {
-            for group in fields.get(kind.group()).map(Node::items).transpose()?.unwrap_or_default() {
-                for request in tensor::read_group(group, kind)? {
-                    profile.add(request, &mut skipped)?;
-                }
-            }
+            groups(kind.group())?.into_iter().try_for_each(|group| add(tensor::read_group(group, kind)?))?;
         }
         for request in
             fields.read("custom", |groups| custom::read_groups(groups, &profile.gpus))?.unwrap_or_default()
@@ -176,6 +176,17 @@ impl Profile {
         if profile.jobs.is_empty() {
             let cause = "there is nothing to build; add a group such as [[gemm]] or [[conv]] with `types` that the GPUs have";
             return Err(Error::input(cause).at(path.display()));
+        }
+        let is_unasked = |signature: &&str| {
+            profile.jobs.iter().all(|job| job.operation.signature() != *signature)
+                && !skipped.values().flatten().any(|kind: &String| signature.starts_with(kind.as_str()))
+        };
+        let unasked: Vec<_> = listed.into_iter().filter(is_unasked).collect();
+        if !unasked.is_empty() {
+            let unasked = unasked.join(", ");
+            profile.notes.push(format!(
+                "there are shapes for {unasked}, but no group asks for that, so it gets no table"
+            ));
         }
         for (gpu, mut signatures) in skipped {
             signatures.sort();

@@ -23,6 +23,8 @@ pub(crate) struct Swept {
     pub dataset: Dataset,
     /// For each shape of the dataset.
     pub origins: Vec<Origin>,
+    /// Whether it is from the log of an earlier profile, and lacks shapes that this one lists.
+    pub lacks_new_shapes: bool,
 }
 
 impl Swept {
@@ -35,7 +37,7 @@ impl Swept {
         let configs = candidates.iter().map(config).collect();
         let dataset =
             Dataset { features: operation.features(), configs, shapes: Vec::new(), outside: Vec::new() };
-        Self { subject, candidates, dataset, origins: Vec::new() }
+        Self { subject, candidates, dataset, origins: Vec::new(), lacks_new_shapes: false }
     }
 
     /// The main kernels of some tables, sorted and each once.

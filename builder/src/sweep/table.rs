@@ -90,6 +90,10 @@ impl TableSweep<'_, '_> {
         let mut swept = Swept::new(self.subject.clone(), self.job.operation.as_ref(), pool);
         self.time_pool(&mut swept, &entries)?;
         self.time_pool(&mut swept, &shapes::added(self.job, &finish.added))?;
+        if finish.settings != settings {
+            let timed = swept.shapes(self.job.operation.as_ref());
+            swept.lacks_new_shapes = self.job.shapes.keys().any(|shape| !timed.contains(shape));
+        }
         Ok(Some(swept))
     }
 

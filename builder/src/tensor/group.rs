@@ -7,7 +7,7 @@ use kernelpack::{DType, TensorLayout, Transform};
 use super::{Kind, Signature, rows::Rows};
 use crate::{
     Result,
-    profile::{Group, Node, Request},
+    profile::{Group, Node, Requests},
 };
 
 /// An operation of each group.
@@ -15,7 +15,7 @@ pub(crate) const GROUPS: [Kind; 3] = [Kind::Conv, Kind::MaxPool, Kind::Transform
 
 /// An item of a pooling group's `reductions`.
 #[derive(Clone, Copy)]
-struct Reduction(Kind);
+pub(super) struct Reduction(pub Kind);
 
 impl FromStr for Reduction {
     type Err = String;
@@ -30,7 +30,7 @@ impl FromStr for Reduction {
 }
 
 /// What the group asks for, one request for each signature.
-pub(crate) fn read_group(group: Node<'_>, kind: Kind) -> Result<Vec<Request<'_>>> {
+pub(crate) fn read_group(group: Node<'_>, kind: Kind) -> Result<Requests<'_>> {
     let group = Group::new(group, if kind.is_pooling() { &["reductions"] } else { &[] })?;
     let kinds = match kind.is_pooling() {
         true => group
@@ -40,10 +40,10 @@ pub(crate) fn read_group(group: Node<'_>, kind: Kind) -> Result<Vec<Request<'_>>
             .collect(),
         false => vec![kind],
     };
-    let types = group
-        .types(|dtype| Transform::TYPES.contains(&dtype) || (kind == Kind::Conv && dtype == DType::Tf32))?;
-    let layouts = group.choices("layouts", TensorLayout::ALL)?;
     let [shapes, pinned] = group.shapes(|list| Rows::read(list, kind))?;
+    let takes = |dtype| Transform::TYPES.contains(&dtype) || (kind == Kind::Conv && dtype == DType::Tf32);
+    let types = group.types(takes, shapes.types().chain(pinned.types()))?;
+    let layouts = group.choices("layouts", TensorLayout::ALL)?;
 
     let mut requests = Vec::new();
     for (kind, &(dtype, named_at)) in
@@ -51,12 +51,11 @@ pub(crate) fn read_group(group: Node<'_>, kind: Kind) -> Result<Vec<Request<'_>>
     {
         for &layout in &layouts {
             let signature = Signature { kind, dtype, layout };
-            requests.push(group.request(
-                signature,
-                named_at,
-                [shapes.of(signature)?, pinned.of(signature)?],
-            )?);
+            let lists = [shapes.of(signature)?, pinned.of(signature)?];
+            if !group.follows_rows() || lists.iter().any(|list| !list.is_empty()) {
+                requests.push(group.request(signature, named_at, lists)?);
+            }
         }
     }
-    Ok(requests)
+    Ok((requests, shapes.signatures(kind).chain(pinned.signatures(kind)).collect()))
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use kernelpack::{Algorithm, Conv, DType, TensorLayout, Transform};
 use kernelpack_profiles::Suite;
 
-use super::{Kind, Signature, TensorProblem};
+use super::{Kind, Signature, TensorProblem, group::Reduction};
 use crate::{
     Error, Result,
     operation::Shape,
@@ -47,7 +47,8 @@ struct Row {
     /// By key. A flag is 0 or 1, and a type is its number.
     values: BTreeMap<&'static str, Vec<usize>>,
     weight: f64,
-    /// A table's row may be for one type or one layout only.
+    /// A table's row may be for one reduction, type or layout only.
+    reduction: Option<Kind>,
     dtype: Option<DType>,
     layout: Option<TensorLayout>,
     /// Where a table has it.
@@ -56,7 +57,7 @@ struct Row {
 
 impl Default for Row {
     fn default() -> Self {
-        Self { values: BTreeMap::new(), weight: 1.0, dtype: None, layout: None, place: None }
+        Self { values: BTreeMap::new(), weight: 1.0, reduction: None, dtype: None, layout: None, place: None }
     }
 }
 
@@ -71,7 +72,8 @@ impl Row {
     }
 
     fn applies_to(&self, signature: Signature) -> bool {
-        self.dtype.is_none_or(|dtype| dtype == signature.dtype)
+        self.reduction.is_none_or(|kind| kind == signature.kind)
+            && self.dtype.is_none_or(|dtype| dtype == signature.dtype)
             && self.layout.is_none_or(|layout| layout == signature.layout)
     }
 
@@ -157,6 +159,19 @@ impl<'a> Rows<'a> {
         Ok(Self(rows))
     }
 
+    /// The type of each, where it has one.
+    pub fn types(&self) -> impl Iterator<Item = Option<DType>> {
+        self.0.iter().map(|(row, _)| row.dtype)
+    }
+
+    /// The signature of each that is for only one. `kind` is that of its group.
+    pub fn signatures(&self, kind: Kind) -> impl Iterator<Item = &'static str> {
+        self.0.iter().filter_map(move |(row, _)| {
+            let kind = if kind.is_pooling() { row.reduction? } else { kind };
+            Some(Signature { kind, dtype: row.dtype?, layout: row.layout? }.name())
+        })
+    }
+
     /// Those that apply to a signature.
     pub fn of(&self, signature: Signature) -> Result<Vec<(Shape, f64)>> {
         let mut shapes = Vec::new();
@@ -212,6 +227,10 @@ fn read_inline_table(item: Node, kind: Kind) -> Result<Vec<Row>> {
             .map(with)
             .collect();
     }
+    if let Some(list) = fields.get("weight").filter(|node| node.is_list()) {
+        return Err(list
+            .error("`weight` is how much a shape matters; `filters` and `window` give the filters' shape"));
+    }
     let weight = fields.read("weight", |node| node.number(1.0 / MAX_WEIGHT..=MAX_WEIGHT))?;
     rows.iter_mut().for_each(|row| row.weight *= weight.unwrap_or(1.0));
     Ok(rows)
@@ -251,6 +270,7 @@ fn read_rows(table: &Table, kind: Kind) -> Result<Vec<Row>> {
     let columns: Vec<_> = keys(kind).into_iter().map(|(key, form)| (key, form, table.column(key))).collect();
     let (dtype, layout, weight) =
         (any_of(&["dtype", "type"]), table.column("layout"), any_of(&["weight", "count", "calls"]));
+    let reduction = table.column("reduction").filter(|_| kind.is_pooling());
 
     let mut rows = Vec::new();
     for row in 0..table.len() {
@@ -261,6 +281,9 @@ fn read_rows(table: &Table, kind: Kind) -> Result<Vec<Row>> {
         rows.push(Row {
             values: cells.collect::<Result<_>>()?,
             weight: filled(weight).map_or(Ok(1.0), |column| profile::weight(table, row, column))?,
+            reduction: filled(reduction)
+                .map(|column| table.parsed(row, column).map(|Reduction(kind)| kind))
+                .transpose()?,
             dtype: filled(dtype).map(|column| table.parsed(row, column)).transpose()?,
             layout: filled(layout).map(|column| table.parsed(row, column)).transpose()?,
             place: Some(table.place(row)),

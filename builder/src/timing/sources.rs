@@ -160,6 +160,13 @@ impl<'a> Sources<'a> {
     pub fn note_handicaps<'g>(&self, gpus: impl Iterator<Item = &'g GpuSpec>) {
         let attached: BTreeSet<_> =
             gpus.filter_map(|gpu| Some(self.attached_as(gpu)?.gpu().capability)).collect();
+        if let Some(other) = self.attached.first().filter(|_| attached.is_empty()) {
+            self.progress.note(format_args!(
+                "the attached {} is none of the profile's GPUs, and times nothing; \
+                 `kernelpack probe -o gpu.toml` and then `--gpu gpu.toml` tune for it",
+                other.name()
+            ));
+        }
         if !attached.is_empty() && self.assemblers.is_none() {
             self.progress.note(
                 "without ptxas the GPU waits while the driver compiles each kernel; `kernelpack toolchain install` fetches it",

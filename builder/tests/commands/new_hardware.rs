@@ -61,7 +61,7 @@ fn an_invented_gpu_goes_from_probe_to_merge() {
     let merged = home.json("merge p.kpack x1.kpack -o all.kpack");
     assert_eq!(each(&merged["tables"], "gpu"), ["t4", "x1", "t4", "t4"]);
     assert_eq!(each(&merged["tables"], "source"), ["modelled", "emulated", "modelled", "modelled"]);
-    for (pack, gpu) in [("p.kpack", "t4"), ("x1.kpack", "x1.toml")] {
+    for (pack, gpu) in [("p.kpack", "t4"), ("x1.kpack", "x1.toml"), ("x1.kpack", "x1")] {
         let dump = |pack| {
             home.text(&format!(
                 "dump {pack} gemm --shape 8,64,64 --layout NT --dtype f16 --gpu {gpu} --format ptx"

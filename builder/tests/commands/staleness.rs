@@ -34,6 +34,8 @@ fn a_measured_pack_may_be_stale_and_is_replaced_only_on_demand() {
         contents.notes.clear();
     });
     sandbox.fails("check p.toml p.kpack", 0, "warning");
+    sandbox.fails("check p.toml p.kpack --strict", 1, "build p.kpack again");
+    sandbox.fails("build p.toml --gpu l4 -o p.kpack", 1, "on t4, and the new one would have none");
     let measured = sandbox.read("p.kpack");
     sandbox.fails("build p.toml -o p.kpack", 1, "--force");
     sandbox.write("modelled.kpack", Sandbox::with_pack().read("p.kpack"));
@@ -53,4 +55,23 @@ fn a_pack_of_a_later_release_is_not_replaced_unseen() {
         sandbox.fails(&format!("{command} -o newer.kpack"), 2, "needs format version 9");
     }
     assert!(sandbox.read("newer.kpack") == newer);
+}
+
+#[test]
+fn a_pack_from_a_log_that_lacks_the_profiles_new_shapes_is_stale() {
+    let mut sandbox = Sandbox::new();
+    let profile =
+        "gpus = 't4'\n[[gemm]]\ntypes = 'f32'\nlayouts = 'NN'\nmax_kernels = 1\nshapes = [[8, 8, 8]]\n";
+    sandbox.write("p.toml", profile);
+    let no_gpu = sandbox.environment.clone();
+    sandbox.attach("t4", Default::default());
+    sandbox.text("sweep p.toml --timing gpu --log p.log");
+    sandbox.environment = no_gpu;
+    for (more, is_stale) in [("[tree]\nseed = 1", false), ("pinned = [16, 8, 8]", true)] {
+        sandbox.write("p.toml", format!("{profile}{more}"));
+        sandbox.text("build p.toml --log p.log -o p.kpack");
+        let verdict: serde_json::Value =
+            serde_json::from_slice(&sandbox.run("check p.toml p.kpack --json").stdout).unwrap();
+        assert_eq!(verdict["stale"], is_stale, "{more}");
+    }
 }

@@ -21,6 +21,11 @@ fn init_writes_a_profile_in_which_every_example_is_valid() {
     assert!(uncommented.contains("\n[[conv]]\n"));
     Profile::parse(&sandbox.path("kernelpack.toml"), &uncommented).map(drop).unwrap();
 
+    sandbox.write("mine.toml", include_str!("../../../profiles/gpus/l4.toml"));
+    std::fs::create_dir(sandbox.path("profiles")).unwrap();
+    sandbox.text("init profiles/app.toml --gpu mine.toml");
+    assert!(sandbox.read_text("profiles/app.toml").contains(r#"gpus = ["../mine.toml"]"#));
+
     sandbox.fails("init", 2, "exists already");
     sandbox.fails("init new.toml --gpu a1000", 2, "Did you mean `a100`?");
     assert!(sandbox.read_text("kernelpack.toml") == text && !sandbox.path("new.toml").exists());

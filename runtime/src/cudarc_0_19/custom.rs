@@ -2,13 +2,11 @@
 
 use std::{fmt, sync::Arc};
 
-use cudarc::driver::{
-    CudaContext, CudaSlice, CudaStream, SyncOnDrop, sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE,
-};
+use cudarc::driver::{CudaStream, SyncOnDrop, sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE};
 
-use super::{Input, Kernels, Output, RawArgument, allocate, driver::failed};
+use super::{Input, Kernels, Output, RawArgument, driver::failed, lend_workspace};
 use crate::{
-    Custom, Element, Embedded, Result,
+    Custom, Element, Result,
     format::{Access, Interface},
 };
 
@@ -46,18 +44,6 @@ impl fmt::Debug for Argument<'_> {
 }
 
 impl Kernels {
-    /// Binds an embedded pack that holds a user's kernels.
-    ///
-    /// # Safety
-    ///
-    /// At any sizes, and with any values in their arguments, those kernels keep to what their profile declares:
-    /// they stay within each buffer's `length`, and write to no buffer that is declared `in`. Verification
-    /// tries only some sizes and data.
-    pub unsafe fn bind_custom(pack: &'static Embedded, context: &Arc<CudaContext>) -> Result<Self> {
-        // SAFETY: the pack is part of the program, and the caller vouches for its kernels.
-        unsafe { Self::bind_opened(&pack.open()?, context) }
-    }
-
     /// A user's operation at some sizes. See [`Planner::custom`](crate::Planner::custom).
     pub fn custom(&self, name: &str, sizes: &[usize]) -> Result<Custom<'_>> {
         self.planner().custom(name, sizes)
@@ -70,7 +56,7 @@ impl Kernels {
         stream: &Arc<CudaStream>,
         problem: &Custom,
         arguments: impl IntoIterator<Item = Argument<'a>>,
-        workspace: Option<&mut CudaSlice<u8>>,
+        workspace: Option<&mut dyn Output>,
     ) -> Result<()> {
         self.enter(stream)?;
         let interface = problem.interface();
@@ -88,8 +74,8 @@ impl Kernels {
             Ok(RawArgument::buffer(buffer))
         };
         let (plan, buffers) = self.plan_call(problem, arguments.into_iter().map(lend))?;
-        let mut own = if workspace.is_none() { allocate(stream, plan.workspace_bytes())? } else { None };
-        self.launch_lent(stream, &plan, &buffers, workspace.or(own.as_mut()))
+        let workspace = workspace.map(|given| lend_workspace(given, stream)).transpose()?;
+        self.launch_or_allocate(stream, &plan, &buffers, workspace.as_ref())
     }
 
     /// Queues a copy of `values` to a `__constant__` symbol, for all later calls of the problem's operation

@@ -65,6 +65,13 @@ pub(super) fn failed(call: &'static str) -> impl FnOnce(result::DriverError) -> 
     }
 }
 
+impl From<result::DriverError> for Error {
+    fn from(error: result::DriverError) -> Self {
+        // Without a driver to ask for its words, cudarc would panic.
+        driver_library().map_or_else(|missing| missing, |_| failed("a call of the driver")(error).into())
+    }
+}
+
 /// The properties of a GPU, which take no context on it.
 pub fn properties(device: sys::CUdevice) -> Result<Gpu> {
     let get = |which| {
@@ -113,7 +120,8 @@ impl Cuda {
 
     /// Makes the context this thread's, as a launch needs it to be.
     pub fn make_current(&self) -> Result<(), DriverError> {
-        self.context.bind_to_thread().map_err(failed("cuCtxSetCurrent"))
+        // cudarc reports here what it could not when it happened, such as a wait for an old event in a capture.
+        self.context.bind_to_thread().map_err(failed("cuCtxSetCurrent, or an earlier call of cudarc's,"))
     }
 }
 

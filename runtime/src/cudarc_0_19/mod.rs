@@ -23,13 +23,13 @@ mod operands;
 mod raw;
 
 use std::{
-    fmt, slice,
+    fmt,
     sync::{Arc, OnceLock},
 };
 
 /// The version of cudarc that this module works with.
 pub use cudarc;
-use cudarc::driver::{CudaContext, CudaSlice, CudaStream, DevicePtrMut, DeviceRepr, sys::CUstream};
+use cudarc::driver::{CudaContext, CudaSlice, CudaStream, sys::CUstream};
 pub use custom::Argument;
 #[doc(hidden)]
 pub use driver::{Cuda, properties};
@@ -39,9 +39,9 @@ pub use library::driver_library;
 pub use operands::{Input, InputOf, Operands, Output, OutputOf};
 pub use raw::{RawArgument, RawOperands};
 
-use self::operands::Borrowed;
+use self::operands::{Borrowed, Lent, lend_workspace};
 use crate::{
-    Buffer, Conv, Embedded, Error, Gemm, Pack, Plan, Planner, Problem, Recorder, Result,
+    Buffer, Conv, Embedded, Error, Gemm, Match, Pack, Plan, Planner, Problem, Recorder, Result,
     driver::Launcher,
     format::{
         Call,
@@ -58,7 +58,7 @@ pub struct Kernels {
 }
 
 impl Kernels {
-    /// Binds an embedded pack to the context's GPU. One with a user's kernels needs [`Kernels::bind_custom`].
+    /// Binds an embedded pack to the context's GPU. One with a user's kernels needs [`Kernels::bind_trusted`].
     pub fn bind(pack: &'static Embedded, context: &Arc<CudaContext>) -> Result<Self> {
         Self::bind_all(&[pack], context)
     }
@@ -70,33 +70,32 @@ impl Kernels {
             return Err(Error::CustomKernels);
         }
         // SAFETY: an embedded pack is part of the program, like any of its code, and its kernels are built in.
-        unsafe { Self::bind_all_opened(&packs, context) }
+        unsafe { Self::bind_trusted(&packs, context) }
     }
 
-    /// Binds a pack that was opened at run time.
+    /// Binds any packs: files from [`Pack::open`], and embedded ones from [`Embedded::open`], with or without a
+    /// user's kernels.
     ///
     /// # Safety
     ///
-    /// A pack is code, and can do anything to the context's memory. It must come from
-    /// `kernelpack build` through hands that you trust. Its checksums catch accidents, not forgery.
-    /// If it holds a user's kernels, the terms of [`Kernels::bind_custom`] hold too.
-    pub unsafe fn bind_opened(pack: &Pack, context: &Arc<CudaContext>) -> Result<Self> {
-        // SAFETY: the caller vouches for the pack.
-        unsafe { Self::bind_all_opened(slice::from_ref(pack), context) }
-    }
-
-    /// Binds several packs that were opened at run time, or by [`Embedded::open`].
+    /// A pack is code, and can do anything to the context's memory. It must come from `kernelpack build`
+    /// through hands that you trust. Its checksums catch accidents, not forgery.
     ///
-    /// # Safety
-    ///
-    /// As for [`Kernels::bind_opened`], for each of them.
-    pub unsafe fn bind_all_opened(packs: &[Pack], context: &Arc<CudaContext>) -> Result<Self> {
+    /// At any sizes, and with any values in their arguments, a user's kernels must keep to what their profile
+    /// declares: they stay within each buffer's `length`, and write to no buffer that is declared `in`.
+    /// Verification tries only some sizes and data.
+    pub unsafe fn bind_trusted(packs: &[Pack], context: &Arc<CudaContext>) -> Result<Self> {
         let planner = Planner::on_demand(packs, properties(context.cu_device())?)?;
         Ok(Self { launcher: Launcher::new(planner, Cuda::new(context)?), recorder: OnceLock::new() })
     }
 
-    /// The planner, which also says how well the packs match the GPU, and can [require](Planner::require)
-    /// a good match.
+    /// The same kernels, but strict, as in [`Planner::require`]. To know at start-up that a signature is
+    /// served, [prepare](Kernels::prepare) it.
+    pub fn require(self, required: Match) -> Result<Self> {
+        Ok(Self { launcher: self.launcher.require(required)?, ..self })
+    }
+
+    /// The planner, which also says how well the packs match the GPU, and what a choice is.
     pub fn planner(&self) -> &Planner {
         self.launcher.planner()
     }
@@ -139,7 +138,8 @@ impl Kernels {
         self.run(stream, gemm, Operands::new(a, b, c))
     }
 
-    /// Plans for the operands' real alignments, allocates any workspace on the stream, and launches.
+    /// Plans for the operands' real alignments, and launches. With a [workspace](Operands::workspace) it plans
+    /// within that and allocates nothing; without one, it allocates on the stream what the plan needs.
     pub fn run(
         &self,
         stream: &Arc<CudaStream>,
@@ -148,9 +148,10 @@ impl Kernels {
     ) -> Result<()> {
         self.enter(stream)?;
         let borrowed = operands.borrow(stream)?;
-        let plan = self.plan(&problem.clone().at(borrowed.addresses()))?;
-        let mut workspace = allocate(stream, plan.workspace_bytes())?;
-        self.launch_borrowed(stream, &plan, &borrowed.buffers, workspace.as_mut())
+        let at_hand = borrowed.workspace.as_ref().map_or(u64::MAX, |(buffer, _)| buffer.bytes());
+        let plan = self.planner().plan_within(&problem.clone().at(borrowed.addresses()), at_hand)?;
+        plan.require_built_in()?;
+        self.launch_or_allocate(stream, &plan, &borrowed.buffers, borrowed.workspace.as_ref())
     }
 
     /// Plans a convolution, and queues the filter transform or offset tables that it may need.
@@ -180,27 +181,22 @@ impl Kernels {
         stream: &CudaStream,
         conv: &PreparedConv,
         operands: Operands<'_>,
-        workspace: Option<&mut CudaSlice<u8>>,
     ) -> Result<()> {
         self.enter(stream)?;
         let mut borrowed = operands.borrow(stream)?;
         if let Some(data) = &conv.data {
             borrowed.read(PREPARED, data, stream)?;
         }
-        self.launch_borrowed(stream, &conv.plan, &borrowed.buffers, workspace)
+        self.launch_lent(stream, &conv.plan, &borrowed.buffers, borrowed.workspace.as_ref())
     }
 
-    /// Checks the buffers against a plan and queues it, without allocating. The workspace must hold
-    /// [`Plan::workspace_bytes`].
-    pub fn launch(
-        &self,
-        stream: &CudaStream,
-        plan: &Plan,
-        operands: Operands<'_>,
-        workspace: Option<&mut CudaSlice<u8>>,
-    ) -> Result<()> {
+    /// Checks the buffers against a plan and queues it, without allocating. Unless [`Plan::workspace_bytes`] is
+    /// 0, the operands must have a [workspace](Operands::workspace) of that size.
+    pub fn launch(&self, stream: &CudaStream, plan: &Plan, operands: Operands<'_>) -> Result<()> {
         self.enter(stream)?;
-        self.launch_borrowed(stream, plan, &operands.borrow(stream)?.buffers, workspace)
+        plan.require_built_in()?;
+        let borrowed = operands.borrow(stream)?;
+        self.launch_lent(stream, plan, &borrowed.buffers, borrowed.workspace.as_ref())
     }
 
     /// The one way to the launcher. `buffers` are in the order of the operation's operands or parameters.
@@ -244,16 +240,17 @@ impl Kernels {
         }
     }
 
-    /// For buffers that are borrowed as built-in operations use them. A user's may write to any.
-    fn launch_borrowed(
+    /// As `launch_lent`, but allocates a workspace that is needed and not given.
+    fn launch_or_allocate(
         &self,
-        stream: &CudaStream,
+        stream: &Arc<CudaStream>,
         plan: &Plan,
         buffers: &[Option<Buffer>],
-        workspace: Option<&mut CudaSlice<u8>>,
+        workspace: Option<&Lent>,
     ) -> Result<()> {
-        plan.require_built_in()?;
-        self.launch_lent(stream, plan, buffers, workspace)
+        let mut own = allocate(stream, if workspace.is_some() { 0 } else { plan.workspace_bytes() })?;
+        let own = own.as_mut().map(|own| lend_workspace(own, stream)).transpose()?;
+        self.launch_lent(stream, plan, buffers, workspace.or(own.as_ref()))
     }
 
     /// `buffers` are borrowed for `stream`, which is of the bound context, and as the plan uses them.
@@ -262,20 +259,11 @@ impl Kernels {
         stream: &CudaStream,
         plan: &Plan,
         buffers: &[Option<Buffer>],
-        workspace: Option<&mut CudaSlice<u8>>,
+        workspace: Option<&Lent>,
     ) -> Result<()> {
-        let (workspace, _record) = match workspace {
-            Some(workspace) => {
-                operands::same_context("the workspace", workspace.context(), stream)?;
-                let bytes = workspace.len();
-                let (address, record) = workspace.device_ptr_mut(stream);
-                (Some(Buffer::workspace(address, bytes)), Some(record))
-            }
-            None => (None, None),
-        };
         // SAFETY: all buffers are cudarc's, of this context, and borrowed as they are used. cudarc
         // orders later uses and their release after the work on this stream.
-        unsafe { self.queue(stream.cu_stream(), plan, buffers, workspace) }
+        unsafe { self.queue(stream.cu_stream(), plan, buffers, workspace.map(|(buffer, _)| *buffer)) }
     }
 }
 
@@ -284,7 +272,7 @@ impl Kernels {
 #[derive(Debug)]
 pub struct PreparedConv {
     plan: Plan,
-    data: Option<CudaSlice<i8>>,
+    data: Option<CudaSlice<u8>>,
 }
 
 impl PreparedConv {
@@ -295,7 +283,7 @@ impl PreparedConv {
 }
 
 /// Scratch memory, unless none is needed.
-fn allocate<T: DeviceRepr>(stream: &Arc<CudaStream>, bytes: usize) -> Result<Option<CudaSlice<T>>> {
+fn allocate(stream: &Arc<CudaStream>, bytes: usize) -> Result<Option<CudaSlice<u8>>> {
     // SAFETY: kernels write such memory before they read it, and the host never does.
     let allocation = (bytes > 0).then(|| unsafe { stream.alloc(bytes) });
     Ok(allocation.transpose().map_err(driver::failed("allocating scratch memory"))?)

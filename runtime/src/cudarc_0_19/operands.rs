@@ -7,7 +7,9 @@ use cudarc::driver::{
     DeviceSlice, SyncOnDrop, ValidAsZeroBits,
 };
 
-use crate::{Buffer, E4m3, E5m2, Element, Error, Result, format::operands, problem::MAX_OPERANDS};
+use crate::{
+    Buffer, E4m3, E5m2, Element, Error, Result, buffer::WORKSPACE, format::operands, problem::MAX_OPERANDS,
+};
 
 // SAFETY: each is one byte, and every bit pattern is a value.
 unsafe impl DeviceRepr for E4m3 {}
@@ -30,12 +32,12 @@ pub trait InputOf<T>: Input {}
 /// An [`Output`] whose elements are `T`.
 pub trait OutputOf<T>: Output {}
 
+/// A buffer in use on a stream. Dropping the second part tells cudarc that the use is queued.
+pub(super) type Lent<'a> = (Buffer, SyncOnDrop<'a>);
+
 /// Anyone can implement cudarc's pointer traits with any address, so a safe launch cannot take them.
 mod sealed {
     use super::*;
-
-    /// A buffer in use on a stream. Dropping the second part tells cudarc that the use is queued.
-    pub type Lent<'a> = (Buffer, SyncOnDrop<'a>);
 
     pub trait Read {
         fn read<'a>(&'a self, name: &'static str, stream: &'a CudaStream) -> Result<Lent<'a>>;
@@ -51,7 +53,7 @@ macro_rules! operands {
         impl<T: Element> $public for $type {}
         impl<T: Element> $typed<T> for $type {}
         impl<T: Element> sealed::$private for $type {
-            fn $method<'a>(&'a $($mutable)? self, name: &'static str, stream: &'a CudaStream) -> Result<sealed::Lent<'a>> {
+            fn $method<'a>(&'a $($mutable)? self, name: &'static str, stream: &'a CudaStream) -> Result<Lent<'a>> {
                 same_context(name, DeviceSlice::stream(self).context(), stream)?;
                 let elements = self.len();
                 let (address, record) = self.$pointer(stream);
@@ -67,8 +69,12 @@ operands!(Input InputOf Read read device_ptr [] CudaViewMut<'_, T>);
 operands!(Output OutputOf Write write device_ptr_mut [mut] CudaSlice<T>);
 operands!(Output OutputOf Write write device_ptr_mut [mut] CudaViewMut<'_, T>);
 
-pub(super) fn same_context(what: &'static str, context: &CudaContext, stream: &CudaStream) -> Result<()> {
+fn same_context(what: &'static str, context: &CudaContext, stream: &CudaStream) -> Result<()> {
     if context.cu_ctx() == stream.context().cu_ctx() { Ok(()) } else { Err(Error::WrongContext { what }) }
+}
+
+pub(super) fn lend_workspace<'a>(workspace: &'a mut dyn Output, stream: &'a CudaStream) -> Result<Lent<'a>> {
+    workspace.write(WORKSPACE, stream)
 }
 
 /// The buffers of one call.
@@ -76,6 +82,7 @@ pub(super) fn same_context(what: &'static str, context: &CudaContext, stream: &C
 pub struct Operands<'a> {
     inputs: [Option<&'a dyn Input>; MAX_OPERANDS],
     output: &'a mut dyn Output,
+    workspace: Option<&'a mut dyn Output>,
 }
 
 impl<'a> Operands<'a> {
@@ -86,7 +93,7 @@ impl<'a> Operands<'a> {
 
     /// The input and the output of a pooling or a transform.
     pub fn unary(input: &'a impl Input, output: &'a mut impl Output) -> Self {
-        Self { inputs: [None; MAX_OPERANDS], output }.with(operands::INPUT, input)
+        Self { inputs: [None; MAX_OPERANDS], output, workspace: None }.with(operands::INPUT, input)
     }
 
     /// A value to add to each column or channel, of the output's [bias type](crate::DType::bias).
@@ -109,6 +116,11 @@ impl<'a> Operands<'a> {
         self.with(operands::WEIGHT_SCALE, scale)
     }
 
+    /// Scratch memory of any type and contents, at a multiple of 16 bytes. Calls on one stream can share it.
+    pub fn workspace(self, workspace: &'a mut impl Output) -> Self {
+        Self { workspace: Some(workspace), ..self }
+    }
+
     fn with(mut self, index: u8, input: &'a impl Input) -> Self {
         if let Some(place) = self.inputs.get_mut(usize::from(index)) {
             *place = Some(input);
@@ -127,6 +139,7 @@ impl<'a> Operands<'a> {
             }
         }
         borrowed.write(operands::OUTPUT, self.output, stream)?;
+        borrowed.workspace = self.workspace.map(|given| lend_workspace(given, stream)).transpose()?;
         Ok(borrowed)
     }
 }
@@ -142,6 +155,7 @@ impl fmt::Debug for Operands<'_> {
 pub(super) struct Borrowed<'a> {
     pub buffers: [Option<Buffer>; MAX_OPERANDS],
     records: [Option<SyncOnDrop<'a>>; MAX_OPERANDS],
+    pub workspace: Option<Lent<'a>>,
 }
 
 impl<'a> Borrowed<'a> {
@@ -153,7 +167,7 @@ impl<'a> Borrowed<'a> {
         self.lend(index, |name| output.write(name, stream))
     }
 
-    fn lend(&mut self, index: u8, lend: impl FnOnce(&'static str) -> Result<sealed::Lent<'a>>) -> Result<()> {
+    fn lend(&mut self, index: u8, lend: impl FnOnce(&'static str) -> Result<Lent<'a>>) -> Result<()> {
         let mut places = self.buffers.iter_mut().zip(&mut self.records).zip(operands::NAMES);
         if let Some(((buffer, record), name)) = places.nth(index.into()) {
             (*buffer, *record) = Some(lend(name)?).unzip();

@@ -12,9 +12,14 @@ use crate::{
 /// The buffers of one call, as [`Operands`](super::Operands) has them, but by address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use]
-pub struct RawOperands([Option<Buffer>; MAX_OPERANDS]);
+pub struct RawOperands {
+    buffers: [Option<Buffer>; MAX_OPERANDS],
+    workspace: Option<Buffer>,
+}
 
 impl RawOperands {
+    const NONE: Self = Self { buffers: [None; MAX_OPERANDS], workspace: None };
+
     /// A GEMM's A, B and C, or a convolution's input, weight and output.
     pub fn new(a: Buffer, b: Buffer, output: Buffer) -> Self {
         Self::unary(a, output).with(operands::WEIGHT, b)
@@ -22,7 +27,7 @@ impl RawOperands {
 
     /// The input and the output of a pooling or a transform.
     pub fn unary(input: Buffer, output: Buffer) -> Self {
-        Self([None; MAX_OPERANDS]).with(operands::INPUT, input).with(operands::OUTPUT, output)
+        Self::NONE.with(operands::INPUT, input).with(operands::OUTPUT, output)
     }
 
     /// As [`Operands::bias`](super::Operands::bias).
@@ -45,13 +50,18 @@ impl RawOperands {
         self.with(operands::WEIGHT_SCALE, scale)
     }
 
+    /// As [`Operands::workspace`](super::Operands::workspace).
+    pub fn workspace(self, workspace: Buffer) -> Self {
+        Self { workspace: Some(workspace), ..self }
+    }
+
     /// What [`Kernels::prepare_conv_raw`] wrote.
     pub fn prepared(self, data: Buffer) -> Self {
         self.with(operands::PREPARED, data)
     }
 
     fn with(mut self, index: u8, buffer: Buffer) -> Self {
-        if let Some(place) = self.0.get_mut(usize::from(index)) {
+        if let Some(place) = self.buffers.get_mut(usize::from(index)) {
             *place = Some(buffer);
         }
         self
@@ -104,16 +114,10 @@ impl Kernels {
     /// The stream and the buffers belong to the bound context. Each buffer is what it claims to be
     /// until the work has run, and nothing else touches the output or the workspace until then.
     /// Prepared data is what [`Kernels::prepare_conv_raw`] wrote for this very plan.
-    pub unsafe fn launch_raw(
-        &self,
-        stream: CUstream,
-        plan: &Plan,
-        operands: RawOperands,
-        workspace: Option<Buffer>,
-    ) -> Result<()> {
+    pub unsafe fn launch_raw(&self, stream: CUstream, plan: &Plan, operands: RawOperands) -> Result<()> {
         plan.require_built_in()?;
         // SAFETY: the caller's promise is passed on.
-        unsafe { self.queue(stream, plan, &operands.0, workspace) }
+        unsafe { self.queue(stream, plan, &operands.buffers, operands.workspace) }
     }
 
     /// Queues what the plan of a [prepared](crate::Conv::prepared) convolution computes once. `data` must
@@ -129,9 +133,9 @@ impl Kernels {
         weight: Buffer,
         data: Buffer,
     ) -> Result<()> {
-        let buffers = RawOperands([None; MAX_OPERANDS]).with(operands::WEIGHT, weight).prepared(data);
+        let operands = RawOperands::NONE.with(operands::WEIGHT, weight).prepared(data);
         // SAFETY: the caller's promise is passed on.
-        unsafe { self.queue_preparation(stream, plan, &buffers.0) }
+        unsafe { self.queue_preparation(stream, plan, &operands.buffers) }
     }
 
     /// As [`Kernels::call`], for a stream and buffers that cudarc does not own. It allocates no scratch

@@ -21,7 +21,7 @@ impl<D: Driver> Launcher<D> {
     fn interface(&self, signature: &'static str) -> Result<(&Interface, &AtomicU32)> {
         let (pack, index, interface) = self.planner.interface(signature)?;
         let bits = self.set_constants.get(pack).and_then(|operations| operations.get(index));
-        Ok((interface, bits.ok_or(Error::UnknownSignature { signature })?))
+        Ok((interface, bits.ok_or(Error::UnknownSignature { signature, is_for_other_gpus: false })?))
     }
 
     /// Checks a call, and queues the zeroing that its interface promises.

@@ -42,7 +42,7 @@ impl Planner {
         let mut interfaces = bound.pack.directory().operations.iter().enumerate();
         match interfaces.find(|(_, (interface, _))| interface.signature.as_str() == signature) {
             Some((index, (interface, _))) => Ok((bound.offer.pack.into(), index, interface)),
-            None => Err(Error::UnknownSignature { signature }),
+            None => Err(Error::UnknownSignature { signature, is_for_other_gpus: false }),
         }
     }
 }

@@ -49,12 +49,23 @@ fn a_gpu_gets_the_table_of_the_most_alike() {
 
 #[test]
 fn a_strict_caller_refuses_a_poor_match() {
-    let smaller = planner(Gpu::new(H100.capability, 114, H100.shared_bytes));
-    assert!(planner(H100).require(Match::Exact).is_ok() && smaller.require(Match::SameArchitecture).is_ok());
+    let smaller = || planner(Gpu::new(H100.capability, 114, H100.shared_bytes));
+    assert!(
+        planner(H100).require(Match::Exact).is_ok() && smaller().require(Match::SameArchitecture).is_ok()
+    );
     assert!(matches!(
-        smaller.require(Match::Exact),
-        Err(Error::PoorMatch { found: Match::SameArchitecture, .. })
+        smaller().require(Match::Exact),
+        Err(Error::PoorMatch { found: Match::SameArchitecture, signature: None, .. })
     ));
+}
+
+#[test]
+fn an_exact_table_comes_before_that_of_an_earlier_pack() {
+    let (mut cut_down, smaller) = (contents(), Gpu::new(A100.capability, 56, A100.shared_bytes));
+    cut_down.gpus[0].properties = smaller;
+    let packs = [cut_down.to_pack().unwrap(), contents().to_pack().unwrap()];
+    let served_by = |gpu| Planner::with_packs(&packs, gpu).unwrap().choose(&f32_gemm(1, 1, 1)).unwrap().pack;
+    assert_eq!([A100, smaller, Gpu::new(A100.capability, 107, A100.shared_bytes)].map(served_by), [1, 0, 0]);
 }
 
 #[test]
@@ -90,5 +101,8 @@ fn what_the_pack_lacks_is_named() {
             && error.to_string().ends_with("a100 (8.0), h100 (9.0)")
     );
     let error = planner(A100).plan(&Gemm::new(DType::F16, 1, 1, 1)).unwrap_err();
-    assert!(matches!(error, Error::UnknownSignature { signature: "gemm/f16/NN", .. }));
+    assert!(matches!(
+        error,
+        Error::UnknownSignature { signature: "gemm/f16/NN", is_for_other_gpus: false, .. }
+    ));
 }

@@ -106,18 +106,16 @@ impl<'a, T: Number> Network<'a, T> {
         let mut workspace = self.session.workspace(self.layers.iter().map(Layer::plan))?;
         self.session.time(runs, self.layers.len(), |index| {
             let (layer, (earlier, later)) = (&self.layers[index], self.tensors.split_at_mut(index + 1));
-            let (input, output, workspace) = (&earlier[layer.input.0], &mut later[0], Some(&mut workspace));
+            let (input, output) = (&earlier[layer.input.0], &mut later[0]);
             Ok(match &layer.operation {
                 Operation::Conv { conv, weights, bias, residual } => {
                     let mut operands = Operands::new(input, weights, output).bias(bias);
                     if let Some(residual) = residual {
                         operands = operands.residual(&earlier[residual.0]);
                     }
-                    kernels.launch_conv(stream, conv, operands, workspace)
+                    kernels.launch_conv(stream, conv, operands.workspace(&mut workspace))
                 }
-                Operation::Pool(plan) => {
-                    kernels.launch(stream, plan, Operands::unary(input, output), workspace)
-                }
+                Operation::Pool(plan) => kernels.launch(stream, plan, Operands::unary(input, output)),
             }?)
         })
     }

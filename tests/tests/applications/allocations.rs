@@ -56,13 +56,13 @@ fn planning_allocates_nothing() {
 fn after_preparing_a_launch_allocates_nothing() {
     let rig = Rig::new("h100", &kernelpack_hopper::PACK);
     rig.kernels.prepare(&Gemm::new(DType::F16, 1, 1, 1)).unwrap();
-    let mut workspace = rig.stream.alloc_zeros(Gemm::DEFAULT_WORKSPACE_BYTES).unwrap();
+    let mut workspace = rig.stream.alloc_zeros::<u8>(Gemm::DEFAULT_WORKSPACE_BYTES).unwrap();
     for (m, n, k) in [(256, 256, 64), (8, 16, 8192), (3, 5, 7)] {
         let mut product = Product::new(&rig, m, n, k);
         let Product { gemm, a, b, c, .. } = &mut product;
         let launch = || {
             let plan = rig.kernels.plan(gemm).unwrap();
-            rig.kernels.launch(&rig.stream, &plan, Operands::new(a, b, c), Some(&mut workspace)).unwrap();
+            rig.kernels.launch(&rig.stream, &plan, Operands::new(a, b, c).workspace(&mut workspace)).unwrap();
         };
         assert_eq!(bytes_allocated_by(launch), 0);
         assert!(product.is_right(&rig));

@@ -18,7 +18,7 @@ use kernelpack_tests::custom::{PACK, filter, rms_norm, vector_add};
 fn bind(gpu: &str) -> (Kernels, Arc<CudaStream>) {
     let context = context(add_gpu(gpu).unwrap().ordinal()).unwrap();
     // SAFETY: the kernels keep to their lengths, and the stand-in checks that they do.
-    (unsafe { Kernels::bind_custom(&PACK, &context) }.unwrap(), context.default_stream())
+    (unsafe { Kernels::bind_trusted(&[PACK.open().unwrap()], &context) }.unwrap(), context.default_stream())
 }
 
 #[test]

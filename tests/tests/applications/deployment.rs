@@ -7,7 +7,7 @@ use cudarc::driver::{
     sys::{CUgraphInstantiate_flags, CUstreamCaptureMode},
 };
 use kernelpack::{
-    DType, Error, Gemm, Match, Plan,
+    Conv, DType, Error, Gemm, Match, Plan, TensorLayout,
     cudarc_0_19::{Kernels, Operands},
 };
 use kernelpack_ampere::PACK as AMPERE;
@@ -80,22 +80,30 @@ fn a_gpu_of_the_future_runs_portable_ptx() {
 
 #[test]
 fn a_gpu_is_matched_by_its_properties_and_a_strict_caller_refuses_the_rest() {
-    Rig::new("h200", &HOPPER).kernels.planner().require(Match::Exact).unwrap();
+    Rig::new("h200", &HOPPER).kernels.require(Match::Exact).unwrap();
     let pcie = Rig::on(gpu_like("h100", &["multiprocessors = 114"]), &[&HOPPER]);
-    let refusal = pcie.kernels.planner().require(Match::Exact);
+    let refusal = pcie.kernels.require(Match::Exact);
     assert!(matches!(refusal, Err(Error::PoorMatch { found: Match::SameArchitecture, .. })));
 }
 
 #[test]
-fn with_all_packs_bound_each_gpu_gets_its_own() {
+fn with_all_packs_bound_each_gpu_gets_its_own_and_a_strict_caller_nothing_else() {
     let packs = SHIPPED.map(|(_, pack, _)| pack);
     for (own, (_, _, gpus)) in SHIPPED.iter().enumerate() {
         for name in *gpus {
-            let choice = Rig::on(add_gpu(name).unwrap(), &packs).kernels.plan(&LARGE).unwrap().choice();
+            let kernels = Rig::on(add_gpu(name).unwrap(), &packs).kernels.require(Match::Exact).unwrap();
+            let choice = kernels.plan(&LARGE).unwrap().choice();
             assert_eq!((usize::from(choice.pack), choice.gpu_match), (own, Match::Exact), "{name}");
         }
     }
-    Rig::on(add_gpu("t4").unwrap(), &packs).check(33, 40, 48);
+    let t4 = Rig::on(add_gpu("t4").unwrap(), &packs);
+    t4.check(33, 40, 48);
+
+    // Only the packs of later GPUs have this type, and one of their kernels runs here.
+    let borrowed = Conv::new(DType::Tf32, TensorLayout::Nhwc, &[1, 8, 8, 8], &[8, 8, 3, 3]);
+    assert_eq!(t4.kernels.plan(&borrowed).unwrap().choice().gpu_match, Match::Portable);
+    let refusal = t4.kernels.require(Match::Exact).unwrap().prepare(&borrowed);
+    assert!(matches!(refusal, Err(Error::PoorMatch { signature: Some("conv/tf32/nhwc"), .. })));
 }
 
 #[test]
@@ -129,7 +137,7 @@ fn captured(rig: &Rig, product: &mut Product) -> (CudaGraph, impl Drop + use<>) 
     let before = rig.gpu.activity();
     rig.stream.begin_capture(CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL).unwrap();
     let operands = Operands::new(&product.a, &product.b, &mut product.c);
-    rig.kernels.launch(&rig.stream, &plan, operands, Some(&mut workspace)).unwrap();
+    rig.kernels.launch(&rig.stream, &plan, operands.workspace(&mut workspace)).unwrap();
     let graph = rig.stream.end_capture(CUgraphInstantiate_flags(0)).unwrap().unwrap();
     let mut after = rig.gpu.activity();
     after.calls = before.calls;
@@ -161,6 +169,27 @@ fn after_preparing_no_shape_loads_anything() {
         rig.check(m, n, k);
     }
     assert_eq!(rig.gpu.activity().ptx_loads, loads);
+}
+
+#[test]
+fn a_call_plans_within_the_part_of_an_arena_that_it_is_given() {
+    let rig = Rig::new("a100", &AMPERE);
+    let mut product = Product::new(&rig, 8, 16, 8192);
+    let plan = rig.kernels.plan(&product.gemm).unwrap();
+    let mut arena = rig.stream.alloc_zeros::<f32>(4 + plan.workspace_bytes() / 4).unwrap();
+    let allocations = rig.gpu.activity().allocations;
+    for end in [arena.len(), 8, 4] {
+        rig.stream.memset_zeros(&mut product.c).unwrap();
+        let mut part = arena.slice_mut(4..end);
+        let operands = Operands::new(&product.a, &product.b, &mut product.c).workspace(&mut part);
+        rig.kernels.run(&rig.stream, &product.gemm, operands).unwrap();
+        assert!(product.is_right(&rig), "with {} bytes", 4 * (end - 4));
+    }
+    assert_eq!(rig.gpu.activity().allocations, allocations);
+
+    let refusal =
+        rig.kernels.launch(&rig.stream, &plan, Operands::new(&product.a, &product.b, &mut product.c));
+    assert!(matches!(refusal, Err(Error::MissingBuffer { operand: "the workspace", .. })));
 }
 
 #[test]

@@ -38,6 +38,7 @@ fn a_profile_takes_recorded_shapes_as_they_are() {
     run(&rig, pool, false);
     // Only ceil mode lets this window fit.
     run(&rig, Pool::max(DType::F32, Nchw, &[1, 3, 2]).window(&[3]).stride(&[2]).ceil_mode(true), false);
+    run(&rig, Pool::average(DType::F32, Nhwc, &[1, 3, 4, 4]).window(&[2]), false);
     run(&rig, transform, false);
 
     let folder = tempfile::tempdir().unwrap();
@@ -46,18 +47,36 @@ fn a_profile_takes_recorded_shapes_as_they_are() {
         fs::read_to_string(folder.path().join("gemm.csv")).unwrap(),
         "dtype,layout,m,n,k,batch,count\nf32,NT,0,16,24,1,1\nf32,NT,32,16,24,1,1\nf32,NT,8,16,24,1,2\n"
     );
+    assert_eq!(
+        fs::read_to_string(folder.path().join("pool.csv")).unwrap(),
+        "reduction,dtype,layout,batch,channels,size,window,stride,padding,dilation,count\n\
+         avg,f32,nhwc,1,3,4x4,2x2,2x2,0x0,1x1,1\nmax,f32,nchw,1,3,12,3,2,0,1,1\nmax,f32,nchw,1,3,3,3,2,0,1,1\n"
+    );
     let text = r#"
         gpus = "t4"
-        gemm = { types = "f32", layouts = "NT", max_kernels = 1, pinned = "gemm.csv" }
-        conv = { types = "f32", layouts = "nhwc", max_kernels = 1, pinned = "conv.csv" }
-        pool = { types = "f32", layouts = "nchw", max_kernels = 1, pinned = "max-pool.csv", reductions = "max" }
-        transform = { types = "f32", layouts = "nchw", max_kernels = 1, pinned = "transform.csv" }
+        gemm = { max_kernels = 1, pinned = "gemm.csv" }
+        conv = { max_kernels = 1, pinned = "conv.csv" }
+        pool = { max_kernels = 1, pinned = "pool.csv" }
+        transform = { max_kernels = 1, pinned = "transform.csv" }
     "#;
     let profile = Profile::parse(&folder.path().join("next.toml"), text).unwrap();
     let options = Options { timing: Some(Timing::Model), ..Options::default() };
     let pack = build(&profile, Log::default(), &options, &Progress::silent()).unwrap().pack;
+    let signatures: Vec<_> = pack.directory().tables.iter().map(|table| table.signature.as_str()).collect();
+    assert_eq!(
+        signatures,
+        ["avg-pool/f32/nhwc", "conv/f32/nhwc", "gemm/f32/NT", "max-pool/f32/nchw", "transform/f32/nchw"]
+    );
     let planner = kernelpack::Planner::new(&pack, rig.kernels.planner().gpu()).unwrap();
     let choices =
         [planner.choose(&gemm(8)), planner.choose(&conv), planner.choose(&pool), planner.choose(&transform)];
     assert_eq!(choices.map(|choice| choice.unwrap().reason), [kernelpack::Reason::Pinned; 4]);
+
+    let narrow =
+        "gpus = 't4'\npool = { types = 'f32', layouts = 'nchw', reductions = 'max', shapes = 'pool.csv' }";
+    let notes = Profile::parse(&folder.path().join("narrow.toml"), narrow).unwrap().notes;
+    assert_eq!(
+        notes,
+        ["there are shapes for avg-pool/f32/nhwc, but no group asks for that, so it gets no table"]
+    );
 }

@@ -1,11 +1,11 @@
 //! The arguments that narrow a command to some dispatch tables.
 
-use kernelpack_builder::filter::Filter;
+use kernelpack_builder::{filter::Filter, model};
 
 #[derive(clap::Args)]
 #[group(id = "filter")]
 pub struct Args {
-    /// Only the tables of this GPU
+    /// Only the tables of this GPU: a name, or the path of a specification
     #[arg(long)]
     gpu: Option<String>,
 
@@ -16,6 +16,6 @@ pub struct Args {
 
 impl From<Args> for Filter {
     fn from(Args { gpu, signatures }: Args) -> Self {
-        Self { gpu, signatures }
+        Self { gpu: gpu.map(|given| model::load_gpu(&given).map_or(given, |spec| spec.name)), signatures }
     }
 }

@@ -1,8 +1,8 @@
 //! `kernelpack init`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use kernelpack_builder::{Error, Result, files, model, profile};
+use kernelpack_builder::{Context, Error, Result, files, model, profile};
 use serde_json::json;
 
 use crate::{destination, output::Output};
@@ -27,12 +27,13 @@ pub fn run(args: Args, output: Output) -> Result<()> {
     if args.profile.is_file() {
         return Err(Error::input("it exists already; name another file").at(path));
     }
-    // A profile's paths start from its own folder.
-    let is_here = args.profile.parent().is_none_or(|folder| folder.as_os_str().is_empty());
+    // A profile's paths start from its own folder, and should hold in every checkout.
+    let absolute = std::path::absolute(&args.profile).or_input(&path)?;
     let spell = |gpu: &String| {
-        let (given, name) = (gpu.trim(), model::load_gpu(gpu.trim())?.name);
-        let file = std::fs::canonicalize(given).ok().filter(|file| file.is_file());
-        Ok(file.map_or(name, |file| if is_here { given.into() } else { file.display().to_string() }))
+        let (given, name) = (Path::new(gpu.trim()), model::load_gpu(gpu.trim())?.name);
+        let file = std::path::absolute(given).ok().filter(|file| file.is_file());
+        let relative = file.and_then(|file| pathdiff::diff_paths(&file, absolute.parent()?).or(Some(file)));
+        Ok(relative.map_or(name, |file| file.display().to_string()))
     };
     let text = profile::starter(&args.gpus.iter().map(spell).collect::<Result<Vec<_>>>()?);
     profile::Profile::parse(&args.profile, &text)?;

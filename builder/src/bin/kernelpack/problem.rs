@@ -133,7 +133,7 @@ impl Query {
     pub fn decide(&self) -> Result<Decision> {
         let pack = inspect::open(&self.pack)?;
         let gpu = match &self.gpu {
-            Some(name) => named_gpu(name)?,
+            Some(name) => named_gpu(&pack, name)?,
             None => first_gpu(&pack, &self.pack, "planning for", "--gpu")?,
         };
         let params = self.params.as_deref();
@@ -150,8 +150,12 @@ impl Query {
     }
 }
 
-pub fn named_gpu(name_or_path: &str) -> Result<Gpu> {
-    model::load_gpu(name_or_path).map(|spec| profile::properties(&spec))
+/// One of the pack's GPUs by its name there, a built-in one, or a specification.
+pub fn named_gpu(pack: &Pack, name_or_path: &str) -> Result<Gpu> {
+    match pack.directory().gpus.iter().find(|gpu| gpu.name.eq_ignore_ascii_case(name_or_path.trim())) {
+        Some(own) => Ok(own.properties),
+        None => model::load_gpu(name_or_path).map(|spec| profile::properties(&spec)),
+    }
 }
 
 /// Says what it is `doing` with that GPU, and which `flag` picks another.

@@ -113,7 +113,7 @@ impl GemmArgs {
 impl Args {
     fn device(&self, pack: &Pack) -> Result<Device> {
         if let Some(name) = &self.emulate {
-            return problem::named_gpu(name).map(Device::emulated);
+            return problem::named_gpu(pack, name).map(Device::emulated);
         }
         match Attached::open() {
             Ok(attached) if self.counters => Ok(Device::emulated(attached.gpu())),

@@ -47,6 +47,8 @@ fn a_pack_with_a_gemm_verifies_alone_and_notices_a_changed_kernel() {
     let elsewhere = without_toolchain();
     elsewhere.write("p.kpack", sandbox.read("p.kpack"));
     assert!(elsewhere.text("verify p.kpack").contains("came out right"));
+    elsewhere.write("p.toml", sandbox.read("p.toml"));
+    elsewhere.fails("check p.toml p.kpack", 2, "kernelpack toolchain install");
     assert!(elsewhere.text("inspect p.kpack").contains("custom/twice"));
     assert!(elsewhere.text("dump p.kpack custom twice --shape 5").contains(".entry _Z5twicePfPKfi"));
 

@@ -15,7 +15,7 @@ fn rig() -> Rig {
     let pack = Pack::from_bytes(include_bytes!("v1.kpack").to_vec()).unwrap();
     let rig = Rig::new("h100", &kernelpack_portable::PACK);
     // SAFETY: the pack is part of the project.
-    Rig { kernels: unsafe { Kernels::bind_opened(&pack, rig.stream.context()) }.unwrap(), ..rig }
+    Rig { kernels: unsafe { Kernels::bind_trusted(&[pack], rig.stream.context()) }.unwrap(), ..rig }
 }
 
 #[test]
