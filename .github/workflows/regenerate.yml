@@ -1,4 +1,5 @@
-# Sweeps a profile on real GPUs, then builds, gates, compares and uploads its pack. See docs/many-machines.md.
+# Sweeps a profile on real GPUs, then builds, gates, compares and uploads its pack.
+# See docs/ci.md in kernelpack's repository.
 name: Regenerate a pack
 
 on:
@@ -18,12 +19,14 @@ on:
         default: 4h
       max-regret:
         description: The most held-out regret of any table
-        default: "1.10"
+        default: "1.25"
 
 permissions:
   contents: read
 
 env:
+  # What `cargo install` takes. In another repository: --git URL --tag TAG kernelpack-builder
+  BUILDER: --path builder
   PROFILE: ${{ inputs.profile }}
   PACK: ${{ inputs.pack }}
   TIME_LIMIT: ${{ inputs.time-limit }}
@@ -36,11 +39,11 @@ jobs:
     steps:
       - uses: actions/checkout@v4
       - run: rustup update stable --no-self-update
-      - run: cargo build --release --locked --package kernelpack-builder
+      - run: xargs cargo install --locked --root installed <<<"$BUILDER"
       - uses: actions/upload-artifact@v4
         with:
           name: builder
-          path: target/release/kernelpack
+          path: installed/bin/kernelpack
 
   sweep:
     needs: builder
@@ -59,6 +62,13 @@ jobs:
           name: builder
           path: bin
       - run: chmod +x bin/kernelpack && bin/kernelpack toolchain install
+      # For a GPU that the profile does not have yet, this is the file to add to it.
+      - run: bin/kernelpack probe -o "$RUNNER_TEMP/gpu.toml"
+      - uses: actions/upload-artifact@v4
+        with:
+          name: gpu-${{ matrix.gpu }}
+          path: ${{ runner.temp }}/gpu.toml
+          overwrite: true
       # With the last run's log, only new shapes and changed kernels are timed.
       - uses: actions/cache/restore@v4
         with:

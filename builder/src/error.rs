@@ -84,3 +84,14 @@ pub fn closest<'a>(given: &str, known: impl IntoIterator<Item = &'a str>) -> Opt
         .min_by(|a, b| b.0.total_cmp(&a.0))
         .map(|(_, name)| name)
 }
+
+/// serde's complaint of an unknown field or variant, with the likeliest of those that it expected.
+pub(crate) fn with_suggestion(complaint: impl Display) -> String {
+    let complaint = complaint.to_string();
+    let mut names =
+        complaint.rsplit_once("unknown ").map_or("", |(_, rest)| rest).split('`').skip(1).step_by(2);
+    match names.next().and_then(|given| closest(given, names)) {
+        Some(name) => format!("{}; did you mean `{name}`?", complaint.trim_end()),
+        None => complaint,
+    }
+}

@@ -1,9 +1,11 @@
 //! Reads text however it was saved, and writes files so that an existing one is never damaged.
 
 use std::{
+    collections::BTreeSet,
     fs::{self, File},
     io::{self, Read, Write},
-    path::Path,
+    path::{Path, PathBuf},
+    sync::{Mutex, PoisonError},
 };
 
 use encoding_rs::{Encoding, UTF_16BE, UTF_16LE, WINDOWS_1252};
@@ -17,9 +19,22 @@ pub const MAX_TEXT_BYTES: u64 = 1 << 30;
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 const ZIP_MAGIC: &[u8] = b"PK\x03\x04";
 
+/// Every file that the command has read as text. A profile names files, which name others.
+static READ: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
+
+/// Whether this process has read the file as text, so that it must not write over it.
+pub fn was_read(path: &Path) -> bool {
+    path.canonicalize().is_ok_and(|path| READ.lock().unwrap_or_else(PoisonError::into_inner).contains(&path))
+}
+
+pub(crate) fn count_as_read(path: &Path) {
+    READ.lock().unwrap_or_else(PoisonError::into_inner).extend(path.canonicalize());
+}
+
 /// Reads a text file in UTF-8, UTF-16 or Windows-1252, plain or gzipped. Lines end in `\n`.
 pub fn read_text(path: &Path) -> Result<String> {
     let file = File::open(path).or_input(format_args!("cannot read {}", path.display()))?;
+    count_as_read(path);
     let text = read_limited(file).and_then(|bytes| match bytes.starts_with(&GZIP_MAGIC) {
         true => read_limited(MultiGzDecoder::new(bytes.as_slice())),
         false => Ok(bytes),
@@ -87,9 +102,15 @@ pub(crate) fn write_checked_zstd(path: &Path, bytes: &[u8]) -> Result<()> {
 }
 
 fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    // These lead to whatever the shell has opened, and that is not ours to replace.
+    if path == Path::new("/dev/stdout") {
+        return io::stdout().write_all(bytes);
+    } else if ["/dev/stderr", "/dev/fd", "/proc/self/fd"].iter().any(|open| path.starts_with(open)) {
+        return File::options().append(true).open(path)?.write_all(bytes);
+    }
     let existing = fs::metadata(path).ok();
     if existing.as_ref().is_some_and(|metadata| !metadata.is_file()) {
-        // Renaming would put a file in place of a pipe or a device such as /dev/stdout.
+        // Renaming would put a file in place of a pipe or a device such as /dev/null.
         return fs::write(path, bytes);
     }
     let path = if existing.is_some() { path.canonicalize()? } else { std::path::absolute(path)? };

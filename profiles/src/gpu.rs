@@ -54,8 +54,10 @@ fn names() -> String {
 #[serde(deny_unknown_fields)]
 pub struct FmaRates {
     /// In single precision.
+    #[serde(alias = "fp32", alias = "float32")]
     pub f32: u32,
     /// In double precision.
+    #[serde(alias = "fp64", alias = "float64")]
     pub f64: u32,
     /// In 32-bit integers.
     pub s32: u32,
@@ -68,14 +70,17 @@ pub struct FmaRates {
 #[serde(default, deny_unknown_fields)]
 pub struct TensorRates {
     /// With f16 inputs.
+    #[serde(alias = "fp16", alias = "float16", alias = "half")]
     pub f16: u32,
     /// With bf16 inputs.
     pub bf16: u32,
     /// With tf32 inputs.
     pub tf32: u32,
     /// With f64 inputs.
+    #[serde(alias = "fp64", alias = "float64")]
     pub f64: u32,
     /// With s8 inputs.
+    #[serde(alias = "int8")]
     pub s8: u32,
     /// With e4m3 or e5m2 inputs.
     pub fp8: u32,

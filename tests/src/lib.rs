@@ -34,5 +34,7 @@ pub fn skipped(what: &str, why: &str) {
 #[cfg(doctest)]
 #[doc = include_str!("../../README.md")]
 #[doc = include_str!("../../docs/runtime.md")]
+#[doc = include_str!("../../docs/convolution.md")]
+#[doc = include_str!("../../docs/custom-kernels.md")]
 #[doc = include_str!("../../docs/emulator.md")]
 struct Manual;

@@ -9,7 +9,7 @@ use crate::{
     Error, Result, closest, files,
     gemm::{self, Product},
     operation::Shape,
-    table::Table,
+    table::{Columns, Table},
     tensor::{self, Kind, Signature},
 };
 
@@ -89,7 +89,8 @@ fn read_file(given: &str) -> Result<(&'static str, Table, Origin)> {
     let Ok(table) = Table::parse(given, &text, columns("conv")) else {
         return Ok(("gemm", Table::parse(given, &text, columns("gemm"))?, Origin::File));
     };
-    let kind = match ["filters", "to", "transpose"].map(|name| table.column(name).is_some()) {
+    let kind = match ["filters", "to", "transpose"].map(|name| Columns::of(&table).optional(name) != Ok(None))
+    {
         [true, ..] => Kind::Conv,
         [_, false, false] => Kind::MaxPool,
         _ => Kind::Transform,

@@ -6,8 +6,8 @@ use super::Product;
 use crate::{
     Result,
     operation::Shape,
-    profile::{self, MAX_SHAPES, MAX_SIZE, MAX_WEIGHT, Node},
-    table::{Column, Table},
+    profile::{self, MAX_SHAPES, MAX_WEIGHT, Node},
+    table::{Columns, Table},
 };
 
 const SIZES: [&str; 3] = ["m", "n", "k"];
@@ -67,7 +67,9 @@ impl Shapes {
 
 /// The shapes of a list: all of them, or those that apply to one type and layout.
 pub(crate) fn listed(table: &Table, product: Option<Product>) -> Result<Vec<Shape>> {
-    let shapes = Shapes(read_rows(table)?);
+    let mut columns = Columns::of(table);
+    let shapes = Shapes(read_rows(&mut columns)?);
+    columns.finish()?;
     let weighted: Vec<_> =
         product.map_or_else(|| shapes.all().collect(), |product| shapes.of(product).collect());
     Ok(weighted.into_iter().map(|(shape, _)| shape).collect())
@@ -125,41 +127,30 @@ fn read_inline_table(item: Node) -> Result<Vec<Row>> {
 
 fn read_suite(name: Node) -> Result<Vec<Row>> {
     let suite = profile::suite(name, "gemm")?;
-    read_rows(&Table::parse(suite.name, suite.csv, &SIZES)?)
+    read_rows(&mut Columns::of(&Table::parse(suite.name, suite.csv, &SIZES)?))
 }
 
 fn read_file(path: Node) -> Result<Vec<Row>> {
-    let rows = Table::read(&path.path()?, &SIZES).and_then(|table| read_rows(&table));
-    match rows.map_err(|error| path.error(error))? {
-        rows if rows.is_empty() => Err(path.error("this file lists no shape with any work in it")),
-        rows => Ok(rows),
-    }
+    profile::listed(path, &SIZES, read_rows)
 }
 
 /// Rows with a size or a weight of 0 are left out: a record of real calls may well have them.
-fn read_rows(table: &Table) -> Result<Vec<Row>> {
-    let any_of = |names: &[&str]| names.iter().find_map(|name| table.column(name));
-    let [m, n, k] = SIZES.map(|name| table.require(name));
-    let sizes =
-        [Some(m?), Some(n?), Some(k?), any_of(&["batch", "batch_size", "batch_count", "batches", "b"])];
-    let (dtype, layout) = (any_of(&["dtype", "type"]), table.column("layout"));
-    let weight = any_of(&["weight", "count", "calls"]);
+fn read_rows(columns: &mut Columns) -> Result<Vec<Row>> {
+    let [m, n, k] = SIZES.map(|name| columns.require(name));
+    let (table, sizes, layout) = (columns.table, [m?, n?, k?], columns.layout()?);
+    let [batch, dtype, weight] = ["batch", "dtype", "weight"].map(|name| columns.optional(name));
+    let optional = [batch?, dtype?, weight?];
 
     let mut rows = Vec::new();
     for row in 0..table.len() {
-        let filled = |column: Option<Column>| column.filter(|&column| !table.text(row, column).is_empty());
-        let size = |column| match table.integer::<i64>(row, column)? {
-            size if (0..=MAX_SIZE as i64).contains(&size) => Ok(size),
-            size => Err(table.error(row, column, format_args!("{size} is not from 0 to {MAX_SIZE}"))),
-        };
-
-        let [m, n, k, batch] =
-            [sizes[0], sizes[1], sizes[2], filled(sizes[3])].map(|c| c.map_or(Ok(1), size));
+        let [batch, dtype, weight] = optional.map(|column| table.filled(row, column));
+        let size = |column| profile::size_in(table, row, column);
+        let [m, n, k] = sizes.map(size);
         rows.push(Row {
-            sizes: [m?, n?, k?, batch?],
-            weight: filled(weight).map_or(Ok(1.0), |column| profile::weight(table, row, column))?,
-            dtype: filled(dtype).map(|column| table.parsed(row, column)).transpose()?,
-            layout: filled(layout).map(|column| table.parsed(row, column)).transpose()?,
+            sizes: [m?, n?, k?, batch.map_or(Ok(1), size)?],
+            weight: weight.map_or(Ok(1.0), |column| profile::weight(table, row, column))?,
+            dtype: dtype.map(|column| table.parsed(row, column)).transpose()?,
+            layout: layout.read(table, row)?,
         });
     }
     rows.retain(|row| row.weight > 0.0 && !row.sizes.contains(&0));

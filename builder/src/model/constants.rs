@@ -122,7 +122,9 @@ impl Constants {
     }
 
     fn parse(text: &str) -> Result<Self> {
-        let constants: Self = toml::from_str(text).or_input("not the cost model's constants")?;
+        let constants: Self = toml::from_str(text)
+            .map_err(crate::error::with_suggestion)
+            .or_input("not the cost model's constants")?;
         for (value, Prior { name, least, most, .. }) in constants.values().into_iter().zip(PRIORS) {
             if !(*least..=*most).contains(&value) {
                 return Err(Error::input(format!("`{name}` is {value}, and must be from {least} to {most}")));

@@ -97,7 +97,9 @@ pub fn load_gpu(name_or_path: &str) -> Result<GpuSpec> {
     };
     let path = Path::new(name_or_path);
     if path.is_file() || path.extension().is_some() || path.components().count() > 1 {
-        return GpuSpec::parse(&files::read_text(path)?).or_input(path.display());
+        return GpuSpec::parse(&files::read_text(path)?)
+            .map_err(crate::error::with_suggestion)
+            .or_input(path.display());
     }
     let close = closest(name_or_path, GpuSpec::all().iter().map(|gpu| gpu.name.as_str()));
     let advice = close.map(|name| format!(". Did you mean `{name}`?")).unwrap_or_default();

@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     Result,
-    table::{Column, TIME_COLUMN, Table},
+    table::{self, Column, TIME_COLUMN, Table},
 };
 
 /// One launch.
@@ -167,8 +167,7 @@ struct Columns {
     /// The block's m, n and k, the stages and the warps.
     config: [Column; 5],
     dtype: Option<Column>,
-    layout: Option<Column>,
-    transposed: [Option<Column>; 2],
+    layout: table::LayoutColumns,
     batch: Option<Column>,
     splits: Option<Column>,
     band: Option<Column>,
@@ -180,15 +179,15 @@ impl Columns {
         let effective =
             |name: &str| table.column(&format!("eff_{name}")).map_or_else(|| table.require(name), Ok);
         let [m, n, k, block_m, block_n, block_k, stages, warps] = Samples::COLUMNS.map(effective);
+        let mut columns = table::Columns::of(table);
         Ok(Self {
             sizes: [m?, n?, k?],
             config: [block_m?, block_n?, block_k?, stages?, warps?],
-            dtype: table.column("dtype"),
-            layout: table.column("layout"),
-            transposed: ["trans_a", "trans_b"].map(|name| table.column(name)),
-            batch: table.column("batch"),
-            splits: table.column("split_k"),
-            band: table.column("group_m"),
+            dtype: columns.optional("dtype")?,
+            layout: columns.layout()?,
+            batch: columns.optional("batch")?,
+            splits: columns.optional("split_k")?,
+            band: columns.optional("group_m")?,
             time: table.column(TIME_COLUMN),
         })
     }
@@ -205,7 +204,8 @@ impl Columns {
         let [block_m, block_n, block_k, stages, warps] =
             self.config.map(|column| count(column, 2048).map(|count| count as u32));
         let block = Tile { m: block_m?, n: block_n?, k: block_k? };
-        let ((dtype, byte_b), layout) = (self.types(table, row)?, self.layout(table, row)?);
+        let ((dtype, byte_b), layout) =
+            (self.types(table, row)?, self.layout.read(table, row)?.unwrap_or(Layout::NN));
 
         let out_bytes = dtype.outputs().first().unwrap_or(&dtype).bytes();
         let align = |elements: u64, bytes: u32| 1 << (elements * u64::from(bytes)).trailing_zeros().min(7);
@@ -239,10 +239,5 @@ impl Columns {
         let text = table.text(row, column).to_lowercase();
         let wide = ["xi8", "xu8", "xs8"].iter().find_map(|suffix| text.strip_suffix(suffix));
         Ok((wide.unwrap_or(&text).parse().map_err(|cause| table.error(row, column, cause))?, wide.is_some()))
-    }
-
-    fn layout(&self, table: &Table, row: usize) -> Result<Layout> {
-        let [a, b] = self.transposed.map(|column| column.map_or(Ok(false), |column| table.flag(row, column)));
-        self.layout.map_or(Ok(Layout::new(a?, b?)), |column| table.parsed(row, column))
     }
 }

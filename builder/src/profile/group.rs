@@ -53,7 +53,10 @@ impl<'a> Group<'a> {
                     .error(format_args!("this operation takes no {dtype}; it takes {}", names.join(", "))))
             }
         };
-        list.items()?.into_iter().map(named).collect()
+        let mut types = list.items()?.into_iter().map(named).collect::<Result<Vec<_>>>()?;
+        let mut seen = BTreeSet::new();
+        types.retain(|(dtype, _)| seen.insert(*dtype));
+        Ok(types)
     }
 
     /// Whether it asks only for the signatures that it has rows for.
@@ -62,9 +65,16 @@ impl<'a> Group<'a> {
     }
 
     /// The values of a list that stands for `all` unless it is given.
-    pub fn choices<T: Copy + FromStr<Err: Display>>(&self, key: &str, all: &[T]) -> Result<Vec<T>> {
+    pub fn choices<T: Copy + PartialEq + FromStr<Err: Display>>(
+        &self,
+        key: &str,
+        all: &[T],
+    ) -> Result<Vec<T>> {
         match self.fields.get(key) {
-            Some(list) if !is_all(list)? => list.items()?.into_iter().map(Node::parsed).collect(),
+            Some(list) if !is_all(list)? => {
+                let named = list.items()?.into_iter().map(Node::parsed).collect::<Result<Vec<T>>>()?;
+                Ok(all.iter().copied().filter(|one| named.contains(one)).collect())
+            }
             _ => Ok(all.to_vec()),
         }
     }

@@ -5,6 +5,7 @@ mod node;
 mod sizes;
 
 use std::{
+    cell::RefCell,
     collections::{BTreeMap, BTreeSet},
     path::Path,
 };
@@ -16,8 +17,8 @@ use serde::Serialize;
 use self::node::{Document, TOP_KEYS};
 pub(crate) use self::{
     group::{Group, Requests},
-    node::{Fields, Node, Place},
-    sizes::{size, sizes, suite, weight},
+    node::{Fields, Node, Place, unknown_key},
+    sizes::{listed, size, size_in, sizes, suite, weight},
 };
 use crate::{
     Error, Result, custom,
@@ -141,8 +142,8 @@ impl Profile {
             );
         }
         let document = Document { path, text };
-        let parsed = document.parse()?;
-        let fields = document.root(&parsed).table(
+        let (parsed, notes) = (document.parse()?, RefCell::default());
+        let fields = document.root(&parsed, &notes).table(
             &[&TOP_KEYS[..], &["search", "tree", "custom", "gemm", "conv", "pool", "transform"]].concat(),
         )?;
         let mut profile = Self {
@@ -177,6 +178,7 @@ impl Profile {
             let cause = "there is nothing to build; add a group such as [[gemm]] or [[conv]] with `types` that the GPUs have";
             return Err(Error::input(cause).at(path.display()));
         }
+        profile.notes.extend(notes.take());
         let is_unasked = |signature: &&str| {
             profile.jobs.iter().all(|job| job.operation.signature() != *signature)
                 && !skipped.values().flatten().any(|kind: &String| signature.starts_with(kind.as_str()))

@@ -1,6 +1,8 @@
 //! TOML values that know where they stand, so that every error can show the place.
 
 use std::{
+    cell::RefCell,
+    collections::BTreeSet,
     fmt::Display,
     ops::{Range, RangeInclusive},
     path::{Path, PathBuf},
@@ -15,7 +17,7 @@ use toml::{
     de::{DeTable, DeValue, ValueDeserializer},
 };
 
-use crate::{Error, Result, closest};
+use crate::{Error, Result, closest, error::with_suggestion};
 
 /// The keys outside any table. Put at the end of a file, they would land in its last table.
 pub(super) const TOP_KEYS: [&str; 4] = ["gpus", "max_bytes", "cubins", "constants"];
@@ -39,8 +41,9 @@ impl<'a> Document<'a> {
         Ok(Spanned::new(0..0, DeValue::Table(table.into_inner())))
     }
 
-    pub fn root(self, value: &'a Spanned<DeValue<'a>>) -> Node<'a> {
-        Node { document: self, key: "a profile", value }
+    /// What its readers [note](Node::note) goes to `notes`.
+    pub fn root(self, value: &'a Spanned<DeValue<'a>>, notes: &'a RefCell<BTreeSet<String>>) -> Node<'a> {
+        Node { document: self, key: "a profile", value, notes }
     }
 
     fn error(self, span: Range<usize>, cause: impl Display) -> Error {
@@ -98,12 +101,18 @@ pub(crate) struct Node<'a> {
     /// The key that it, or the list that holds it, stands under.
     key: &'a str,
     value: &'a Spanned<DeValue<'a>>,
+    notes: &'a RefCell<BTreeSet<String>>,
 }
 
 impl<'a> Node<'a> {
     /// Bad input, with this value underlined.
     pub fn error(self, cause: impl Display) -> Error {
         self.document.error(self.value.span(), cause)
+    }
+
+    /// Tells the user of something that is no error.
+    pub fn note(self, text: Option<String>) {
+        self.notes.borrow_mut().extend(text);
     }
 
     /// This copies the profile; [`Place::of`] does not.
@@ -182,9 +191,13 @@ impl<'a> Node<'a> {
         self.error(format_args!("`{}` takes {what}", self.key))
     }
 
+    /// A text is taken as a name, in any letter case.
     pub fn deserialize<T: DeserializeOwned>(self) -> Result<T> {
-        T::deserialize(ValueDeserializer::from(self.value.clone()))
-            .map_err(|error| self.error(error.message()))
+        let name = self
+            .as_text()
+            .map(|text| Spanned::new(self.value.span(), DeValue::String(text.to_lowercase().into())));
+        T::deserialize(ValueDeserializer::from(name.unwrap_or_else(|| self.value.clone())))
+            .map_err(|error| self.error(with_suggestion(error.message())))
     }
 
     /// The items of a list that is not empty. Any other value is a list of one.
@@ -215,12 +228,7 @@ impl<'a> Node<'a> {
             let error = |cause| self.document.error(given.span(), cause);
             let spelling = given.get_ref().to_lowercase().replace('-', "_");
             let Some(&key) = keys.iter().find(|key| **key == spelling) else {
-                let advice = match closest(&spelling, keys.iter().copied()) {
-                    _ if TOP_KEYS.contains(&spelling.as_str()) => "it belongs above the first table".into(),
-                    Some(key) => format!("did you mean `{key}`?"),
-                    None => format!("the keys here are {}", keys.join(", ")),
-                };
-                return Err(error(format!("unknown key `{}`; {advice}", given.get_ref())));
+                return Err(error(unknown_key(given.get_ref(), keys)));
             };
             if fields.get(key).is_some() {
                 return Err(error(format!("`{key}` is given twice")));
@@ -229,6 +237,17 @@ impl<'a> Node<'a> {
         }
         Ok(fields)
     }
+}
+
+/// The complaint about a key that is none of these.
+pub(crate) fn unknown_key(given: &str, keys: &[&str]) -> String {
+    let spelling = given.to_lowercase().replace('-', "_");
+    let advice = match closest(&spelling, keys.iter().copied()) {
+        _ if TOP_KEYS.contains(&spelling.as_str()) => "it belongs above the first table".into(),
+        Some(key) => format!("did you mean `{key}`?"),
+        None => format!("the keys here are {}", keys.join(", ")),
+    };
+    format!("unknown key `{given}`; {advice}")
 }
 
 /// The values of a table.

@@ -4,8 +4,8 @@ use kernelpack_profiles::Suite;
 
 use super::{MAX_SHAPES, MAX_SIZE, MAX_WEIGHT, Node};
 use crate::{
-    Result, closest,
-    table::{Column, Table},
+    Error, Result, closest,
+    table::{Column, Columns, Table},
 };
 
 /// A range's sizes are multiples of this, unless it says otherwise: most real sizes are, and odd ones would
@@ -45,6 +45,34 @@ fn range(node: Node) -> Result<Vec<i64>> {
         (((exact / grain).round() * grain) as u64).clamp(from, to)
     });
     Ok([from].into_iter().chain(between).chain([to]).map(|size| size as i64).collect())
+}
+
+/// A list of shapes in a file. `read` takes its columns.
+pub(crate) fn listed<T>(
+    path: Node,
+    required: &[&str],
+    read: impl FnOnce(&mut Columns) -> Result<Vec<T>>,
+) -> Result<Vec<T>> {
+    let rows = Table::read(&path.path()?, required).and_then(|table| {
+        if table.len() > MAX_SHAPES {
+            return Err(Error::input(format!("it has {} rows; the limit is {MAX_SHAPES}", table.len())));
+        }
+        let mut columns = Columns::of(&table);
+        let rows = read(&mut columns)?;
+        columns.finish().map(|note| path.note(note)).map(|()| rows)
+    });
+    match rows.map_err(|error| path.error(error))? {
+        rows if rows.is_empty() => Err(path.error("this file lists no shape with any work in it")),
+        rows => Ok(rows),
+    }
+}
+
+/// The cell of a table that holds a size, which may be 0.
+pub(crate) fn size_in(table: &Table, row: usize, column: Column) -> Result<i64> {
+    match table.integer::<i64>(row, column)? {
+        size if (0..=MAX_SIZE as i64).contains(&size) => Ok(size),
+        size => Err(table.error(row, column, format_args!("{size} is not from 0 to {MAX_SIZE}"))),
+    }
 }
 
 /// The cell of a table that says how much its row matters.

@@ -76,34 +76,59 @@ impl Header {
         let (mut offset, mut titles) = (0, 0);
         for (line, content) in (1..).zip(text.split_inclusive('\n')) {
             offset += content.len();
-            // numpy's `savetxt` writes the header as a comment.
-            let uncommented = clean(content).strip_prefix('#');
-            let is_prose = uncommented.is_some() || clean(content).is_empty();
-            for separator in Separator::ALL {
-                if separator == Separator::SPACES && is_prose && !only_names(content, required) {
-                    continue;
-                }
-                let header = Self { names: separator.split(uncommented.unwrap_or(content)), separator, line };
-                let found = required.iter().filter(|name| header.position(name).is_some()).count();
-                let in_title = separator == Separator::SPACES && !header.fits(&text[offset..]);
-                if found == required.len() && !in_title && !(is_prose && required.is_empty()) {
-                    return Ok((header.validated()?, &text[offset..]));
+            let below = &text[offset..];
+            for header in Self::readings(line, content, below, required) {
+                let found = header.count(required);
+                if found == required.len() && !Self::follows(below, required) {
+                    return Ok((header.validated()?, below));
                 }
                 let score = (found, header.names.len());
-                if !is_prose && !in_title && likeliest.as_ref().is_none_or(|(best, _)| score > *best) {
+                if !is_prose(content) && likeliest.as_ref().is_none_or(|(best, _)| score > *best) {
                     likeliest = Some((score, header));
                 }
             }
-            titles += usize::from(!is_prose);
+            titles += usize::from(!is_prose(content));
             if titles == MAX_TITLE_LINES {
                 break;
             }
         }
-        let missing = likeliest.and_then(|(_, header)| {
-            required.iter().find(|name| header.position(name).is_none()).map(|name| header.missing(name))
-        });
         let wanted = required.join(", ");
+        let missing = likeliest.and_then(|((found, _), header)| {
+            let error =
+                header.missing(required.iter().find(|name| header.position(name).is_none())?, required);
+            let is_cut_short = found == 0 && titles == MAX_TITLE_LINES;
+            Some(if is_cut_short {
+                error.at(format_args!("in the first {MAX_TITLE_LINES} lines"))
+            } else {
+                error
+            })
+        });
         Err(missing.unwrap_or_else(|| Error::input(format!("there is no header; it must name {wanted}"))))
+    }
+
+    /// A line as a header, with each separator that it might have.
+    fn readings(line: u32, content: &str, below: &str, required: &[&str]) -> impl Iterator<Item = Self> {
+        // numpy's `savetxt` writes the header as a comment.
+        let (names, is_prose) = (clean(content).strip_prefix('#').unwrap_or(content), is_prose(content));
+        let separators = Separator::ALL.into_iter().filter(move |_| !(is_prose && required.is_empty()));
+        let headers =
+            separators.map(move |separator| Self { names: separator.split(names), separator, line });
+        headers.filter(move |header| {
+            header.separator != Separator::SPACES
+                || header.fits(below) && (!is_prose || only_names(content, required))
+        })
+    }
+
+    /// Whether the next line names the columns too, so that this one was a title which mentions them.
+    fn follows(below: &str, required: &[&str]) -> bool {
+        let next = below.lines().find(|line| !is_prose(line)).filter(|_| !required.is_empty());
+        next.is_some_and(|line| {
+            Self::readings(0, line, "", required).any(|one| one.count(required) == required.len())
+        })
+    }
+
+    fn count(&self, wanted: &[&str]) -> usize {
+        wanted.iter().filter(|name| self.position(name).is_some()).count()
     }
 
     /// Whether the next line is a row of this header. A title can hold the columns' names as words.
@@ -135,9 +160,30 @@ impl Header {
         self.names.iter().all(|name| cells.next().is_some_and(|cell| cell.eq_ignore_ascii_case(name)))
     }
 
-    pub fn missing(&self, name: &str) -> Error {
+    /// As [`Header::position`], but there must be exactly one.
+    pub fn require(&self, name: &str) -> Result<usize> {
+        let first = self.position(name).ok_or_else(|| self.missing(name, &[]))?;
+        match (first + 1..self.names.len()).find(|&other| same_name(&self.names[other], name)) {
+            Some(second) if self.names[first] != name => Err(self.ambiguous(name, [first, second])),
+            _ => Ok(first),
+        }
+    }
+
+    pub fn ambiguous(&self, name: &str, columns: [usize; 2]) -> Error {
+        let [first, second] = columns.map(|column| &self.names[column]);
+        Error::input(format!(
+            "line {}: both `{first}` and `{second}` could be `{name}`; rename or remove one",
+            self.line
+        ))
+    }
+
+    /// No column that is one of the `others` is suggested.
+    fn missing(&self, name: &str, others: &[&str]) -> Error {
         let names = self.names.iter().map(String::as_str).filter(|name| !name.is_empty());
-        let advice = match closest(name, names.clone()) {
+        let advice = match closest(
+            name,
+            names.clone().filter(|own| !others.iter().any(|other| same_name(own, other))),
+        ) {
             Some(close) => format!("is `{close}` meant to be it?"),
             None => format!("it has {}", names.take(30).collect::<Vec<_>>().join(", ")),
         };
@@ -145,16 +191,8 @@ impl Header {
     }
 }
 
-/// Quotes a spreadsheet's error at the start of a row, which would make that row a comment.
-pub(super) fn quote_errors(body: Cow<'_, str>) -> Cow<'_, str> {
-    const ERRORS: [&str; 7] = ["#DIV/0!", "#N/A", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!"];
-    let error = |line: &str| ERRORS.into_iter().find(|error| line.starts_with(error));
-    if !body.contains('#') || !body.lines().any(|line| error(line).is_some()) {
-        return body;
-    }
-    let quoted =
-        |line: &str| error(line).map_or(line.into(), |error| format!("\"{error}\"{}", &line[error.len()..]));
-    body.split_inclusive('\n').map(quoted).collect::<String>().into()
+fn is_prose(line: &str) -> bool {
+    clean(line).is_empty() || clean(line).starts_with('#')
 }
 
 /// Whether a comment is a list of the required names, and not a sentence that mentions them.

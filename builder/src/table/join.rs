@@ -36,7 +36,10 @@ impl Table {
         let columns = self.header.names.iter().map(named).collect::<Result<Vec<_>>>()?;
         self.appended.push((self.len(), other.source.clone()));
         for row in 0..other.len() {
-            columns.iter().flatten().try_for_each(|&column| other.numeric(row, column).map(drop))?;
+            columns
+                .iter()
+                .flatten()
+                .try_for_each(|&column| other.numeric_unless_label(row, column).map(drop))?;
             let cell = |column: &Option<Column>| column.map_or("".into(), |column| other.plain(row, column));
             self.push_cells(columns.iter().map(cell), other.lines[row])?;
         }

@@ -3,6 +3,7 @@
 //! [`Table`] gives cells by column name, with errors that name the file, line and column.
 //! [`Timings`] splits a table into shapes, configurations and times. Kernel Tuner's files are tables too.
 
+mod columns;
 mod header;
 mod join;
 mod kernel_tuner;
@@ -14,6 +15,7 @@ mod value;
 
 use std::{borrow::Cow, fmt::Display, path::Path, str::FromStr, sync::OnceLock};
 
+pub(crate) use self::columns::{Columns, LayoutColumns};
 use self::{header::Header, number::Mark};
 pub use self::{
     kernel_tuner::TunerResults,
@@ -47,6 +49,8 @@ pub struct Table {
     /// The first row and the name of each further file.
     appended: Vec<(usize, String)>,
     decimal_mark: OnceLock<Option<Mark>>,
+    /// For each column, whether it holds labels.
+    has_labels: Vec<OnceLock<bool>>,
 }
 
 impl Table {
@@ -70,7 +74,7 @@ impl Table {
         let (header, body) = Header::find(text, required).map_err(|error| error.at(source))?;
         let mut table = Self::under(source, header);
         table.cells.reserve(body.len());
-        let mut body = header::quote_errors(table.header.separator.prepare(body));
+        let mut body = table.header.separator.prepare(body);
         if !body.ends_with('\n') {
             body.to_mut().push('\n');
         }
@@ -80,7 +84,17 @@ impl Table {
 
     fn under(source: &str, header: Header) -> Self {
         let (cells, lines, appended, decimal_mark) = Default::default();
-        Self { source: source.to_owned(), header, cells, bounds: vec![0], lines, appended, decimal_mark }
+        let has_labels = vec![OnceLock::new(); header.names.len()];
+        Self {
+            source: source.to_owned(),
+            header,
+            cells,
+            bounds: vec![0],
+            lines,
+            appended,
+            decimal_mark,
+            has_labels,
+        }
     }
 
     /// A table of cells whose numbers have decimal points. Its lines are the numbers of its rows.
@@ -180,7 +194,7 @@ impl Table {
 
     /// Finds a column, or says which ones there are.
     pub fn require(&self, name: &str) -> Result<Column> {
-        self.column(name).ok_or_else(|| self.header.missing(name).at(&self.source))
+        self.header.require(name).map(Column).map_err(|error| error.at(&self.source))
     }
 
     /// A cell without its surrounding spaces.
@@ -190,11 +204,16 @@ impl Table {
         &self.cells[self.bounds[cell] as usize..self.bounds[cell + 1] as usize]
     }
 
+    /// The column, unless there is none or the row's cell in it is empty.
+    pub(crate) fn filled(&self, row: usize, column: Option<Column>) -> Option<Column> {
+        column.filter(|&column| !self.text(row, column).is_empty())
+    }
+
     /// A whole number that fits `T`. `4096.0`, `4,096` and `4.096e3` are whole numbers.
     pub fn integer<T: TryFrom<i64>>(&self, row: usize, column: Column) -> Result<T> {
         let error =
             |cause: &str| self.error(row, column, format_args!("`{}` {cause}", self.text(row, column)));
-        match self.value(row, column)? {
+        match self.value_by(Self::numeric, row, column)? {
             Value::Integer(integer) => T::try_from(integer).map_err(|_| error("is out of range")),
             _ if self.text(row, column).is_empty() => Err(self.error(row, column, "the cell is empty")),
             _ => Err(error("is not a whole number")),
@@ -230,35 +249,65 @@ impl Table {
         self.text(row, column).parse().map_err(|cause| self.error(row, column, cause))
     }
 
-    /// A cell as a number if it is one, else as text.
+    /// A cell as a number if it is one, else as text. Among labels such as `128,64`, so is `128,128`.
     #[inline]
     pub fn value(&self, row: usize, column: Column) -> Result<Value> {
+        self.value_by(Self::numeric_unless_label, row, column)
+    }
+
+    #[inline]
+    fn value_by(
+        &self,
+        numeric: impl Fn(&Self, usize, Column) -> Result<Option<f64>>,
+        row: usize,
+        column: Column,
+    ) -> Result<Value> {
         let text = self.text(row, column);
         if let Ok(integer) = text.parse() {
             return Ok(Value::Integer(integer));
         }
-        Ok(self.numeric(row, column)?.map_or_else(|| Value::Text(text.into()), Value::from))
+        Ok(numeric(self, row, column)?.map_or_else(|| Value::Text(text.into()), Value::from))
     }
 
     /// As [`Table::value`], with one spelling for a category: `FP16` gives `f16`, and `nt` gives `NT`.
     /// Other text is put in lower case.
     pub fn shape_value(&self, row: usize, column: Column) -> Result<Value> {
-        Ok(self.value(row, column)?.into_category(self.name(column)))
+        Ok(self.value_by(Self::numeric, row, column)?.into_category(self.name(column)))
     }
 
     fn numeric(&self, row: usize, column: Column) -> Result<Option<f64>> {
-        let mark = || *self.decimal_mark.get_or_init(|| self.find_decimal_mark());
-        number::parse(self.text(row, column), mark).map_err(|cause| self.error(row, column, cause))
+        number::parse(self.text(row, column), || self.decimal_mark())
+            .map_err(|cause| self.error(row, column, cause))
     }
 
-    /// The mark that the file's unambiguous numbers use, else the one that goes with its separator.
-    fn find_decimal_mark(&self) -> Option<Mark> {
-        let cells = self.bounds.windows(2).map(|cell| &self.cells[cell[0] as usize..cell[1] as usize]);
-        let mut marks = cells.filter_map(number::evident_mark);
-        match marks.next() {
-            Some(first) => marks.all(|mark| mark == first).then_some(first),
-            None => self.header.separator.is_comma().then_some(Mark::Point),
+    fn numeric_unless_label(&self, row: usize, column: Column) -> Result<Option<f64>> {
+        let find = || self.cells_of(column).any(|cell| number::is_label(cell, || self.decimal_mark()));
+        match self.text(row, column).parse::<f64>() {
+            Err(_) if *self.has_labels[column.0].get_or_init(find) => Ok(None),
+            _ => self.numeric(row, column),
         }
+    }
+
+    fn cells_of(&self, column: Column) -> impl Iterator<Item = &str> + Clone {
+        (0..self.len()).map(move |row| self.text(row, column))
+    }
+
+    fn decimal_mark(&self) -> Option<Mark> {
+        *self.decimal_mark.get_or_init(|| self.find_decimal_mark())
+    }
+
+    /// The mark that the times give away, else the one that goes with a comma as the separator, else the one that
+    /// other cells give away. Those may be labels, so they cannot turn the mark in a time into one for thousands.
+    fn find_decimal_mark(&self) -> Option<Mark> {
+        let mut times = self.column(TIME_COLUMN).into_iter().flat_map(|column| self.cells_of(column));
+        if times.clone().any(|time| number::evident_mark(time).is_some()) {
+            return number::agreed_mark(times);
+        }
+        if self.header.separator.is_comma() {
+            return Some(Mark::Point);
+        }
+        let mark = number::agreed_mark(self.columns().flat_map(|column| self.cells_of(column)))?;
+        times.all(|time| !time.contains(mark.other().char())).then_some(mark)
     }
 
     /// Bad input in one cell.
@@ -281,7 +330,7 @@ impl Table {
     /// A cell, with a number respelt only where a reader of plain CSV would misread it.
     fn plain(&self, row: usize, column: Column) -> Cow<'_, str> {
         let text = self.text(row, column);
-        match self.numeric(row, column) {
+        match self.numeric_unless_label(row, column) {
             Ok(Some(number)) if text.parse() != Ok(number) => number.to_string().into(),
             _ => text.into(),
         }

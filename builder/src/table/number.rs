@@ -8,7 +8,11 @@ pub(super) enum Mark {
 }
 
 impl Mark {
-    fn char(self) -> char {
+    pub fn other(self) -> Self {
+        if self == Self::Point { Self::Comma } else { Self::Point }
+    }
+
+    pub fn char(self) -> char {
         match self {
             Self::Point => '.',
             Self::Comma => ',',
@@ -47,6 +51,18 @@ pub(super) fn evident_mark(text: &str) -> Option<Mark> {
         (None, Some(_)) => Some(Mark::Comma),
         _ => None,
     }
+}
+
+/// The mark that some of the cells give away, and none contradicts.
+pub(super) fn agreed_mark<'a>(cells: impl Iterator<Item = &'a str>) -> Option<Mark> {
+    let mut marks = cells.filter_map(evident_mark);
+    marks.next().filter(|&first| marks.all(|mark| mark == first))
+}
+
+/// Whether a cell is text in a file with this mark, though its like might pass for numbers: `128,64`, `128_256`.
+pub(super) fn is_label(text: &str, file_mark: impl Fn() -> Option<Mark>) -> bool {
+    let is_plain = text.parse::<f64>().is_ok() || is_missing(text);
+    !is_plain && (text.contains('_') || read(text, file_mark().unwrap_or(Mark::Point)).is_none())
 }
 
 /// Whether a cell stands for no value. Tuners write an infinite time for a failure.

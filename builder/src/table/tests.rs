@@ -41,6 +41,8 @@ fn every_way_of_saving_a_table_reads_the_same() {
         PLAIN.replace('\n', ",,\n,,,,,\n\n"),
         format!("Sweep of m and dtype against time_ms\n\n# a \"comment\n{PLAIN}# no line end"),
         format!("# {PLAIN}"),
+        format!("Timings (m, dtype, time_ms)\n\n{PLAIN}"),
+        format!("# M, DTYPE, TIME_MS\n{PLAIN}"),
         PLAIN.replace("8,f32", "M,DType,tile,time_ms\n8,f32"),
         "sep=;\nm;dtype;tile;time_ms\n1.024;f16;64;0,5\n1024;f16;128;#N/A\n8;f32;64,0;1,250".into(),
         "DType,M,tile,Time (ms),note\nFP16,\"1,024\",64,5e-1,ok\nhalf,1024.0,128,NaN\nFloat32,8,64,1.250,"
@@ -75,6 +77,8 @@ fn an_error_names_the_place_and_the_cause() {
         "m;tile;time_ms\n1;2;1,250",
         "m,tile,time_ms,note\n1,2,3,\"open\n4,5,6,ok\n",
         "m,tile,time_ms\n1,2,3\n,4,5\n",
+        "m;tile;time_ms\n1;128,64;1.125",
+        "M,(m),tile,time_ms\n1,2,3,4",
     ];
     let errors: Vec<_> = tables.iter().map(|text| parse(text).unwrap_err()).collect();
     assert!(errors.iter().all(Error::is_bad_input));
@@ -90,7 +94,34 @@ fn an_error_names_the_place_and_the_cause() {
         t.csv: line 2, column `time_ms`: `1,250` could be 1250 or 1.25; use one decimal mark and no thousands separator, and write a fraction with more or fewer than three digits
         t.csv: line 2: a quote is opened and not closed
         t.csv: line 3, column `m`: the cell is empty, and every row needs its shape
+        t.csv: line 2, column `time_ms`: `1.125` could be 1.125 or 1125; use one decimal mark and no thousands separator, and write a fraction with more or fewer than three digits
+        t.csv: line 1: both `M` and `(m)` could be `m`; rename or remove one
     "#]].assert_eq(&errors.iter().map(|error| format!("{error}\n")).collect::<String>());
+}
+
+#[test]
+fn labels_that_look_like_numbers_stay_as_they_are_typed() {
+    let text = "m,tile,id,time_ms\n\"1,024\",\"128,64\",128_256,1.125\n8,\"128,128\",7,2.250\n";
+    let (timings, label) = (parse(text).unwrap(), |text: &str| Value::Text(text.into()));
+    assert_eq!(timings.configs, [[label("128,64"), label("128_256")], [label("128,128"), Value::Integer(7)]]);
+    assert_eq!((&timings.shapes[0][0], timings.rows[0].time_ms), (&Value::Integer(1024), Some(1.125)));
+    let written =
+        Table::parse("t", text, &["m"]).unwrap().to_csv_with(&["new"], |_| vec!["x".into()]).unwrap();
+    assert!(written.ends_with("\n1024,\"128,64\",128_256,1.125,x\n8,\"128,128\",7,2.250,x\n"), "{written}");
+}
+
+#[test]
+fn a_parameter_behind_the_time_gets_a_warning() {
+    let warning = |rows: &str| {
+        let table = Table::parse("t.csv", &format!("m,tile,time_ms,warps\n{rows}"), &["m"]).unwrap();
+        Timings::new(&table, &["m"], &[]).unwrap().warning(&table)
+    };
+    assert_eq!(warning("1,32,3,4\n1,32,3.1,4\n1,64,2,8"), None);
+    assert!(
+        warning("1,32,3,4\n1,32,1,8")
+            .unwrap()
+            .starts_with("t.csv: line 3 counts as a repeat of an earlier row, though `warps`")
+    );
 }
 
 #[test]

@@ -14,7 +14,7 @@ use crate::{
 pub(crate) const GROUPS: [Kind; 3] = [Kind::Conv, Kind::MaxPool, Kind::Transform];
 
 /// An item of a pooling group's `reductions`.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(super) struct Reduction(pub Kind);
 
 impl FromStr for Reduction {

@@ -1,6 +1,6 @@
 //! The shapes of a profile's tensor groups: inline tables, CSV files and suites. All have the same keys.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, ops::RangeInclusive};
 
 use kernelpack::{Algorithm, Conv, DType, TensorLayout, Transform};
 use kernelpack_profiles::Suite;
@@ -10,7 +10,7 @@ use crate::{
     Error, Result,
     operation::Shape,
     profile::{self, MAX_SHAPES, MAX_SIZE, MAX_WEIGHT, Node},
-    table::{Column, Table},
+    table::{Column, Columns, Table},
 };
 
 /// What a key holds.
@@ -25,6 +25,8 @@ enum Form {
 }
 
 const REQUIRED_COLUMNS: [&str; 2] = ["channels", "size"];
+const BETWEEN_AXES: [char; 5] = ['x', 'X', '×', ',', ' '];
+const RANKS: RangeInclusive<usize> = 1..=3;
 
 fn keys(kind: Kind) -> Vec<(&'static str, Form)> {
     use Form::*;
@@ -198,7 +200,10 @@ pub(crate) fn listed(table: &Table, signature: Signature) -> Result<Vec<Shape>> 
         Ok(mut shapes) => Ok(shapes.swap_remove(0).0),
         Err(error) => Err(row.place.iter().fold(error, Error::at)),
     };
-    read_rows(table, signature.kind)?.iter().filter(|row| row.applies_to(signature)).map(first).collect()
+    let mut columns = Columns::of(table);
+    let rows = read_rows(&mut columns, signature.kind)?;
+    columns.finish()?;
+    rows.iter().filter(|row| row.applies_to(signature)).map(first).collect()
 }
 
 /// Its keys replace those of the suite or the file that it names.
@@ -239,6 +244,9 @@ fn read_inline_table(item: Node, kind: Kind) -> Result<Vec<Row>> {
 fn read_choices(node: Node, form: Form) -> Result<Vec<Vec<usize>>> {
     Ok(match form {
         Form::Count => profile::sizes(node)?.into_iter().map(|size| vec![size as usize]).collect(),
+        Form::Geometry if !RANKS.contains(&node.items()?.len()) => {
+            return Err(node.error("there are three spatial dimensions at most"));
+        }
         Form::Geometry => {
             let numbers = node.items()?.into_iter().map(|number| Ok(number.integer(0..=MAX_SIZE)? as usize));
             vec![numbers.collect::<Result<_>>()?]
@@ -253,28 +261,25 @@ fn read_choices(node: Node, form: Form) -> Result<Vec<Vec<usize>>> {
 }
 
 fn read_suite(suite: &Suite, kind: Kind) -> Result<Vec<Row>> {
-    read_rows(&Table::parse(suite.name, suite.csv, &REQUIRED_COLUMNS)?, kind)
+    read_rows(&mut Columns::of(&Table::parse(suite.name, suite.csv, &REQUIRED_COLUMNS)?), kind)
 }
 
 fn read_file(path: Node, kind: Kind) -> Result<Vec<Row>> {
-    let rows = Table::read(&path.path()?, &REQUIRED_COLUMNS).and_then(|table| read_rows(&table, kind));
-    match rows.map_err(|error| path.error(error))? {
-        rows if rows.is_empty() => Err(path.error("this file lists no shape with any work in it")),
-        rows => Ok(rows),
-    }
+    profile::listed(path, &REQUIRED_COLUMNS, |columns| read_rows(columns, kind))
 }
 
 /// Rows with a batch or a weight of 0 are left out: a record of real calls may well have them.
-fn read_rows(table: &Table, kind: Kind) -> Result<Vec<Row>> {
-    let any_of = |names: &[&str]| names.iter().find_map(|name| table.column(name));
-    let columns: Vec<_> = keys(kind).into_iter().map(|(key, form)| (key, form, table.column(key))).collect();
+fn read_rows(columns: &mut Columns, kind: Kind) -> Result<Vec<Row>> {
+    let table = columns.table;
+    let reduction = if kind.is_pooling() { columns.optional("reduction")? } else { None };
     let (dtype, layout, weight) =
-        (any_of(&["dtype", "type"]), table.column("layout"), any_of(&["weight", "count", "calls"]));
-    let reduction = table.column("reduction").filter(|_| kind.is_pooling());
+        (columns.optional("dtype")?, columns.optional("layout")?, columns.optional("weight")?);
+    let columns = keys(kind).into_iter().map(|(key, form)| Ok((key, form, columns.optional(key)?)));
+    let columns = columns.collect::<Result<Vec<_>>>()?;
 
     let mut rows = Vec::new();
     for row in 0..table.len() {
-        let filled = |column: Option<Column>| column.filter(|&column| !table.text(row, column).is_empty());
+        let filled = |column| table.filled(row, column);
         let cells = columns.iter().filter_map(|&(key, form, column)| {
             Some(read_cell(table, row, filled(column)?, form).map(|values| (key, values)))
         });
@@ -298,11 +303,20 @@ fn read_cell(table: &Table, row: usize, column: Column, form: Form) -> Result<Ve
     Ok(match form {
         Form::Flag => vec![table.flag(row, column)?.into()],
         Form::Type => vec![table.parsed::<DType>(row, column)? as usize],
-        Form::Geometry if text.contains(['x', 'X', '×', '(', '[']) => {
-            let numbers = text.trim_matches(['(', ')', '[', ']', ',']).split(['x', 'X', '×', ',']);
-            let refusal =
-                |_| table.error(row, column, format_args!("`{text}` is not whole numbers such as 56x56"));
-            numbers.map(|number| number.trim().parse().map_err(refusal)).collect::<Result<_>>()?
+        Form::Geometry if text.contains([',', ' ']) && table.integer::<i64>(row, column).is_ok() => {
+            let several = text.replace([',', ' '], "x");
+            let cause =
+                format_args!("`{text}` could be one number or several; write {several}, or plain digits");
+            return Err(table.error(row, column, cause));
+        }
+        Form::Geometry if text.contains(BETWEEN_AXES) || text.contains(['(', '[']) => {
+            let numbers =
+                text.trim_matches(['(', ')', '[', ']']).split(BETWEEN_AXES).filter(|one| !one.is_empty());
+            let numbers = numbers.map(|number| number.parse().ok()).collect::<Option<Vec<_>>>();
+            let refusal = format_args!("`{text}` is not one to three whole numbers, such as 56x56");
+            numbers
+                .filter(|all| RANKS.contains(&all.len()))
+                .ok_or_else(|| table.error(row, column, refusal))?
         }
         _ => vec![table.integer(row, column)?],
     })

@@ -1,6 +1,8 @@
 //! Bad packs, arrays and flags: exit status 2, the place and the cause, and nothing overwritten.
 
-use kernelpack::DType;
+use std::fs::File;
+
+use kernelpack::{DType, Pack};
 
 use crate::sandbox::{PROFILE, Sandbox};
 
@@ -89,4 +91,45 @@ fn flags_that_make_no_sense() {
         sandbox.fails(line, 2, words);
     }
     assert_eq!(sandbox.read_text("p.toml"), PROFILE);
+}
+
+#[test]
+fn no_file_that_a_command_reads_is_written_over() {
+    let sandbox = Sandbox::new();
+    let gpu = include_str!("../../../profiles/gpus/t4.toml");
+    let table = "m,n,k,block_m,block_n,block_k,stages,warps,time_ms\n64,64,64,32,32,32,2,4,0.01\n";
+    sandbox.write("gpu.toml", gpu);
+    sandbox.write("t.csv", table);
+    sandbox.write("p.toml", "gpus = 'gpu.toml'\ngemm = { types = 'f32', shapes = 't.csv' }");
+    for line in [
+        "build p.toml -o t.csv",
+        "build p.toml -o gpu.toml",
+        "estimate t.csv --gpu gpu.toml -o gpu.toml",
+        "calibrate --table t4=t.csv -o t.csv",
+    ] {
+        sandbox.fails(line, 2, "it is also an input");
+    }
+    assert!(sandbox.read_text("gpu.toml") == gpu && sandbox.read_text("t.csv") == table);
+
+    sandbox.write("all.txt", "earlier\n");
+    let all = File::options().append(true).open(sandbox.path("all.txt")).unwrap();
+    assert!(
+        sandbox.command("estimate t.csv --gpu t4 -o /dev/stdout").stdout(all).status().unwrap().success()
+    );
+    assert!(sandbox.read_text("all.txt").starts_with("earlier\nm,n,k,"));
+}
+
+#[test]
+fn a_misspelt_key_of_a_specification_gets_a_suggestion_and_no_name_steers_the_terminal() {
+    let sandbox = Sandbox::with_pack();
+    sandbox.write(
+        "gpu.toml",
+        include_str!("../../../profiles/gpus/t4.toml").replace("\nclock_mhz", "\nclok_mhz"),
+    );
+    sandbox.fails("init new.toml --gpu gpu.toml", 2, "did you mean `clock_mhz`?");
+
+    let mut contents = Pack::open(sandbox.path("p.kpack")).unwrap().contents().unwrap();
+    contents.gpus[0].name = "t4\x1b[2J".into();
+    sandbox.write("p.kpack", contents.to_pack().unwrap().as_bytes());
+    assert!(sandbox.text("inspect p.kpack").contains("For t4\u{fffd}[2J:"));
 }

@@ -47,6 +47,40 @@ fn every_form_of_shapes() {
     assert!(swept("{ suite = 'ISAAC', weight = 2 }", "").contains(&vec![2048, 2048, 2048, 1]));
 }
 
+/// What a profile's group makes of a list of shapes: its notes, or its error.
+fn listed(group: &str, csv: &str) -> Result<String, String> {
+    let sandbox = Sandbox::new();
+    sandbox.write("s.csv", csv);
+    let text = format!("gpus = 't4'\n{group} = {{ types = 'f32', shapes = 's.csv' }}");
+    Profile::parse(&sandbox.path("p.toml"), &text)
+        .map(|profile| profile.notes.concat())
+        .map_err(|error| error.to_string())
+}
+
+#[test]
+fn no_column_of_a_list_is_dropped_unseen() {
+    let csv = "batch_size,m,n,k,data_type,trans_a,trans_b\n2,3,4,5,f32,0,0\n2,6,7,8,f32,1,0\n";
+    assert_eq!(swept("'s.csv'", csv), [[3, 4, 5, 2]]);
+    assert_eq!(
+        listed("pool", "batch_size,channels,size,kernel_size,strides,pad\n32,8,\"9, 9\",3,2,1"),
+        Ok(String::new())
+    );
+    assert!(
+        listed("gemm", "m,n,k,layer\n1,2,3,fc").unwrap().ends_with("these columns are not read: `layer`")
+    );
+    for (group, csv, words) in [
+        ("pool", "channels,size,window,strdie\n8,9,3,2", "is the column `strdie` meant to be `stride`?"),
+        ("gemm", "m,n,k,bacth\n1,2,3,4", "is the column `bacth` meant to be `batch`?"),
+        ("gemm", "m,n,k,Batch,batches\n1,2,3,4,5", "both `Batch` and `batches` could be `batch`"),
+        ("pool", "channels,size\n8,\"224,224\"", "could be one number or several; write 224x224"),
+        ("pool", "channels,size,padding\n8,9x9,\"1,0\"", "could be one number or several; write 1x0"),
+        ("pool", "channels,size\n8,1x2x3x4", "is not one to three whole numbers"),
+    ] {
+        let error = listed(group, csv).unwrap_err();
+        assert!(error.contains(words), "{error}");
+    }
+}
+
 #[test]
 fn an_error_shows_its_place() {
     expect![[r#"
@@ -75,6 +109,15 @@ fn mistakes_are_named() {
         ("gpus = 'a100'\n[tree]\nfolds = 1".into(), "`folds` is 1"),
         (format!("gpus = {}", "[".repeat(100_000)), "p.toml:1:"),
         (group(""), "`shapes` is missing"),
+        ("gpus = 't4'\ngemm.shapes = 'llm'".into(), "`types` is missing"),
+        (
+            "gpus = 't4'\nconv.shapes = { channels = 3, weight = [8, 3, 3, 3] }".into(),
+            "`filters` and `window` give",
+        ),
+        (
+            "gpus = 't4'\npool.shapes = { channels = 3, size = [1, 2, 3, 4] }".into(),
+            "three spatial dimensions at most",
+        ),
         (group("max_bytes = 1"), "above the first table"),
         (shapes("'isaac'").replace("f16", "s32"), "only an output type"),
         (shapes("'isaac'").replace("f16", "e4m3"), "no kernels of this type for t4"),

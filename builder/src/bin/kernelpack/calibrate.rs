@@ -10,7 +10,7 @@ use kernelpack_builder::{
 };
 use serde_json::json;
 
-use crate::output::Output;
+use crate::{destination, output::Output};
 
 #[derive(clap::Args)]
 #[command(
@@ -44,6 +44,7 @@ pub fn run(args: Args, output: Output) -> Result<()> {
             sets.push(samples);
         }
     }
+    destination::check(&args.output, &args.logs)?;
     let calibration = calibrate(&sets)?;
     let header = "# The cost model's constants, as `kernelpack calibrate` fitted them.\n";
     files::write_text(&args.output, &format!("{header}{}", calibration.constants.to_toml()))?;

@@ -3,9 +3,10 @@
 use std::path::{Path, PathBuf};
 
 use kernelpack::Pack;
-use kernelpack_builder::{Error, Result};
+use kernelpack_builder::{Error, Result, files};
 
-/// Refuses a folder, a place where no file can be made, and one of the command's own inputs.
+/// Refuses a folder, a place where no file can be made, and one of the command's own inputs: these, or a text
+/// file that it has read so far.
 pub fn check<'a>(output: &Path, inputs: impl IntoIterator<Item = &'a PathBuf>) -> Result<()> {
     let refuse =
         |cause: String| Err(Error::input(cause).at(format_args!("cannot write {}", output.display())));
@@ -26,7 +27,9 @@ pub fn check<'a>(output: &Path, inputs: impl IntoIterator<Item = &'a PathBuf>) -
         return refuse(format!("no file can be made in {}: {}", folder.display(), cause.kind()));
     }
     let Ok(existing) = output.canonicalize() else { return Ok(()) };
-    match inputs.into_iter().any(|input| input.canonicalize().is_ok_and(|input| input == existing)) {
+    match files::was_read(output)
+        || inputs.into_iter().any(|input| input.canonicalize().is_ok_and(|input| input == existing))
+    {
         true => refuse("it is also an input; name another file".into()),
         false => Ok(()),
     }

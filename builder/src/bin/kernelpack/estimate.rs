@@ -9,7 +9,7 @@ use kernelpack_builder::{
 };
 use serde::Serialize;
 
-use crate::output::Output;
+use crate::{destination, output::Output};
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  kernelpack estimate kernels.csv --gpu a100 -o estimates.csv")]
@@ -42,6 +42,8 @@ struct Summary {
 pub fn run(args: Args, output: Output) -> Result<()> {
     let constants = args.constants.as_deref().map(Constants::read).transpose()?.unwrap_or_default();
     let gpu = load_gpu(&args.gpu)?;
+    // The table itself may be the output: it only gains a column.
+    destination::check(&args.output, [])?;
     let table = Table::read(&args.table, &Samples::COLUMNS)?;
     let samples = Samples::from_table(&table, gpu)?;
     let estimates = samples.estimates_ms(&constants);

@@ -110,6 +110,7 @@ pub fn run(args: Args, output: Output) -> Result<()> {
         ..Options::default()
     };
 
+    data.timings.warning(&table).inspect(|warning| output::note(format_args!("note: {warning}")));
     if data.missing_pairs > 0 {
         output::note(format_args!(
             "note: {} pairs of shape and configuration have no row, and count as failures",

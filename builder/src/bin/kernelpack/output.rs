@@ -27,7 +27,7 @@ impl Output {
     pub fn result(self, value: &impl Serialize, text: impl Display) -> Result<()> {
         let text = match self.json {
             true => serde_json::to_string(value).or_failed("cannot write the result as JSON")?,
-            false => text.to_string(),
+            false => harmless(text),
         };
         bytes(format!("{}\n", text.trim_end_matches('\n')).as_bytes())
     }
@@ -45,5 +45,10 @@ pub fn bytes(bytes: &[u8]) -> Result<()> {
 /// Writes a line to standard error.
 pub fn note(text: impl Display) {
     // There is nowhere left to report a failure.
-    let _ = writeln!(io::stderr(), "{text}");
+    let _ = writeln!(io::stderr(), "{}", harmless(text));
+}
+
+/// Names come from packs and tables, and a terminal would obey the control characters in them.
+fn harmless(text: impl Display) -> String {
+    text.to_string().replace(|c: char| c.is_control() && !matches!(c, '\n' | '\t'), "\u{fffd}")
 }

@@ -11,7 +11,7 @@ use kernelpack_builder::{
 };
 use serde_json::{Map, Value, json};
 
-use crate::output::Output;
+use crate::output::{Output, note};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -66,6 +66,7 @@ pub fn run(args: Args, output: Output) -> Result<()> {
     let table = Table::read_timings(&args.tables, &shape)?;
     let source = table.timing_source()?;
     let replay = Replay::new(&table, &shape, args.estimates.as_deref())?;
+    replay.timings.warning(&table).inspect(|warning| note(format_args!("note: {warning}")));
     let results = replay.run(&search, args.neighbours)?;
 
     let score =

@@ -30,6 +30,7 @@ pub(super) struct Parameter {
 
 /// Such as `sm_80` or `sm_90a`.
 pub(in crate::custom) fn parse_target(text: &str) -> Option<Target> {
+    let text = text.to_lowercase();
     let digits = text.strip_prefix("sm_")?;
     let number: u8 = digits.strip_suffix('a').unwrap_or(digits).parse().ok()?;
     Some(Target { specific: digits.ends_with('a'), ..Target::new(number / 10, number % 10) })

@@ -45,7 +45,10 @@ impl Source {
         let (texts, is_traced) = with_headers(folder, &text, &options.include);
         let name = path.file_name().unwrap_or_default().to_string_lossy();
         Ok(Self {
-            name: name.replace(|c: char| !c.is_alphanumeric() && !"._-".contains(c), "_"),
+            // A compiler would take a name that starts with a hyphen for an option.
+            name: name
+                .trim_start_matches('-')
+                .replace(|c: char| !c.is_alphanumeric() && !"._-".contains(c), "_"),
             digest: Digest::of_bytes(texts.iter().map(String::as_bytes)),
             words: texts.iter().flat_map(|text| words(text)).map(String::from).collect(),
             text,
@@ -124,6 +127,7 @@ fn with_headers(folder: &Path, text: &str, include: &[PathBuf]) -> (Vec<String>,
             let places = [&folder].into_iter().chain(include).filter_map(|folder| Some(folder.join(name?)));
             for path in places.filter(|path| path.is_file()) {
                 if seen.insert(path.canonicalize().unwrap_or_else(|_| path.clone())) {
+                    files::count_as_read(&path);
                     let text =
                         String::from_utf8_lossy(&fs::read(&path).unwrap_or_default()).replace("\r\n", "\n");
                     files.push((path.parent().unwrap_or(&folder).to_owned(), text));

@@ -4,8 +4,8 @@ use crate::{
     Result,
     custom::formula::Scope,
     operation::Shape,
-    profile::{self, MAX_SHAPES, MAX_SIZE, MAX_WEIGHT, Node},
-    table::Table,
+    profile::{self, MAX_SHAPES, MAX_WEIGHT, Node},
+    table::Columns,
 };
 
 type Weighted = Vec<(Shape, f64)>;
@@ -19,7 +19,7 @@ pub(super) fn read(list: Node, scope: &Scope) -> Result<Weighted> {
         match (item.is_table(), item.as_text()) {
             (true, _) => shapes.extend(product(item, &names)?),
             (_, Some(_)) => {
-                shapes.extend(read_file(&item.path()?, &names).map_err(|error| item.error(error))?)
+                shapes.extend(profile::listed(item, &names, |columns| read_rows(columns, &names))?)
             }
             _ => shapes.push((one(item, &names)?, 1.0)),
         }
@@ -44,9 +44,7 @@ fn product(table: Node, names: &[&str]) -> Result<Weighted> {
     let entries = table.entries()?;
     let get = |key: &str| entries.iter().find(|(name, _)| *name == key).map(|(_, node)| *node);
     if let Some((key, node)) = entries.iter().find(|(key, _)| !names.contains(key) && *key != "weight") {
-        return Err(
-            node.error(format_args!("unknown key `{key}`; the keys here are {}, weight", names.join(", ")))
-        );
+        return Err(node.error(profile::unknown_key(key, &[names, &["weight"]].concat())));
     }
     let mut shapes = vec![Shape::new()];
     for name in names {
@@ -64,24 +62,17 @@ fn product(table: Node, names: &[&str]) -> Result<Weighted> {
 }
 
 /// Rows with a size or a weight of 0 are left out: a record of real calls may well have them.
-fn read_file(path: &std::path::Path, names: &[&str]) -> Result<Weighted> {
-    let table = Table::read(path, names)?;
-    let columns = names.iter().map(|name| table.require(name)).collect::<Result<Vec<_>>>()?;
-    let weight = ["weight", "count", "calls"]
-        .into_iter()
-        .filter(|name| !names.contains(name))
-        .find_map(|name| table.column(name));
+fn read_rows(columns: &mut Columns, names: &[&str]) -> Result<Weighted> {
+    let sizes = names.iter().map(|name| columns.require(name)).collect::<Result<Vec<_>>>()?;
+    let (table, weight) = (columns.table, columns.optional("weight")?);
     let mut shapes = Weighted::new();
     for row in 0..table.len() {
-        let size = |&column| match table.integer::<i64>(row, column)? {
-            size if (0..=MAX_SIZE as i64).contains(&size) => Ok(size),
-            size => Err(table.error(row, column, format_args!("{size} is not from 0 to {MAX_SIZE}"))),
-        };
-        let read_weight = |column| match table.number(row, column)?.unwrap_or(1.0) {
-            weight if (0.0..=MAX_WEIGHT).contains(&weight) => Ok(weight),
-            _ => Err(table.error(row, column, format_args!("a weight is a number from 0 to {MAX_WEIGHT:e}"))),
-        };
-        shapes.push((columns.iter().map(size).collect::<Result<_>>()?, weight.map_or(Ok(1.0), read_weight)?));
+        let shape =
+            sizes.iter().map(|&column| profile::size_in(table, row, column)).collect::<Result<_>>()?;
+        shapes.push((
+            shape,
+            table.filled(row, weight).map_or(Ok(1.0), |column| profile::weight(table, row, column))?,
+        ));
     }
     shapes.retain(|(shape, weight)| *weight > 0.0 && !shape.contains(&0));
     Ok(shapes)

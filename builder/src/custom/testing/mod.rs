@@ -32,8 +32,8 @@ const SPOT_CHECKS: usize = 509;
 /// enough for so many threads at each end.
 const EMULATED_ELEMENTS: u64 = 1 << 20;
 const THREADS_AT_EACH_END: u64 = 1024;
-/// The most bytes of one buffer that the host makes.
-const MAX_BYTES: u64 = 1 << 33;
+/// The most bytes that the host makes for one call's buffers. It keeps a few copies.
+const MAX_BYTES: u64 = 1 << 30;
 
 /// How one signature is tested. Packs hold this as bincode, so its layout is part of their format.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -85,6 +85,12 @@ pub(super) fn lengths(interface: &Interface, shape: &[i64]) -> Option<Vec<u64>> 
 
 pub(super) fn elements(interface: &Interface, shape: &[i64]) -> Option<u64> {
     Some(lengths(interface, shape)?.into_iter().fold(0, u64::saturating_add))
+}
+
+fn bytes(trial: &Trial) -> u64 {
+    let each =
+        trial.operands.iter().flatten().map(|one| one.elements.saturating_mul(one.dtype.bytes().into()));
+    each.fold(0, u64::saturating_add)
 }
 
 fn frame(shape: &[i64]) -> Frame {
@@ -235,13 +241,14 @@ impl Tester {
     }
 
     fn host_buffers(&self, case: Case, trial: &Trial) -> Result<Buffers> {
-        let buffer = |Contents { dtype, elements, initial, .. }: &Contents| match elements
-            .checked_mul(dtype.bytes().into())
-        {
-            Some(..=MAX_BYTES) => {
-                Ok(Some(HostBuffer::repeating(*dtype, *elements as usize, case.is_offset.into(), initial)))
-            }
-            _ => Err(Error::failed(format!("a buffer of {elements} elements is too large to compare"))),
+        if bytes(trial) > MAX_BYTES {
+            let (shape, bytes) = (case.shape, bytes(trial));
+            let cause =
+                format!("at {shape:?} the buffers have {bytes} bytes, and {MAX_BYTES} at most are compared");
+            return Err(Error::failed(cause));
+        }
+        let buffer = |Contents { dtype, elements, initial, .. }: &Contents| {
+            Ok(Some(HostBuffer::repeating(*dtype, *elements as usize, case.is_offset.into(), initial)))
         };
         trial.operands.iter().flatten().map(buffer).collect()
     }
@@ -389,9 +396,7 @@ impl Tester {
     pub fn trial(&self, shape: &[i64], attached: Attached) -> Result<Trial> {
         let (mut trial, device) = (self.timing_inputs(shape)?, Device::Attached(attached));
         let mut frame = self.tests.call(&self.interface, shape, &device.gpu())?.frame;
-        let bytes =
-            trial.operands.iter().flatten().map(|one| one.elements.saturating_mul(one.dtype.bytes().into()));
-        let is_checked = bytes.fold(0, u64::saturating_add) <= MAX_BYTES / 8
+        let is_checked = bytes(&trial) <= MAX_BYTES
             && self.tests.reference.as_ref().is_some_and(|(reference, _)| reference.admit(&mut frame));
         if !is_checked {
             return Ok(trial);

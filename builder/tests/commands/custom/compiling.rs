@@ -98,3 +98,12 @@ fn nvcc_gets_each_argument_whole_and_none_that_its_shell_would_run() {
     sandbox.write("p.toml", with("flags = ['-DA=$(true)']"));
     sandbox.fails(BUILD, 2, "would hand \"-DA=$(true)\" to a shell");
 }
+
+#[test]
+fn names_take_any_case_and_a_files_name_is_no_option() {
+    let Some(sandbox) = with_toolchain() else { return };
+    sandbox.write("-k.cu", SOURCE);
+    let changes = [(r#""k.cu""#, "'-k.cu'\ncompiler = 'NVRTC'\ntarget = 'SM_75'"), (r#""out""#, "'Out'")];
+    sandbox.write("p.toml", changed(PROFILE, &changes));
+    sandbox.text(BUILD);
+}

@@ -46,7 +46,7 @@ reference = { entry = "plain", grid = "n", block = 1 }
 "#;
 
 /// A sandbox with [`SOURCE`], [`PROFILE`] and the installed toolchain. Without one the test is skipped.
-fn with_toolchain() -> Option<Sandbox> {
+pub fn with_toolchain() -> Option<Sandbox> {
     let Some(nvrtc) = Toolchain::in_cache().unwrap().nvrtc() else {
         // The harness would swallow `eprintln!`.
         io::stderr().write_all(b"SKIPPED a test of custom kernels: run tests/install-tools\n").unwrap();

@@ -1,4 +1,9 @@
-//! A pack of format version 1, which every release must open, and run to the same choices and results.
+//! Packs of format version 1, which every release must open, and run to the same choices and results.
+//!
+//! `v1.toml` made `v1.kpack`. `v1-custom.kpack` is a merge of users' kernels that have, among them, steps,
+//! scratch memory, constants, compiled-in sizes, reference kernels and expected arrays. Never build either again.
+
+mod program;
 
 use kernelpack::{
     Algorithm, Conv, DType, Gemm, Pack, Pool, Problem, Reason,
@@ -6,7 +11,6 @@ use kernelpack::{
     Transform,
     cudarc_0_19::{Kernels, Operands},
 };
-
 use kernelpack_builder::{progress::Progress, verify::verify};
 
 use crate::rig::Rig;
@@ -49,6 +53,13 @@ fn its_products_are_chosen_and_computed_as_they_were() {
 fn each_of_its_configurations_still_verifies() {
     let verification = verify(&rig().kernels.planner().packs()[0], None, &Progress::silent()).unwrap();
     assert!(verification.problems > 19 && verification.failures.is_empty(), "{verification}");
+}
+
+#[test]
+fn a_users_kernels_still_verify_against_what_travels_with_them() {
+    let pack = Pack::from_bytes(include_bytes!("v1-custom.kpack").to_vec()).unwrap();
+    let verification = verify(&pack, None, &Progress::silent()).unwrap();
+    assert!(verification.problems > 50 && verification.failures.is_empty(), "{verification}");
 }
 
 /// The output for an input that counts up from 0, and a weight of ones.
