@@ -1,11 +1,19 @@
 //! Which table serves each signature on one GPU.
 
-use std::{collections::BTreeMap, sync::OnceLock};
+use std::{
+    collections::BTreeMap,
+    sync::{
+        OnceLock,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+};
 
 use crate::{
     Choice, Error, Gpu, Match, Pack, Reason, Result,
-    format::{Configuration, Frame, Table},
+    format::{Configuration, Frame, Program, Table, Var},
 };
+
+const HINTS: usize = 127;
 
 /// Packs, with their tables ordered for a GPU. A table is decoded when it is first needed.
 #[derive(Debug)]
@@ -18,10 +26,13 @@ pub(crate) struct Binding {
     slots: Vec<Slot>,
     /// For each pack and each of its tables, an index into `slots`.
     slot_of: Vec<Vec<usize>>,
+    /// Guesses at the slot of a signature, by its address. Hashing its text takes a tenth of a plan's time.
+    hints: [AtomicUsize; HINTS],
 }
 
 #[derive(Debug, Default)]
 struct Slot {
+    signature: String,
     /// The tables for the signature, the most suitable first.
     offers: Vec<Offer>,
     /// The first of them that runs on the GPU.
@@ -41,8 +52,10 @@ pub(crate) struct Bound {
     pub offer: Offer,
     pub pack: Pack,
     pub table: Table,
-    /// For each configuration, whether the GPU has the instructions that its kernels use.
-    runs: Vec<bool>,
+    /// For each configuration, what admits it. `None` if the GPU lacks the instructions that its kernels use.
+    admissions: Vec<Option<Program>>,
+    /// For each of the tree's features.
+    features: Vec<(Program, Var)>,
 }
 
 impl Binding {
@@ -64,7 +77,7 @@ impl Binding {
         let (mut slots, mut numbers) = (Vec::<Slot>::new(), BTreeMap::new());
         for (_, signature, offer) in offers {
             let number = *numbers.entry(signature).or_insert(slots.len());
-            slots.resize_with(numbers.len(), Slot::default);
+            slots.resize_with(numbers.len(), || Slot { signature: signature.clone(), ..Slot::default() });
             let tables = slot_of.get_mut(usize::from(offer.pack));
             let place = tables.and_then(|tables| tables.get_mut(usize::from(offer.table)));
             if let Some((place, slot)) = place.zip(slots.get_mut(number)) {
@@ -72,7 +85,8 @@ impl Binding {
                 slot.offers.push(offer);
             }
         }
-        let binding = Self { packs: packs.to_vec(), gpu, required: Match::Portable, slots, slot_of };
+        let hints = [const { AtomicUsize::new(0) }; HINTS];
+        let binding = Self { packs: packs.to_vec(), gpu, required: Match::Portable, slots, slot_of, hints };
         let first = binding.tables().next().transpose()?.map(drop);
         first.ok_or_else(|| binding.unsupported()).map(|()| binding)
     }
@@ -104,14 +118,23 @@ impl Binding {
 
     #[inline]
     pub fn for_signature(&self, signature: &'static str) -> Result<&Bound> {
-        let mut packs = self.packs.iter().zip(&self.slot_of);
-        let number =
-            packs.find_map(|(pack, slot_of)| slot_of.get(usize::from(pack.index().table(signature)?)));
-        let Some(slot) = number.and_then(|&number| self.slots.get(number)) else {
+        let Some(slot) = self.slot(signature) else {
             return Err(Error::UnknownSignature { signature, is_for_other_gpus: false });
         };
         let bound = self.take(slot)?.ok_or(Error::UnknownSignature { signature, is_for_other_gpus: true })?;
         self.accept(bound.offer.gpu_match, Some(signature)).map(|()| bound)
+    }
+
+    #[inline]
+    fn slot(&self, signature: &'static str) -> Option<&Slot> {
+        let hint = self.hints.get(signature.as_ptr().addr() % HINTS)?;
+        self.slots.get(hint.load(Relaxed)).filter(|slot| slot.signature == signature).or_else(|| {
+            let mut packs = self.packs.iter().zip(&self.slot_of);
+            let number = *packs
+                .find_map(|(pack, slot_of)| slot_of.get(usize::from(pack.index().table(signature)?)))?;
+            hint.store(number, Relaxed);
+            self.slots.get(number)
+        })
     }
 
     /// Refuses a match that is worse than required: that of one signature's table, or the best of all.
@@ -145,11 +168,15 @@ impl Binding {
                 kernel.is_some_and(|kernel| kernel.target.ptx_runs_on(self.gpu.capability))
             };
             let table = pack.table(offer.table.into())?;
-            let runs =
-                table.configurations.iter().map(|c| c.launches().all(|launch| kernel_runs(launch.kernel)));
-            let runs: Vec<_> = runs.collect();
-            if runs.contains(&true) {
-                return Ok(Some(Bound { offer, pack: pack.clone(), table, runs }));
+            let admission = |configuration: &Configuration| {
+                let runs = configuration.launches().all(|launch| kernel_runs(launch.kernel));
+                runs.then(|| Program::of_configuration(configuration, self.gpu))
+            };
+            let admissions: Vec<_> = table.configurations.iter().map(admission).collect();
+            if admissions.iter().any(Option::is_some) {
+                let features =
+                    table.tree.features.iter().map(|one| Program::of_feature(&one.expr, self.gpu)).collect();
+                return Ok(Some(Bound { offer, pack: pack.clone(), table, admissions, features }));
             }
         }
         Ok(None)
@@ -160,8 +187,19 @@ impl Bound {
     /// Whether a configuration is legal for the call. If so, its derived values are in `frame`.
     #[inline]
     pub fn admits(&self, configuration: u16, frame: &mut Frame) -> bool {
-        self.runs.get(usize::from(configuration)) == Some(&true)
-            && self.configuration(configuration).is_some_and(|configuration| configuration.admit(frame))
+        let Some(Some(admission)) = self.admissions.get(usize::from(configuration)) else { return false };
+        admission.run(frame).is_some()
+            && self.configuration(configuration).is_some_and(|one| one.fits_workspace(frame))
+    }
+
+    /// The tree's ranking for the call, as [`Tree::walk`](crate::format::Tree::walk) gives it.
+    #[inline]
+    pub fn leaf(&self, frame: &mut Frame) -> Option<&[u16]> {
+        self.table.tree.covers(frame).then_some(())?;
+        self.table.tree.descend(|feature, _| {
+            let (program, var) = self.features.get(feature)?;
+            program.run(frame).map(|()| *frame.place(*var))
+        })
     }
 
     #[inline]
@@ -171,7 +209,12 @@ impl Bound {
 
     /// The configurations that the GPU has the instructions for.
     pub fn runnable(&self) -> impl Iterator<Item = &Configuration> {
-        self.table.configurations.iter().zip(&self.runs).filter(|(_, runs)| **runs).map(|(c, _)| c)
+        self.table
+            .configurations
+            .iter()
+            .zip(&self.admissions)
+            .filter(|(_, runs)| runs.is_some())
+            .map(|(c, _)| c)
     }
 
     #[inline]

@@ -126,7 +126,7 @@ fn choose(bound: &Bound, frame: &mut Frame) -> Option<Choice> {
     {
         return Some(bound.choice(pinned, Reason::Pinned));
     }
-    let leaf = tree.walk(frame, |_| {}).unwrap_or_default();
+    let leaf = bound.leaf(frame).unwrap_or_default();
     [(leaf, Reason::Predicted), (&tree.robust, Reason::Robust)].into_iter().find_map(|(ranking, reason)| {
         ranking.iter().find(|&&index| bound.admits(index, frame)).map(|&index| bound.choice(index, reason))
     })

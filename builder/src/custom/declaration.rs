@@ -109,7 +109,7 @@ impl Declaration {
         }
         let is_legal = !draft.is_hopeless();
         let Draft { guards, derived, .. } = draft;
-        let room = Frame::LEN - usize::from(Var::FIRST_DERIVED.0);
+        let room = Configuration::MAX_DERIVED;
         if derived.len() > room || guards.iter().chain(&derived).any(|expr| expr.tokens() > Expr::MAX_TOKENS)
         {
             return Err(self

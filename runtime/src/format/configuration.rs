@@ -129,6 +129,9 @@ pub(crate) struct Needs {
 }
 
 impl Configuration {
+    /// The most derived values. They leave the frame's last variable alone.
+    pub const MAX_DERIVED: usize = Frame::LEN - 1 - Var::FIRST_DERIVED.0 as usize;
+
     /// The steps that run a kernel, and after them those of the preparation.
     pub fn launches(&self) -> impl Iterator<Item = &Launch> {
         self.steps.iter().chain(&self.preparation).filter_map(|step| match step {
@@ -156,15 +159,22 @@ impl Configuration {
             let Some(value) = expr.eval(frame) else { return false };
             frame.set(Var(index), value);
         }
-        let within = |value: Value, most: i64| (0..=most).contains(&frame.get(value));
+        self.fits_workspace(frame)
+            && self.limits().all(|(value, most)| (0..=frame.get(most)).contains(&frame.get(value)))
+    }
+
+    /// Each size of a launch that a GPU limits, with the most that it may be.
+    pub(super) fn limits(&self) -> impl Iterator<Item = (Value, Value)> {
+        let [long, short] = [i32::MAX.into(), u16::MAX.into()].map(Value::Const);
+        self.launches().flat_map(move |&Launch { grid: [x, y, z], shared_bytes, .. }| {
+            [(shared_bytes, Var::SHARED_BYTES.into()), (x, long), (y, short), (z, short)]
+        })
+    }
+
+    #[inline]
+    pub(crate) fn fits_workspace(&self, frame: &Frame) -> bool {
         self.memory(frame)
             .is_some_and(|memory| memory.workspace_bytes <= frame.get(Var::WORKSPACE_LIMIT) as u64)
-            && self.launches().all(|Launch { grid: [x, y, z], shared_bytes, .. }| {
-                within(*shared_bytes, frame.get(Var::SHARED_BYTES))
-                    && within(*x, i32::MAX.into())
-                    && within(*y, u16::MAX.into())
-                    && within(*z, u16::MAX.into())
-            })
     }
 
     /// What the caller must provide for an admitted call.
@@ -183,7 +193,7 @@ impl Configuration {
     pub(crate) fn validate(&self, kernels: usize) -> Result<()> {
         let first = usize::from(Var::FIRST_DERIVED.0);
         let known_after = |derived: usize| move |var: Var| usize::from(var.0) < first + derived;
-        require(first + self.derived.len() <= Frame::LEN, "a configuration derives too many values")?;
+        require(self.derived.len() <= Self::MAX_DERIVED, "a configuration derives too many values")?;
         require(self.guards.iter().all(|guard| guard.reads_only(&known_after(0))), "a guard reads ahead")?;
         for (index, expr) in self.derived.iter().enumerate() {
             require(expr.reads_only(&known_after(index)), "a derived value reads ahead")?;

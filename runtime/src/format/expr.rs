@@ -30,7 +30,7 @@ pub enum Op {
 impl Op {
     /// `None` on overflow and on division by zero.
     #[inline(always)]
-    fn apply(self, a: i64, b: i64) -> Option<i64> {
+    pub(super) fn apply(self, a: i64, b: i64) -> Option<i64> {
         // Rust's division rounds towards zero. This is its remainder, and whether that has b's sign.
         let remainder = || a.checked_rem(b).map(|rest| (rest, rest ^ b >= 0));
         Some(match self {
@@ -106,12 +106,12 @@ fn ceil_log(value: i64, base: i64) -> Option<i64> {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(into = "Vec<Token>", try_from = "Vec<Token>")]
 pub struct Expr {
-    first: Value,
-    rest: Vec<(Op, Term)>,
+    pub(super) first: Value,
+    pub(super) rest: Vec<(Op, Term)>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-enum Term {
+pub(super) enum Term {
     Value(Value),
     Nested(Box<Expr>),
 }
@@ -144,9 +144,9 @@ impl Expr {
         Some(result)
     }
 
-    /// Ends the recursion for the inliner, so that `eval` can be inlined into its callers.
+    /// Never inlined: it ends the recursion for the inliner, and keeps a rare case out of a hot loop.
     #[inline(never)]
-    fn eval_nested(&self, frame: &Frame) -> Option<i64> {
+    pub(super) fn eval_nested(&self, frame: &Frame) -> Option<i64> {
         self.eval(frame)
     }
 

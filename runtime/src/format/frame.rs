@@ -64,6 +64,13 @@ impl Frame {
         }
     }
 
+    /// A variable that is known to exist. Wrapping round is cheaper than a check, and as safe.
+    #[inline(always)]
+    #[allow(clippy::indexing_slicing, reason = "a remainder is in bounds")]
+    pub(crate) fn place(&mut self, var: Var) -> &mut i64 {
+        &mut self.0[usize::from(var.0) % Self::LEN]
+    }
+
     /// Sets a variable.
     #[inline]
     pub fn set(&mut self, var: Var, value: i64) {

@@ -10,6 +10,7 @@ mod file;
 mod frame;
 mod interface;
 mod kernel;
+mod program;
 mod table;
 mod tree;
 mod write;
@@ -29,6 +30,7 @@ pub use write::Contents;
 
 pub(crate) use codec::decode;
 pub(crate) use configuration::Needs;
+pub(crate) use program::Program;
 
 pub use crate::problem::{
     Call, Operand, conv::variables as conv, gemm::variables as gemm, operands, pool::variables as pool,

@@ -86,18 +86,34 @@ impl Tree {
     /// has no opinion: it is empty, the call is out of range, or a feature overflows.
     #[inline]
     pub fn walk<'a>(&'a self, frame: &Frame, mut visit: impl FnMut(Turn<'a>)) -> Option<&'a [u16]> {
-        if !self.ranges.iter().all(|range| range.contains(frame)) {
-            return None;
-        }
+        let value = |feature: usize, threshold| {
+            let feature = self.features.get(feature)?;
+            feature.expr.eval(frame).inspect(|&value| visit(Turn { feature, value, threshold }))
+        };
+        self.covers(frame).then(|| self.descend(value))?
+    }
+
+    /// Whether the call is in range.
+    #[inline]
+    pub(crate) fn covers(&self, frame: &Frame) -> bool {
+        self.ranges.iter().all(|range| range.contains(frame))
+    }
+
+    /// The leaf that the features lead to. `value` is given a feature's index and its threshold.
+    #[inline(always)]
+    pub(crate) fn descend(&self, mut value: impl FnMut(usize, i64) -> Option<i64>) -> Option<&[u16]> {
         let mut node = self.nodes.first()?;
         loop {
             match *node {
                 Node::Leaf(ref ranking) => return Some(ranking),
                 Node::Split { feature, threshold, low, high } => {
-                    let feature = self.features.get(usize::from(feature))?;
-                    let value = feature.expr.eval(frame)?;
-                    visit(Turn { feature, value, threshold });
-                    node = self.nodes.get(usize::from(if value <= threshold { low } else { high }))?;
+                    node = if value(feature.into(), threshold)? <= threshold {
+                        self.nodes.get(usize::from(low))?
+                    } else {
+                        // Not rare, but this keeps the choice a branch, so that the next question need not wait for it.
+                        std::hint::cold_path();
+                        self.nodes.get(usize::from(high))?
+                    };
                 }
             }
         }
