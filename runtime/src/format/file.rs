@@ -24,6 +24,8 @@ const HEADER_BYTES: usize = MAGIC.len() + 8;
 const MAX_SECTION_BYTES: u32 = 64 << 20;
 /// Beyond one such section, the most bytes that each byte of a file may expand to: far more than kernels do.
 const MAX_EXPANSION: u64 = 1000;
+/// The memory that a byte of a table may take once it is decoded. The worst is a step: 3 bytes become about 140.
+const TABLE_GROWTH: u64 = 50;
 
 /// All that is read when a pack is opened.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -155,18 +157,20 @@ impl Directory {
         )?;
         require(self.tables.len() <= u16::MAX.into(), "it has too many tables")?;
         require(self.tables.iter().all(is_placed), "a table has no GPU or no section")?;
-        let mut images =
-            self.kernels.iter().flat_map(|k| k.cubins.iter().map(|(_, span)| span).chain([&k.ptx]));
-        // Tables and images are copied out one by one, and many may name the same bytes.
+        let images = self.kernels.iter().flat_map(|k| k.cubins.iter().map(|(_, span)| span).chain([&k.ptx]));
+        let references = self.operations.iter().map(|(_, span)| span);
+        // Tables, images and references are copied out one by one, and many may name the same bytes.
+        let spans = images.clone().chain(references.clone()).map(|span| span.bytes);
+        let copied = self.sections.iter().map(|section| section.expanded_bytes).chain(spans).map(u64::from);
         let tables = self.tables.iter().filter_map(|table| section(table.section));
-        let sections = self.sections.iter().chain(tables).map(|section| section.expanded_bytes);
-        let expanded: u64 = sections.chain(images.clone().map(|span| span.bytes)).map(u64::from).sum();
+        let decoded = tables.map(|section| u64::from(section.expanded_bytes) * TABLE_GROWTH);
+        let expanded = copied.chain(decoded).fold(0, u64::saturating_add);
         let allowed = 2 * u64::from(MAX_SECTION_BYTES) + file_bytes.saturating_mul(MAX_EXPANSION);
         require(expanded <= allowed, "it expands far more than kernels do")?;
         let operations = &self.operations;
         require(operations.is_sorted_by_key(|(one, _)| one.name), "its operations are out of order")?;
-        require(operations.iter().all(|(_, span)| is_inside(span)), "a reference lies outside its section")?;
+        require(references.clone().all(is_inside), "a reference lies outside its section")?;
         operations.iter().try_for_each(|(interface, _)| interface.validate())?;
-        require(images.all(is_inside), "a kernel image lies outside its section")
+        require(images.clone().all(is_inside), "a kernel image lies outside its section")
     }
 }

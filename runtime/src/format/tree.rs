@@ -130,8 +130,12 @@ impl Tree {
         require(self.features.iter().all(|f| f.expr.reads_only(&of_call)), "a feature reads no variable")?;
         require(self.ranges.iter().all(|range| of_call(range.var)), "a range is of no variable")?;
         require(!self.robust.is_empty() && ranks(&self.robust), "a tree has no robust ranking")?;
+        check_repeats(&self.robust)?;
         self.nodes.iter().enumerate().try_for_each(|(index, node)| match node {
-            Node::Leaf(ranking) => require(ranks(ranking), "a leaf ranks a missing configuration"),
+            Node::Leaf(ranking) => {
+                require(ranks(ranking), "a leaf ranks a missing configuration")?;
+                check_repeats(ranking)
+            }
             Node::Split { feature, low, high, .. } => {
                 let follows = |child: &u16| (index + 1..self.nodes.len()).contains(&usize::from(*child));
                 require(follows(low) && follows(high), "a tree has a cycle or a missing node")?;
@@ -139,4 +143,16 @@ impl Tree {
             }
         })
     }
+}
+
+/// Planning evaluates a configuration's guards each time it is ranked, so repeats multiply the work.
+fn check_repeats(ranking: &[u16]) -> Result<()> {
+    const MAX_REPEATS: usize = 16;
+    if ranking.len() <= MAX_REPEATS {
+        return Ok(());
+    }
+    let mut sorted = ranking.to_vec();
+    sorted.sort_unstable();
+    let are_few = sorted.chunk_by(u16::eq).all(|repeats| repeats.len() <= MAX_REPEATS);
+    require(are_few, "a ranking repeats a configuration over and over")
 }

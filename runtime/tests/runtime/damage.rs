@@ -2,7 +2,9 @@
 
 use kernelpack::{
     Error, Pack,
-    format::{Argument, Contents, Expr, Launch, Memory, Node, Step, Table, Var},
+    format::{
+        self, Argument, Contents, Directory, Expr, Interface, Launch, Memory, Name, Node, Step, Table, Var,
+    },
 };
 
 use crate::fixture::contents;
@@ -67,6 +69,8 @@ fn wrong_contents_under_right_checksums_are_refused() {
     check("missing feature", |c| table(c).tree.features.clear());
     check("missing configuration", |c| table(c).tree.nodes[1] = Node::Leaf(vec![3]));
     check("no robust ranking", |c| table(c).tree.robust.clear());
+    check("over and over", |c| table(c).tree.robust = [0, 1].repeat(17));
+    check("over and over", |c| table(c).tree.nodes[1] = Node::Leaf(vec![1; 17]));
     check("pinned shape", |c| table(c).pins[0].configuration = 3);
     check("reads ahead", |c| table(c).configurations[0].derived[0] = Expr::from(Var::FIRST_DERIVED));
     check("missing kernel", |c| launch(c).kernel = 3);
@@ -88,4 +92,30 @@ fn a_small_file_that_claims_gigabytes_is_refused_before_it_expands() {
     let mut contents = contents();
     contents.kernels.iter_mut().for_each(|kernel| kernel.ptx = vec![0; 40 << 20]);
     assert!(contents.to_pack().unwrap_err().to_string().contains("expands far more"));
+}
+
+#[test]
+fn a_small_table_that_would_decode_to_a_hundred_megabytes_is_refused() {
+    let mut contents = contents();
+    contents.tables[0].2.configurations[0].steps = vec![Step::ZeroWorkspace(Var(0).into()); 1_000_000];
+    assert!(contents.to_pack().unwrap_err().to_string().contains("expands far more"));
+}
+
+#[test]
+fn operations_that_all_name_one_large_reference_are_refused() {
+    let interface = Interface {
+        name: Name::new("f"),
+        signature: Name::new("custom/f"),
+        dimensions: vec![],
+        parameters: vec![],
+        constants: vec![],
+    };
+    let pack = Contents { operations: vec![(interface, vec![0; 8 << 20])], ..contents() }.to_pack().unwrap();
+    let operations = vec![pack.directory().operations[0].clone(); 100];
+    let directory = format::encode(&Directory { operations, ..pack.directory().clone() }).unwrap();
+    let head = [&pack.as_bytes()[..12], &(directory.len() as u32).to_le_bytes(), &directory].concat();
+    let stored: u32 = pack.directory().sections.iter().map(|section| section.stored_bytes).sum();
+    let sections = &pack.as_bytes()[pack.as_bytes().len() - stored as usize..];
+    let file = [&head[..], &crc32fast::hash(&head).to_le_bytes(), sections].concat();
+    assert!(Pack::from_bytes(file).unwrap_err().to_string().contains("expands far more"));
 }
