@@ -39,6 +39,8 @@ impl Op {
             Self::Mul => a.checked_mul(b)?,
             Self::FloorDiv => remainder().map(|(rest, up)| a / b - i64::from(rest != 0 && !up))?,
             Self::CeilDiv => remainder().map(|(rest, up)| a / b + i64::from(rest != 0 && up))?,
+            // Rust has no remainder of the least integer by -1, since their quotient overflows.
+            Self::Mod if b == -1 => 0,
             Self::Mod => remainder().map(|(rest, up)| if rest == 0 || up { rest } else { rest + b })?,
             Self::Min => a.min(b),
             Self::Max => a.max(b),
@@ -86,7 +88,8 @@ impl Op {
 /// Out of line, so that its loop is not inlined into every evaluation.
 #[inline(never)]
 fn power(base: i64, exponent: i64) -> Option<i64> {
-    base.checked_pow(exponent.try_into().ok()?)
+    // From 64 on, only the exponent's parity matters to a result that fits.
+    base.checked_pow(exponent.min(64 + exponent % 2).try_into().ok()?)
 }
 
 /// The least exponent for which a power of `base` reaches `value`.
@@ -365,6 +368,15 @@ mod tests {
         assert_eq!(eval(&(X * Y), i64::MAX, 2), None);
         assert_eq!(eval(&(X / Y), i64::MIN, -1), None);
         assert_eq!(eval(&(X % Y), 1, 0), None);
+    }
+
+    #[test]
+    fn a_result_that_fits_has_a_value() {
+        assert_eq!(eval(&(X % Y), i64::MIN, -1), Some(0));
+        let power = Expr::from(X).binary(Op::Pow, Y.into());
+        let powers = [(0, 1 << 32), (-1, 1 << 32), (-1, i64::MAX), (-2, 63), (2, 63), (2, 1 << 32), (2, -1)];
+        let expected = [Some(0), Some(1), Some(-1), Some(i64::MIN), None, None, None];
+        assert_eq!(powers.map(|(x, y)| eval(&power, x, y)), expected);
     }
 
     #[test]

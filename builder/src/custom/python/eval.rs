@@ -1,33 +1,69 @@
 //! The order of evaluation. What an operation gives is in [`known`] or, for open values, in [`open`].
 
+use std::cell::Cell;
+
 use kernelpack::format::{Expr, Op};
 
 use super::{Fault, Function, Kind, Operator, Relation, Tree, Value, known, open};
 
+/// The most items of lists and bytes of text that one evaluation builds, kept or not.
+const MAX_BUILT: usize = 1 << 18;
+
+struct Evaluation<'a> {
+    /// One for each name.
+    values: &'a [Value],
+    built: Cell<usize>,
+}
+
+impl Evaluation<'_> {
+    /// Passes on the result of an operation, unless too much has been built.
+    fn count(&self, result: Value) -> Result<Value, String> {
+        let size = match &result {
+            Value::List(items) => items.len(),
+            Value::Text(text) => text.len(),
+            _ => return Ok(result),
+        };
+        self.built.set(self.built.get() + size);
+        if self.built.get() > MAX_BUILT {
+            return Err(format!(
+                "the lists and texts that an expression builds have {MAX_BUILT} items at most"
+            ));
+        }
+        Ok(result)
+    }
+}
+
 impl Tree {
     /// `values` has one for each name.
     pub fn eval(&self, values: &[Value]) -> Result<Value, Fault> {
-        let all = |trees: &[Tree]| trees.iter().map(|tree| tree.eval(values)).collect::<Result<Vec<_>, _>>();
+        self.value(&Evaluation { values, built: Cell::new(0) })
+    }
+
+    fn value(&self, of: &Evaluation) -> Result<Value, Fault> {
+        let all = |trees: &[Tree]| trees.iter().map(|tree| tree.value(of)).collect::<Result<Vec<_>, _>>();
         let result = match &self.kind {
             Kind::Literal(value) => Ok(value.clone()),
-            Kind::Name(name) => Ok(values[*name].clone()),
+            Kind::Name(name) => Ok(of.values[*name].clone()),
             Kind::List(items) => Ok(Value::List(all(items)?.into())),
-            Kind::Call(function, arguments) => call(*function, &all(arguments)?),
-            Kind::Binary(operator, pair) => binary(*operator, &pair[0].eval(values)?, &pair[1].eval(values)?),
-            Kind::Chain(operands, relations) => return self.chain(operands, relations, values),
+            Kind::Call(function, arguments) => {
+                call(*function, &all(arguments)?).and_then(|result| of.count(result))
+            }
+            Kind::Binary(operator, pair) => binary(*operator, &pair[0].value(of)?, &pair[1].value(of)?)
+                .and_then(|result| of.count(result)),
+            Kind::Chain(operands, relations) => return self.chain(operands, relations, of),
             Kind::And(pair) | Kind::Or(pair) => {
-                let (is_and, left) = (matches!(self.kind, Kind::And(_)), pair[0].eval(values)?);
+                let (is_and, left) = (matches!(self.kind, Kind::And(_)), pair[0].value(of)?);
                 match left.truth() {
                     Some(truth) if truth != is_and => Ok(left),
-                    Some(_) => return pair[1].eval(values),
-                    None => open::logic(if is_and { Op::And } else { Op::Or }, &left, &pair[1].eval(values)?),
+                    Some(_) => return pair[1].value(of),
+                    None => open::logic(if is_and { Op::And } else { Op::Or }, &left, &pair[1].value(of)?),
                 }
             }
             Kind::Choice(parts) => {
-                let condition = parts[0].eval(values)?;
+                let condition = parts[0].value(of)?;
                 match condition.truth() {
-                    Some(truth) => return parts[if truth { 1 } else { 2 }].eval(values),
-                    None => open::choice(&condition, &parts[1].eval(values)?, &parts[2].eval(values)?),
+                    Some(truth) => return parts[if truth { 1 } else { 2 }].value(of),
+                    None => open::choice(&condition, &parts[1].value(of)?, &parts[2].value(of)?),
                 }
             }
         };
@@ -44,10 +80,10 @@ impl Tree {
         open::condition(&self.eval(values)?).map_err(|cause| self.fault(cause))
     }
 
-    fn chain(&self, operands: &[Tree], relations: &[Relation], values: &[Value]) -> Result<Value, Fault> {
-        let (mut holds, mut left) = (Value::from(true), operands[0].eval(values)?);
+    fn chain(&self, operands: &[Tree], relations: &[Relation], of: &Evaluation) -> Result<Value, Fault> {
+        let (mut holds, mut left) = (Value::from(true), operands[0].value(of)?);
         for (&relation, right) in relations.iter().zip(&operands[1..]) {
-            let right = right.eval(values)?;
+            let right = right.value(of)?;
             let link = match left.is_open() || right.is_open() {
                 true => open::relate(relation, &left, &right),
                 false => known::relate(relation, &left, &right).map(Value::from),

@@ -109,14 +109,20 @@ enum Function {
 impl Tree {
     /// The names that it reads.
     pub fn names(&self) -> BTreeSet<usize> {
-        let children: &[Tree] = match &self.kind {
-            Kind::Literal(_) => &[],
-            Kind::Name(name) => return BTreeSet::from([*name]),
+        match self.kind {
+            Kind::Name(name) => BTreeSet::from([name]),
+            _ => self.children().iter().flat_map(Self::names).collect(),
+        }
+    }
+
+    /// Its operands.
+    pub fn children(&self) -> &[Tree] {
+        match &self.kind {
+            Kind::Literal(_) | Kind::Name(_) => &[],
             Kind::List(items) | Kind::Call(_, items) | Kind::Chain(items, _) => items,
             Kind::Binary(_, pair) | Kind::And(pair) | Kind::Or(pair) => &pair[..],
             Kind::Choice(parts) => &parts[..],
-        };
-        children.iter().flat_map(Self::names).collect()
+        }
     }
 
     pub fn fault(&self, cause: impl ToString) -> Fault {

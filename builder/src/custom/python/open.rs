@@ -67,10 +67,21 @@ fn times(a: Expr, b: Expr) -> Expr {
     if a == 1.into() { b } else { a * b }
 }
 
+/// Multiplies or divides by a power of two, in two steps because those from 2^63 on overflow. A shift by more
+/// than 64 bits gives what one by 64 does.
+fn shift(op: Op, value: Expr, bits: Expr) -> Expr {
+    let two_to = |exponent| Expr::from(2).binary(Op::Pow, exponent);
+    value.binary(op, two_to(bits.clone().lesser(62))).binary(op, two_to(bits.greater(62).lesser(64) - 62))
+}
+
 pub(super) fn binary(operator: Operator, left: &Value, right: &Value) -> Result<Value, String> {
     let ([a, a_per], [b, b_per]) = (ratio(left)?, ratio(right)?);
     let wholes = || Ok::<_, String>((whole(left)?, whole(right)?));
-    let two_to = |exponent| Expr::from(2).binary(Op::Pow, exponent);
+    // Dividing by a quotient moves its divisor to the top, where a zero would no longer fail.
+    let divisor = || match b_per.as_value() {
+        Some(format::Value::Const(per)) if per != 0 => times(a_per.clone(), b.clone()),
+        _ => b_per.clone().and(times(a_per.clone(), b.clone())),
+    };
     match operator {
         Operator::Divide | Operator::FloorDivide | Operator::Modulo if b == 0.into() => Err(BY_ZERO.into()),
         Operator::Add | Operator::Subtract => {
@@ -78,12 +89,12 @@ pub(super) fn binary(operator: Operator, left: &Value, right: &Value) -> Result<
             fraction(times(a, b_per.clone()).binary(op, times(b, a_per.clone())), times(a_per, b_per))
         }
         Operator::Multiply => fraction(times(a, b), times(a_per, b_per)),
-        Operator::Divide => fraction(times(a, b_per), times(a_per, b)),
-        Operator::FloorDivide => open(times(a, b_per) / times(a_per, b)),
+        Operator::Divide => fraction(times(a, b_per.clone()), divisor()),
+        Operator::FloorDivide => open(times(a, b_per.clone()) / divisor()),
         Operator::Modulo => wholes().and_then(|(a, b)| open(a % b)),
         Operator::Power => wholes().and_then(|(a, b)| open(a.binary(Op::Pow, b))),
-        Operator::ShiftLeft => wholes().and_then(|(a, b)| open(a * two_to(b))),
-        Operator::ShiftRight => wholes().and_then(|(a, b)| open(a / two_to(b))),
+        Operator::ShiftLeft => wholes().and_then(|(a, b)| open(shift(Op::Mul, a, b))),
+        Operator::ShiftRight => wholes().and_then(|(a, b)| open(shift(Op::FloorDiv, a, b))),
         Operator::BitAnd => wholes().and_then(|(a, b)| open(a & b)),
         Operator::BitOr => wholes().and_then(|(a, b)| open(a | b)),
         Operator::BitXor => wholes().and_then(|(a, b)| open((a.clone() | b.clone()) - (a & b))),

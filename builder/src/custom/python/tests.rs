@@ -130,8 +130,8 @@ proptest! {
         if let (Ok(known), Ok(lowered)) = (tree.eval(&values.map(Value::Integer)), lowered) {
             match lowered.eval(&frame) {
                 Some(result) => prop_assert_eq!(Some(result as f64), known.as_f64()),
-                // A pack has no negative exponents, and shifts by multiplying.
-                None => prop_assert!(["**", "<<", ">>"].iter().any(|operator| text.contains(operator))),
+                // A pack has no negative exponents, and the sides of its quotients can overflow.
+                None => prop_assert!(text.contains("**") || text.contains("<<") && text.contains(['/', '.'])),
             }
         }
     }
@@ -151,6 +151,43 @@ proptest! {
         if let Err(fault) = evaluate(&text) {
             prop_assert!(text.get(fault.span).is_some());
         }
+    }
+}
+
+#[test]
+fn a_pack_has_a_value_at_the_extremes_where_python_has() {
+    for (text, a, b, expected) in [
+        ("a >> b", 2, 1 << 40, Some(0)),
+        ("a >> b", i64::MIN, 63, Some(-1)),
+        ("a >> b", i64::MAX, 62, Some(1)),
+        ("a >> 64", -5, 0, Some(-1)),
+        ("a >> b", 1, -1, None),
+        ("a << b", -1, 63, Some(i64::MIN)),
+        ("a << b", 0, 100, Some(0)),
+        ("a << b", 1, 63, None),
+        ("a << b", -1, 64, None),
+        ("a % b", i64::MIN, -1, Some(0)),
+        ("a ** b", -1, (1 << 32) + 1, Some(-1)),
+        ("floor(a / (a / b))", 7, -2, Some(-2)),
+        ("floor(a / (a / b))", 7, 0, None),
+        ("a // (1 + a / b)", 7, 0, None),
+    ] {
+        let (tree, mut frame) = (Tree::parse(text, &NAMES).unwrap(), Frame::default());
+        frame.set(Var(0), a);
+        frame.set(Var(1), b);
+        let lowered = tree.lower(&[0, 1].map(|var| Value::Open(Var(var).into()))).unwrap();
+        assert_eq!(lowered.eval(&frame), expected, "{text} of {a} and {b} in a pack");
+        let known = tree.eval(&[a, b].map(Value::Integer)).ok();
+        assert_eq!(known, expected.map(Value::Integer), "{text} of {a} and {b}");
+    }
+}
+
+#[test]
+fn a_short_expression_cannot_build_huge_lists() {
+    let ranges = |count, between| vec!["range(65536)"; count].join(between);
+    assert_eq!(evaluate(&format!("max({})", ranges(2, " + "))), Ok(Value::Integer(65535)));
+    for text in [ranges(70, " + "), format!("[{}]", ranges(90, ", ")), format!("max({})", ranges(90, ", "))] {
+        assert!(evaluate(&text).unwrap_err().cause.ends_with("262144 items at most"), "{text}");
     }
 }
 
