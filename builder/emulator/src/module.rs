@@ -37,8 +37,10 @@ impl Module {
         let list = source.variables.iter().filter(|v| v.space != Space::Shared);
         let list = list.map(|v| Variable { name: v.name.into(), bytes: v.bytes, initial: v.initial.clone() });
         let variables = Arc::new(Variables { id: NEXT_ID.fetch_add(1, Relaxed), list: list.collect() });
+        let globals = decode::Globals::new(&source, ptx.len());
         let kernel = |entry| {
-            Ok(Kernel { program: Arc::new(decode::program(&source, entry)?), variables: variables.clone() })
+            let program = Arc::new(decode::program(&source, &globals, entry)?);
+            Ok(Kernel { program, variables: variables.clone() })
         };
         let kernels = source.entries.iter().map(kernel).collect::<Result<_, Error>>()?;
         Ok(Self { version: source.target.version, kernels, variables })

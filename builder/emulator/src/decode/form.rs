@@ -351,6 +351,7 @@ impl<'d, 'a> Form<'d, 'a> {
         if let &Operand::Name(name) = self.operand()?
             && let Meaning::Targets(names) = self.decoder.look_up(name)?
         {
+            self.decoder.globals.grow(names.iter().map(|name| name.len() + 1).sum());
             return names.iter().map(|name| self.label_of(&Operand::Name(name))).collect();
         }
         Err("expected a list of branch targets".into())

@@ -1,12 +1,14 @@
 //! Turns a kernel's statements into a program: resolves names, lays out memory and inlines calls.
 
 mod form;
+mod globals;
 mod names;
 
 use std::collections::HashMap;
 use std::ops::Range;
 
 pub use form::{Address, Decoded, Form};
+pub use globals::Globals;
 use names::{Meaning, Scope};
 
 use crate::machine::SHARED_START;
@@ -15,12 +17,12 @@ use crate::syntax::{self, Function, Operand, Source, Space, Statement, Variable}
 use crate::{Class, Error, Gpu, isa};
 
 const MAX_LOCAL_BYTES: u64 = 512 * 1024;
-/// Bounds what nested calls can grow to.
-const MAX_INSTRUCTIONS: usize = 1 << 20;
 const MAX_CALL_DEPTH: usize = 64;
 
 pub struct Decoder<'a> {
     source: &'a Source<'a>,
+    globals: &'a Globals<'a>,
+    /// The first holds the module's shared variables, once the kernel has given them room.
     scopes: Vec<Scope<'a>>,
     slot_names: Vec<Box<str>>,
     presets: HashMap<Preset, Slot>,
@@ -36,9 +38,14 @@ pub struct Decoder<'a> {
     carry: Option<Slot>,
 }
 
-pub fn program<'a>(source: &'a Source<'a>, entry: &'a Function<'a>) -> Result<Program, Error> {
+pub fn program<'a>(
+    source: &'a Source<'a>,
+    globals: &'a Globals<'a>,
+    entry: &'a Function<'a>,
+) -> Result<Program, Error> {
     let mut decoder = Decoder {
         source,
+        globals,
         scopes: vec![Scope::default(), Scope::default()],
         slot_names: Vec::new(),
         presets: HashMap::new(),
@@ -50,7 +57,6 @@ pub fn program<'a>(source: &'a Source<'a>, entry: &'a Function<'a>) -> Result<Pr
         local_bytes: 0,
         carry: None,
     };
-    decoder.declare_module_variables();
     let params = decoder.declare_params(entry)?;
     decoder.body(&entry.body)?;
     decoder.finish(entry, params)
@@ -64,16 +70,6 @@ fn append(end: &mut u64, variable: &Variable) -> u64 {
 }
 
 impl<'a> Decoder<'a> {
-    fn declare_module_variables(&mut self) {
-        let (shared, global): (Vec<_>, Vec<_>) =
-            self.source.variables.iter().partition(|v| v.space == Space::Shared);
-        let names = &mut self.scopes[0].names;
-        names.extend(shared.into_iter().map(|variable| (variable.name, Meaning::Unplaced(variable))));
-        names.extend(
-            global.iter().enumerate().map(|(i, v)| (v.name, Meaning::Address(v.space, Preset::Variable(i)))),
-        );
-    }
-
     fn declare_params(&mut self, entry: &'a Function<'a>) -> Result<Vec<Range<usize>>, Error> {
         let (mut end, mut places) = (0, Vec::new());
         for param in &entry.params {
@@ -165,7 +161,7 @@ impl<'a> Decoder<'a> {
         text: &'a syntax::Instruction<'a>,
         meaning: impl FnOnce(&mut Form) -> Decoded<Op>,
     ) -> Result<(), Error> {
-        let decoded = Form::new(self, text).decode(meaning);
+        let decoded = self.globals.check_growth().and_then(|()| Form::new(self, text).decode(meaning));
         self.instructions
             .push(decoded.map_err(|why| Error::at(text.line, format!("`{}`: {why}", text.opcode)))?);
         Ok(())
@@ -181,6 +177,7 @@ impl<'a> Decoder<'a> {
         }
         let (callee, scope) = self.bind_call(&text.operands).map_err(|why| Error::at(text.line, why))?;
         let end = self.new_label();
+        self.globals.grow(callee.text_bytes);
         self.instruction(text, |form| Ok(form.skip_unless_guard(end)))?;
         let outer = self.scopes.split_off(1);
         self.scopes.push(scope);
@@ -201,10 +198,9 @@ impl<'a> Decoder<'a> {
             [Vector(results), Name(name), Vector(arguments)] => (results, name, arguments),
             _ => return Err("only direct calls are emulated".into()),
         };
-        let callee = self.source.functions.iter().find(|function| function.name == *name);
+        let callee = self.globals.functions.get(name).copied();
         let callee = callee.ok_or_else(|| format!("the module does not define the function `{name}`"))?;
-        let too_large = self.calls.len() == MAX_CALL_DEPTH || self.instructions.len() > MAX_INSTRUCTIONS;
-        if too_large || self.calls.iter().any(|(active, _)| active == name) {
+        if self.calls.len() == MAX_CALL_DEPTH || self.calls.iter().any(|(active, _)| active == name) {
             return Err(format!("the call of `{name}` is recursive or too deeply nested to be emulated"));
         }
         if (results.len(), arguments.len()) != (callee.results.len(), callee.params.len()) {

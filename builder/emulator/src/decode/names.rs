@@ -7,6 +7,11 @@ use crate::Error;
 use crate::program::{Preset, Slot, Special};
 use crate::syntax::{Space, Type, Variable};
 
+/// Of the number of a register in a family.
+const MAX_DIGITS: usize = 10;
+/// How much text a slot counts as in a module's growth. Every warp of a launch has a row for it.
+const SLOT_GROWTH_BYTES: usize = 8;
+
 #[derive(Clone, Copy)]
 pub enum Meaning<'a> {
     Register(Slot, Type),
@@ -23,15 +28,17 @@ pub enum Meaning<'a> {
 pub struct Scope<'a> {
     pub names: HashMap<&'a str, Meaning<'a>>,
     /// Declarations like `%r<9>`. A member gets its slot when it is first named.
-    families: Vec<(&'a str, u32, Type)>,
+    families: HashMap<&'a str, (u32, Type)>,
 }
 
 impl Scope<'_> {
     fn family_type(&self, name: &str) -> Option<Type> {
-        self.families.iter().find_map(|&(prefix, count, ty)| {
-            let digits =
-                name.strip_prefix(prefix).filter(|digits| *digits == "0" || !digits.starts_with('0'))?;
-            (digits.parse::<u32>().ok()? < count).then_some(ty)
+        let digit_count = name.bytes().rev().take_while(u8::is_ascii_digit).take(MAX_DIGITS).count();
+        (name.len() - digit_count..name.len()).find_map(|at| {
+            let (prefix, digits) = name.split_at(at);
+            let &(count, ty) = self.families.get(prefix)?;
+            let is_plain = digits == "0" || !digits.starts_with('0');
+            (is_plain && digits.parse::<u32>().ok()? < count).then_some(ty)
         })
     }
 }
@@ -70,6 +77,7 @@ impl<'a> Decoder<'a> {
         let slot = self.slot_names.len();
         self.slot_names.push(name.into());
         self.slot_names.resize(slot + bits.div_ceil(32) as usize, "".into());
+        self.globals.grow((self.slot_names.len() - slot) * SLOT_GROWTH_BYTES);
         slot as Slot
     }
 
@@ -98,8 +106,10 @@ impl<'a> Decoder<'a> {
         ty: Type,
     ) -> Result<(), Error> {
         if let (Some(count), Some(scope)) = (count, self.scopes.last_mut()) {
-            scope.families.push((name, count, ty));
-            return Ok(());
+            return match scope.families.insert(name, (count, ty)) {
+                Some(_) => Err(Error::at(line, format!("the registers `{name}<..>` are declared twice"))),
+                None => Ok(()),
+            };
         }
         let slot = self.new_slot(name, ty.bits());
         self.declare(line, name, Meaning::Register(slot, ty))
@@ -107,7 +117,8 @@ impl<'a> Decoder<'a> {
 
     pub(super) fn look_up(&mut self, name: &'a str) -> Decoded<Meaning<'a>> {
         for depth in (0..self.scopes.len()).rev() {
-            let meaning = match self.scopes[depth].names.get(name) {
+            let global = || self.globals.variables.get(name).filter(|_| depth == 0);
+            let meaning = match self.scopes[depth].names.get(name).or_else(global) {
                 Some(&Meaning::Unplaced(variable)) => self.place(variable),
                 Some(&meaning) => return Ok(meaning),
                 None => match self.scopes[depth].family_type(name) {

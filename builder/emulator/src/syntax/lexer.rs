@@ -8,6 +8,8 @@ pub struct Lexer<'a> {
     /// The next token; empty at the end of the text.
     token: &'a str,
     token_line: u32,
+    /// The length of all tokens before it.
+    taken_bytes: usize,
 }
 
 /// Dots belong to words, so an opcode with its modifiers, a directive and `%tid.x` are one token each.
@@ -30,7 +32,7 @@ fn word_length(text: &[u8]) -> usize {
 
 impl<'a> Lexer<'a> {
     pub fn new(text: &'a str) -> Self {
-        let mut lexer = Self { rest: text, rest_line: 1, token: "", token_line: 1 };
+        let mut lexer = Self { rest: text, rest_line: 1, token: "", token_line: 1, taken_bytes: 0 };
         lexer.next();
         lexer
     }
@@ -58,6 +60,7 @@ impl<'a> Lexer<'a> {
         };
         let (token, rest) = self.rest.split_at(length);
         (self.rest, self.token_line) = (rest, self.rest_line);
+        self.taken_bytes += self.token.len();
         std::mem::replace(&mut self.token, token)
     }
 
@@ -68,6 +71,10 @@ impl<'a> Lexer<'a> {
     /// The line of the next token.
     pub fn line(&self) -> u32 {
         self.token_line
+    }
+
+    pub fn taken_bytes(&self) -> usize {
+        self.taken_bytes
     }
 
     pub fn eat(&mut self, token: &str) -> bool {

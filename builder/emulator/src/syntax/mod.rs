@@ -37,6 +37,8 @@ pub struct Function<'a> {
     pub params: Vec<Variable<'a>>,
     pub limits: Limits,
     pub body: Vec<Statement<'a>>,
+    /// The length of its tokens together.
+    pub text_bytes: usize,
 }
 
 /// The directives between a kernel's parameters and its body.

@@ -5,6 +5,9 @@ use super::operand::integer;
 use super::{Function, Instruction, Limits, Source, Space, Statement, Target, Type, Variable};
 use crate::Error;
 
+/// A name is looked up in every scope around it. Compilers nest a few.
+const MAX_SCOPE_DEPTH: usize = 64;
+
 pub fn parse(text: &str) -> Result<Source<'_>, Error> {
     let mut lexer = Lexer::new(text);
     let target = lexer.header()?;
@@ -116,13 +119,22 @@ impl<'a> Lexer<'a> {
 
     /// A definition, or nothing for a prototype.
     fn function(&mut self) -> Result<Option<Function<'a>>, Error> {
-        let line = self.line();
+        let (line, start) = (self.line(), self.taken_bytes());
         let results = if self.next() == ".func" { self.params()? } else { Vec::new() };
         let (name, params, limits) = (self.name()?, self.params()?, self.limits()?);
         if self.eat(";") {
             return Ok(None);
         }
-        Ok(Some(Function { line, name, results, params, limits, body: self.body()? }))
+        let body = self.body()?;
+        Ok(Some(Function {
+            line,
+            name,
+            results,
+            params,
+            limits,
+            body,
+            text_bytes: self.taken_bytes() - start,
+        }))
     }
 
     fn limits(&mut self) -> Result<Limits, Error> {
@@ -159,7 +171,9 @@ impl<'a> Lexer<'a> {
         self.expect("{")?;
         let (mut body, mut depth) = (vec![Statement::Open], 1);
         while depth > 0 {
-            if self.eat("{") {
+            if depth > MAX_SCOPE_DEPTH {
+                return Err(Error::at(self.line(), format!("braces nest {MAX_SCOPE_DEPTH} deep at most")));
+            } else if self.eat("{") {
                 depth += 1;
                 body.push(Statement::Open);
             } else if self.eat("}") {

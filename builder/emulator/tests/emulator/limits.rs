@@ -76,6 +76,63 @@ fn modifiers_that_do_not_go_together_are_refused() {
     }
 }
 
+const HEADER: &str = ".version 8.0 .target sm_80 .address_size 64";
+
+/// The text for each number below `count`.
+fn numbered(count: usize, text: impl Fn(usize) -> String) -> String {
+    (0..count).map(text).collect()
+}
+
+#[test]
+fn a_short_text_cannot_grow_into_a_huge_program() {
+    let doubled = |leaf: &str, times: usize, kernels: usize| {
+        let functions = numbered(times, |i| format!(".func f{} {{ call f{i}; call f{i}; }}", i + 1));
+        let kernels = numbered(kernels, |i| format!(".entry k{i} {{ call f{times}; }}"));
+        format!("{HEADER} .func f0 {{ {leaf} }} {functions} {kernels}")
+    };
+    let registers = numbered(100, |i| format!(".reg .b64 r{i};"));
+    let tables = |count| {
+        let (targets, branches) = ("a, ".repeat(count), "brx.idx 0, t;".repeat(count));
+        format!("{HEADER} .entry k {{ a: t: .branchtargets {targets} a; {branches} }}")
+    };
+    for (modest, huge) in [
+        (doubled("ret;", 12, 1), doubled("ret;", 40, 1)),
+        (doubled("ret;", 12, 2), doubled("ret;", 12, 100)),
+        (doubled(&registers, 8, 1), doubled(&registers, 13, 1)),
+        (tables(500), tables(8000)),
+    ] {
+        assert_eq!(Module::parse(&modest, &H100).err(), None);
+        assert!(Module::parse(&huge, &H100).unwrap_err().to_string().ends_with("too large to emulate"));
+    }
+}
+
+#[test]
+fn scopes_nest_only_so_deep() {
+    let nested = |depth| format!("{HEADER} .entry k {}{}", "{".repeat(depth), "}".repeat(depth));
+    assert!(Module::parse(&nested(64), &H100).is_ok());
+    expect!["PTX line 1: braces nest 64 deep at most"]
+        .assert_eq(&Module::parse(&nested(65), &H100).unwrap_err().to_string());
+}
+
+/// This takes minutes if a name is searched for among all others, or each kernel declares every variable anew.
+#[test]
+fn a_module_may_have_very_many_names() {
+    const COUNT: usize = 100_000;
+    let outer = numbered(COUNT, |i| format!(".global .b8 v{i}; .func f{i} {{}} .entry k{i} {{}}"));
+    let inner = numbered(COUNT, |i| format!(".reg .b64 r{i}_<2>; mov.u64 r{i}_1, v{i}; call f{i};"));
+    let module = Module::parse(&format!("{HEADER} {outer} .entry last {{ {inner} }}"), &H100).unwrap();
+    assert_eq!(module.kernels().len(), COUNT + 1);
+}
+
+#[test]
+fn a_family_of_registers_has_exactly_its_members() {
+    let is_declared =
+        |name| Module::parse(&module(&format!(".reg .b32 %x1<12>; mov.b32 {name}, 0;")), &H100).is_ok();
+    assert_eq!(["%x10", "%x111"].map(is_declared), [true; 2]);
+    assert_eq!(["%x1", "%x112", "%x101", "%x14294967296"].map(is_declared), [false; 4]);
+    assert!(Module::parse(&module(".reg .b32 %r<2>;"), &H100).is_err());
+}
+
 #[test]
 fn a_module_for_one_architecture_runs_on_no_later_one() {
     let blackwell = Gpu { capability: (10, 0), ..H100 };
