@@ -2,7 +2,7 @@
 
 use kernelpack::{
     DType,
-    format::{self, Access, Configuration, Expr, Frame, Interface, Launch, Memory, Pointer, Target, Var},
+    format::{self, Access, Configuration, Expr, Interface, Launch, Memory, Pointer, Target, Var},
 };
 
 use super::{

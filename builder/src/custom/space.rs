@@ -10,7 +10,7 @@ use rand_chacha::ChaCha8Rng;
 
 use super::{
     formula::{Formula, Scope},
-    python::{Bounds, Fault, Value},
+    python::{Bounds, Fault, Tree, Value},
 };
 use crate::Result;
 
@@ -18,8 +18,10 @@ use crate::Result;
 const MAX_ROWS: usize = 1 << 15;
 /// Those that are drawn from a space with more.
 const SAMPLED_ROWS: usize = 1 << 14;
-/// The values that a listing may try, and then a sample: a few seconds' worth.
+/// The values that a listing may try, and then a sample: a few seconds' worth. Long restrictions make one count
+/// as several.
 const MAX_STEPS: u64 = 30_000_000;
+const WORK_PER_STEP: u64 = 8;
 /// A draw starts afresh after so many, so that one barren corner does not take all the time.
 const STEPS_PER_DRAW: u64 = 10_000;
 
@@ -37,6 +39,8 @@ struct Walk<'a> {
     scope: &'a Scope,
     /// Each tunable in the order of the walk, with the restrictions that read it and whether it is their last.
     levels: Vec<(usize, Vec<(&'a Formula, bool)>)>,
+    /// For each level, the steps that one value takes.
+    costs: Vec<u64>,
     values: Vec<Value>,
     bounds: Vec<Option<Bounds>>,
     row: Row,
@@ -68,6 +72,15 @@ impl Space {
     }
 }
 
+/// About how long an expression takes: its operations, and the items of the fixed lists that it builds.
+fn work(tree: &Tree) -> u64 {
+    let items = match tree.names().is_empty().then(|| tree.eval(&[])) {
+        Some(Ok(Value::List(items))) => items.len() as u64,
+        _ => 0,
+    };
+    1 + items + tree.children().iter().map(work).sum::<u64>()
+}
+
 impl<'a> Walk<'a> {
     fn new(scope: &'a Scope, restrictions: &'a [Formula], values: &[Value]) -> Self {
         let count = scope.tunables.len();
@@ -91,11 +104,15 @@ impl<'a> Walk<'a> {
             left.remove(&next);
             levels.push((next, readers));
         }
+        let cost = |readers: &[(&Formula, bool)]| {
+            (readers.iter().map(|(formula, _)| work(&formula.tree)).sum::<u64>() / WORK_PER_STEP).max(1)
+        };
         let range =
             |values: &[Value]| Bounds::of(values.iter().map(Value::as_f64).collect::<Option<Vec<_>>>()?);
         let ranges = scope.tunables.iter().map(|tunable| range(&tunable.values));
         Self {
             scope,
+            costs: levels.iter().map(|(_, readers)| cost(readers)).collect(),
             levels,
             values: values.to_vec(),
             bounds: ranges.chain(values[count..].iter().map(|value| Bounds::of(value.as_f64()))).collect(),
@@ -129,7 +146,7 @@ impl<'a> Walk<'a> {
             if !goes_on {
                 break;
             }
-            self.steps -= 1;
+            self.steps = self.steps.saturating_sub(self.costs[level]);
             self.row[tunable] = position as u16;
             self.values[tunable] = choices[position].clone();
             self.bounds[tunable] = Bounds::of(choices[position].as_f64());
@@ -160,10 +177,11 @@ impl<'a> Walk<'a> {
         let corner = std::mem::take(&mut self.found);
         let (mut drawn, mut steps) = (BTreeSet::new(), 0);
         (self.rng, self.wanted) = (Some(ChaCha8Rng::seed_from_u64(0)), 1);
+        let per_draw = (STEPS_PER_DRAW * self.costs.iter().max().unwrap_or(&1)).min(MAX_STEPS);
         while drawn.len() < SAMPLED_ROWS && steps < MAX_STEPS {
-            self.steps = STEPS_PER_DRAW;
+            self.steps = per_draw;
             self.descend(0, None)?;
-            steps += STEPS_PER_DRAW - self.steps;
+            steps += per_draw - self.steps;
             drawn.extend(self.found.pop());
         }
         drawn.extend(corner.into_iter().take(SAMPLED_ROWS - drawn.len()));

@@ -65,7 +65,7 @@ impl<'a> Tuning<'a> {
             },
             None => Space::new(scope, &declaration.restrictions, &declared.values)?,
         };
-        if !is_whole {
+        if !is_whole && !rows.is_empty() {
             let (name, count) = (custom.signature(), rows.len());
             progress.note(format_args!(
                 "{name}: the space is too large to list, so the search is among a sample of {count}"

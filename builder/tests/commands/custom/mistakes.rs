@@ -85,3 +85,13 @@ fn a_source_that_disagrees_with_its_group_is_bad_input() {
         sandbox.fails(BUILD, 2, words);
     }
 }
+
+/// Trying all values, each against so long a list, would take hours.
+#[test]
+fn a_costly_restriction_that_nothing_meets_ends_the_search() {
+    let sandbox = without_toolchain();
+    let rest = "[32], A = 'range(1, 300)', B = 'range(1, 300)', C = 'range(1, 300)' }\n\
+                restrictions = ['A * B * C in range(2000000, 2060000) and (A + B + C) % 2 == 3']";
+    sandbox.write("p.toml", changed(PROFILE, &[("[32, 64] }", rest)]));
+    sandbox.fails(BUILD, 2, "found no values of the tunables");
+}
