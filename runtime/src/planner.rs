@@ -127,9 +127,10 @@ fn choose(bound: &Bound, frame: &mut Frame) -> Option<Choice> {
         return Some(bound.choice(pinned, Reason::Pinned));
     }
     let leaf = bound.leaf(frame).unwrap_or_default();
-    [(leaf, Reason::Predicted), (&tree.robust, Reason::Robust)].into_iter().find_map(|(ranking, reason)| {
+    let mut first_legal = |ranking: &[u16], reason| {
         ranking.iter().find(|&&index| bound.admits(index, frame)).map(|&index| bound.choice(index, reason))
-    })
+    };
+    first_legal(leaf, Reason::Predicted).or_else(|| first_legal(&tree.robust, Reason::Robust))
 }
 
 fn none_is_legal(call: &Call) -> Error {

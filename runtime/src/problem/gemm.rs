@@ -140,18 +140,20 @@ impl Gemm {
         let pick = |values: [u64; 3]| values.get(usize::from(matrix.operand)).copied();
         let leading = size(matrix.leading_name, self.leading.and_then(pick).unwrap_or(columns))?;
         check(leading >= columns, matrix.leading_name, leading, "at least the length of a stored row")?;
-        let stride =
-            if self.batch > 1 { self.batch_strides.and_then(pick).unwrap_or(rows * leading) } else { 0 };
-
         let is_empty = rows == 0 || columns == 0 || self.batch == 0;
         let span = if is_empty { 0 } else { (rows - 1) * leading + columns };
-        let before_last = u128::from(stride) * u128::from(self.batch.saturating_sub(1));
-        let bytes = u64::from(dtype.bytes());
-        let fits = (before_last + u128::from(span)) * u128::from(bytes) < 1 << 62;
+        let (stride, before_last) = if self.batch > 1 {
+            let stride = self.batch_strides.and_then(pick).unwrap_or(rows * leading);
+            (stride, stride.saturating_mul(self.batch - 1))
+        } else {
+            (0, 0)
+        };
+        let (end, bytes) = (before_last.saturating_add(span), u64::from(dtype.bytes()));
+        let fits = end < (1 << 62) >> bytes.trailing_zeros();
         check(fits, matrix.stride_name, stride, "small enough that the buffer has under 2^62 bytes")?;
-        let elements = if is_empty { 0 } else { before_last as u64 + span };
+        let elements = if is_empty { 0 } else { end };
         if matrix.operand == variables::C && self.batch > 1 && !is_empty {
-            let interleaved = stride >= columns && leading >= before_last as u64 + columns;
+            let interleaved = stride >= columns && leading >= before_last + columns;
             check(
                 stride >= span || interleaved,
                 matrix.stride_name,

@@ -156,10 +156,11 @@ fn output_type(
     factors: [f64; 2],
     activation: Activation,
 ) -> Result<DType> {
-    let output = output.or(input.outputs().first().copied()).unwrap_or(input).storage();
-    if !input.outputs().contains(&output) {
-        return Err(Error::UnsupportedTypes { input, output });
-    }
+    let output = match (output.map(DType::storage), input.outputs()) {
+        (None, &[first, ..]) => first,
+        (Some(output), allowed) if allowed.contains(&output) => output,
+        (output, _) => return Err(Error::UnsupportedTypes { input, output: output.unwrap_or(input) }),
+    };
     if output == DType::S32 {
         // The factors travel as `f32`.
         let is_whole = |factor: f64| factor.abs() <= f64::from(1 << 24) && f64::from(factor as i32) == factor;
