@@ -1,6 +1,8 @@
-//! Embeds the packs of `profiles/custom.toml` and of `docs/custom-kernels.md`, and generates their functions.
+//! Embeds the packs of `profiles/custom.toml`, of `docs/custom-kernels.md` and of the first release, and generates
+//! their functions.
 
 fn main() -> kernelpack::Result<()> {
-    kernelpack::build::embed("examples/custom.kpack")?;
-    kernelpack::build::embed("examples/kernels.kpack")
+    ["examples/custom.kpack", "examples/kernels.kpack", "tests/applications/released/v1-custom.kpack"]
+        .into_iter()
+        .try_for_each(kernelpack::build::embed)
 }

@@ -208,7 +208,8 @@ impl fmt::Display for Summary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let parts = self.bytes_by_part.iter().map(|(part, bytes)| format!("{part} {}", DecimalBytes(*bytes)));
         let (size, parts) = (DecimalBytes(self.bytes), parts.collect::<Vec<_>>().join(", "));
-        writeln!(f, "{size} with {} kernels in {} tables ({parts})", self.kernels.len(), self.tables.len())?;
+        let (kernels, tables) = (counted(self.kernels.len(), "kernel"), counted(self.tables.len(), "table"));
+        writeln!(f, "{size} with {kernels} in {tables} ({parts})")?;
         let notes: Vec<_> = self.notes.iter().map(|(key, value)| format!("{key} {value}")).collect();
         writeln!(f, "Made from: {}", notes.join(", "))?;
         self.gpus.iter().try_for_each(|gpu| writeln!(f, "For {}: {}", gpu.name, gpu.properties))?;
@@ -218,6 +219,11 @@ impl fmt::Display for Summary {
         writeln!(f, "\n{}", columns(header, 3, rows))?;
         self.write_legend(f)
     }
+}
+
+/// Such as `1 table` or `2 tables`.
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
 /// Rows under a header of single words. The first `text_columns` are set to the left, the others to the right.

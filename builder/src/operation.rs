@@ -191,7 +191,8 @@ pub(crate) fn jittered(size: i64, rng: &mut ChaCha8Rng) -> i64 {
 /// A call that is lowered already, as a problem to plan.
 pub(crate) struct Lowered<'a>(pub &'a Call);
 
-impl Problem for Lowered<'_> {
+// SAFETY: the call is what one of the runtime's problems was lowered to.
+unsafe impl Problem for Lowered<'_> {
     fn lower(&self, call: &mut Call) -> kernelpack::Result<()> {
         *call = *self.0;
         Ok(())

@@ -227,8 +227,9 @@ pub enum Error {
         needed: u32,
     },
 
-    /// A stream or a buffer is of another context.
-    #[error("{what} belongs to another CUDA context than the one that the pack is bound to")]
+    /// The stream is not of the context that the packs are bound to, or a buffer is not of the stream's very
+    /// `CudaContext`.
+    #[error("{what} belongs to another `CudaContext`; bind, allocate and launch with one")]
     #[non_exhaustive]
     WrongContext {
         /// Which one.

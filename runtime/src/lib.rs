@@ -24,7 +24,7 @@ mod binding;
 mod buffer;
 #[cfg(feature = "build")]
 pub mod build;
-#[cfg(feature = "cudarc")]
+#[cfg(feature = "cudarc-0_19")]
 pub mod cudarc_0_19;
 #[doc(hidden)]
 pub mod driver;

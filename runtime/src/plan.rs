@@ -17,6 +17,7 @@ pub enum Reason {
     /// legal for it, or too few shapes were swept to fit a tree.
     Robust,
     /// A tool asked for it.
+    #[doc(hidden)]
     Forced,
 }
 
@@ -68,7 +69,7 @@ impl Plan {
     }
 
     /// A user's operation has scalars and buffers of its own, which operands cannot give.
-    #[cfg(feature = "cudarc")]
+    #[cfg(feature = "cudarc-0_19")]
     pub(crate) fn require_built_in(&self) -> crate::Result<()> {
         if self.is_custom() {
             let takes = "its arguments through `Kernels::call`".into();

@@ -49,9 +49,9 @@ impl Planner {
     }
 
     /// The same planner, but strict: a problem whose table matches worse than this is an [`Error::PoorMatch`].
-    /// If that would be every problem, so is this call.
+    /// If that would be every problem, so is this call. A requirement is never loosened.
     pub fn require(mut self, required: Match) -> Result<Self> {
-        self.binding.required = required;
+        self.binding.required = self.binding.required.min(required);
         self.binding.accept(self.gpu_match(), None).map(|()| self)
     }
 
@@ -67,14 +67,16 @@ impl Planner {
         self.plan_by(problem, choose)
     }
 
-    /// As [`Planner::plan`], for a workspace that may be smaller than the problem's limit.
-    #[cfg(feature = "cudarc")]
+    /// As [`Planner::plan`], for a workspace that may be smaller than the problem's limit. If nothing fits, it is
+    /// the usual plan, whose launch then says how much is needed.
+    #[cfg(feature = "cudarc-0_19")]
     pub(crate) fn plan_within(&self, problem: &impl Problem, workspace_bytes: u64) -> Result<Plan> {
         self.plan_by(problem, |bound, frame| {
             let limit = crate::format::Var::WORKSPACE_LIMIT;
             frame.set(limit, frame.get(limit).cast_unsigned().min(workspace_bytes).cast_signed());
             choose(bound, frame)
         })
+        .or_else(|_| self.plan(problem))
     }
 
     /// The tunable parameters of a choice, as `kernelpack dump --format params` prints them. The line is for
@@ -112,8 +114,9 @@ impl Planner {
     /// The configuration of a plan, if the plan is this planner's to launch.
     pub(crate) fn resolve(&self, plan: &Plan) -> Result<&Configuration> {
         let is_ours = |bound: &&Bound| plan.pack_checksum == bound.pack.checksum() && plan.gpu == self.gpu();
-        let bound = self.binding.for_choice(plan.choice).filter(is_ours);
-        bound.and_then(|bound| bound.configuration(plan.choice.configuration)).ok_or(Error::ForeignPlan)
+        let bound = self.binding.for_choice(plan.choice).filter(is_ours).ok_or(Error::ForeignPlan)?;
+        self.binding.accept(bound.offer.gpu_match, Some(plan.call.signature))?;
+        bound.configuration(plan.choice.configuration).ok_or(Error::ForeignPlan)
     }
 }
 

@@ -15,8 +15,8 @@ use crate::{
 /// Launches, counted by shape. `Kernels::record` starts one.
 #[derive(Debug, Default)]
 pub struct Recorder {
-    /// By operation.
-    tables: Mutex<BTreeMap<&'static str, Rows>>,
+    /// By the name of the file.
+    tables: Mutex<BTreeMap<String, Rows>>,
 }
 
 /// The header, and the count of each row.
@@ -24,30 +24,33 @@ type Rows = (String, BTreeMap<String, u64>);
 type Cells = Vec<(&'static str, String)>;
 
 impl Recorder {
-    /// Counts one launch of a plan of this planner.
+    /// Counts one launch of a plan of this planner. Of other planners' plans, only the built-in ones count.
     pub fn add(&self, planner: &Planner, plan: &Plan) {
         let (signature, frame) = (plan.call.signature, &plan.call.frame);
         let (operation, cells) = match planner.interface(signature) {
-            Ok((.., interface)) => (interface.name.as_str(), custom(interface, frame)),
+            Ok((.., interface)) => (format!("custom-{}", interface.name), custom(interface, frame)),
+            Err(_) if plan.is_custom() => return,
             Err(_) if signature.contains("-pool/") => built_in(signature, &without_ceil_mode(*frame)),
             Err(_) => built_in(signature, frame),
         };
-        let (names, values): (Vec<_>, Vec<_>) = cells.into_iter().unzip();
+        let (mut names, values): (Vec<_>, Vec<_>) = cells.into_iter().unzip();
+        // A user's dimension may have one of the names that a profile knows this column by.
+        names.push(["count", "calls"].into_iter().find(|name| !names.contains(name)).unwrap_or("weight"));
         let mut tables = self.tables.lock().unwrap_or_else(PoisonError::into_inner);
         let (_, counts) = tables.entry(operation).or_insert_with(|| (names.join(","), BTreeMap::new()));
         *counts.entry(values.join(",")).or_default() += 1;
     }
 
-    /// Writes a file for each operation that was called, such as `gemm.csv`, and returns their paths. A profile
+    /// Writes a file for each operation that was called, such as `gemm.csv` or `custom-NAME.csv`, and returns their paths. A profile
     /// takes each as it is: `shapes = "gemm.csv"`.
     pub fn save(&self, folder: impl AsRef<Path>) -> Result<Vec<PathBuf>> {
         let folder = folder.as_ref();
         fs::create_dir_all(folder).map_err(|source| Error::Io { path: folder.to_owned(), source })?;
         let tables = self.tables.lock().unwrap_or_else(PoisonError::into_inner).clone();
-        let write = |(operation, (columns, counts)): (&str, Rows)| {
+        let write = |(operation, (columns, counts)): (String, Rows)| {
             let rows = counts.iter().map(|(row, count)| format!("{row},{count}\n"));
             let path = folder.join(format!("{operation}.csv"));
-            match fs::write(&path, format!("{columns},count\n{}", rows.collect::<String>())) {
+            match fs::write(&path, format!("{columns}\n{}", rows.collect::<String>())) {
                 Ok(()) => Ok(path),
                 Err(source) => Err(Error::Io { path, source }),
             }
@@ -73,7 +76,7 @@ fn without_ceil_mode(mut frame: Frame) -> Frame {
     frame
 }
 
-fn built_in(signature: &'static str, frame: &Frame) -> (&'static str, Cells) {
+fn built_in(signature: &'static str, frame: &Frame) -> (String, Cells) {
     let mut parts = signature.split('/');
     let operation = parts.next().unwrap_or_default();
     let cell = |name, vars: &[Var]| {
@@ -125,8 +128,8 @@ fn built_in(signature: &'static str, frame: &Frame) -> (&'static str, Cells) {
         _ => {
             cells.insert(0, ("reduction", operation.trim_end_matches("-pool").into()));
             cells.extend(sliding(&[]));
-            return ("pool", cells);
+            return ("pool".into(), cells);
         }
     }
-    (operation, cells)
+    (operation.into(), cells)
 }

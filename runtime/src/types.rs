@@ -117,6 +117,7 @@ impl DType {
     }
 
     /// The type in which products of this type are summed.
+    #[doc(hidden)]
     pub const fn accumulator(self) -> Self {
         match self {
             Self::F64 => Self::F64,

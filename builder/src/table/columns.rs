@@ -17,8 +17,12 @@ const ALIASES: [(&str, &[&str]); 9] = [
     ("padding", &["pad", "pads"]),
     ("dilation", &["dilations"]),
 ];
-/// A shorter name is one slip away from too many others.
-const SHORTEST_MISSPELT: usize = 5;
+/// The names that a slip in is refused. Add none: a file that was read would then be refused.
+#[rustfmt::skip]
+const MISSPELT: [&str; 15] = [
+    "batch", "dtype", "layout", "weight", "reduction", "filters", "groups", "window", "stride", "padding", "dilation",
+    "upsample", "prepared", "winograd", "transpose",
+];
 
 /// The columns of a table that no one has asked for yet.
 pub(crate) struct Columns<'a> {
@@ -66,9 +70,11 @@ impl<'a> Columns<'a> {
     pub fn finish(self) -> Result<Option<String>> {
         let (source, left) = (self.table.source(), self.left.iter().map(|&column| self.table.name(column)));
         for given in left.clone() {
+            let spelling = given.to_lowercase();
             let is_meant = |name: &&&str| {
-                name.len() >= SHORTEST_MISSPELT
-                    && strsim::damerau_levenshtein(&given.to_lowercase(), name) == 1
+                MISSPELT.contains(name)
+                    && spelling.get(..1) == name.get(..1)
+                    && strsim::damerau_levenshtein(&spelling, name) == 1
             };
             if let Some(name) = self.lacking.iter().find(is_meant) {
                 return Err(Error::input(format!("is the column `{given}` meant to be `{name}`? Rename it"))

@@ -115,16 +115,17 @@ impl Header {
             separators.map(move |separator| Self { names: separator.split(names), separator, line });
         headers.filter(move |header| {
             header.separator != Separator::SPACES
-                || header.fits(below) && (!is_prose || only_names(content, required))
+                || (!is_prose || only_names(content, required)) && header.fits(below)
         })
     }
 
     /// Whether the next line names the columns too, so that this one was a title which mentions them.
     fn follows(below: &str, required: &[&str]) -> bool {
         let next = below.lines().find(|line| !is_prose(line)).filter(|_| !required.is_empty());
-        next.is_some_and(|line| {
-            Self::readings(0, line, "", required).any(|one| one.count(required) == required.len())
-        })
+        let is_header = |one: Self| {
+            one.count(required) == required.len() && one.names.iter().all(|name| name.parse::<f64>().is_err())
+        };
+        next.is_some_and(|line| Self::readings(0, line, "", required).any(is_header))
     }
 
     fn count(&self, wanted: &[&str]) -> usize {

@@ -14,15 +14,21 @@ impl Table {
     /// Reads tables of timings that have the same columns, in any order, as one.
     pub fn read_timings(paths: &[PathBuf], shape_columns: &[&str]) -> Result<Self> {
         let required = [shape_columns, &[TIME_COLUMN]].concat();
-        let mut tables = paths.iter().map(|path| Self::read(path, &required));
-        let first = tables.next().ok_or_else(|| Error::input("name a table of timings"))??;
-        if paths.len() == 1 {
-            return Ok(first);
+        let mut tables = paths.iter().map(|path| Self::read(path, &required)).collect::<Result<Vec<_>>>()?;
+        if tables.len() <= 1 {
+            return tables.pop().ok_or_else(|| Error::input("name a table of timings"));
+        }
+        let names = tables[0].header.names.clone();
+        for name in &names {
+            if tables.iter().any(|table| table.column(name).is_some_and(|column| table.has_labels(column))) {
+                for table in &mut tables {
+                    table.column(name).inspect(|column| table.has_labels[column.0] = true.into());
+                }
+            }
         }
         // Each file has a decimal mark of its own, so all are respelt.
-        let mut whole = Self::from_rows(&first.source, first.header.names.clone(), std::iter::empty())?;
-        whole.append(&first)?;
-        tables.try_for_each(|table| whole.append(&table?))?;
+        let mut whole = Self::from_rows(&tables[0].source, names, std::iter::empty())?;
+        tables.iter().try_for_each(|table| whole.append(table))?;
         Ok(whole)
     }
 

@@ -281,11 +281,23 @@ impl Table {
     }
 
     fn numeric_unless_label(&self, row: usize, column: Column) -> Result<Option<f64>> {
-        let find = || self.cells_of(column).any(|cell| number::is_label(cell, || self.decimal_mark()));
         match self.text(row, column).parse::<f64>() {
-            Err(_) if *self.has_labels[column.0].get_or_init(find) => Ok(None),
+            Err(_) if self.has_labels(column) => Ok(None),
             _ => self.numeric(row, column),
         }
+    }
+
+    /// Only the times can show that the comma in `128,64` is a decimal mark.
+    fn has_labels(&self, column: Column) -> bool {
+        *self.has_labels[column.0].get_or_init(|| {
+            let has_commas = self.times().any(|time| time.contains(','));
+            let mark = has_commas.then(|| self.decimal_mark()).flatten().unwrap_or(Mark::Point);
+            self.cells_of(column).any(|cell| number::is_label(cell, mark))
+        })
+    }
+
+    fn times(&self) -> impl Iterator<Item = &str> + Clone {
+        self.column(TIME_COLUMN).into_iter().flat_map(|column| self.cells_of(column))
     }
 
     fn cells_of(&self, column: Column) -> impl Iterator<Item = &str> + Clone {
@@ -296,18 +308,19 @@ impl Table {
         *self.decimal_mark.get_or_init(|| self.find_decimal_mark())
     }
 
-    /// The mark that the times give away, else the one that goes with a comma as the separator, else the one that
-    /// other cells give away. Those may be labels, so they cannot turn the mark in a time into one for thousands.
+    /// The mark that the times give away, else the one that other cells do, else the one that goes with a comma as
+    /// the separator. Other cells may be labels, so they cannot turn the mark in a time into one for thousands.
     fn find_decimal_mark(&self) -> Option<Mark> {
-        let mut times = self.column(TIME_COLUMN).into_iter().flat_map(|column| self.cells_of(column));
-        if times.clone().any(|time| number::evident_mark(time).is_some()) {
-            return number::agreed_mark(times);
+        let is_evident = |cell: &str| number::evident_mark(cell).is_some();
+        let cells = || self.columns().flat_map(|column| self.cells_of(column));
+        if self.times().any(is_evident) {
+            number::agreed_mark(self.times())
+        } else if cells().any(is_evident) {
+            number::agreed_mark(cells())
+                .filter(|mark| self.times().all(|time| !time.contains(mark.other().char())))
+        } else {
+            self.header.separator.is_comma().then_some(Mark::Point)
         }
-        if self.header.separator.is_comma() {
-            return Some(Mark::Point);
-        }
-        let mark = number::agreed_mark(self.columns().flat_map(|column| self.cells_of(column)))?;
-        times.all(|time| !time.contains(mark.other().char())).then_some(mark)
     }
 
     /// Bad input in one cell.

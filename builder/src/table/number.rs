@@ -60,9 +60,9 @@ pub(super) fn agreed_mark<'a>(cells: impl Iterator<Item = &'a str>) -> Option<Ma
 }
 
 /// Whether a cell is text in a file with this mark, though its like might pass for numbers: `128,64`, `128_256`.
-pub(super) fn is_label(text: &str, file_mark: impl Fn() -> Option<Mark>) -> bool {
+pub(super) fn is_label(text: &str, mark: Mark) -> bool {
     let is_plain = text.parse::<f64>().is_ok() || is_missing(text);
-    !is_plain && (text.contains('_') || read(text, file_mark().unwrap_or(Mark::Point)).is_none())
+    !is_plain && (text.contains('_') || read(text, mark).is_none())
 }
 
 /// Whether a cell stands for no value. Tuners write an infinite time for a failure.

@@ -78,6 +78,7 @@ fn an_error_names_the_place_and_the_cause() {
         "m,tile,time_ms,note\n1,2,3,\"open\n4,5,6,ok\n",
         "m,tile,time_ms\n1,2,3\n,4,5\n",
         "m;tile;time_ms\n1;128,64;1.125",
+        "m,tile,time_ms\n1,\"0,5\",\"1.250\"",
         "M,(m),tile,time_ms\n1,2,3,4",
     ];
     let errors: Vec<_> = tables.iter().map(|text| parse(text).unwrap_err()).collect();
@@ -95,19 +96,41 @@ fn an_error_names_the_place_and_the_cause() {
         t.csv: line 2: a quote is opened and not closed
         t.csv: line 3, column `m`: the cell is empty, and every row needs its shape
         t.csv: line 2, column `time_ms`: `1.125` could be 1.125 or 1125; use one decimal mark and no thousands separator, and write a fraction with more or fewer than three digits
+        t.csv: line 2, column `time_ms`: `1.250` could be 1.25 or 1250; use one decimal mark and no thousands separator, and write a fraction with more or fewer than three digits
         t.csv: line 1: both `M` and `(m)` could be `m`; rename or remove one
     "#]].assert_eq(&errors.iter().map(|error| format!("{error}\n")).collect::<String>());
 }
 
 #[test]
 fn labels_that_look_like_numbers_stay_as_they_are_typed() {
-    let text = "m,tile,id,time_ms\n\"1,024\",\"128,64\",128_256,1.125\n8,\"128,128\",7,2.250\n";
+    let text = "m,tile,id,time_ms\n\"1,024\",\"128,64\",128_256,1.125\n8,\"128,128\",7,2.25\n";
     let (timings, label) = (parse(text).unwrap(), |text: &str| Value::Text(text.into()));
     assert_eq!(timings.configs, [[label("128,64"), label("128_256")], [label("128,128"), Value::Integer(7)]]);
     assert_eq!((&timings.shapes[0][0], timings.rows[0].time_ms), (&Value::Integer(1024), Some(1.125)));
     let written =
         Table::parse("t", text, &["m"]).unwrap().to_csv_with(&["new"], |_| vec!["x".into()]).unwrap();
-    assert!(written.ends_with("\n1024,\"128,64\",128_256,1.125,x\n8,\"128,128\",7,2.250,x\n"), "{written}");
+    assert!(written.ends_with("\n1024,\"128,64\",128_256,1.125,x\n8,\"128,128\",7,2.25,x\n"), "{written}");
+}
+
+#[test]
+fn labels_stay_apart_among_whole_times_and_together_across_files() {
+    assert_eq!(parse("m;tile;time_ms\n1;32,16;3\n1;32,160;5").unwrap().configs.len(), 2);
+    let folder = tempfile::tempdir().unwrap();
+    let paths = [("a.csv", "128,64"), ("b.csv", "256,128")].map(|(name, tile)| {
+        let path = folder.path().join(name);
+        fs::write(&path, format!("m,tile,time_ms\n1,\"{tile}\",0.5\n1,\"128,128\",0.25"))
+            .map(|()| path)
+            .unwrap()
+    });
+    let timings = Timings::new(&Table::read_timings(&paths, &["m"]).unwrap(), &["m"], &[]).unwrap();
+    assert_eq!(timings.configs, ["128,64", "128,128", "256,128"].map(|tile| [Value::Text(tile.into())]));
+}
+
+#[test]
+fn a_row_is_no_header_and_other_cells_settle_a_size() {
+    assert_eq!(Table::parse("t", "n,cached\n1024,N\n2048,Y", &["n"]).unwrap().len(), 2);
+    let table = Table::parse("t", "m,weight\n\"4.000\",\"0,5\"", &["m"]).unwrap();
+    assert_eq!(table.integer::<i64>(0, table.require("m").unwrap()), Ok(4000));
 }
 
 #[test]

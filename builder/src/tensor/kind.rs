@@ -80,7 +80,8 @@ pub enum TensorProblem {
     Transform(Transform),
 }
 
-impl Problem for TensorProblem {
+// SAFETY: each is one of the runtime's.
+unsafe impl Problem for TensorProblem {
     fn lower(&self, call: &mut Call) -> kernelpack::Result<()> {
         match self {
             Self::Conv(conv) => conv.lower(call),

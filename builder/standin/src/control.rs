@@ -50,14 +50,14 @@ impl Gpu {
         tell(&Request::Settings(self.ordinal))
     }
 
-    /// Replaces its settings, and restarts the noise from their seed.
+    /// Replaces its settings, and restarts the noise from their seed. Panics if a figure in them is not finite.
     pub fn configure(self, settings: &Settings) {
         tell(&Request::Configure(self.ordinal, settings.clone()))
     }
 
     /// Makes the next call of a driver function, named without a suffix such as `_v2`, return this `CUresult`.
     pub fn fail(self, function: &str, code: u32) {
-        tell(&Request::Fail(self.ordinal, Failure { function: function.into(), code, after: 0 }))
+        tell(&Request::Fail(self.ordinal, Failure::new(function, code)))
     }
 
     /// Says which PTX a cubin was assembled from. Loading that cubin then runs the PTX; any other is refused.

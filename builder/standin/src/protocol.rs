@@ -90,6 +90,7 @@ pub enum Mishap {
 /// One call that fails without doing anything.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
+#[non_exhaustive]
 pub struct Failure {
     /// The driver's function, without a suffix such as `_v2`: `cuModuleLoadData`.
     pub function: String,
@@ -98,6 +99,19 @@ pub struct Failure {
     /// How many calls of it succeed first.
     #[serde(default)]
     pub after: u32,
+}
+
+impl Failure {
+    /// The next call of a function returns this `CUresult`.
+    pub fn new(function: &str, code: u32) -> Self {
+        Self { function: function.into(), code, after: 0 }
+    }
+
+    /// The same, once so many calls have succeeded.
+    #[must_use]
+    pub fn after(self, calls: u32) -> Self {
+        Self { after: calls, ..self }
+    }
 }
 
 /// What has been asked of an emulated GPU so far.

@@ -235,7 +235,7 @@ fn an_old_driver_refuses_newer_images() {
 #[test]
 fn a_chosen_call_fails_once_and_does_nothing() {
     let bench = Bench::new("a100");
-    let failure = Failure { function: "cuLaunchKernel".into(), code: 701, after: 1 };
+    let failure = Failure::new("cuLaunchKernel", 701).after(1);
     bench.gpu.configure(&Settings { failures: vec![failure], ..Settings::default() });
     assert_eq!(
         [(); 3].map(|()| code(bench.launch(4, 0))),

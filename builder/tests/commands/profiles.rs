@@ -66,7 +66,7 @@ fn no_column_of_a_list_is_dropped_unseen() {
         Ok(String::new())
     );
     assert!(
-        listed("gemm", "m,n,k,layer\n1,2,3,fc").unwrap().ends_with("these columns are not read: `layer`")
+        listed("gemm", "m,n,k,height\n1,2,3,4").unwrap().ends_with("these columns are not read: `height`")
     );
     for (group, csv, words) in [
         ("pool", "channels,size,window,strdie\n8,9,3,2", "is the column `strdie` meant to be `stride`?"),

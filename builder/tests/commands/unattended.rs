@@ -203,8 +203,7 @@ fn a_time_limit_ends_with_a_whole_pack_and_the_next_sweep_goes_on() {
 
 #[test]
 fn a_worker_that_cannot_open_the_gpu_blames_no_kernel() {
-    let failure =
-        kernelpack_standin::Failure { function: "cuDevicePrimaryCtxRetain".into(), code: 999, after: 0 };
+    let failure = kernelpack_standin::Failure::new("cuDevicePrimaryCtxRetain", 999);
     let sandbox = on_a_t4(1, SHAPES, Settings { failures: vec![failure], ..Settings::default() });
     sandbox.fails("sweep p.toml --log p.log", 1, "cannot start a worker on GPU 0");
     assert!(!sandbox.read_text("p.log").contains("null"));

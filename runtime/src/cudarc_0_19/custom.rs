@@ -4,7 +4,7 @@ use std::{fmt, sync::Arc};
 
 use cudarc::driver::{CudaStream, SyncOnDrop, sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE};
 
-use super::{Input, Kernels, Output, RawArgument, driver::failed, lend_workspace};
+use super::{Input, Kernels, Output, RawArgument, driver::failed, lend_workspace, room};
 use crate::{
     Custom, Element, Result,
     format::{Access, Interface},
@@ -49,8 +49,8 @@ impl Kernels {
         self.planner().custom(name, sizes)
     }
 
-    /// Checks the arguments of a user's operation, plans for their real alignments, and launches. Without a
-    /// `workspace`, any scratch memory is allocated on the stream.
+    /// Checks the arguments of a user's operation, plans for their real alignments, and launches. It plans within
+    /// the `workspace`; without one, any scratch memory is allocated on the stream.
     pub fn call<'a>(
         &self,
         stream: &Arc<CudaStream>,
@@ -73,8 +73,9 @@ impl Kernels {
             *places.next().ok_or_else(|| interface.wrong_count())? = Some(record);
             Ok(RawArgument::buffer(buffer))
         };
-        let (plan, buffers) = self.plan_call(problem, arguments.into_iter().map(lend))?;
         let workspace = workspace.map(|given| lend_workspace(given, stream)).transpose()?;
+        let (plan, buffers) =
+            self.plan_call(problem, arguments.into_iter().map(lend), room(workspace.as_ref()))?;
         self.launch_or_allocate(stream, &plan, &buffers, workspace.as_ref())
     }
 

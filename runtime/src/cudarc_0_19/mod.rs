@@ -148,8 +148,8 @@ impl Kernels {
     ) -> Result<()> {
         self.enter(stream)?;
         let borrowed = operands.borrow(stream)?;
-        let at_hand = borrowed.workspace.as_ref().map_or(u64::MAX, |(buffer, _)| buffer.bytes());
-        let plan = self.planner().plan_within(&problem.clone().at(borrowed.addresses()), at_hand)?;
+        let room = room(borrowed.workspace.as_ref());
+        let plan = self.planner().plan_within(&problem.clone().at(borrowed.addresses()), room)?;
         plan.require_built_in()?;
         self.launch_or_allocate(stream, &plan, &borrowed.buffers, borrowed.workspace.as_ref())
     }
@@ -280,6 +280,11 @@ impl PreparedConv {
     pub fn plan(&self) -> &Plan {
         &self.plan
     }
+}
+
+/// The bytes that a plan may ask for, where a workspace that is not given is allocated.
+fn room(workspace: Option<&Lent>) -> u64 {
+    workspace.map_or(u64::MAX, |(buffer, _)| buffer.bytes())
 }
 
 /// Scratch memory, unless none is needed.

@@ -1,6 +1,6 @@
 //! cudarc's slices and views as operands.
 
-use std::fmt;
+use std::{fmt, ptr};
 
 use cudarc::driver::{
     CudaContext, CudaSlice, CudaStream, CudaView, CudaViewMut, DevicePtr, DevicePtrMut, DeviceRepr,
@@ -69,8 +69,9 @@ operands!(Input InputOf Read read device_ptr [] CudaViewMut<'_, T>);
 operands!(Output OutputOf Write write device_ptr_mut [mut] CudaSlice<T>);
 operands!(Output OutputOf Write write device_ptr_mut [mut] CudaViewMut<'_, T>);
 
+/// Two `CudaContext`s of one GPU share a handle, but each tracks only the uses on its own streams.
 fn same_context(what: &'static str, context: &CudaContext, stream: &CudaStream) -> Result<()> {
-    if context.cu_ctx() == stream.context().cu_ctx() { Ok(()) } else { Err(Error::WrongContext { what }) }
+    if ptr::eq(context, &**stream.context()) { Ok(()) } else { Err(Error::WrongContext { what }) }
 }
 
 pub(super) fn lend_workspace<'a>(workspace: &'a mut dyn Output, stream: &'a CudaStream) -> Result<Lent<'a>> {

@@ -139,7 +139,7 @@ impl Kernels {
     }
 
     /// As [`Kernels::call`], for a stream and buffers that cudarc does not own. It allocates no scratch
-    /// memory: a plan of the problem says how much the `workspace` must hold.
+    /// memory, and plans within the `workspace`.
     ///
     /// # Safety
     ///
@@ -151,7 +151,11 @@ impl Kernels {
         arguments: impl IntoIterator<Item = RawArgument>,
         workspace: Option<Buffer>,
     ) -> Result<()> {
-        let (plan, buffers) = self.plan_call(problem, arguments.into_iter().map(Ok))?;
+        let (plan, buffers) = self.plan_call(
+            problem,
+            arguments.into_iter().map(Ok),
+            workspace.map_or(0, |given| given.bytes()),
+        )?;
         // SAFETY: the caller's promise is passed on.
         unsafe { self.queue(stream, &plan, &buffers, workspace) }
     }
@@ -161,6 +165,7 @@ impl Kernels {
         &self,
         problem: &Custom,
         mut arguments: impl Iterator<Item = Result<RawArgument>>,
+        workspace_bytes: u64,
     ) -> Result<(Plan, [Option<Buffer>; Interface::MAX_BUFFERS])> {
         // Which buffers may be written must be the word of the pack that was vouched for.
         self.planner().require_own(problem)?;
@@ -182,7 +187,7 @@ impl Kernels {
             }
         }
         match arguments.next() {
-            None => Ok((self.plan(&problem)?, buffers)),
+            None => Ok((self.planner().plan_within(&problem, workspace_bytes)?, buffers)),
             Some(_) => Err(count()),
         }
     }

@@ -175,7 +175,8 @@ impl Conv {
     }
 }
 
-impl Problem for Conv {
+// SAFETY: `lower` requires of each buffer all that the problem touches.
+unsafe impl Problem for Conv {
     fn at(self, [input, weight, output]: [u64; 3]) -> Self {
         self.alignments(input, weight, output)
     }

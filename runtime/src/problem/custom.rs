@@ -137,7 +137,8 @@ fn padded<const N: usize>(values: impl IntoIterator<Item = u64>, rest: u64) -> [
     std::array::from_fn(|_| values.next().unwrap_or(rest))
 }
 
-impl Problem for Custom<'_> {
+// SAFETY: a launch takes the buffers' lengths from the interface in the pack.
+unsafe impl Problem for Custom<'_> {
     fn lower(&self, call: &mut Call) -> Result<()> {
         let from = |first: Var| (first.0..Var::FIRST_DERIVED.0).map(Var);
         let sizes = self.interface.dimensions.iter().zip(self.sizes);

@@ -174,7 +174,8 @@ impl Gemm {
     }
 }
 
-impl Problem for Gemm {
+// SAFETY: `lower` requires of each buffer all that the problem touches.
+unsafe impl Problem for Gemm {
     fn at(self, [a, b, c]: [u64; 3]) -> Self {
         self.alignments(a, b, c)
     }

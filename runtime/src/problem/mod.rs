@@ -20,8 +20,10 @@ const VECTOR_BYTES: u64 = 16;
 
 /// The description of one call of an operation: a [`Gemm`], [`Conv`], [`Pool`], [`Transform`] or [`Custom`].
 ///
-/// Only this crate implements it.
-pub trait Problem {
+/// # Safety
+///
+/// Do not implement it: its hidden methods say how long each buffer must be, and may change with any release.
+pub unsafe trait Problem {
     /// Checks the problem and writes it into a new `call`.
     #[doc(hidden)]
     fn lower(&self, call: &mut Call) -> Result<()>;

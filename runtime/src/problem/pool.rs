@@ -120,7 +120,8 @@ impl Pool {
     }
 }
 
-impl Problem for Pool {
+// SAFETY: `lower` requires of each buffer all that the problem touches.
+unsafe impl Problem for Pool {
     fn at(self, [input, _, output]: [u64; 3]) -> Self {
         self.alignments(input, output)
     }

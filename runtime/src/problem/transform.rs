@@ -54,7 +54,8 @@ impl Transform {
     }
 }
 
-impl Problem for Transform {
+// SAFETY: `lower` requires of each buffer all that the problem touches.
+unsafe impl Problem for Transform {
     fn at(self, [input, _, output]: [u64; 3]) -> Self {
         self.alignments(input, output)
     }

@@ -111,3 +111,16 @@ fn a_constant_cannot_be_set_inside_a_graph() {
     assert!(refusal.to_string().contains("before a graph's capture"), "{refusal}");
     stream.end_capture(CUgraphInstantiate_flags::CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH).unwrap();
 }
+
+#[test]
+fn recorded_calls_get_a_file_that_no_built_in_operation_has() {
+    let (kernels, stream) = bind("t4");
+    let (a, mut sum) = (stream.alloc_zeros::<f32>(4).unwrap(), stream.alloc_zeros(4).unwrap());
+    let (recorder, folder) = (kernels.record(), tempfile::tempdir().unwrap());
+    vector_add(&kernels, &stream, vector_add::Shape { n: 4 }, &mut sum, &a, &a).unwrap();
+    assert_eq!(recorder.save(&folder).unwrap(), [folder.path().join("custom-vector_add.csv")]);
+    assert_eq!(
+        std::fs::read_to_string(folder.path().join("custom-vector_add.csv")).unwrap(),
+        "n,count\n4,1\n"
+    );
+}

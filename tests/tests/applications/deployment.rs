@@ -101,9 +101,14 @@ fn with_all_packs_bound_each_gpu_gets_its_own_and_a_strict_caller_nothing_else()
 
     // Only the packs of later GPUs have this type, and one of their kernels runs here.
     let borrowed = Conv::new(DType::Tf32, TensorLayout::Nhwc, &[1, 8, 8, 8], &[8, 8, 3, 3]);
-    assert_eq!(t4.kernels.plan(&borrowed).unwrap().choice().gpu_match, Match::Portable);
-    let refusal = t4.kernels.require(Match::Exact).unwrap().prepare(&borrowed);
-    assert!(matches!(refusal, Err(Error::PoorMatch { signature: Some("conv/tf32/nhwc"), .. })));
+    let earlier = t4.kernels.plan(&borrowed).unwrap();
+    assert_eq!(earlier.choice().gpu_match, Match::Portable);
+    let strict = t4.kernels.require(Match::Exact).unwrap().require(Match::Portable).unwrap();
+    let [input, mut output] = [0, 1].map(|_| t4.stream.alloc_zeros::<f32>(1024).unwrap());
+    let launched = strict.launch(&t4.stream, &earlier, Operands::new(&input, &input, &mut output));
+    for refusal in [strict.prepare(&borrowed), launched] {
+        assert!(matches!(refusal, Err(Error::PoorMatch { signature: Some("conv/tf32/nhwc"), .. })));
+    }
 }
 
 #[test]
@@ -206,4 +211,15 @@ fn threads_share_two_gpus_and_each_context_keeps_its_own_modules() {
     });
     let mut product = Product::new(&rigs[0], 8, 8, 8);
     assert!(matches!(product.run(&rigs[1]), Err(Error::WrongContext { .. })));
+}
+
+/// The first would free its buffers without waiting for a stream of the second.
+#[test]
+fn buffers_of_another_handle_to_the_same_context_are_refused() {
+    let first = Rig::new("a100", &AMPERE);
+    let second = Rig::on(first.gpu, &[&AMPERE]);
+    assert!(matches!(
+        Product::new(&first, 8, 8, 8).run(&second),
+        Err(Error::WrongContext { what: "the input", .. })
+    ));
 }

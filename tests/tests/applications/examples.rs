@@ -26,7 +26,7 @@ fn a_missing_driver_or_a_stub_of_it_is_an_error_and_no_panic() {
         assert!(!complaint.contains("panicked"), "{complaint}");
     };
     const STUB_LIBRARY: u32 = 34;
-    let failures = vec![Failure { function: "cuInit".into(), code: STUB_LIBRARY, after: 0 }];
+    let failures = vec![Failure::new("cuInit", STUB_LIBRARY)];
     check(
         first_gemm().envs(environment("a100", &Settings { failures, ..Settings::default() }).unwrap()),
         "34",

@@ -27,7 +27,7 @@ pub struct Args {
     #[arg(short, long, value_name = "PACK")]
     output: PathBuf,
 
-    /// Take timings from these logs of `sweep`
+    /// Take timings from these logs of `sweep`; name the profile before them
     #[arg(long = "log", value_name = "LOG", num_args = 1..)]
     logs: Vec<PathBuf>,
 

@@ -42,7 +42,7 @@ struct Summary {
 pub fn run(args: Args, output: Output) -> Result<()> {
     let constants = args.constants.as_deref().map(Constants::read).transpose()?.unwrap_or_default();
     let gpu = load_gpu(&args.gpu)?;
-    // The table itself may be the output: it only gains a column.
+    // The table itself may be the output: it keeps its cells, and gains a column.
     destination::check(&args.output, [])?;
     let table = Table::read(&args.table, &Samples::COLUMNS)?;
     let samples = Samples::from_table(&table, gpu)?;

@@ -52,6 +52,6 @@ pub fn run(args: Args, output: Output) -> Result<()> {
                 .collect()
         });
     let text = inspect::columns("signature GPU timings shapes kernels new failed unstable", 3, rows);
-    let heading = format!("Swept {} tables into {}.", tables.len(), args.log.display());
+    let heading = format!("Swept {} into {}.", inspect::counted(tables.len(), "table"), args.log.display());
     output.result(&json!({ "tables": tables }), format_args!("{heading}\n\n{text}"))
 }

@@ -48,10 +48,7 @@ fn names_and_types() {
         "f16 bf16 f32 tf32 f64 s8 e4m3 e5m2 s32 u8 s16 u16 u32 s64 u64"
     );
     assert!(DType::ALL.starts_with(&types) && "Half".parse() == Ok(F16));
-    assert_eq!(
-        (Tf32.bytes(), Tf32.storage(), S8.accumulator(), S8.outputs()[0], S8.bias()),
-        (4, F32, S32, S32, F32)
-    );
+    assert_eq!((Tf32.bytes(), Tf32.storage(), S8.outputs()[0], S8.bias()), (4, F32, S32, F32));
     assert_eq!(
         [f16::DTYPE, bf16::DTYPE, f32::DTYPE, f64::DTYPE, i8::DTYPE, i32::DTYPE],
         [F16, Bf16, F32, F64, S8, S32]
@@ -75,7 +72,7 @@ fn names_and_types() {
     assert!(Layout::new(true, false).a_transposed() && Layout::NT.b_transposed());
     assert_eq!(("nchw".parse::<TensorLayout>(), Nhwc.to_string()), (Ok(Nchw), "nhwc".into()));
     assert!(Match::Exact < Match::SameArchitecture && Match::SameArchitecture < Match::Portable);
-    assert_eq!(HashSet::from([Reason::Pinned, Reason::Predicted, Reason::Robust, Reason::Forced]).len(), 4);
+    assert_eq!(HashSet::from([Reason::Pinned, Reason::Predicted, Reason::Robust]).len(), 3);
 }
 
 #[test]
@@ -232,6 +229,25 @@ fn a_users_operations_in_each_way() -> Result<()> {
     // SAFETY: as above.
     unsafe { kernels.call_raw(stream.cu_stream(), &axpy, arguments, None)? };
     assert_eq!(stream.clone_dtoh(&y)?, [113.0, 226.0, 335.0]);
+    Ok(())
+}
+
+#[test]
+fn generated_functions() -> Result<()> {
+    static OWN: Embedded = kernelpack::include_pack!("v1-custom");
+    mod operations {
+        kernelpack::include_operations!("v1-custom");
+    }
+    let (_, stream) = gpu()?;
+    // SAFETY: as above.
+    let kernels = unsafe { Kernels::bind_trusted(&[OWN.open()?], stream.context())? };
+    let (x, mut y) = (stream.clone_htod(&[1_f32, 2.0, 3.0])?, stream.alloc_zeros(3)?);
+    let shape = operations::filter::Shape { height: 1, width: 3, radius: 1 };
+    kernels.prepare(&shape.problem(&kernels)?)?;
+    operations::filter::set_weights(&kernels, &stream, 1, &[1.0; 9])?;
+    operations::filter(&kernels, &stream, shape, &mut y, &x)?;
+    operations::axpy(&kernels, &stream, operations::axpy::Shape { n: 3 }, &mut y, &x, 10.0)?;
+    assert_eq!(stream.clone_dtoh(&y)?, [13.0, 26.0, 35.0]);
     Ok(())
 }
 
