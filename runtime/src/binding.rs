@@ -13,6 +13,7 @@ use crate::{
     format::{Configuration, Frame, Program, Table, Var},
 };
 
+/// A prime, since addresses are often multiples of a power of two.
 const HINTS: usize = 127;
 
 /// Packs, with their tables ordered for a GPU. A table is decoded when it is first needed.

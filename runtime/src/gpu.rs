@@ -39,6 +39,7 @@ impl fmt::Display for Capability {
 }
 
 /// All that planning knows of a GPU. Its name plays no part.
+// This and `Capability` are records in packs too, so serde must skip a new field.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Gpu {

@@ -60,8 +60,10 @@ pub fn run(args: Args, output: Output) -> Result<()> {
     destination::check(&args.output, args.logs.iter().chain([&args.pipeline.profile.path]))?;
     let (log, assembler) = (Log::read(&args.logs)?, args.pipeline.assembler()?);
     if assembler.is_none() && !args.pipeline.no_ptxas {
-        progress
-            .note("ptxas was not found, so the pack holds only PTX, which the driver compiles on first use");
+        progress.note(
+            "ptxas was not found, so the pack holds only PTX, which the driver compiles on first use; \
+             `kernelpack toolchain install` fetches it",
+        );
     }
     let (timing, require, max_regret) = (args.pipeline.timing, args.require, args.max_regret);
     let old = if args.force { None } else { destination::existing_pack(&args.output)? };
