@@ -83,12 +83,15 @@ impl Timings {
     /// A warning if rows count as repeats that differ in a column after the time, which may be a parameter.
     pub fn warning(&self, table: &Table) -> Option<String> {
         let time = table.column(TIME_COLUMN)?;
+        let later: Vec<_> = table.columns().filter(|&column| column > time).collect();
+        if later.is_empty() {
+            return None;
+        }
         let mut firsts = FxHashMap::default();
         self.rows.iter().enumerate().find_map(|(row, timing)| {
             let first = *firsts.entry((timing.shape, timing.config)).or_insert(row);
-            let differs =
-                |&column: &Column| column > time && table.text(row, column) != table.text(first, column);
-            let name = table.name(table.columns().filter(|_| first != row).find(differs)?);
+            let differs = |&&column: &&Column| table.text(row, column) != table.text(first, column);
+            let name = table.name(*later.iter().find(differs)?);
             Some(format!(
                 "{} counts as a repeat of an earlier row, though `{name}` differs; if that is a parameter, \
                  move it before `{TIME_COLUMN}`",

@@ -88,9 +88,7 @@ pub(super) fn elements(interface: &Interface, shape: &[i64]) -> Option<u64> {
 }
 
 fn bytes(trial: &Trial) -> u64 {
-    let each =
-        trial.operands.iter().flatten().map(|one| one.elements.saturating_mul(one.dtype.bytes().into()));
-    each.fold(0, u64::saturating_add)
+    trial.operands.iter().flatten().map(Contents::bytes).fold(0, u64::saturating_add)
 }
 
 fn frame(shape: &[i64]) -> Frame {
@@ -241,16 +239,16 @@ impl Tester {
     }
 
     fn host_buffers(&self, case: Case, trial: &Trial) -> Result<Buffers> {
-        if bytes(trial) > MAX_BYTES {
-            let (shape, bytes) = (case.shape, bytes(trial));
+        let (shape, bytes) = (case.shape, bytes(trial));
+        if bytes > MAX_BYTES {
             let cause =
                 format!("at {shape:?} the buffers have {bytes} bytes, and {MAX_BYTES} at most are compared");
             return Err(Error::failed(cause));
         }
         let buffer = |Contents { dtype, elements, initial, .. }: &Contents| {
-            Ok(Some(HostBuffer::repeating(*dtype, *elements as usize, case.is_offset.into(), initial)))
+            Some(HostBuffer::repeating(*dtype, *elements as usize, case.is_offset.into(), initial))
         };
-        trial.operands.iter().flatten().map(buffer).collect()
+        Ok(trial.operands.iter().flatten().map(buffer).collect())
     }
 
     /// Whether only some blocks run. That tells something only where no output adds to what it held.
