@@ -24,6 +24,6 @@ jobs:
             ~/.cargo/registry
             ~/.cache/kernelpack/toolchain
             target
-          key: tests-${{ hashFiles('Cargo.lock', 'builder/src/toolchain.txt') }}
+          key: tests-${{ hashFiles('Cargo.lock', 'builder/src/toolchain/pins.txt') }}
       - run: rustup update stable --no-self-update
       - run: .ci/run

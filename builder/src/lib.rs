@@ -4,45 +4,33 @@
 //! command line: run that.
 #![doc(hidden)]
 
-pub mod array;
-pub mod bench;
-pub mod build;
-mod chart;
-mod custom;
-pub mod device;
-pub mod diff;
-mod digest;
-mod dispatch;
-mod error;
-pub mod explain;
-pub mod export;
-pub mod files;
-pub mod filter;
-pub mod fit;
-pub mod fixtures;
-pub mod gemm;
-pub mod inspect;
-pub mod log;
-pub mod merge;
-pub mod model;
-mod operation;
-mod params;
-pub mod probe;
-pub mod profile;
-pub mod progress;
-pub mod ptxas;
-mod reference;
-mod refusal;
-pub mod report;
-pub mod search;
-pub mod stale;
-pub mod sweep;
-pub mod table;
-pub mod tensor;
-pub mod timing;
-pub mod toolchain;
-pub mod verify;
-mod within;
-pub mod worker;
+// Each module uses only those that stand below it here.
+mod commands;
 
-pub use error::{Context, Error, Result, closest};
+mod pipeline;
+
+mod pack;
+
+pub mod ops;
+
+pub mod operation;
+
+pub mod device;
+mod learn;
+pub mod model;
+
+mod input;
+pub mod toolchain;
+
+mod support;
+
+pub use self::{
+    commands::{bench, diff, explain, export, fixtures, probe, report},
+    input::{array, gpu, table, toml},
+    learn::{fit, search},
+    ops::{gemm, tensor},
+    pack::{filter, inspect, merge, verify},
+    pipeline::{build, log, profile, stale, sweep, timing, worker},
+    support::{Context, Error, Result, files, progress, text},
+    toolchain::ptxas,
+};

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use kernelpack::{Buffer, DType, format::Operand};
 
-use crate::array::element;
+use crate::input::array::element;
 
 /// A byte that makes a NaN of every float type, and -1 of every integer.
 pub(crate) const POISON: u8 = 0xff;

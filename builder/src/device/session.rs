@@ -19,7 +19,7 @@ use kernelpack::{
 };
 
 use super::{Loaded, Memory, POISON, Stopwatch, attached::ElapsedTime};
-use crate::{Context, Error, Result, digest::Digest};
+use crate::{Context, Error, Result, support::Digest};
 
 type Function = Rc<<Cuda as Driver>::Function>;
 

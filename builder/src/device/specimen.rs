@@ -7,7 +7,7 @@ use kernelpack::{
 use kernelpack_kernels::{KernelId, Recipe};
 use rand_chacha::ChaCha8Rng;
 
-use crate::{Error, Result, array::element};
+use crate::{Error, Result, input::array::element};
 
 /// All that it takes to launch one configuration.
 #[derive(Clone, Debug, PartialEq)]

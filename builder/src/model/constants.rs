@@ -4,7 +4,7 @@ use std::{path::Path, sync::LazyLock};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Context, Error, Result, files};
+use crate::{Context, Error, Result, support::files};
 
 /// What hardware documentation and microbenchmarks suggest for a constant. A fit never leaves the range.
 pub(super) struct Prior {
@@ -123,7 +123,7 @@ impl Constants {
 
     fn parse(text: &str) -> Result<Self> {
         let constants: Self = toml::from_str(text)
-            .map_err(crate::error::with_suggestion)
+            .map_err(crate::support::with_suggestion)
             .or_input("not the cost model's constants")?;
         for (value, Prior { name, least, most, .. }) in constants.values().into_iter().zip(PRIORS) {
             if !(*least..=*most).contains(&value) {

@@ -8,6 +8,8 @@ pub(super) const WARP: u32 = 32;
 pub(super) const MAX_REGISTERS: u32 = 255;
 const MAX_THREADS: u32 = 1024;
 
+use crate::input::gpu::tensor_rate;
+
 /// A multiprocessor's warp schedulers. Each has its share of the math units and of the registers.
 pub(super) fn schedulers(gpu: &GpuSpec) -> u32 {
     if gpu.sm() == 60 { 2 } else { 4 }
@@ -32,19 +34,6 @@ pub(super) fn l2_width(gpu: &GpuSpec, resident_blocks: u32) -> f64 {
         90..120 if resident_blocks == 1 => 1.7,
         90..120 => 1.3,
         _ => 0.65,
-    }
-}
-
-/// The peak of a multiprocessor's tensor cores in multiply-adds per clock; 0 if they lack the type.
-pub(crate) fn tensor_rate(gpu: &GpuSpec, dtype: DType) -> u32 {
-    match dtype {
-        DType::F16 => gpu.tensor.f16,
-        DType::Bf16 => gpu.tensor.bf16,
-        DType::Tf32 => gpu.tensor.tf32,
-        DType::F64 => gpu.tensor.f64,
-        DType::S8 => gpu.tensor.s8,
-        DType::E4m3 | DType::E5m2 => gpu.tensor.fp8,
-        _ => 0,
     }
 }
 

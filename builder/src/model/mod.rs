@@ -9,7 +9,6 @@ mod block;
 mod calibrate;
 mod constants;
 mod launch;
-mod logs;
 mod machine;
 mod samples;
 mod streaming;
@@ -19,14 +18,9 @@ mod traffic;
 mod triton;
 mod warp;
 
-use std::path::Path;
-
 use kernelpack::DType;
 use kernelpack_kernels::Tiled;
-use kernelpack_profiles::GpuSpec;
 
-pub(crate) use self::launch::FURTHER_LAUNCH_MS;
-pub(crate) use self::machine::{math_rate, tensor_rate};
 pub use self::{
     calibrate::{Calibration, calibrate},
     constants::Constants,
@@ -34,7 +28,7 @@ pub use self::{
     samples::{Accuracy, Samples},
     streaming::streaming_ms,
 };
-use crate::{Context, Error, Result, closest, files};
+pub(crate) use self::{launch::FURTHER_LAUNCH_MS, machine::math_rate};
 
 /// The sizes of a matrix product, or of a convolution seen as one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -87,23 +81,6 @@ impl Quirks {
     fn stored_bytes(self, dtype: DType) -> [u32; 2] {
         [dtype.bytes(), if self.byte_b { 1 } else { dtype.bytes() }]
     }
-}
-
-/// A built-in GPU by its name, or a specification by its path.
-pub fn load_gpu(name_or_path: &str) -> Result<GpuSpec> {
-    let unknown = match GpuSpec::named(name_or_path) {
-        Ok(gpu) => return Ok(gpu.clone()),
-        Err(unknown) => unknown,
-    };
-    let path = Path::new(name_or_path);
-    if path.is_file() || path.extension().is_some() || path.components().count() > 1 {
-        return GpuSpec::parse(&files::read_text(path)?)
-            .map_err(crate::error::with_suggestion)
-            .or_input(path.display());
-    }
-    let close = closest(name_or_path, GpuSpec::all().iter().map(|gpu| gpu.name.as_str()));
-    let advice = close.map(|name| format!(". Did you mean `{name}`?")).unwrap_or_default();
-    Err(Error::input(format!("{unknown}, or the path of a specification{advice}")))
 }
 
 /// The time of two activities that run side by side, but not perfectly.

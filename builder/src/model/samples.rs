@@ -13,7 +13,9 @@ use super::{
 };
 use crate::{
     Result,
-    table::{self, Column, TIME_COLUMN, Table},
+    input::table::{
+        Column, TIME_COLUMN, Table, {self},
+    },
 };
 
 /// One launch.
@@ -65,18 +67,18 @@ impl Samples {
     /// The columns that [`Samples::from_table`] needs.
     pub const COLUMNS: [&str; 8] = ["m", "n", "k", "block_m", "block_n", "block_k", "stages", "warps"];
 
-    pub(super) fn new(gpu: GpuSpec) -> Self {
+    pub(crate) fn new(gpu: GpuSpec) -> Self {
         Self { gpu, kernels: Vec::new(), problems: BTreeMap::new(), samples: Vec::new() }
     }
 
     /// Adds one of the builder's own kernels, and returns its number.
-    pub(super) fn add_kernel(&mut self, traits: Traits) -> usize {
+    pub(crate) fn add_kernel(&mut self, traits: Traits) -> usize {
         self.kernels.push((traits, Quirks::default()));
         self.kernels.len() - 1
     }
 
     /// Adds a launch. Its time is `None` if it failed or is unknown.
-    pub(super) fn push(
+    pub(crate) fn push(
         &mut self,
         kernel: usize,
         workload: Workload,

@@ -1,18 +1,12 @@
 //! What any fit of the constants must leave true.
 
-use std::{collections::BTreeMap, num::NonZeroU64};
-
-use kernelpack::{DType, Layout, Source};
+use kernelpack::{DType, Layout};
 use kernelpack_kernels::{Math, Schedule, Tile, Traits, Transfer, gemm};
 use kernelpack_profiles::GpuSpec;
 use proptest::prelude::*;
 
 use super::{constants::PRIORS, *};
-use crate::{
-    digest::Digest,
-    log::{Log, Subject, Writer},
-    table::Table,
-};
+use crate::input::{gpu::load_gpu, table::Table};
 
 fn tile([m, n, k]: [u32; 3]) -> Tile {
     Tile { m, n, k }
@@ -178,40 +172,6 @@ fn calibration_learns_a_machine_that_differs_from_the_built_in_one() {
 }
 
 #[test]
-fn a_log_gives_the_launches_that_a_gpu_timed() {
-    let folder = tempfile::tempdir().unwrap();
-    let (path, spec) = (folder.path().join("log"), GpuSpec::named("a100").unwrap());
-    let params = "dtype=f16 layout=NT math=mma block=128x128x64 warps=2x2x1 transfer=async stages=3 load=16x16 split=4 band=8";
-    let read = |name: &str, source, own_gpus: &[GpuSpec]| {
-        let _ = std::fs::remove_file(&path);
-        let (writer, _) = Writer::open(&path).unwrap();
-        let subject = Subject { gpu: name.into(), ..Subject::new("gemm/f16/NT", spec, source) };
-        let outcome = crate::timing::Outcome { time: NonZeroU64::new(30_000), spread: None, cause: None };
-        let mut pen = writer.begin(0, subject, BTreeMap::new());
-        pen.times(&[256, 256, 8192, 1], 0, [(&Digest::of(&params), params, &outcome)].into_iter()).unwrap();
-        Samples::from_log(&Log::read(std::slice::from_ref(&path)).unwrap(), own_gpus)
-    };
-
-    let samples = &read("a100", Source::Measured, &[]).unwrap()["a100"];
-    let (traits, workload) =
-        (params.parse::<gemm::Config>().unwrap().blueprint.traits(), workload([256, 256, 8192]));
-    let expected = cost("a100", &traits).unwrap().estimate_ms(&workload, schedule(&traits, &workload, 4));
-    assert_eq!(samples.estimates_ms(&Constants::default()), [Some(expected)]);
-    assert!(
-        (samples.accuracy(&Constants::default()).unwrap().median_error - (expected / 0.03 - 1.0).abs()).abs()
-            < 1e-9
-    );
-
-    assert!(
-        read("a100", Source::Modelled, &[]).unwrap_err().to_string().contains("no timings from a real GPU")
-    );
-    assert!(read("mine", Source::Measured, &[]).unwrap_err().to_string().contains("`--gpu`"));
-    let mut mine = spec.clone();
-    mine.name = "mine".into();
-    assert!(read("mine", Source::Measured, &[mine]).is_ok());
-}
-
-#[test]
 fn constants_read_back_and_wrong_ones_are_refused() {
     let folder = tempfile::tempdir().unwrap();
     let read = |text: &str| {
@@ -233,7 +193,7 @@ fn constants_read_back_and_wrong_ones_are_refused() {
 fn ranked(gpu: &str, dtype: DType, shape: [u64; 3]) -> Vec<(f64, Traits)> {
     let spec = GpuSpec::named(gpu).unwrap();
 
-    let space = gemm::space(dtype, Layout::NT, &crate::profile::properties(spec));
+    let space = gemm::space(dtype, Layout::NT, &crate::input::gpu::properties(spec));
     let workload = Workload { out_bytes: dtype.outputs()[0].bytes(), ..workload(shape) };
     let estimate = |traits: Traits| {
         let cost = cost(gpu, &traits).unwrap_or_else(|| panic!("{gpu} has no cost for {traits:?}"));

@@ -14,7 +14,7 @@ use kernelpack_builder::{
     bench::Format,
     device::{Device, Specimen},
     gemm::Check,
-    inspect, model, profile,
+    gpu, inspect,
 };
 use kernelpack_kernels::baseline::{Kernel, Operation};
 use kernelpack_standin::{Failure, Mishap, Settings};
@@ -96,7 +96,7 @@ fn every_contender_gets_a_gemm_right_in_all_four_layouts() {
         (figure(0, "tflop_per_s"), flop / (ours_ms * 1e9)),
         (
             figure(0, "roofline_share"),
-            bytes / (1e6 * f64::from(model::load_gpu("t4").unwrap().dram_gb_per_s)) / ours_ms,
+            bytes / (1e6 * f64::from(gpu::load_gpu("t4").unwrap().dram_gb_per_s)) / ours_ms,
         ),
         (figure(4, "speedup"), figure(4, "median_ms") / ours_ms),
     ] {
@@ -130,7 +130,7 @@ fn every_contender_gets_convolutions_and_poolings_right() {
 
 #[test]
 fn the_textbook_kernels_take_every_type_that_needs_no_tensor_core() {
-    let device = Device::emulated(profile::properties(&model::load_gpu("p100").unwrap()));
+    let device = Device::emulated(gpu::properties(&gpu::load_gpu("p100").unwrap()));
     for dtype in [DType::F16, DType::Bf16, DType::Tf32, DType::F64, DType::S8] {
         for kernel in
             [Kernel::naive, Kernel::tiled].map(|kernel| kernel(Operation::Gemm(Layout::NT), dtype).unwrap())

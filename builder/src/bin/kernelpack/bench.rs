@@ -5,7 +5,7 @@ use std::{convert::Infallible, io, path::PathBuf, time::Duration};
 use kernelpack_builder::{
     Context, Error, Result,
     bench::{self, Checkpoint, Drafts, Format, Options, Rival},
-    files, inspect, model,
+    files, gpu, inspect,
     progress::Progress,
 };
 
@@ -102,7 +102,7 @@ pub fn run(args: Args, output: Output) -> Result<()> {
         params,
         against,
         libraries,
-        roofline: args.gpu.as_deref().map(model::load_gpu).transpose()?,
+        roofline: args.gpu.as_deref().map(gpu::load_gpu).transpose()?,
         rounds: args.rounds.into(),
         max_problems: args.max_problems.map_or(usize::MAX, |most| most as usize),
         time_limit,

@@ -4,8 +4,9 @@ use std::path::{Path, PathBuf};
 
 use kernelpack_builder::{
     Error, Result, files,
+    gpu::load_gpu,
     log::Log,
-    model::{Samples, calibrate, load_gpu},
+    model::{Samples, calibrate},
     table::{TIME_COLUMN, Table},
 };
 use serde_json::json;

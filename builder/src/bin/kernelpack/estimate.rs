@@ -4,7 +4,8 @@ use std::path::PathBuf;
 
 use kernelpack_builder::{
     Result, files,
-    model::{Accuracy, Constants, Samples, load_gpu},
+    gpu::load_gpu,
+    model::{Accuracy, Constants, Samples},
     table::Table,
 };
 use serde::Serialize;

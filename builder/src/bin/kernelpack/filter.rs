@@ -1,6 +1,6 @@
 //! The arguments that narrow a command to some dispatch tables.
 
-use kernelpack_builder::{filter::Filter, model};
+use kernelpack_builder::{filter::Filter, gpu};
 
 #[derive(clap::Args)]
 #[group(id = "filter")]
@@ -16,6 +16,6 @@ pub struct Args {
 
 impl From<Args> for Filter {
     fn from(Args { gpu, signatures }: Args) -> Self {
-        Self { gpu: gpu.map(|given| model::load_gpu(&given).map_or(given, |spec| spec.name)), signatures }
+        Self { gpu: gpu.map(|given| gpu::load_gpu(&given).map_or(given, |spec| spec.name)), signatures }
     }
 }

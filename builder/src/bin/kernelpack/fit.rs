@@ -9,7 +9,7 @@ use kernelpack::{
 use kernelpack_builder::{
     Context, Result, files,
     fit::{self, Options, TableData},
-    model::load_gpu,
+    gpu::load_gpu,
     table::{Table, Value},
 };
 use serde::Serialize;

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use kernelpack_builder::{Context, Error, Result, files, model, profile};
+use kernelpack_builder::{Context, Error, Result, files, gpu, profile};
 use serde_json::json;
 
 use crate::{destination, output::Output};
@@ -30,7 +30,7 @@ pub fn run(args: Args, output: Output) -> Result<()> {
     // A profile's paths start from its own folder, and should hold in every checkout.
     let absolute = std::path::absolute(&args.profile).or_input(&path)?;
     let spell = |gpu: &String| {
-        let (given, name) = (Path::new(gpu.trim()), model::load_gpu(gpu.trim())?.name);
+        let (given, name) = (Path::new(gpu.trim()), gpu::load_gpu(gpu.trim())?.name);
         let file = std::path::absolute(given).ok().filter(|file| file.is_file());
         let relative = file.and_then(|file| pathdiff::diff_paths(&file, absolute.parent()?).or(Some(file)));
         Ok(relative.map_or(name, |file| file.display().to_string()))

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use kernelpack_builder::{
     Result,
     inspect::{self, KernelSummary, Summary},
+    text,
 };
 
 use crate::output::Output;
@@ -29,8 +30,7 @@ pub fn run(args: Args, output: Output) -> Result<()> {
         let row = |KernelSummary { entry, target, cubins }: &_| {
             vec![entry.clone(), target.clone(), cubins.join(" ")]
         };
-        text =
-            format!("{text}\n{}", inspect::columns("kernel PTX cubins", 3, summary.kernels.iter().map(row)));
+        text = format!("{text}\n{}", text::columns("kernel PTX cubins", 3, summary.kernels.iter().map(row)));
     }
     output.result(&summary, text)
 }

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use kernelpack::{Activation, DType, Gemm, Gpu, Layout, Pack};
-use kernelpack_builder::{Error, Result, explain::Decision, gemm::Settings, inspect, model, profile};
+use kernelpack_builder::{Error, Result, explain::Decision, gemm::Settings, gpu, inspect};
 
 use crate::{output, tensors};
 
@@ -154,7 +154,7 @@ impl Query {
 pub fn named_gpu(pack: &Pack, name_or_path: &str) -> Result<Gpu> {
     match pack.directory().gpus.iter().find(|gpu| gpu.name.eq_ignore_ascii_case(name_or_path.trim())) {
         Some(own) => Ok(own.properties),
-        None => model::load_gpu(name_or_path).map(|spec| profile::properties(&spec)),
+        None => gpu::load_gpu(name_or_path).map(|spec| gpu::properties(&spec)),
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use kernelpack_builder::{Result, model, profile::Profile};
+use kernelpack_builder::{Result, gpu, profile::Profile};
 
 #[derive(clap::Args)]
 pub struct ProfileArgs {
@@ -23,7 +23,7 @@ impl ProfileArgs {
     pub fn read(&self) -> Result<Profile> {
         let mut profile = match &self.gpu {
             Some(gpu) => {
-                Profile::read_for(&self.path, model::load_gpu(gpu).map_err(|error| error.at("--gpu"))?)?
+                Profile::read_for(&self.path, gpu::load_gpu(gpu).map_err(|error| error.at("--gpu"))?)?
             }
             None => Profile::read(&self.path)?,
         };

@@ -4,10 +4,11 @@ use std::{path::PathBuf, time::Duration};
 
 use indicatif::HumanDuration;
 use kernelpack_builder::{
-    Result, inspect,
+    Result,
     log::Log,
     progress::Progress,
     sweep::{self, Forecast, Report, Shard},
+    text,
 };
 use serde_json::json;
 
@@ -59,8 +60,8 @@ pub fn run(args: Args, output: Output) -> Result<()> {
                 .collect()
         },
     );
-    let text = inspect::columns("signature GPU timings shapes searched kernels new failed unstable", 3, rows);
-    let heading = format!("Swept {} into {}.", inspect::counted(tables.len(), "table"), log.display());
+    let text = text::columns("signature GPU timings shapes searched kernels new failed unstable", 3, rows);
+    let heading = format!("Swept {} into {}.", text::counted(tables.len(), "table"), log.display());
     output.result(&json!({ "tables": tables }), format_args!("{heading}\n\n{text}"))
 }
 
@@ -89,7 +90,7 @@ fn print_forecast(tables: &[Forecast], time_limit: Option<Duration>, output: Out
     };
     let text = format!(
         "{}\nAbout {timings} timings. {duration}{}",
-        inspect::columns("signature GPU shapes timings seconds", 2, rows),
+        text::columns("signature GPU shapes timings seconds", 2, rows),
         limit.map(|limit| format!("\nThe time limit would end it after {limit}.")).unwrap_or_default()
     );
     output.result(&json!({ "tables": tables, "new_timings": timings, "modelled_seconds": seconds }), text)

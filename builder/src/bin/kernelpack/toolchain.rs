@@ -3,8 +3,9 @@
 use std::path::PathBuf;
 
 use kernelpack_builder::{
-    Error, Result, inspect,
+    Error, Result,
     ptxas::Assembler,
+    text,
     toolchain::{self, Part, Toolchain},
 };
 use serde_json::json;
@@ -56,6 +57,6 @@ pub fn run(args: Args, output: Output) -> Result<()> {
     let assembler = assembler.map(|found| json!({ "version": found.version(), "path": found.path() }));
     output.result(
         &json!({ "parts": parts, "assembler": assembler }),
-        format_args!("{}{used}", inspect::columns("part state path", 3, parts.iter().map(row))),
+        format_args!("{}{used}", text::columns("part state path", 3, parts.iter().map(row))),
     )
 }

@@ -1,0 +1,379 @@
+//! Times a pack on the attached GPU, beside NVIDIA's libraries and two textbook kernels.
+//!
+//! All contenders run on one [`Rig`](crate::pipeline::timing::Rig), so they get the same data, the same check and the
+//! same method as a sweep's candidates.
+
+mod heat;
+mod order;
+mod print;
+mod results;
+mod shapes;
+mod vendor;
+mod work;
+
+use std::{
+    cell::LazyCell,
+    collections::BTreeMap,
+    path::PathBuf,
+    slice,
+    time::{Duration, Instant},
+};
+
+use kernelpack::{
+    Gpu, Pack, Planner, Source,
+    driver::Launcher,
+    format::{Call, Configuration, Var},
+};
+use kernelpack_kernels::baseline::{self, Kernel};
+use kernelpack_profiles::GpuSpec;
+use serde::{Deserialize, Serialize};
+
+use self::{
+    heat::Track,
+    order::Landmarks,
+    shapes::Lists,
+    vendor::{CublasLt, Cudnn, Folders},
+    work::Work,
+};
+pub use self::{
+    print::{Drafts, Format},
+    results::{Benchmark, Contender, Problem, Speedup, Timed},
+};
+use crate::{
+    Error, Result,
+    device::{Attached, Session, Specimen},
+    input::gpu::properties,
+    operation::{
+        Lowered, Operation, Shape, {self},
+    },
+    pack::filter::Filter,
+    support::Progress,
+};
+
+/// A signature is given up after this many of its problems have failed to run.
+const MOST_FAULTS: usize = 3;
+
+/// What a pack is timed beside.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Rival {
+    /// cuBLASLt and cuDNN
+    Vendor,
+    /// Tiles of 16 by 16 in shared memory
+    Tiled,
+    /// A thread for each output
+    Naive,
+    /// Nothing
+    None,
+}
+
+/// What is timed, and for how long.
+#[derive(Clone, Debug)]
+pub struct Options {
+    /// Built-in suites, or the paths of CSV files. Without these and `gemms`, each table's own samples.
+    pub suites: Vec<String>,
+    /// The m, n, k and batch of further products.
+    pub gemms: Vec<[usize; 4]>,
+    /// As in a [`Filter`].
+    pub signatures: Vec<String>,
+    /// One configuration, in place of the pack's choice.
+    pub params: Option<String>,
+    /// The rivals.
+    pub against: Vec<Rival>,
+    /// The only folders to look for the libraries in, if there are any.
+    pub libraries: Vec<PathBuf>,
+    /// The GPU's peaks. By default, those of the built-in GPU that it is.
+    pub roofline: Option<GpuSpec>,
+    /// Samples of each contender. Long calls get fewer, and unstable ones more.
+    pub rounds: usize,
+    /// The most shapes of one signature.
+    pub max_problems: usize,
+    /// No problem starts after this, except the first.
+    pub time_limit: Option<Duration>,
+}
+
+/// One signature, and its shapes.
+struct Entry {
+    operation: Box<dyn Operation>,
+    work: Work,
+    configurations: Vec<Configuration>,
+    /// With their weights.
+    shapes: Vec<(Shape, f64)>,
+}
+
+/// A signature's calls, and what launches them.
+struct Lane<'a> {
+    entry: &'a Entry,
+    calls: Vec<Call>,
+    /// In place of the pack's.
+    own: Option<Launcher<&'a Session>>,
+    baselines: Vec<(Contender, Launcher<&'a Session>)>,
+}
+
+/// How far a run has got. A kernel's fault ruins the GPU for its process, and another can go on from here.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Checkpoint {
+    turns_taken: usize,
+    elapsed: Duration,
+    /// By lane and call.
+    problems: Vec<((usize, usize), Problem)>,
+    /// Each with its lane.
+    faults: Vec<(usize, String)>,
+}
+
+/// Runs the benchmark from a checkpoint, and updates the `drafts` as it goes. It returns another checkpoint if a
+/// fault stops it short.
+pub fn bench(
+    pack: &Pack,
+    options: &Options,
+    mut run: Checkpoint,
+    drafts: &Drafts,
+    progress: &Progress,
+) -> Result<(Benchmark, Option<Checkpoint>)> {
+    let (start, entries) = (Instant::now(), entries(pack, options, progress)?);
+    let attached = Attached::open().map_err(|error| error.at("there is no GPU to benchmark on"))?;
+    let (session, gpu) = (attached.session()?, attached.gpu());
+    let launcher =
+        Launcher::new(Planner::on_demand(slice::from_ref(pack), gpu).map_err(Error::failed)?, &session);
+    let lanes = lanes(&entries, launcher.planner(), &session, options, progress)?;
+    let (track, mut environment) = track(&attached, &session, &lanes, options, progress);
+    environment.insert("pack", format!("its match with the GPU is {}", launcher.planner().gpu_match()));
+    let (turns, source) = (turns(&lanes, options.max_problems)?, attached.source());
+    let results = |run: &Checkpoint| run.results(source, &environment, turns.len());
+
+    progress.stage("Timing", turns.len().saturating_sub(run.turns_taken));
+    while let Some(&(lane, call)) = turns.get(run.turns_taken) {
+        if run.turns_taken > 0
+            && options.time_limit.is_some_and(|limit| run.elapsed + start.elapsed() >= limit)
+        {
+            progress
+                .note(format_args!("the time limit leaves out {} problems", turns.len() - run.turns_taken));
+            break;
+        }
+        run.turns_taken += 1;
+        if run.faults.iter().filter(|fault| fault.0 == lane).count() >= MOST_FAULTS {
+            continue;
+        }
+        let Lane { entry, calls, own, baselines } = &lanes[lane];
+        let name = format!("{} {}", calls[call].signature, entry.operation.describe(&calls[call].frame));
+        progress.working_on(&name);
+        drafts.update(Benchmark { fault: Some(format!("{name}: the run stopped here")), ..results(&run) });
+        let timed = track.time(entry, &calls[call], own.as_ref().unwrap_or(&launcher), baselines);
+        match timed.and_then(|problem| session.synchronize().map(|()| problem)) {
+            Ok(Some(problem)) => {
+                progress.note(format_args!("{problem} ({source})"));
+                run.problems.push(((lane, call), problem));
+            }
+            Ok(None) => {}
+            Err(error) => {
+                progress.note(format_args!("FAILED {name}: {error}"));
+                run.faults.push((lane, error.at(name).to_string()));
+                if session.synchronize().is_err() && run.turns_taken < turns.len() {
+                    run.elapsed += start.elapsed();
+                    drafts.update(results(&run));
+                    return Ok((results(&run), Some(run)));
+                }
+            }
+        }
+        progress.step();
+    }
+    Ok((results(&run), None))
+}
+
+impl Checkpoint {
+    fn results(
+        &self,
+        source: Source,
+        environment: &BTreeMap<&'static str, String>,
+        turns: usize,
+    ) -> Benchmark {
+        let in_order: BTreeMap<_, _> = self.problems.iter().cloned().collect();
+        let problems: Vec<_> = in_order.into_values().collect();
+        let faults: Vec<_> = self.faults.iter().map(|(_, fault)| fault.clone()).collect();
+        Benchmark {
+            timing_source: source,
+            environment: environment.clone(),
+            speedups: results::speedups(&problems),
+            left_out: turns.saturating_sub(problems.len()),
+            problems,
+            fault: faults.first().cloned(),
+            faults,
+        }
+    }
+}
+
+/// The lane and the call of each problem, in the order of the run.
+fn turns(lanes: &[Lane], max_problems: usize) -> Result<Vec<(usize, usize)>> {
+    let (landmarks, mut rankings) = (Landmarks::new()?, Vec::new());
+    for Lane { entry, calls, .. } in lanes {
+        let ranking = landmarks.rank(entry, calls)?;
+        rankings.push((entry.work, ranking.into_iter().take(max_problems).collect()));
+    }
+    Ok(order::interleave(&rankings))
+}
+
+/// All that can be wrong with the input is found here, before a GPU is looked for.
+fn entries(pack: &Pack, options: &Options, progress: &Progress) -> Result<Vec<Entry>> {
+    let (lists, contents) =
+        (Lists::read(&options.suites, &options.gemms)?, pack.contents().map_err(Error::input)?);
+    lists.notes().for_each(|note| progress.note(note));
+    let filter = Filter { gpu: None, signatures: options.signatures.clone() };
+    // The first of a signature's tables gives the samples, and all give configurations.
+    let mut tables = BTreeMap::<&str, (_, Vec<_>)>::new();
+    for (signature, _, table) in contents.tables.iter().filter(|(signature, ..)| filter.takes(signature, ""))
+    {
+        let (_, configurations) = tables.entry(signature).or_insert((&table.evidence.samples, Vec::new()));
+        configurations.extend(table.configurations.iter().cloned());
+    }
+    if tables.is_empty() {
+        let named = contents
+            .tables
+            .iter()
+            .map(|(signature, gpu, _)| (&**signature, &*contents.gpus[usize::from(*gpu)].name));
+        return Err(Filter::refusal(named));
+    }
+    let mut entries = Vec::new();
+    for (signature, (samples, configurations)) in tables {
+        let Some((operation, work)) = operation::for_signature(signature).zip(Work::of(signature)) else {
+            progress.note(format_args!("{signature} is no built-in operation, and is left out"));
+            continue;
+        };
+        let shapes = match lists.is_empty() {
+            true => samples.iter().map(|sample| (sample.shape.clone(), sample.weight.into())).collect(),
+            false => lists.of(signature)?,
+        };
+        entries.extend((!shapes.is_empty()).then_some(Entry { operation, work, configurations, shapes }));
+    }
+    match entries.is_empty() {
+        true => Err(Error::input("none of the shapes is for a signature of the pack that was asked for")),
+        false => Ok(entries),
+    }
+}
+
+fn lanes<'a>(
+    entries: &'a [Entry],
+    planner: &Planner,
+    session: &'a Session,
+    options: &Options,
+    progress: &Progress,
+) -> Result<Vec<Lane<'a>>> {
+    let (gpu, mut lanes, mut refusal) = (planner.gpu(), Vec::new(), None);
+    for entry in entries {
+        let calls = entry
+            .shapes
+            .iter()
+            .map(|(shape, _)| entry.operation.call(shape, &gpu))
+            .collect::<Result<Vec<_>>>()?;
+        if calls.iter().any(|call| entry.work.flop(call) == Some(0.0)) {
+            return Err(Error::input("a shape with a size of 0 has nothing to time"));
+        }
+        let launcher = |specimen: Specimen| {
+            specimen.planner(calls[0].signature, gpu).map(|own| Launcher::new(own, session))
+        };
+        let own =
+            options.params.as_deref().map(|params| entry.specimen(params.trim(), &planner.packs()[0], &gpu));
+        let own = match (own.transpose(), planner.plan(&Lowered(&calls[0]))) {
+            (Err(error), _) => {
+                refusal = refusal.or(Some(error.at("--params")));
+                continue;
+            }
+            (Ok(None), Err(error @ kernelpack::Error::UnknownSignature { .. })) => {
+                progress.note(error);
+                continue;
+            }
+            (Ok(own), _) => own.map(launcher).transpose()?,
+        };
+        let baselines = entry.baselines(&options.against);
+        let baselines =
+            baselines.map(|(who, kernel)| Ok((who, launcher(Specimen::generate(&kernel.recipe()))?)));
+        let baselines = baselines.collect::<Result<_>>()?;
+        lanes.push(Lane { entry, calls, own, baselines });
+    }
+    refusal.filter(|_| lanes.is_empty()).map_or(Ok(lanes), Err)
+}
+
+impl Entry {
+    /// A configuration of the pack or, failing that, one that is generated.
+    fn specimen(&self, params: &str, pack: &Pack, gpu: &Gpu) -> Result<Specimen> {
+        let candidate = self.operation.candidate(params, gpu)?;
+        match self.configurations.iter().find(|one| one.params == candidate.params()) {
+            Some(packed) => Specimen::extract(pack, packed),
+            None => Ok(Specimen::generate(&candidate.recipe)),
+        }
+    }
+
+    fn baselines(&self, against: &[Rival]) -> impl Iterator<Item = (Contender, Kernel)> {
+        let Work { dtype, operation } = self.work;
+        let wanted = |rival| operation.filter(|_| against.contains(&rival));
+        let tiled = wanted(Rival::Tiled)
+            .and_then(|operation| Some((Contender::Tiled, Kernel::tiled(operation, dtype)?)));
+        let naive = wanted(Rival::Naive)
+            .and_then(|operation| Some((Contender::Naive, Kernel::naive(operation, dtype)?)));
+        tiled.into_iter().chain(naive)
+    }
+}
+
+/// Opens the libraries that the lanes need, and describes all that the timings depend on.
+fn track<'a>(
+    attached: &Attached,
+    session: &'a Session,
+    lanes: &[Lane],
+    options: &Options,
+    progress: &'a Progress,
+) -> (Track<'a>, BTreeMap<&'static str, String>) {
+    let roofline = options.roofline.clone().or_else(|| built_in(attached));
+    let is_needed = |for_gemm: bool| {
+        let mut operations = lanes.iter().filter_map(|lane| lane.entry.work.operation);
+        options.against.contains(&Rival::Vendor)
+            && operations.any(|operation| matches!(operation, baseline::Operation::Gemm(_)) == for_gemm)
+    };
+    let (folders, driver) = (LazyCell::new(|| Folders::new(&options.libraries)), attached.driver_version());
+    let driver_major = driver.split('.').next().and_then(|major| major.parse().ok()).unwrap_or(0);
+    let cublaslt = is_needed(true).then(|| CublasLt::open(&folders, session, driver_major));
+    let cudnn = is_needed(false).then(|| Cudnn::open(&folders, session));
+
+    let peaks =
+        |gpu: &GpuSpec| format!("{} at {} MHz and {} GB/s", gpu.name, gpu.clock_mhz, gpu.dram_gb_per_s);
+    let mut environment = BTreeMap::from([
+        ("GPU", attached.name().to_owned()),
+        ("driver", format!("CUDA {driver}")),
+        (
+            "roofline",
+            roofline.as_ref().map_or("unknown; give --gpu what `kernelpack probe` writes".into(), peaks),
+        ),
+    ]);
+    let status = |version: Result<&String, &Error>| version.map_or_else(Error::to_string, String::clone);
+    environment
+        .extend(cublaslt.iter().map(|opened| ("cuBLASLt", status(opened.as_ref().map(|one| &one.version)))));
+    environment.extend(cudnn.iter().map(|opened| ("cuDNN", status(opened.as_ref().map(|one| &one.version)))));
+    let (cublaslt, cudnn) = (cublaslt.and_then(Result::ok), cudnn.and_then(Result::ok));
+    let paths = cublaslt.iter().map(|one| &one.path).chain(cudnn.iter().map(|one| &one.path));
+    let paths: Vec<_> = paths.map(|path| path.display().to_string()).collect();
+    environment.extend((!paths.is_empty()).then(|| ("libraries", paths.join(", "))));
+    let times_preparation = options.against.contains(&Rival::Vendor);
+    if lanes.iter().flat_map(|lane| &lane.calls).any(|call| call.frame.get(Var::IS_PREPARED) != 0) {
+        let place = if times_preparation { "inside the timing, as cuDNN's is" } else { "outside the timing" };
+        environment.insert("prepared", format!("the preparation is {place}"));
+    }
+    // A run that is killed early has told this much.
+    environment.iter().for_each(|(name, value)| progress.note(format_args!("{name}: {value}")));
+    (
+        Track {
+            session,
+            cublaslt,
+            cudnn,
+            roofline,
+            rounds: options.rounds,
+            times_preparation,
+            progress,
+            refusals: Default::default(),
+        },
+        environment,
+    )
+}
+
+/// An H100 and an H200 have the same properties, and only the name tells their bandwidths apart.
+fn built_in(attached: &Attached) -> Option<GpuSpec> {
+    let name = attached.name().to_lowercase().replace(' ', "");
+    let alike = GpuSpec::all().iter().filter(|spec| properties(spec) == attached.gpu());
+    alike.min_by_key(|spec| !name.contains(&spec.name)).cloned()
+}

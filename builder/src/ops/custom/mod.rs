@@ -1,0 +1,344 @@
+//! A user's own kernels as an operation of the pipeline.
+//!
+//! `profile` reads a `[[custom]]` group into a `declaration`, whose expressions are `python`. `space` lists the
+//! tunables' legal values, `compile` makes their kernels, and `testing` compares those with the reference.
+//! [`Tuning`] puts these together for a sweep, and `coverage` says which of them a table must keep.
+
+mod compile;
+mod coverage;
+mod declaration;
+mod formula;
+mod imported;
+mod merging;
+mod profile;
+mod python;
+mod space;
+mod testing;
+mod tuning;
+mod witnesses;
+
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Mutex, OnceLock, PoisonError},
+};
+
+use kernelpack::{
+    Capability, Gpu, Pack,
+    format::{Call, Configuration, Frame, Interface, Kernel, Target, Var},
+};
+use kernelpack_kernels::{KernelId, Ptx, Recipe};
+use rand_chacha::ChaCha8Rng;
+
+use self::{
+    compile::Code,
+    declaration::{Declaration, Program},
+    python::Value,
+    space::Row,
+    testing::{Reference, Tester, Tests},
+};
+pub(crate) use self::{imported::Imported, merging::Definition, profile::read_groups, tuning::Tuning};
+use crate::{
+    Context, Error, Result,
+    device::{Attached, Device, Specimen},
+    learn::fit::Features,
+    operation::{
+        Candidate, Family, Names, Operation, Restriction, Shape,
+        reference::Expected,
+        {self},
+    },
+    pipeline::timing::Trial,
+    support::Digest,
+};
+
+/// A user's operation with its compiled-in dimensions fixed: one signature.
+pub(crate) struct Custom {
+    interface: Arc<Interface>,
+    names: Names,
+    /// They lack the reference until the tester has compiled it.
+    tests: Tests,
+    tester: OnceLock<Result<Tester>>,
+    /// `None` for an operation that is known only from a pack.
+    declared: Option<Declared>,
+}
+
+/// What only a profile tells.
+struct Declared {
+    declaration: Arc<Declaration>,
+    /// For each name. The tunables have their first.
+    values: Vec<Value>,
+    features: Features,
+    /// The capability that the reference is compiled for, so that it runs on all the profile's GPUs.
+    oldest: Capability,
+    imported: BTreeMap<Gpu, Imported>,
+    /// What [`Tuning`] has found to cover the shapes on each GPU.
+    required: Mutex<BTreeMap<Gpu, Vec<Candidate>>>,
+}
+
+impl Custom {
+    fn new(interface: Interface, tests: Tests, declared: Option<Declared>) -> Self {
+        let shape: Vec<_> =
+            (Interface::FIRST_DIMENSION.0..).take(interface.dimensions.len()).map(Var).collect();
+        let names =
+            Names { variables: testing::variables(&interface).leak(), shape: shape.leak(), output: 0 };
+        Self { interface: interface.into(), names, tests, tester: OnceLock::new(), declared }
+    }
+
+    /// The operation behind a signature of a pack, unless that is built in.
+    pub fn from_pack(pack: &Pack, signature: &str) -> Result<Option<Self>> {
+        let operations = &pack.directory().operations;
+        let Some((interface, span)) = operations.iter().find(|(one, _)| one.signature.as_str() == signature)
+        else {
+            return Ok(None);
+        };
+        let tests = Tests::read(interface, pack.image(*span).map_err(Error::input)?)?;
+        Ok(Some(Self::new(interface.clone(), tests, None)))
+    }
+
+    /// What a pack holds of it besides tables and kernels.
+    pub fn packed(&self) -> Result<(Interface, Vec<u8>)> {
+        let tests = serde_json::to_vec(&self.tester()?.tests).or_failed("cannot store the tests")?;
+        Ok(((*self.interface).clone(), tests))
+    }
+
+    /// Names all in the profile and its files that decides the operation.
+    pub fn digest(&self) -> Digest {
+        let declared = self.declared.as_ref().map(|one| {
+            (&one.declaration.digest, Vec::from_iter(one.imported.values().map(Imported::digest)))
+        });
+        Digest::of(&(&*self.interface, declared, &self.tests))
+    }
+
+    /// Without the compiler that names its headers, the digest is not the one that a build had.
+    pub fn require_headers(&self) -> Result<()> {
+        let Some(Declared { declaration, .. }) = &self.declared else { return Ok(()) };
+        let programs = declaration.reference.iter().map(|(program, _)| program).chain([&declaration.program]);
+        programs.flat_map(|program| &program.steps).try_for_each(|step| match &step.code {
+            Code::Source(source) => source.untraced.clone().map_or(Ok(()), Err),
+            Code::Ready(..) => Ok(()),
+        })
+    }
+
+    /// What the comparisons in this process have not shown of some configurations, in words.
+    pub fn caveats(&self, specimens: &[Specimen]) -> Result<Vec<String>> {
+        let tester = self.tester()?;
+        let is_same_function = self.declared.as_ref().is_some_and(|Declared { declaration, .. }| {
+            declaration
+                .reference
+                .as_ref()
+                .is_some_and(|(plain, _)| plain.has_kernels_of(&declaration.program))
+        });
+        let is_copy = |specimen: &Specimen, plain: &[Kernel<String>]| {
+            let own = specimen
+                .kernels
+                .iter()
+                .map(|one| compile::code(&String::from_utf8_lossy(&one.ptx), &one.entry));
+            own.eq(plain.iter().map(|one| compile::code(&one.ptx, &one.entry)))
+        };
+        let weakness = match &tester.tests.reference {
+            None => Some(
+                "it has no reference kernel, so nothing shows it to be right but at the shapes of `expected`",
+            ),
+            Some((_, plain)) if is_same_function || specimens.iter().any(|one| is_copy(one, plain)) => Some(
+                "the kernel is its own reference, so their agreement proves nothing about its results; \
+                 write a plain kernel for `reference`, or give `expected` arrays",
+            ),
+            Some(_) => None,
+        };
+        Ok(weakness.map(String::from).into_iter().chain(tester.shortfall()).collect())
+    }
+
+    /// Another tool's timings on a GPU.
+    pub fn imported(&self, gpu: &Gpu) -> Option<&Imported> {
+        self.declared.as_ref()?.imported.get(gpu)
+    }
+
+    /// The shape of a call.
+    pub fn shape(&self, frame: &Frame) -> Shape {
+        self.names.shape.iter().map(|&var| frame.get(var)).collect()
+    }
+
+    /// The data to time a call on.
+    pub fn timing_inputs(&self, call: &Call) -> Result<Trial> {
+        self.tester()?.timing_inputs(&self.shape(&call.frame))
+    }
+
+    fn declared(&self) -> Result<&Declared> {
+        let cause = || {
+            format!(
+                "the pack has no such configuration of `{}`, and no source to make one from",
+                self.interface.name
+            )
+        };
+        self.declared.as_ref().ok_or_else(|| Error::input(cause()))
+    }
+
+    fn tester(&self) -> Result<&Tester> {
+        let with_reference = || {
+            let mut tests = self.tests.clone();
+            if let Some(declared) = &self.declared {
+                tests.reference = self.reference(declared)?;
+            }
+            Ok(Tester::new(self.interface.clone(), tests))
+        };
+        self.tester.get_or_init(with_reference).as_ref().map_err(Error::clone)
+    }
+
+    fn reference(&self, declared: &Declared) -> Result<Option<Reference>> {
+        let Some((program, own)) = &declared.declaration.reference else { return Ok(None) };
+        let mut values = declared.values.clone();
+        own.iter().for_each(|(tunable, value)| values[*tunable] = value.clone());
+        let built = self.build(program, "reference".into(), &values, declared.oldest);
+        let blame = |error: Error| match error.is_bad_input() {
+            true => error,
+            false => program.steps[0].place.error(format_args!("the reference: {error}")),
+        };
+        let (configuration, kernels) = built.map_err(blame)?;
+        let kernel = |ptx: &Ptx| {
+            let Ptx { entry, text, target, cuda } = ptx.clone();
+            Kernel { entry, target, cuda, ptx: text, cubins: Vec::new() }
+        };
+        Ok(Some((configuration, kernels.into_iter().map(kernel).collect())))
+    }
+
+    /// A program's configuration, and each step's kernel.
+    fn build(
+        &self,
+        program: &Program,
+        params: String,
+        values: &[Value],
+        gpu: Capability,
+    ) -> Result<(Configuration, Vec<&'static Ptx>)> {
+        let (declaration, signature) = (&self.declared()?.declaration, self.signature());
+        let target = declaration.target.unwrap_or(Target { capability: gpu, specific: false });
+        let steps =
+            program.steps.iter().map(|step| compile::compile(declaration, signature, step, values, target));
+        let (kernels, shared): (Vec<_>, Vec<_>) =
+            steps.map(|one| one.map(|one| (one.ptx, one.static_shared_bytes))).collect::<Result<_>>()?;
+        if let Some(foreign) = kernels.iter().find(|kernel| !kernel.target.ptx_runs_on(gpu)) {
+            return Err(Error::failed(format!(
+                "its PTX is for {}, which a GPU of capability {gpu} does not run",
+                foreign.target
+            )));
+        }
+        let configuration = declaration.configure(program, params, values, &shared)?;
+        let refused = || match program.failed_guard(values, None) {
+            Some(guard) => guard.error(format_args!("this guard refuses every call of {signature}")),
+            None => Error::failed("its block is too large for any call, or a scalar for its type"),
+        };
+        Ok((configuration.ok_or_else(refused)?, kernels))
+    }
+
+    fn compile(&self, row: &Row, gpu: &Gpu) -> Result<Candidate> {
+        let declared = self.declared()?;
+        let Declaration { program, scope, .. } = &*declared.declaration;
+        let (configuration, kernels) =
+            self.build(program, scope.params(row), &declared.values_of(row), gpu.capability)?;
+        let kernels = kernels.into_iter().map(KernelId::Given).collect();
+        Ok(Candidate::new(Recipe::given(self.interface.clone(), configuration, kernels), Vec::new()))
+    }
+}
+
+impl Declared {
+    fn values_of(&self, row: &Row) -> Vec<Value> {
+        let mut values = self.values.clone();
+        for ((value, tunable), &position) in values.iter_mut().zip(&self.declaration.scope.tunables).zip(row)
+        {
+            *value = tunable.values[usize::from(position)].clone();
+        }
+        values
+    }
+
+    /// Whether a row meets the restrictions.
+    fn permits(&self, row: &Row) -> bool {
+        let values = self.values_of(row);
+        self.declaration
+            .restrictions
+            .iter()
+            .all(|one| one.eval(&values).is_ok_and(|value| value.truth() == Some(true)))
+    }
+}
+
+/// Its kernels are not known until they are compiled, so it has no `general` one, no `space` and no families.
+/// A sweep gets them from [`Tuning`].
+impl Operation for Custom {
+    fn custom(&self) -> Option<&Custom> {
+        Some(self)
+    }
+
+    fn signature(&self) -> &str {
+        self.interface.signature.as_str()
+    }
+
+    fn names(&self) -> Names {
+        self.names
+    }
+
+    fn call(&self, shape: &[i64], gpu: &Gpu) -> Result<Call> {
+        self.tests.call(&self.interface, shape, gpu)
+    }
+
+    fn misalign(&self, _: &[i64], _: usize) -> Option<Shape> {
+        None
+    }
+
+    fn nearby(&self, shape: &[i64], rng: &mut ChaCha8Rng) -> Shape {
+        let sizes = shape.iter().zip(&self.interface.dimensions);
+        sizes
+            .map(|(&size, dimension)| dimension.compiled.unwrap_or_else(|| operation::jittered(size, rng)))
+            .collect()
+    }
+
+    fn general(&self, _: &Gpu) -> Option<KernelId> {
+        None
+    }
+
+    fn suits(&self, gpu: &Gpu) -> bool {
+        let target = self.declared.as_ref().and_then(|declared| declared.declaration.target);
+        target.is_none_or(|target| target.ptx_runs_on(gpu.capability))
+    }
+
+    fn space(&self, _: &Gpu) -> Vec<KernelId> {
+        Vec::new()
+    }
+
+    fn family(&self, _: &KernelId, _: &Gpu) -> Family {
+        Family::new()
+    }
+
+    fn required(&self, gpu: &Gpu) -> Vec<Candidate> {
+        let of = |declared: &Declared| {
+            declared.required.lock().unwrap_or_else(PoisonError::into_inner).get(gpu).cloned()
+        };
+        self.declared.as_ref().and_then(of).unwrap_or_default()
+    }
+
+    fn candidate(&self, params: &str, gpu: &Gpu) -> Result<Candidate> {
+        let declared = self.declared()?;
+        let row = declared.declaration.scope.row(params);
+        let row = row.filter(|row| declared.permits(row));
+        self.compile(&row.ok_or_else(|| Error::input("the profile has no such configuration"))?, gpu)
+    }
+
+    fn features(&self) -> Features {
+        self.declared.as_ref().map(|declared| declared.features.clone()).unwrap_or_default()
+    }
+
+    fn restrictions(&self) -> Vec<Restriction> {
+        let buffers = (Interface::FIRST_ALIGNMENT.0..).zip(self.interface.buffers());
+        let alignments =
+            buffers.map(|(var, (buffer, ..))| Restriction::AtMost(Var(var), buffer.dtype.bytes().into()));
+        alignments.chain([Restriction::AtMost(Var::WORKSPACE_LIMIT, 0)]).collect()
+    }
+
+    fn spot_checks(&self, _: &Call, _: &dyn Fn(u8, usize) -> Option<f64>) -> Result<Vec<(usize, Expected)>> {
+        Err(Error::failed("only its reference kernel knows the results of a user's operation"))
+    }
+
+    fn trial(&self, call: &Call) -> Result<Trial> {
+        self.tester()?.trial(&self.shape(&call.frame), Attached::open()?)
+    }
+
+    fn verify(&self, specimen: &Specimen, device: &Device, _thorough: bool) -> Result<usize> {
+        self.tester()?.verify(specimen, device)
+    }
+}

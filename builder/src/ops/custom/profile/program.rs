@@ -1,0 +1,279 @@
+//! The steps of a group, and those of its reference.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::PathBuf,
+    sync::Arc,
+};
+
+use kernelpack::format::Target;
+
+use super::{arguments::Listed, read_value};
+use crate::{
+    Error, Result,
+    input::toml::{Fields, Node},
+    operation::Shape,
+    ops::custom::{
+        compile::{
+            BLOCK_NAMES, Code, Options, Setting, Source, {self},
+        },
+        declaration::{Argument, Program, Role, Step},
+        formula::{Formula, Reads, Scope},
+        python::Value,
+    },
+    support::{Digest, closest},
+};
+
+/// Those of a step, and then those that only the group has. A group with one step is that step.
+pub(super) const KEYS: [&str; 11] = [
+    "source",
+    "ptx",
+    "entry",
+    "grid",
+    "block",
+    "shared_bytes",
+    "arguments",
+    "guards",
+    "compiler",
+    "include",
+    "flags",
+];
+const STEP_KEYS: &[&str] = KEYS.split_at(7).0;
+const MAX_STEPS: usize = 16;
+
+/// The configurations of a source in which its headers are looked for when the profile is read, at most.
+const TRACED: usize = 16;
+
+/// Flags whose paths would start at the current folder.
+const INCLUDE_FLAGS: [&str; 6] =
+    ["-I", "--include-path", "-include", "--pre-include", "-isystem", "--system-include"];
+/// No warning is shown anyway, and one of them tells of a redefined tunable.
+const QUIET_FLAGS: [&str; 2] = ["-w", "--disable-warnings"];
+
+pub(super) struct Reader<'a> {
+    scope: &'a Scope,
+    arguments: &'a [Argument],
+    name: &'a str,
+    options: Options,
+    /// Each tunable and each compiled-in dimension, with the values that it takes.
+    choices: Vec<(&'a str, Vec<Value>)>,
+    targets: &'a [Target],
+    /// The group's own, for the steps that name none.
+    code: Option<Code>,
+    sources: BTreeMap<PathBuf, Arc<Source>>,
+}
+
+/// Text that is pasted into a source. It must end where its line does.
+pub(super) fn one_line(node: Node<'_>) -> Result<&str> {
+    let text = node.text()?;
+    let breaks_out = text.contains(|c: char| c.is_control() || "\\#;`".contains(c))
+        || text.contains("/*")
+        || text.contains("//");
+    match text.is_empty() || breaks_out {
+        true => Err(node.error("this goes into the source, so it must be one line without a comment, `\\`, `#`, `;` or a backtick")),
+        false => Ok(text),
+    }
+}
+
+impl<'a> Reader<'a> {
+    /// `shapes` has the profile's, and `targets` all that its kernels are compiled for.
+    pub fn new(
+        scope: &'a Scope,
+        arguments: &'a [Argument],
+        name: &'a str,
+        group: &Fields,
+        shapes: &[&Shape],
+        targets: &'a [Target],
+    ) -> Result<Self> {
+        let items = |key| Ok::<_, Error>(group.read(key, Node::items)?.unwrap_or_default().into_iter());
+        let folder = |item: Node| {
+            Some(item.path()?)
+                .filter(|path| path.is_dir())
+                .ok_or_else(|| item.error("there is no such folder"))
+        };
+        let flag = |item: Node| {
+            match item.text()? {
+            text if INCLUDE_FLAGS.iter().any(|flag| text.starts_with(flag)) => {
+                Err(item.error("list folders under `include`, and include files from the source, so that their paths start at the profile"))
+            }
+            text if !text.starts_with('-') || text.contains(char::is_control) => {
+                Err(item.error("a flag starts with `-` and holds its own value, as `--maxrregcount=64` does"))
+            }
+            text => Ok(text.to_owned()),
+        }
+        };
+        let mut options = Options {
+            compiler: group.read("compiler", Node::deserialize)?.unwrap_or_default(),
+            include: items("include")?.map(folder).collect::<Result<_>>()?,
+            flags: items("flags")?.map(flag).collect::<Result<_>>()?,
+        };
+        options.flags.retain(|flag| !QUIET_FLAGS.contains(&flag.as_str()));
+        let tunables = scope.tunables.iter().map(|one| (one.name.as_str(), one.values.clone()));
+        let compiled = scope.dimensions.iter().enumerate().filter(|(_, (_, is_compiled))| *is_compiled);
+        let compiled = compiled.map(|(axis, (name, _))| {
+            let sizes: BTreeSet<_> = shapes.iter().map(|shape| shape[axis]).collect();
+            (name.as_str(), sizes.into_iter().map(Value::Integer).collect())
+        });
+        let (choices, sources) = (tunables.chain(compiled).collect(), BTreeMap::new());
+        let mut reader = Self { scope, arguments, name, options, choices, targets, code: None, sources };
+        reader.code = reader.code(group)?;
+        Ok(reader)
+    }
+
+    /// The group's program. Its `arguments` are the declarations, and no step's list of names.
+    pub fn program(&mut self, group: &Fields) -> Result<Program> {
+        let program = self.steps(group, None)?;
+        let is_passed = |index: &usize| program.steps.iter().any(|step| step.arguments.contains(index));
+        let unused =
+            self.arguments.iter().enumerate().find(|(index, one)| {
+                matches!(one.role, Role::Buffer(..) | Role::Scalar(_)) && !is_passed(index)
+            });
+        match unused {
+            Some((_, argument)) => {
+                Err(self.scope.place.error(format_args!("no step takes `{}`", argument.name)))
+            }
+            None => Ok(program),
+        }
+    }
+
+    /// The reference's program, and the values that it gives to tunables.
+    pub fn reference(&mut self, table: Node) -> Result<(Program, Vec<(usize, Value)>)> {
+        let fields = table.table(&[STEP_KEYS, &["guards", "steps", "tunables"]].concat())?;
+        let setting = |(name, value): (&str, Node)| {
+            let tunable = self.scope.tunables.iter().position(|tunable| tunable.name == name);
+            Ok((
+                tunable.ok_or_else(|| value.error(format_args!("`{name}` is no tunable")))?,
+                read_value(value)?,
+            ))
+        };
+        let own = fields
+            .read("tunables", Node::entries)?
+            .unwrap_or_default()
+            .into_iter()
+            .map(setting)
+            .collect::<Result<_>>()?;
+        Ok((self.steps(&fields, fields.get("arguments"))?, own))
+    }
+
+    /// The digests of the sources, once those are known to have the constants.
+    pub fn finish(self, listed: &[Listed]) -> Result<Vec<Digest>> {
+        let constants =
+            self.arguments.iter().zip(listed).filter(|(one, _)| matches!(one.role, Role::Constant(_)));
+        for (Argument { name, .. }, Listed { node, .. }) in
+            constants.filter(|_| !matches!(self.code, Some(Code::Ready(..))))
+        {
+            if !self.sources.is_empty() && !self.sources.values().any(|source| source.may_mention(name)) {
+                return Err(node.error(format_args!("no source has a symbol `{name}`")));
+            }
+        }
+        Ok(self.sources.values().map(|source| source.digest.clone()).collect())
+    }
+
+    fn steps(&mut self, fields: &Fields, names: Option<Node>) -> Result<Program> {
+        let guards = self.scope.formulas(fields.get("guards"), Reads::All)?;
+        let inherited = self.code(fields)?.or(self.code.clone());
+        let Some(list) = fields.get("steps") else {
+            return Ok(Program { steps: vec![self.step(fields, inherited, names)?], guards });
+        };
+        if let Some(stray) =
+            ["entry", "grid", "block", "shared_bytes"].iter().find_map(|key| fields.get(key)).or(names)
+        {
+            return Err(stray.error("where there are `steps`, this belongs to one of them"));
+        }
+        if list.items()?.len() > MAX_STEPS {
+            return Err(list.error(format_args!("an operation has {MAX_STEPS} steps at most")));
+        }
+        let step = |item: Node| {
+            let fields = item.table(STEP_KEYS)?;
+            let code = self.code(&fields)?.or(inherited.clone());
+            self.step(&fields, code, fields.get("arguments"))
+        };
+        Ok(Program { steps: list.items()?.into_iter().map(step).collect::<Result<_>>()?, guards })
+    }
+
+    fn code(&mut self, fields: &Fields) -> Result<Option<Code>> {
+        match (fields.get("source"), fields.get("ptx")) {
+            (Some(_), Some(ptx)) => Err(ptx.error("give either `source` or `ptx`")),
+            (None, Some(ptx)) => {
+                compile::count_ready_as_read(ptx.folder(), ptx.text()?, &self.choices);
+                Ok(Some(Code::Ready(ptx.folder().into(), ptx.text()?.into())))
+            }
+            (None, None) => Ok(None),
+            (Some(node), None) => {
+                let path = node.path()?;
+                if !self.sources.contains_key(&path) {
+                    let source = Source::read(&path, self.options.clone(), &self.samples());
+                    self.sources.insert(path.clone(), source.map_err(|error| node.error(error))?.into());
+                }
+                Ok(Some(Code::Source(self.sources[&path].clone())))
+            }
+        }
+    }
+
+    /// Configurations in which every value and every target comes up, or an even spread of a long list. Which
+    /// headers a source includes may depend on any of them.
+    fn samples(&self) -> Vec<(Vec<Setting<'a>>, Target)> {
+        let lengths = self.choices.iter().map(|(_, values)| values.len());
+        let count = lengths.fold(self.targets.len(), usize::max).min(TRACED);
+        let sample = |turn: usize| {
+            let place = |length: usize| turn * length / count;
+            let settings = self.choices.iter().map(|(name, all)| (*name, all[place(all.len())].to_string()));
+            (settings.collect(), self.targets[place(self.targets.len())])
+        };
+        (0..count).map(sample).collect()
+    }
+
+    fn step(&self, fields: &Fields, code: Option<Code>, names: Option<Node>) -> Result<Step> {
+        let place = fields.get("entry").or(fields.get("name")).unwrap_or(fields.node());
+        let passed = (0..self.arguments.len())
+            .filter(|&index| !matches!(self.arguments[index].role, Role::Constant(_)));
+        let argument = |item: Node| {
+            let given = item.text()?;
+            passed.clone().find(|&index| self.arguments[index].name == given).ok_or_else(|| {
+                let near = closest(given, passed.clone().map(|index| self.arguments[index].name.as_str()));
+                let advice = near.map(|name| format!("; did you mean `{name}`?")).unwrap_or_default();
+                item.error(format_args!(
+                    "`{given}` is no buffer or scalar among the group's `arguments`{advice}"
+                ))
+            })
+        };
+        Ok(Step {
+            code: code.ok_or_else(|| {
+                fields.node().error("`source` is missing; add, say, `source = \"kernel.cu\"`")
+            })?,
+            entry: fields.read("entry", one_line)?.unwrap_or(self.name).into(),
+            grid: self.extents(fields.require("grid", r#""ceil_div(n, 256)""#)?)?,
+            block: self.block(fields)?,
+            shared_bytes: fields.read("shared_bytes", |node| self.scope.formula(node, Reads::All))?,
+            arguments: match names {
+                Some(list) if list.items()?.len() > kernelpack::format::MAX_ARGUMENTS => {
+                    return Err(list.error("these are too many"));
+                }
+                Some(list) => list.items()?.into_iter().map(argument).collect::<Result<_>>()?,
+                None => passed.clone().collect(),
+            },
+            place: self.scope.place.of(place),
+        })
+    }
+
+    fn extents(&self, list: Node) -> Result<Vec<Formula>> {
+        let extents = self.scope.formulas(Some(list), Reads::All)?;
+        if extents.len() <= 3 { Ok(extents) } else { Err(list.error("give up to three extents: x, y and z")) }
+    }
+
+    /// Without the key, the block is what it would be in Kernel Tuner.
+    fn block(&self, fields: &Fields) -> Result<Vec<Formula>> {
+        let is_tunable = |name: &&str| self.scope.tunables.iter().any(|tunable| tunable.name == *name);
+        if fields.get("block").is_some() || !BLOCK_NAMES.iter().any(is_tunable) {
+            return self.extents(fields.require("block", "256")?);
+        }
+        let extent = |name| {
+            self.scope.parse(
+                Some(name).filter(is_tunable).unwrap_or("1"),
+                self.scope.place.clone(),
+                Reads::All,
+            )
+        };
+        BLOCK_NAMES.into_iter().map(extent).collect()
+    }
+}

@@ -1,0 +1,251 @@
+//! The candidates of one table. Each is compiled, and compared with the reference, when it is first wanted.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::PoisonError,
+};
+
+use kernelpack::{
+    Gpu, Source,
+    format::{Configuration, Frame, Value as Lowered},
+};
+use rayon::prelude::*;
+
+use super::{
+    Custom, Declared,
+    coverage::Cover,
+    python::Value,
+    space::{Row, Space},
+    testing::Tester,
+};
+use crate::{
+    Error, Result,
+    device::{Device, Emulator, Specimen},
+    input::table,
+    operation::{Candidate, Operation},
+    support::Progress,
+    toolchain::ptxas::Assembler,
+};
+
+/// The warp instructions after which a block of a trial counts as endless.
+const STEP_LIMIT: u64 = 1 << 24;
+/// A block's registers on every GPU since Kepler, and the unit in which a warp gets them.
+const BLOCK_REGISTERS: u32 = 65_536;
+const REGISTER_GRAIN: u32 = 256;
+
+/// A configuration is named by its position among those that meet the restrictions.
+pub(crate) struct Tuning<'a> {
+    pub(super) custom: &'a Custom,
+    pub(super) declared: &'a Declared,
+    pub(super) gpu: Gpu,
+    source: Source,
+    assembler: Option<&'a Assembler>,
+    /// Each with its configuration, which tells where it is legal without a compiler.
+    pub(super) rows: Vec<(Row, Configuration)>,
+    /// Or why it was rejected.
+    pub(super) tried: BTreeMap<usize, Result<Candidate, String>>,
+    /// Those that [`Tuning::confirm`] has looked at.
+    confirmed: BTreeSet<usize>,
+    /// A call that the required configurations leave out, and why.
+    gap: Option<String>,
+}
+
+impl<'a> Tuning<'a> {
+    /// Lists the configurations, and settles the operation's required ones on this GPU.
+    pub fn new(
+        custom: &'a Custom,
+        gpu: Gpu,
+        source: Source,
+        assembler: Option<&'a Assembler>,
+        progress: &Progress,
+    ) -> Result<Self> {
+        let declared = custom.declared()?;
+        let (declaration, scope) = (&declared.declaration, &declared.declaration.scope);
+        let Space { rows, is_whole } = match custom.imported(&gpu).filter(|_| source == Source::Imported) {
+            Some(imported) => Space {
+                rows: imported.rows().filter(|row| declared.permits(row)).cloned().collect(),
+                is_whole: true,
+            },
+            None => Space::new(scope, &declaration.restrictions, &declared.values)?,
+        };
+        if !is_whole && !rows.is_empty() {
+            let (name, count) = (custom.signature(), rows.len());
+            progress.note(format_args!(
+                "{name}: the space is too large to list, so the search is among a sample of {count}"
+            ));
+        }
+        let first = rows.first().cloned();
+        let configure = |row: Row| {
+            let configuration = declaration.configure(
+                &declaration.program,
+                scope.params(&row),
+                &declared.values_of(&row),
+                &[],
+            );
+            configuration
+                .map_err(|error| error.at(format_args!("with {}", scope.params(&row))))
+                .map(|one| one.map(|one| (row, one)))
+        };
+        let rows: Vec<_> = rows.into_par_iter().map(configure).collect();
+        let rows: Vec<_> = rows.into_iter().filter_map(Result::transpose).collect::<Result<_>>()?;
+        if rows.is_empty() {
+            let message = "found no values of the tunables that meet the restrictions, the guards and the limits of a block";
+            let refused = |row: Row| {
+                let guard = declaration.program.failed_guard(&declared.values_of(&row), None)?;
+                Some(guard.error(format_args!("{message}; this guard refuses `{}`", scope.params(&row))))
+            };
+            return Err(first.and_then(refused).unwrap_or_else(|| scope.place.error(message)));
+        }
+        let (tried, confirmed) = Default::default();
+        let mut tuning = Self { custom, declared, gpu, source, assembler, rows, tried, confirmed, gap: None };
+        tuning.replace(&[]).map(|()| tuning)
+    }
+
+    /// Rejects configurations that have failed while they were timed, and settles the required ones anew.
+    pub fn replace(&mut self, failed: &[&Candidate]) -> Result<()> {
+        for outcome in self.tried.values_mut() {
+            if outcome.as_ref().is_ok_and(|own| failed.iter().any(|one| one.params() == own.params())) {
+                *outcome = Err("it failed on some shape while it was timed".into());
+            }
+        }
+        let Cover { kept, gap } = self.cover()?;
+        let required = kept.into_iter().filter_map(|index| self.candidate(index).cloned()).collect();
+        self.gap = gap;
+        self.declared.required.lock().unwrap_or_else(PoisonError::into_inner).insert(self.gpu, required);
+        Ok(())
+    }
+
+    /// What the user should know of a table with this pool: what it cannot take, what keeping the rest costs, and
+    /// what the comparisons did not show.
+    pub fn caveats(&self, pool: &[Candidate], max_kernels: usize) -> Result<Vec<String>> {
+        let required = self.declared.required.lock().unwrap_or_else(PoisonError::into_inner);
+        let kernels = required.values().flatten().map(Candidate::kernel).collect::<BTreeSet<_>>().len();
+        let over = (kernels > max_kernels).then(|| {
+            format!("it keeps at least {kernels} kernels, though `max_kernels` allows {max_kernels}: for some sizes, each is the only one that is legal")
+        });
+        let gap = self.gap.as_ref().map(|gap| format!("the pack will refuse some calls, such as {gap}"));
+        let specimens: Vec<_> = pool.iter().map(|one| Specimen::generate(&one.recipe)).collect();
+        Ok(over.into_iter().chain(gap).chain(self.custom.caveats(&specimens)?).collect())
+    }
+
+    /// The configuration with these parameters.
+    pub fn find(&self, params: &str) -> Option<usize> {
+        self.rows.iter().position(|(_, configuration)| configuration.params == params)
+    }
+
+    /// The configurations that are legal for a call.
+    pub fn legal(&self, frame: &Frame) -> Vec<usize> {
+        (0..self.rows.len()).filter(|&index| self.admits(index, frame)).collect()
+    }
+
+    /// A configuration's place in the search's space.
+    pub fn point(&self, index: usize) -> Vec<table::Value> {
+        let cell = |value: &Value| {
+            value.as_f64().map_or_else(|| table::Value::Text(value.to_string().into()), table::Value::from)
+        };
+        self.declared.values_of(&self.rows[index].0)[..self.rows[index].0.len()].iter().map(cell).collect()
+    }
+
+    pub fn params(&self, index: usize) -> &str {
+        &self.rows[index].1.params
+    }
+
+    pub fn is_tried(&self, index: usize) -> bool {
+        self.tried.contains_key(&index)
+    }
+
+    /// `None` unless [`Tuning::prepare`] has found it to compile and to be right.
+    pub fn candidate(&self, index: usize) -> Option<&Candidate> {
+        self.tried.get(&index)?.as_ref().ok()
+    }
+
+    /// The parameters of each that was rejected, and why.
+    pub fn rejected(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.tried
+            .iter()
+            .filter_map(|(&index, outcome)| Some((self.params(index), outcome.as_ref().err()?.as_str())))
+    }
+
+    /// Compiles and checks, in parallel, those that have not been tried.
+    pub fn prepare(&mut self, indices: &[usize]) -> Result<()> {
+        let new = indices.par_iter().with_max_len(1).filter(|index| !self.tried.contains_key(index));
+        let outcomes: Vec<_> = new.map(|&index| (index, self.vet(&self.rows[index].0))).collect();
+        outcomes.into_iter().try_for_each(|(index, outcome)| self.record(index, outcome))
+    }
+
+    /// As `prepare`, and rejects those that the assembler refuses, that have too many registers to launch, or that
+    /// are wrong on the profile's own shapes. That takes far longer, so it is for the few that may go into the pack.
+    pub fn confirm(&mut self, indices: &[usize]) -> Result<()> {
+        self.prepare(indices)?;
+        let new: Vec<_> = indices.iter().copied().filter(|&index| self.confirmed.insert(index)).collect();
+        let refusal = |&index: &usize| {
+            let candidate = self.candidate(index)?;
+            let outcome =
+                self.assemble(candidate).and_then(|()| self.emulate(candidate, Tester::verify_large));
+            Some((index, outcome.err()?))
+        };
+        let refusals: Vec<_> = new.par_iter().with_max_len(1).filter_map(refusal).collect();
+        refusals.into_iter().try_for_each(|(index, error)| self.record(index, Err(error)))
+    }
+
+    /// Once it is compiled, its own shared memory counts too.
+    pub(super) fn admits(&self, index: usize, frame: &Frame) -> bool {
+        self.candidate(index)
+            .map_or(&self.rows[index].1, |one| &one.recipe.configuration)
+            .admit(&mut frame.clone())
+    }
+
+    fn record(&mut self, index: usize, outcome: Result<Candidate>) -> Result<()> {
+        match outcome {
+            Err(error) if error.is_bad_input() => return Err(error),
+            outcome => self.tried.insert(index, outcome.map_err(|error| error.to_string())),
+        };
+        Ok(())
+    }
+
+    fn vet(&self, row: &Row) -> Result<Candidate> {
+        let candidate = self.custom.compile(row, &self.gpu)?;
+        self.emulate(&candidate, Tester::verify_small).map(|()| candidate)
+    }
+
+    /// The emulator judges first even where a GPU times: it finds a stray access that a GPU would forgive.
+    /// There it leaves races, and kernels that it cannot read, to the GPU.
+    fn emulate(
+        &self,
+        candidate: &Candidate,
+        verify: fn(&Tester, &Specimen, &Device) -> Result<usize>,
+    ) -> Result<()> {
+        let (tester, specimen) = (self.custom.tester()?, Specimen::generate(&candidate.recipe));
+        let mut emulator = Emulator::new(self.gpu);
+        emulator.options.step_limit = STEP_LIMIT;
+        if self.source == Source::Measured {
+            if tester.check_emulated(&specimen, &emulator).is_err() {
+                return Ok(());
+            }
+            emulator.options.hazards = false;
+        }
+        verify(tester, &specimen, &Device::Emulated(emulator)).map(drop)
+    }
+
+    fn assemble(&self, candidate: &Candidate) -> Result<()> {
+        let Some(assembler) = self.assembler else { return Ok(()) };
+        let Specimen { configuration, kernels, .. } = Specimen::generate(&candidate.recipe);
+        for launch in configuration.launches() {
+            let kernel = &kernels[launch.kernel as usize];
+            let assembled =
+                assembler.assemble(kernel, Assembler::target(kernel.target, self.gpu.capability))?;
+            let registers = assembled.map_or(0, |assembled| assembled.registers);
+            let threads = launch
+                .block
+                .iter()
+                .map(|extent| if let Lowered::Const(extent) = extent { *extent as u32 } else { 1 });
+            let threads: u32 = threads.product();
+            if threads.div_ceil(32) * (32 * registers).next_multiple_of(REGISTER_GRAIN) > BLOCK_REGISTERS {
+                return Err(Error::failed(format!(
+                    "{threads} threads of {registers} registers each do not fit in a block"
+                )));
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,5 @@
+//! The operations.
+
+pub(crate) mod custom;
+pub mod gemm;
+pub mod tensor;

@@ -1,0 +1,125 @@
+//! One configuration to verify, and the order in which a pack's are.
+
+use std::{cmp::Reverse, collections::BTreeSet};
+
+use kernelpack::{
+    Gpu, Pack,
+    format::{Configuration, Launch, TableEntry, Value},
+};
+use serde::{Deserialize, Serialize};
+
+use super::repeat;
+use crate::{
+    Error, Result,
+    device::{Device, Loaded, Specimen, main_kernel},
+    operation,
+    pack::filter::Filter,
+    pipeline::stale,
+    support::Digest,
+};
+
+/// How a configuration is verified. By default it runs as an application would run it, on small problems.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Method {
+    /// Withhold the cubins, so that the driver compiles the PTX.
+    pub as_ptx: bool,
+    /// Take only the tensor-core kernels, and run each so many times on a problem that fills the GPU.
+    pub repeats: Option<u32>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Task {
+    pub signature: String,
+    pub configuration: Configuration,
+    /// The GPU of its table.
+    pub tuned: Gpu,
+    /// Whether it is the first of its kernel.
+    thorough: bool,
+}
+
+/// What came of a task that did not fail.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Passed {
+    pub problems: usize,
+    /// `None` on the emulator.
+    pub loaded: Option<Loaded>,
+    pub may_truncate: bool,
+    /// What the comparison of a user's kernel did not show.
+    pub caveats: Vec<String>,
+}
+
+/// Any start of the list says most about the pack: each kernel comes once before any comes twice, and the tables
+/// take turns, the richest first, with their most valuable kernels.
+pub(super) fn all(pack: &Pack, filter: &Filter, method: Method) -> Result<Vec<Task>> {
+    let (directory, mut tasks) = (pack.directory(), Vec::new());
+    let gpu_of = |entry: &TableEntry| &directory.gpus[usize::from(entry.gpu)];
+    let (mut seen, mut kernels) = (BTreeSet::new(), BTreeSet::new());
+    let wanted = directory.tables.iter().enumerate();
+    for (index, entry) in wanted.filter(|(_, entry)| filter.takes(&entry.signature, &gpu_of(entry).name)) {
+        let (operation, tuned) = (operation::for_table(pack, &entry.signature)?, gpu_of(entry).properties);
+        let table = pack.table(index).map_err(Error::input)?;
+        let kernel = |at: u16| main_kernel(&table.configurations[usize::from(at)]);
+        // A ladder starts with the general kernel, which an application seldom runs.
+        let mut ladder: Vec<_> = table.evidence.ladder.iter().map(|&(at, _)| kernel(at)).collect();
+        ladder.rotate_left(table.evidence.ladder.len().min(1));
+        for configuration in
+            table.configurations.iter().filter(|one| seen.insert(Digest::of(&(&entry.signature, one))))
+        {
+            let turn = ladder.iter().take_while(|&&other| other != main_kernel(configuration)).count();
+            let thorough = kernels.insert(main_kernel(configuration));
+            let task = Task {
+                signature: entry.signature.clone(),
+                configuration: configuration.clone(),
+                tuned,
+                thorough,
+            };
+            if method.repeats.is_none()
+                || repeat::call(operation.as_ref(), &task, &tuned, 1).is_some() && thorough
+            {
+                tasks.push(((!thorough, turn, Reverse(ladder.len())), task));
+            }
+        }
+    }
+    if seen.is_empty() && !directory.tables.is_empty() {
+        let tables = directory.tables.iter().map(|entry| (&entry.signature[..], &gpu_of(entry).name[..]));
+        return Err(Filter::refusal(tables));
+    }
+    tasks.sort_by_key(|(order, _)| *order);
+    Ok(tasks.into_iter().map(|(_, task)| task).collect())
+}
+
+impl Task {
+    pub(super) fn runs_on(&self, pack: &Pack, gpu: &Gpu) -> bool {
+        let has_room = |launch: &Launch| match launch.shared_bytes {
+            Value::Const(bytes) => bytes <= gpu.shared_bytes.into(),
+            Value::Var(_) => true,
+        };
+        self.configuration.launches().all(|launch| {
+            has_room(launch)
+                && pack.directory().kernels[launch.kernel as usize].target.ptx_runs_on(gpu.capability)
+        })
+    }
+
+    /// On a GPU this may hang, or ruin the process's context.
+    pub fn run(&self, pack: &Pack, device: &Device, method: Method) -> Result<Passed> {
+        let operation = operation::for_table(pack, &self.signature)?;
+        let mut specimen = Specimen::extract(pack, &self.configuration)?;
+        specimen.may_truncate = self.signature.contains("/tf32/")
+            && !stale::is_current(pack, operation.as_ref(), &self.configuration, &self.tuned)?;
+        if method.as_ptx {
+            specimen.kernels.iter_mut().for_each(|kernel| kernel.cubins.clear());
+        }
+        let problems = match (method.repeats, device) {
+            (None, _) => operation.verify(&specimen, device, self.thorough),
+            (Some(runs), Device::Attached(attached)) => {
+                repeat::run(operation.as_ref(), self, &specimen, attached, runs).map(|()| 1)
+            }
+            (Some(_), Device::Emulated(_)) => Err(Error::input("only a GPU can be filled")),
+        };
+        let loaded = device.take_loaded();
+        let (problems, may_truncate) = (problems?, specimen.may_truncate);
+        let caveats = operation.custom().map_or(Ok(Vec::new()), |own| own.caveats(&[specimen]))?;
+        let caveats = caveats.iter().map(|caveat| format!("{}: {caveat}", self.signature)).collect();
+        Ok(Passed { problems, loaded, may_truncate, caveats })
+    }
+}

@@ -1,0 +1,116 @@
+//! All that the logs know about one subject.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    num::NonZeroU64,
+};
+
+use super::{Finish, Time};
+use crate::{operation::Shape, support::Digest};
+
+#[derive(Debug, Default)]
+pub(crate) struct Timings {
+    /// By content, so a kernel that has changed is another configuration.
+    numbers: BTreeMap<Digest, u32>,
+    params: Vec<String>,
+    first: BTreeMap<Shape, BTreeMap<u32, Time>>,
+    /// The latest round of each shape's finalists. Kept apart, so that a search that is resumed sees the
+    /// times that it saw before, and takes the same path.
+    finals: BTreeMap<Shape, Round>,
+    failed: BTreeSet<u32>,
+    pub finishes: BTreeSet<Finish>,
+}
+
+/// Finalists that were timed together.
+#[derive(Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Round {
+    pub number: u32,
+    pub times: BTreeMap<u32, Time>,
+}
+
+impl Timings {
+    /// The configuration's number here; a new one if it is unknown.
+    pub fn number(&mut self, key: &Digest, params: &str) -> u32 {
+        *self.numbers.entry(key.clone()).or_insert_with(|| {
+            self.params.push(params.to_owned());
+            self.params.len() as u32 - 1
+        })
+    }
+
+    /// Each configuration's first timing.
+    pub fn first(&self, shape: &[i64]) -> &BTreeMap<u32, Time> {
+        self.first.get(shape).unwrap_or(const { &BTreeMap::new() })
+    }
+
+    pub fn finals(&self, shape: &[i64]) -> Option<&Round> {
+        self.finals.get(shape)
+    }
+
+    /// Whether it has failed on any shape.
+    pub fn has_failed(&self, config: u32) -> bool {
+        self.failed.contains(&config)
+    }
+
+    /// How many configurations have.
+    pub fn failed_count(&self) -> usize {
+        self.failed.len()
+    }
+
+    /// Each configuration's time on a shape, with the finals taken into account. If the GPU had slowed down by
+    /// then, they count only by their ratios: the winner must not fall behind those that were timed just once.
+    pub fn latest(&self, shape: &[i64]) -> impl Fn(u32) -> Time + use<'_> {
+        let (first, finals) = (self.first(shape), self.finals(shape).map(|round| &round.times));
+        let best_then = finals.into_iter().flatten().filter_map(|(config, _)| *first.get(config)?).min();
+        let best_now = finals.into_iter().flatten().filter_map(|(_, time)| *time).min();
+        let scale = best_then
+            .zip(best_now)
+            .map_or(1.0, |(then, now)| (then.get() as f64 / now.get() as f64).min(1.0));
+        move |config| {
+            let once = (*first.get(&config)?)?;
+            let Some(&again) = finals.and_then(|finals| finals.get(&config)) else { return Some(once) };
+            NonZeroU64::new((again?.get() as f64 * scale).round() as u64)
+        }
+    }
+
+    /// How many first timings there are.
+    pub fn count(&self) -> usize {
+        self.first.values().map(BTreeMap::len).sum()
+    }
+
+    /// The least time on a shape, whatever has become of its configuration.
+    pub fn best(&self, shape: &[i64]) -> Time {
+        self.first(shape).keys().copied().filter_map(self.latest(shape)).min()
+    }
+
+    /// The parameters of each configuration that has a time on some shape.
+    pub fn timed(&self) -> impl Iterator<Item = &str> {
+        let timed = self.first.values().flatten().filter(|(_, time)| time.is_some());
+        timed.map(|(&config, _)| &self.params[config as usize][..])
+    }
+
+    /// Every shape, configuration and latest time.
+    pub(super) fn all(&self) -> impl Iterator<Item = (&[i64], &str, Time)> {
+        self.first.iter().flat_map(move |(shape, times)| {
+            let latest = self.latest(shape);
+            times.keys().map(move |&config| (&shape[..], &self.params[config as usize][..], latest(config)))
+        })
+    }
+
+    /// Round 0 has first timings. Of two of those, a failure counts, else the shorter: other work can only add
+    /// time.
+    pub fn extend(&mut self, shape: &[i64], round: u32, times: impl Iterator<Item = (u32, Time)> + Clone) {
+        self.failed.extend(times.clone().filter(|(_, time)| time.is_none()).map(|(config, _)| config));
+        if round == 0 {
+            let known = self.first.entry(shape.to_vec()).or_default();
+            for (config, time) in times {
+                known.entry(config).and_modify(|earlier| *earlier = time.min(*earlier)).or_insert(time);
+            }
+            return;
+        }
+        let (round, known) =
+            (Round { number: round, times: times.collect() }, self.finals.entry(shape.to_vec()).or_default());
+        if round > *known {
+            *known = round;
+        }
+    }
+}

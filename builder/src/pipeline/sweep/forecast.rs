@@ -1,0 +1,141 @@
+//! How many timings a sweep would take, and about how long, without taking any.
+
+use std::{collections::BTreeSet, thread};
+
+use kernelpack::Source;
+use kernelpack_kernels::KernelId;
+use serde::Serialize;
+
+use super::{
+    deadline::Deadline,
+    ledger::{Ledger, is_hopeless},
+    shapes::{self, Entry},
+    survey::Survey,
+    table::TableSweep,
+};
+use crate::{
+    Result,
+    operation::Candidate,
+    pipeline::{
+        log::{Keys, Log, Subject},
+        profile::{Job, Profile},
+    },
+    support::Progress,
+};
+
+/// What the host adds to each timing: restoring and checking buffers, flushing the cache, and waiting. Assumed.
+const OVERHEAD_S: f64 = 0.004;
+/// The calls of the average timing. A loser has two, and a finalist some fifteen.
+const CALLS: f64 = 4.0;
+/// What `ptxas` takes for a kernel on one core.
+const ASSEMBLY_S: f64 = 1.5;
+/// The model is asked about this many of a table's shapes, which stand for all.
+const SAMPLED_SHAPES: usize = 64;
+
+/// What the sweep of one table is expected to take.
+#[derive(Clone, Debug, Serialize)]
+pub struct Forecast {
+    /// The table, and the source that its timings would have.
+    #[serde(flatten)]
+    pub subject: Subject,
+    /// The shapes, with those that the sweep adds.
+    pub shapes: usize,
+    /// The timings that the log lacks.
+    pub new_timings: usize,
+    /// On that GPU with this machine's cores, by the cost model. It knows nothing of a user's kernels.
+    pub modelled_seconds: Option<f64>,
+}
+
+/// Timings, the seconds that the GPU takes for them, and the kernels that are assembled.
+#[derive(Default)]
+struct Work {
+    timings: f64,
+    seconds: f64,
+    kernels: usize,
+}
+
+pub(super) fn forecast(
+    profile: &Profile,
+    (job, gpu, source): (&Job, usize, Source),
+    log: &mut Log,
+    progress: &Progress,
+) -> Result<Forecast> {
+    let (subject, model) =
+        (Subject::new(job.operation.signature(), &profile.gpus[gpu], source), profile.model(gpu));
+    let (entries, mut keys) = (shapes::entries(profile, job), Keys::default());
+    progress.working_on(&subject);
+    let ledger = Ledger::new(log.take(&subject)?, source, model, &mut keys);
+    let mut table =
+        TableSweep::new(profile, job, subject.clone(), &entries, ledger, Deadline::default(), progress);
+    let (shapes, logged) = (entries.len() + table.shapes_to_add(), table.ledger.timings.count());
+    let is_modelled = job.operation.custom().is_none();
+    let work = match table.logged_sweep(true, true) {
+        Some(_) => Work::default(),
+        None if is_modelled => table.modelled_work(gpu, shapes)?,
+        None => table.most_work(shapes),
+    };
+    let new_timings = (work.timings as usize).saturating_sub(logged);
+    let cores = thread::available_parallelism().map_or(1, usize::from).saturating_sub(1).max(1);
+    // The assembler works while the GPU does.
+    let seconds = work.seconds.max(ASSEMBLY_S * work.kernels as f64 / cores as f64);
+    let seconds =
+        if source == Source::Modelled { 0.0 } else { seconds * new_timings as f64 / work.timings.max(1.0) };
+    Ok(Forecast { subject, shapes, new_timings, modelled_seconds: is_modelled.then_some(seconds) })
+}
+
+impl TableSweep<'_, '_> {
+    /// The model's favourites stand in for the winners of the searches.
+    fn modelled_work(&self, gpu: usize, shapes: usize) -> Result<Work> {
+        let survey = Survey::new(self.profile, self.job, self.entries)?;
+        let space = &survey.spaces[&gpu];
+        let pool = space.pool(&survey.all_rounders, &space.favourites);
+        let family = |kernel: &KernelId| self.job.operation.family(kernel, &self.subject.properties);
+        let candidates: Vec<Candidate> = pool.iter().flat_map(family).collect();
+        let (sampled, mut work) =
+            (Vec::from_iter(evenly(self.entries)), Work { kernels: pool.len(), ..Work::default() });
+        let mut best_s = 0.0;
+        for entry in &sampled {
+            let estimates =
+                self.ledger.model.estimates(&self.call(&entry.shape)?.frame, &Vec::from_iter(&candidates));
+            let best_ms = estimates.iter().flatten().copied().fold(f64::INFINITY, f64::min);
+            let timed = candidates.iter().zip(estimates).filter_map(|(one, ms)| Some((one.kernel(), ms?)));
+            let timed =
+                timed.filter(|&(_, ms)| self.subject.source == Source::Modelled || !is_hopeless(ms, best_ms));
+            // Candidates that come to the same launches are timed once.
+            let distinct: BTreeSet<_> = timed.clone().map(|(kernel, ms)| (kernel, ms.to_bits())).collect();
+            let share = shapes as f64 / sampled.len() as f64;
+            work.timings += share * timed.count() as f64;
+            work.seconds +=
+                share * distinct.iter().map(|&(_, bits)| timing_s(f64::from_bits(bits))).sum::<f64>();
+            best_s += timing_s(if best_ms.is_finite() { best_ms } else { 0.0 }) / sampled.len() as f64;
+        }
+        if self.is_searched(space) {
+            let all = space.shortlist.iter().map(|kernel| family(kernel).len()).sum();
+            let evaluations =
+                self.searches() * self.profile.effort.search.budget.evaluations.unwrap_or(all).min(all);
+            work.timings += evaluations as f64;
+            work.seconds += evaluations as f64 * best_s;
+            work.kernels = BTreeSet::from_iter(pool.iter().chain(&space.shortlist)).len();
+        }
+        Ok(work)
+    }
+
+    /// A user's configurations are not known before they are compiled, so this is what the budgets allow.
+    fn most_work(&self, shapes: usize) -> Work {
+        let evaluations = self.profile.effort.search.budget.evaluations.unwrap_or(0);
+        let pool = self.job.max_kernels + 2 * self.searches();
+        Work { timings: (self.searches() * evaluations + shapes * pool) as f64, ..Work::default() }
+    }
+
+    fn searches(&self) -> usize {
+        shapes::searched(self.entries, self.profile.effort.searched_shapes).len()
+    }
+}
+
+fn evenly(entries: &[Entry]) -> impl Iterator<Item = &Entry> {
+    entries.iter().step_by(entries.len().div_ceil(SAMPLED_SHAPES).max(1))
+}
+
+fn timing_s(call_ms: f64) -> f64 {
+    OVERHEAD_S + CALLS * call_ms / 1e3
+}

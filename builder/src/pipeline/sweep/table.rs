@@ -1,0 +1,281 @@
+//! The sweep of one table: search some shapes, pool the winners, time the pool, add shapes where it is close.
+
+use std::{collections::BTreeSet, mem, time::Duration};
+
+use kernelpack::{Source, format::Call};
+use kernelpack_kernels::KernelId;
+
+use super::{
+    deadline::Deadline,
+    ledger::Ledger,
+    shapes::{self, Entry, Origin},
+    survey::Space,
+    swept::Swept,
+};
+use crate::{
+    Error, Result,
+    learn::fit::{
+        Pool, {self},
+    },
+    operation::{Candidate, Shape, describe_shape},
+    pipeline::{
+        log::{Finish, Subject},
+        profile::{Job, Profile},
+    },
+    support::Progress,
+};
+
+/// Shapes that are proposed for each one that is added.
+const PROPOSALS: usize = 4;
+/// Shapes that are modelled at once. A GPU takes one at a time, so that the finals find its buffers in place.
+const CHUNK_SHAPES: usize = 64;
+/// The share of a table's time that the all-rounders get before the search.
+const FIRST_PASS_SHARE: f64 = 0.25;
+/// The share of a pass's time that is kept for timing, when its kernels are slow to assemble.
+const KEPT_FOR_TIMING: f64 = 0.5;
+/// A shape may take one of so many parts of the time that is left, or more if it is cheap.
+const DEAREST_PART: u32 = 4;
+const CHEAP: Duration = Duration::from_secs(1);
+
+pub(super) struct TableSweep<'p, 'a> {
+    pub profile: &'p Profile,
+    pub job: &'p Job,
+    pub subject: Subject,
+    pub entries: &'a [Entry],
+    pub ledger: Ledger<'a>,
+    pub deadline: Deadline,
+    pub progress: &'a Progress,
+    /// The shapes on which a search found a winner.
+    pub searched_shapes: usize,
+}
+
+impl<'p, 'a> TableSweep<'p, 'a> {
+    pub fn new(
+        profile: &'p Profile,
+        job: &'p Job,
+        subject: Subject,
+        entries: &'a [Entry],
+        ledger: Ledger<'a>,
+        deadline: Deadline,
+        progress: &'a Progress,
+    ) -> Self {
+        Self { profile, job, subject, entries, ledger, deadline, progress, searched_shapes: 0 }
+    }
+
+    pub fn call(&self, shape: &[i64]) -> Result<Call> {
+        self.job.operation.call(shape, &self.subject.properties)
+    }
+
+    /// Whether there is anything to search. A search starts from the model's ranking, which for modelled timings
+    /// is the answer.
+    pub fn is_searched(&self, space: &Space) -> bool {
+        self.subject.source != Source::Modelled && space.kernels.len() > space.required.len()
+    }
+
+    /// Sweeps the table, and times whatever the logs lack. The required kernels are among the all-rounders.
+    pub fn run(&mut self, space: &Space, all_rounders: &BTreeSet<KernelId>) -> Result<Swept> {
+        if !self.is_searched(space) {
+            let swept = self.time_kernels(&space.pool(all_rounders, &space.favourites))?;
+            return self.add_shapes_and_finish(swept);
+        }
+        // The all-rounders keep the GPU busy while the search's kernels are assembled, and make a fair table if
+        // time runs out. The shapes that they do not reach now, they reach with the winners.
+        let first = space.pool(all_rounders, &BTreeSet::new());
+        self.ledger.foresee(&[&first[..], &space.shortlist].concat());
+        let first_pass = self.deadline.part(FIRST_PASS_SHARE);
+        let whole = mem::replace(&mut self.deadline, first_pass);
+        let swept = self.time_kernels(&first);
+        self.deadline = whole;
+        let mut swept = swept?;
+        if !self.deadline.has_passed() {
+            let winners = self.winners(space)?;
+            let wider = self.time_kernels(&space.pool(all_rounders, &winners))?;
+            if 2 * wider.origins.len() > swept.origins.len() {
+                swept = wider;
+            }
+        }
+        self.add_shapes_and_finish(swept)
+    }
+
+    /// The least that makes a table, for when there is no time left.
+    pub fn run_required(&mut self) -> Result<Swept> {
+        let required = self.job.operation.required(&self.subject.properties);
+        let mut swept = Swept::new(self.subject.clone(), self.job.operation.as_ref(), required);
+        self.time_pool(&mut swept, self.entries)?;
+        self.finish(swept, Vec::new())
+    }
+
+    /// Times on the profile's shapes the families of those kernels that are assembled in time.
+    fn time_kernels(&mut self, kernels: &[KernelId]) -> Result<Swept> {
+        let (operation, mut kernels) = (self.job.operation.as_ref(), kernels.to_vec());
+        self.ledger.foresee(&kernels);
+        if let Some((timer, reserve)) = self.ledger.timer.as_mut().zip(self.deadline.left(KEPT_FOR_TIMING)) {
+            let required = operation.required(&self.subject.properties);
+            kernels.retain(|kernel| {
+                required.iter().any(|one| one.kernel() == kernel)
+                    || timer.is_ready(kernel, false)
+                    || !self.deadline.has_less_than(reserve) && timer.is_ready(kernel, true)
+            });
+        }
+        let pool = kernels.iter().flat_map(|kernel| operation.family(kernel, &self.subject.properties));
+        let mut swept = Swept::new(self.subject.clone(), operation, pool.collect());
+        self.time_pool(&mut swept, self.entries).map(|()| swept)
+    }
+
+    pub fn add_shapes_and_finish(&mut self, mut swept: Swept) -> Result<Swept> {
+        let mut added =
+            if self.deadline.has_cut_short() { Vec::new() } else { self.doubtful_shapes(&mut swept)? };
+        self.time_pool(&mut swept, &shapes::added(self.job, &added))?;
+        if self.deadline.has_cut_short() {
+            let reached = swept.shapes(self.job.operation.as_ref());
+            added.retain(|shape| reached.contains(shape));
+        }
+        self.finish(swept, added)
+    }
+
+    /// Says in the log which timings make up the table.
+    pub fn finish(&mut self, mut swept: Swept, added: Vec<Shape>) -> Result<Swept> {
+        swept.is_cut_short = self.deadline.has_cut_short();
+        let keys = self.ledger.keys(&swept.candidates.iter().collect::<Vec<_>>());
+        let pool = keys.into_iter().zip(swept.candidates.iter().map(|one| one.params().to_owned())).collect();
+        let reached = swept.is_cut_short.then(|| Vec::from_iter(swept.shapes(self.job.operation.as_ref())));
+        if let Some(pen) = &mut self.ledger.pen {
+            pen.finish(Finish { settings: self.profile.sweep_digest(self.job), pool, added, reached })?;
+        }
+        Ok(swept)
+    }
+
+    /// Adds the entries to the dataset, but for those on which nothing has a time, or for which none is left.
+    /// A candidate that fails on any of them leaves the pool: the tree might choose it for a similar one.
+    pub fn time_pool(&mut self, swept: &mut Swept, entries: &[Entry]) -> Result<()> {
+        let pool: Vec<_> = swept.candidates.iter().collect();
+        let order =
+            if self.deadline.is_set() { shapes::by_urgency(entries) } else { (0..entries.len()).collect() };
+        let is_on_gpu = self.ledger.timer.is_some() && self.subject.source != Source::Modelled;
+        let (mut rows, mut has_any) = (Vec::new(), !swept.origins.is_empty());
+        for chunk in order.chunks(if is_on_gpu { 1 } else { CHUNK_SHAPES }) {
+            if has_any && self.deadline.has_passed() {
+                break;
+            }
+            self.progress.working_on(format_args!(
+                "{}: timing shape {} of {}",
+                self.subject,
+                rows.len(),
+                entries.len()
+            ));
+            let calls =
+                chunk.iter().map(|&index| self.call(&entries[index].shape)).collect::<Result<Vec<_>>>()?;
+            let shapes: Vec<_> = chunk.iter().map(|&index| &entries[index].shape[..]).zip(&calls).collect();
+            let is_last_chance = !has_any && chunk.last() == order.last();
+            if is_on_gpu && !is_last_chance && self.is_too_dear(shapes[0], &pool) {
+                continue;
+            }
+            let timings = self.ledger.compare(&shapes, &pool)?;
+            // A timer leaves candidates out once the table's time is up.
+            if self.ledger.timer.as_ref().is_some_and(|timer| timer.is_late())
+                && self.deadline.has_passed()
+                && has_any
+            {
+                break;
+            }
+            for ((&index, call), timings) in chunk.iter().zip(&calls).zip(timings) {
+                let Entry { weight, origin, .. } = entries[index];
+                let [pinned, variant] = [Origin::Pinned, Origin::Misaligned].map(|kind| origin == kind);
+                let shape = fit::Shape { frame: call.frame, weight, pinned, variant, timings };
+                has_any |= shape.winner().is_some();
+                rows.push((index, shape));
+            }
+        }
+        let keep: Vec<_> = self.ledger.failures(&pool).into_iter().map(|has_failed| !has_failed).collect();
+        rows.sort_by_key(|(index, _)| *index);
+        swept.origins.extend(rows.iter().map(|(index, _)| entries[*index].origin));
+        swept.dataset.shapes.extend(rows.into_iter().map(|(_, shape)| shape));
+        if keep.contains(&false) {
+            swept.retain(&keep);
+        }
+        self.drop_untimed(swept)
+    }
+
+    /// A shape is timed whole or not at all, so one that is huge must not start when there is little time.
+    fn is_too_dear(&self, (shape, call): (&[i64], &Call), pool: &[&Candidate]) -> bool {
+        let cost =
+            self.deadline.is_set().then(|| self.ledger.cost(shape, call, pool)).filter(|&cost| cost > CHEAP);
+        cost.is_some_and(|cost| self.deadline.has_less_than(cost.saturating_mul(DEAREST_PART)))
+    }
+
+    fn drop_untimed(&self, swept: &mut Swept) -> Result<()> {
+        let rows = mem::take(&mut swept.dataset.shapes).into_iter().zip(mem::take(&mut swept.origins));
+        let mut untimed = Vec::new();
+        for (shape, origin) in rows {
+            if shape.winner().is_some() {
+                swept.dataset.shapes.push(shape);
+                swept.origins.push(origin);
+            } else if matches!(origin, Origin::Listed | Origin::Pinned) {
+                untimed.push(describe_shape(self.job.operation.names(), &shape.frame));
+            }
+        }
+        let why = match self.ledger.timer {
+            Some(_) if self.subject.source == Source::Imported => {
+                "the imported files have no timings of them"
+            }
+            Some(_) => "they do not fit in the GPU's memory, or every kernel failed on them",
+            None => "the logs have no timings of them",
+        };
+        let complaint = untimed
+            .first()
+            .map(|first| format!("{} shapes are left out, such as {first}: {why}", untimed.len()));
+        if swept.origins.is_empty() {
+            return Err(Error::failed(complaint.unwrap_or_else(|| "none of its shapes has a timing".into())));
+        }
+        complaint.inspect(|complaint| self.progress.note(format_args!("{}: {complaint}", self.subject)));
+        Ok(())
+    }
+
+    /// How many shapes are added where the tree is unsure.
+    pub fn shapes_to_add(&self) -> usize {
+        let listed = self.job.shapes.len();
+        if listed < fit::LEAST_SIZES { 0 } else { (self.profile.effort.added_share * listed as f64) as usize }
+    }
+
+    /// What the table's regret is measured against; see [`Swept::best_known`].
+    pub fn best_known(&self, swept: &Swept) -> Option<Vec<f64>> {
+        let (operation, gpu) = (self.job.operation.as_ref(), &self.subject.properties);
+        let required = operation.required(gpu);
+        let kernels: BTreeSet<_> = required.iter().map(Candidate::kernel).collect();
+        let families: Vec<_> = kernels.iter().flat_map(|kernel| operation.family(kernel, gpu)).collect();
+        let own: BTreeSet<_> = required.iter().chain(&families).map(Candidate::params).collect();
+        // A log may hold the timings of other models, which say nothing beside this one's.
+        let is_modelled = self.subject.source == Source::Modelled;
+        let has_rivals = match is_modelled {
+            true => swept.candidates.iter().any(|candidate| !own.contains(candidate.params())),
+            false => self.ledger.timings.timed().any(|params| !own.contains(params)),
+        };
+        let has_none = || !swept.is_cut_short && operation.space(gpu).iter().all(|one| kernels.contains(one));
+        let best = |shape: &fit::Shape| {
+            let time = self.ledger.timings.best(&operation.names().sizes(&shape.frame));
+            time.filter(|_| !is_modelled).map_or(f64::INFINITY, |nanoseconds| nanoseconds.get() as f64)
+        };
+        (has_rivals || has_none()).then(|| swept.dataset.shapes.iter().map(best).collect())
+    }
+
+    /// New shapes on which a tree over the kernels that are likely to be kept is least sure.
+    fn doubtful_shapes(&self, swept: &mut Swept) -> Result<Vec<Shape>> {
+        let count = self.shapes_to_add();
+        if count == 0 {
+            return Ok(Vec::new());
+        }
+        let kernels = Swept::kernels([&*swept]);
+        swept.number_kernels(&kernels);
+        let datasets = vec![swept.dataset.clone()];
+        let pool = Pool { kernel_bytes: vec![1; kernels.len()], max_kernels: self.job.max_kernels, datasets };
+        let kept = fit::select(&[pool], None)?.kernels.remove(0);
+
+        let proposals = shapes::proposals(self.job, self.entries, PROPOSALS * count).into_iter();
+        let (proposals, frames): (Vec<_>, Vec<_>) =
+            proposals.filter_map(|shape| self.call(&shape).ok().map(|call| (shape, call.frame))).unzip();
+        let doubts = fit::doubts(&swept.dataset, &kept, &frames, &self.profile.tree)?;
+        let mut ranked: Vec<_> = doubts.into_iter().zip(proposals).collect();
+        ranked.sort_by(|a, b| b.0.total_cmp(&a.0));
+        Ok(ranked.into_iter().take(count).map(|(_, shape)| shape).collect())
+    }
+}

@@ -1,0 +1,168 @@
+//! The search for each of some shapes' fastest configuration, where timings are too dear to try them all.
+
+use std::collections::BTreeSet;
+
+use kernelpack::format::Call;
+use kernelpack_kernels::KernelId;
+
+use super::{
+    deadline::Deadline,
+    ledger::is_hopeless,
+    shapes,
+    survey::{Estimates, Space},
+    table::TableSweep,
+};
+use crate::{
+    Error, Result,
+    input::table::Value,
+    learn::{
+        fit::Timing,
+        search::{
+            WarmStart, {self},
+        },
+    },
+    operation::{Candidate, Family},
+};
+
+/// A search starts from the winners of this many of the nearest shapes.
+const NEIGHBOURS: usize = 3;
+/// Shapes whose estimates are held at once.
+const SCANNED_SHAPES: usize = 32;
+/// The share of a table's remaining time that the searches get. The rest is for timing the winners on every shape.
+const SEARCH_SHARE: f64 = 0.5;
+/// A search goes on beyond its share of that until it has left its warm start behind: few shapes that are
+/// searched well find more than many on which only the model's favourites are timed.
+const LEAST_EVALUATIONS: usize = 16;
+/// A shape gets one long shot for every so many of its search's evaluations.
+const EVALUATIONS_PER_LONG_SHOT: usize = 8;
+
+/// A candidate, as the positions of its kernel in the shortlist and of itself in that family.
+type Place = (usize, usize);
+type Problem<'a> = (&'a [i64], &'a Call);
+
+/// One legal candidate on one shape.
+struct Point<'a> {
+    place: Place,
+    parameters: &'a [i64],
+    estimate: f64,
+}
+
+/// One shape's search.
+struct Hunt<'a> {
+    problem: Problem<'a>,
+    points: Vec<Point<'a>>,
+    /// Those that have a time.
+    timed: Vec<(Place, Candidate)>,
+}
+
+impl TableSweep<'_, '_> {
+    /// The kernels that win on the pinned shapes and on some others.
+    pub fn winners(&mut self, space: &Space) -> Result<BTreeSet<KernelId>> {
+        let searched = shapes::searched(self.entries, self.profile.effort.searched_shapes);
+        let (mut winners, mut left) = (Vec::<(&[i64], Place)>::new(), searched.len());
+        let (end, mut long_shots) = (self.deadline.part(SEARCH_SHARE), space.long_shots.clone());
+        for entries in searched.chunks(SCANNED_SHAPES) {
+            let calls = entries.iter().map(|entry| self.call(&entry.shape)).collect::<Result<Vec<_>>>()?;
+            let frames: Vec<_> = calls.iter().map(|call| call.frame).collect();
+            let parameters = |family: Family| Vec::from_iter(family.into_iter().map(|one| one.parameters));
+            let families =
+                space.scan(&space.shortlist, &frames, |family, estimates| (parameters(family), estimates));
+            for (index, (entry, call)) in entries.iter().zip(&calls).enumerate() {
+                // However late it is, one shape is searched.
+                if !winners.is_empty() && end.has_passed() {
+                    break;
+                }
+                let (done, all) = (searched.len() - left, searched.len());
+                self.progress.working_on(format_args!("{}: searched {done} of {all} shapes", self.subject));
+                let nearest =
+                    search::nearest_shapes(&entry.shape, winners.iter().map(|won| won.0), NEIGHBOURS);
+                let hints: Vec<Place> = nearest.into_iter().map(|neighbour| winners[neighbour].1).collect();
+                let (problem, share) = ((&entry.shape[..], call), end.part(1.0 / left as f64));
+                let mut hunt = Hunt { problem, points: points(&families, index), timed: Vec::new() };
+                self.search(space, &mut hunt, &hints, &share)?;
+                self.try_long_shots(space, &mut hunt, &mut long_shots)?;
+                winners.extend(self.winner(&hunt)?.map(|place| (&entry.shape[..], place)));
+                end.inherit(&share);
+                left -= 1;
+            }
+        }
+        self.deadline.inherit(&end);
+        self.searched_shapes = winners.len();
+        Ok(winners.into_iter().map(|(_, (kernel, _))| space.shortlist[kernel]).collect())
+    }
+
+    fn search(&mut self, space: &Space, hunt: &mut Hunt, hints: &[Place], share: &Deadline) -> Result<()> {
+        if hunt.points.is_empty() {
+            return Ok(());
+        }
+        let row = |point: &Point| Vec::from_iter(point.parameters.iter().copied().map(Value::Integer));
+        let rows = search::Space::new(&hunt.points.iter().map(row).collect::<Vec<_>>())?;
+        let place_of = |hint: &Place| hunt.points.iter().position(|point| point.place == *hint);
+        let warm = WarmStart {
+            estimates: hunt.points.iter().map(|point| point.estimate).collect(),
+            winners: hints.iter().filter_map(place_of).collect(),
+        };
+        let (mut evaluations, mut is_late) = (0, false);
+        let outcome = self.profile.effort.search.run(&rows, &warm, |row| {
+            is_late = evaluations >= LEAST_EVALUATIONS && share.has_passed() || self.deadline.has_passed();
+            if is_late {
+                return Err(Error::failed("the time limit ends the search"));
+            }
+            evaluations += 1;
+            self.evaluate(space, hunt, hunt.points[row].place)
+        });
+        if is_late { Ok(()) } else { outcome.map(drop) }
+    }
+
+    /// Times some kernels that the model does not favour, since it may be wrong about a whole kind of them. Those
+    /// that have had their turn go to the end of the queue.
+    fn try_long_shots(&mut self, space: &Space, hunt: &mut Hunt, queue: &mut [KernelId]) -> Result<()> {
+        let best_of = |kernel: &KernelId| {
+            let own = hunt.points.iter().filter(|point| space.shortlist[point.place.0] == *kernel);
+            Some((*kernel, own.min_by(|a, b| a.estimate.total_cmp(&b.estimate))?.place))
+        };
+        let count = hunt.timed.len().div_ceil(EVALUATIONS_PER_LONG_SHOT);
+        let (kernels, places): (Vec<_>, Vec<_>) = queue.iter().filter_map(best_of).take(count).unzip();
+        queue.sort_by_key(|kernel| kernels.contains(kernel));
+        for place in places {
+            if hunt.timed.iter().all(|(timed, _)| *timed != place) && !self.deadline.has_passed() {
+                self.evaluate(space, hunt, place)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn evaluate(&mut self, space: &Space, hunt: &mut Hunt, place: Place) -> Result<Option<f64>> {
+        let mut family = self.job.operation.family(&space.shortlist[place.0], &self.subject.properties);
+        let candidate = family.swap_remove(place.1);
+        let Timing::Time(time) = self.ledger.time(&[hunt.problem], &[&candidate])?[0][0] else {
+            return Ok(None);
+        };
+        hunt.timed.push((place, candidate));
+        Ok(Some(time))
+    }
+
+    /// The fastest, once the closest have been timed again.
+    fn winner(&mut self, Hunt { problem, timed, .. }: &Hunt) -> Result<Option<Place>> {
+        let candidates: Vec<_> = timed.iter().map(|(_, candidate)| candidate).collect();
+        let times = self.ledger.compare(&[*problem], &candidates)?;
+        let times =
+            times[0].iter().zip(timed).filter_map(|(timing, (place, _))| Some((timing.time()?, *place)));
+        Ok(times.min_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, place)| place))
+    }
+}
+
+/// Of families with their candidates' parameters and estimates, the points that are legal on one call, and not
+/// hopeless.
+fn points(families: &[(Vec<Vec<i64>>, Estimates)], call: usize) -> Vec<Point<'_>> {
+    let points = families.iter().enumerate().flat_map(|(kernel, (parameters, estimates))| {
+        let variants = parameters.iter().zip(&estimates[call]).enumerate();
+        variants.filter_map(move |(variant, (parameters, estimate))| {
+            Some(Point { place: (kernel, variant), parameters, estimate: (*estimate)? })
+        })
+    });
+    let mut points: Vec<_> = points.collect();
+    let best = points.iter().map(|point| point.estimate).fold(f64::INFINITY, f64::min);
+    points.retain(|point| !is_hopeless(point.estimate, best));
+    points
+}

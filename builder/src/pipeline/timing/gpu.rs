@@ -1,0 +1,287 @@
+//! Timings from an attached GPU, whatever the candidates do to it.
+
+use std::{
+    collections::BTreeMap,
+    time::{Duration, Instant},
+};
+
+use kernelpack::{
+    Source,
+    format::{Argument, Call, Step, Value},
+};
+use kernelpack_kernels::KernelId;
+
+use super::{Ahead, Lane, Model, Outcome, Record, Request, Samples, Timer, from_ms, lane::Answer};
+use crate::{
+    Error, Result,
+    device::Specimen,
+    operation::{Candidate, Operation, describe_shape},
+    pipeline::worker::{Order, Reply},
+    support::{Digest, Progress},
+};
+
+/// A call that takes so many times its rival's time, or else its estimate, on top of the timeout, has hung.
+const HUNG: f64 = 100.0;
+/// With neither to go by, the timeout is this many times as long.
+const FIRST: u32 = 4;
+/// Or the table's longest wait so far, if that is longer: a busy host is slow, and the stand-in slower than its clock.
+const LONGEST_WAITS: u32 = 4;
+/// Once this many of a kernel's candidates have each cost a worker, the others are not tried, unless no
+/// table can do without that kernel.
+const STRIKES: usize = 2;
+
+pub(super) struct GpuTimer<'t, 'a> {
+    pub operation: &'t dyn Operation,
+    pub lane: &'t mut Lane<'a>,
+    /// Without one, the driver compiles the PTX.
+    pub ahead: Option<Ahead<'t>>,
+    pub assembler: Option<&'t str>,
+    pub model: Model<'t>,
+    pub timeout: Duration,
+    /// The end of the table's time.
+    pub deadline: Option<Instant>,
+    /// For an order that was carried out.
+    pub longest_wait: Duration,
+    pub progress: &'t Progress,
+    /// The parameters of those that have failed. One that cost a worker has its kernel, and does not run again.
+    pub failed: BTreeMap<String, Option<KernelId>>,
+}
+
+/// Why a call has no timings.
+enum Setback {
+    NoRoom,
+    Failed { cause: String, is_fatal: bool },
+}
+
+impl GpuTimer<'_, '_> {
+    /// A pack with nothing but the candidate.
+    fn pack(&mut self, candidate: &Candidate) -> Result<Vec<u8>> {
+        let mut specimen = Specimen::generate(&candidate.recipe);
+        if let Some(ahead) = &mut self.ahead {
+            for (id, kernel) in candidate.recipe.kernels.iter().zip(&mut specimen.kernels) {
+                ahead.add_cubin(id, kernel, self.progress)?;
+            }
+        }
+        Ok(specimen.planner(self.operation.signature(), self.lane.attached.gpu())?.packs()[0]
+            .as_bytes()
+            .to_vec())
+    }
+
+    /// Does nothing if the worker has the candidate already.
+    fn load(&mut self, candidate: &Candidate) -> Answer {
+        if self.lane.id(candidate.params()).is_some() {
+            return Ok(Ok(Reply::Done));
+        }
+        match self.pack(candidate) {
+            Ok(pack) => self.lane.load(candidate.params(), pack),
+            Err(error) => Ok(Ok(Reply::Failed { cause: error.to_string(), is_fatal: false })),
+        }
+    }
+
+    /// Gives the worker the call and the candidates that it lacks, and then the order.
+    fn attempt(&mut self, request: &Request, order: &dyn Fn(Vec<u32>) -> Order) -> Answer {
+        self.lane.make_room(
+            request.candidates.iter().filter(|one| self.lane.id(one.params()).is_none()).count(),
+        )?;
+        match self.lane.stage(request.call, || self.operation.trial(request.call))? {
+            Ok(Reply::Done) => {}
+            Ok(Reply::Failed { cause, .. }) => return Err(Error::failed(cause).at("cannot set up a call")),
+            other => return Ok(other),
+        }
+
+        for candidate in &request.candidates {
+            match self.load(candidate)? {
+                Ok(Reply::Done) => {}
+                other => return Ok(other),
+            }
+        }
+        let ids = request.candidates.iter().filter_map(|one| self.lane.id(one.params())).collect();
+        let started = Instant::now();
+        let answer = self.lane.ask(order(ids), self.patience(request))?;
+        if answer.is_ok() {
+            self.longest_wait = self.longest_wait.max(started.elapsed() / request.candidates.len() as u32);
+        }
+        Ok(answer)
+    }
+
+    /// How long a request may take before it has hung.
+    fn patience(&self, Request { call, candidates, rival_ms }: &Request) -> Duration {
+        let is_real = self.lane.attached.source() == Source::Measured;
+        let estimate_ms = || *self.model.estimates(&call.frame, candidates).first().filter(|_| is_real)?;
+        let (timeout, call_ms) = match rival_ms.or_else(estimate_ms) {
+            Some(call_ms) => (self.timeout, call_ms),
+            None => (self.timeout * FIRST, 0.0),
+        };
+        let each = Duration::from_secs_f64(HUNG * call_ms / 1e3).max(self.longest_wait * LONGEST_WAITS);
+        timeout + each * candidates.len() as u32
+    }
+
+    /// A hang or a crash is tried once more: a scheduler's signal or a paused machine looks just the same.
+    fn run(
+        &mut self,
+        request: &Request,
+        order: &dyn Fn(Vec<u32>) -> Order,
+    ) -> Result<Result<Vec<Samples>, Setback>> {
+        let mut answer = self.attempt(request, order)?;
+        if let Err(loss) = &answer {
+            self.progress
+                .note(format_args!("{}: {loss}; trying again with a new worker", self.describe(request)));
+            answer = self.attempt(request, order)?;
+        }
+        Ok(match answer {
+            Ok(Reply::Timed(samples)) => Ok(samples),
+            Ok(Reply::Failed { cause, is_fatal }) => Err(Setback::Failed { cause, is_fatal }),
+            Ok(Reply::NoRoom | Reply::Done | Reply::Verified(_)) => Err(Setback::NoRoom),
+            Err(loss) => Err(Setback::Failed { cause: loss.to_string(), is_fatal: true }),
+        })
+    }
+
+    fn describe(&self, request: &Request) -> String {
+        let params: Vec<_> = request.candidates.iter().map(|one| format!("`{}`", one.params())).collect();
+        format!("{} on {}", params.join(" and "), describe_shape(self.operation.names(), &request.call.frame))
+    }
+
+    fn screen(
+        &mut self,
+        call: &Call,
+        candidate: &Candidate,
+        rival_ms: Option<f64>,
+    ) -> Result<Option<Outcome>> {
+        let strikes =
+            self.failed.values().filter(|kernel| kernel.as_ref() == Some(candidate.kernel())).count();
+        let is_general = || self.operation.general(&self.lane.attached.gpu()) == Some(*candidate.kernel());
+        let is_required = || {
+            self.operation
+                .required(&self.lane.attached.gpu())
+                .iter()
+                .any(|one| one.params() == candidate.params())
+        };
+        if strikes >= STRIKES && !is_general()
+            || matches!(self.failed.get(candidate.params()), Some(Some(_)))
+            || self.is_late() && !is_required()
+        {
+            return Ok(None);
+        }
+        let request = Request { call, candidates: vec![candidate], rival_ms };
+        match self.run(&request, &|ids| Order::Screen { id: ids[0], rival_ms })? {
+            Ok(samples) => Ok(samples.first().map(outcome)),
+            Err(Setback::NoRoom) => Ok(None),
+            Err(Setback::Failed { cause, is_fatal }) => {
+                if self
+                    .failed
+                    .insert(candidate.params().to_owned(), is_fatal.then_some(*candidate.kernel()))
+                    .is_none()
+                {
+                    self.progress.note(format_args!("{} failed: {cause}", self.describe(&request)));
+                }
+                Ok(Some(Outcome { time: None, spread: None, cause: Some(cause) }))
+            }
+        }
+    }
+}
+
+/// Names what a candidate launches for a call. On one shape, several of a kernel's rules for splitting a sum come
+/// to the same, and those are timed once.
+fn launches(candidate: &Candidate, call: &Call) -> (Vec<KernelId>, Digest) {
+    let (mut frame, configuration) = (call.frame, &candidate.recipe.configuration);
+    candidate.admit(&mut frame);
+    let mut steps: Vec<Step> =
+        configuration.preparation.iter().chain(&configuration.steps).cloned().collect();
+    let mut kernels = Vec::new();
+    let settle = |value: &mut Value| *value = frame.get(*value).into();
+    steps.retain_mut(|step| {
+        let launch = match step {
+            Step::Launch(launch) => launch,
+            Step::ZeroWorkspace(bytes) => {
+                settle(bytes);
+                return true;
+            }
+        };
+        launch.grid.iter_mut().chain(&mut launch.block).chain([&mut launch.shared_bytes]).for_each(settle);
+        for argument in &mut launch.arguments {
+            match argument {
+                Argument::Int32(value) | Argument::Int64(value) | Argument::Bits(value, _) => settle(value),
+                Argument::Pointer(pointer) => settle(&mut pointer.offset_bytes),
+                Argument::TensorMap(map) => {
+                    map.sizes
+                        .iter_mut()
+                        .chain(&mut map.stride_bytes)
+                        .chain([&mut map.start.offset_bytes])
+                        .for_each(settle);
+                }
+                Argument::ScalarF32(_) | Argument::ScalarF64(_) => {}
+            }
+        }
+        let runs = !launch.grid.contains(&Value::Const(0));
+        kernels.extend(runs.then(|| candidate.recipe.kernels[launch.kernel as usize]));
+        runs
+    });
+    (kernels, Digest::of(&steps))
+}
+
+fn outcome(samples: &Samples) -> Outcome {
+    Outcome { time: from_ms(samples.median_ms()), spread: Some(samples.spread()), cause: None }
+}
+
+impl Timer for GpuTimer<'_, '_> {
+    fn environment(&self) -> BTreeMap<String, String> {
+        BTreeMap::from([
+            ("device".into(), self.lane.attached.name().to_owned()),
+            ("driver".into(), self.lane.attached.driver_version()),
+            ("assembler".into(), self.assembler.unwrap_or("the driver's").to_owned()),
+        ])
+    }
+
+    fn foresee(&mut self, kernels: &[KernelId]) {
+        if let Some(ahead) = &mut self.ahead {
+            ahead.foresee(kernels.iter().copied());
+        }
+    }
+
+    fn is_ready(&mut self, kernel: &KernelId, may_wait: bool) -> bool {
+        if !may_wait {
+            return self.ahead.as_ref().is_some_and(|ahead| ahead.has_cubin(kernel));
+        }
+        // Without a cubin, it is the load that compiles. What goes wrong here does so again when it is timed.
+        let family = self.operation.family(kernel, &self.lane.attached.gpu());
+        family.first().is_some_and(|first| self.load(first).is_ok())
+    }
+
+    fn is_late(&self) -> bool {
+        self.deadline.is_some_and(|deadline| Instant::now() >= deadline)
+    }
+
+    fn time(&mut self, requests: &[Request], record: Record) -> Result<()> {
+        for (index, request) in requests.iter().enumerate() {
+            let kernels = request.candidates.iter().flat_map(|candidate| &candidate.recipe.kernels);
+            self.foresee(&kernels.copied().collect::<Vec<_>>());
+            let (mut outcomes, mut twins, mut rival_ms) = (Vec::new(), BTreeMap::new(), request.rival_ms);
+            let finished = request.candidates.iter().try_for_each(|candidate| {
+                let twin: &mut Option<Outcome> = twins.entry(launches(candidate, request.call)).or_default();
+                if twin.is_none() {
+                    *twin = self.screen(request.call, candidate, rival_ms)?;
+                }
+                let outcome = twin.clone();
+                let milliseconds = outcome.as_ref().and_then(|one| one.time).map(|ns| ns.get() as f64 / 1e6);
+                rival_ms = rival_ms.into_iter().chain(milliseconds).reduce(f64::min);
+                outcomes.push(outcome);
+                Ok(())
+            });
+            record(index, &outcomes).and(finished)?;
+        }
+        Ok(())
+    }
+
+    fn race(&mut self, request: &Request) -> Result<Option<Vec<Outcome>>> {
+        match self.run(request, &|ids| Order::Race { ids })? {
+            Ok(samples) => Ok(Some(samples.iter().map(outcome).collect())),
+            Err(Setback::NoRoom) => Ok(None),
+            // One of them fails only now and then. There is no telling which, and none is worth the risk.
+            Err(Setback::Failed { cause, .. }) => {
+                self.progress.note(format_args!("one of {} failed: {cause}", self.describe(request)));
+                let cause = Some(format!("it or another finalist failed: {cause}"));
+                Ok(Some(vec![Outcome { time: None, spread: None, cause }; request.candidates.len()]))
+            }
+        }
+    }
+}

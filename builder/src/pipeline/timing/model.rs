@@ -1,0 +1,88 @@
+//! Timings from the cost model.
+
+use std::collections::BTreeMap;
+
+use kernelpack::format::Frame;
+use kernelpack_kernels::{KernelId, Traits, Work};
+use kernelpack_profiles::GpuSpec;
+use rayon::prelude::*;
+
+use super::{Outcome, Record, Request, Timer, from_ms};
+use crate::{
+    Result,
+    model::{Constants, FURTHER_LAUNCH_MS, KernelCost, streaming_ms},
+    operation::Candidate,
+    support::Digest,
+};
+
+/// The cost model on one GPU.
+#[derive(Clone, Copy)]
+pub(crate) struct Model<'a> {
+    gpu: &'a GpuSpec,
+    constants: Constants,
+}
+
+impl<'a> Model<'a> {
+    pub fn new(gpu: &'a GpuSpec, constants: Constants) -> Self {
+        Self { gpu, constants }
+    }
+
+    /// Changes whenever the timings may, so that a log's older ones are not taken for this model's.
+    pub fn digest(&self) -> Digest {
+        Digest::of(&(env!("CARGO_PKG_VERSION"), self.constants.to_toml(), self.gpu))
+    }
+
+    /// Of a candidate's tiled kernel. `None` if it has none, or that cannot run.
+    pub fn cost(&self, traits: Option<Traits>) -> Option<KernelCost> {
+        KernelCost::new(self.gpu, &traits?, &self.constants)
+    }
+
+    /// Estimates candidates on one call, in milliseconds; `None` for one that is not legal or cannot run.
+    pub fn on(&self, frame: &Frame) -> impl FnMut(&Candidate, Option<&KernelCost>) -> Option<f64> + use<'a> {
+        let (mut frame, Self { gpu, constants }) = (*frame, *self);
+        move |candidate, cost| {
+            if !candidate.admit(&mut frame) {
+                return None;
+            }
+            let times = candidate.passes(&frame).map(|pass| match pass.work {
+                Work::Tiled(_, schedule, sizes) => Some(cost?.estimate_ms(&sizes.into(), schedule)),
+                Work::Streaming(work) => Some(streaming_ms(gpu, &work, &constants)),
+            });
+            times.reduce(|sum, time| Some(sum? + time? + FURTHER_LAUNCH_MS))?
+        }
+    }
+
+    /// As [`Model::on`], for a list in which the candidates of a kernel stand together.
+    pub fn estimates(&self, frame: &Frame, candidates: &[&Candidate]) -> Vec<Option<f64>> {
+        let (mut estimate, mut estimates) = (self.on(frame), Vec::with_capacity(candidates.len()));
+        for family in candidates.chunk_by(|a, b| a.traits == b.traits) {
+            let cost = self.cost(family[0].traits);
+            estimates.extend(family.iter().map(|candidate| estimate(candidate, cost.as_ref())));
+        }
+        estimates
+    }
+}
+
+impl Timer for Model<'_> {
+    fn environment(&self) -> BTreeMap<String, String> {
+        BTreeMap::from([("model".into(), self.digest().to_string())])
+    }
+
+    fn is_ready(&mut self, _: &KernelId, _: bool) -> bool {
+        true
+    }
+
+    fn time(&mut self, requests: &[Request], record: Record) -> Result<()> {
+        let time = |request: &Request| -> Vec<_> {
+            let estimates = self.estimates(&request.call.frame, &request.candidates);
+            let outcome = |estimate: Option<f64>| Outcome {
+                time: estimate.and_then(from_ms),
+                spread: None,
+                cause: None,
+            };
+            estimates.into_iter().map(outcome).map(Some).collect()
+        };
+        let times: Vec<_> = requests.par_iter().map(time).collect();
+        times.iter().enumerate().try_for_each(|(request, times)| record(request, times))
+    }
+}
