@@ -2,7 +2,7 @@
 
 use crate::{
     Gpu, Match,
-    format::{Call, Interface, Needs},
+    format::{Call, Needs},
     identity::Identity,
 };
 
@@ -66,7 +66,7 @@ impl Plan {
     }
 
     pub(crate) fn is_custom(&self) -> bool {
-        self.call.signature.starts_with(Interface::PREFIX)
+        self.call.schema.is_none()
     }
 
     /// A user's operation has scalars and buffers of its own, which operands cannot give.

@@ -8,8 +8,9 @@ use std::{
 };
 
 use crate::{
-    Algorithm, DType, Error, Plan, Planner, Result,
-    format::{Frame, Interface, Var, conv, gemm, transform, window},
+    DType, Error, Plan, Planner, Result,
+    format::{Frame, Interface, SignatureParts, Var},
+    problem::schema::{Form, Place, Schema, ShapeKey},
 };
 
 /// Launches, counted by shape. `Kernels::record` starts one.
@@ -27,11 +28,12 @@ impl Recorder {
     /// Counts one launch of a plan of this planner. Of other planners' plans, only the built-in ones count.
     pub fn add(&self, planner: &Planner, plan: &Plan) {
         let (signature, frame) = (plan.call.signature, &plan.call.frame);
-        let (operation, cells) = match planner.interface(signature) {
-            Ok((.., interface)) => (format!("custom-{}", interface.name), custom(interface, frame)),
-            Err(_) if plan.is_custom() => return,
-            Err(_) if signature.contains("-pool/") => built_in(signature, &without_ceil_mode(*frame)),
-            Err(_) => built_in(signature, frame),
+        let (operation, cells) = match plan.call.schema {
+            Some(schema) => (schema.name.into(), built_in(schema, SignatureParts::of(signature), *frame)),
+            None => match planner.interface(signature) {
+                Ok((.., interface)) => (format!("custom-{}", interface.name), custom(interface, frame)),
+                Err(_) => return,
+            },
         };
         let (mut names, values): (Vec<_>, Vec<_>) = cells.into_iter().unzip();
         // A user's dimension may have one of the names that a profile knows this column by.
@@ -64,72 +66,32 @@ fn custom(interface: &Interface, frame: &Frame) -> Cells {
     dimensions.map(|(dimension, var)| (dimension.name.as_str(), frame.get(Var(var)).to_string())).collect()
 }
 
-/// A profile's poolings have no ceil mode, so a window that fits only by it gets a slightly larger input.
-fn without_ceil_mode(mut frame: Frame) -> Frame {
-    use window::*;
-    for (input, (window, (dilation, padding))) in
-        INPUT.into_iter().zip(WINDOW.into_iter().zip(DILATION.into_iter().zip(PADDING)))
-    {
-        let least = frame.get(dilation) * (frame.get(window) - 1) + 1 - 2 * frame.get(padding);
-        frame.set(input, frame.get(input).max(least));
+fn built_in(schema: &Schema, signature: SignatureParts, mut frame: Frame) -> Cells {
+    if let Some(to_recordable) = schema.to_recordable {
+        to_recordable(&mut frame);
     }
-    frame
+    let variant = schema.variants.map(|variants| (variants.key, variants.of(signature).unwrap_or_default()));
+    let parts = variant.into_iter().chain([("dtype", signature.dtype), ("layout", signature.layout)]);
+    let lacking =
+        (0..2).take_while(|&axis| schema.keys.iter().all(|key| lacks_axis(key, &frame, axis))).count();
+    let keys = schema.keys.iter().map(|key| (key.name, cell(key, &frame, lacking)));
+    parts.map(|(name, part)| (name, part.to_owned())).chain(keys).collect()
 }
 
-fn built_in(signature: &'static str, frame: &Frame) -> (String, Cells) {
-    let mut parts = signature.split('/');
-    let operation = parts.next().unwrap_or_default();
-    let cell = |name, vars: &[Var]| {
-        (name, vars.iter().map(|var| frame.get(*var).to_string()).collect::<Vec<_>>().join("x"))
-    };
-    let sliding = |more: &[(&'static str, [Var; 3], i64)]| {
-        use window::*;
-        let counts = [("batch", BATCH), ("channels", CHANNELS)].map(|(name, var)| cell(name, &[var]));
-        // Each with its value along an axis that the problem lacks, and which is left out.
-        let common = [
-            ("size", INPUT, 1),
-            ("window", WINDOW, 1),
-            ("stride", STRIDE, 1),
-            ("padding", PADDING, 0),
-            ("dilation", DILATION, 1),
-        ];
-        let geometry = [&common, more].concat();
-        let is_lacking = |axis: &usize| {
-            geometry
-                .iter()
-                .all(|(_, vars, neutral)| vars.get(*axis).is_some_and(|var| frame.get(*var) == *neutral))
-        };
-        let lacking = (0..2).take_while(is_lacking).count();
-        let geometry =
-            geometry.iter().map(|(name, vars, _)| cell(name, vars.get(lacking..).unwrap_or_default()));
-        counts.into_iter().chain(geometry).collect::<Cells>()
-    };
-    let mut cells: Cells = ["dtype", "layout"].into_iter().zip(parts.map(str::to_owned)).collect();
-    match operation {
-        "gemm" => cells.extend(
-            ["m", "n", "k", "batch"].into_iter().zip(gemm::SHAPE).map(|(name, var)| cell(name, &[var])),
-        ),
-        "conv" => cells.extend(sliding(&[("upsample", conv::UPSAMPLE, 1)]).into_iter().chain([
-            cell("filters", &[conv::FILTERS]),
-            cell("groups", &[conv::GROUPS]),
-            cell("prepared", &[Var::IS_PREPARED]),
-            ("winograd", (frame.get(conv::ALGORITHMS) >> Algorithm::Winograd as u32 & 1).to_string()),
-        ])),
-        "transform" => {
-            let to = DType::ALL.get(frame.get(transform::OUTPUT_TYPE) as usize);
-            cells.extend([
-                cell("batch", &[transform::BATCH]),
-                cell("channels", &[transform::CHANNELS]),
-                cell("size", &[transform::PIXELS]),
-                cell("transpose", &[transform::TRANSPOSES]),
-                ("to", to.map(DType::to_string).unwrap_or_default()),
-            ]);
-        }
-        _ => {
-            cells.insert(0, ("reduction", operation.trim_end_matches("-pool").into()));
-            cells.extend(sliding(&[]));
-            return ("pool".into(), cells);
-        }
+/// Whether the key is as it would be in a problem without this axis.
+fn lacks_axis(key: &ShapeKey, frame: &Frame, axis: usize) -> bool {
+    match key.place {
+        Place::Axes { vars, neutral } => vars.get(axis).is_some_and(|var| frame.get(*var) == neutral),
+        Place::Var(_) | Place::Bit(..) => true,
     }
-    (operation.into(), cells)
+}
+
+/// A key's value, without the leading axes that the problem lacks.
+fn cell(key: &ShapeKey, frame: &Frame, lacking: usize) -> String {
+    let left_out = if matches!(key.place, Place::Axes { .. }) { lacking } else { 0 };
+    let spell = |value: i64| match key.form {
+        Form::Type => DType::ALL.get(value as usize).map(DType::to_string).unwrap_or_default(),
+        Form::Count | Form::Geometry | Form::Flag => value.to_string(),
+    };
+    Vec::from_iter(key.place.read(frame).into_iter().skip(left_out).map(spell)).join("x")
 }

@@ -3,14 +3,15 @@
 use crate::{
     Error,
     binding::Bound,
-    format::{Call, Interface, Var, conv, gemm, pool, transform},
+    format::{Call, Interface, Var},
 };
 
 #[cold]
-pub(crate) fn none_is_legal(bound: &Bound, Call { signature, frame, .. }: &Call) -> Error {
+pub(crate) fn none_is_legal(bound: &Bound, Call { schema, signature, frame, .. }: &Call) -> Error {
     let mut interfaces = bound.pack.directory().operations.iter().map(|(interface, _)| interface);
     let interface = interfaces.find(|interface| interface.signature.as_str() == *signature);
-    let names = interface.map_or_else(|| built_in_names(signature), own_names);
+    let built_in = schema.map(|schema| owned(schema.variables));
+    let names = built_in.or(interface.map(own_names)).unwrap_or_default();
     let size = |var: &Var| Some(format!("{}={}", names.get(usize::from(var.0))?, frame.get(*var)));
     let sizes: Vec<_> = bound.table.shape.iter().filter_map(size).collect();
 
@@ -25,21 +26,13 @@ pub(crate) fn none_is_legal(bound: &Bound, Call { signature, frame, .. }: &Call)
     }
 }
 
-fn built_in_names(signature: &str) -> Vec<String> {
-    let names: &[&str] = match signature.split('/').next() {
-        Some("gemm") => &gemm::NAMES,
-        Some("conv") => &conv::NAMES,
-        Some("transform") => &transform::NAMES,
-        _ => &pool::NAMES,
-    };
+fn owned(names: &[&str]) -> Vec<String> {
     names.iter().map(|&name| name.into()).collect()
 }
 
 /// The variables of a user's operation, as its profile spells them.
 fn own_names(interface: &Interface) -> Vec<String> {
-    // Every operation starts with the same variables.
-    let mut names = built_in_names("gemm");
-    names.truncate(Interface::FIRST_DIMENSION.0.into());
+    let mut names = owned(&Var::COMMON_NAMES);
     names.extend(interface.dimensions.iter().map(|dimension| dimension.name.to_string()));
     names.resize(Interface::FIRST_ALIGNMENT.0.into(), String::new());
     names.extend(interface.buffers().map(|(buffer, ..)| format!("align_{}", buffer.name)));

@@ -15,6 +15,8 @@ impl Var {
     pub const WORKSPACE_LIMIT: Self = Self(2);
     /// 1 if the caller runs a configuration's preparation once and keeps the result, else 0.
     pub const IS_PREPARED: Self = Self(3);
+    /// The names of those four, with which the variables of every operation start.
+    pub const COMMON_NAMES: [&str; 4] = ["multiprocessors", "shared_bytes", "workspace_limit", "is_prepared"];
     /// The variables of an operation follow those four, and end before this one. From here on
     /// stand the values that the chosen configuration derives from them.
     pub const FIRST_DERIVED: Self = Self(64);

@@ -11,6 +11,7 @@ mod frame;
 mod interface;
 mod kernel;
 mod program;
+mod signature;
 mod table;
 mod tree;
 mod write;
@@ -24,6 +25,7 @@ pub use file::{Directory, MAGIC, Section, Span, TableEntry, TunedGpu, VERSION};
 pub use frame::{Frame, Value, Var};
 pub use interface::{Access, Constant, Dimension, Interface, Name, Parameter};
 pub use kernel::{Kernel, Target};
+pub use signature::SignatureParts;
 pub use table::{Evidence, Pin, Regret, Sample, Table};
 pub use tree::{Feature, Node, Range, Tree, Turn};
 pub use write::Contents;
@@ -33,8 +35,15 @@ pub(crate) use configuration::Needs;
 pub(crate) use program::Program;
 
 pub use crate::problem::{
-    Call, Operand, conv::variables as conv, gemm::variables as gemm, operands, pool::variables as pool,
-    transform::variables as transform, window::variables as window,
+    Call, Operand, SCHEMAS, alignment, check,
+    conv::variables as conv,
+    gemm::variables as gemm,
+    operands,
+    pool::variables as pool,
+    schema::{Form, KeyDefault, OperandSpec, Place, Schema, ShapeKey, Surplus, Variants},
+    size,
+    transform::variables as transform,
+    window::variables as window,
 };
 
 use crate::{Error, Result};

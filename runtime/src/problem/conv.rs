@@ -183,6 +183,7 @@ unsafe impl Problem for Conv {
 
     fn lower(&self, call: &mut Call) -> Result<()> {
         use variables::*;
+        call.begin(&SCHEMA, Self::signature(self.dtype, self.layout));
         let (geometry, [filters, group_channels]) = self.geometry()?;
         let Geometry { batch, channels, input_pixels, taps, output_pixels, .. } = geometry;
         check(channels > 0, "the number of channels", channels, "at least 1")?;
@@ -216,7 +217,6 @@ unsafe impl Problem for Conv {
         call.allow_bias_and_scales(output, filters);
         call.allow(operands::RESIDUAL, output, batch * output_pixels * filters);
 
-        call.signature = Self::signature(self.dtype, self.layout);
         call.scalars = [self.alpha, 1.0, 0.0, 0.0];
         geometry.lower(call);
         let upsampling = UPSAMPLE.into_iter().zip(geometry.axes.map(|axis| axis.upsample));
@@ -242,8 +242,15 @@ unsafe impl Problem for Conv {
 /// The variables and scalars of a convolution. Packs refer to them by these numbers.
 #[allow(missing_docs, reason = "the rest are as in `Conv`")]
 pub mod variables {
-    use crate::format::Var;
     pub use crate::problem::window::variables::*;
+    use crate::{
+        format::Var,
+        problem::{
+            operands,
+            schema::{Form, KeyDefault, Place, Schema, ShapeKey},
+        },
+        types::Algorithm,
+    };
 
     pub const ALIGN_WEIGHT: Var = Var(29);
     pub const FILTERS: Var = Var(30);
@@ -275,4 +282,50 @@ pub mod variables {
     pub const ALPHA: u8 = 0;
     /// The residual's factor, which is 1.
     pub const BETA: u8 = 1;
+
+    /// The variables that a pinned shape fixes.
+    #[rustfmt::skip]
+    pub const SHAPE: [Var; 24] = [
+        BATCH, CHANNELS, INPUT[0], INPUT[1], INPUT[2], WINDOW[0], WINDOW[1], WINDOW[2],
+        STRIDE[0], STRIDE[1], STRIDE[2], PADDING[0], PADDING[1], PADDING[2], DILATION[0], DILATION[1], DILATION[2],
+        UPSAMPLE[0], UPSAMPLE[1], UPSAMPLE[2], FILTERS, GROUPS, Var::IS_PREPARED, ALGORITHMS,
+    ];
+
+    pub static SCHEMA: Schema = Schema {
+        name: "conv",
+        revision: 1,
+        variants: None,
+        variables: &NAMES,
+        shape: &SHAPE,
+        keys: &[
+            BATCH_KEY,
+            CHANNELS_KEY,
+            SIZE_KEY,
+            ShapeKey::axes("window", WINDOW, 1, KeyDefault::Required { example: "3" }),
+            ShapeKey::axes("stride", STRIDE, 1, KeyDefault::Value(1)),
+            PADDING_KEY,
+            DILATION_KEY,
+            ShapeKey::axes("upsample", UPSAMPLE, 1, KeyDefault::Value(1)),
+            ShapeKey::count("filters", FILTERS, KeyDefault::Required { example: "64" }),
+            ShapeKey::count("groups", GROUPS, KeyDefault::Value(1)),
+            ShapeKey::flag("prepared", Var::IS_PREPARED, KeyDefault::Each(&[0, 1])),
+            ShapeKey {
+                name: "winograd",
+                form: Form::Flag,
+                place: Place::Bit(ALGORITHMS, Algorithm::Winograd as u32),
+                default: KeyDefault::OfProblem,
+            },
+        ],
+        operands: &[
+            operands::INPUT_SPEC,
+            operands::WEIGHT_SPEC,
+            operands::OUTPUT_SPEC,
+            operands::BIAS_SPEC,
+            operands::INPUT_SCALE_SPEC,
+            operands::WEIGHT_SCALE_SPEC,
+            operands::RESIDUAL_SPEC,
+        ],
+        scalars: &["alpha", "beta"],
+        to_recordable: None,
+    };
 }

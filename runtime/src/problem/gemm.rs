@@ -187,6 +187,7 @@ unsafe impl Problem for Gemm {
     #[inline]
     fn lower(&self, call: &mut Call) -> Result<()> {
         use variables::*;
+        call.begin(&SCHEMA, Self::signature(self.dtype, self.layout));
         let (m, n, k) = (size("m", self.m)?, size("n", self.n)?, size("k", self.k)?);
         let batch = size("the batch", self.batch)?;
         let input = self.dtype.storage();
@@ -198,7 +199,6 @@ unsafe impl Problem for Gemm {
         self.lower_matrix(&MATRIX_C, output, m, n, call)?;
         call.allow_bias_and_scales(output, n);
 
-        call.signature = Self::signature(self.dtype, self.layout);
         call.scalars = [self.alpha, self.beta, 0.0, 0.0];
         call.set(M, m);
         call.set(N, n);
@@ -244,7 +244,13 @@ const MATRIX_C: Matrix = matrix!(C, LDC, STRIDE_C, ALIGN_C);
 /// The variables, operands and scalars of a GEMM. Packs refer to them by these numbers.
 #[allow(missing_docs, reason = "the rest are as in `Gemm`")]
 pub mod variables {
-    use crate::format::{Var, operands};
+    use crate::{
+        format::{Access, Var},
+        problem::{
+            operands,
+            schema::{KeyDefault, OperandSpec, Schema, ShapeKey},
+        },
+    };
 
     pub const M: Var = Var(4);
     pub const N: Var = Var(5);
@@ -288,4 +294,30 @@ pub mod variables {
 
     pub const ALPHA: u8 = 0;
     pub const BETA: u8 = 1;
+
+    const SIZE: KeyDefault = KeyDefault::Required { example: "[1024, 4096]" };
+
+    pub static SCHEMA: Schema = Schema {
+        name: "gemm",
+        revision: 1,
+        variants: None,
+        variables: &NAMES,
+        shape: &SHAPE,
+        keys: &[
+            ShapeKey::count("m", M, SIZE),
+            ShapeKey::count("n", N, SIZE),
+            ShapeKey::count("k", K, SIZE),
+            ShapeKey::count("batch", BATCH, KeyDefault::Value(1)),
+        ],
+        operands: &[
+            OperandSpec::new("a", "A", A, Access::In),
+            OperandSpec::new("b", "B", B, Access::In),
+            OperandSpec::new("c", "C", C, Access::InOut),
+            operands::BIAS_SPEC,
+            operands::INPUT_SCALE_SPEC,
+            operands::WEIGHT_SCALE_SPEC,
+        ],
+        scalars: &["alpha", "beta"],
+        to_recordable: None,
+    };
 }

@@ -3,10 +3,13 @@
 pub(crate) mod conv;
 mod custom;
 pub(crate) mod gemm;
+pub mod operands;
 pub(crate) mod pool;
+pub(crate) mod schema;
 pub(crate) mod transform;
 pub(crate) mod window;
 
+use self::schema::Schema;
 pub use self::{conv::Conv, custom::Custom, gemm::Gemm, pool::Pool, transform::Transform};
 use crate::{
     Activation, DType, Error, Gpu, Result,
@@ -17,6 +20,14 @@ pub(crate) const MAX_OPERANDS: usize = 8;
 pub(crate) const MAX_SCALARS: usize = 4;
 /// The widest access of any kernel, and so the greatest alignment that matters.
 const VECTOR_BYTES: u64 = 16;
+
+/// The schema of each built-in operation.
+pub static SCHEMAS: &[&Schema] = &[
+    &gemm::variables::SCHEMA,
+    &conv::variables::SCHEMA,
+    &pool::variables::SCHEMA,
+    &transform::variables::SCHEMA,
+];
 
 /// The description of one call of an operation: a [`Gemm`], [`Conv`], [`Pool`], [`Transform`] or [`Custom`].
 ///
@@ -38,36 +49,15 @@ pub unsafe trait Problem {
     }
 }
 
-/// The places of the buffers, which are the same in every operation. Packs refer to them by number.
-#[allow(missing_docs, reason = "`NAMES` says what they are")]
-pub mod operands {
-    pub const INPUT: u8 = 0;
-    pub const WEIGHT: u8 = 1;
-    pub const OUTPUT: u8 = 2;
-    pub const BIAS: u8 = 3;
-    pub const INPUT_SCALE: u8 = 4;
-    pub const WEIGHT_SCALE: u8 = 5;
-    pub const RESIDUAL: u8 = 6;
-    pub const PREPARED: u8 = 7;
-
-    /// What errors call them, unless the operation has its own names.
-    pub const NAMES: [&str; 8] = [
-        "the input",
-        "the weight",
-        "the output",
-        "the bias",
-        "the first scale",
-        "the second scale",
-        "the residual",
-        "the prepared data",
-    ];
-}
-
 /// A problem in the terms of a pack.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Call {
+    /// That of its operation. A user's operation has none: an interface in its pack describes it.
+    pub schema: Option<&'static Schema>,
     /// Which tables apply.
     pub signature: &'static str,
+    /// The least revision of the operation whose kernels compute this problem.
+    pub revision: u16,
     /// The integers that trees, guards and launches read.
     pub frame: Frame,
     /// The floating-point arguments, which never affect the choice.
@@ -107,21 +97,35 @@ impl Call {
         problem.lower(self)
     }
 
+    /// Says what is called. [`Problem::lower`] does this before it requires any operand.
     #[inline(always)]
-    fn set(&mut self, var: Var, value: u64) {
+    pub fn begin(&mut self, schema: &'static Schema, signature: &'static str) {
+        (self.schema, self.signature, self.revision) = (Some(schema), signature, 1);
+    }
+
+    /// Keeps the problem from tables that were built before this revision of the operation.
+    #[inline(always)]
+    pub fn needs_revision(&mut self, revision: u16) {
+        self.revision = self.revision.max(revision);
+    }
+
+    /// Sets a variable. A value beyond the greatest becomes that.
+    #[inline(always)]
+    pub fn set(&mut self, var: Var, value: u64) {
         self.frame.set(var, value.min(i64::MAX as u64) as i64);
     }
 
+    /// Says what is needed of the buffer in a place.
     #[inline(always)]
-    fn set_operand(&mut self, index: u8, operand: Operand) {
+    pub fn set_operand(&mut self, index: u8, operand: Operand) {
         if let Some(place) = self.operands.get_mut(usize::from(index)) {
             *place = Some(operand);
         }
     }
 
     /// Requires a dense tensor at an address like `address`, and returns its alignment.
-    fn require(&mut self, index: u8, dtype: DType, extents: [u64; 3], address: u64) -> Result<u64> {
-        let name = operands::NAMES.get(usize::from(index)).copied().unwrap_or_default();
+    pub fn require(&mut self, index: u8, dtype: DType, extents: [u64; 3], address: u64) -> Result<u64> {
+        let name = self.words(index);
         let elements = extents.into_iter().fold(1, u64::saturating_mul);
         check(elements < 1 << 58, "the number of elements", elements, "below 2^58")?;
         let alignment = alignment(address).max(dtype.bytes().into());
@@ -133,19 +137,29 @@ impl Call {
     }
 
     /// Allows an operand that the caller may leave out.
+    pub fn allow(&mut self, index: u8, dtype: DType, elements: u64) {
+        self.allow_as(self.words(index), index, dtype, elements);
+    }
+
     #[inline(always)]
-    fn allow(&mut self, index: u8, dtype: DType, elements: u64) {
-        let name = operands::NAMES.get(usize::from(index)).copied().unwrap_or_default();
+    fn allow_as(&mut self, name: &'static str, index: u8, dtype: DType, elements: u64) {
         self.set_operand(index, Operand { name, dtype, elements, alignment: dtype.bytes(), optional: true });
+    }
+
+    /// What errors call the operand in a place.
+    fn words(&self, index: u8) -> &'static str {
+        self.schema.and_then(|schema| schema.operand(index)).map_or("an operand", |operand| operand.words)
     }
 
     /// Allows a bias for so many channels, and the scales, unless the output is exact.
     #[inline(always)]
     fn allow_bias_and_scales(&mut self, output: DType, channels: u64) {
         if output != DType::S32 {
-            self.allow(operands::BIAS, output.bias(), channels);
-            self.allow(operands::INPUT_SCALE, DType::F32, 1);
-            self.allow(operands::WEIGHT_SCALE, DType::F32, 1);
+            let [bias, scale_a, scale_b] =
+                [operands::BIAS_SPEC, operands::INPUT_SCALE_SPEC, operands::WEIGHT_SCALE_SPEC];
+            self.allow_as(bias.words, bias.place, output.bias(), channels);
+            self.allow_as(scale_a.words, scale_a.place, DType::F32, 1);
+            self.allow_as(scale_b.words, scale_b.place, DType::F32, 1);
         }
     }
 }
@@ -178,18 +192,19 @@ fn output_type(
 
 /// The greatest power of two up to 16 that divides a number of bytes.
 #[inline(always)]
-fn alignment(bytes: u64) -> u64 {
+pub fn alignment(bytes: u64) -> u64 {
     1 << (bytes | VECTOR_BYTES).trailing_zeros()
 }
 
+/// Refuses a problem in which a parameter breaks a rule, such as "below 2^31".
 #[inline(always)]
-fn check(holds: bool, parameter: &'static str, value: u64, rule: &'static str) -> Result<()> {
+pub fn check(holds: bool, parameter: &'static str, value: u64, rule: &'static str) -> Result<()> {
     if holds { Ok(()) } else { Err(Error::InvalidProblem { parameter, value, rule }) }
 }
 
 /// A number that kernels keep in 32 bits.
 #[inline(always)]
-fn size(parameter: &'static str, value: u64) -> Result<u64> {
+pub fn size(parameter: &'static str, value: u64) -> Result<u64> {
     check(value < 1 << 31, parameter, value, "below 2^31").map(|()| value)
 }
 

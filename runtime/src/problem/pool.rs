@@ -128,13 +128,13 @@ unsafe impl Problem for Pool {
 
     fn lower(&self, call: &mut Call) -> Result<()> {
         use variables::*;
+        let signature = if self.is_max { Self::max_signature } else { Self::average_signature };
+        call.begin(&SCHEMA, signature(self.dtype, self.layout));
         let geometry = self.geometry()?;
         let Geometry { batch, channels, input_pixels, output_pixels, .. } = geometry;
         let [input, output] = self.alignments;
         let input = call.require(operands::INPUT, self.dtype, [batch, channels, input_pixels], input)?;
         let output = call.require(operands::OUTPUT, self.dtype, [batch, channels, output_pixels], output)?;
-        let signature = if self.is_max { Self::max_signature } else { Self::average_signature };
-        call.signature = signature(self.dtype, self.layout);
         geometry.lower(call);
         call.set(ALIGN_INPUT, input);
         call.set(ALIGN_OUTPUT, output);
@@ -145,11 +145,55 @@ unsafe impl Problem for Pool {
 
 /// The variables of a pooling. Packs refer to them by these numbers.
 pub mod variables {
-    use crate::format::Var;
     pub use crate::problem::window::variables::*;
+    use crate::{
+        format::{Frame, Var},
+        problem::{
+            operands,
+            schema::{KeyDefault, Schema, ShapeKey, Variants},
+        },
+    };
 
     /// 1 if an average counts only the taps inside the input. Ceil mode shows only in `OUTPUT`.
     pub const EXCLUDES_PADDING: Var = Var(29);
     /// The name of each variable.
     pub const NAMES: [&str; 30] = names(&["excludes_padding"]);
+
+    /// The variables that a pinned shape fixes.
+    #[rustfmt::skip]
+    pub const SHAPE: [Var; 17] = [
+        BATCH, CHANNELS, INPUT[0], INPUT[1], INPUT[2], WINDOW[0], WINDOW[1], WINDOW[2],
+        STRIDE[0], STRIDE[1], STRIDE[2], PADDING[0], PADDING[1], PADDING[2], DILATION[0], DILATION[1], DILATION[2],
+    ];
+
+    /// The description of the operation.
+    pub static SCHEMA: Schema = Schema {
+        name: "pool",
+        revision: 1,
+        variants: Some(Variants { key: "reduction", all: &[("max", "max-pool"), ("avg", "avg-pool")] }),
+        variables: &NAMES,
+        shape: &SHAPE,
+        keys: &[
+            BATCH_KEY,
+            CHANNELS_KEY,
+            SIZE_KEY,
+            ShapeKey::axes("window", WINDOW, 1, KeyDefault::OfProblem),
+            ShapeKey::axes("stride", STRIDE, 1, KeyDefault::OfProblem),
+            PADDING_KEY,
+            DILATION_KEY,
+        ],
+        operands: &[operands::INPUT_SPEC, operands::OUTPUT_SPEC],
+        scalars: &[],
+        to_recordable: Some(without_ceil_mode),
+    };
+
+    /// A profile's poolings have no ceil mode, so a window that fits only by it gets a slightly larger input.
+    fn without_ceil_mode(frame: &mut Frame) {
+        for (input, (window, (dilation, padding))) in
+            INPUT.into_iter().zip(WINDOW.into_iter().zip(DILATION.into_iter().zip(PADDING)))
+        {
+            let least = frame.get(dilation) * (frame.get(window) - 1) + 1 - 2 * frame.get(padding);
+            frame.set(input, frame.get(input).max(least));
+        }
+    }
 }

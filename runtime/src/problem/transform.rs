@@ -63,6 +63,7 @@ unsafe impl Problem for Transform {
     fn lower(&self, call: &mut Call) -> Result<()> {
         use variables::*;
         let ((input, from), (output, to)) = (self.from, self.to);
+        call.begin(&SCHEMA, Self::signature(input, from));
         if !Self::TYPES.contains(&input) || !Self::TYPES.contains(&output) {
             return Err(Error::UnsupportedTypes { input, output });
         }
@@ -85,7 +86,6 @@ unsafe impl Problem for Transform {
             .into_iter()
             .chain([BATCH, CHANNELS, PIXELS].into_iter().zip(extents))
             .for_each(|(var, value)| call.set(var, value));
-        call.signature = Self::signature(input, from);
         call.scalars = [self.scale, 0.0, 0.0, 0.0];
         Ok(())
     }
@@ -94,7 +94,13 @@ unsafe impl Problem for Transform {
 /// The variables and scalars of a transform. Packs refer to them by these numbers.
 #[allow(missing_docs, reason = "the rest are as in `Transform`")]
 pub mod variables {
-    use crate::format::Var;
+    use crate::{
+        format::Var,
+        problem::{
+            operands,
+            schema::{Form, KeyDefault, Place, Schema, ShapeKey},
+        },
+    };
 
     pub const BATCH: Var = Var(4);
     pub const CHANNELS: Var = Var(5);
@@ -117,4 +123,35 @@ pub mod variables {
     ];
 
     pub const SCALE: u8 = 0;
+
+    /// The variables that a pinned shape fixes.
+    pub const SHAPE: [Var; 5] = [BATCH, CHANNELS, PIXELS, TRANSPOSES, OUTPUT_TYPE];
+
+    pub static SCHEMA: Schema = Schema {
+        name: "transform",
+        revision: 1,
+        variants: None,
+        variables: &NAMES,
+        shape: &SHAPE,
+        keys: &[
+            ShapeKey::count("batch", BATCH, KeyDefault::Value(1)),
+            ShapeKey::count("channels", CHANNELS, KeyDefault::Required { example: "64" }),
+            ShapeKey {
+                name: "size",
+                form: Form::Geometry,
+                place: Place::Var(PIXELS),
+                default: KeyDefault::Required { example: "[56, 56]" },
+            },
+            ShapeKey::flag("transpose", TRANSPOSES, KeyDefault::Each(&[1, 0])),
+            ShapeKey {
+                name: "to",
+                form: Form::Type,
+                place: Place::Var(OUTPUT_TYPE),
+                default: KeyDefault::OfProblem,
+            },
+        ],
+        operands: &[operands::INPUT_SPEC, operands::OUTPUT_SPEC],
+        scalars: &["scale"],
+        to_recordable: None,
+    };
 }

@@ -7,7 +7,10 @@ use crate::Result;
 /// width; a problem with fewer dimensions is given leading ones of size 1.
 #[allow(missing_docs, reason = "the rest are as in `Conv` and `Pool`")]
 pub mod variables {
-    use crate::format::Var;
+    use crate::{
+        format::Var,
+        problem::schema::{KeyDefault, ShapeKey},
+    };
 
     pub const BATCH: Var = Var(4);
     pub const CHANNELS: Var = Var(5);
@@ -25,6 +28,14 @@ pub mod variables {
     /// The power of two up to 16 that divides the buffer's address.
     pub const ALIGN_INPUT: Var = Var(27);
     pub const ALIGN_OUTPUT: Var = Var(28);
+
+    pub(crate) const BATCH_KEY: ShapeKey = ShapeKey::count("batch", BATCH, KeyDefault::Value(1));
+    pub(crate) const CHANNELS_KEY: ShapeKey =
+        ShapeKey::count("channels", CHANNELS, KeyDefault::Required { example: "64" });
+    pub(crate) const SIZE_KEY: ShapeKey =
+        ShapeKey::axes("size", INPUT, 1, KeyDefault::Required { example: "[56, 56]" });
+    pub(crate) const PADDING_KEY: ShapeKey = ShapeKey::axes("padding", PADDING, 0, KeyDefault::Value(0));
+    pub(crate) const DILATION_KEY: ShapeKey = ShapeKey::axes("dilation", DILATION, 1, KeyDefault::Value(1));
 
     /// The names of all variables up to the last of these, followed by an operation's `own`.
     pub(crate) const fn names<const N: usize>(own: &[&'static str]) -> [&'static str; N] {

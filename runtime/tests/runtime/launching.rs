@@ -11,7 +11,7 @@ use crate::fixture::{A100, H100, contents, f32_gemm, narrow, planner};
 
 #[derive(Default)]
 pub struct Notes {
-    calls: RefCell<Vec<String>>,
+    pub calls: RefCell<Vec<String>>,
     /// Images that start with any of these are refused.
     refuses: &'static [&'static str],
 }

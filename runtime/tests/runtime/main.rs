@@ -6,4 +6,5 @@ mod launching;
 mod mutations;
 mod planning;
 mod problems;
+mod schemas;
 mod tensors;

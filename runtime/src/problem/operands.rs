@@ -1,0 +1,44 @@
+//! The places of the buffers, which are the same in every operation, and the operands that several share.
+#![allow(missing_docs, reason = "`NAMES` says what they are")]
+
+use super::schema::{OperandSpec, Surplus};
+use crate::format::Access;
+
+pub const INPUT: u8 = 0;
+pub const WEIGHT: u8 = 1;
+pub const OUTPUT: u8 = 2;
+pub const BIAS: u8 = 3;
+pub const INPUT_SCALE: u8 = 4;
+pub const WEIGHT_SCALE: u8 = 5;
+pub const RESIDUAL: u8 = 6;
+/// No operation's own: it holds what a preparation wrote.
+pub const PREPARED: u8 = 7;
+
+/// What errors call them, unless the operation has its own words.
+pub const NAMES: [&str; 8] = [
+    "the input",
+    "the weight",
+    "the output",
+    "the bias",
+    "the first scale",
+    "the second scale",
+    "the residual",
+    "the prepared data",
+];
+
+const fn usual(name: &'static str, place: u8, access: Access, surplus: Surplus) -> OperandSpec {
+    #[allow(clippy::indexing_slicing, reason = "only constants call this, so it fails when it is compiled")]
+    OperandSpec { name, words: NAMES[place as usize], place, access, surplus }
+}
+
+const ONE_FACTOR: Surplus = Surplus::Refused("one factor scales the whole operand");
+
+pub const INPUT_SPEC: OperandSpec = usual("input", INPUT, Access::In, Surplus::Ignored);
+pub const WEIGHT_SPEC: OperandSpec = usual("weight", WEIGHT, Access::In, Surplus::Ignored);
+pub const OUTPUT_SPEC: OperandSpec = usual("output", OUTPUT, Access::Out, Surplus::Ignored);
+pub const BIAS_SPEC: OperandSpec =
+    usual("bias", BIAS, Access::In, Surplus::Suspect("there is one for each column or filter"));
+pub const INPUT_SCALE_SPEC: OperandSpec = usual("scale_a", INPUT_SCALE, Access::In, ONE_FACTOR);
+pub const WEIGHT_SCALE_SPEC: OperandSpec = usual("scale_b", WEIGHT_SCALE, Access::In, ONE_FACTOR);
+pub const RESIDUAL_SPEC: OperandSpec =
+    usual("residual", RESIDUAL, Access::In, Surplus::Suspect("it has only the channels that are written"));
