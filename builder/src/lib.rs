@@ -28,9 +28,8 @@ pub use self::{
     commands::{bench, diff, explain, export, fixtures, probe, report},
     input::{array, gpu, table, toml},
     learn::{fit, search},
-    ops::{gemm, tensor},
     pack::{filter, inspect, merge, verify},
-    pipeline::{build, log, profile, stale, sweep, timing, worker},
+    pipeline::{build, log, profile, stale, sweep, timing},
     support::{Context, Error, Result, files, progress, text},
     toolchain::ptxas,
 };

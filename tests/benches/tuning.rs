@@ -8,7 +8,7 @@ use std::{cell::LazyCell, hint::black_box, time::Duration};
 use criterion::{BenchmarkId, Criterion, SamplingMode, Throughput};
 use kernelpack::format::{Frame, Tree, Var, gemm};
 use kernelpack_builder::{
-    fit::{self, Config, Dataset, Features, Options, Pool, Shape, Timing},
+    fit::{self, Config, Dataset, Options, Pool, Shape, Timing},
     search::{Budget, Search, Space, Strategy, WarmStart},
     table::Value,
 };
@@ -46,7 +46,7 @@ fn pool(shapes: usize) -> Pool {
         )
     };
     let dataset = Dataset {
-        features: Features::gemm(),
+        features: kernelpack_builder::ops::gemm::features(),
         configs: (0..CONFIGS).map(|kernel| Config { kernel, ..Config::default() }).collect(),
         shapes: (0..shapes).map(shape).collect(),
         outside: Vec::new(),

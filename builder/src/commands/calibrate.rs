@@ -10,7 +10,7 @@ use crate::{
     Error, Result,
     input::gpu::properties,
     model::Samples,
-    operation,
+    ops,
     pipeline::log::{Log, Subject},
 };
 
@@ -45,7 +45,7 @@ impl Samples {
         subject: &Subject,
         times: impl Iterator<Item = (&'a [i64], &'a str, f64)>,
     ) -> Result<()> {
-        let operation = operation::for_signature(&subject.signature)
+        let operation = ops::built_in(&subject.signature)
             .ok_or_else(|| Error::input("this kernelpack does not know the operation"))?;
         let mut candidates = BTreeMap::new();
         for (shape, params, time_ms) in times {
@@ -101,8 +101,9 @@ mod tests {
             let (writer, _) = Writer::open(&path).unwrap();
             let subject = Subject { gpu: name.into(), ..Subject::new("gemm/f16/NT", spec, source) };
             let outcome = Outcome { time: NonZeroU64::new(30_000), spread: None, cause: None };
-            let mut pen = writer.begin(0, subject, BTreeMap::new());
-            pen.times(&[256, 256, 8192, 1], 0, [(&Digest::of(&params), params, &outcome)].into_iter())
+            let mut section = writer.begin(0, subject, BTreeMap::new());
+            section
+                .times(&[256, 256, 8192, 1], 0, [(&Digest::of(&params), params, &outcome)].into_iter())
                 .unwrap();
             Samples::from_log(&Log::read(std::slice::from_ref(&path)).unwrap(), own_gpus)
         };

@@ -10,10 +10,9 @@ use serde::Serialize;
 
 use crate::{
     Error, Result,
-    device::Specimen,
-    operation::{
-        params, refusal, {self},
-    },
+    device::LaunchBundle,
+    operation::{params, refusal},
+    ops,
 };
 
 /// The configurations whose refusals an error names.
@@ -99,30 +98,29 @@ impl Decision {
                         pack.directory().tables.iter().map(|t| t.signature.as_str()).collect();
                     Error::input(format!("{error}. It has {}", Vec::from_iter(known).join(", ")))
                 }
-                kernelpack::Error::NoConfiguration { signature, .. } if signature.starts_with("conv/") => Error::input(format!(
-                    "{error}: no permitted algorithm takes it within the workspace limit. `implicit` takes every problem"
-                )),
-                kernelpack::Error::NoConfiguration { .. } => none_is_legal(pack, gpu, &call).map_or_else(|other| other, Error::input),
+                kernelpack::Error::NoConfiguration { .. } => {
+                    none_is_legal(pack, gpu, &call, &error).map_or_else(|other| other, Error::input)
+                }
                 _ => Error::input(error),
             });
         };
-        let operation = operation::for_table(pack, call.signature)?;
+        let operation = ops::for_table(pack, call.signature)?;
         let table = planned.as_ref().ok().and_then(|decision| decision.planner.table(decision.plan.choice()));
         let others = configurations(pack, gpu, call.signature)?.concat();
         let mut packed = table.into_iter().flat_map(|table| &table.configurations).chain(&others);
-        let specimen = match packed.find(|one| params::are_same(&one.params, params)) {
-            Some(configuration) => Specimen::extract(pack, configuration)?,
-            None => Specimen::generate(
+        let bundle = match packed.find(|one| params::are_same(&one.params, params)) {
+            Some(configuration) => LaunchBundle::extract(pack, configuration)?,
+            None => LaunchBundle::generate(
                 &operation.candidate(params, &gpu).map_err(|error| error.at("--params"))?.recipe,
             ),
         };
-        let Specimen { configuration, .. } = &specimen;
+        let LaunchBundle { configuration, .. } = &bundle;
         if !configuration.admit(&mut call.frame.clone()) {
             let (params, shape) = (&configuration.params, operation.describe(&call.frame));
             let cause = refusal::cause(configuration, &call.frame, operation.names().variables);
             return Err(Error::input(format!("`{params}` is not legal for {shape}: {cause}")));
         }
-        let (planner, plan) = specimen.plan(problem, gpu)?;
+        let (planner, plan) = bundle.plan(problem, gpu)?;
         Ok(Self { planner, plan, origin: pack.clone() })
     }
 
@@ -135,9 +133,9 @@ impl Decision {
     }
 
     /// The chosen configuration with its kernels.
-    pub fn specimen(&self) -> Result<Specimen> {
+    pub fn bundle(&self) -> Result<LaunchBundle> {
         let configuration = &self.table()?.configurations[usize::from(self.plan.choice().configuration)];
-        Specimen::extract(self.pack(), configuration)
+        LaunchBundle::extract(self.pack(), configuration)
     }
 
     /// Walks the tree again, and takes notes.
@@ -145,13 +143,13 @@ impl Decision {
         let (table, choice, Call { signature, frame, .. }) =
             (self.table()?, self.plan.choice(), self.plan.call());
         let directory = self.pack().directory();
-        let operation = operation::for_table(&self.origin, signature)?;
+        let operation = ops::for_table(&self.origin, signature)?;
         let names = operation.names();
-        let name = |var: Var| names.variables.get(usize::from(var.0)).unwrap_or(&"a variable");
+
         let outside = table.tree.ranges.iter().filter(|range| !range.contains(frame)).map(|range| {
             format!(
                 "{} = {} is not from {} to {}",
-                name(range.var),
+                names.name(range.var),
                 frame.get(range.var),
                 range.min,
                 range.max
@@ -173,7 +171,7 @@ impl Decision {
                 passed_over.extend(Some(refusal).filter(|refusal| !passed_over.contains(refusal)));
             }
         }
-        let Specimen { configuration, kernels, .. } = self.specimen()?;
+        let LaunchBundle { configuration, kernels, .. } = self.bundle()?;
         let preparation = configuration.preparation.iter().filter(|_| frame.get(Var::IS_PREPARED) == 0);
         let launches = preparation.chain(&configuration.steps).filter_map(|step| match step {
             Step::Launch(launch) => {
@@ -219,8 +217,16 @@ fn configurations(pack: &Pack, gpu: Gpu, signature: &str) -> Result<Vec<Vec<Conf
 }
 
 /// Names the sizes of a call that no configuration takes, and what keeps the first few from it.
-fn none_is_legal(pack: &Pack, gpu: Gpu, Call { signature, frame, .. }: &Call) -> Result<String> {
-    let operation = operation::for_table(pack, signature)?;
+fn none_is_legal(
+    pack: &Pack,
+    gpu: Gpu,
+    Call { signature, frame, .. }: &Call,
+    error: &kernelpack::Error,
+) -> Result<String> {
+    let operation = ops::for_table(pack, signature)?;
+    if let Some(advice) = operation.advice_on_refusal() {
+        return Ok(format!("{error}: {advice}"));
+    }
     let table =
         configurations(pack, gpu, signature)?.into_iter().find(|all| !all.is_empty()).unwrap_or_default();
     let mut lines = vec![format!(

@@ -7,9 +7,8 @@ use serde::Serialize;
 use crate::{
     Result,
     input::table::{SOURCE_COLUMN, TIME_COLUMN, Writer},
-    operation::{
-        params, {self},
-    },
+    operation::params,
+    ops,
     pack::filter::Filter,
     pipeline::log::Log,
 };
@@ -66,8 +65,8 @@ pub fn to_csv(log: &Log, filter: &Filter) -> Result<Exported> {
 
 /// A log does not name the dimensions of a user's own operation.
 fn names(signature: &str, count: usize) -> Vec<String> {
-    match operation::for_signature(signature).map(|operation| operation.names()) {
-        Some(names) => names.shape.iter().map(|var| names.variables[usize::from(var.0)].into()).collect(),
+    match ops::built_in(signature).map(|operation| operation.names()) {
+        Some(names) => names.shape.iter().map(|var| names.name(*var).into()).collect(),
         None => (1..=count).map(|number| format!("size_{number}")).collect(),
     }
 }

@@ -2,11 +2,13 @@
 
 mod attached;
 mod buffer;
+mod bundle;
 mod emulated;
+pub mod harness;
 mod loaded;
 mod session;
-mod specimen;
 mod stopwatch;
+pub(crate) mod worker;
 
 use kernelpack::{
     Buffer, Gpu, Plan, Planner,
@@ -16,15 +18,15 @@ use kernelpack::{
 
 pub use self::{
     attached::Attached,
+    bundle::LaunchBundle,
     emulated::{Emulator, Launched},
     loaded::Loaded,
-    specimen::Specimen,
 };
 pub(crate) use self::{
     buffer::{HostBuffer, POISON},
+    bundle::main_kernel,
     emulated::{Blocks, Machine},
     session::Session,
-    specimen::main_kernel,
     stopwatch::{Graph, Stopwatch},
 };
 use crate::{Error, Result};

@@ -63,7 +63,7 @@ impl<'a> Document<'a> {
 
 /// Where a value stands, for errors that show only after the profile has been read.
 #[derive(Clone)]
-pub(crate) struct Place {
+pub struct Place {
     file: Arc<(PathBuf, String)>,
     span: Range<usize>,
     /// Whether the span is of exactly the text that [`Place::error_within`] counts in.
@@ -99,7 +99,7 @@ impl Place {
 
 /// A value in a profile.
 #[derive(Clone, Copy)]
-pub(crate) struct Node<'a> {
+pub struct Node<'a> {
     document: Document<'a>,
     /// The key that it, or the list that holds it, stands under.
     key: &'a str,
@@ -230,7 +230,11 @@ impl<'a> Node<'a> {
         for (given, value) in table {
             let error = |cause| self.document.error(given.span(), cause);
             let spelling = given.get_ref().to_lowercase().replace('-', "_");
-            let Some(&key) = keys.iter().find(|key| **key == spelling) else {
+            let Some(&key) = keys
+                .iter()
+                .find(|key| **key == given.get_ref())
+                .or(keys.iter().find(|key| **key == spelling))
+            else {
                 return Err(error(unknown_key(given.get_ref(), keys)));
             };
             if fields.get(key).is_some() {
@@ -254,7 +258,7 @@ pub(crate) fn unknown_key(given: &str, keys: &[&str]) -> String {
 }
 
 /// The values of a table.
-pub(crate) struct Fields<'a> {
+pub struct Fields<'a> {
     table: Node<'a>,
     values: Vec<Node<'a>>,
 }

@@ -1,142 +1,82 @@
-//! What the pipeline needs to know of an operation. Everything else in it works on lowered calls.
+//! What the rest of the builder knows of an operation. Everything else in it works on lowered calls.
+//!
+//! A [`Kind`] is registered once, and gives an [`Operation`] for each of its signatures. The reader of shapes, the
+//! [`Check`] against a reference and the runner of [`Arrays`] are the same for all.
 
+mod arrays;
+mod candidate;
+mod check;
+pub(crate) mod group;
+mod kind;
 pub(crate) mod params;
-pub(crate) mod reference;
+pub mod reference;
 pub(crate) mod refusal;
+pub mod shape;
+mod shape_list;
+pub(crate) mod sizes;
+mod tuning;
 
 use kernelpack::{
-    Gpu, Pack, Problem,
-    format::{Call, Frame, Var},
+    DType, Gpu, Problem, Source,
+    format::{Call, Frame, Interface, Var},
 };
-use kernelpack_kernels::{KernelId, Pass, Recipe, Traits};
-use rand::RngExt;
+use kernelpack_kernels::{KernelId, Traits, baseline};
 use rand_chacha::ChaCha8Rng;
 
+use self::reference::{Inputs, Output, View};
+pub(crate) use self::shape_list::{ShapeList, unknown_suite};
+pub use self::{
+    arrays::Arrays,
+    candidate::{Candidate, Family, Restriction},
+    check::{Check, Checked, Scrutiny},
+    kind::{Catalogue, Flags, Kind, Subcommand, factor},
+    shape::{Names, Shape, Values},
+    shape_list::{Choice, ShapeFormat},
+    tuning::{ImportedTimes, Tuning},
+};
 use crate::{
-    Result,
-    device::{Device, Specimen},
+    Error, Result,
+    device::{Device, LaunchBundle, harness::TimingData},
     learn::fit::Features,
-    operation::reference::Expected,
-    ops::{custom::Custom, gemm::Product, tensor::Signature},
-    pipeline::timing::Trial,
+    support::Progress,
+    toolchain::ptxas::Assembler,
 };
 
-/// The widest access of any kernel.
-pub(crate) const VECTOR_BYTES: i64 = 16;
-/// The outputs that are compared before a timing counts.
-pub(crate) const SPOT_CHECKS: usize = 24;
-
-/// A value for each of an operation's [`Names::shape`] variables.
-pub(crate) type Shape = Vec<i64>;
-
-/// A configuration that a sweep may time.
-#[derive(Clone, Debug)]
-pub(crate) struct Candidate {
-    pub recipe: Recipe,
-    /// Its place in the search's space.
-    pub parameters: Vec<i64>,
-    /// Of its tiled kernel, if it has one.
-    pub traits: Option<Traits>,
-}
-
-impl Candidate {
-    pub fn new(recipe: Recipe, parameters: Vec<(&str, i64)>) -> Self {
-        let parameters = parameters.into_iter().map(|(_, value)| value).collect();
-        Self { traits: recipe.traits(), recipe, parameters }
-    }
-
-    /// The main kernel. Only that one counts against `max_kernels`.
-    pub fn kernel(&self) -> &KernelId {
-        &self.recipe.kernels[0]
-    }
-
-    pub fn params(&self) -> &str {
-        &self.recipe.configuration.params
-    }
-
-    /// Whether it is legal for a call. If so, its derived values are in `frame`.
-    pub fn admit(&self, frame: &mut Frame) -> bool {
-        self.recipe.configuration.admit(frame)
-    }
-
-    /// What each launch of an admitted call runs: the preparation too, unless the caller has done that.
-    pub fn passes<'a>(&'a self, frame: &'a Frame) -> impl Iterator<Item = Pass> + 'a {
-        self.recipe.passes(frame).filter(|pass| !pass.is_preparation || frame.get(Var::IS_PREPARED) == 0)
-    }
-}
-
-/// Something that a caller may be unable, or unwilling, to give.
-#[derive(Clone, Copy, Debug)]
-pub(crate) enum Restriction {
-    /// A variable is no more than this.
-    AtMost(Var, i64),
-    /// A variable lacks these bits.
-    Without(Var, i64),
-}
-
-impl Restriction {
-    /// Each alignment below a whole vector, for each of these variables.
-    pub fn alignments(vars: &[Var], element_bytes: u32) -> impl Iterator<Item = Self> {
-        let levels = [8, 4, 2, 1].into_iter().filter(move |&bytes| bytes >= element_bytes.into());
-        levels.flat_map(move |bytes| vars.iter().map(move |&var| Self::AtMost(var, bytes)))
-    }
-
-    /// Whether a call is restricted so already.
-    pub fn holds(self, frame: &Frame) -> bool {
-        match self {
-            Self::AtMost(var, most) => frame.get(var) <= most,
-            Self::Without(var, bits) => frame.get(var) & bits == 0,
-        }
-    }
-
-    pub fn apply(self, frame: &mut Frame) {
-        match self {
-            Self::AtMost(var, most) => frame.set(var, frame.get(var).min(most)),
-            Self::Without(var, bits) => frame.set(var, frame.get(var) & !bits),
-        }
-    }
-}
-
-/// The candidates that share one main kernel.
-pub(crate) type Family = Vec<Candidate>;
-
-/// The parts of an operation's calls, by their numbers in a pack.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Names {
-    pub variables: &'static [&'static str],
-    /// The variables that make up a shape.
-    pub shape: &'static [Var],
-    /// The operand that is written.
-    pub output: u8,
-}
-
-impl Names {
-    /// A call's shape.
-    pub fn sizes(self, frame: &Frame) -> Shape {
-        self.shape.iter().map(|&var| frame.get(var)).collect()
-    }
-}
-
 /// An operation with its types and layout fixed: one signature.
-pub(crate) trait Operation: Send + Sync {
-    /// Itself, if it is a user's.
-    fn custom(&self) -> Option<&Custom> {
-        None
-    }
-
+pub trait Operation: Send + Sync {
     fn signature(&self) -> &str;
     fn names(&self) -> Names;
     /// A call's shape, for a person.
     fn describe(&self, frame: &Frame) -> String {
-        describe_shape(self.names(), frame)
+        self.names().describe(frame)
+    }
+    /// Names all in a profile that decides what the operation is.
+    fn identity(&self) -> String {
+        self.signature().to_owned()
+    }
+    /// Fails where this machine lacks what the [identity](Operation::identity) is made with.
+    fn require_tools(&self) -> Result<()> {
+        Ok(())
+    }
+    /// What a pack must hold to call and to verify it, unless the runtime and the builder know that.
+    fn definition(&self) -> Result<Option<(Interface, Vec<u8>)>> {
+        Ok(None)
     }
 
     /// The call that is timed for a shape.
     fn call(&self, shape: &[i64], gpu: &Gpu) -> Result<Call>;
-    /// A small change to a shape that leaves its rows less aligned. Each `turn` makes another kind.
-    fn misalign(&self, shape: &[i64], turn: usize) -> Option<Shape>;
+    /// Two for each multiply-add of the direct method. `None` if it only moves data, or that is not known.
+    fn flop(&self, _call: &Call) -> Option<f64> {
+        None
+    }
     /// A shape of about the same size and the same alignment.
-    fn nearby(&self, shape: &[i64], rng: &mut ChaCha8Rng) -> Shape;
+    fn nearby(&self, shape: &[i64], rng: &mut ChaCha8Rng) -> Shape {
+        shape.iter().map(|&size| shape::jittered(size, rng)).collect()
+    }
+    /// A small change to a shape that leaves its rows less aligned. Each `turn` makes another kind.
+    fn misalign(&self, _shape: &[i64], _turn: usize) -> Option<Shape> {
+        None
+    }
     /// Ordinary shapes, the largest first. Outside a narrow sweep, the kernel that suits these comes first.
     fn yardsticks(&self) -> Vec<Shape> {
         Vec::new()
@@ -151,85 +91,109 @@ pub(crate) trait Operation: Send + Sync {
         Vec::new()
     }
 
-    /// The kernel that takes every valid problem. `None` if the GPU lacks the type.
-    fn general(&self, gpu: &Gpu) -> Option<KernelId>;
+    /// What a table keeps whatever the budget. The first is of the general kernel, which takes every valid problem
+    /// with no workspace. The others let a caller force an algorithm, or take what the first cannot.
+    fn required(&self, gpu: &Gpu) -> Vec<Candidate>;
     /// Whether it has kernels for a GPU.
     fn suits(&self, gpu: &Gpu) -> bool {
-        self.general(gpu).is_some()
+        !self.required(gpu).is_empty()
     }
-    /// Every kernel that is worth a try.
-    fn space(&self, gpu: &Gpu) -> Vec<KernelId>;
+    /// Every kernel that is known to be worth a try before a sweep starts.
+    fn space(&self, gpu: &Gpu) -> Vec<KernelId> {
+        self.required(gpu).iter().map(|candidate| *candidate.kernel()).collect()
+    }
     /// The candidates of one of those kernels. The first needs no workspace.
-    fn family(&self, kernel: &KernelId, gpu: &Gpu) -> Family;
-    /// What a table keeps whatever the budget, each in its kernel's family. The first is the general kernel's
-    /// first, and the others let a caller force an algorithm.
-    fn required(&self, gpu: &Gpu) -> Vec<Candidate> {
-        self.general(gpu)
-            .into_iter()
-            .filter_map(|kernel| self.family(&kernel, gpu).into_iter().next())
-            .collect()
+    fn family(&self, kernel: &KernelId, gpu: &Gpu) -> Family {
+        self.required(gpu).into_iter().filter(|candidate| candidate.kernel() == kernel).collect()
+    }
+    /// In place of that space, one whose kernels are compiled only as a search asks for them.
+    fn tuning<'a>(
+        &'a self,
+        _gpu: Gpu,
+        _source: Source,
+        _assembler: Option<&'a Assembler>,
+        _progress: &Progress,
+    ) -> Result<Option<Box<dyn Tuning + 'a>>> {
+        Ok(None)
     }
     /// The candidate that a line of parameters names, if it runs on the GPU.
     fn candidate(&self, params: &str, gpu: &Gpu) -> Result<Candidate>;
+    /// The same for a line from a pack: `None` if there is no such candidate any more.
+    fn regenerate(&self, params: &str, gpu: &Gpu) -> Result<Option<Candidate>> {
+        Ok(self.candidate(params, gpu).ok())
+    }
+    /// Whether the cost model knows the work of its kernels. If not, the emulator stands in for a GPU.
+    fn is_modelled(&self) -> bool {
+        true
+    }
+    /// Another tool's timings on a GPU.
+    fn imported(&self, _gpu: &Gpu) -> Option<&ImportedTimes> {
+        None
+    }
 
     fn features(&self) -> Features;
     /// At most 32.
     fn restrictions(&self) -> Vec<Restriction>;
+    /// What to tell a caller for whom no configuration is legal, if that says more than their guards do.
+    fn advice_on_refusal(&self) -> Option<&'static str> {
+        None
+    }
 
-    /// Some elements of the output, and their right values for inputs that `read` gives by operand and index.
-    fn spot_checks(
-        &self,
-        call: &Call,
-        read: &dyn Fn(u8, usize) -> Option<f64>,
-    ) -> Result<Vec<(usize, Expected)>>;
-    /// What a timed call's buffers hold, and what is checked before its time counts.
-    fn trial(&self, call: &Call) -> Result<Trial> {
-        Trial::random(self, call)
+    /// What a timed call's buffers hold, and what is checked on a GPU before its time counts.
+    fn timing_data(&self, call: &Call) -> Result<TimingData>;
+    /// The same where no GPU is at hand, and nothing is checked.
+    fn timing_inputs(&self, call: &Call) -> Result<TimingData> {
+        self.timing_data(call)
     }
     /// Compares a configuration with the reference on small problems, and returns how many there were.
-    /// A `thorough` look tries the kernel in every way; a quick one, the launch arguments.
-    fn verify(&self, specimen: &Specimen, device: &Device, thorough: bool) -> Result<usize>;
-}
-
-/// The operation that a table is for, unless this builder has none such.
-pub(crate) fn for_signature(signature: &str) -> Option<Box<dyn Operation>> {
-    match Product::from_signature(signature) {
-        Some(product) => Some(Box::new(product)),
-        None => Some(Box::new(Signature::parse(signature).ok()?)),
+    fn verify(&self, bundle: &LaunchBundle, device: &Device, scrutiny: Scrutiny) -> Result<usize>;
+    /// What those comparisons have not shown of some configurations, in words.
+    fn caveats(&self, _bundles: &[LaunchBundle]) -> Result<Vec<String>> {
+        Ok(Vec::new())
     }
 }
 
-/// As [`for_signature`], for a table of a pack, which may be of the pack's own operation.
-pub(crate) fn for_table(pack: &Pack, signature: &str) -> Result<Box<dyn Operation>> {
-    let unknown = || crate::Error::input(format!("this kernelpack does not know {signature}; update it"));
-    match Custom::from_pack(pack, signature)? {
-        Some(custom) => Ok(Box::new(custom)),
-        None => for_signature(signature).ok_or_else(unknown),
+/// An operation of a [`Catalogue`]: the runtime has its schema, and the builder computes its results.
+pub trait BuiltIn: Operation {
+    /// The type that its signature names.
+    fn dtype(&self) -> DType;
+    /// The shape that has these values of the schema's keys.
+    fn shape(&self, values: &Values) -> Result<Shape>;
+    /// The right results of a call, in f64.
+    fn outputs<'a>(&self, call: &'a Call, inputs: Inputs<'a>) -> Vec<Output<'a>>;
+    /// The elements that a call reads of an operand. `None` stands for all of an input, and none of an output.
+    fn read_part(&self, _call: &Call, _place: u8) -> Option<View> {
+        None
+    }
+    /// The routine of NVIDIA's libraries, and of the textbook kernels, that computes the same.
+    fn routine(&self) -> Option<baseline::Operation> {
+        None
     }
 }
 
-/// A size of about the same magnitude and the same alignment.
-pub(crate) fn jittered(size: i64, rng: &mut ChaCha8Rng) -> i64 {
-    // Only an odd multiple of a small grain is sure to be no better aligned.
-    let grain = 1 << (size | VECTOR_BYTES).trailing_zeros();
-    let grains = (size / grain) as f64 * libm::exp2(rng.random_range(-0.75..0.75));
-    ((grains.round() as i64).max(1) | i64::from(grain < VECTOR_BYTES)) * grain
-}
+/// A call that is lowered already, as a problem to plan on any GPU.
+pub struct Lowered<'a>(pub &'a Call);
 
-/// A call that is lowered already, as a problem to plan.
-pub(crate) struct Lowered<'a>(pub &'a Call);
-
-// SAFETY: the call is what one of the runtime's problems was lowered to.
+// SAFETY: the call is what one of the runtime's problems was lowered to, and no length in it depends on the GPU.
 unsafe impl Problem for Lowered<'_> {
     fn lower(&self, call: &mut Call) -> kernelpack::Result<()> {
+        let gpu = [Var::MULTIPROCESSORS, Var::SHARED_BYTES].map(|var| (var, call.frame.get(var)));
         *call = *self.0;
+        gpu.into_iter().for_each(|(var, value)| call.frame.set(var, value));
         Ok(())
     }
 }
 
-/// Such as `m=64 n=32 k=8 batch=1`.
-pub(crate) fn describe_shape(names: Names, frame: &Frame) -> String {
-    let sizes =
-        names.shape.iter().map(|var| format!("{}={}", names.variables[usize::from(var.0)], frame.get(*var)));
-    sizes.collect::<Vec<_>>().join(" ")
+/// A problem's call, for no GPU in particular.
+pub fn lower(problem: &impl Problem) -> Result<Call> {
+    let mut call = Call::default();
+    problem.lower(&mut call).map_err(Error::input).map(|()| call)
+}
+
+/// Refuses a line of parameters that is for another signature.
+pub fn require_own(operation: &dyn Operation, theirs: &str) -> Result<()> {
+    match operation.signature() {
+        own if own == theirs => Ok(()),
+        own => Err(Error::input(format!("the parameters are for {theirs}, not {own}"))),
+    }
 }

@@ -1,34 +1,120 @@
-//! What the references of all operations share: activations in f64, and how close is close enough.
+//! What the references of all operations share: where elements lie, sums and activations in f64, and how close
+//! is close enough.
 
-use std::{f64::consts::PI, fmt};
+use std::{cell::RefCell, f64::consts::PI, hash::Hash, ops::Range, rc::Rc};
 
-use kernelpack::{Activation, DType, format::operands};
-use serde::{Deserialize, Serialize};
+use kernelpack::{Activation, Algorithm, DType, format::operands};
+use rustc_hash::FxHashMap;
 
-use crate::{Error, Result, device::HostBuffer, input::array::element};
+use crate::{device::harness::Expected, input::array::element};
 
-/// An exact result, and how far from it a right kernel may be.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Expected {
-    value: f64,
-    tolerance: f64,
+/// Elements of a buffer along three axes.
+#[derive(Clone, Copy, Debug)]
+pub struct View {
+    pub extents: [usize; 3],
+    /// Elements between neighbours along each axis.
+    pub strides: [usize; 3],
+    /// The index of the first.
+    pub start: usize,
+}
+
+impl View {
+    /// So many elements in a row.
+    pub fn flat(elements: usize) -> Self {
+        Self { extents: [1, 1, elements], strides: [0, 0, 1], start: 0 }
+    }
+
+    pub fn index(&self, at: [usize; 3]) -> usize {
+        self.start
+            + at.into_iter().zip(self.strides).map(|(coordinate, stride)| coordinate * stride).sum::<usize>()
+    }
+
+    /// The same elements with the last two axes exchanged, if `transposed`.
+    pub fn transposed_if(mut self, transposed: bool) -> Self {
+        if transposed {
+            self.extents.swap(1, 2);
+            self.strides.swap(1, 2);
+        }
+        self
+    }
+
+    /// The index of every element, in row-major order. What the first axis shares comes once.
+    pub fn indices(self) -> impl Iterator<Item = usize> {
+        let [batch, rows, columns] = self.extents;
+        let batch = if self.strides[0] == 0 { batch.min(1) } else { batch };
+        let at = move |position| [position / columns / rows, position / columns % rows, position % columns];
+        (0..batch * rows * columns).map(move |position| self.index(at(position)))
+    }
+}
+
+/// What a reference is given besides the call.
+#[derive(Clone, Copy)]
+pub struct Inputs<'a> {
+    /// An element, by its operand and its index. `None` if the operand is absent.
+    pub read: &'a dyn Fn(u8, usize) -> Option<f64>,
+    /// Whose rounding to allow for. Without one, that of any which the call permits.
+    pub algorithm: Option<Algorithm>,
+}
+
+impl Inputs<'_> {
+    /// An element as a kernel sees it. Only tf32 is stored with more bits than that.
+    pub fn value(self, dtype: DType, operand: u8, index: usize) -> f64 {
+        let value = (self.read)(operand, index).unwrap_or(f64::NAN);
+        if dtype == DType::Tf32 { element::round(dtype, value) } else { value }
+    }
+}
+
+/// The right values of one operand that is written.
+pub struct Output<'a> {
+    pub place: u8,
+    /// What its three coordinates are, such as `batch, row and column`.
+    pub axes: &'static str,
+    pub view: View,
+    pub line: Line<'a>,
+}
+
+/// The values at two coordinates, over a range of the third.
+pub type Line<'a> = Box<dyn Fn([usize; 2], Range<usize>) -> Vec<Expected> + 'a>;
+
+/// A function that gathers each vector only once.
+pub fn remembering<K: Copy + Eq + Hash>(gather: impl Fn(K) -> Rc<[f64]>) -> impl Fn(K) -> Rc<[f64]> {
+    let known = RefCell::new(FxHashMap::default());
+    move |key| known.borrow_mut().entry(key).or_insert_with(|| gather(key)).clone()
+}
+
+/// What a GEMM or a convolution does with its sums.
+#[derive(Clone, Copy)]
+pub struct Epilogue<'a> {
+    pub inputs: Inputs<'a>,
+    /// The type of the factors.
+    pub dtype: DType,
+    pub alpha: f64,
+    pub activation: Activation,
+    pub output: DType,
+}
+
+impl Epilogue<'_> {
+    /// `activation(alpha * scales * (a . b) + addend + bias[channel])`. An algorithm may put the sum `off` by more
+    /// than summing does.
+    pub fn finish(&self, a: &[f64], b: &[f64], addend: f64, channel: usize, off: f64) -> Expected {
+        let products = a.iter().zip(b).map(|(a, b)| a * b);
+        let (sum, magnitude) =
+            products.fold((0.0, 0.0), |(sum, magnitude), p| (sum + p, magnitude + p.abs()));
+        let (read, dtype) = (self.inputs.read, self.dtype);
+        let scale = |operand| read(operand, 0).unwrap_or(1.0);
+        let factor = self.alpha * scale(operands::INPUT_SCALE) * scale(operands::WEIGHT_SCALE);
+        let terms = [factor * sum, addend, read(operands::BIAS, channel).unwrap_or(0.0)];
+        let error = factor.abs() * (magnitude * summing_error(dtype, a.len()) + off)
+            + 4.0 * epsilon(dtype) * terms.iter().map(|term| term.abs()).sum::<f64>();
+        Expected::stored(terms.iter().sum(), error, self.activation, self.output)
+    }
 }
 
 impl Expected {
-    /// A value that nothing rounds.
-    pub fn exactly(value: f64) -> Self {
-        Self { value, tolerance: 0.0 }
-    }
-
-    /// A value with a tolerance that the user gave.
-    pub fn within(value: f64, tolerance: f64) -> Self {
-        Self { value, tolerance }
-    }
-
     /// A value that is `error` off at most before it is activated and stored as `output`.
     pub fn stored(value: f64, error: f64, activation: Activation, output: DType) -> Self {
         if output == DType::S32 {
-            return Self { value: f64::from(value as i64 as i32), tolerance: 0.0 };
+            return Self::exactly(f64::from(value as i64 as i32));
         }
         if !value.is_finite() {
             return Self::exactly(element::round(output, value));
@@ -40,86 +126,17 @@ impl Expected {
         };
         let value = activate(activation, value);
         let value = if output == DType::S8 { value.clamp(-128.0, 127.0) } else { value };
-        Self { value, tolerance: error + element::spacing(output, value.abs() + error) / 2.0 }
-    }
-
-    /// False for a NaN, and so for an output that is still poison, unless that is expected.
-    pub fn accepts(&self, got: f64) -> bool {
-        (got - self.value).abs() <= self.tolerance
-            || got == self.value
-            || (got.is_nan() && self.value.is_nan())
-    }
-}
-
-impl fmt::Display for Expected {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} ± {:.1e}", self.value, self.tolerance)
-    }
-}
-
-/// Compares a call's outputs one by one, and then sees that nothing else was written.
-pub(crate) struct Tally {
-    /// The buffers after the call, but for the output.
-    inputs: Vec<Option<HostBuffer>>,
-    output: HostBuffer,
-    /// What an output's three coordinates are.
-    axes: &'static str,
-    values: Vec<f64>,
-    wrong: usize,
-    first_wrong: Option<String>,
-}
-
-impl Tally {
-    pub fn new(mut buffers: Vec<Option<HostBuffer>>, axes: &'static str) -> Result<Self> {
-        let output = buffers[usize::from(operands::OUTPUT)]
-            .take()
-            .ok_or_else(|| Error::failed("there is no output"))?;
-        Ok(Self { inputs: buffers, output, axes, values: Vec::new(), wrong: 0, first_wrong: None })
-    }
-
-    /// The output with these coordinates is at `index` in its buffer.
-    pub fn compare(&mut self, at: [usize; 3], index: usize, expected: Expected) {
-        let got = self.output.get(index);
-        if !expected.accepts(got) {
-            self.wrong += 1;
-            self.first_wrong.get_or_insert_with(|| format!("{} {at:?} is {got}, not {expected}", self.axes));
-        }
-        self.values.push(got);
-        self.output.poison(index);
-    }
-
-    /// The outputs, if they are right and the buffers with these `names` are otherwise as `before`.
-    pub fn finish(self, before: &[Option<HostBuffer>], names: &[&str]) -> Result<Vec<f64>> {
-        if let Some(first) = self.first_wrong {
-            return Err(Error::failed(format!(
-                "{} of {} outputs are wrong; {first}",
-                self.wrong,
-                self.values.len()
-            )));
-        }
-        if let Some(index) = self.output.first_written() {
-            let name = names[usize::from(operands::OUTPUT)];
-            return Err(Error::failed(format!(
-                "element {index} of {name}'s buffer is no output, but was written"
-            )));
-        }
-        let mut buffers = before.iter().zip(&self.inputs).zip(names);
-        match buffers.find(|((before, after), _)| after.is_some() && before != after) {
-            Some((_, name)) => {
-                Err(Error::failed(format!("the input {} was written", name.trim_start_matches("the "))))
-            }
-            None => Ok(self.values),
-        }
+        Self::within(value, error + element::spacing(output, value.abs() + error) / 2.0)
     }
 }
 
 /// The unit in the last place of 1, in the arithmetic of an epilogue for this type.
-pub(crate) fn epsilon(dtype: DType) -> f64 {
+pub fn epsilon(dtype: DType) -> f64 {
     if dtype == DType::F64 { f64::EPSILON } else { f32::EPSILON.into() }
 }
 
 /// The error of a sum of so many products, as a share of the sum of their magnitudes.
-pub(crate) fn summing_error(input: DType, terms: usize) -> f64 {
+pub fn summing_error(input: DType, terms: usize) -> f64 {
     match input {
         DType::S8 => 0.0,
         // Tensor cores keep fewer bits than f32 while they add up fp8 products.

@@ -1,5 +1,59 @@
-//! The operations.
+//! The one registry, and a folder for each operation. `tensor` has what the operations on images share.
 
+mod conv;
 pub(crate) mod custom;
 pub mod gemm;
-pub mod tensor;
+mod pool;
+mod subcommand;
+mod tensor;
+mod transform;
+
+use std::{
+    fmt::Debug,
+    sync::{PoisonError, RwLock},
+};
+
+use kernelpack::{Pack, Problem};
+
+pub use self::subcommand::Described;
+use crate::{
+    Error, Result,
+    device::{Device, LaunchBundle},
+    operation::{self, BuiltIn, Check, Checked, Kind, Operation},
+};
+
+static KINDS: &[&dyn Kind] = &[&gemm::KIND, &conv::KIND, &pool::KIND, &transform::KIND, &custom::CustomKind];
+static ADDED: RwLock<Vec<&dyn Kind>> = RwLock::new(Vec::new());
+
+/// Adds a kind of operation from another crate, for the rest of this process.
+pub fn register(kind: &'static dyn Kind) {
+    ADDED.write().unwrap_or_else(PoisonError::into_inner).push(kind);
+}
+
+pub(crate) fn kinds() -> Vec<&'static dyn Kind> {
+    [KINDS, &ADDED.read().unwrap_or_else(PoisonError::into_inner)].concat()
+}
+
+/// The operation with a signature, if that is known without a pack.
+pub fn built_in(signature: &str) -> Option<Box<dyn BuiltIn>> {
+    kinds().into_iter().find_map(|kind| kind.catalogue()?.find(signature))
+}
+
+/// The operation that a table of a pack is for.
+pub(crate) fn for_table(pack: &Pack, signature: &str) -> Result<Box<dyn Operation>> {
+    let found = kinds().into_iter().find_map(|kind| kind.operation(signature, pack).transpose());
+    found.unwrap_or_else(|| Err(unknown(signature)))
+}
+
+fn unknown(signature: &str) -> Error {
+    Error::input(format!("this kernelpack does not know {signature}; update it"))
+}
+
+impl<P: Problem + Debug> Check<P> {
+    /// As [`Check::run_as`], for the device as it is and the operation that the problem is of.
+    pub fn run(&self, bundle: &LaunchBundle, device: &Device) -> Result<Checked> {
+        let signature = operation::lower(&self.problem)?.signature;
+        let operation = built_in(signature).ok_or_else(|| unknown(signature))?;
+        self.run_as(&*operation, bundle, device, device.gpu().multiprocessors)
+    }
+}

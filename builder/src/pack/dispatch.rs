@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 
 use kernelpack::{
-    Custom,
-    format::{Call, Contents, Interface, Kernel, Table, TunedGpu, Var},
+    Pack,
+    format::{Call, Contents, Kernel, Table, TunedGpu, Var},
 };
 
-use crate::operation::{self, Operation};
+use crate::{operation::Operation, ops};
 
 /// One table, with what it takes to ask it about a shape.
 pub(crate) struct Dispatch<'a> {
@@ -15,47 +15,26 @@ pub(crate) struct Dispatch<'a> {
     pub gpu: &'a TunedGpu,
     pub table: &'a Table,
     kernels: &'a [Kernel<Vec<u8>>],
-    operation: Known<'a>,
-}
-
-enum Known<'a> {
-    BuiltIn(Box<dyn Operation>),
-    Custom(&'a Interface),
-    /// It is from a newer builder.
-    Not,
+    /// `None` if it is from a newer builder.
+    operation: Option<Box<dyn Operation>>,
 }
 
 impl<'a> Dispatch<'a> {
-    /// Every table of a pack.
-    pub fn all(contents: &'a Contents) -> Vec<Self> {
-        let known = |signature: &str| {
-            let mut interfaces = contents.operations.iter().map(|(interface, _)| interface);
-            match interfaces.find(|interface| interface.signature.as_str() == signature) {
-                Some(interface) => Known::Custom(interface),
-                None => operation::for_signature(signature).map_or(Known::Not, Known::BuiltIn),
-            }
-        };
+    /// Every table of a pack with these contents.
+    pub fn all(pack: &Pack, contents: &'a Contents) -> Vec<Self> {
         let dispatch = |(signature, gpu, table): &'a (String, u16, Table)| Self {
             signature,
             gpu: &contents.gpus[usize::from(*gpu)],
             table,
             kernels: &contents.kernels,
-            operation: known(signature),
+            operation: ops::for_table(pack, signature).ok(),
         };
         contents.tables.iter().map(dispatch).collect()
     }
 
     /// What a variable of the shape is called.
     pub fn name(&self, var: Var) -> &'static str {
-        let name = match &self.operation {
-            Known::BuiltIn(operation) => operation.names().variables.get(usize::from(var.0)).copied(),
-            Known::Custom(interface) => {
-                let index = var.0.wrapping_sub(Interface::FIRST_DIMENSION.0);
-                interface.dimensions.get(usize::from(index)).map(|dimension| dimension.name.as_str())
-            }
-            Known::Not => None,
-        };
-        name.unwrap_or("size")
+        self.operation.as_ref().map_or("size", |operation| operation.names().name(var))
     }
 
     /// The distinct values that the table's samples have at one place of the shape.
@@ -66,7 +45,7 @@ impl<'a> Dispatch<'a> {
     /// Such as `m=64 n=32 k=8 batch=1`.
     pub fn describe(&self, shape: &[i64]) -> String {
         match (&self.operation, self.call(shape)) {
-            (Known::BuiltIn(operation), Some(call)) => operation.describe(&call.frame),
+            (Some(operation), Some(call)) => operation.describe(&call.frame),
             _ => self.describe_axes(shape, |_| true),
         }
     }
@@ -85,18 +64,7 @@ impl<'a> Dispatch<'a> {
     }
 
     fn call(&self, shape: &[i64]) -> Option<Call> {
-        match &self.operation {
-            Known::BuiltIn(operation) => operation.call(shape, &self.gpu.properties).ok(),
-            Known::Custom(interface) => {
-                let sizes =
-                    interface.dimensions.iter().zip(Interface::FIRST_DIMENSION.0..).map(|(one, var)| {
-                        let given = self.table.shape.iter().zip(shape).find(|(own, _)| own.0 == var);
-                        given.map(|(_, &size)| size).or(one.compiled).unwrap_or(1).cast_unsigned()
-                    });
-                Call::new(&Custom::new(interface, sizes), &self.gpu.properties).ok()
-            }
-            Known::Not => None,
-        }
+        self.operation.as_ref()?.call(shape, &self.gpu.properties).ok()
     }
 
     pub fn params(&self, configuration: u16) -> &'a str {
@@ -110,10 +78,9 @@ impl<'a> Dispatch<'a> {
 
     /// Those kernels, but for the second launch of split-K, which all tile sizes share.
     pub fn own_kernels(&self, configuration: u16) -> Vec<usize> {
-        let is_shared = |index: usize| {
-            matches!(self.operation, Known::BuiltIn(_)) && self.kernels[index].entry.ends_with("_reduce")
-        };
-        self.kernels(configuration).filter(|&index| !is_shared(index)).collect()
+        let is_generated = self.operation.as_ref().is_some_and(|operation| operation.is_modelled());
+        let is_shared = |entry: &str| is_generated && entry.ends_with("_reduce");
+        self.kernels(configuration).filter(|&index| !is_shared(&self.kernels[index].entry)).collect()
     }
 
     /// What the table's GPU runs for a configuration: each kernel's PTX, and its cubin if there is one.

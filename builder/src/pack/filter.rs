@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use kernelpack::DType;
+use kernelpack::{DType, format::SignatureParts};
 
 use crate::Error;
 
@@ -20,7 +20,7 @@ impl Filter {
     pub fn takes(&self, signature: &str, gpu: &str) -> bool {
         let has = |part: &str| {
             let name = part.trim().parse::<DType>().map_or(part.trim(), |dtype| dtype.name());
-            signature.split('/').any(|own| own.eq_ignore_ascii_case(name))
+            SignatureParts::of(signature).iter().any(|own| own.eq_ignore_ascii_case(name))
         };
         self.gpu.as_ref().is_none_or(|wanted| wanted.eq_ignore_ascii_case(gpu))
             && (self.signatures.is_empty() || self.signatures.iter().any(|parts| parts.split('/').all(has)))

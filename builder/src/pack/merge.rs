@@ -8,7 +8,7 @@ use kernelpack::{
 };
 use serde::Serialize;
 
-use crate::{Context, Error, Result, ops::custom::Definition, pipeline::build, support::Digest};
+use crate::{Context, Error, Result, ops::custom::Definition, support::Digest};
 
 const BETWEEN_NOTES: &str = " + ";
 
@@ -56,7 +56,7 @@ pub fn merge(packs: &[(String, Pack)], replace: bool) -> Result<(Pack, Vec<Repla
         merger.add(name, pack)?;
     }
     let replaced = std::mem::take(&mut merger.replaced);
-    Ok((build::compress(&merger.contents()?)?, replaced))
+    Ok((super::compress(&merger.contents()?)?, replaced))
 }
 
 /// What each of the packs that were merged said in a note.

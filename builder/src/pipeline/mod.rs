@@ -6,4 +6,3 @@ pub mod profile;
 pub mod stale;
 pub mod sweep;
 pub mod timing;
-pub mod worker;

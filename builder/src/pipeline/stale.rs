@@ -8,10 +8,8 @@ use serde::Serialize;
 
 use crate::{
     Error, Result,
-    device::Specimen,
     input::gpu::properties,
-    operation::Operation,
-    pack::merge,
+    pack::{is_current, merge},
     pipeline::profile::{Job, Profile},
     support::Digest,
 };
@@ -34,7 +32,7 @@ pub struct Staleness {
 /// parameters generate now. Whether a new sweep would choose alike is not asked, and neither is anything of
 /// what was merged in from other profiles.
 pub fn check(profile: &Profile, pack: &Pack) -> Result<Staleness> {
-    profile.jobs.iter().filter_map(|job| job.operation.custom()).try_for_each(|own| own.require_headers())?;
+    profile.jobs.iter().try_for_each(|job| job.operation.require_tools())?;
     let mut causes = Vec::new();
     if names(pack, "profile", profile) {
         causes.extend(changed_configurations(profile, pack)?);
@@ -82,34 +80,6 @@ fn changed_configurations(profile: &Profile, pack: &Pack) -> Result<Option<Strin
     Ok(changed
         .first()
         .map(|first| format!("{count} of {all} configurations now come out differently, such as `{first}`")))
-}
-
-/// Whether a pack's configuration is what its parameters generate now.
-pub(crate) fn is_current(
-    pack: &Pack,
-    operation: &dyn Operation,
-    configuration: &Configuration,
-    gpu: &Gpu,
-) -> Result<bool> {
-    let candidate = match operation.candidate(&configuration.params, gpu) {
-        Ok(candidate) => candidate,
-        // The profile is as it was, so this machine lacks something, such as the compiler.
-        Err(error) if operation.custom().is_some() && error.is_bad_input() => return Err(error),
-        Err(_) => return Ok(false),
-    };
-    let (packed, generated) =
-        (Specimen::extract(pack, configuration)?, Specimen::generate(&candidate.recipe));
-    Ok(by_content(packed) == by_content(generated))
-}
-
-/// A configuration with the PTX of each launch in place of a number.
-fn by_content(Specimen { mut configuration, kernels, .. }: Specimen) -> (Configuration, Vec<Vec<u8>>) {
-    let mut texts = Vec::new();
-    configuration.renumber_kernels(|index| {
-        texts.push(kernels[index as usize].ptx.clone());
-        0
-    });
-    (configuration, texts)
 }
 
 /// The signature, the GPU and the source of each table.

@@ -20,9 +20,7 @@ use super::{
 use crate::{
     Context, Error, Result,
     support::Digest,
-    toolchain::{
-        Toolchain, {self},
-    },
+    toolchain::{self, Toolchain},
 };
 
 /// NVRTC has no C library. These headers of it stand for [`STANDARD`], or for what NVRTC has built in.

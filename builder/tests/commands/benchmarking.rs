@@ -12,9 +12,9 @@ use std::{
 use kernelpack::{DType, Gemm, Layout};
 use kernelpack_builder::{
     bench::Format,
-    device::{Device, Specimen},
-    gemm::Check,
+    device::{Device, LaunchBundle},
     gpu, inspect,
+    operation::Check,
 };
 use kernelpack_kernels::baseline::{Kernel, Operation};
 use kernelpack_standin::{Failure, Mishap, Settings};
@@ -136,7 +136,7 @@ fn the_textbook_kernels_take_every_type_that_needs_no_tensor_core() {
             [Kernel::naive, Kernel::tiled].map(|kernel| kernel(Operation::Gemm(Layout::NT), dtype).unwrap())
         {
             let check = Check::new(Gemm::new(dtype, 17, 5, 19).layout(Layout::NT));
-            check.run(&Specimen::generate(&kernel.recipe()), &device).unwrap();
+            check.run(&LaunchBundle::generate(&kernel.recipe()), &device).unwrap();
         }
     }
     assert_eq!(Kernel::naive(Operation::Gemm(Layout::NT), DType::E4m3), None);

@@ -5,8 +5,8 @@ use kernelpack::{
     format::{Argument, Configuration, Launch, Step, Value, gemm as var},
 };
 use kernelpack_builder::{
-    device::{Device, Specimen},
-    gemm::Check,
+    device::{Device, LaunchBundle},
+    operation::Check,
 };
 use kernelpack_kernels::gemm::{Blueprint, Config};
 
@@ -27,12 +27,13 @@ fn each_kind_of_damage_to_a_launch_is_seen() {
     let gpu = Gpu::new(Capability::new(8, 0), 108, 166_912);
     let int = |value: Value| Argument::Int32(value);
     for dtype in [DType::F16, DType::Tf32, DType::F64, DType::S8] {
-        let whole = Specimen::generate(&Config::plain(Blueprint::general(dtype, Layout::NN, &gpu)).recipe());
+        let whole =
+            LaunchBundle::generate(&Config::plain(Blueprint::general(dtype, Layout::NN, &gpu)).recipe());
         let check = Check::new(Gemm::new(dtype, 70, 9, 400).leading_dimensions(400, 16, 16));
         let failure = |damage: &dyn Fn(&mut Launch)| {
-            let mut specimen = whole.clone();
-            damage(main_launch(&mut specimen.configuration));
-            check.run(&specimen, &Device::emulated(gpu)).map(drop).map_err(|error| error.to_string())
+            let mut bundle = whole.clone();
+            damage(main_launch(&mut bundle.configuration));
+            check.run(&bundle, &Device::emulated(gpu)).map(drop).map_err(|error| error.to_string())
         };
         assert_eq!(failure(&|_| {}), Ok(()));
         let missing_tile = failure(&|launch| launch.grid[0] = Value::Const(1));

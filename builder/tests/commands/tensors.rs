@@ -5,10 +5,11 @@ use std::sync::OnceLock;
 use kernelpack::{
     Algorithm,
     DType::{self, F16, F32, S8},
-    Pack, Planner, TensorLayout,
+    Pack, Planner,
 };
-use kernelpack_builder::tensor::{self, Kind, TensorProblem};
+use kernelpack_builder::{bench::Lists, operation::Lowered, ops};
 
+use kernelpack::format::{Call, Var, conv};
 use kernelpack_standin::Settings;
 
 use crate::sandbox::{Sandbox, each};
@@ -173,21 +174,26 @@ fn explain_and_dump_take_every_operation() {
 fn every_problem_of_the_suites_plans_and_can_be_forced() {
     let pack = Pack::from_bytes(sandbox().read("t.kpack")).unwrap();
     let planner = Planner::new(&pack, pack.directory().gpus[0].properties).unwrap();
-    let suite = |name, kind, layout| tensor::suite(name, kind, F32, layout).unwrap();
-    assert_eq!(suite("deepbench", Kind::Conv, TensorLayout::Nhwc).len(), 217);
+    let suite = |name: &str, signature| {
+        let operation = ops::built_in(signature).unwrap();
+        let shapes = Lists::read(&[name.into()], &[]).unwrap().of(&*operation).unwrap();
+        Vec::from_iter(shapes.iter().map(|(shape, _)| operation.call(shape, &planner.gpu()).unwrap()))
+    };
+    let plan_with = |mut call: Call, var, value| {
+        call.frame.set(var, value);
+        planner.plan(&Lowered(&call)).unwrap()
+    };
+    assert_eq!(suite("deepbench", "conv/f32/nhwc").len(), 217);
     for name in ["general", "deepbench", "resnet", "mobilenet"] {
-        for problem in suite(name, Kind::Conv, TensorLayout::Nhwc) {
-            let TensorProblem::Conv(conv) = problem else { panic!("{problem:?} is no convolution") };
-            assert_eq!(planner.plan(&conv.workspace_limit(0)).unwrap().workspace_bytes(), 0);
+        for call in suite(name, "conv/f32/nhwc") {
+            assert_eq!(plan_with(call, Var::WORKSPACE_LIMIT, 0).workspace_bytes(), 0);
             for algorithm in [Algorithm::Implicit, Algorithm::Direct] {
-                let choice = planner.choose(&conv.force(algorithm)).unwrap();
+                let choice = plan_with(call, conv::ALGORITHMS, 1 << algorithm as u32).choice();
                 assert!(planner.params(choice).unwrap().contains(algorithm.name()));
             }
         }
-        for kind in [Kind::MaxPool, Kind::AvgPool, Kind::Transform] {
-            suite(name, kind, TensorLayout::Nchw)
-                .iter()
-                .for_each(|problem| _ = planner.plan(problem).unwrap());
+        for signature in ["max-pool/f32/nchw", "avg-pool/f32/nchw", "transform/f32/nchw"] {
+            suite(name, signature).iter().for_each(|call| _ = planner.plan(&Lowered(call)).unwrap());
         }
     }
 }

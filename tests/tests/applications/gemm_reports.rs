@@ -4,10 +4,10 @@ use std::{collections::BTreeSet, ops::Range};
 
 use cudarc::driver::CudaSlice;
 use half::f16;
-use kernelpack::{DType, Gemm, Layout, Planner};
+use kernelpack::{DType, Gemm, Layout, Planner, format::gemm::BIAS};
 use kernelpack_builder::{
-    device::{Device, Specimen},
-    gemm::{Check, Checked},
+    device::{Device, LaunchBundle},
+    operation::{Check, Checked},
 };
 use kernelpack_tests::{SHIPPED, gpu};
 
@@ -19,12 +19,12 @@ fn rigs() -> impl Iterator<Item = Rig> {
 
 /// Runs what each pack chooses. All that must not be read is NaN.
 #[track_caller]
-fn check(check: Check) -> Vec<Checked> {
+fn check(check: Check<Gemm>) -> Vec<Checked> {
     let on_pack = |(name, pack, gpus): &(_, &'static kernelpack::Embedded, &[&str])| {
         let (pack, gpu) = (pack.open().unwrap(), gpu(gpus[0]));
         let planner = Planner::on_demand(std::slice::from_ref(&pack), gpu).unwrap();
-        let chosen = planner.configuration(planner.choose(&check.gemm).unwrap()).unwrap();
-        let checked = check.run(&Specimen::extract(&pack, chosen).unwrap(), &Device::emulated(gpu));
+        let chosen = planner.configuration(planner.choose(&check.problem).unwrap()).unwrap();
+        let checked = check.run(&LaunchBundle::extract(&pack, chosen).unwrap(), &Device::emulated(gpu));
         checked.unwrap_or_else(|error| panic!("{name}: {}: {error}\n{check:?}", chosen.params))
     };
     SHIPPED.iter().map(on_pack).collect()
@@ -51,7 +51,7 @@ fn any_operand_may_be_off_by_one_element() {
         for (odd, layout) in Layout::ALL.iter().enumerate() {
             let [a, b, c] = [0, 1, 2].map(|operand| if operand == odd { 2 } else { 16 });
             let gemm = Gemm::new(DType::F16, m, n, k).layout(*layout).alignments(a, b, c);
-            check(Check { bias: true, bias_offset: usize::from(odd == 3), ..Check::new(gemm) });
+            check(Check { offset: usize::from(odd == 3), ..Check::new(gemm) }.with(BIAS, true));
         }
     }
 }

@@ -10,7 +10,7 @@ use kernelpack_builder::{
     log::Log,
     profile::Profile,
     progress::Progress,
-    timing::Timing,
+    timing::TimingChoice,
 };
 
 use crate::rig::Rig;
@@ -60,7 +60,7 @@ fn a_profile_takes_recorded_shapes_as_they_are() {
         transform = { max_kernels = 1, pinned = "transform.csv" }
     "#;
     let profile = Profile::parse(&folder.path().join("next.toml"), text).unwrap();
-    let options = Options { timing: Some(Timing::Model), ..Options::default() };
+    let options = Options { timing: Some(TimingChoice::Model), ..Options::default() };
     let pack = build(&profile, Log::default(), &options, &Progress::silent()).unwrap().pack;
     let signatures: Vec<_> = pack.directory().tables.iter().map(|table| table.signature.as_str()).collect();
     assert_eq!(

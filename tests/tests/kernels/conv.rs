@@ -2,8 +2,8 @@
 
 use kernelpack::{Algorithm, Conv, DType, Gpu, TensorLayout, format::Call};
 use kernelpack_builder::{
-    device::{Device, Specimen},
-    tensor::{Check, try_out},
+    device::{Device, LaunchBundle},
+    operation::Check,
 };
 use kernelpack_emulator::Counts;
 use kernelpack_kernels::{
@@ -18,7 +18,7 @@ use crate::{
     GENERATIONS,
     counters::main_loop,
     gpu,
-    space::{assemble, assembler, setting},
+    space::{assemble, assembler, setting, try_out},
     streaming::huge::last_output,
 };
 
@@ -55,11 +55,11 @@ fn any_configuration_assembles_and_is_right_on_ragged_problems() {
         let mut rng = ChaCha8Rng::seed_from_u64(setting("KERNELPACK_SEED", 0) << 32 | number);
         let (config, gpu) = draw(&mut rng);
         assert_eq!(config.to_string().parse(), Ok(config));
-        let (specimen, signature) =
-            (Specimen::generate(&config.recipe()), Conv::signature(config.dtype(), config.layout));
+        let (bundle, signature) =
+            (LaunchBundle::generate(&config.recipe()), Conv::signature(config.dtype(), config.layout));
         // The assembler takes several times as long as the emulator.
-        let assembled = assemble(assembler.as_ref().filter(|_| number % 5 == 0), &specimen, gpu);
-        let ran = try_out(signature, &specimen, &Device::emulated(gpu), rng.random(), 2)
+        let assembled = assemble(assembler.as_ref().filter(|_| number % 5 == 0), &bundle, gpu);
+        let ran = try_out(signature, &bundle, &Device::emulated(gpu), rng.random(), 2)
             .map_err(|error| error.to_string());
         assembled.and(ran).err().map(|error| format!("draw {number} on {gpu}: {config}\n  {error}"))
     };
@@ -104,9 +104,9 @@ fn strides_paddings_and_dilations_near_2_to_the_31_are_right() {
             conv.padding(&[far, 0]).dilation(&[far, 1]),
             conv.padding(&[0, far]).dilation(&[1, far + 2]).stride(&[1, far / 2]),
         ];
-        for specimen in gathering(layout, device.gpu()).map(|config| Specimen::generate(&config.recipe())) {
+        for bundle in gathering(layout, device.gpu()).map(|config| LaunchBundle::generate(&config.recipe())) {
             for problem in problems {
-                let checked = Check::new(problem).run(&specimen, &device).unwrap();
+                let checked = Check::new(problem).run(&bundle, &device).unwrap();
                 assert!(checked.output.iter().any(|&value| value != 0.0), "{problem:?} reads only padding");
             }
         }
@@ -119,9 +119,9 @@ fn the_general_kernel_takes_what_masks_cannot() {
     for &layout in TensorLayout::ALL {
         let long = Conv::new(DType::F32, layout, &[1, 2, 90], &[3, 2, 41]).padding(&[20]).workspace_limit(0);
         let empty = Conv::new(DType::F32, layout, &[0, 2, 9], &[3, 2, 3]);
-        let specimen = Specimen::generate(&required(DType::F32, layout, &device.gpu())[0].recipe());
-        assert_eq!(Check::new(long).run(&specimen, &device).unwrap().output.len(), 270);
-        assert!(Check::new(empty).run(&specimen, &device).unwrap().launches.is_empty());
+        let bundle = LaunchBundle::generate(&required(DType::F32, layout, &device.gpu())[0].recipe());
+        assert_eq!(Check::new(long).run(&bundle, &device).unwrap().output.len(), 270);
+        assert!(Check::new(empty).run(&bundle, &device).unwrap().launches.is_empty());
     }
 }
 
@@ -145,12 +145,12 @@ fn the_last_element_is_right_above_2_to_the_31_elements_and_65535_images_or_grou
 
 /// What the main loop does on a 3x3 layer with whole tiles, and its PTX.
 fn counted(config: Config, gpu: Gpu) -> (Counts, String) {
-    let specimen = Specimen::generate(&config.recipe());
+    let bundle = LaunchBundle::generate(&config.recipe());
     let conv = Conv::new(config.dtype(), config.layout, &[1, 64, 16, 16], &[128, 64, 3, 3]).padding(&[1]);
-    let launches = Check::new(conv).run(&specimen, &Device::emulated(gpu)).unwrap().launches;
-    let ptx = str::from_utf8(&specimen.kernels[0].ptx).unwrap();
+    let launches = Check::new(conv).run(&bundle, &Device::emulated(gpu)).unwrap().launches;
+    let ptx = str::from_utf8(&bundle.kernels[0].ptx).unwrap();
     let body = ptx.split_once("// main loop").unwrap().1.split_once("// drain the pipeline").unwrap().0;
-    (main_loop(&specimen, launches.last().unwrap()), body.to_owned())
+    (main_loop(&bundle, launches.last().unwrap()), body.to_owned())
 }
 
 #[test]
@@ -178,7 +178,7 @@ fn large_half_kernels_neither_divide_nor_conflict_nor_spill() {
             assert!(!body.contains("div.") && !body.contains("rem."), "{config}");
             assert_eq!(counts.bank_conflicts, 0, "{config}");
             assert_eq!(
-                assemble(assembler.as_ref(), &Specimen::generate(&config.recipe()), gpu(name)),
+                assemble(assembler.as_ref(), &LaunchBundle::generate(&config.recipe()), gpu(name)),
                 Ok(0),
                 "{config}"
             );
@@ -196,7 +196,7 @@ fn winograd_errors(dtype: DType, tile: u32, channels: usize) -> [f64; 2] {
     let conv = Conv::new(dtype, layout, &[1, channels, 12, 12], &[32, channels, 3, 3]).padding(&[1]);
     let check = Check::new(conv.output(DType::F32).permit(Algorithm::Winograd));
     let [plain, fast] = [required[0], winograd]
-        .map(|config| check.run(&Specimen::generate(&config.recipe()), &device).unwrap().output);
+        .map(|config| check.run(&LaunchBundle::generate(&config.recipe()), &device).unwrap().output);
     let errors: Vec<f64> = plain.iter().zip(fast).map(|(plain, fast)| (plain - fast).abs()).collect();
     let rms =
         |values: &[f64]| (values.iter().map(|value| value * value).sum::<f64>() / values.len() as f64).sqrt();

@@ -2,8 +2,8 @@
 
 use kernelpack::{Gemm, Gpu};
 use kernelpack_builder::{
-    device::{Device, Launched, Specimen},
-    gemm::Check,
+    device::{Device, LaunchBundle, Launched},
+    operation::Check,
 };
 use kernelpack_emulator::Counts;
 use kernelpack_kernels::gemm::{Blueprint, Config};
@@ -14,24 +14,21 @@ pub struct Counted {
 }
 
 /// Runs a configuration on one whole tile and a few K steps more than it has stages.
-pub fn on_aligned_problem(specimen: &Specimen, gpu: Gpu) -> Counted {
-    let config: Config = specimen.configuration.params.parse().unwrap();
+pub fn on_aligned_problem(bundle: &LaunchBundle, gpu: Gpu) -> Counted {
+    let config: Config = bundle.configuration.params.parse().unwrap();
     let Blueprint { dtype, layout, block, stages, .. } = config.blueprint;
     let [most_m, most_n] = config.blueprint.most_extents();
     let (m, n) = (most_m.unwrap_or(block.m.max(32)), most_n.unwrap_or(block.n.max(32)));
     let k = (block.k * (stages + 2)).next_multiple_of(32);
     let gemm = Gemm::new(dtype, m as usize, n as usize, k as usize).layout(layout);
-    let checked = Check::new(gemm).run(specimen, &Device::emulated(gpu)).unwrap();
+    let checked = Check::new(gemm).run(bundle, &Device::emulated(gpu)).unwrap();
 
-    Counted {
-        main_loop: main_loop(specimen, &checked.launches[0]),
-        kernel: checked.launches[0].counters.total,
-    }
+    Counted { main_loop: main_loop(bundle, &checked.launches[0]), kernel: checked.launches[0].counters.total }
 }
 
 /// What a launch of a tiled kernel did in its main loop.
-pub fn main_loop(specimen: &Specimen, Launched { counters, .. }: &Launched) -> Counts {
-    let ptx = str::from_utf8(&specimen.kernels[0].ptx).unwrap();
+pub fn main_loop(bundle: &LaunchBundle, Launched { counters, .. }: &Launched) -> Counts {
+    let ptx = str::from_utf8(&bundle.kernels[0].ptx).unwrap();
     let line = |comment| ptx.lines().position(|line| line.trim() == comment).unwrap() as u32 + 1;
     let main_loop = counters.in_lines(line("// main loop")..line("// drain the pipeline"));
     assert!(main_loop.instructions.total() > 0, "the main loop was not found");

@@ -3,9 +3,8 @@
 use kernelpack::{Algorithm, Conv, DType, Gemm, Layout, TensorLayout, format::*};
 use kernelpack_builder::{
     array::Array,
-    device::{Device, Specimen},
-    gemm::{Arrays, Check, Settings},
-    tensor,
+    device::{Device, LaunchBundle},
+    operation::{Arrays, Check},
 };
 use kernelpack_kernels::{conv, gemm::Config};
 use rand::{RngExt, SeedableRng};
@@ -21,28 +20,20 @@ const TMA_FP8: &str = "math=wgmma block=64x32x128 warps=4x1x1 transfer=tma stage
 const COPIED: &str = "math=wgmma block=128x8x32 warps=4x1x1 transfer=async stages=3 load=16x16";
 const TF32_KERNELS: [(&str, &str); 3] = [("a100", MMA), ("h100", TMA), ("h100", COPIED)];
 
-fn specimen(dtype: DType, kernel: &str) -> Specimen {
+fn bundle(dtype: DType, kernel: &str) -> LaunchBundle {
     let config: Config = format!("dtype={dtype} layout=NT {kernel} split=none band=8").parse().unwrap();
-    Specimen::generate(&config.recipe())
+    LaunchBundle::generate(&config.recipe())
 }
 
 /// Each row of `k` values times each other one, in f32.
 fn products(name: &str, dtype: DType, kernel: &str, values: &[f64], k: usize) -> Vec<f64> {
     let a = Array { name: "A".into(), dtype: None, shape: vec![values.len() / k, k], values: values.into() };
-    let arrays = Arrays { a: a.clone(), b: a, c: None, bias: None, scales: [None; 2] };
-    let settings = Settings {
-        dtype,
-        output: Some(DType::F32),
-        layout: Layout::NT,
-        alpha: 1.0,
-        beta: 0.0,
-        activation: kernelpack::Activation::Identity,
-        offset: 0,
-        pad: 0,
-        workspace_limit: 0,
-    };
-    let (planner, plan) = specimen(dtype, kernel).plan(&arrays.gemm(&settings).unwrap(), gpu(name)).unwrap();
-    arrays.run(&settings, &Device::emulated(gpu(name)), planner, &plan).unwrap().0.values
+    let rows = a.shape[0];
+    let problem = Gemm::new(dtype, rows, rows, k).layout(Layout::NT).output(DType::F32).workspace_limit(0);
+    let arrays = Arrays::new(&problem, vec![rows; 2], 0).unwrap();
+    let arrays = arrays.with(gemm::A, a.clone(), None).unwrap().with(gemm::B, a, None).unwrap();
+    let (planner, plan) = bundle(dtype, kernel).plan(&problem, gpu(name)).unwrap();
+    arrays.run(&Device::emulated(gpu(name)), planner, &plan).unwrap().0.values
 }
 
 /// The mean relative error of those products.
@@ -78,27 +69,27 @@ fn tf32_rounds_each_input_and_keeps_what_is_not_finite() {
 }
 
 /// The same kernel, as it would be if nothing rounded.
-fn truncating(mut specimen: Specimen) -> Specimen {
-    for kernel in &mut specimen.kernels {
+fn truncating(mut bundle: LaunchBundle) -> LaunchBundle {
+    for kernel in &mut bundle.kernels {
         kernel.ptx = str::from_utf8(&kernel.ptx).unwrap().replace("cvt.rna.tf32.f32", "mov.b32").into();
     }
-    let Step::Launch(launch) = &mut specimen.configuration.steps[0] else { panic!("no launch") };
+    let Step::Launch(launch) = &mut bundle.configuration.steps[0] else { panic!("no launch") };
     for argument in &mut launch.arguments {
         if let Argument::TensorMap(map) = argument {
             const FLOAT32: u32 = 7;
             map.data_type = FLOAT32;
         }
     }
-    specimen
+    bundle
 }
 
 #[test]
 fn a_product_that_truncates_tf32_fails_its_check() {
     let check = Check::new(Gemm::new(DType::Tf32, 70, 40, 200).layout(Layout::NT));
     for (name, kernel) in TF32_KERNELS {
-        let (specimen, device) = (specimen(DType::Tf32, kernel), Device::emulated(gpu(name)));
-        check.run(&specimen, &device).unwrap();
-        let error = check.run(&truncating(specimen), &device).unwrap_err();
+        let (bundle, device) = (bundle(DType::Tf32, kernel), Device::emulated(gpu(name)));
+        check.run(&bundle, &device).unwrap();
+        let error = check.run(&truncating(bundle), &device).unwrap_err();
         assert!(error.to_string().contains("outputs are wrong"), "{kernel}: {error}");
     }
 }
@@ -106,19 +97,19 @@ fn a_product_that_truncates_tf32_fails_its_check() {
 #[test]
 fn a_convolution_that_truncates_tf32_fails_its_check() {
     let (layout, device) = (TensorLayout::Nhwc, Device::emulated(gpu("h100")));
-    let check = tensor::Check::new(Conv::new(DType::Tf32, layout, &[1, 32, 7, 7], &[16, 32, 3, 3]));
+    let check = Check::new(Conv::new(DType::Tf32, layout, &[1, 32, 7, 7], &[16, 32, 3, 3]));
     let gathering = |config: &conv::Config| config.to_string().contains("gather=counted");
     let space = conv::space(DType::Tf32, layout, &device.gpu()).concat();
     for math in ["math=mma", "math=wgmma"] {
         let config = space.iter().find(|one| gathering(one) && one.to_string().contains(math)).unwrap();
-        let specimen = Specimen::generate(&config.recipe());
-        check.run(&specimen, &device).unwrap();
-        let error = check.run(&truncating(specimen), &device).unwrap_err();
+        let bundle = LaunchBundle::generate(&config.recipe());
+        check.run(&bundle, &device).unwrap();
+        let error = check.run(&truncating(bundle), &device).unwrap_err();
         assert!(error.to_string().contains("outputs are wrong"), "{config}: {error}");
     }
     let direct = conv::required(DType::Tf32, layout, &device.gpu()).pop().unwrap();
     assert_eq!(direct.algorithm(), Algorithm::Direct);
-    check.run(&Specimen::generate(&direct.recipe()), &device).unwrap();
+    check.run(&LaunchBundle::generate(&direct.recipe()), &device).unwrap();
 }
 
 #[test]

@@ -2,12 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use kernelpack::{DType, Gpu, Layout, Planner, TensorLayout, format::Target};
-use kernelpack_builder::{
-    device::Specimen,
-    ptxas::Assembler,
-    tensor::{self, Kind},
-};
+use kernelpack::{DType, Gpu, Layout, Planner, format::Target};
+use kernelpack_builder::{bench::Lists, device::LaunchBundle, operation::Lowered, ops, ptxas::Assembler};
 use kernelpack_kernels::{
     Math,
     gemm::{Blueprint, Config, space},
@@ -33,13 +29,15 @@ fn every_problem_of_the_suites_plans_on_every_pack() {
     SHIPPED.par_iter().for_each(|(name, pack, gpus)| {
         let (planner, mut planned) = (Planner::new(&pack.open().unwrap(), gpu(gpus[0])).unwrap(), 0);
         for suite in ["deepbench", "resnet", "mobilenet", "general"] {
-            for kind in [Kind::Conv, Kind::MaxPool, Kind::AvgPool, Kind::Transform] {
-                for (dtype, layout) in [DType::F16, DType::F32]
-                    .into_iter()
-                    .flat_map(|d| TensorLayout::ALL.iter().map(move |l| (d, *l)))
-                {
-                    for problem in tensor::suite(suite, kind, dtype, layout).unwrap() {
-                        planner.plan(&problem).unwrap_or_else(|error| panic!("{name}: {problem:?}: {error}"));
+            let lists = Lists::read(&[suite.into()], &[]).unwrap();
+            for kind in ["conv", "max-pool", "avg-pool", "transform"] {
+                for rest in ["f16/nchw", "f16/nhwc", "f32/nchw", "f32/nhwc"] {
+                    let operation = ops::built_in(&format!("{kind}/{rest}")).unwrap();
+                    for (shape, _) in lists.of(&*operation).unwrap() {
+                        let call = operation.call(&shape, &planner.gpu()).unwrap();
+                        planner
+                            .plan(&Lowered(&call))
+                            .unwrap_or_else(|error| panic!("{name}: {shape:?}: {error}"));
                         planned += 1;
                     }
                 }
@@ -76,8 +74,9 @@ fn a_spill_would_be_seen() {
     };
     let large = |kernel: &&Blueprint| kernel.traits().registers > 200;
     let kernels = space(DType::F16, Layout::NN, &gpu("a100"));
-    let mut kernel =
-        Specimen::generate(&Config::plain(*kernels.iter().find(large).unwrap()).recipe()).kernels.remove(0);
+    let mut kernel = LaunchBundle::generate(&Config::plain(*kernels.iter().find(large).unwrap()).recipe())
+        .kernels
+        .remove(0);
     let ptx = String::from_utf8(kernel.ptx).unwrap();
     let starve = |line: &str| {
         if line.starts_with(".minnctapersm") { ".maxnreg 64".to_owned() } else { line.to_owned() }
@@ -107,7 +106,8 @@ fn gemm_kernels() -> BTreeMap<Blueprint, Gpu> {
 #[test]
 fn on_aligned_problems_no_tensor_core_loop_has_a_bank_conflict_and_sectors_are_used() {
     let complaint = |(kernel, gpu): (Blueprint, Gpu)| {
-        let counted = counters::on_aligned_problem(&Specimen::generate(&Config::plain(kernel).recipe()), gpu);
+        let counted =
+            counters::on_aligned_problem(&LaunchBundle::generate(&Config::plain(kernel).recipe()), gpu);
         let conflicts =
             if matches!(kernel.math, Math::Fma { .. }) { 0 } else { counted.main_loop.bank_conflicts };
         let used = counted.kernel.sector_use();

@@ -4,10 +4,11 @@
 
 use std::env;
 
-use kernelpack::{Activation, DType, Gemm, Gpu, Layout};
+use kernelpack::{Activation, DType, Gemm, Gpu, Layout, format::operands};
 use kernelpack_builder::{
-    device::{Device, Specimen},
-    gemm::Check,
+    device::{Device, LaunchBundle},
+    operation::{Check, Scrutiny},
+    ops,
     progress::Progress,
     ptxas::Assembler,
     verify::verify,
@@ -55,7 +56,7 @@ fn for_draws(
 }
 
 /// A problem that is as awkward as the configuration's guards allow.
-fn ragged_problem(config: &Config, rng: &mut ChaCha8Rng) -> Check {
+fn ragged_problem(config: &Config, rng: &mut ChaCha8Rng) -> Check<Gemm> {
     let Blueprint { dtype, layout, block, stages, load_bytes, transfer, .. } = config.blueprint;
     let steps = if config.split == Split::None { stages + 2 } else { 18 };
     let mut size = |most: u32| rng.random_range(1..=most as usize);
@@ -98,13 +99,27 @@ fn ragged_problem(config: &Config, rng: &mut ChaCha8Rng) -> Check {
         return Check { seed: rng.random(), ..Check::new(gemm.alpha(3.0)) };
     }
     let alpha = if dtype == DType::S8 { 1.0 / 2048.0 } else { 0.75 };
-    Check {
-        gemm: gemm.alpha(alpha).activation(*Activation::ALL.choose(rng).unwrap()),
-        bias: rng.random(),
-        bias_offset: *[0, 0, 0, 1].choose(rng).unwrap(),
-        scales: [rng.random(), rng.random()],
-        seed: rng.random(),
+    let check = Check::new(gemm.alpha(alpha).activation(*Activation::ALL.choose(rng).unwrap()));
+    Check { offset: *[0, 0, 0, 1].choose(rng).unwrap(), seed: rng.random(), ..check }
+        .with(operands::BIAS, rng.random())
+        .with(operands::INPUT_SCALE, rng.random())
+        .with(operands::WEIGHT_SCALE, rng.random())
+}
+
+/// Verifies a configuration on at least so many problems, which the seed decides.
+pub fn try_out(
+    signature: &str,
+    bundle: &LaunchBundle,
+    device: &Device,
+    seed: u64,
+    count: usize,
+) -> kernelpack_builder::Result<()> {
+    let (operation, mut tried) = (ops::built_in(signature).unwrap(), 0);
+    while tried < count {
+        let scrutiny = Scrutiny { is_thorough: count - tried > 1, seed: seed.wrapping_add(tried as u64) };
+        tried += operation.verify(bundle, device, scrutiny)?;
     }
+    Ok(())
 }
 
 /// `ptxas`, or a note that it is missing.
@@ -117,10 +132,10 @@ pub fn assembler() -> Option<Assembler> {
 }
 
 /// The bytes that the kernels spill, if the assembler has no complaint.
-pub fn assemble(assembler: Option<&Assembler>, specimen: &Specimen, gpu: Gpu) -> Result<u64, String> {
+pub fn assemble(assembler: Option<&Assembler>, bundle: &LaunchBundle, gpu: Gpu) -> Result<u64, String> {
     let Some(assembler) = assembler else { return Ok(0) };
     let mut spill_bytes = 0;
-    for kernel in &specimen.kernels {
+    for kernel in &bundle.kernels {
         let target = Assembler::target(kernel.target, gpu.capability);
         let assembled = assembler.assemble(kernel, target).map_err(|error| error.to_string())?;
         let assembled = assembled.ok_or(format!("ptxas does not know {target}"))?;
@@ -139,13 +154,16 @@ fn any_configuration_assembles_and_is_right_on_ragged_problems() {
         160,
         |_| true,
         |config, gpu, rng| {
-            let specimen = Specimen::generate(&config.recipe());
-            assemble(assembler.as_ref(), &specimen, gpu)?;
+            let bundle = LaunchBundle::generate(&config.recipe());
+            assemble(assembler.as_ref(), &bundle, gpu)?;
             (0..2).try_for_each(|_| {
                 // With so few multiprocessors a small problem has both whole tiles and split ones.
                 let (check, multiprocessors) = (ragged_problem(&config, rng), rng.random_range(1..=5));
-                let checked = check.run_as(&specimen, &Device::emulated(gpu), multiprocessors);
-                checked.map(drop).map_err(|error| format!("{error}\n  {check:?} on {multiprocessors}"))
+                let operation =
+                    ops::built_in(Gemm::signature(config.blueprint.dtype, config.blueprint.layout)).unwrap();
+                check
+                    .verify(&*operation, &bundle, &Device::emulated(gpu), multiprocessors)
+                    .map_err(|error| error.to_string())
             })
         },
     );
@@ -155,8 +173,8 @@ fn any_configuration_assembles_and_is_right_on_ragged_problems() {
 fn a_kernel_that_takes_only_one_narrow_tile_can_be_verified() {
     let is_narrow = |kernel: &Blueprint| kernel.most_extents().iter().any(Option::is_some);
     for_draws(20, is_narrow, |config, gpu, _| {
-        let (specimen, blueprint) = (Specimen::generate(&config.recipe()), config.blueprint);
-        let (planner, _) = specimen
+        let (bundle, blueprint) = (LaunchBundle::generate(&config.recipe()), config.blueprint);
+        let (planner, _) = bundle
             .plan(&Gemm::new(blueprint.dtype, 0, 0, 16).layout(blueprint.layout), gpu)
             .map_err(|error| error.to_string())?;
         let verification = verify(&planner.packs()[0], None, &Progress::silent());
@@ -168,8 +186,8 @@ fn a_kernel_that_takes_only_one_narrow_tile_can_be_verified() {
 fn any_tensor_core_loop_is_free_of_bank_conflicts() {
     let on_tensor_cores = |kernel: &Blueprint| !matches!(kernel.math, Math::Fma { .. });
     for_draws(120, on_tensor_cores, |config, gpu, _| {
-        let specimen = Specimen::generate(&Config::plain(config.blueprint).recipe());
-        match crate::counters::on_aligned_problem(&specimen, gpu).main_loop.bank_conflicts {
+        let bundle = LaunchBundle::generate(&Config::plain(config.blueprint).recipe());
+        match crate::counters::on_aligned_problem(&bundle, gpu).main_loop.bank_conflicts {
             0 => Ok(()),
             conflicts => Err(format!("{conflicts} bank conflicts")),
         }

@@ -6,13 +6,14 @@ use kernelpack_builder::{
     Context, Error, Result,
     bench::{self, Checkpoint, Drafts, Format, Options, Rival},
     files, gpu, inspect,
+    ops::gemm,
     progress::Progress,
 };
 
 use crate::{
     destination,
     output::{self, Output},
-    pipeline, problem,
+    pipeline,
 };
 
 #[derive(clap::Args)]
@@ -30,7 +31,7 @@ pub struct Args {
     suites: Vec<String>,
 
     /// A GEMM, which is timed in each of the pack's types and layouts; may be repeated
-    #[arg(long = "shape", value_name = "M,N,K[,BATCH]", value_parser = problem::shape)]
+    #[arg(long = "shape", value_name = "M,N,K[,BATCH]", value_parser = gemm::shape)]
     gemms: Vec<[usize; 4]>,
 
     /// Only the signatures that have these parts, such as gemm/f16/NT or f16; may be repeated

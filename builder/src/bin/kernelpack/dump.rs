@@ -2,7 +2,7 @@
 
 use std::io::{self, IsTerminal};
 
-use kernelpack_builder::{Error, Result, device::Specimen};
+use kernelpack_builder::{Error, Result, device::LaunchBundle};
 use serde_json::json;
 
 use crate::{
@@ -34,7 +34,7 @@ enum Format {
 
 pub fn run(args: Args, output: Output) -> Result<()> {
     let decision = args.query.decide()?;
-    let Specimen { configuration, kernels, .. } = decision.specimen()?;
+    let LaunchBundle { configuration, kernels, .. } = decision.bundle()?;
     let kernel =
         kernels.first().ok_or_else(|| Error::input("the chosen configuration launches no kernel"))?;
     let (entry, params) = (&kernel.entry, &configuration.params);

@@ -28,7 +28,7 @@ mod report;
 mod run;
 mod search;
 mod sweep;
-mod tensors;
+
 mod toolchain;
 mod verify;
 
@@ -104,9 +104,12 @@ enum Command {
     Fixtures(fixtures::Args),
     /// Install NVIDIA's pinned ptxas, NVRTC and headers into the user's cache
     Toolchain(toolchain::Args),
-    /// Run kernels for the command that started this process
+    /// Time kernels for the command that started this process
     #[command(hide = true)]
-    Worker { ordinal: usize },
+    TimingWorker { ordinal: usize },
+    /// Verify kernels for the command that started this process
+    #[command(hide = true)]
+    VerifyingWorker { ordinal: usize },
     /// Print a script that completes these commands in a shell
     Completions(completions::Args),
 }
@@ -135,7 +138,8 @@ fn run(command: Command, output: Output) -> Result<()> {
         Command::Probe(args) => probe::run(args, output),
         Command::Fixtures(args) => fixtures::run(args, output),
         Command::Toolchain(args) => toolchain::run(args, output),
-        Command::Worker { ordinal } => kernelpack_builder::worker::serve(ordinal),
+        Command::TimingWorker { ordinal } => kernelpack_builder::timing::serve(ordinal),
+        Command::VerifyingWorker { ordinal } => kernelpack_builder::verify::serve(ordinal),
     }
 }
 

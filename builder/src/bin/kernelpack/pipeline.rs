@@ -7,7 +7,7 @@ use kernelpack_builder::{
     profile::Profile,
     progress::Progress,
     ptxas::Assembler,
-    timing::{Limits, Timing},
+    timing::{Limits, TimingChoice},
 };
 
 use crate::profile::ProfileArgs;
@@ -19,7 +19,7 @@ pub struct Pipeline {
 
     /// Where timings come from [default: the attached GPU if it is the profile's, else the model]
     #[arg(long, ignore_case = true)]
-    pub timing: Option<Timing>,
+    pub timing: Option<TimingChoice>,
 
     /// Stop timing after about this long, such as 90s, 8m or 2h, and keep the best so far
     #[arg(long, value_name = "TIME", value_parser = duration)]

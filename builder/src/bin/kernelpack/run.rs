@@ -5,22 +5,22 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use kernelpack::{DType, Pack, Plan, Planner, Problem};
+use kernelpack::{DType, Pack};
 use kernelpack_builder::{
     Error, Result,
     array::Array,
     device::{Attached, Device, Launched},
     explain::Decision,
-    gemm::Arrays,
     inspect,
+    operation::{Arrays, Lowered},
+    ops::Described,
 };
 use serde_json::{Value, json};
 
 use crate::{
     destination,
-    output::Output,
-    problem::{self, GemmFlags, factor},
-    tensors, verify,
+    output::{self, Output},
+    problem, verify,
 };
 
 #[derive(clap::Args)]
@@ -56,62 +56,7 @@ pub struct Args {
     params: Option<String>,
 
     #[command(subcommand)]
-    operation: Operation,
-}
-
-#[derive(clap::Subcommand)]
-enum Operation {
-    /// C = activation(alpha scale_a scale_b A B + beta C + bias), on arrays as they are stored
-    Gemm(Box<GemmArgs>),
-    #[command(flatten)]
-    Tensor(Box<tensors::OnArrays>),
-}
-
-#[derive(clap::Args)]
-struct GemmArgs {
-    /// A, as [m, k], or [k, m] if it is transposed; a third axis in front is a batch
-    #[arg(long, value_name = "A.npy")]
-    a: PathBuf,
-
-    /// B, as [k, n], or [n, k] if it is transposed
-    #[arg(long, value_name = "B.npy")]
-    b: PathBuf,
-
-    /// The old C, as [m, n]
-    #[arg(long, value_name = "C.npy")]
-    c: Option<PathBuf>,
-
-    /// The bias, as [n]
-    #[arg(long, value_name = "BIAS.npy")]
-    bias: Option<PathBuf>,
-
-    /// A factor of A, which the kernel reads from device memory
-    #[arg(long, value_name = "SCALE", allow_hyphen_values = true, value_parser = factor)]
-    scale_a: Option<f64>,
-
-    /// Likewise for B
-    #[arg(long, value_name = "SCALE", allow_hyphen_values = true, value_parser = factor)]
-    scale_b: Option<f64>,
-
-    /// Convert A and B to this type [default: the type that both have]
-    #[arg(long)]
-    dtype: Option<DType>,
-
-    #[command(flatten)]
-    flags: GemmFlags,
-}
-
-impl GemmArgs {
-    fn read(&self) -> Result<(Arrays, DType)> {
-        let optional = |path: &Option<PathBuf>| path.as_deref().map(Array::read).transpose();
-        let (a, b) = (Array::read(&self.a)?, Array::read(&self.b)?);
-        let common = a.dtype.filter(|dtype| a.dtype == b.dtype && !dtype.outputs().is_empty());
-        let unclear =
-            format!("{} and {} have no type in common that can be multiplied; give --dtype", a.name, b.name);
-        let dtype = self.dtype.or(common).ok_or(Error::input(unclear))?;
-        let (c, bias) = (optional(&self.c)?, optional(&self.bias)?);
-        Ok((Arrays { a, b, c, bias, scales: [self.scale_a, self.scale_b] }, dtype))
-    }
+    operation: Described<Arrays>,
 }
 
 impl Args {
@@ -135,45 +80,12 @@ pub fn run(args: Args, output: Output) -> Result<()> {
     let path: &Path = args.output.as_ref().ok_or(Error::input("name the file to write with `-o OUT.npy`"))?;
     destination::check(path, [&args.pack])?;
     let pack = inspect::open(&args.pack)?;
-    match &args.operation {
-        Operation::Gemm(gemm) => {
-            let (arrays, dtype) = gemm.read()?;
-            let settings = gemm.flags.settings(dtype);
-            if arrays.c.is_some() && settings.beta == 0.0 {
-                crate::output::note(
-                    "note: beta is 0, so the values of --c are not read; give --beta to add them",
-                );
-            }
-            let launch = |device: &Device, planner, plan: &Plan| arrays.run(&settings, device, planner, plan);
-            call(&args, &pack, &arrays.gemm(&settings)?, launch, path, output)
-        }
-        Operation::Tensor(operation) => {
-            let (problem, arrays) = operation.read()?;
-            call(
-                &args,
-                &pack,
-                &problem,
-                |device, planner, plan| arrays.run(device, planner, plan),
-                path,
-                output,
-            )
-        }
-    }
-}
-
-/// Plans the problem, has it launched, and writes its result to `path`.
-fn call(
-    args: &Args,
-    pack: &Pack,
-    problem: &impl Problem,
-    launch: impl FnOnce(&Device, Planner, &Plan) -> Result<(Array, Vec<Launched>)>,
-    path: &Path,
-    output: Output,
-) -> Result<()> {
-    let device = args.device(pack)?;
-    let decision = Decision::new(pack, device.gpu(), problem, args.params.as_deref())?;
+    let arrays = args.operation.read(&pack)?;
+    arrays.notes.iter().for_each(|note| output::note(format_args!("note: {note}")));
+    let device = args.device(&pack)?;
+    let decision = Decision::new(&pack, device.gpu(), &Lowered(&arrays.call), args.params.as_deref())?;
     let params = decision.explain()?.params;
-    let (result, launches) = launch(&device, decision.planner, &decision.plan)?;
+    let (result, launches) = arrays.run(&device, decision.planner, &decision.plan)?;
     result.write(path)?;
 
     let (Array { shape, dtype, .. }, place) = (&result, device.name());

@@ -6,7 +6,7 @@ use kernelpack::format::Regret;
 use kernelpack_builder::{
     Error, Result,
     fit::{Score, summarise},
-    search::{Budget, Replay, Replayed, Search, Strategy, Trial},
+    search::{Budget, Evaluation, Replay, Replayed, Search, Strategy},
     table::{TIME_COLUMN, Table, Timings},
 };
 use serde_json::{Map, Value, json};
@@ -83,7 +83,7 @@ pub fn run(args: Args, output: Output) -> Result<()> {
     });
     let mut text = format!("{evaluations} of {possible} timings ({source})");
     if let [only] = &results[..] {
-        let spell = |trial: &Trial| spell(&replay.timings, trial);
+        let spell = |trial: &Evaluation| spell(&replay.timings, trial);
         report["evaluated"] = only.outcome.trials.iter().map(spell).collect();
         report["best"] = only.outcome.best().as_ref().map(spell).into();
         text += &describe(&replay.timings, only.outcome.best(), regret.worst);
@@ -98,14 +98,14 @@ pub fn run(args: Args, output: Output) -> Result<()> {
     output.result(&report, text)
 }
 
-fn spell(timings: &Timings, trial: &Trial) -> Value {
+fn spell(timings: &Timings, trial: &Evaluation) -> Value {
     let cells = timings.config_columns.iter().zip(&timings.configs[trial.config]);
     let mut object: Map<_, _> = cells.map(|(name, value)| (name.clone(), json!(value))).collect();
     object.insert(TIME_COLUMN.into(), trial.time.into());
     object.into()
 }
 
-fn describe(timings: &Timings, best: Option<Trial>, regret: f64) -> String {
-    let Some(Trial { config, time: Some(time) }) = best else { return "\nall of them failed".into() };
+fn describe(timings: &Timings, best: Option<Evaluation>, regret: f64) -> String {
+    let Some(Evaluation { config, time: Some(time) }) = best else { return "\nall of them failed".into() };
     format!("\nbest: {}\n{time} ms, {regret:.3} times the best in the table", timings.describe(config))
 }

@@ -1,15 +1,15 @@
 //! Times a pack on the attached GPU, beside NVIDIA's libraries and two textbook kernels.
 //!
-//! All contenders run on one [`Rig`](crate::pipeline::timing::Rig), so they get the same data, the same check and the
+//! All contenders run on one [`TimingHarness`](crate::device::harness::TimingHarness), so they get the same data, the same check and the
 //! same method as a sweep's candidates.
 
-mod heat;
+mod comparison;
 mod order;
 mod print;
 mod results;
+mod roofline;
 mod shapes;
 mod vendor;
-mod work;
 
 use std::{
     cell::LazyCell,
@@ -29,23 +29,21 @@ use kernelpack_profiles::GpuSpec;
 use serde::{Deserialize, Serialize};
 
 use self::{
-    heat::Track,
+    comparison::Comparison,
     order::Landmarks,
-    shapes::Lists,
     vendor::{CublasLt, Cudnn, Folders},
-    work::Work,
 };
 pub use self::{
     print::{Drafts, Format},
     results::{Benchmark, Contender, Problem, Speedup, Timed},
+    shapes::Lists,
 };
 use crate::{
     Error, Result,
-    device::{Attached, Session, Specimen},
+    device::{Attached, LaunchBundle, Session},
     input::gpu::properties,
-    operation::{
-        Lowered, Operation, Shape, {self},
-    },
+    operation::{BuiltIn, Lowered, Shape},
+    ops,
     pack::filter::Filter,
     support::Progress,
 };
@@ -93,15 +91,14 @@ pub struct Options {
 
 /// One signature, and its shapes.
 struct Entry {
-    operation: Box<dyn Operation>,
-    work: Work,
+    operation: Box<dyn BuiltIn>,
     configurations: Vec<Configuration>,
     /// With their weights.
     shapes: Vec<(Shape, f64)>,
 }
 
 /// A signature's calls, and what launches them.
-struct Lane<'a> {
+struct Series<'a> {
     entry: &'a Entry,
     calls: Vec<Call>,
     /// In place of the pack's.
@@ -114,9 +111,9 @@ struct Lane<'a> {
 pub struct Checkpoint {
     turns_taken: usize,
     elapsed: Duration,
-    /// By lane and call.
+    /// By series and call.
     problems: Vec<((usize, usize), Problem)>,
-    /// Each with its lane.
+    /// Each with its series.
     faults: Vec<(usize, String)>,
 }
 
@@ -134,14 +131,14 @@ pub fn bench(
     let (session, gpu) = (attached.session()?, attached.gpu());
     let launcher =
         Launcher::new(Planner::on_demand(slice::from_ref(pack), gpu).map_err(Error::failed)?, &session);
-    let lanes = lanes(&entries, launcher.planner(), &session, options, progress)?;
-    let (track, mut environment) = track(&attached, &session, &lanes, options, progress);
+    let all_series = all_series(&entries, launcher.planner(), &session, options, progress)?;
+    let (comparison, mut environment) = comparison(&attached, &session, &all_series, options, progress);
     environment.insert("pack", format!("its match with the GPU is {}", launcher.planner().gpu_match()));
-    let (turns, source) = (turns(&lanes, options.max_problems)?, attached.source());
+    let (turns, source) = (turns(&all_series, options.max_problems)?, attached.source());
     let results = |run: &Checkpoint| run.results(source, &environment, turns.len());
 
     progress.stage("Timing", turns.len().saturating_sub(run.turns_taken));
-    while let Some(&(lane, call)) = turns.get(run.turns_taken) {
+    while let Some(&(series, call)) = turns.get(run.turns_taken) {
         if run.turns_taken > 0
             && options.time_limit.is_some_and(|limit| run.elapsed + start.elapsed() >= limit)
         {
@@ -150,23 +147,23 @@ pub fn bench(
             break;
         }
         run.turns_taken += 1;
-        if run.faults.iter().filter(|fault| fault.0 == lane).count() >= MOST_FAULTS {
+        if run.faults.iter().filter(|fault| fault.0 == series).count() >= MOST_FAULTS {
             continue;
         }
-        let Lane { entry, calls, own, baselines } = &lanes[lane];
+        let Series { entry, calls, own, baselines } = &all_series[series];
         let name = format!("{} {}", calls[call].signature, entry.operation.describe(&calls[call].frame));
         progress.working_on(&name);
         drafts.update(Benchmark { fault: Some(format!("{name}: the run stopped here")), ..results(&run) });
-        let timed = track.time(entry, &calls[call], own.as_ref().unwrap_or(&launcher), baselines);
+        let timed = comparison.time(entry, &calls[call], own.as_ref().unwrap_or(&launcher), baselines);
         match timed.and_then(|problem| session.synchronize().map(|()| problem)) {
             Ok(Some(problem)) => {
                 progress.note(format_args!("{problem} ({source})"));
-                run.problems.push(((lane, call), problem));
+                run.problems.push(((series, call), problem));
             }
             Ok(None) => {}
             Err(error) => {
                 progress.note(format_args!("FAILED {name}: {error}"));
-                run.faults.push((lane, error.at(name).to_string()));
+                run.faults.push((series, error.at(name).to_string()));
                 if session.synchronize().is_err() && run.turns_taken < turns.len() {
                     run.elapsed += start.elapsed();
                     drafts.update(results(&run));
@@ -201,12 +198,12 @@ impl Checkpoint {
     }
 }
 
-/// The lane and the call of each problem, in the order of the run.
-fn turns(lanes: &[Lane], max_problems: usize) -> Result<Vec<(usize, usize)>> {
+/// The series and the call of each problem, in the order of the run.
+fn turns(all_series: &[Series], max_problems: usize) -> Result<Vec<(usize, usize)>> {
     let (landmarks, mut rankings) = (Landmarks::new()?, Vec::new());
-    for Lane { entry, calls, .. } in lanes {
+    for Series { entry, calls, .. } in all_series {
         let ranking = landmarks.rank(entry, calls)?;
-        rankings.push((entry.work, ranking.into_iter().take(max_problems).collect()));
+        rankings.push((&*entry.operation, ranking.into_iter().take(max_problems).collect()));
     }
     Ok(order::interleave(&rankings))
 }
@@ -233,15 +230,15 @@ fn entries(pack: &Pack, options: &Options, progress: &Progress) -> Result<Vec<En
     }
     let mut entries = Vec::new();
     for (signature, (samples, configurations)) in tables {
-        let Some((operation, work)) = operation::for_signature(signature).zip(Work::of(signature)) else {
+        let Some(operation) = ops::built_in(signature) else {
             progress.note(format_args!("{signature} is no built-in operation, and is left out"));
             continue;
         };
         let shapes = match lists.is_empty() {
             true => samples.iter().map(|sample| (sample.shape.clone(), sample.weight.into())).collect(),
-            false => lists.of(signature)?,
+            false => lists.of(&*operation)?,
         };
-        entries.extend((!shapes.is_empty()).then_some(Entry { operation, work, configurations, shapes }));
+        entries.extend((!shapes.is_empty()).then_some(Entry { operation, configurations, shapes }));
     }
     match entries.is_empty() {
         true => Err(Error::input("none of the shapes is for a signature of the pack that was asked for")),
@@ -249,28 +246,28 @@ fn entries(pack: &Pack, options: &Options, progress: &Progress) -> Result<Vec<En
     }
 }
 
-fn lanes<'a>(
+fn all_series<'a>(
     entries: &'a [Entry],
     planner: &Planner,
     session: &'a Session,
     options: &Options,
     progress: &Progress,
-) -> Result<Vec<Lane<'a>>> {
-    let (gpu, mut lanes, mut refusal) = (planner.gpu(), Vec::new(), None);
+) -> Result<Vec<Series<'a>>> {
+    let (gpu, mut all_series, mut refusal) = (planner.gpu(), Vec::new(), None);
     for entry in entries {
         let calls = entry
             .shapes
             .iter()
             .map(|(shape, _)| entry.operation.call(shape, &gpu))
             .collect::<Result<Vec<_>>>()?;
-        if calls.iter().any(|call| entry.work.flop(call) == Some(0.0)) {
+        if calls.iter().any(|call| entry.operation.flop(call) == Some(0.0)) {
             return Err(Error::input("a shape with a size of 0 has nothing to time"));
         }
-        let launcher = |specimen: Specimen| {
-            specimen.planner(calls[0].signature, gpu).map(|own| Launcher::new(own, session))
+        let launcher = |bundle: LaunchBundle| {
+            bundle.planner(calls[0].signature, gpu).map(|own| Launcher::new(own, session))
         };
         let own =
-            options.params.as_deref().map(|params| entry.specimen(params.trim(), &planner.packs()[0], &gpu));
+            options.params.as_deref().map(|params| entry.bundle(params.trim(), &planner.packs()[0], &gpu));
         let own = match (own.transpose(), planner.plan(&Lowered(&calls[0]))) {
             (Err(error), _) => {
                 refusal = refusal.or(Some(error.at("--params")));
@@ -284,25 +281,25 @@ fn lanes<'a>(
         };
         let baselines = entry.baselines(&options.against);
         let baselines =
-            baselines.map(|(who, kernel)| Ok((who, launcher(Specimen::generate(&kernel.recipe()))?)));
+            baselines.map(|(who, kernel)| Ok((who, launcher(LaunchBundle::generate(&kernel.recipe()))?)));
         let baselines = baselines.collect::<Result<_>>()?;
-        lanes.push(Lane { entry, calls, own, baselines });
+        all_series.push(Series { entry, calls, own, baselines });
     }
-    refusal.filter(|_| lanes.is_empty()).map_or(Ok(lanes), Err)
+    refusal.filter(|_| all_series.is_empty()).map_or(Ok(all_series), Err)
 }
 
 impl Entry {
     /// A configuration of the pack or, failing that, one that is generated.
-    fn specimen(&self, params: &str, pack: &Pack, gpu: &Gpu) -> Result<Specimen> {
+    fn bundle(&self, params: &str, pack: &Pack, gpu: &Gpu) -> Result<LaunchBundle> {
         let candidate = self.operation.candidate(params, gpu)?;
         match self.configurations.iter().find(|one| one.params == candidate.params()) {
-            Some(packed) => Specimen::extract(pack, packed),
-            None => Ok(Specimen::generate(&candidate.recipe)),
+            Some(packed) => LaunchBundle::extract(pack, packed),
+            None => Ok(LaunchBundle::generate(&candidate.recipe)),
         }
     }
 
     fn baselines(&self, against: &[Rival]) -> impl Iterator<Item = (Contender, Kernel)> {
-        let Work { dtype, operation } = self.work;
+        let (dtype, operation) = (self.operation.dtype(), self.operation.routine());
         let wanted = |rival| operation.filter(|_| against.contains(&rival));
         let tiled = wanted(Rival::Tiled)
             .and_then(|operation| Some((Contender::Tiled, Kernel::tiled(operation, dtype)?)));
@@ -312,17 +309,17 @@ impl Entry {
     }
 }
 
-/// Opens the libraries that the lanes need, and describes all that the timings depend on.
-fn track<'a>(
+/// Opens the libraries that the calls need, and describes all that the timings depend on.
+fn comparison<'a>(
     attached: &Attached,
     session: &'a Session,
-    lanes: &[Lane],
+    all_series: &[Series],
     options: &Options,
     progress: &'a Progress,
-) -> (Track<'a>, BTreeMap<&'static str, String>) {
+) -> (Comparison<'a>, BTreeMap<&'static str, String>) {
     let roofline = options.roofline.clone().or_else(|| built_in(attached));
     let is_needed = |for_gemm: bool| {
-        let mut operations = lanes.iter().filter_map(|lane| lane.entry.work.operation);
+        let mut operations = all_series.iter().filter_map(|series| series.entry.operation.routine());
         options.against.contains(&Rival::Vendor)
             && operations.any(|operation| matches!(operation, baseline::Operation::Gemm(_)) == for_gemm)
     };
@@ -350,14 +347,14 @@ fn track<'a>(
     let paths: Vec<_> = paths.map(|path| path.display().to_string()).collect();
     environment.extend((!paths.is_empty()).then(|| ("libraries", paths.join(", "))));
     let times_preparation = options.against.contains(&Rival::Vendor);
-    if lanes.iter().flat_map(|lane| &lane.calls).any(|call| call.frame.get(Var::IS_PREPARED) != 0) {
+    if all_series.iter().flat_map(|series| &series.calls).any(|call| call.frame.get(Var::IS_PREPARED) != 0) {
         let place = if times_preparation { "inside the timing, as cuDNN's is" } else { "outside the timing" };
         environment.insert("prepared", format!("the preparation is {place}"));
     }
     // A run that is killed early has told this much.
     environment.iter().for_each(|(name, value)| progress.note(format_args!("{name}: {value}")));
     (
-        Track {
+        Comparison {
             session,
             cublaslt,
             cudnn,

@@ -8,8 +8,11 @@ use kernelpack::{
 };
 use kernelpack_kernels::baseline::Operation;
 
-use super::{Entry, shapes::Lists, work::Work};
-use crate::{Result, operation::Shape};
+use super::{Entry, roofline, shapes::Lists};
+use crate::{
+    Result,
+    operation::{BuiltIn, Shape},
+};
 
 /// About where a GPU with tensor cores stops waiting for memory. It makes arithmetic comparable with traffic.
 const FLOP_PER_BYTE: f64 = 256.0;
@@ -46,14 +49,14 @@ impl Landmarks {
             let values = entry.operation.names().shape.iter().zip(shape);
             values.filter(|(var, _)| **var != Var::IS_PREPARED).map(|(_, size)| *size).collect()
         };
-        let signature = entry.operation.signature();
-        let models = self.models.of(signature)?.into_iter().map(|(shape, _)| (sizes(&shape), Tier::Model));
-        let headline = self.headline.of(signature)?.into_iter().enumerate();
+        let operation = &*entry.operation;
+        let models = self.models.of(operation)?.into_iter().map(|(shape, _)| (sizes(&shape), Tier::Model));
+        let headline = self.headline.of(operation)?.into_iter().enumerate();
         let headline = headline.map(|(place, (shape, _))| (sizes(&shape), Tier::Headline(place)));
         let known: BTreeMap<_, _> = models.chain(headline).collect();
 
         let judge = |(index, ((shape, weight), call)): (usize, (&(Shape, f64), &Call))| {
-            let (flop, bytes) = (entry.work.flop(call).unwrap_or(0.0), Work::bytes(call));
+            let (flop, bytes) = (entry.operation.flop(call).unwrap_or(0.0), roofline::bytes(call));
             let cost = bytes.max(flop / FLOP_PER_BYTE);
             let unknown = if cost < TINY_BYTES { Tier::Tiny } else { Tier::Other };
             let intensity = ((flop / bytes) as u64).max(1).ilog(8);
@@ -74,12 +77,13 @@ impl Landmarks {
 }
 
 /// Merges the signatures' rankings into pairs of a signature's index and a call's.
-pub(super) fn interleave(rankings: &[(Work, Vec<usize>)]) -> Vec<(usize, usize)> {
+pub(super) fn interleave(rankings: &[(&dyn BuiltIn, Vec<usize>)]) -> Vec<(usize, usize)> {
     let mut turns = Vec::new();
-    for (signature, (work, ranking)) in rankings.iter().enumerate() {
+    for (signature, (operation, ranking)) in rankings.iter().enumerate() {
         // Each round starts with one of each kind: f16 GEMM and convolution, then fp8, then bf16.
-        let dtype = [DType::F16, DType::E4m3].iter().position(|&dtype| dtype == work.dtype).unwrap_or(2);
-        let (period, is_gemm) = (period(*work), matches!(work.operation, Some(Operation::Gemm(_))));
+        let dtype =
+            [DType::F16, DType::E4m3].iter().position(|&dtype| dtype == operation.dtype()).unwrap_or(2);
+        let (period, is_gemm) = (period(*operation), matches!(operation.routine(), Some(Operation::Gemm(_))));
         let turn = |(turn, &call)| ((turn * period, period, dtype, !is_gemm), (signature, call));
         turns.extend((1..).zip(ranking).map(turn));
     }
@@ -88,12 +92,12 @@ pub(super) fn interleave(rankings: &[(Work, Vec<usize>)]) -> Vec<(usize, usize)>
 }
 
 /// A signature gets one turn in this many rounds. Those that networks spend their time in get every one.
-fn period(Work { dtype, operation }: Work) -> usize {
-    let of_type = if matches!(dtype, DType::F16 | DType::Bf16 | DType::E4m3) { 1 } else { 3 };
-    let of_operation = match operation {
+fn period(operation: &dyn BuiltIn) -> usize {
+    let of_type = if matches!(operation.dtype(), DType::F16 | DType::Bf16 | DType::E4m3) { 1 } else { 3 };
+    let of_operation = match operation.routine() {
         Some(Operation::Gemm(Layout::NT) | Operation::Conv(TensorLayout::Nhwc)) => 1,
         Some(Operation::Gemm(Layout::NN) | Operation::Conv(_)) => 3,
-        _ => 6,
+        Some(Operation::Gemm(_) | Operation::MaxPool(_) | Operation::AvgPool(_)) | None => 6,
     };
     of_type * of_operation
 }
@@ -101,7 +105,7 @@ fn period(Work { dtype, operation }: Work) -> usize {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{input::gpu, operation};
+    use crate::{input::gpu, ops};
 
     /// The first problems of a run on these suites.
     fn start(signatures: &[&str], suites: &[&str], count: usize) -> String {
@@ -109,16 +113,18 @@ mod tests {
         let gpu = gpu::properties(&gpu::load_gpu("h100").unwrap());
         let (mut names, mut rankings) = (Vec::new(), Vec::new());
         for signature in signatures {
-            let (operation, work) = operation::for_signature(signature).zip(Work::of(signature)).unwrap();
-            let shapes = lists.of(signature).unwrap();
+            let operation = ops::built_in(signature).unwrap();
+            let shapes = lists.of(&*operation).unwrap();
             let calls: Vec<_> =
                 shapes.iter().map(|(shape, _)| operation.call(shape, &gpu).unwrap()).collect();
             let name = |call: &Call| format!("{signature} {}\n", operation.describe(&call.frame));
             names.push(Vec::from_iter(calls.iter().map(name)));
-            let entry = Entry { operation, work, configurations: Vec::new(), shapes };
-            rankings.push((work, Landmarks::new().unwrap().rank(&entry, &calls).unwrap()));
+            let entry = Entry { operation, configurations: Vec::new(), shapes };
+            rankings.push((Landmarks::new().unwrap().rank(&entry, &calls).unwrap(), entry));
         }
-        interleave(&rankings).into_iter().take(count).map(|(lane, call)| &names[lane][call][..]).collect()
+        let rankings =
+            Vec::from_iter(rankings.iter().map(|(ranking, entry)| (&*entry.operation, ranking.clone())));
+        interleave(&rankings).into_iter().take(count).map(|(series, call)| &names[series][call][..]).collect()
     }
 
     #[test]

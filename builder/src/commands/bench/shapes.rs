@@ -1,85 +1,73 @@
 //! The shapes that each signature is timed on.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    path::Path,
-};
+use std::{cmp::Reverse, collections::BTreeMap, path::Path};
 
+use kernelpack::format::{KeyDefault, ShapeKey};
+use kernelpack_kernels::baseline::Operation;
 use kernelpack_profiles::Suite;
 
 use crate::{
     Error, Result,
     input::table::{Columns, Table},
-    operation::Shape,
-    ops::{
-        gemm::{
-            Product, {self},
-        },
-        tensor::{
-            Kind, Signature, {self},
-        },
-    },
-    support::{closest, files},
+    operation::{BuiltIn, Catalogue, Shape, ShapeList, unknown_suite},
+    ops,
+    support::files,
 };
 
-/// Lists of shapes, each with the operation that it is for.
-pub(super) struct Lists {
-    tables: Vec<(&'static str, Table, Layouts)>,
+/// Lists of shapes for any operations.
+pub struct Lists {
+    lists: Vec<List>,
     gemms: Vec<Shape>,
 }
 
-/// Which layouts a list's GEMMs are timed in.
-#[derive(Clone, Copy, PartialEq)]
-enum Layouts {
-    All,
-    /// A record of calls says which matter.
-    AsListed,
+struct List {
+    kind: &'static Catalogue,
+    table: Table,
+    /// Whether its rows are timed in every layout. A record of calls says which matter.
+    is_for_all: bool,
 }
 
 impl Lists {
     /// Each of `suites` is the name of a built-in one, or the path of a CSV file.
     pub fn read(suites: &[String], gemms: &[[usize; 4]]) -> Result<Self> {
-        let mut tables = Vec::new();
+        let (kinds, mut lists) =
+            (Vec::from_iter(ops::kinds().into_iter().filter_map(|kind| kind.catalogue())), Vec::new());
         for given in suites {
-            let named: Vec<_> =
-                Suite::all().iter().filter(|suite| suite.name.eq_ignore_ascii_case(given)).collect();
-            for suite in &named {
-                let table = Table::parse(suite.name, suite.csv, columns(suite.operation))?;
-                let layouts = if table.column("dtype").is_some() { Layouts::AsListed } else { Layouts::All };
-                tables.push((suite.operation, table, layouts));
+            let before = lists.len();
+            for &kind in &kinds {
+                for suite in kind.shapes.suites().filter(|suite| suite.name.eq_ignore_ascii_case(given)) {
+                    let table = Table::parse(suite.name, suite.csv, kind.shapes.header)?;
+                    let is_for_all = kind.shapes.has_plain_sizes() && table.column("dtype").is_none();
+                    lists.push(List { kind, table, is_for_all });
+                }
             }
-            if named.is_empty() {
-                tables.push(read_file(given)?);
+            if lists.len() == before {
+                lists.push(read_file(given, &kinds)?);
             }
         }
         let gemms =
             gemms.iter().map(|sizes| sizes.map(|size| i64::try_from(size).unwrap_or(i64::MAX)).to_vec());
-        Ok(Self { tables, gemms: gemms.collect() })
+        Ok(Self { lists, gemms: gemms.collect() })
     }
 
     /// What the tables' reader had to say.
     pub fn notes(&self) -> impl Iterator<Item = &String> {
-        self.tables.iter().flat_map(|(_, table, _)| table.notes())
+        self.lists.iter().flat_map(|list| list.table.notes())
     }
 
     /// Whether nothing is listed at all.
     pub fn is_empty(&self) -> bool {
-        self.tables.is_empty() && self.gemms.is_empty()
+        self.lists.is_empty() && self.gemms.is_empty()
     }
 
-    /// Each shape once, with the sum of its weights.
-    pub fn of(&self, signature: &str) -> Result<Vec<(Shape, f64)>> {
-        let (product, tensor) = (Product::from_signature(signature), Signature::parse(signature).ok());
-        let gemms = self.gemms.iter().filter(|_| product.is_some());
+    /// One shape for each row, and each shape once, with the sum of its weights.
+    pub fn of(&self, operation: &dyn BuiltIn) -> Result<Vec<(Shape, f64)>> {
+        let gemms = self.gemms.iter().filter(|_| matches!(operation.routine(), Some(Operation::Gemm(_))));
         let mut listed: Vec<_> = gemms.map(|shape| (shape.clone(), 1.0)).collect();
-        for (operation, list, layouts) in &self.tables {
-            listed.extend(match (product, tensor) {
-                (Some(product), _) if *operation == "gemm" => {
-                    gemm::listed(list, Some(product).filter(|_| *layouts == Layouts::AsListed))?
-                }
-                (_, Some(tensor)) if *operation == tensor.kind.group() => tensor::listed(list, tensor)?,
-                _ => Vec::new(),
-            });
+        for list in self.lists.iter().filter(|list| list.kind.find(operation.signature()).is_some()) {
+            let rows =
+                ShapeList::from_table(&list.table, &list.kind.shapes)?.by_row(operation, list.is_for_all)?;
+            listed.extend(rows.into_iter().map(|(mut shapes, weight)| (shapes.swap_remove(0), weight)));
         }
         let mut weights = BTreeMap::<_, f64>::new();
         listed.iter().for_each(|(shape, weight)| *weights.entry(shape.clone()).or_default() += weight);
@@ -87,30 +75,24 @@ impl Lists {
     }
 }
 
-fn columns(operation: &str) -> &'static [&'static str] {
-    if operation == "gemm" { &["m", "n", "k"] } else { &["channels", "size"] }
-}
-
-/// Its columns tell which operation a file is for.
-fn read_file(given: &str) -> Result<(&'static str, Table, Layouts)> {
+/// A file is for the kind that knows most of its columns, and then for the one that misses fewest.
+fn read_file(given: &str, kinds: &[&'static Catalogue]) -> Result<List> {
     if !given.contains(['.', '/', '\\']) && !Path::new(given).is_file() {
-        let names = Vec::from_iter(Suite::all().iter().map(|suite| suite.name).collect::<BTreeSet<_>>());
-        let advice = match closest(given, names.iter().copied()) {
-            Some(name) => format!("did you mean `{name}`?"),
-            None => format!("there are {}; or give the path of a CSV file", names.join(", ")),
-        };
-        return Err(Error::input(format!("unknown suite `{given}`; {advice}")));
+        return Err(Error::input(unknown_suite(given, Suite::all().iter(), "the path of a CSV file")));
     }
     let text = files::read_text(Path::new(given))?;
-    if !Table::has_header(&text, columns("conv")) {
-        return Ok(("gemm", Table::parse(given, &text, columns("gemm"))?, Layouts::AsListed));
-    }
-    let table = Table::parse(given, &text, columns("conv"))?;
-    let kind = match ["filters", "to", "transpose"].map(|name| Columns::of(&table).optional(name) != Ok(None))
-    {
-        [true, ..] => Kind::Conv,
-        [_, false, false] => Kind::MaxPool,
-        _ => Kind::Transform,
+    let read = |kind: &'static Catalogue| {
+        Ok(List { kind, table: Table::parse(given, &text, kind.shapes.header)?, is_for_all: false })
     };
-    Ok((kind.group(), table, Layouts::AsListed))
+    let lists = kinds.iter().copied().filter(|kind| Table::has_header(&text, kind.shapes.header)).map(read);
+    let fit = |List { kind, table, .. }: &List| {
+        let (found, lacking): (Vec<&ShapeKey>, Vec<_>) =
+            kind.shapes.keys.iter().partition(|key| Columns::of(table).optional(key.name) != Ok(None));
+        (
+            Reverse(found.len()),
+            lacking.iter().filter(|key| matches!(key.default, KeyDefault::Required { .. })).count(),
+        )
+    };
+    // Without any kind's header, the first says what is missing.
+    lists.collect::<Result<Vec<_>>>()?.into_iter().min_by_key(fit).map_or_else(|| read(kinds[0]), Ok)
 }

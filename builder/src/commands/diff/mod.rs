@@ -92,7 +92,7 @@ impl Diff {
     pub fn new(old: &Pack, new: &Pack) -> Result<Self> {
         let expand = |pack: &Pack, name| pack.contents().map_err(|error| Error::input(error).at(name));
         let contents = Pair { old: expand(old, "the old pack")?, new: expand(new, "the new pack")? };
-        let (olds, news) = (Dispatch::all(&contents.old), Dispatch::all(&contents.new));
+        let (olds, news) = (Dispatch::all(old, &contents.old), Dispatch::all(new, &contents.new));
         let mut tables: Vec<_> = olds
             .iter()
             .filter(|old| twin(old, &news).is_none())

@@ -21,9 +21,7 @@ use crate::{
     pack::{
         dispatch::Dispatch,
         filter::Filter,
-        inspect::{
-            Summary, {self},
-        },
+        inspect::{self, Summary},
     },
 };
 
@@ -33,7 +31,7 @@ const OPEN_TABLES: usize = 4;
 /// The page for the tables that `filter` takes. `title` names the pack.
 pub fn html(pack: &Pack, title: &str, filter: &Filter) -> Result<String> {
     let (summary, contents) = (Summary::new(pack)?, pack.contents().map_err(Error::input)?);
-    let mut tables = Dispatch::all(&contents);
+    let mut tables = Dispatch::all(pack, &contents);
     tables.retain(|one| filter.takes(one.signature, &one.gpu.name));
     if tables.is_empty() {
         return Err(Filter::refusal(summary.tables.iter().map(|one| (&*one.signature, &*one.gpu))));

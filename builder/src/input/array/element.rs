@@ -1,7 +1,7 @@
 //! Numbers to and from the bytes of each element type.
 
 use half::{bf16, f16};
-use kernelpack::{DType, format::Call};
+use kernelpack::DType;
 use rand::RngExt;
 use rand_chacha::ChaCha8Rng;
 
@@ -142,11 +142,6 @@ pub(crate) fn draw(dtype: DType, rng: &mut ChaCha8Rng) -> f64 {
         magnitude
     };
     if rng.random() { magnitude } else { -magnitude }
-}
-
-/// The type to draw a call's input in: tf32 is stored as f32.
-pub(crate) fn drawn_type(call: &Call, stored: DType) -> DType {
-    if call.signature.contains("/tf32/") { DType::Tf32 } else { stored }
 }
 
 #[cfg(test)]

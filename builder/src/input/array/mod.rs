@@ -3,7 +3,7 @@
 pub(crate) mod element;
 mod npy;
 
-use std::fmt::Display;
+use std::{fmt::Display, path::PathBuf};
 
 use kernelpack::DType;
 
@@ -23,8 +23,9 @@ pub struct Array {
 }
 
 impl Array {
-    pub(crate) fn scalar(name: &str, value: f64) -> Self {
-        Self { name: name.into(), dtype: None, shape: vec![1], values: vec![value] }
+    /// Reads a `.npy` file, if one is named.
+    pub fn read_optional(path: &Option<PathBuf>) -> Result<Option<Self>> {
+        path.as_deref().map(Self::read).transpose()
     }
 
     /// Bad input that concerns this array.

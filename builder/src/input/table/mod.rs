@@ -25,7 +25,7 @@ pub(crate) use self::{
 use self::{header::Header, number::Mark};
 pub use self::{
     kernel_tuner::TunerResults,
-    timings::{Timing, Timings},
+    timings::{TimedRow, Timings},
     value::Value,
 };
 use crate::{Context, Error, Result, support::files};

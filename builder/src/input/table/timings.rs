@@ -9,7 +9,7 @@ use crate::{Error, Result};
 
 /// One row of a table of timings.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Timing {
+pub struct TimedRow {
     /// An index into [`Timings::shapes`].
     pub shape: usize,
     /// An index into [`Timings::configs`].
@@ -34,7 +34,7 @@ pub struct Timings {
     /// with a label such as `1.10` or `01` is text.
     pub configs: Vec<Vec<Value>>,
     /// One for each row of the table. A pair can be missing, or occur more than once.
-    pub rows: Vec<Timing>,
+    pub rows: Vec<TimedRow>,
 }
 
 impl Timings {
@@ -73,7 +73,7 @@ impl Timings {
             })?;
         let (configs, config_of_row) = configurations(table, &config, &shape_of_row)?;
         let rows = (0..table.len()).map(|row| {
-            Ok(Timing {
+            Ok(TimedRow {
                 shape: shape_of_row[row],
                 config: config_of_row[row],
                 time_ms: table.time_ms(row, time)?,

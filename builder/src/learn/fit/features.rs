@@ -1,6 +1,6 @@
 //! The questions that a tree may ask. Each takes a few integer operations, since a walk asks about ten.
 
-use kernelpack::format::{Expr, Feature, Frame, Var, gemm};
+use kernelpack::format::{Expr, Feature, Frame, Var};
 
 /// Ratios are in 1,024ths, and fills in hundredths.
 const RATIO: i64 = 1024;
@@ -32,20 +32,6 @@ pub struct Product {
 }
 
 impl Features {
-    /// For a pack's GEMM tables, whose frames are those of the runtime.
-    pub fn gemm() -> Self {
-        let mut features = Self::default();
-        for var in gemm::SHAPE {
-            features.add_size(gemm::NAMES[usize::from(var.0)], var);
-        }
-        for var in [gemm::ALIGN_A, gemm::ALIGN_B, gemm::ALIGN_C] {
-            features.add(gemm::NAMES[usize::from(var.0)], var);
-        }
-        let [m, n, k, batch] = gemm::SHAPE.map(Expr::from);
-        features.add_product(&Product { m, n, k, batch, multiprocessors: Some(Var::MULTIPROCESSORS.into()) });
-        features
-    }
-
     /// Adds one feature, such as a flag.
     pub fn add(&mut self, name: impl Into<String>, expr: impl Into<Expr>) {
         self.list.push(Feature { name: name.into(), expr: expr.into() });

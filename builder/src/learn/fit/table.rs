@@ -7,9 +7,7 @@ use kernelpack::format::{Expr, Frame, Tree, Var};
 use super::{Config, Dataset, Features, Pool, Product, Shape, Timing};
 use crate::{
     Error, Result,
-    input::table::{
-        Table, Timings, Value, {self},
-    },
+    input::table::{self, Table, Timings, Value},
 };
 
 /// Numbers that are not whole are kept in millionths.
@@ -254,14 +252,14 @@ impl Timings {
     }
 
     /// One row for each pair that has any, by shape and then configuration, with the median of its times.
-    pub fn medians(&self) -> Vec<table::Timing> {
+    pub fn medians(&self) -> Vec<table::TimedRow> {
         let mut rows = self.rows.clone();
         rows.sort_by_key(|row| (row.shape, row.config));
-        let median = |repeats: &[table::Timing]| {
+        let median = |repeats: &[table::TimedRow]| {
             let mut times: Vec<f64> = repeats.iter().filter_map(|row| row.time_ms).collect();
             times.sort_by(f64::total_cmp);
             let time_ms = times.get(times.len() / 2).map(|high| high.midpoint(times[(times.len() - 1) / 2]));
-            table::Timing { time_ms, ..repeats[0] }
+            table::TimedRow { time_ms, ..repeats[0] }
         };
         rows.chunk_by(|a, b| (a.shape, a.config) == (b.shape, b.config)).map(median).collect()
     }

@@ -80,7 +80,7 @@ impl Budget {
 
 /// One evaluation.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Trial {
+pub struct Evaluation {
     /// A row of the [`Space`].
     pub config: usize,
     /// `None` if it failed.
@@ -91,12 +91,12 @@ pub struct Trial {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Outcome {
     /// In order, each configuration at most once.
-    pub trials: Vec<Trial>,
+    pub trials: Vec<Evaluation>,
 }
 
 impl Outcome {
     /// The fastest trial, unless all failed.
-    pub fn best(&self) -> Option<Trial> {
+    pub fn best(&self) -> Option<Evaluation> {
         let timed = self.trials.iter().filter_map(|trial| Some((*trial, trial.time?)));
         timed.min_by(|a, b| a.1.total_cmp(&b.1)).map(|(trial, _)| trial)
     }

@@ -5,7 +5,7 @@ use std::time::Instant;
 use rand::{RngExt, SeedableRng, seq::SliceRandom};
 use rand_chacha::ChaCha8Rng;
 
-use super::{Budget, Space, Trial};
+use super::{Budget, Evaluation, Space};
 use crate::{Error, Result};
 
 /// Why a strategy must return. Strategies loop for ever, and leave through `?`.
@@ -147,8 +147,8 @@ impl<'a> Run<'a> {
         self.rng.random()
     }
 
-    pub fn into_trials(self) -> Vec<Trial> {
-        let trial = |scored: &Scored| Trial {
+    pub fn into_trials(self) -> Vec<Evaluation> {
+        let trial = |scored: &Scored| Evaluation {
             config: scored.point,
             time: scored.time.is_finite().then_some(scored.time),
         };

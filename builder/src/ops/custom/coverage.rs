@@ -8,12 +8,12 @@ use rand_chacha::ChaCha8Rng;
 use rayon::prelude::*;
 
 use super::{
-    tuning::Tuning,
+    tuning::Compiler,
     witnesses::{self, Witness},
 };
 use crate::{
     Error, Result,
-    operation::{Operation, Shape, refusal},
+    operation::{Operation, Shape, Tuning, refusal},
     support::Digest,
 };
 
@@ -35,7 +35,7 @@ pub(super) struct Cover {
     pub gap: Option<String>,
 }
 
-impl Tuning<'_> {
+impl Compiler<'_> {
     /// Working configurations that between them take every listed shape, and every other call that is found to
     /// be legal for any.
     pub(super) fn cover(&mut self) -> Result<Cover> {
@@ -186,7 +186,7 @@ impl Tuning<'_> {
                 return Ok(index);
             }
         }
-        let (count, cause) = (self.rejected().count(), self.cause(ranking[0]).unwrap_or_default());
+        let (count, cause) = (self.rejected().len(), self.cause(ranking[0]).unwrap_or_default());
         Err(Error::failed(format!("none of the {count} configurations that were tried works; {cause}")))
     }
 }

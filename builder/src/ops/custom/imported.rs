@@ -15,16 +15,14 @@ use crate::{
         },
         toml::Node,
     },
-    operation::Shape,
-    pipeline::profile,
+    operation::{ImportedTimes, Shape, sizes},
     support::Digest,
 };
 
 /// What some files hold of one GPU.
 #[derive(Clone, Default)]
-pub(crate) struct Imported {
-    /// Milliseconds by shape and by parameters. What failed is not here.
-    pub times: BTreeMap<Shape, BTreeMap<String, f64>>,
+pub(super) struct Imported {
+    pub times: ImportedTimes,
     rows: BTreeSet<Row>,
 }
 
@@ -54,7 +52,7 @@ pub(super) fn read(list: Node, scope: &Scope, gpus: &[GpuSpec]) -> Result<BTreeM
         let [shape, gpu] = ["shape", "gpu"].map(|key| fields.as_ref().and_then(|fields| fields.get(key)));
         let results = TunerResults::read(&file.path()?).map_err(|error| file.error(error))?;
         let sizes = match shape {
-            Some(shape) => shape.items()?.into_iter().map(profile::size).collect::<Result<_>>()?,
+            Some(shape) => shape.items()?.into_iter().map(sizes::size).collect::<Result<_>>()?,
             None => results.problem_size.iter().filter_map(size).collect(),
         };
         let imported =

@@ -11,7 +11,7 @@ use kernelpack::{
 use super::testing::{self, Tester, Tests};
 use crate::{
     Context, Error, Result,
-    device::{Device, Emulator, Specimen},
+    device::{Device, Emulator, LaunchBundle},
     support::Digest,
 };
 
@@ -61,11 +61,13 @@ impl Definition {
     pub fn accepts(&self, pack: &Pack, table: usize) -> Result<bool> {
         let (directory, tester) = (pack.directory(), self.tester());
         let device = lenient(directory.gpus[usize::from(directory.tables[table].gpu)].properties);
-        let is_right = |specimen: Specimen| {
-            specimen.interfaces.contains(&self.interface) && tester.verify(&specimen, &device).is_ok()
+        let is_right = |bundle: LaunchBundle| {
+            bundle.interfaces.contains(&self.interface) && tester.verify(&bundle, &device).is_ok()
         };
         let configurations = pack.table(table).map_err(Error::input)?.configurations;
-        configurations.iter().try_fold(true, |all, one| Ok(all && is_right(Specimen::extract(pack, one)?)))
+        configurations
+            .iter()
+            .try_fold(true, |all, one| Ok(all && is_right(LaunchBundle::extract(pack, one)?)))
     }
 
     fn tester(&self) -> Tester {
@@ -89,7 +91,7 @@ impl Definition {
                 let mut tests = Tests { reference: Some(ours), examples: Vec::new(), ..self.tests.clone() };
                 tests.add_listed(&self.interface, &other.tests.listed);
                 let tester = Tester::new(self.interface.clone().into(), tests);
-                tester.verify(&testing::specimen(&self.interface, theirs), &lenient(gpu)).is_ok()
+                tester.verify(&testing::bundle(&self.interface, theirs), &lenient(gpu)).is_ok()
             }
             None => {
                 ours.0 == theirs.0

@@ -2,13 +2,14 @@
 //!
 //! `profile` reads a `[[custom]]` group into a `declaration`, whose expressions are `python`. `space` lists the
 //! tunables' legal values, `compile` makes their kernels, and `testing` compares those with the reference.
-//! [`Tuning`] puts these together for a sweep, and `coverage` says which of them a table must keep.
+//! `tuning` puts these together for a sweep, and `coverage` says which of them a table must keep.
 
 mod compile;
 mod coverage;
 mod declaration;
 mod formula;
 mod imported;
+mod kind;
 mod merging;
 mod profile;
 mod python;
@@ -23,35 +24,36 @@ use std::{
 };
 
 use kernelpack::{
-    Capability, Gpu, Pack,
-    format::{Call, Configuration, Frame, Interface, Kernel, Target, Var},
+    Capability, Gpu, Source,
+    format::{Call, Configuration, Interface, Kernel, Target, Var},
 };
 use kernelpack_kernels::{KernelId, Ptx, Recipe};
 use rand_chacha::ChaCha8Rng;
 
+pub(super) use self::kind::CustomKind;
+pub(crate) use self::merging::Definition;
 use self::{
     compile::Code,
     declaration::{Declaration, Program},
+    imported::Imported,
     python::Value,
     space::Row,
     testing::{Reference, Tester, Tests},
+    tuning::Compiler,
 };
-pub(crate) use self::{imported::Imported, merging::Definition, profile::read_groups, tuning::Tuning};
 use crate::{
     Context, Error, Result,
-    device::{Attached, Device, Specimen},
+    device::{Attached, Device, LaunchBundle, harness::TimingData},
     learn::fit::Features,
     operation::{
-        Candidate, Family, Names, Operation, Restriction, Shape,
-        reference::Expected,
-        {self},
+        Candidate, ImportedTimes, Names, Operation, Restriction, Scrutiny, Shape, Tuning, shape::jittered,
     },
-    pipeline::timing::Trial,
-    support::Digest,
+    support::{Digest, Progress},
+    toolchain::ptxas::Assembler,
 };
 
 /// A user's operation with its compiled-in dimensions fixed: one signature.
-pub(crate) struct Custom {
+struct Custom {
     interface: Arc<Interface>,
     names: Names,
     /// They lack the reference until the tester has compiled it.
@@ -70,7 +72,7 @@ struct Declared {
     /// The capability that the reference is compiled for, so that it runs on all the profile's GPUs.
     oldest: Capability,
     imported: BTreeMap<Gpu, Imported>,
-    /// What [`Tuning`] has found to cover the shapes on each GPU.
+    /// What `tuning` has found to cover the shapes on each GPU.
     required: Mutex<BTreeMap<Gpu, Vec<Candidate>>>,
 }
 
@@ -78,88 +80,8 @@ impl Custom {
     fn new(interface: Interface, tests: Tests, declared: Option<Declared>) -> Self {
         let shape: Vec<_> =
             (Interface::FIRST_DIMENSION.0..).take(interface.dimensions.len()).map(Var).collect();
-        let names =
-            Names { variables: testing::variables(&interface).leak(), shape: shape.leak(), output: 0 };
+        let names = Names { variables: testing::variables(&interface).leak(), shape: shape.leak() };
         Self { interface: interface.into(), names, tests, tester: OnceLock::new(), declared }
-    }
-
-    /// The operation behind a signature of a pack, unless that is built in.
-    pub fn from_pack(pack: &Pack, signature: &str) -> Result<Option<Self>> {
-        let operations = &pack.directory().operations;
-        let Some((interface, span)) = operations.iter().find(|(one, _)| one.signature.as_str() == signature)
-        else {
-            return Ok(None);
-        };
-        let tests = Tests::read(interface, pack.image(*span).map_err(Error::input)?)?;
-        Ok(Some(Self::new(interface.clone(), tests, None)))
-    }
-
-    /// What a pack holds of it besides tables and kernels.
-    pub fn packed(&self) -> Result<(Interface, Vec<u8>)> {
-        let tests = serde_json::to_vec(&self.tester()?.tests).or_failed("cannot store the tests")?;
-        Ok(((*self.interface).clone(), tests))
-    }
-
-    /// Names all in the profile and its files that decides the operation.
-    pub fn digest(&self) -> Digest {
-        let declared = self.declared.as_ref().map(|one| {
-            (&one.declaration.digest, Vec::from_iter(one.imported.values().map(Imported::digest)))
-        });
-        Digest::of(&(&*self.interface, declared, &self.tests))
-    }
-
-    /// Without the compiler that names its headers, the digest is not the one that a build had.
-    pub fn require_headers(&self) -> Result<()> {
-        let Some(Declared { declaration, .. }) = &self.declared else { return Ok(()) };
-        let programs = declaration.reference.iter().map(|(program, _)| program).chain([&declaration.program]);
-        programs.flat_map(|program| &program.steps).try_for_each(|step| match &step.code {
-            Code::Source(source) => source.untraced.clone().map_or(Ok(()), Err),
-            Code::Ready(..) => Ok(()),
-        })
-    }
-
-    /// What the comparisons in this process have not shown of some configurations, in words.
-    pub fn caveats(&self, specimens: &[Specimen]) -> Result<Vec<String>> {
-        let tester = self.tester()?;
-        let is_same_function = self.declared.as_ref().is_some_and(|Declared { declaration, .. }| {
-            declaration
-                .reference
-                .as_ref()
-                .is_some_and(|(plain, _)| plain.has_kernels_of(&declaration.program))
-        });
-        let is_copy = |specimen: &Specimen, plain: &[Kernel<String>]| {
-            let own = specimen
-                .kernels
-                .iter()
-                .map(|one| compile::code(&String::from_utf8_lossy(&one.ptx), &one.entry));
-            own.eq(plain.iter().map(|one| compile::code(&one.ptx, &one.entry)))
-        };
-        let weakness = match &tester.tests.reference {
-            None => Some(
-                "it has no reference kernel, so nothing shows it to be right but at the shapes of `expected`",
-            ),
-            Some((_, plain)) if is_same_function || specimens.iter().any(|one| is_copy(one, plain)) => Some(
-                "the kernel is its own reference, so their agreement proves nothing about its results; \
-                 write a plain kernel for `reference`, or give `expected` arrays",
-            ),
-            Some(_) => None,
-        };
-        Ok(weakness.map(String::from).into_iter().chain(tester.shortfall()).collect())
-    }
-
-    /// Another tool's timings on a GPU.
-    pub fn imported(&self, gpu: &Gpu) -> Option<&Imported> {
-        self.declared.as_ref()?.imported.get(gpu)
-    }
-
-    /// The shape of a call.
-    pub fn shape(&self, frame: &Frame) -> Shape {
-        self.names.shape.iter().map(|&var| frame.get(var)).collect()
-    }
-
-    /// The data to time a call on.
-    pub fn timing_inputs(&self, call: &Call) -> Result<Trial> {
-        self.tester()?.timing_inputs(&self.shape(&call.frame))
     }
 
     fn declared(&self) -> Result<&Declared> {
@@ -258,13 +180,7 @@ impl Declared {
     }
 }
 
-/// Its kernels are not known until they are compiled, so it has no `general` one, no `space` and no families.
-/// A sweep gets them from [`Tuning`].
 impl Operation for Custom {
-    fn custom(&self) -> Option<&Custom> {
-        Some(self)
-    }
-
     fn signature(&self) -> &str {
         self.interface.signature.as_str()
     }
@@ -273,23 +189,63 @@ impl Operation for Custom {
         self.names
     }
 
+    fn definition(&self) -> Result<Option<(Interface, Vec<u8>)>> {
+        let tests = serde_json::to_vec(&self.tester()?.tests).or_failed("cannot store the tests")?;
+        Ok(Some(((*self.interface).clone(), tests)))
+    }
+
+    fn identity(&self) -> String {
+        let declared = self.declared.as_ref().map(|one| {
+            (&one.declaration.digest, Vec::from_iter(one.imported.values().map(Imported::digest)))
+        });
+        Digest::of(&(&*self.interface, declared, &self.tests)).to_string()
+    }
+
+    /// Without the compiler that names its headers, the identity is not the one that a build had.
+    fn require_tools(&self) -> Result<()> {
+        let Some(Declared { declaration, .. }) = &self.declared else { return Ok(()) };
+        let programs = declaration.reference.iter().map(|(program, _)| program).chain([&declaration.program]);
+        programs.flat_map(|program| &program.steps).try_for_each(|step| match &step.code {
+            Code::Source(source) => source.untraced.clone().map_or(Ok(()), Err),
+            Code::Ready(..) => Ok(()),
+        })
+    }
+
+    fn caveats(&self, bundles: &[LaunchBundle]) -> Result<Vec<String>> {
+        let tester = self.tester()?;
+        let is_same_function = self.declared.as_ref().is_some_and(|Declared { declaration, .. }| {
+            declaration
+                .reference
+                .as_ref()
+                .is_some_and(|(plain, _)| plain.has_kernels_of(&declaration.program))
+        });
+        let is_copy = |bundle: &LaunchBundle, plain: &[Kernel<String>]| {
+            let own = bundle
+                .kernels
+                .iter()
+                .map(|one| compile::code(&String::from_utf8_lossy(&one.ptx), &one.entry));
+            own.eq(plain.iter().map(|one| compile::code(&one.ptx, &one.entry)))
+        };
+        let weakness = match &tester.tests.reference {
+            None => Some(
+                "it has no reference kernel, so nothing shows it to be right but at the shapes of `expected`",
+            ),
+            Some((_, plain)) if is_same_function || bundles.iter().any(|one| is_copy(one, plain)) => Some(
+                "the kernel is its own reference, so their agreement proves nothing about its results; \
+                 write a plain kernel for `reference`, or give `expected` arrays",
+            ),
+            Some(_) => None,
+        };
+        Ok(weakness.map(String::from).into_iter().chain(tester.shortfall()).collect())
+    }
+
     fn call(&self, shape: &[i64], gpu: &Gpu) -> Result<Call> {
         self.tests.call(&self.interface, shape, gpu)
     }
 
-    fn misalign(&self, _: &[i64], _: usize) -> Option<Shape> {
-        None
-    }
-
     fn nearby(&self, shape: &[i64], rng: &mut ChaCha8Rng) -> Shape {
         let sizes = shape.iter().zip(&self.interface.dimensions);
-        sizes
-            .map(|(&size, dimension)| dimension.compiled.unwrap_or_else(|| operation::jittered(size, rng)))
-            .collect()
-    }
-
-    fn general(&self, _: &Gpu) -> Option<KernelId> {
-        None
+        sizes.map(|(&size, dimension)| dimension.compiled.unwrap_or_else(|| jittered(size, rng))).collect()
     }
 
     fn suits(&self, gpu: &Gpu) -> bool {
@@ -297,12 +253,14 @@ impl Operation for Custom {
         target.is_none_or(|target| target.ptx_runs_on(gpu.capability))
     }
 
-    fn space(&self, _: &Gpu) -> Vec<KernelId> {
-        Vec::new()
-    }
-
-    fn family(&self, _: &KernelId, _: &Gpu) -> Family {
-        Family::new()
+    fn tuning<'a>(
+        &'a self,
+        gpu: Gpu,
+        source: Source,
+        assembler: Option<&'a Assembler>,
+        progress: &Progress,
+    ) -> Result<Option<Box<dyn Tuning + 'a>>> {
+        Ok(Some(Box::new(Compiler::new(self, gpu, source, assembler, progress)?)))
     }
 
     fn required(&self, gpu: &Gpu) -> Vec<Candidate> {
@@ -319,6 +277,22 @@ impl Operation for Custom {
         self.compile(&row.ok_or_else(|| Error::input("the profile has no such configuration"))?, gpu)
     }
 
+    fn regenerate(&self, params: &str, gpu: &Gpu) -> Result<Option<Candidate>> {
+        match self.candidate(params, gpu) {
+            // The profile is as it was, so this machine lacks something, such as the compiler.
+            Err(error) if error.is_bad_input() && self.declared.is_some() => Err(error),
+            outcome => Ok(outcome.ok()),
+        }
+    }
+
+    fn is_modelled(&self) -> bool {
+        false
+    }
+
+    fn imported(&self, gpu: &Gpu) -> Option<&ImportedTimes> {
+        Some(&self.declared.as_ref()?.imported.get(gpu)?.times)
+    }
+
     fn features(&self) -> Features {
         self.declared.as_ref().map(|declared| declared.features.clone()).unwrap_or_default()
     }
@@ -330,15 +304,15 @@ impl Operation for Custom {
         alignments.chain([Restriction::AtMost(Var::WORKSPACE_LIMIT, 0)]).collect()
     }
 
-    fn spot_checks(&self, _: &Call, _: &dyn Fn(u8, usize) -> Option<f64>) -> Result<Vec<(usize, Expected)>> {
-        Err(Error::failed("only its reference kernel knows the results of a user's operation"))
+    fn timing_data(&self, call: &Call) -> Result<TimingData> {
+        self.tester()?.timing_data(&self.names.sizes(&call.frame), Attached::open()?)
     }
 
-    fn trial(&self, call: &Call) -> Result<Trial> {
-        self.tester()?.trial(&self.shape(&call.frame), Attached::open()?)
+    fn timing_inputs(&self, call: &Call) -> Result<TimingData> {
+        self.tester()?.timing_inputs(&self.names.sizes(&call.frame))
     }
 
-    fn verify(&self, specimen: &Specimen, device: &Device, _thorough: bool) -> Result<usize> {
-        self.tester()?.verify(specimen, device)
+    fn verify(&self, bundle: &LaunchBundle, device: &Device, _: Scrutiny) -> Result<usize> {
+        self.tester()?.verify(bundle, device)
     }
 }

@@ -20,9 +20,9 @@ use super::{
 };
 use crate::{
     Error, Result,
-    device::{Device, Emulator, Specimen},
+    device::{Device, Emulator, LaunchBundle},
     input::table,
-    operation::{Candidate, Operation},
+    operation::{Candidate, Operation, Tuning},
     support::Progress,
     toolchain::ptxas::Assembler,
 };
@@ -34,7 +34,7 @@ const BLOCK_REGISTERS: u32 = 65_536;
 const REGISTER_GRAIN: u32 = 256;
 
 /// A configuration is named by its position among those that meet the restrictions.
-pub(crate) struct Tuning<'a> {
+pub(super) struct Compiler<'a> {
     pub(super) custom: &'a Custom,
     pub(super) declared: &'a Declared,
     pub(super) gpu: Gpu,
@@ -50,7 +50,7 @@ pub(crate) struct Tuning<'a> {
     gap: Option<String>,
 }
 
-impl<'a> Tuning<'a> {
+impl<'a> Compiler<'a> {
     /// Lists the configurations, and settles the operation's required ones on this GPU.
     pub fn new(
         custom: &'a Custom,
@@ -61,13 +61,14 @@ impl<'a> Tuning<'a> {
     ) -> Result<Self> {
         let declared = custom.declared()?;
         let (declaration, scope) = (&declared.declaration, &declared.declaration.scope);
-        let Space { rows, is_whole } = match custom.imported(&gpu).filter(|_| source == Source::Imported) {
-            Some(imported) => Space {
-                rows: imported.rows().filter(|row| declared.permits(row)).cloned().collect(),
-                is_whole: true,
-            },
-            None => Space::new(scope, &declaration.restrictions, &declared.values)?,
-        };
+        let Space { rows, is_whole } =
+            match declared.imported.get(&gpu).filter(|_| source == Source::Imported) {
+                Some(imported) => Space {
+                    rows: imported.rows().filter(|row| declared.permits(row)).cloned().collect(),
+                    is_whole: true,
+                },
+                None => Space::new(scope, &declaration.restrictions, &declared.values)?,
+            };
         if !is_whole && !rows.is_empty() {
             let (name, count) = (custom.signature(), rows.len());
             progress.note(format_args!(
@@ -101,93 +102,6 @@ impl<'a> Tuning<'a> {
         tuning.replace(&[]).map(|()| tuning)
     }
 
-    /// Rejects configurations that have failed while they were timed, and settles the required ones anew.
-    pub fn replace(&mut self, failed: &[&Candidate]) -> Result<()> {
-        for outcome in self.tried.values_mut() {
-            if outcome.as_ref().is_ok_and(|own| failed.iter().any(|one| one.params() == own.params())) {
-                *outcome = Err("it failed on some shape while it was timed".into());
-            }
-        }
-        let Cover { kept, gap } = self.cover()?;
-        let required = kept.into_iter().filter_map(|index| self.candidate(index).cloned()).collect();
-        self.gap = gap;
-        self.declared.required.lock().unwrap_or_else(PoisonError::into_inner).insert(self.gpu, required);
-        Ok(())
-    }
-
-    /// What the user should know of a table with this pool: what it cannot take, what keeping the rest costs, and
-    /// what the comparisons did not show.
-    pub fn caveats(&self, pool: &[Candidate], max_kernels: usize) -> Result<Vec<String>> {
-        let required = self.declared.required.lock().unwrap_or_else(PoisonError::into_inner);
-        let kernels = required.values().flatten().map(Candidate::kernel).collect::<BTreeSet<_>>().len();
-        let over = (kernels > max_kernels).then(|| {
-            format!("it keeps at least {kernels} kernels, though `max_kernels` allows {max_kernels}: for some sizes, each is the only one that is legal")
-        });
-        let gap = self.gap.as_ref().map(|gap| format!("the pack will refuse some calls, such as {gap}"));
-        let specimens: Vec<_> = pool.iter().map(|one| Specimen::generate(&one.recipe)).collect();
-        Ok(over.into_iter().chain(gap).chain(self.custom.caveats(&specimens)?).collect())
-    }
-
-    /// The configuration with these parameters.
-    pub fn find(&self, params: &str) -> Option<usize> {
-        self.rows.iter().position(|(_, configuration)| configuration.params == params)
-    }
-
-    /// The configurations that are legal for a call.
-    pub fn legal(&self, frame: &Frame) -> Vec<usize> {
-        (0..self.rows.len()).filter(|&index| self.admits(index, frame)).collect()
-    }
-
-    /// A configuration's place in the search's space.
-    pub fn point(&self, index: usize) -> Vec<table::Value> {
-        let cell = |value: &Value| {
-            value.as_f64().map_or_else(|| table::Value::Text(value.to_string().into()), table::Value::from)
-        };
-        self.declared.values_of(&self.rows[index].0)[..self.rows[index].0.len()].iter().map(cell).collect()
-    }
-
-    pub fn params(&self, index: usize) -> &str {
-        &self.rows[index].1.params
-    }
-
-    pub fn is_tried(&self, index: usize) -> bool {
-        self.tried.contains_key(&index)
-    }
-
-    /// `None` unless [`Tuning::prepare`] has found it to compile and to be right.
-    pub fn candidate(&self, index: usize) -> Option<&Candidate> {
-        self.tried.get(&index)?.as_ref().ok()
-    }
-
-    /// The parameters of each that was rejected, and why.
-    pub fn rejected(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.tried
-            .iter()
-            .filter_map(|(&index, outcome)| Some((self.params(index), outcome.as_ref().err()?.as_str())))
-    }
-
-    /// Compiles and checks, in parallel, those that have not been tried.
-    pub fn prepare(&mut self, indices: &[usize]) -> Result<()> {
-        let new = indices.par_iter().with_max_len(1).filter(|index| !self.tried.contains_key(index));
-        let outcomes: Vec<_> = new.map(|&index| (index, self.vet(&self.rows[index].0))).collect();
-        outcomes.into_iter().try_for_each(|(index, outcome)| self.record(index, outcome))
-    }
-
-    /// As `prepare`, and rejects those that the assembler refuses, that have too many registers to launch, or that
-    /// are wrong on the profile's own shapes. That takes far longer, so it is for the few that may go into the pack.
-    pub fn confirm(&mut self, indices: &[usize]) -> Result<()> {
-        self.prepare(indices)?;
-        let new: Vec<_> = indices.iter().copied().filter(|&index| self.confirmed.insert(index)).collect();
-        let refusal = |&index: &usize| {
-            let candidate = self.candidate(index)?;
-            let outcome =
-                self.assemble(candidate).and_then(|()| self.emulate(candidate, Tester::verify_large));
-            Some((index, outcome.err()?))
-        };
-        let refusals: Vec<_> = new.par_iter().with_max_len(1).filter_map(refusal).collect();
-        refusals.into_iter().try_for_each(|(index, error)| self.record(index, Err(error)))
-    }
-
     /// Once it is compiled, its own shared memory counts too.
     pub(super) fn admits(&self, index: usize, frame: &Frame) -> bool {
         self.candidate(index)
@@ -213,23 +127,23 @@ impl<'a> Tuning<'a> {
     fn emulate(
         &self,
         candidate: &Candidate,
-        verify: fn(&Tester, &Specimen, &Device) -> Result<usize>,
+        verify: fn(&Tester, &LaunchBundle, &Device) -> Result<usize>,
     ) -> Result<()> {
-        let (tester, specimen) = (self.custom.tester()?, Specimen::generate(&candidate.recipe));
+        let (tester, bundle) = (self.custom.tester()?, LaunchBundle::generate(&candidate.recipe));
         let mut emulator = Emulator::new(self.gpu);
         emulator.options.step_limit = STEP_LIMIT;
         if self.source == Source::Measured {
-            if tester.check_emulated(&specimen, &emulator).is_err() {
+            if tester.check_emulated(&bundle, &emulator).is_err() {
                 return Ok(());
             }
             emulator.options.hazards = false;
         }
-        verify(tester, &specimen, &Device::Emulated(emulator)).map(drop)
+        verify(tester, &bundle, &Device::Emulated(emulator)).map(drop)
     }
 
     fn assemble(&self, candidate: &Candidate) -> Result<()> {
         let Some(assembler) = self.assembler else { return Ok(()) };
-        let Specimen { configuration, kernels, .. } = Specimen::generate(&candidate.recipe);
+        let LaunchBundle { configuration, kernels, .. } = LaunchBundle::generate(&candidate.recipe);
         for launch in configuration.launches() {
             let kernel = &kernels[launch.kernel as usize];
             let assembled =
@@ -247,5 +161,84 @@ impl<'a> Tuning<'a> {
             }
         }
         Ok(())
+    }
+}
+
+impl Tuning for Compiler<'_> {
+    fn replace(&mut self, failed: &[&Candidate]) -> Result<()> {
+        for outcome in self.tried.values_mut() {
+            if outcome.as_ref().is_ok_and(|own| failed.iter().any(|one| one.params() == own.params())) {
+                *outcome = Err("it failed on some shape while it was timed".into());
+            }
+        }
+        let Cover { kept, gap } = self.cover()?;
+        let required = kept.into_iter().filter_map(|index| self.candidate(index).cloned()).collect();
+        self.gap = gap;
+        self.declared.required.lock().unwrap_or_else(PoisonError::into_inner).insert(self.gpu, required);
+        Ok(())
+    }
+
+    fn caveats(&self, pool: &[Candidate], max_kernels: usize) -> Result<Vec<String>> {
+        let required = self.declared.required.lock().unwrap_or_else(PoisonError::into_inner);
+        let kernels = required.values().flatten().map(Candidate::kernel).collect::<BTreeSet<_>>().len();
+        let over = (kernels > max_kernels).then(|| {
+            format!("it keeps at least {kernels} kernels, though `max_kernels` allows {max_kernels}: for some sizes, each is the only one that is legal")
+        });
+        let gap = self.gap.as_ref().map(|gap| format!("the pack will refuse some calls, such as {gap}"));
+        let bundles: Vec<_> = pool.iter().map(|one| LaunchBundle::generate(&one.recipe)).collect();
+        Ok(over.into_iter().chain(gap).chain(self.custom.caveats(&bundles)?).collect())
+    }
+
+    fn find(&self, params: &str) -> Option<usize> {
+        self.rows.iter().position(|(_, configuration)| configuration.params == params)
+    }
+
+    fn legal(&self, frame: &Frame) -> Vec<usize> {
+        (0..self.rows.len()).filter(|&index| self.admits(index, frame)).collect()
+    }
+
+    fn point(&self, index: usize) -> Vec<table::Value> {
+        let cell = |value: &Value| {
+            value.as_f64().map_or_else(|| table::Value::Text(value.to_string().into()), table::Value::from)
+        };
+        self.declared.values_of(&self.rows[index].0)[..self.rows[index].0.len()].iter().map(cell).collect()
+    }
+
+    fn params(&self, index: usize) -> &str {
+        &self.rows[index].1.params
+    }
+
+    fn is_tried(&self, index: usize) -> bool {
+        self.tried.contains_key(&index)
+    }
+
+    fn candidate(&self, index: usize) -> Option<&Candidate> {
+        self.tried.get(&index)?.as_ref().ok()
+    }
+
+    fn rejected(&self) -> Vec<(&str, &str)> {
+        self.tried
+            .iter()
+            .filter_map(|(&index, outcome)| Some((self.params(index), outcome.as_ref().err()?.as_str())))
+            .collect()
+    }
+
+    fn prepare(&mut self, indices: &[usize]) -> Result<()> {
+        let new = indices.par_iter().with_max_len(1).filter(|index| !self.tried.contains_key(index));
+        let outcomes: Vec<_> = new.map(|&index| (index, self.vet(&self.rows[index].0))).collect();
+        outcomes.into_iter().try_for_each(|(index, outcome)| self.record(index, outcome))
+    }
+
+    fn confirm(&mut self, indices: &[usize]) -> Result<()> {
+        self.prepare(indices)?;
+        let new: Vec<_> = indices.iter().copied().filter(|&index| self.confirmed.insert(index)).collect();
+        let refusal = |&index: &usize| {
+            let candidate = self.candidate(index)?;
+            let outcome =
+                self.assemble(candidate).and_then(|()| self.emulate(candidate, Tester::verify_large));
+            Some((index, outcome.err()?))
+        };
+        let refusals: Vec<_> = new.par_iter().with_max_len(1).filter_map(refusal).collect();
+        refusals.into_iter().try_for_each(|(index, error)| self.record(index, Err(error)))
     }
 }

@@ -10,7 +10,7 @@ use rand::{RngExt, SeedableRng, seq::IndexedRandom};
 use rand_chacha::ChaCha8Rng;
 
 use super::testing;
-use crate::operation::{Shape, VECTOR_BYTES};
+use crate::operation::{Shape, shape::VECTOR_BYTES};
 
 /// No GPU holds a call with more elements.
 const MAX_ELEMENTS: u64 = 1 << 36;

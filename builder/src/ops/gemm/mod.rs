@@ -1,75 +1,84 @@
-//! All that the builder knows about GEMM in particular.
+//! Matrix products.
 
-mod arrays;
-mod check;
-mod group;
+mod flags;
 mod reference;
-mod shapes;
-mod storage;
 mod trials;
 
 use kernelpack::{
     DType, Gemm, Gpu, Layout,
-    format::{Call, Var, gemm as var},
+    format::{Call, Expr, Var, gemm as var},
 };
 use kernelpack_kernels::{
-    KernelId, Traits,
+    KernelId, Traits, baseline,
     gemm::{self, Blueprint, Config},
 };
-use rand::{RngExt, SeedableRng};
-use rand_chacha::ChaCha8Rng;
 
-pub use self::{
-    arrays::{Arrays, Settings},
-    check::{Check, Checked},
-};
-pub(crate) use self::{group::read_group, shapes::listed};
-use self::{reference::Reference, storage::Storage};
+pub use self::flags::shape;
 use crate::{
     Error, Result,
-    device::{Device, Specimen},
-    learn::fit::Features,
+    device::{Device, LaunchBundle, harness::TimingData},
+    learn::fit::{self, Features},
     operation::{
-        Candidate, Family, Names, Operation, Restriction, SPOT_CHECKS, Shape, VECTOR_BYTES, jittered,
-        reference::Expected,
+        self, BuiltIn, Candidate, Catalogue, Choice, Family, Names, Operation, Restriction, Scrutiny, Shape,
+        ShapeFormat, Subcommand, Values,
+        reference::{Inputs, Output, View},
+        shape::{VECTOR_BYTES, alignment_levels, misaligned},
     },
 };
 
+const LAYOUT: Choice = Choice {
+    list: "layouts",
+    column: "layout",
+    parse: |text| Ok(text.parse::<Layout>()?.name()),
+    is_transposition: true,
+};
+
+pub(super) static KIND: Catalogue = Catalogue {
+    shapes: ShapeFormat::of(&var::SCHEMA, &["m", "n", "k"], &[LAYOUT]),
+    takes: |dtype| !dtype.outputs().is_empty(),
+    operations: |dtype| Layout::ALL.iter().map(|&layout| Box::new(Product { dtype, layout }) as _).collect(),
+    by_sizes: &[Subcommand::new::<flags::BySizes>("gemm")],
+    by_arrays: &[Subcommand::new::<flags::ByArrays>("gemm")],
+};
+
 /// GEMM on one type and layout. A shape is m, n, k and the batch.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Product {
+#[derive(Clone, Copy, Debug)]
+struct Product {
     dtype: DType,
     layout: Layout,
 }
 
 impl Product {
-    pub fn from_signature(signature: &str) -> Option<Self> {
-        let (dtype, layout) = signature.strip_prefix("gemm/")?.split_once('/')?;
-        Some(Self { dtype: dtype.parse().ok()?, layout: layout.parse().ok()? })
-    }
-
-    fn gemm(self, shape: &[i64]) -> Result<Gemm> {
-        let &[m, n, k, batch] = shape else {
-            return Err(Error::input(format!("{shape:?} is no shape of a GEMM")));
-        };
-        Ok(Gemm::new(self.dtype, m as usize, n as usize, k as usize)
-            .batch(batch as usize)
-            .layout(self.layout))
+    fn gemm(self, values: &Values) -> Gemm {
+        let [m, n, k, batch] = ["m", "n", "k", "batch"].map(|key| values.one(key));
+        Gemm::new(self.dtype, m, n, k).batch(batch).layout(self.layout)
     }
 
     fn config(self, params: &str) -> Result<Config> {
         let config: Config = params.parse().map_err(Error::input)?;
-        let traits = config.blueprint.traits();
-        if (traits.dtype, traits.layout) != (self.dtype, self.layout) {
-            let theirs = Gemm::signature(traits.dtype, traits.layout);
-            return Err(Error::input(format!("the parameters are for {theirs}, not {}", self.signature())));
-        }
-        Ok(config)
+        let Traits { dtype, layout, .. } = config.blueprint.traits();
+        operation::require_own(&self, Gemm::signature(dtype, layout)).map(|()| config)
     }
 }
 
 fn candidate(config: &Config) -> Candidate {
     Candidate::new(config.recipe(), config.parameters())
+}
+
+/// What the trees of a pack's GEMM tables may ask.
+pub fn features() -> Features {
+    let (mut features, names) = (Features::default(), Names::of(&var::SCHEMA));
+    var::SHAPE.into_iter().for_each(|var| features.add_size(names.name(var), var));
+    [var::ALIGN_A, var::ALIGN_B, var::ALIGN_C].into_iter().for_each(|var| features.add(names.name(var), var));
+    let [m, n, k, batch] = var::SHAPE.map(Expr::from);
+    features.add_product(&fit::Product {
+        m,
+        n,
+        k,
+        batch,
+        multiprocessors: Some(Var::MULTIPROCESSORS.into()),
+    });
+    features
 }
 
 impl Operation for Product {
@@ -78,28 +87,25 @@ impl Operation for Product {
     }
 
     fn names(&self) -> Names {
-        Names { variables: &var::NAMES, shape: &var::SHAPE, output: var::C }
+        Names::of(&var::SCHEMA)
     }
 
     fn call(&self, shape: &[i64], gpu: &Gpu) -> Result<Call> {
-        Call::new(&self.gemm(shape)?, gpu).map_err(Error::input)
+        Call::new(&self.gemm(&Values::of(&var::SCHEMA, shape)?), gpu).map_err(Error::input)
+    }
+
+    fn flop(&self, call: &Call) -> Option<f64> {
+        Some(var::SHAPE.iter().fold(2.0, |product, &var| product * call.frame.get(var) as f64))
     }
 
     fn misalign(&self, shape: &[i64], turn: usize) -> Option<Shape> {
-        let vector = VECTOR_BYTES / i64::from(self.dtype.bytes());
-        let levels = vector.ilog2() as usize;
         let along_a = if self.layout.a_transposed() { 0 } else { 2 };
         let along_b = if self.layout.b_transposed() { 2 } else { 1 };
-        let axes = [[0, 1, 2], [along_a; 3], [along_b; 3]][turn / levels % 3];
         let mut changed = shape.to_vec();
-        for &axis in axes.iter().filter(|&&axis| shape[axis] >= 2 * vector) {
-            changed[axis] = shape[axis] / vector * vector - (1 << (turn % levels));
+        for axis in [[0, 1, 2], [along_a; 3], [along_b; 3]][turn / alignment_levels(self.dtype) % 3] {
+            changed[axis] = misaligned(shape[axis], self.dtype, turn).unwrap_or(shape[axis]);
         }
         (changed != shape).then_some(changed)
-    }
-
-    fn nearby(&self, shape: &[i64], rng: &mut ChaCha8Rng) -> Shape {
-        shape.iter().map(|&size| jittered(size, rng)).collect()
     }
 
     fn yardsticks(&self) -> Vec<Shape> {
@@ -121,9 +127,9 @@ impl Operation for Product {
             .into()
     }
 
-    fn general(&self, gpu: &Gpu) -> Option<KernelId> {
+    fn required(&self, gpu: &Gpu) -> Vec<Candidate> {
         let general = Blueprint::general(self.dtype, self.layout, gpu);
-        general.check(gpu).is_ok().then_some(KernelId::Gemm(general))
+        Vec::from_iter(general.check(gpu).is_ok().then(|| candidate(&Config::plain(general))))
     }
 
     fn space(&self, gpu: &Gpu) -> Vec<KernelId> {
@@ -143,32 +149,42 @@ impl Operation for Product {
     }
 
     fn features(&self) -> Features {
-        Features::gemm()
+        features()
     }
 
     fn restrictions(&self) -> Vec<Restriction> {
-        let alignments =
-            Restriction::alignments(&[var::ALIGN_A, var::ALIGN_B, var::ALIGN_C], self.dtype.bytes());
-        alignments.chain([Restriction::AtMost(Var::WORKSPACE_LIMIT, 0)]).collect()
+        Restriction::usual(&[var::ALIGN_A, var::ALIGN_B, var::ALIGN_C], self.dtype.bytes())
     }
 
-    fn spot_checks(
-        &self,
-        call: &Call,
-        read: &dyn Fn(u8, usize) -> Option<f64>,
-    ) -> Result<Vec<(usize, Expected)>> {
-        let storage = Storage::new(call)?;
-        let [batch, m, n, _] = storage.sizes;
-        let mut rng = ChaCha8Rng::seed_from_u64(0);
-        let corners = [[0, 0, 0], [0, m - 1, 0], [batch - 1, 0, n - 1], [batch - 1, m - 1, n - 1]];
-        let inner =
-            std::iter::repeat_with(|| [batch, m, n].map(|size| rng.random_range(0..size as u64) as usize));
-        let reference = Reference { storage, read };
-        let spots = corners.into_iter().chain(inner).take(SPOT_CHECKS);
-        Ok(spots.map(|at| (storage.c.index(at), reference.at(at))).collect())
+    fn timing_data(&self, call: &Call) -> Result<TimingData> {
+        Ok(TimingData::random(self, call))
     }
 
-    fn verify(&self, specimen: &Specimen, device: &Device, thorough: bool) -> Result<usize> {
-        trials::verify(*self, specimen, device, thorough)
+    fn verify(&self, bundle: &LaunchBundle, device: &Device, scrutiny: Scrutiny) -> Result<usize> {
+        trials::verify(*self, bundle, device, scrutiny)
+    }
+}
+
+impl BuiltIn for Product {
+    fn dtype(&self) -> DType {
+        self.dtype
+    }
+
+    fn shape(&self, values: &Values) -> Result<Shape> {
+        self.names().sizes_of(&self.gemm(values))
+    }
+
+    fn outputs<'a>(&self, call: &'a Call, inputs: Inputs<'a>) -> Vec<Output<'a>> {
+        vec![reference::product(*self, call, inputs)]
+    }
+
+    fn read_part(&self, call: &Call, place: u8) -> Option<View> {
+        let is_read = place != var::C || call.scalars[usize::from(var::BETA)] != 0.0;
+        let matrices = reference::matrices(self.layout, call).get(usize::from(place)).copied();
+        if is_read { matrices } else { Some(View::flat(0)) }
+    }
+
+    fn routine(&self) -> Option<baseline::Operation> {
+        Some(baseline::Operation::Gemm(self.layout))
     }
 }

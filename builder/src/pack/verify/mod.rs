@@ -15,8 +15,8 @@ use kernelpack::Pack;
 use rayon::prelude::*;
 use serde::Serialize;
 
-pub use self::task::Method;
-pub(crate) use self::task::{Passed, Task};
+use self::task::{Passed, Task};
+pub use self::{task::Method, workers::serve};
 use crate::{
     Error, Result,
     device::{Attached, Device, Emulator, Loaded},

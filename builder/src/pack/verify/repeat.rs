@@ -1,15 +1,18 @@
 //! Runs a kernel again and again on a full GPU. A race that small problems never lose shows as changed bits.
 
-use kernelpack::{DType, Gpu, Source, driver::Launcher, format::Call};
+use kernelpack::{
+    DType, Gpu, Source,
+    driver::Launcher,
+    format::{Call, operands},
+};
 use kernelpack_kernels::Math;
 
 use super::Task;
 use crate::{
     Error, Result,
-    device::{Attached, POISON, Specimen},
+    device::{Attached, LaunchBundle, POISON, harness::TimingHarness},
     input::array::element,
     operation::{Lowered, Operation},
-    pipeline::timing::Rig,
 };
 
 /// For each multiprocessor, so that blocks run side by side and one after another.
@@ -17,8 +20,6 @@ const TILES: u32 = 4;
 
 /// A call that has work for so many multiprocessors. `None` unless the task's kernel is for tensor cores.
 pub(super) fn call(operation: &dyn Operation, task: &Task, gpu: &Gpu, multiprocessors: u32) -> Option<Call> {
-    // A user's kernel has no traits, and would be compiled to find that out.
-    operation.general(gpu)?;
     let traits = operation.candidate(&task.configuration.params, &task.tuned).ok()?.traits?;
     matches!(traits.math, Math::Mma | Math::Wgmma).then_some(())?;
     let shapes = operation.crowded(&traits, TILES * multiprocessors);
@@ -30,7 +31,7 @@ pub(super) fn call(operation: &dyn Operation, task: &Task, gpu: &Gpu, multiproce
 pub(super) fn run(
     operation: &dyn Operation,
     task: &Task,
-    specimen: &Specimen,
+    bundle: &LaunchBundle,
     attached: &Attached,
     runs: u32,
 ) -> Result<()> {
@@ -39,19 +40,18 @@ pub(super) fn run(
     let multiprocessors = if attached.source() == Source::Emulated { 1 } else { gpu.multiprocessors };
     let call = call(operation, task, &gpu, multiprocessors)
         .ok_or_else(|| Error::failed("it is legal for no problem that fills this GPU"))?;
-    let (planner, plan) = specimen.plan(&Lowered(&call), gpu)?;
+    let (planner, plan) = bundle.plan(&Lowered(&call), gpu)?;
     let (session, no_room) = (attached.session()?, || Error::failed("the GPU has too little free memory"));
-    let rig = Rig::new(&session, &operation.trial(&call)?)?.ok_or_else(no_room)?;
+    let harness = TimingHarness::new(&session, &operation.timing_data(&call)?)?.ok_or_else(no_room)?;
     let launcher = Launcher::new(planner, &session);
     let plans = [(&launcher, plan)];
-    let contenders = rig.contenders(&plans)?.ok_or_else(no_room)?;
+    let contenders = harness.contenders(&plans)?.ok_or_else(no_room)?;
 
-    let output =
-        call.operands[usize::from(operation.names().output)].expect("every call has an output").dtype;
+    let output = call.operands[usize::from(operands::OUTPUT)].expect("every call has an output").dtype;
     let mut first = None::<Vec<u8>>;
     let compare = |run| {
-        rig.check(contenders[0].as_ref())?;
-        let bytes = rig.output()?;
+        harness.check(contenders[0].as_ref())?;
+        let bytes = harness.output()?;
         let fault = fault(output, &bytes, first.as_deref());
         first.get_or_insert(bytes);
         fault.map_or(Ok(()), |fault| Err(Error::failed(format!("in run {run}, {fault}"))))

@@ -3,18 +3,18 @@
 use std::{cmp::Reverse, collections::BTreeSet};
 
 use kernelpack::{
-    Gpu, Pack,
-    format::{Configuration, Launch, TableEntry, Value},
+    DType, Gpu, Pack,
+    format::{Configuration, Launch, SignatureParts, TableEntry, Value},
 };
 use serde::{Deserialize, Serialize};
 
 use super::repeat;
 use crate::{
     Error, Result,
-    device::{Device, Loaded, Specimen, main_kernel},
-    operation,
-    pack::filter::Filter,
-    pipeline::stale,
+    device::{Device, LaunchBundle, Loaded, main_kernel},
+    operation::Scrutiny,
+    ops,
+    pack::{filter::Filter, is_current},
     support::Digest,
 };
 
@@ -56,7 +56,7 @@ pub(super) fn all(pack: &Pack, filter: &Filter, method: Method) -> Result<Vec<Ta
     let (mut seen, mut kernels) = (BTreeSet::new(), BTreeSet::new());
     let wanted = directory.tables.iter().enumerate();
     for (index, entry) in wanted.filter(|(_, entry)| filter.takes(&entry.signature, &gpu_of(entry).name)) {
-        let (operation, tuned) = (operation::for_table(pack, &entry.signature)?, gpu_of(entry).properties);
+        let (operation, tuned) = (ops::for_table(pack, &entry.signature)?, gpu_of(entry).properties);
         let table = pack.table(index).map_err(Error::input)?;
         let kernel = |at: u16| main_kernel(&table.configurations[usize::from(at)]);
         // A ladder starts with the general kernel, which an application seldom runs.
@@ -102,23 +102,23 @@ impl Task {
 
     /// On a GPU this may hang, or ruin the process's context.
     pub fn run(&self, pack: &Pack, device: &Device, method: Method) -> Result<Passed> {
-        let operation = operation::for_table(pack, &self.signature)?;
-        let mut specimen = Specimen::extract(pack, &self.configuration)?;
-        specimen.may_truncate = self.signature.contains("/tf32/")
-            && !stale::is_current(pack, operation.as_ref(), &self.configuration, &self.tuned)?;
+        let operation = ops::for_table(pack, &self.signature)?;
+        let mut bundle = LaunchBundle::extract(pack, &self.configuration)?;
+        bundle.may_truncate = SignatureParts::of(&self.signature).parse_dtype() == Some(DType::Tf32)
+            && !is_current(pack, operation.as_ref(), &self.configuration, &self.tuned)?;
         if method.as_ptx {
-            specimen.kernels.iter_mut().for_each(|kernel| kernel.cubins.clear());
+            bundle.kernels.iter_mut().for_each(|kernel| kernel.cubins.clear());
         }
         let problems = match (method.repeats, device) {
-            (None, _) => operation.verify(&specimen, device, self.thorough),
+            (None, _) => operation.verify(&bundle, device, Scrutiny { is_thorough: self.thorough, seed: 0 }),
             (Some(runs), Device::Attached(attached)) => {
-                repeat::run(operation.as_ref(), self, &specimen, attached, runs).map(|()| 1)
+                repeat::run(operation.as_ref(), self, &bundle, attached, runs).map(|()| 1)
             }
             (Some(_), Device::Emulated(_)) => Err(Error::input("only a GPU can be filled")),
         };
         let loaded = device.take_loaded();
-        let (problems, may_truncate) = (problems?, specimen.may_truncate);
-        let caveats = operation.custom().map_or(Ok(Vec::new()), |own| own.caveats(&[specimen]))?;
+        let (problems, may_truncate) = (problems?, bundle.may_truncate);
+        let caveats = operation.caveats(&[bundle])?;
         let caveats = caveats.iter().map(|caveat| format!("{}: {caveat}", self.signature)).collect();
         Ok(Passed { problems, loaded, may_truncate, caveats })
     }

@@ -7,16 +7,43 @@ use std::{
 };
 
 use kernelpack::Pack;
+use serde::{Deserialize, Serialize};
 
-use super::{Options, Passed, Task};
+use super::{Method, Options, Passed, Task};
 use crate::{
     Error, Result,
-    device::Attached,
-    pipeline::worker::{Order, Reply, SETTING_UP, Worker},
+    device::{
+        Attached, Device,
+        worker::{Reply, SETTING_UP, Server, Worker},
+    },
 };
 
 /// Nearly all of the time goes to the host, for references and for compiling PTX. Each has a context's memory.
 const MOST_WORKERS: usize = 8;
+
+#[derive(Serialize, Deserialize)]
+enum Order {
+    /// Opens a pack to verify.
+    Open { pack: Vec<u8> },
+    /// Verifies one of its configurations.
+    Verify { task: Box<Task>, method: Method },
+}
+
+/// The hidden command `verifying-worker`.
+pub fn serve(ordinal: usize) -> Result<()> {
+    let Some(server) = Server::start(ordinal)? else { return Ok(()) };
+    let (device, mut opened) =
+        (Device::Attached(server.attached.clone()), Err(Error::failed("no pack is open")));
+    server.serve(|order| match order {
+        Order::Open { pack } => {
+            opened = Ok(Pack::from_bytes(pack).map_err(Error::failed)?);
+            Ok(Reply::Done)
+        }
+        Order::Verify { task, method } => {
+            task.run(opened.as_ref().map_err(Error::clone)?, &device, method).map(Reply::Found)
+        }
+    })
+}
 
 /// Takes the tasks in their order while there is time, and tells `record` of each as it ends.
 pub(super) fn run(
@@ -59,20 +86,18 @@ pub(super) fn run(
     outcomes.into_iter().reduce(Result::or).unwrap_or(Ok(()))
 }
 
-fn start(pack: &Pack, attached: &Attached) -> Result<Worker> {
-    let mut worker = Worker::start(attached.ordinal())?;
+fn start(pack: &Pack, attached: &Attached) -> Result<Worker<Order, Passed>> {
+    let mut worker = Worker::start("verifying-worker", attached.ordinal())?;
     match worker.ask(Order::Open { pack: pack.as_bytes().to_vec() }, SETTING_UP).map_err(Error::failed)? {
         Reply::Failed { cause, .. } => Err(Error::failed(cause)),
         _ => Ok(worker),
     }
 }
 
-fn outcome(reply: Reply) -> Result<Passed> {
+fn outcome(reply: Reply<Passed>) -> Result<Passed> {
     match reply {
-        Reply::Verified(passed) => Ok(passed),
+        Reply::Found(passed) => Ok(passed),
         Reply::Failed { cause, .. } => Err(Error::failed(cause)),
-        Reply::NoRoom | Reply::Done | Reply::Timed(_) => {
-            Err(Error::failed("the GPU has too little free memory"))
-        }
+        Reply::NoRoom | Reply::Done => Err(Error::failed("the GPU has too little free memory")),
     }
 }

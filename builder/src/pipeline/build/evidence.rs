@@ -3,9 +3,7 @@
 use kernelpack::format::{Sample, Tree, Var};
 
 use crate::{
-    learn::fit::{
-        Score, Timing, {self},
-    },
+    learn::fit::{self, Score, Timing},
     pipeline::sweep::{Origin, Swept, fastest},
 };
 

@@ -9,16 +9,12 @@ use rayon::prelude::*;
 use super::machine_code::{MachineCode, Use};
 use crate::{
     Result,
-    device::Specimen,
-    learn::fit::{
-        Dataset, Pool, Timing, TradeOff, {self},
-    },
+    device::LaunchBundle,
+    learn::fit::{self, Dataset, Pool, Timing, TradeOff},
     pipeline::{
         profile::{Job, Profile},
         sweep::{Swept, fastest},
-        timing::{
-            Model, {self},
-        },
+        timing::{self, Model},
     },
     support::Progress,
 };
@@ -30,7 +26,7 @@ const OPEN_ROUNDS: usize = 3;
 const SLOW_OUTSIDE: f64 = 1.1;
 
 /// One signature's tables, which share a budget of kernels.
-pub(super) struct Signature<'a> {
+pub(super) struct SignatureTables<'a> {
     pub job: &'a Job,
     /// Each after the index of its GPU in the profile.
     pub tables: Vec<(usize, Swept)>,
@@ -40,11 +36,11 @@ pub(super) struct Signature<'a> {
     pub kept: Vec<usize>,
 }
 
-impl<'a> Signature<'a> {
+impl<'a> SignatureTables<'a> {
     pub fn new(job: &'a Job, mut tables: Vec<(usize, Swept)>) -> Self {
         let kernels = Swept::kernels(tables.iter().map(|(_, table)| table));
         tables.iter_mut().for_each(|(_, table)| table.number_kernels(&kernels));
-        let sizes = kernels.par_iter().map(|kernel| Specimen::kernel(kernel).ptx.len() as u64).collect();
+        let sizes = kernels.par_iter().map(|kernel| LaunchBundle::kernel(kernel).ptx.len() as u64).collect();
         Self { job, tables, sizes, kept: Vec::new() }
     }
 
@@ -100,7 +96,7 @@ impl<'a> Signature<'a> {
 /// Sets each signature's `kept`, and returns the choice's size and regret, then those without a `budget`.
 pub(super) fn choose(
     profile: &Profile,
-    signatures: &mut [Signature],
+    signatures: &mut [SignatureTables],
     code: &mut MachineCode,
     budget: Option<u64>,
     progress: &Progress,
@@ -115,11 +111,11 @@ pub(super) fn choose(
         drop(pools);
         signatures.iter_mut().zip(selection.kernels).for_each(|(signature, kept)| signature.kept = kept);
 
-        let new = code.assemble(signatures.iter().flat_map(Signature::uses).collect(), progress)?;
+        let new = code.assemble(signatures.iter().flat_map(SignatureTables::uses).collect(), progress)?;
         if new.is_empty() {
             return Ok([selection.chosen, selection.unlimited]);
         }
-        for Signature { tables, .. } in signatures.iter_mut() {
+        for SignatureTables { tables, .. } in signatures.iter_mut() {
             for (gpu, table) in tables {
                 let model = profile.model(*gpu);
                 reconsider(table, &model, &new, code, progress);

@@ -12,9 +12,7 @@ use crate::{
         log::{Finish, Keys, Log, Subject},
         profile::Profile,
         stale,
-        sweep::{
-            Task, {self},
-        },
+        sweep::{self, Task},
         timing::Sources,
     },
     support::Progress,
@@ -51,7 +49,9 @@ impl Kept {
                     && contents.gpus[usize::from(*tuned)].properties == properties(spec)
                     && table.source != Source::Modelled
             });
-            let can_be_kept = operation.custom().is_none() && sources.attached_as(spec).is_none();
+            let can_be_kept =
+                contents.operations.iter().all(|(own, _)| own.signature.as_str() != operation.signature())
+                    && sources.attached_as(spec).is_none();
             let Some(old @ (signature, _, table)) = old.filter(|_| can_be_kept) else { continue };
             let is_current = |finish: &Finish| {
                 let pool =

@@ -2,30 +2,21 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use kernelpack::{
-    Pack,
-    format::{Contents, Table, TunedGpu},
-};
+use kernelpack::format::{Contents, Table, TunedGpu};
 use kernelpack_kernels::KernelId;
 use rayon::prelude::*;
 
 use super::{
-    finalists::Signature,
+    finalists::SignatureTables,
     machine_code::{MachineCode, Use},
     tables::Fitted,
 };
-use crate::{
-    Context, Result, device::Specimen, input::gpu::properties, ops::custom::Custom,
-    pipeline::profile::Profile,
-};
-
-/// The highest level whose window needs no more than 8 MiB to expand.
-const ZSTD_LEVEL: i32 = 19;
+use crate::{Result, device::LaunchBundle, input::gpu::properties, pipeline::profile::Profile};
 
 /// `fitted` has each signature's tables.
 pub(super) fn link(
     profile: &Profile,
-    signatures: &[Signature],
+    signatures: &[SignatureTables],
     fitted: &[Vec<Fitted>],
     code: &MachineCode,
     notes: BTreeMap<String, String>,
@@ -42,13 +33,13 @@ pub(super) fn link(
     }
     let order: Vec<KernelId> = uses.keys().copied().collect();
     let kernel = |id: &KernelId| {
-        let mut kernel = Specimen::kernel(id);
+        let mut kernel = LaunchBundle::kernel(id);
         let cubins = uses[id].iter().filter_map(|used| code.get(used)).filter(|_| profile.cubins);
         kernel.cubins.extend(cubins.map(|(target, assembled)| (*target, assembled.cubin.clone())));
         kernel
     };
-    let own = signatures.iter().filter_map(|signature| signature.job.operation.custom());
-    let mut operations = own.map(Custom::packed).collect::<Result<Vec<_>>>()?;
+    let own = signatures.iter().filter_map(|signature| signature.job.operation.definition().transpose());
+    let mut operations = own.collect::<Result<Vec<_>>>()?;
     operations.sort_by_key(|(interface, _)| interface.name);
     Ok(Contents {
         notes,
@@ -65,14 +56,6 @@ pub(super) fn link(
         kernels: order.par_iter().map(kernel).collect(),
         operations,
     })
-}
-
-/// The pack with these contents, as small as it gets.
-pub(crate) fn compress(contents: &Contents) -> Result<Pack> {
-    let compress = |sections: &[Vec<u8>]| {
-        sections.par_iter().with_max_len(1).map(|section| zstd::bulk::compress(section, ZSTD_LEVEL)).collect()
-    };
-    contents.to_bytes(compress).and_then(Pack::from_bytes).or_failed("cannot make the pack")
 }
 
 fn renumbered(fitted: &Fitted, order: &[KernelId]) -> Table {

@@ -8,7 +8,7 @@ use rayon::prelude::*;
 
 use crate::{
     Result,
-    device::Specimen,
+    device::LaunchBundle,
     input::gpu::properties,
     pipeline::profile::Profile,
     support::Progress,
@@ -55,7 +55,7 @@ impl<'a> MachineCode<'a> {
         let Some(assembler) = self.assembler.filter(|_| !new.is_empty()) else { return Ok(BTreeSet::new()) };
         progress.stage("Assembling", new.len());
         let assemble = |(kernel, capability): &Use| {
-            let kernel = Specimen::kernel(kernel);
+            let kernel = LaunchBundle::kernel(kernel);
             progress.working_on(&kernel.entry);
             let target = Assembler::target(kernel.target, *capability);
             let assembled = assembler.assemble(&kernel, target)?;

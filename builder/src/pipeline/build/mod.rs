@@ -13,25 +13,21 @@ use kernelpack::{Pack, Source};
 use rayon::prelude::*;
 use serde::Serialize;
 
-pub(crate) use self::link::compress;
-use self::{finalists::Signature, kept::Kept, machine_code::MachineCode, tables::Fitted};
+use self::{finalists::SignatureTables, kept::Kept, machine_code::MachineCode, tables::Fitted};
 use crate::{
     Error, Result,
     input::gpu::properties,
     pack::{
+        compress,
         inspect::Summary,
-        verify::{
-            Verification, {self},
-        },
+        verify::{self, Verification},
     },
     pipeline::{
         log::Log,
         profile::Profile,
         stale,
-        sweep::{
-            Sweeper, Swept, Task, {self},
-        },
-        timing::{Limits, Sources, Timing},
+        sweep::{self, Sweeper, Swept, Task},
+        timing::{Limits, Sources, TimingChoice},
     },
     support::Progress,
     toolchain::ptxas::Assembler,
@@ -42,7 +38,7 @@ use crate::{
 pub struct Options<'a> {
     /// Where the timings that the logs lack come from. By default the attached GPU times its own tables, and
     /// the model the others.
-    pub timing: Option<Timing>,
+    pub timing: Option<TimingChoice>,
     /// How long taking those may take.
     pub limits: Limits,
     /// Without one the pack holds only PTX, and nothing is known of spills.
@@ -115,7 +111,7 @@ pub fn build(profile: &Profile, log: Log, options: &Options, progress: &Progress
     let swept = profile.jobs.iter().zip(swept).filter(|(_, tables)| !tables.is_empty());
     let mut packer = Packer {
         profile,
-        signatures: swept.map(|(job, tables)| Signature::new(job, tables)).collect(),
+        signatures: swept.map(|(job, tables)| SignatureTables::new(job, tables)).collect(),
         code: MachineCode::new(profile, options.assembler),
         fitted: BTreeMap::new(),
         notes,
@@ -180,7 +176,7 @@ fn notes(profile: &Profile, assembler: Option<&Assembler>) -> BTreeMap<String, S
 
 struct Packer<'a> {
     profile: &'a Profile,
-    signatures: Vec<Signature<'a>>,
+    signatures: Vec<SignatureTables<'a>>,
     code: MachineCode<'a>,
     /// By signature and kept kernels, since a tighter budget leaves most signatures as they were.
     fitted: BTreeMap<(usize, Vec<usize>), Vec<Fitted>>,
@@ -220,7 +216,7 @@ impl Packer<'_> {
     }
 
     fn pack(&mut self) -> Result<Pack> {
-        let key = |(index, signature): (usize, &Signature)| (index, signature.kept.clone());
+        let key = |(index, signature): (usize, &SignatureTables)| (index, signature.kept.clone());
         let keys: Vec<_> = self.signatures.iter().enumerate().map(key).collect();
         let new: Vec<_> = keys.iter().filter(|key| !self.fitted.contains_key(key)).collect();
         self.progress.stage("Fitting", new.len());

@@ -3,12 +3,10 @@
 use kernelpack::format::{Evidence, Node, Pin, Table, Tree};
 use rayon::prelude::*;
 
-use super::{evidence, finalists::Signature};
+use super::{evidence, finalists::SignatureTables};
 use crate::{
     Result,
-    learn::fit::{
-        Dataset, Score, {self},
-    },
+    learn::fit::{self, Dataset, Score},
     operation::{Candidate, Operation},
     pipeline::{
         profile::Profile,
@@ -25,7 +23,7 @@ pub(super) struct Fitted {
 }
 
 /// A table for each of the signature's GPUs, with its regret on the profile's own shapes when they are held out.
-pub(super) fn fit_tables(profile: &Profile, signature: &Signature) -> Result<Vec<Fitted>> {
+pub(super) fn fit_tables(profile: &Profile, signature: &SignatureTables) -> Result<Vec<Fitted>> {
     let fit_table = |(gpu, swept): &(usize, Swept)| {
         let kept: Vec<_> = signature.kept_columns(swept).collect();
         let outside = swept.outside_shape(&profile.model(*gpu));

@@ -12,7 +12,7 @@ use kernelpack::format::{
 use kernelpack_kernels::KernelId;
 use rayon::prelude::*;
 
-use crate::{device::Specimen, operation::Candidate, support::Digest};
+use crate::{device::LaunchBundle, operation::Candidate, support::Digest};
 
 /// Makes keys, and remembers the digest of each kernel's PTX.
 #[derive(Default)]
@@ -23,7 +23,7 @@ impl Keys {
     pub fn of(&mut self, candidates: &[&Candidate], model: Option<&Digest>) -> Vec<Digest> {
         let kernels = candidates.iter().flat_map(|candidate| &candidate.recipe.kernels);
         let new: BTreeSet<_> = kernels.filter(|kernel| !self.0.contains_key(kernel)).collect();
-        let digest = |kernel: &KernelId| (*kernel, Digest::of_bytes([&Specimen::kernel(kernel).ptx[..]]));
+        let digest = |kernel: &KernelId| (*kernel, Digest::of_bytes([&LaunchBundle::kernel(kernel).ptx[..]]));
         self.0.par_extend(new.into_par_iter().map(digest));
         let key = |candidate: &&Candidate| {
             let kernels: Vec<_> = candidate.recipe.kernels.iter().map(|kernel| &self.0[kernel]).collect();

@@ -22,7 +22,7 @@ pub(crate) use self::{
     key::Keys,
     line::Finish,
     timings::Timings,
-    writer::{Pen, Writer},
+    writer::{SectionWriter, Writer},
 };
 pub use self::{
     line::{Subject, Time},

@@ -14,7 +14,8 @@ use super::{
 };
 use crate::{
     Context, Error, Result,
-    pipeline::timing::{Outcome, UNSTABLE_SPREAD},
+    device::harness::UNSTABLE_SPREAD,
+    pipeline::timing::Outcome,
     support::{Digest, files},
 };
 
@@ -26,7 +27,7 @@ pub(crate) struct Writer {
 }
 
 /// Writes one table's section.
-pub(crate) struct Pen<'a> {
+pub(crate) struct SectionWriter<'a> {
     writer: &'a Writer,
     lane: u32,
     /// The section's first line, until something follows it.
@@ -70,8 +71,13 @@ impl Writer {
     }
 
     /// Starts a section. Those that are written at the same time need different lanes.
-    pub fn begin(&self, lane: u32, subject: Subject, environment: BTreeMap<String, String>) -> Pen<'_> {
-        Pen {
+    pub fn begin(
+        &self,
+        lane: u32,
+        subject: Subject,
+        environment: BTreeMap<String, String>,
+    ) -> SectionWriter<'_> {
+        SectionWriter {
             writer: self,
             lane,
             heading: Some(Line::Table { lane, subject, environment }),
@@ -100,7 +106,7 @@ impl Writer {
     }
 }
 
-impl Pen<'_> {
+impl SectionWriter<'_> {
     /// Each outcome comes with its configuration's key and parameters. Round 0 has first timings.
     pub fn times<'a>(
         &mut self,

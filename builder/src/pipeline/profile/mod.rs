@@ -1,21 +1,15 @@
 //! A profile: which GPUs, operations and shapes a pack is for, and what it may cost.
 
-mod group;
-mod sizes;
-
 use std::{
     cell::RefCell,
     collections::{BTreeMap, BTreeSet},
     path::Path,
 };
 
+use kernelpack::format::SignatureParts;
 use kernelpack_profiles::GpuSpec;
 use serde::Serialize;
 
-pub(crate) use self::{
-    group::{Group, Requests},
-    sizes::{listed, size, size_in, sizes, suite, weight},
-};
 use crate::{
     Error, Result,
     input::{
@@ -27,17 +21,16 @@ use crate::{
         search::{Budget, Search},
     },
     model::Constants,
-    operation::{Operation, Shape},
-    ops::{custom, gemm, tensor},
+    operation::{
+        Operation, Shape,
+        group::{Request, Requests},
+        sizes::MAX_SHAPES,
+    },
+    ops,
     pipeline::timing::Model,
     support::{Digest, files},
 };
 
-/// The most shapes of one signature.
-pub(crate) const MAX_SHAPES: usize = 100_000;
-/// The runtime's limit on one dimension.
-pub(crate) const MAX_SIZE: u64 = i32::MAX as u64;
-pub(crate) const MAX_WEIGHT: f64 = 1e15;
 const MAX_PINNED: usize = 4096;
 const MAX_GPUS: usize = 64;
 const MAX_TEXT_BYTES: usize = 16 << 20;
@@ -87,19 +80,6 @@ pub(crate) struct Wanted {
     pub pinned: bool,
 }
 
-/// What one group asks for one signature.
-pub(crate) struct Request<'a> {
-    pub operation: Box<dyn Operation>,
-    pub group: Node<'a>,
-    /// Where its type is named, unless it came with `all`.
-    pub named_at: Option<Node<'a>>,
-    pub shapes: Vec<(Shape, f64)>,
-    pub pinned: Vec<Shape>,
-    pub max_kernels: usize,
-    pub misaligned: bool,
-    pub widen: Option<i64>,
-}
-
 /// A commented profile for these GPUs, to start from.
 pub fn starter(gpus: &[String]) -> String {
     include_str!("starter.toml").replace("GPUS", &toml::Value::from(gpus.to_vec()).to_string())
@@ -142,9 +122,11 @@ impl Profile {
         }
         let document = Document { path, text };
         let (parsed, notes) = (document.parse()?, RefCell::default());
-        let fields = document.root(&parsed, &notes).table(
-            &[&TOP_KEYS[..], &["search", "tree", "custom", "gemm", "conv", "pool", "transform"]].concat(),
-        )?;
+        let keys = TOP_KEYS
+            .into_iter()
+            .chain(["search", "tree"])
+            .chain(ops::kinds().into_iter().map(|kind| kind.name()));
+        let fields = document.root(&parsed, &notes).table(&Vec::from_iter(keys))?;
         let mut profile = Self {
             gpus: match gpu {
                 Some(gpu) => vec![gpu],
@@ -159,27 +141,19 @@ impl Profile {
             notes: Vec::new(),
         };
         let (mut skipped, mut listed) = (BTreeMap::new(), BTreeSet::new());
-        let mut add = |(requests, signatures): Requests| {
+        for kind in ops::kinds() {
+            let requests = fields.read(kind.name(), |groups| kind.read_groups(groups, &profile.gpus))?;
+            let Requests { asked, listed: signatures } = requests.unwrap_or_default();
             listed.extend(signatures);
-            requests.into_iter().try_for_each(|request| profile.add(request, &mut skipped))
-        };
-        let groups = |key| fields.read(key, Node::items).map(Option::unwrap_or_default);
-        groups("gemm")?.into_iter().try_for_each(|group| add(gemm::read_group(group)?))?;
-        for kind in tensor::GROUPS {
-            groups(kind.group())?.into_iter().try_for_each(|group| add(tensor::read_group(group, kind)?))?;
-        }
-        for request in
-            fields.read("custom", |groups| custom::read_groups(groups, &profile.gpus))?.unwrap_or_default()
-        {
-            profile.add(request, &mut skipped)?;
+            asked.into_iter().try_for_each(|request| profile.add(request, &mut skipped))?;
         }
         if profile.jobs.is_empty() {
             let cause = "there is nothing to build; add a group such as [[gemm]] or [[conv]] with `types` that the GPUs have";
             return Err(Error::input(cause).at(path.display()));
         }
         profile.notes.extend(notes.take());
-        let is_unasked = |signature: &&str| {
-            profile.jobs.iter().all(|job| job.operation.signature() != *signature)
+        let is_unasked = |signature: &String| {
+            profile.jobs.iter().all(|job| job.operation.signature() != signature)
                 && !skipped.values().flatten().any(|kind: &String| signature.starts_with(kind.as_str()))
         };
         let unasked: Vec<_> = listed.into_iter().filter(is_unasked).collect();
@@ -222,13 +196,12 @@ impl Profile {
                 node.error(format_args!("there are no kernels of this type for {}", names.join(" or ")))
             );
         }
-        let kind = signature
-            .rsplit_once('/')
-            .filter(|_| operation.custom().is_none())
-            .map_or(signature.as_str(), |(kind, _)| kind);
+        // A GPU lacks a type in every layout.
+        let parts = SignatureParts::of(&signature);
+        let kind = if parts.parse_dtype().is_some() { SignatureParts { layout: "", ..parts } } else { parts };
         lacking
             .iter()
-            .for_each(|&gpu| skipped.entry(self.gpus[gpu].name.clone()).or_default().push(kind.into()));
+            .for_each(|&gpu| skipped.entry(self.gpus[gpu].name.clone()).or_default().push(kind.to_string()));
         let Some(&first) = gpus.first() else { return Ok(()) };
 
         for shape in shapes.iter().map(|(shape, _)| shape).chain(&pinned) {
@@ -278,9 +251,7 @@ impl Profile {
         let gpus: Vec<_> = job.gpus.iter().map(|&gpu| &self.gpus[gpu]).collect();
         let shapes: Vec<_> = job.shapes.iter().collect();
         let digest = Digest::of(&(
-            job.operation
-                .custom()
-                .map_or(job.operation.signature().to_owned(), |own| own.digest().to_string()),
+            job.operation.identity(),
             gpus,
             shapes,
             job.max_kernels,

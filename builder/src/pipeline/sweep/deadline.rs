@@ -35,13 +35,13 @@ impl Deadline {
         self.at.is_some()
     }
 
-    /// Ask only where the answer stops some work: that then counts as cut short.
-    pub fn has_passed(&self) -> bool {
-        self.has_less_than(Duration::ZERO)
+    /// Whether the time is up. If so, the work that asks counts as cut short.
+    pub fn stops_work(&self) -> bool {
+        self.stops_work_leaving(Duration::ZERO)
     }
 
-    /// As [`Deadline::has_passed`], for work that must leave some time for what follows.
-    pub fn has_less_than(&self, reserve: Duration) -> bool {
+    /// As [`Deadline::stops_work`], for work that must leave some time for what follows.
+    pub fn stops_work_leaving(&self, reserve: Duration) -> bool {
         let has_passed = self.left(1.0).is_some_and(|left| left <= reserve);
         self.was_met.set(self.was_met.get() || has_passed);
         has_passed

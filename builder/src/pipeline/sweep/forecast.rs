@@ -7,10 +7,10 @@ use kernelpack_kernels::KernelId;
 use serde::Serialize;
 
 use super::{
+    cache::{TimingCache, is_hopeless},
     deadline::Deadline,
-    ledger::{Ledger, is_hopeless},
+    screening::ModelScreening,
     shapes::{self, Entry},
-    survey::Survey,
     table::TableSweep,
 };
 use crate::{
@@ -64,11 +64,11 @@ pub(super) fn forecast(
         (Subject::new(job.operation.signature(), &profile.gpus[gpu], source), profile.model(gpu));
     let (entries, mut keys) = (shapes::entries(profile, job), Keys::default());
     progress.working_on(&subject);
-    let ledger = Ledger::new(log.take(&subject)?, source, model, &mut keys);
+    let cache = TimingCache::new(log.take(&subject)?, source, model, &mut keys);
     let mut table =
-        TableSweep::new(profile, job, subject.clone(), &entries, ledger, Deadline::default(), progress);
-    let (shapes, logged) = (entries.len() + table.shapes_to_add(), table.ledger.timings.count());
-    let is_modelled = job.operation.custom().is_none();
+        TableSweep::new(profile, job, subject.clone(), &entries, cache, Deadline::default(), progress);
+    let (shapes, logged) = (entries.len() + table.shapes_to_add(), table.cache.timings.count());
+    let is_modelled = job.operation.is_modelled();
     let work = match table.logged_sweep(true, true) {
         Some(_) => Work::default(),
         None if is_modelled => table.modelled_work(gpu, shapes)?,
@@ -86,9 +86,9 @@ pub(super) fn forecast(
 impl TableSweep<'_, '_> {
     /// The model's favourites stand in for the winners of the searches.
     fn modelled_work(&self, gpu: usize, shapes: usize) -> Result<Work> {
-        let survey = Survey::new(self.profile, self.job, self.entries)?;
-        let space = &survey.spaces[&gpu];
-        let pool = space.pool(&survey.all_rounders, &space.favourites);
+        let screening = ModelScreening::new(self.profile, self.job, self.entries)?;
+        let space = &screening.spaces[&gpu];
+        let pool = space.pool(&screening.all_rounders, &space.favourites);
         let family = |kernel: &KernelId| self.job.operation.family(kernel, &self.subject.properties);
         let candidates: Vec<Candidate> = pool.iter().flat_map(family).collect();
         let (sampled, mut work) =
@@ -96,7 +96,7 @@ impl TableSweep<'_, '_> {
         let mut best_s = 0.0;
         for entry in &sampled {
             let estimates =
-                self.ledger.model.estimates(&self.call(&entry.shape)?.frame, &Vec::from_iter(&candidates));
+                self.cache.model.estimates(&self.call(&entry.shape)?.frame, &Vec::from_iter(&candidates));
             let best_ms = estimates.iter().flatten().copied().fold(f64::INFINITY, f64::min);
             let timed = candidates.iter().zip(estimates).filter_map(|(one, ms)| Some((one.kernel(), ms?)));
             let timed =

@@ -3,13 +3,13 @@
 //! A table's sweep depends on nothing but the profile and its own timings, so tables can be swept on different
 //! machines, in any order, and in as many sittings as it takes.
 
+mod cache;
 mod deadline;
 mod forecast;
-mod ledger;
 mod outside;
 mod recall;
+mod screening;
 mod shapes;
-mod survey;
 mod sweeper;
 mod swept;
 mod table;
@@ -35,7 +35,7 @@ use crate::{
     pipeline::{
         log::{Log, Subject, Writer},
         profile::Profile,
-        timing::{Limits, Sources, Timing},
+        timing::{Limits, Sources, TimingChoice},
     },
     support::Progress,
     toolchain::ptxas::Assembler,
@@ -103,9 +103,9 @@ impl Report {
             shapes: swept.origins.len(),
             kernels: Swept::kernels([swept]).len(),
             searched: table.searched_shapes,
-            new_timings: table.ledger.taken,
-            failed: if table.ledger.modelled.is_some() { 0 } else { table.ledger.timings.failed_count() },
-            unstable: table.ledger.unstable.len(),
+            new_timings: table.cache.taken,
+            failed: if table.cache.modelled.is_some() { 0 } else { table.cache.timings.failed_count() },
+            unstable: table.cache.unstable.len(),
             cut_short: table.deadline.has_cut_short(),
         }
     }
@@ -139,12 +139,12 @@ pub(crate) fn tables(profile: &Profile) -> impl Iterator<Item = (usize, usize)> 
 
 /// Times a shard of the profile's tables into a log, and goes on where that log stops.
 ///
-/// With [`Timing::Gpu`], the tables of GPUs other than the attached one are left for other machines.
+/// With [`TimingChoice::Gpu`], the tables of GPUs other than the attached one are left for other machines.
 pub fn sweep(
     profile: &Profile,
     path: &Path,
     shard: Shard,
-    timing: Option<Timing>,
+    timing: Option<TimingChoice>,
     limits: Limits,
     assembler: Option<&Assembler>,
     progress: &Progress,
@@ -190,20 +190,24 @@ pub fn forecast(
     profile: &Profile,
     mut log: Log,
     shard: Shard,
-    timing: Option<Timing>,
+    timing: Option<TimingChoice>,
     progress: &Progress,
 ) -> Result<Vec<Forecast>> {
-    let sources =
-        Sources::open(timing.filter(|&timing| timing == Timing::Model), Limits::default(), None, progress)?;
+    let sources = Sources::open(
+        timing.filter(|&timing| timing == TimingChoice::Model),
+        Limits::default(),
+        None,
+        progress,
+    )?;
     progress.stage("Estimating", shard.tables(profile).count());
     let mut forecasts = Vec::new();
     for (job, gpu) in shard.tables(profile) {
         let (job, spec) = (&profile.jobs[job], &profile.gpus[gpu]);
         let source = match (timing, sources.attached_as(spec)) {
-            (Some(Timing::Model), _) => sources.live_for(job.operation.as_ref(), spec)?,
+            (Some(TimingChoice::Model), _) => sources.live_for(job.operation.as_ref(), spec)?,
             (_, attached) => attached.map_or(Source::Measured, |attached| attached.source()),
         };
-        if timing == Some(Timing::Gpu) || !sources.imports(job.operation.as_ref(), spec) {
+        if timing == Some(TimingChoice::Gpu) || !sources.imports(job.operation.as_ref(), spec) {
             forecasts.push(forecast::forecast(profile, (job, gpu, source), &mut log, progress)?);
         }
         progress.step();

@@ -5,9 +5,7 @@ use kernelpack::{Gpu, format::Frame};
 
 use crate::{
     Result,
-    learn::fit::{
-        Timing, {self},
-    },
+    learn::fit::{self, Timing},
     operation::{Candidate, Operation, Restriction},
     pipeline::timing::Model,
 };

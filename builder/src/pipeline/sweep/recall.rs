@@ -38,9 +38,8 @@ impl TableSweep<'_, '_> {
     pub fn logged_sweep(&mut self, can_time: bool, can_go_on: bool) -> Option<(Finish, Vec<Candidate>)> {
         let (settings, operation) = (self.profile.sweep_digest(self.job), self.job.operation.as_ref());
         let mut usable = Vec::new();
-        for finish in self.ledger.timings.finishes.clone() {
-            let pool =
-                current_pool(operation, &self.subject.properties, &finish, |all| self.ledger.keys(all));
+        for finish in self.cache.timings.finishes.clone() {
+            let pool = current_pool(operation, &self.subject.properties, &finish, |all| self.cache.keys(all));
             let is_exact = finish.settings == settings && pool.len() == finish.pool.len();
             let goes_on = finish.reached.is_some() && can_go_on;
             if !pool.is_empty() && (is_exact && !goes_on || !can_time) {
@@ -54,13 +53,13 @@ impl TableSweep<'_, '_> {
     /// The table of that sweep, if there is one.
     pub fn recall(&mut self) -> Result<Option<Swept>> {
         let Some((finish, mut pool)) =
-            self.logged_sweep(self.ledger.timer.is_some(), self.ledger.pen.is_some())
+            self.logged_sweep(self.cache.timer.is_some(), self.cache.section.is_some())
         else {
             return Ok(None);
         };
         // All that is asked for from here on was timed, or could not be.
         self.deadline = Deadline::default();
-        self.ledger.timer.take_if(|_| self.subject.source != Source::Modelled);
+        self.cache.timer.take_if(|_| self.subject.source != Source::Modelled);
         let mut entries = self.entries.to_vec();
         if let Some(reached) = finish.reached.as_ref().map(BTreeSet::from_iter) {
             entries.retain(|entry| reached.contains(&entry.shape));

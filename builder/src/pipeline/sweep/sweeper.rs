@@ -10,23 +10,23 @@ use kernelpack::Source;
 
 use super::{
     Report, Swept, Task,
+    cache::TimingCache,
     deadline::Deadline,
-    ledger::Ledger,
     outside::Outside,
     recall::KEEPING,
+    screening::ModelScreening,
     shapes::{self, Entry},
-    survey::Survey,
     table::TableSweep,
 };
 use crate::{
     Error, Result,
     device::Attached,
     input::gpu::properties,
-    ops::custom::Tuning,
+    operation::Tuning,
     pipeline::{
         log::{Keys, Log, Subject, Writer},
         profile::Profile,
-        timing::{EmulatedTimer, ImportedTimer, Lane, Sources},
+        timing::{EmulatedTimer, GpuWorker, ImportedTimer, Sources},
     },
     support::Progress,
 };
@@ -45,7 +45,7 @@ struct Shared<'a> {
     job: usize,
     entries: Vec<Entry>,
     /// Made when the first table needs it.
-    survey: Option<Survey<'a>>,
+    screening: Option<ModelScreening<'a>>,
     keys: Keys,
 }
 
@@ -65,22 +65,24 @@ impl<'a> Sweeper<'a> {
         let mut waiting = tasks.to_vec();
         waiting.sort();
         let attached = self.sources.attached.iter().map(Some);
-        let lanes: Vec<_> =
-            attached.chain([None]).filter(|lane| tasks.iter().any(|task| self.serves(*lane, task))).collect();
+        let workers: Vec<_> = attached
+            .chain([None])
+            .filter(|worker| tasks.iter().any(|task| self.serves(*worker, task)))
+            .collect();
         // However little time a table gets, it needs these, so they are not left to be assembled one by one.
         let _required: Vec<_> = tasks.iter().filter_map(|task| self.foresee_required(task)).collect();
 
         let (waiting, done, limit) =
             (Mutex::new(waiting), Mutex::new(BTreeMap::new()), self.sources.limits.time_limit);
         let work = |number: u32, attached: Option<&'a Attached>| {
-            let (mut lane, mut shared, end) = (attached.map(Lane::new), None, Deadline::after(limit));
-            let peers = |task: &Task| lanes.iter().filter(|lane| self.serves(**lane, task)).count();
+            let (mut worker, mut shared, end) = (attached.map(GpuWorker::new), None, Deadline::after(limit));
+            let peers = |task: &Task| workers.iter().filter(|worker| self.serves(**worker, task)).count();
             let next = || self.next(&mut lock(&waiting), attached, peers);
             while let Some((task, share)) = next() {
                 shared.take_if(|shared: &mut Shared| shared.job != task.0);
                 let shared = shared.get_or_insert_with(|| self.share(task.0));
                 let (swept, report) =
-                    self.sweep(task, (number, lane.as_mut()), shared, Deadline::after(end.left(share)))?;
+                    self.sweep(task, (number, worker.as_mut()), shared, Deadline::after(end.left(share)))?;
                 let kept = keep(task, swept, report);
                 lock(&done).insert(task, kept);
                 self.progress.step();
@@ -89,8 +91,10 @@ impl<'a> Sweeper<'a> {
         };
         thread::scope(|scope| {
             let work = &work;
-            let threads: Vec<_> =
-                (0..).zip(&lanes).map(|(number, lane)| scope.spawn(move || work(number, *lane))).collect();
+            let threads: Vec<_> = (0..)
+                .zip(&workers)
+                .map(|(number, worker)| scope.spawn(move || work(number, *worker)))
+                .collect();
             let outcomes: Vec<Result<()>> = threads
                 .into_iter()
                 .map(|one| one.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
@@ -100,23 +104,23 @@ impl<'a> Sweeper<'a> {
         Ok(std::mem::take(&mut *lock(&done)).into_values().collect())
     }
 
-    /// The lane without a GPU has the tables that no attached one can time.
-    fn serves(&self, lane: Option<&Attached>, &(_, gpu, source): &Task) -> bool {
+    /// The worker without a GPU has the tables that no attached one can time.
+    fn serves(&self, worker: Option<&Attached>, &(_, gpu, source): &Task) -> bool {
         let times =
             |one: &Attached| one.gpu() == properties(&self.profile.gpus[gpu]) && one.source() == source;
-        lane.map_or_else(|| !self.sources.attached.iter().any(times), times)
+        worker.map_or_else(|| !self.sources.attached.iter().any(times), times)
     }
 
-    /// A lane's next table, and its share of the time that is left: a larger budget of kernels takes longer.
+    /// A worker's next table, and its share of the time that is left: a larger budget of kernels takes longer.
     fn next(
         &self,
         waiting: &mut Vec<Task>,
-        lane: Option<&Attached>,
+        worker: Option<&Attached>,
         peers: impl Fn(&Task) -> usize,
     ) -> Option<(Task, f64)> {
         let weight = |task: &Task| self.profile.jobs[task.0].max_kernels as f64;
-        let all: f64 = waiting.iter().filter(|task| self.serves(lane, task)).map(weight).sum();
-        let task = waiting.remove(waiting.iter().position(|task| self.serves(lane, task))?);
+        let all: f64 = waiting.iter().filter(|task| self.serves(worker, task)).map(weight).sum();
+        let task = waiting.remove(waiting.iter().position(|task| self.serves(worker, task))?);
         Some((task, peers(&task) as f64 * weight(&task) / all))
     }
 
@@ -132,7 +136,7 @@ impl<'a> Sweeper<'a> {
         Shared {
             job,
             entries: shapes::entries(self.profile, &self.profile.jobs[job]),
-            survey: None,
+            screening: None,
             keys: Keys::default(),
         }
     }
@@ -140,48 +144,42 @@ impl<'a> Sweeper<'a> {
     fn sweep(
         &self,
         (job, gpu, source): Task,
-        (number, lane): (u32, Option<&mut Lane>),
-        Shared { entries, survey, keys, .. }: &mut Shared<'a>,
+        (number, worker): (u32, Option<&mut GpuWorker>),
+        Shared { entries, screening, keys, .. }: &mut Shared<'a>,
         deadline: Deadline,
     ) -> Result<(Swept, Report)> {
         let Self { profile, progress, .. } = *self;
         let (job, model) = (&profile.jobs[job], profile.model(gpu));
         let subject = Subject::new(job.operation.signature(), &profile.gpus[gpu], source);
         progress.working_on(&subject);
-        let custom = job.operation.custom();
-        let imported =
-            custom.and_then(|own| own.imported(&subject.properties)).filter(|_| source == Source::Imported);
-        let timer = match (lane, custom, imported) {
-            (Some(lane), ..) => Some(self.sources.gpu_timer(
-                lane,
-                job.operation.as_ref(),
-                profile,
-                gpu,
-                deadline.instant(),
-            )?),
-            (_, Some(custom), Some(imported)) => Some(Box::new(ImportedTimer { custom, imported }) as _),
-            (_, Some(custom), _) if source == Source::Emulated => {
-                Some(Box::new(EmulatedTimer { custom, gpu: &profile.gpus[gpu] }) as _)
-            }
-            _ => (source == Source::Modelled).then(|| Box::new(model) as _),
-        };
-        let pen = self.writer.zip(timer.as_ref()).map(|(writer, timer)| {
+        let operation = job.operation.as_ref();
+        let timer =
+            match (worker, operation.imported(&subject.properties).filter(|_| source == Source::Imported)) {
+                (Some(worker), _) => {
+                    Some(self.sources.gpu_timer(worker, operation, profile, gpu, deadline.instant())?)
+                }
+                (_, Some(times)) => Some(Box::new(ImportedTimer { names: operation.names(), times }) as _),
+                _ if source == Source::Emulated && !operation.is_modelled() => {
+                    Some(Box::new(EmulatedTimer { operation, gpu: &profile.gpus[gpu] }) as _)
+                }
+                _ => (source == Source::Modelled).then(|| Box::new(model) as _),
+            };
+        let section = self.writer.zip(timer.as_ref()).map(|(writer, timer)| {
             let mut environment = timer.environment();
             environment.insert("builder".into(), env!("CARGO_PKG_VERSION").into());
             writer.begin(number, subject.clone(), environment)
         });
-        let mut ledger = Ledger::new(lock(&self.log).take(&subject)?, source, model, keys);
-        (ledger.timer, ledger.pen) = (timer, pen);
-        let mut table = TableSweep::new(profile, job, subject, entries, ledger, deadline, progress);
-        let tuning = custom.map(|own| {
-            Tuning::new(own, table.subject.properties, source, self.sources.assembler.as_ref(), progress)
-        });
-        let swept = tuning.transpose().and_then(|tuning| sweep_table(&mut table, gpu, survey, tuning));
+        let mut cache = TimingCache::new(lock(&self.log).take(&subject)?, source, model, keys);
+        (cache.timer, cache.section) = (timer, section);
+        let mut table = TableSweep::new(profile, job, subject, entries, cache, deadline, progress);
+        let tuning =
+            operation.tuning(table.subject.properties, source, self.sources.assembler.as_ref(), progress);
+        let swept = tuning.and_then(|tuning| sweep_table(&mut table, gpu, screening, tuning));
         let mut swept = swept.map_err(|error| error.at(&table.subject))?;
-        swept.probe_needs(job.operation.as_ref());
+        swept.probe_needs(operation);
         swept.best_known = table.best_known(&swept);
         let frames = swept.dataset.shapes.iter().map(|shape| &shape.frame);
-        swept.outside = Outside::of(job.operation.as_ref(), &table.subject.properties, frames)?;
+        swept.outside = Outside::of(operation, &table.subject.properties, frames)?;
         swept.prune(&model);
         let report = Report::new(&swept, &table);
         report.warnings().for_each(|warning| progress.note(format_args!("{}: {warning}", table.subject)));
@@ -192,31 +190,31 @@ impl<'a> Sweeper<'a> {
 fn sweep_table<'p>(
     table: &mut TableSweep<'p, '_>,
     gpu: usize,
-    survey: &mut Option<Survey<'p>>,
-    mut tuning: Option<Tuning>,
+    screening: &mut Option<ModelScreening<'p>>,
+    mut tuning: Option<Box<dyn Tuning + '_>>,
 ) -> Result<Swept> {
-    tuning.as_mut().map(|tuning| table.revise_logged(tuning)).transpose()?;
+    tuning.as_deref_mut().map(|tuning| table.revise_logged(tuning)).transpose()?;
     if let Some(swept) = table.recall()? {
         return tuning
-            .map_or(Ok(()), |tuning| table.note_caveats(&tuning, &swept.candidates))
+            .map_or(Ok(()), |tuning| table.note_caveats(&*tuning, &swept.candidates))
             .map(|()| swept);
     }
-    if table.ledger.timer.is_none() {
-        let why = match table.ledger.timings.finishes.is_empty() {
+    if table.cache.timer.is_none() {
+        let why = match table.cache.timings.finishes.is_empty() {
             true => "did not finish; run `sweep` again on that GPU".into(),
             false => format!("timed a general kernel that has changed since; {KEEPING}"),
         };
         return Err(Error::input(format!("the {} sweep in the logs {why}", table.subject.source)));
     }
     if let Some(mut tuning) = tuning {
-        return table.run_unmodelled(&mut tuning);
+        return table.run_unmodelled(&mut *tuning);
     }
-    if table.deadline.has_passed() {
+    if table.deadline.stops_work() {
         return table.run_required();
     }
-    let survey = match survey {
-        Some(survey) => survey,
-        None => survey.insert(Survey::new(table.profile, table.job, table.entries)?),
+    let screening = match screening {
+        Some(screening) => screening,
+        None => screening.insert(ModelScreening::new(table.profile, table.job, table.entries)?),
     };
-    table.run(&survey.spaces[&gpu], &survey.all_rounders)
+    table.run(&screening.spaces[&gpu], &screening.all_rounders)
 }

@@ -7,9 +7,7 @@ use kernelpack_kernels::KernelId;
 
 use super::{outside::Outside, shapes::Origin};
 use crate::{
-    learn::fit::{
-        Dataset, Timing, {self},
-    },
+    learn::fit::{self, Dataset, Timing},
     operation::{Candidate, Operation, Shape},
     pipeline::{log::Subject, timing::Model},
 };

@@ -6,18 +6,16 @@ use kernelpack::{Source, format::Call};
 use kernelpack_kernels::KernelId;
 
 use super::{
+    cache::TimingCache,
     deadline::Deadline,
-    ledger::Ledger,
+    screening::Space,
     shapes::{self, Entry, Origin},
-    survey::Space,
     swept::Swept,
 };
 use crate::{
     Error, Result,
-    learn::fit::{
-        Pool, {self},
-    },
-    operation::{Candidate, Shape, describe_shape},
+    learn::fit::{self, Pool},
+    operation::{Candidate, Shape},
     pipeline::{
         log::{Finish, Subject},
         profile::{Job, Profile},
@@ -42,7 +40,7 @@ pub(super) struct TableSweep<'p, 'a> {
     pub job: &'p Job,
     pub subject: Subject,
     pub entries: &'a [Entry],
-    pub ledger: Ledger<'a>,
+    pub cache: TimingCache<'a>,
     pub deadline: Deadline,
     pub progress: &'a Progress,
     /// The shapes on which a search found a winner.
@@ -55,11 +53,11 @@ impl<'p, 'a> TableSweep<'p, 'a> {
         job: &'p Job,
         subject: Subject,
         entries: &'a [Entry],
-        ledger: Ledger<'a>,
+        cache: TimingCache<'a>,
         deadline: Deadline,
         progress: &'a Progress,
     ) -> Self {
-        Self { profile, job, subject, entries, ledger, deadline, progress, searched_shapes: 0 }
+        Self { profile, job, subject, entries, cache, deadline, progress, searched_shapes: 0 }
     }
 
     pub fn call(&self, shape: &[i64]) -> Result<Call> {
@@ -81,13 +79,13 @@ impl<'p, 'a> TableSweep<'p, 'a> {
         // The all-rounders keep the GPU busy while the search's kernels are assembled, and make a fair table if
         // time runs out. The shapes that they do not reach now, they reach with the winners.
         let first = space.pool(all_rounders, &BTreeSet::new());
-        self.ledger.foresee(&[&first[..], &space.shortlist].concat());
+        self.cache.foresee(&[&first[..], &space.shortlist].concat());
         let first_pass = self.deadline.part(FIRST_PASS_SHARE);
         let whole = mem::replace(&mut self.deadline, first_pass);
         let swept = self.time_kernels(&first);
         self.deadline = whole;
         let mut swept = swept?;
-        if !self.deadline.has_passed() {
+        if !self.deadline.stops_work() {
             let winners = self.winners(space)?;
             let wider = self.time_kernels(&space.pool(all_rounders, &winners))?;
             if 2 * wider.origins.len() > swept.origins.len() {
@@ -108,13 +106,13 @@ impl<'p, 'a> TableSweep<'p, 'a> {
     /// Times on the profile's shapes the families of those kernels that are assembled in time.
     fn time_kernels(&mut self, kernels: &[KernelId]) -> Result<Swept> {
         let (operation, mut kernels) = (self.job.operation.as_ref(), kernels.to_vec());
-        self.ledger.foresee(&kernels);
-        if let Some((timer, reserve)) = self.ledger.timer.as_mut().zip(self.deadline.left(KEPT_FOR_TIMING)) {
+        self.cache.foresee(&kernels);
+        if let Some((timer, reserve)) = self.cache.timer.as_mut().zip(self.deadline.left(KEPT_FOR_TIMING)) {
             let required = operation.required(&self.subject.properties);
             kernels.retain(|kernel| {
                 required.iter().any(|one| one.kernel() == kernel)
                     || timer.is_ready(kernel, false)
-                    || !self.deadline.has_less_than(reserve) && timer.is_ready(kernel, true)
+                    || !self.deadline.stops_work_leaving(reserve) && timer.is_ready(kernel, true)
             });
         }
         let pool = kernels.iter().flat_map(|kernel| operation.family(kernel, &self.subject.properties));
@@ -136,11 +134,11 @@ impl<'p, 'a> TableSweep<'p, 'a> {
     /// Says in the log which timings make up the table.
     pub fn finish(&mut self, mut swept: Swept, added: Vec<Shape>) -> Result<Swept> {
         swept.is_cut_short = self.deadline.has_cut_short();
-        let keys = self.ledger.keys(&swept.candidates.iter().collect::<Vec<_>>());
+        let keys = self.cache.keys(&swept.candidates.iter().collect::<Vec<_>>());
         let pool = keys.into_iter().zip(swept.candidates.iter().map(|one| one.params().to_owned())).collect();
         let reached = swept.is_cut_short.then(|| Vec::from_iter(swept.shapes(self.job.operation.as_ref())));
-        if let Some(pen) = &mut self.ledger.pen {
-            pen.finish(Finish { settings: self.profile.sweep_digest(self.job), pool, added, reached })?;
+        if let Some(section) = &mut self.cache.section {
+            section.finish(Finish { settings: self.profile.sweep_digest(self.job), pool, added, reached })?;
         }
         Ok(swept)
     }
@@ -151,10 +149,10 @@ impl<'p, 'a> TableSweep<'p, 'a> {
         let pool: Vec<_> = swept.candidates.iter().collect();
         let order =
             if self.deadline.is_set() { shapes::by_urgency(entries) } else { (0..entries.len()).collect() };
-        let is_on_gpu = self.ledger.timer.is_some() && self.subject.source != Source::Modelled;
+        let is_on_gpu = self.cache.timer.is_some() && self.subject.source != Source::Modelled;
         let (mut rows, mut has_any) = (Vec::new(), !swept.origins.is_empty());
         for chunk in order.chunks(if is_on_gpu { 1 } else { CHUNK_SHAPES }) {
-            if has_any && self.deadline.has_passed() {
+            if has_any && self.deadline.stops_work() {
                 break;
             }
             self.progress.working_on(format_args!(
@@ -170,10 +168,10 @@ impl<'p, 'a> TableSweep<'p, 'a> {
             if is_on_gpu && !is_last_chance && self.is_too_dear(shapes[0], &pool) {
                 continue;
             }
-            let timings = self.ledger.compare(&shapes, &pool)?;
+            let timings = self.cache.compare(&shapes, &pool)?;
             // A timer leaves candidates out once the table's time is up.
-            if self.ledger.timer.as_ref().is_some_and(|timer| timer.is_late())
-                && self.deadline.has_passed()
+            if self.cache.timer.as_ref().is_some_and(|timer| timer.is_late())
+                && self.deadline.stops_work()
                 && has_any
             {
                 break;
@@ -186,7 +184,7 @@ impl<'p, 'a> TableSweep<'p, 'a> {
                 rows.push((index, shape));
             }
         }
-        let keep: Vec<_> = self.ledger.failures(&pool).into_iter().map(|has_failed| !has_failed).collect();
+        let keep: Vec<_> = self.cache.failures(&pool).into_iter().map(|has_failed| !has_failed).collect();
         rows.sort_by_key(|(index, _)| *index);
         swept.origins.extend(rows.iter().map(|(index, _)| entries[*index].origin));
         swept.dataset.shapes.extend(rows.into_iter().map(|(_, shape)| shape));
@@ -199,8 +197,8 @@ impl<'p, 'a> TableSweep<'p, 'a> {
     /// A shape is timed whole or not at all, so one that is huge must not start when there is little time.
     fn is_too_dear(&self, (shape, call): (&[i64], &Call), pool: &[&Candidate]) -> bool {
         let cost =
-            self.deadline.is_set().then(|| self.ledger.cost(shape, call, pool)).filter(|&cost| cost > CHEAP);
-        cost.is_some_and(|cost| self.deadline.has_less_than(cost.saturating_mul(DEAREST_PART)))
+            self.deadline.is_set().then(|| self.cache.cost(shape, call, pool)).filter(|&cost| cost > CHEAP);
+        cost.is_some_and(|cost| self.deadline.stops_work_leaving(cost.saturating_mul(DEAREST_PART)))
     }
 
     fn drop_untimed(&self, swept: &mut Swept) -> Result<()> {
@@ -211,10 +209,10 @@ impl<'p, 'a> TableSweep<'p, 'a> {
                 swept.dataset.shapes.push(shape);
                 swept.origins.push(origin);
             } else if matches!(origin, Origin::Listed | Origin::Pinned) {
-                untimed.push(describe_shape(self.job.operation.names(), &shape.frame));
+                untimed.push(self.job.operation.names().describe(&shape.frame));
             }
         }
-        let why = match self.ledger.timer {
+        let why = match self.cache.timer {
             Some(_) if self.subject.source == Source::Imported => {
                 "the imported files have no timings of them"
             }
@@ -248,11 +246,11 @@ impl<'p, 'a> TableSweep<'p, 'a> {
         let is_modelled = self.subject.source == Source::Modelled;
         let has_rivals = match is_modelled {
             true => swept.candidates.iter().any(|candidate| !own.contains(candidate.params())),
-            false => self.ledger.timings.timed().any(|params| !own.contains(params)),
+            false => self.cache.timings.timed().any(|params| !own.contains(params)),
         };
         let has_none = || !swept.is_cut_short && operation.space(gpu).iter().all(|one| kernels.contains(one));
         let best = |shape: &fit::Shape| {
-            let time = self.ledger.timings.best(&operation.names().sizes(&shape.frame));
+            let time = self.cache.timings.best(&operation.names().sizes(&shape.frame));
             time.filter(|_| !is_modelled).map_or(f64::INFINITY, |nanoseconds| nanoseconds.get() as f64)
         };
         (has_rivals || has_none()).then(|| swept.dataset.shapes.iter().map(best).collect())

@@ -1,4 +1,4 @@
-//! The sweep of a user's operation. No model ranks its space, so the searches alone make the pool.
+//! The sweep of kernels that are compiled on demand. No model ranks their space, so the searches alone make the pool.
 
 use std::collections::BTreeMap;
 
@@ -13,8 +13,7 @@ use crate::{
             WarmStart, {self},
         },
     },
-    operation::Candidate,
-    ops::custom::{Imported, Tuning},
+    operation::{Candidate, ImportedTimes, Tuning},
     pipeline::log::Finish,
     support::Digest,
 };
@@ -33,9 +32,8 @@ type Ranking = Vec<(usize, f64)>;
 
 impl TableSweep<'_, '_> {
     /// Searches some shapes, or reads the imported timings, and times the best of all that on every shape.
-    pub fn run_unmodelled(&mut self, tuning: &mut Tuning) -> Result<Swept> {
-        let imported =
-            self.job.operation.custom().and_then(|custom| custom.imported(&self.subject.properties));
+    pub fn run_unmodelled(&mut self, tuning: &mut dyn Tuning) -> Result<Swept> {
+        let imported = self.job.operation.imported(&self.subject.properties);
         let imported = imported.filter(|_| self.subject.source == Source::Imported);
         let rankings = match imported {
             Some(imported) => self.look_up(tuning, imported)?,
@@ -54,42 +52,49 @@ impl TableSweep<'_, '_> {
             }
         };
         self.note_caveats(tuning, swept.as_ref().map_or(&[], |swept| &swept.candidates))?;
-        self.ledger.pen.as_mut().map_or(Ok(()), |pen| pen.rejected(tuning.rejected())).and(swept)
+        self.cache
+            .section
+            .as_mut()
+            .map_or(Ok(()), |section| section.rejected(tuning.rejected().into_iter()))
+            .and(swept)
     }
 
     /// Fits the pools of logged sweeps to what is known now, so that their timings keep counting. A configuration
     /// that proves wrong leaves. Where nothing can be timed, a required one that a pool lacks joins it untimed.
-    pub fn revise_logged(&mut self, tuning: &mut Tuning) -> Result<()> {
+    pub fn revise_logged(&mut self, tuning: &mut dyn Tuning) -> Result<()> {
         self.replace_failed(tuning)?;
         let required = self.job.operation.required(&self.subject.properties);
-        let keys = self.ledger.keys(&Vec::from_iter(&required));
-        let mut finishes = Vec::from_iter(std::mem::take(&mut self.ledger.timings.finishes));
+        let keys = self.cache.keys(&Vec::from_iter(&required));
+        let mut finishes = Vec::from_iter(std::mem::take(&mut self.cache.timings.finishes));
         for Finish { pool, .. } in &mut finishes {
             let is_current = |(key, params): &(Digest, String)| {
                 let candidate = self.job.operation.candidate(params, &self.subject.properties);
-                candidate.is_ok_and(|one| self.ledger.keys(&[&one]) == [key.clone()])
+                candidate.is_ok_and(|one| self.cache.keys(&[&one]) == [key.clone()])
             };
             if !pool.first().is_some_and(is_current) {
                 continue;
             }
             tuning.confirm(&Vec::from_iter(pool.iter().filter_map(|(_, params)| tuning.find(params))))?;
-            pool.retain(|(_, params)| tuning.rejected().all(|(rejected, _)| rejected != params));
-            for (key, one) in keys.iter().zip(&required).filter(|_| self.ledger.timer.is_none()) {
+            pool.retain(|(_, params)| tuning.rejected().into_iter().all(|(rejected, _)| rejected != params));
+            for (key, one) in keys.iter().zip(&required).filter(|_| self.cache.timer.is_none()) {
                 if pool.iter().all(|(_, params)| params != one.params()) {
                     pool.push((key.clone(), one.params().into()));
                 }
             }
             pool.sort_by_key(|(_, params)| params != required[0].params());
         }
-        self.ledger.timings.finishes.extend(finishes);
+        self.cache.timings.finishes.extend(finishes);
         Ok(())
     }
 
     /// Says what was left out of a table, what it cannot take, and what is not known to be right.
-    pub fn note_caveats(&self, tuning: &Tuning, pool: &[Candidate]) -> Result<()> {
-        let rejected =
-            tuning.rejected().take(NOTED).map(|(params, cause)| format!("`{params}` is left out: {cause}"));
-        let more = tuning.rejected().count().checked_sub(NOTED).filter(|&more| more > 0);
+    pub fn note_caveats(&self, tuning: &dyn Tuning, pool: &[Candidate]) -> Result<()> {
+        let rejected = tuning
+            .rejected()
+            .into_iter()
+            .take(NOTED)
+            .map(|(params, cause)| format!("`{params}` is left out: {cause}"));
+        let more = tuning.rejected().len().checked_sub(NOTED).filter(|&more| more > 0);
         let more = more.map(|more| format!("{more} more are left out; the log of a `sweep` says why"));
         let caveats = rejected.chain(more).chain(tuning.caveats(pool, self.job.max_kernels)?);
         caveats.for_each(|caveat| self.progress.note(format_args!("{}: {caveat}", self.subject)));
@@ -98,11 +103,11 @@ impl TableSweep<'_, '_> {
 
     /// A required configuration goes into the pack whatever its timings, so one that has failed gives way to
     /// another. Returns whether any did.
-    fn replace_failed(&mut self, tuning: &mut Tuning) -> Result<bool> {
+    fn replace_failed(&mut self, tuning: &mut dyn Tuning) -> Result<bool> {
         let mut has_replaced = false;
         loop {
             let required = self.job.operation.required(&self.subject.properties);
-            let failures = self.ledger.failures(&Vec::from_iter(&required));
+            let failures = self.cache.failures(&Vec::from_iter(&required));
             let failed: Vec<_> = required
                 .iter()
                 .zip(failures)
@@ -117,7 +122,7 @@ impl TableSweep<'_, '_> {
     }
 
     /// The required configurations, each shape's fastest, and the best all-rounders.
-    fn pool(&self, tuning: &mut Tuning, rankings: &[Ranking]) -> Result<Vec<Candidate>> {
+    fn pool(&self, tuning: &mut dyn Tuning, rankings: &[Ranking]) -> Result<Vec<Candidate>> {
         let mut pool = self.job.operation.required(&self.subject.properties);
         let all_rounders = all_rounders(rankings);
         let lists =
@@ -148,19 +153,19 @@ impl TableSweep<'_, '_> {
         Ok(pool)
     }
 
-    fn look_up(&self, tuning: &Tuning, imported: &Imported) -> Result<Vec<Ranking>> {
+    fn look_up(&self, tuning: &dyn Tuning, imported: &ImportedTimes) -> Result<Vec<Ranking>> {
         let ranking = |(shape, times): (&Vec<i64>, &BTreeMap<String, f64>)| {
             let legal = tuning.legal(&self.call(shape)?.frame).into_iter();
             Ok(sorted(legal.filter_map(|index| Some((index, *times.get(tuning.params(index))?)))))
         };
-        imported.times.iter().map(ranking).collect()
+        imported.iter().map(ranking).collect()
     }
 
-    fn search_shapes(&mut self, tuning: &mut Tuning) -> Result<Vec<Ranking>> {
+    fn search_shapes(&mut self, tuning: &mut dyn Tuning) -> Result<Vec<Ranking>> {
         let searched = shapes::searched(self.entries, self.profile.effort.searched_shapes);
         let mut rankings: Vec<Ranking> = Vec::new();
         for entry in &searched {
-            if self.deadline.has_passed() {
+            if self.deadline.stops_work() {
                 break;
             }
             self.progress.working_on(format_args!(
@@ -181,7 +186,7 @@ impl TableSweep<'_, '_> {
 
     fn search_shape(
         &mut self,
-        tuning: &mut Tuning,
+        tuning: &mut dyn Tuning,
         shape: (&[i64], &Call),
         hints: &[usize],
     ) -> Result<Ranking> {
@@ -213,11 +218,16 @@ impl TableSweep<'_, '_> {
         Ok(sorted(outcome.trials.iter().filter_map(|trial| Some((legal[trial.config], trial.time?)))))
     }
 
-    fn time_some(&mut self, tuning: &Tuning, shape: (&[i64], &Call), indices: &[usize]) -> Result<Ranking> {
+    fn time_some(
+        &mut self,
+        tuning: &dyn Tuning,
+        shape: (&[i64], &Call),
+        indices: &[usize],
+    ) -> Result<Ranking> {
         let (indices, candidates): (Vec<usize>, Vec<&Candidate>) =
             indices.iter().filter_map(|&index| Some((index, tuning.candidate(index)?))).unzip();
-        self.ledger.foresee(&candidates.iter().map(|candidate| *candidate.kernel()).collect::<Vec<_>>());
-        let timings = self.ledger.time(&[shape], &candidates)?.concat();
+        self.cache.foresee(&candidates.iter().map(|candidate| *candidate.kernel()).collect::<Vec<_>>());
+        let timings = self.cache.time(&[shape], &candidates)?.concat();
         let timed =
             |(index, timing)| if let Timing::Time(time) = timing { Some((index, time)) } else { None };
         Ok(indices.into_iter().zip(timings).filter_map(timed).collect())

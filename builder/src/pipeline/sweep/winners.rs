@@ -6,10 +6,10 @@ use kernelpack::format::Call;
 use kernelpack_kernels::KernelId;
 
 use super::{
+    cache::is_hopeless,
     deadline::Deadline,
-    ledger::is_hopeless,
+    screening::{Estimates, Space},
     shapes,
-    survey::{Estimates, Space},
     table::TableSweep,
 };
 use crate::{
@@ -17,9 +17,7 @@ use crate::{
     input::table::Value,
     learn::{
         fit::Timing,
-        search::{
-            WarmStart, {self},
-        },
+        search::{self, WarmStart},
     },
     operation::{Candidate, Family},
 };
@@ -69,7 +67,7 @@ impl TableSweep<'_, '_> {
                 space.scan(&space.shortlist, &frames, |family, estimates| (parameters(family), estimates));
             for (index, (entry, call)) in entries.iter().zip(&calls).enumerate() {
                 // However late it is, one shape is searched.
-                if !winners.is_empty() && end.has_passed() {
+                if !winners.is_empty() && end.stops_work() {
                     break;
                 }
                 let (done, all) = (searched.len() - left, searched.len());
@@ -104,7 +102,7 @@ impl TableSweep<'_, '_> {
         };
         let (mut evaluations, mut is_late) = (0, false);
         let outcome = self.profile.effort.search.run(&rows, &warm, |row| {
-            is_late = evaluations >= LEAST_EVALUATIONS && share.has_passed() || self.deadline.has_passed();
+            is_late = evaluations >= LEAST_EVALUATIONS && share.stops_work() || self.deadline.stops_work();
             if is_late {
                 return Err(Error::failed("the time limit ends the search"));
             }
@@ -125,7 +123,7 @@ impl TableSweep<'_, '_> {
         let (kernels, places): (Vec<_>, Vec<_>) = queue.iter().filter_map(best_of).take(count).unzip();
         queue.sort_by_key(|kernel| kernels.contains(kernel));
         for place in places {
-            if hunt.timed.iter().all(|(timed, _)| *timed != place) && !self.deadline.has_passed() {
+            if hunt.timed.iter().all(|(timed, _)| *timed != place) && !self.deadline.stops_work() {
                 self.evaluate(space, hunt, place)?;
             }
         }
@@ -135,7 +133,7 @@ impl TableSweep<'_, '_> {
     fn evaluate(&mut self, space: &Space, hunt: &mut Hunt, place: Place) -> Result<Option<f64>> {
         let mut family = self.job.operation.family(&space.shortlist[place.0], &self.subject.properties);
         let candidate = family.swap_remove(place.1);
-        let Timing::Time(time) = self.ledger.time(&[hunt.problem], &[&candidate])?[0][0] else {
+        let Timing::Time(time) = self.cache.time(&[hunt.problem], &[&candidate])?[0][0] else {
             return Ok(None);
         };
         hunt.timed.push((place, candidate));
@@ -145,7 +143,7 @@ impl TableSweep<'_, '_> {
     /// The fastest, once the closest have been timed again.
     fn winner(&mut self, Hunt { problem, timed, .. }: &Hunt) -> Result<Option<Place>> {
         let candidates: Vec<_> = timed.iter().map(|(_, candidate)| candidate).collect();
-        let times = self.ledger.compare(&[*problem], &candidates)?;
+        let times = self.cache.compare(&[*problem], &candidates)?;
         let times =
             times[0].iter().zip(timed).filter_map(|(timing, (place, _))| Some((timing.time()?, *place)));
         Ok(times.min_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, place)| place))

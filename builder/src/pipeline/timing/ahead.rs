@@ -13,7 +13,7 @@ use kernelpack::{Capability, format::Kernel};
 use kernelpack_kernels::KernelId;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
-use crate::{Context, Result, device::Specimen, support::Progress, toolchain::ptxas::Assembler};
+use crate::{Context, Result, device::LaunchBundle, support::Progress, toolchain::ptxas::Assembler};
 
 /// One kernel's run of the assembler, and whether it gave a cubin. That goes into the cache on disk, not into memory.
 type Run = OnceLock<bool>;
@@ -64,7 +64,7 @@ pub(crate) struct Ahead<'a> {
 /// A failure shows when the cubin is fetched.
 fn assemble(run: &Run, assembler: &Assembler, kernel: &KernelId, capability: Capability) {
     run.get_or_init(|| {
-        let kernel = Specimen::kernel(kernel);
+        let kernel = LaunchBundle::kernel(kernel);
         matches!(assembler.assemble(&kernel, Assembler::target(kernel.target, capability)), Ok(Some(_)))
     });
 }

@@ -1,4 +1,4 @@
-//! Timings of a user's kernels from the emulator's counters, where there is no GPU and no model of them.
+//! Timings from the emulator's counters, where there is no GPU and no model of the kernels.
 
 use std::collections::BTreeMap;
 
@@ -8,33 +8,34 @@ use kernelpack::{
     format::{Call, Step},
 };
 use kernelpack_emulator::{Clock, Launch, Options};
-use kernelpack_kernels::KernelId;
 use kernelpack_profiles::GpuSpec;
 use rayon::prelude::*;
 
-use super::{Contents, Outcome, Record, Request, Timer, Trial, from_ms};
+use super::{Outcome, Record, Request, Timer, from_ms};
 use crate::{
     Error, Result,
-    device::{Emulator, Launched, Machine, Memory, Specimen},
+    device::{
+        Emulator, LaunchBundle, Launched, Machine, Memory,
+        harness::{BufferData, TimingData},
+    },
     input::{array::element, gpu::properties},
-    operation::{Candidate, Lowered},
-    ops::custom::Custom,
+    operation::{Candidate, Lowered, Operation},
 };
 
 /// The blocks of a launch that are run.
 const SAMPLED_BLOCKS: u64 = 4;
 
 pub(crate) struct EmulatedTimer<'a> {
-    pub custom: &'a Custom,
+    pub operation: &'a dyn Operation,
     pub gpu: &'a GpuSpec,
 }
 
 impl EmulatedTimer<'_> {
-    fn time_ms(&self, candidate: &Candidate, call: &Call, trial: &Trial) -> Result<f64> {
-        let specimen = Specimen::generate(&candidate.recipe);
+    fn time_ms(&self, candidate: &Candidate, call: &Call, trial: &TimingData) -> Result<f64> {
+        let bundle = LaunchBundle::generate(&candidate.recipe);
         // A later step may not survive what the blocks that were left out did not write.
-        let launches = match self.run(&specimen, call, trial, Some(SAMPLED_BLOCKS)) {
-            Err(_) if specimen.kernels.len() > 1 => self.run(&specimen, call, trial, None),
+        let launches = match self.run(&bundle, call, trial, Some(SAMPLED_BLOCKS)) {
+            Err(_) if bundle.kernels.len() > 1 => self.run(&bundle, call, trial, None),
             outcome => outcome,
         };
         let clock = Clock {
@@ -53,19 +54,19 @@ impl EmulatedTimer<'_> {
             clock.launch_ms(&launch, counters)
         };
         let memsets =
-            specimen.configuration.steps.iter().filter(|step| !matches!(step, Step::Launch(_))).count();
+            bundle.configuration.steps.iter().filter(|step| !matches!(step, Step::Launch(_))).count();
         Ok(launches?.iter().map(launch_ms).sum::<f64>() + memsets as f64 * clock.transfer_ms(0.0))
     }
 
     fn run(
         &self,
-        specimen: &Specimen,
+        bundle: &LaunchBundle,
         call: &Call,
-        trial: &Trial,
+        trial: &TimingData,
         blocks: Option<u64>,
     ) -> Result<Vec<Launched>> {
         let gpu = properties(self.gpu);
-        let (planner, plan) = specimen.plan(&Lowered(call), gpu)?;
+        let (planner, plan) = bundle.plan(&Lowered(call), gpu)?;
         let emulator = Emulator { gpu, options: Options { hazards: false, ..Options::default() } };
         let launcher = Launcher::new(planner, emulator.machine().sampling(blocks));
         let machine = launcher.driver();
@@ -78,8 +79,8 @@ impl EmulatedTimer<'_> {
 
 /// Integers may be indices, so all of them are written. Floats seldom change what a kernel does: after one
 /// period they repeat their first, which costs the emulator no memory.
-fn upload(machine: &Machine, contents: &Contents) -> Result<Buffer> {
-    let (Contents { dtype, elements, initial, .. }, bytes) = (contents, contents.bytes());
+fn upload(machine: &Machine, contents: &BufferData) -> Result<Buffer> {
+    let (BufferData { dtype, elements, initial, .. }, bytes) = (contents, contents.bytes());
     let address = machine.alloc(bytes.max(1))?;
     if let Some(first) = initial.get(..dtype.bytes() as usize) {
         machine.fill(address, bytes, first)?;
@@ -102,15 +103,11 @@ impl Timer for EmulatedTimer<'_> {
         )])
     }
 
-    fn is_ready(&mut self, _: &KernelId, _: bool) -> bool {
-        true
-    }
-
     fn time(&mut self, requests: &[Request], record: Record) -> Result<()> {
         for (index, request) in
             requests.iter().enumerate().filter(|(_, request)| !request.candidates.is_empty())
         {
-            let trial = self.custom.timing_inputs(request.call)?;
+            let trial = self.operation.timing_inputs(request.call)?;
             let outcome = |candidate: &&Candidate| {
                 let milliseconds = self.time_ms(candidate, request.call, &trial);
                 let cause = milliseconds.as_ref().err().map(Error::to_string);

@@ -11,12 +11,15 @@ use kernelpack::{
 };
 use kernelpack_kernels::KernelId;
 
-use super::{Ahead, Lane, Model, Outcome, Record, Request, Samples, Timer, from_ms, lane::Answer};
+use super::{
+    Ahead, GpuWorker, Model, Outcome, Record, Request, Timer, from_ms,
+    service::{Order, Reply},
+    worker::Answer,
+};
 use crate::{
     Error, Result,
-    device::Specimen,
-    operation::{Candidate, Operation, describe_shape},
-    pipeline::worker::{Order, Reply},
+    device::{LaunchBundle, harness::Samples},
+    operation::{Candidate, Operation},
     support::{Digest, Progress},
 };
 
@@ -32,7 +35,7 @@ const STRIKES: usize = 2;
 
 pub(super) struct GpuTimer<'t, 'a> {
     pub operation: &'t dyn Operation,
-    pub lane: &'t mut Lane<'a>,
+    pub worker: &'t mut GpuWorker<'a>,
     /// Without one, the driver compiles the PTX.
     pub ahead: Option<Ahead<'t>>,
     pub assembler: Option<&'t str>,
@@ -56,34 +59,34 @@ enum Setback {
 impl GpuTimer<'_, '_> {
     /// A pack with nothing but the candidate.
     fn pack(&mut self, candidate: &Candidate) -> Result<Vec<u8>> {
-        let mut specimen = Specimen::generate(&candidate.recipe);
+        let mut bundle = LaunchBundle::generate(&candidate.recipe);
         if let Some(ahead) = &mut self.ahead {
-            for (id, kernel) in candidate.recipe.kernels.iter().zip(&mut specimen.kernels) {
+            for (id, kernel) in candidate.recipe.kernels.iter().zip(&mut bundle.kernels) {
                 ahead.add_cubin(id, kernel, self.progress)?;
             }
         }
-        Ok(specimen.planner(self.operation.signature(), self.lane.attached.gpu())?.packs()[0]
+        Ok(bundle.planner(self.operation.signature(), self.worker.attached.gpu())?.packs()[0]
             .as_bytes()
             .to_vec())
     }
 
     /// Does nothing if the worker has the candidate already.
     fn load(&mut self, candidate: &Candidate) -> Answer {
-        if self.lane.id(candidate.params()).is_some() {
+        if self.worker.id(candidate.params()).is_some() {
             return Ok(Ok(Reply::Done));
         }
         match self.pack(candidate) {
-            Ok(pack) => self.lane.load(candidate.params(), pack),
+            Ok(pack) => self.worker.load(candidate.params(), pack),
             Err(error) => Ok(Ok(Reply::Failed { cause: error.to_string(), is_fatal: false })),
         }
     }
 
     /// Gives the worker the call and the candidates that it lacks, and then the order.
     fn attempt(&mut self, request: &Request, order: &dyn Fn(Vec<u32>) -> Order) -> Answer {
-        self.lane.make_room(
-            request.candidates.iter().filter(|one| self.lane.id(one.params()).is_none()).count(),
+        self.worker.make_room(
+            request.candidates.iter().filter(|one| self.worker.id(one.params()).is_none()).count(),
         )?;
-        match self.lane.stage(request.call, || self.operation.trial(request.call))? {
+        match self.worker.stage(request.call, || self.operation.timing_data(request.call))? {
             Ok(Reply::Done) => {}
             Ok(Reply::Failed { cause, .. }) => return Err(Error::failed(cause).at("cannot set up a call")),
             other => return Ok(other),
@@ -95,9 +98,9 @@ impl GpuTimer<'_, '_> {
                 other => return Ok(other),
             }
         }
-        let ids = request.candidates.iter().filter_map(|one| self.lane.id(one.params())).collect();
+        let ids = request.candidates.iter().filter_map(|one| self.worker.id(one.params())).collect();
         let started = Instant::now();
-        let answer = self.lane.ask(order(ids), self.patience(request))?;
+        let answer = self.worker.ask(order(ids), self.patience(request))?;
         if answer.is_ok() {
             self.longest_wait = self.longest_wait.max(started.elapsed() / request.candidates.len() as u32);
         }
@@ -106,7 +109,7 @@ impl GpuTimer<'_, '_> {
 
     /// How long a request may take before it has hung.
     fn patience(&self, Request { call, candidates, rival_ms }: &Request) -> Duration {
-        let is_real = self.lane.attached.source() == Source::Measured;
+        let is_real = self.worker.attached.source() == Source::Measured;
         let estimate_ms = || *self.model.estimates(&call.frame, candidates).first().filter(|_| is_real)?;
         let (timeout, call_ms) = match rival_ms.or_else(estimate_ms) {
             Some(call_ms) => (self.timeout, call_ms),
@@ -129,16 +132,16 @@ impl GpuTimer<'_, '_> {
             answer = self.attempt(request, order)?;
         }
         Ok(match answer {
-            Ok(Reply::Timed(samples)) => Ok(samples),
+            Ok(Reply::Found(samples)) => Ok(samples),
             Ok(Reply::Failed { cause, is_fatal }) => Err(Setback::Failed { cause, is_fatal }),
-            Ok(Reply::NoRoom | Reply::Done | Reply::Verified(_)) => Err(Setback::NoRoom),
+            Ok(Reply::NoRoom | Reply::Done) => Err(Setback::NoRoom),
             Err(loss) => Err(Setback::Failed { cause: loss.to_string(), is_fatal: true }),
         })
     }
 
     fn describe(&self, request: &Request) -> String {
         let params: Vec<_> = request.candidates.iter().map(|one| format!("`{}`", one.params())).collect();
-        format!("{} on {}", params.join(" and "), describe_shape(self.operation.names(), &request.call.frame))
+        format!("{} on {}", params.join(" and "), self.operation.names().describe(&request.call.frame))
     }
 
     fn screen(
@@ -149,13 +152,9 @@ impl GpuTimer<'_, '_> {
     ) -> Result<Option<Outcome>> {
         let strikes =
             self.failed.values().filter(|kernel| kernel.as_ref() == Some(candidate.kernel())).count();
-        let is_general = || self.operation.general(&self.lane.attached.gpu()) == Some(*candidate.kernel());
-        let is_required = || {
-            self.operation
-                .required(&self.lane.attached.gpu())
-                .iter()
-                .any(|one| one.params() == candidate.params())
-        };
+        let required = || self.operation.required(&self.worker.attached.gpu());
+        let is_general = || required().first().is_some_and(|general| general.kernel() == candidate.kernel());
+        let is_required = || required().iter().any(|one| one.params() == candidate.params());
         if strikes >= STRIKES && !is_general()
             || matches!(self.failed.get(candidate.params()), Some(Some(_)))
             || self.is_late() && !is_required()
@@ -226,8 +225,8 @@ fn outcome(samples: &Samples) -> Outcome {
 impl Timer for GpuTimer<'_, '_> {
     fn environment(&self) -> BTreeMap<String, String> {
         BTreeMap::from([
-            ("device".into(), self.lane.attached.name().to_owned()),
-            ("driver".into(), self.lane.attached.driver_version()),
+            ("device".into(), self.worker.attached.name().to_owned()),
+            ("driver".into(), self.worker.attached.driver_version()),
             ("assembler".into(), self.assembler.unwrap_or("the driver's").to_owned()),
         ])
     }
@@ -243,7 +242,7 @@ impl Timer for GpuTimer<'_, '_> {
             return self.ahead.as_ref().is_some_and(|ahead| ahead.has_cubin(kernel));
         }
         // Without a cubin, it is the load that compiles. What goes wrong here does so again when it is timed.
-        let family = self.operation.family(kernel, &self.lane.attached.gpu());
+        let family = self.operation.family(kernel, &self.worker.attached.gpu());
         family.first().is_some_and(|first| self.load(first).is_ok())
     }
 

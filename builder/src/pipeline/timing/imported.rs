@@ -2,18 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use kernelpack_kernels::KernelId;
-
 use super::{Outcome, Record, Request, Timer, from_ms};
 use crate::{
     Result,
-    operation::Candidate,
-    ops::custom::{Custom, Imported},
+    operation::{Candidate, ImportedTimes, Names},
 };
 
 pub(crate) struct ImportedTimer<'a> {
-    pub custom: &'a Custom,
-    pub imported: &'a Imported,
+    pub names: Names,
+    pub times: &'a ImportedTimes,
 }
 
 impl Timer for ImportedTimer<'_> {
@@ -21,13 +18,9 @@ impl Timer for ImportedTimer<'_> {
         BTreeMap::new()
     }
 
-    fn is_ready(&mut self, _: &KernelId, _: bool) -> bool {
-        true
-    }
-
     fn time(&mut self, requests: &[Request], record: Record) -> Result<()> {
         requests.iter().enumerate().try_for_each(|(index, request)| {
-            let times = self.imported.times.get(&self.custom.shape(&request.call.frame));
+            let times = self.times.get(&self.names.sizes(&request.call.frame));
             let outcome = |candidate: &&Candidate| {
                 Some(Outcome { time: from_ms(*times?.get(candidate.params())?), spread: None, cause: None })
             };

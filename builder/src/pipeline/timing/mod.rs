@@ -1,18 +1,15 @@
 //! One interface to all that gives timings, and the choice among them.
 //!
-//! On a GPU, the `rig` is the method, and runs in a worker. `gpu` drives that worker through a `lane`.
+//! On a GPU, `gpu` drives a `worker` process, whose `service` runs the device's timing harness.
 
 mod ahead;
 mod emulated;
 mod gpu;
 mod imported;
-mod lane;
 mod model;
-mod operands;
-mod rig;
-mod samples;
+mod service;
 mod sources;
-mod trial;
+mod worker;
 
 use std::{collections::BTreeMap, num::NonZeroU64, time::Duration};
 
@@ -20,17 +17,10 @@ use kernelpack::format::Call;
 use kernelpack_kernels::KernelId;
 
 pub(crate) use self::{
-    ahead::Ahead,
-    emulated::EmulatedTimer,
-    imported::ImportedTimer,
-    lane::Lane,
-    model::Model,
-    rig::{Contender, Rig},
-    samples::UNSTABLE_SPREAD,
-    sources::Sources,
-    trial::{Contents, Trial},
+    ahead::Ahead, emulated::EmulatedTimer, imported::ImportedTimer, model::Model, sources::Sources,
+    worker::GpuWorker,
 };
-pub use self::{samples::Samples, sources::Timing};
+pub use self::{service::serve, sources::TimingChoice};
 use crate::{Result, operation::Candidate, pipeline::log::Time};
 
 /// How long timing may take.
@@ -63,7 +53,7 @@ pub(crate) struct Request<'a> {
 #[derive(Clone, Debug)]
 pub(crate) struct Outcome {
     pub time: Time,
-    /// See [`Samples::spread`]. The model has none.
+    /// Of its samples. The model has none.
     pub spread: Option<f64>,
     /// Why it failed, if that is known.
     pub cause: Option<String>,
@@ -81,7 +71,9 @@ pub(crate) trait Timer {
     fn foresee(&mut self, _kernels: &[KernelId]) {}
 
     /// Whether a kernel that was foreseen has been compiled, if need be after a wait.
-    fn is_ready(&mut self, kernel: &KernelId, may_wait: bool) -> bool;
+    fn is_ready(&mut self, _kernel: &KernelId, _may_wait: bool) -> bool {
+        true
+    }
 
     /// Whether its time is up, so that it passes over all but the required candidates.
     fn is_late(&self) -> bool {

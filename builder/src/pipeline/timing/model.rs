@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use kernelpack::format::Frame;
-use kernelpack_kernels::{KernelId, Traits, Work};
+use kernelpack_kernels::{Traits, Work};
 use kernelpack_profiles::GpuSpec;
 use rayon::prelude::*;
 
@@ -66,10 +66,6 @@ impl<'a> Model<'a> {
 impl Timer for Model<'_> {
     fn environment(&self) -> BTreeMap<String, String> {
         BTreeMap::from([("model".into(), self.digest().to_string())])
-    }
-
-    fn is_ready(&mut self, _: &KernelId, _: bool) -> bool {
-        true
     }
 
     fn time(&mut self, requests: &[Request], record: Record) -> Result<()> {

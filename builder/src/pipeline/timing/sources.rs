@@ -8,7 +8,7 @@ use std::{
 use kernelpack::Source;
 use kernelpack_profiles::GpuSpec;
 
-use super::{Ahead, Lane, Limits, Timer, ahead::Assemblers, gpu::GpuTimer};
+use super::{Ahead, GpuWorker, Limits, Timer, ahead::Assemblers, gpu::GpuTimer};
 use crate::{
     Error, Result,
     device::Attached,
@@ -21,7 +21,7 @@ use crate::{
 
 /// Where new timings are to come from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
-pub enum Timing {
+pub enum TimingChoice {
     /// No GPU: the analytical cost model, or the emulator for your own kernels
     Model,
     /// The attached GPU, through CUDA events
@@ -31,7 +31,7 @@ pub enum Timing {
 /// What can give timings on this machine.
 pub(crate) struct Sources<'a> {
     /// Without one: the attached GPU for its own tables, and the model for the others.
-    choice: Option<Timing>,
+    choice: Option<TimingChoice>,
     pub limits: Limits,
     pub attached: Vec<Attached>,
     pub assembler: Option<Assembler>,
@@ -41,7 +41,7 @@ pub(crate) struct Sources<'a> {
 
 impl<'a> Sources<'a> {
     pub fn open(
-        choice: Option<Timing>,
+        choice: Option<TimingChoice>,
         limits: Limits,
         assembler: Option<&Assembler>,
         progress: &'a Progress,
@@ -49,8 +49,8 @@ impl<'a> Sources<'a> {
         let no_gpu =
             |cause| Error::failed(format!("there is no GPU to time: {cause}; `--timing model` needs none"));
         let attached = match choice {
-            Some(Timing::Model) => Vec::new(),
-            Some(Timing::Gpu) => Attached::all().map_err(no_gpu)?,
+            Some(TimingChoice::Model) => Vec::new(),
+            Some(TimingChoice::Gpu) => Attached::all().map_err(no_gpu)?,
             None => Attached::all().unwrap_or_default(),
         };
         let assemblers =
@@ -73,7 +73,7 @@ impl<'a> Sources<'a> {
     pub fn live(&self, gpu: &GpuSpec) -> Result<Source> {
         match (self.attached_as(gpu), self.attached.first()) {
             (Some(attached), _) => Ok(attached.source()),
-            (None, Some(other)) if self.choice == Some(Timing::Gpu) => Err(Error::failed(format!(
+            (None, Some(other)) if self.choice == Some(TimingChoice::Gpu) => Err(Error::failed(format!(
                 "the attached GPU is not the profile's {}, which has {}; it is {}, with {}; \
                  `kernelpack probe -o gpu.toml` and then `--gpu gpu.toml` tune for that one",
                 gpu.name,
@@ -85,18 +85,17 @@ impl<'a> Sources<'a> {
         }
     }
 
-    /// As [`Sources::live`], for an operation. No model knows a user's kernels, so the emulator stands in.
+    /// As [`Sources::live`], for an operation. Where the model does not know its kernels, the emulator stands in.
     pub fn live_for(&self, operation: &dyn Operation, gpu: &GpuSpec) -> Result<Source> {
         Ok(match self.live(gpu)? {
-            Source::Modelled if operation.custom().is_some() => Source::Emulated,
+            Source::Modelled if !operation.is_modelled() => Source::Emulated,
             source => source,
         })
     }
 
     /// Whether a table takes the timings that its profile imports.
     pub fn imports(&self, operation: &dyn Operation, gpu: &GpuSpec) -> bool {
-        self.choice != Some(Timing::Gpu)
-            && operation.custom().is_some_and(|own| own.imported(&properties(gpu)).is_some())
+        self.choice != Some(TimingChoice::Gpu) && operation.imported(&properties(gpu)).is_some()
     }
 
     /// The source for one table of a build: the logs' if they have the table, else imported or live timings.
@@ -104,8 +103,8 @@ impl<'a> Sources<'a> {
         let signature = operation.signature();
         let mut logged = log.sources(signature, gpu);
         match self.choice {
-            Some(Timing::Gpu) => logged.retain(|source| *source != Source::Modelled),
-            Some(Timing::Model) if logged.contains(&Source::Modelled) => return Ok(Source::Modelled),
+            Some(TimingChoice::Gpu) => logged.retain(|source| *source != Source::Modelled),
+            Some(TimingChoice::Model) if logged.contains(&Source::Modelled) => return Ok(Source::Modelled),
             _ => {}
         }
         let table = format!("{signature} on {}", gpu.name);
@@ -137,19 +136,19 @@ impl<'a> Sources<'a> {
         Some(Ahead::new(self.assemblers.as_ref()?, Assembler::shared_capability(own, &profile.gpus)))
     }
 
-    /// The timer of one table, on a lane whose GPU is the profile's `gpu`.
+    /// The timer of one table, on a worker whose GPU is the profile's `gpu`.
     pub fn gpu_timer<'t>(
         &'t self,
-        lane: &'t mut Lane,
+        worker: &'t mut GpuWorker,
         operation: &'t dyn Operation,
         profile: &'t Profile,
         gpu: usize,
         deadline: Option<Instant>,
     ) -> Result<Box<dyn Timer + 't>> {
-        lane.forget()?;
+        worker.forget()?;
         Ok(Box::new(GpuTimer {
             operation,
-            lane,
+            worker,
             ahead: self.ahead(profile, gpu),
             assembler: self.assemblers.as_ref().map(Assemblers::version),
             model: profile.model(gpu),

@@ -1,13 +1,15 @@
 //! Awkward values and geometries, on every configuration that takes them.
 
-use kernelpack::{Conv, DType, Pool, TensorLayout, Transform};
-use kernelpack_builder::tensor::{Check, TensorProblem};
+use std::fmt::Debug;
 
-use super::{admitting, run};
+use kernelpack::{Conv, DType, Pool, Problem, TensorLayout, Transform};
+use kernelpack_builder::operation::Check;
+
+use super::{TensorProblem, admitting, run};
 use crate::gpu;
 
 /// The outputs, which all configurations that take the problem got right.
-fn outputs(check: Check, name: &str) -> Vec<f64> {
+fn outputs(check: Check<impl Problem + Copy + Debug>, name: &str) -> Vec<f64> {
     let recipes = admitting(check.problem, &gpu(name));
     let mut all: Vec<_> = recipes.iter().map(|recipe| run(check, recipe, gpu(name)).output).collect();
     all.swap_remove(0)

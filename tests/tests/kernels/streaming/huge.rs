@@ -5,11 +5,11 @@ use kernelpack::{
     Conv, DType, Gpu, Pool, TensorLayout, Transform,
     format::{Argument, Call, Memory, Step, operands},
 };
-use kernelpack_builder::tensor::TensorProblem;
+
 use kernelpack_emulator::{self as emulator, Launch, Module, Options};
 use kernelpack_kernels::Recipe;
 
-use super::admitting;
+use super::{TensorProblem, admitting};
 use crate::gpu;
 
 /// The last output, where the weights are 1 and the input is 0 but for a 3 at its end.

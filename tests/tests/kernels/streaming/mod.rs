@@ -5,17 +5,49 @@ pub mod huge;
 mod space;
 mod traffic;
 
-use kernelpack::{Algorithm, Conv, DType, Gpu, Pool, TensorLayout, Transform, format::Call};
+use std::fmt::Debug;
+
+use kernelpack::{Algorithm, Conv, DType, Gpu, Pool, Problem, TensorLayout, Transform, format::Call};
 use kernelpack_builder::{
-    device::{Device, Specimen},
-    gemm::Checked,
-    tensor::{Check, TensorProblem},
+    device::{Device, LaunchBundle},
+    operation::{Check, Checked},
 };
 use kernelpack_kernels::{
     Recipe, conv,
     pool::{self, Reduction},
     transform,
 };
+
+/// So that problems of several operations can stand in one list.
+#[derive(Clone, Copy, Debug)]
+enum TensorProblem {
+    Conv(Conv),
+    Pool(Pool),
+    Transform(Transform),
+}
+
+// SAFETY: each is one of the runtime's.
+unsafe impl Problem for TensorProblem {
+    fn lower(&self, call: &mut Call) -> kernelpack::Result<()> {
+        match self {
+            Self::Conv(conv) => conv.lower(call),
+            Self::Pool(pool) => pool.lower(call),
+            Self::Transform(transform) => transform.lower(call),
+        }
+    }
+}
+
+macro_rules! from_problems {
+    ($($name:ident),+) => {$(
+        impl From<$name> for TensorProblem {
+            fn from(problem: $name) -> Self {
+                Self::$name(problem)
+            }
+        }
+    )+};
+}
+
+from_problems!(Conv, Pool, Transform);
 
 /// The configurations of one kernel.
 struct Family {
@@ -50,8 +82,7 @@ fn direct_families(dtype: DType, layout: TensorLayout, gpu: &Gpu) -> Vec<Family>
 }
 
 /// Every streaming configuration that takes a problem. There must be one.
-fn admitting(problem: impl Into<TensorProblem>, gpu: &Gpu) -> Vec<Recipe> {
-    let problem = problem.into();
+fn admitting(problem: impl Problem + Debug, gpu: &Gpu) -> Vec<Recipe> {
     let call = Call::new(&problem, gpu).unwrap();
     let [operation, dtype, layout] = call.signature.split('/').collect::<Vec<_>>()[..] else {
         unreachable!()
@@ -73,7 +104,7 @@ fn admitting(problem: impl Into<TensorProblem>, gpu: &Gpu) -> Vec<Recipe> {
 }
 
 /// Compares with the reference, on the emulator with its hazard checks.
-fn run(check: Check, recipe: &Recipe, gpu: Gpu) -> Checked {
-    let checked = check.run(&Specimen::generate(recipe), &Device::emulated(gpu));
+fn run(check: Check<impl Problem + Debug>, recipe: &Recipe, gpu: Gpu) -> Checked {
+    let checked = check.run(&LaunchBundle::generate(recipe), &Device::emulated(gpu));
     checked.unwrap_or_else(|error| panic!("{}: {error}\n{check:?}", recipe.configuration.params))
 }

@@ -2,9 +2,8 @@
 
 use kernelpack::{DType, TensorLayout, Transform};
 use kernelpack_builder::{
-    device::{Device, Specimen},
+    device::{Device, LaunchBundle},
     ptxas::Assembler,
-    tensor::try_out,
 };
 use kernelpack_kernels::{conv, pool, transform};
 use rand::{
@@ -17,7 +16,7 @@ use rayon::prelude::*;
 use super::{Family, direct_families, pool_families, transform_families};
 use crate::{
     GENERATIONS, gpu,
-    space::{assemble, assembler, setting},
+    space::{assemble, assembler, setting, try_out},
 };
 
 /// Each kernel once, with one of the GPUs that it is generated for.
@@ -43,20 +42,25 @@ fn all_families(rng: &mut ChaCha8Rng) -> Vec<(Family, &'static str)> {
 }
 
 fn examine(family: &Family, name: &str, assembler: Option<&Assembler>, seed: u64) -> Result<(), String> {
-    let specimen = Specimen::generate(&family.recipes[0]);
-    for kernel in &specimen.kernels {
+    let bundle = LaunchBundle::generate(&family.recipes[0]);
+    for kernel in &bundle.kernels {
         let text = str::from_utf8(&kernel.ptx).unwrap();
         if let Some(division) = ["div.u", "div.s", "rem."].iter().find(|opcode| text.contains(*opcode)) {
             return Err(format!("it has a `{division}`"));
         }
     }
-    if let spilled @ 1.. = assemble(assembler, &specimen, gpu(name))? {
+    if let spilled @ 1.. = assemble(assembler, &bundle, gpu(name))? {
         return Err(format!("it spills {spilled} bytes"));
     }
     family.recipes.iter().zip(seed..).try_for_each(|(recipe, seed)| {
         let count = 3usize.div_ceil(family.recipes.len());
-        let tried =
-            try_out(family.signature, &Specimen::generate(recipe), &Device::emulated(gpu(name)), seed, count);
+        let tried = try_out(
+            family.signature,
+            &LaunchBundle::generate(recipe),
+            &Device::emulated(gpu(name)),
+            seed,
+            count,
+        );
         tried.map_err(|error| format!("{}: {error}", recipe.configuration.params))
     })
 }

@@ -6,13 +6,13 @@ use kernelpack::{
     Pool,
     TensorLayout::{Nchw, Nhwc},
     Transform,
-    format::Call,
+    format::{Call, operands::BIAS},
 };
-use kernelpack_builder::tensor::{Check, TensorProblem};
+use kernelpack_builder::operation::Check;
 use kernelpack_emulator::Counts;
 use kernelpack_kernels::{Streaming, Work};
 
-use super::{admitting, run};
+use super::{TensorProblem, admitting, run};
 use crate::gpu;
 
 /// The counts of the configuration that is meant for a problem, and what its formulas said.
@@ -26,7 +26,7 @@ fn count((problem, words): (TensorProblem, &str)) -> (Counts, Streaming<u64>) {
         Work::Streaming(work) if work.blocks > 0 => Some(work),
         _ => None,
     });
-    let check = Check { bias: matches!(problem, TensorProblem::Conv(_)), ..Check::new(problem) };
+    let check = Check::new(problem).with(BIAS, matches!(problem, TensorProblem::Conv(_)));
     (run(check, &recipe, gpu).launches[0].counters.total, work.unwrap())
 }
 

@@ -8,9 +8,7 @@ use crate::{
     Result,
     commands::{
         bench::{Benchmark, Contender, Problem, Timed},
-        chart::{
-            Canvas, Drawn, printable, {self},
-        },
+        chart::{self, Canvas, Drawn, printable},
     },
 };
 

@@ -2,7 +2,7 @@
 
 mod arguments;
 mod program;
-mod shapes;
+
 mod trials;
 
 use std::{
@@ -10,7 +10,9 @@ use std::{
     sync::Arc,
 };
 
-use kernelpack::format::{Constant, Dimension, Expr, Interface, Name, Parameter, Target, Var};
+use kernelpack::format::{
+    Constant, Dimension, Expr, Interface, KeyDefault, Name, Parameter, ShapeKey, Target, Var,
+};
 use kernelpack_profiles::GpuSpec;
 
 use self::{arguments::Listed, program::Reader};
@@ -29,8 +31,7 @@ use crate::{
         toml::{Fields, Node},
     },
     learn::fit::Features,
-    operation::Shape,
-    pipeline::profile::Request,
+    operation::{Shape, ShapeFormat, ShapeList, group, group::Request},
     support::Digest,
 };
 
@@ -50,7 +51,7 @@ const KEYS: [&str; 14] = [
     "max_kernels",
     "steps",
 ];
-const DEFAULT_MAX_KERNELS: u64 = 8;
+
 const MAX_TUNABLES: usize = 64;
 /// The most sets of compiled-in values. Each has its own search, kernels and tables.
 const MAX_VARIANTS: usize = 256;
@@ -60,7 +61,7 @@ const PAIRED_DIMENSIONS: usize = 4;
 const CONSTANT_BYTES: i64 = 64 << 10;
 
 /// What the groups ask for: one request for each operation and each set of its compiled-in values.
-pub(crate) fn read_groups<'a>(list: Node<'a>, gpus: &[GpuSpec]) -> Result<Vec<Request<'a>>> {
+pub(super) fn read_groups<'a>(list: Node<'a>, gpus: &[GpuSpec]) -> Result<Vec<Request<'a>>> {
     let (mut requests, mut names) = (Vec::new(), Vec::new());
     for group in list.items()? {
         let fields = group.table(&[&KEYS[..], &program::KEYS].concat())?;
@@ -86,15 +87,13 @@ fn read_group<'a>(
     };
     let oldest = *capabilities.first().ok_or_else(no_gpu)?;
     // Each capability has kernels of its own, so each gets the whole budget.
-    let max_kernels =
-        fields.read("max_kernels", |node| node.integer(1..=256))?.unwrap_or(DEFAULT_MAX_KERNELS) as usize;
-    let max_kernels = max_kernels * if target.is_some() { 1 } else { capabilities.len() };
+    let max_kernels = group::max_kernels(fields)? * if target.is_some() { 1 } else { capabilities.len() };
 
     let imported = fields.read("imported", |list| imported::read(list, &scope, gpus))?.unwrap_or_default();
-    let pinned = fields.read("pinned", |list| shapes::read(list, &scope))?.unwrap_or_default();
+    let pinned = fields.read("pinned", |list| read_shapes(list, &scope))?.unwrap_or_default();
     let mut shapes = match imported.is_empty() && pinned.is_empty() {
-        true => shapes::read(fields.require("shapes", "[[1024], [65536]]")?, &scope)?,
-        false => fields.read("shapes", |list| shapes::read(list, &scope))?.unwrap_or_default(),
+        true => read_shapes(fields.require("shapes", "[[1024], [65536]]")?, &scope)?,
+        false => fields.read("shapes", |list| read_shapes(list, &scope))?.unwrap_or_default(),
     };
     shapes.extend(imported.values().flat_map(|one| one.times.keys()).map(|shape| (shape.clone(), 1.0)));
     let features = read_features(fields.get("features"), &scope)?;
@@ -144,6 +143,15 @@ fn read_group<'a>(
         })
     };
     variants.into_iter().map(request).collect()
+}
+
+/// Each dimension is a required key.
+fn read_shapes(list: Node, scope: &Scope) -> Result<Vec<(Shape, f64)>> {
+    let header: &[_] =
+        Vec::from_iter(scope.dimensions.iter().map(|(name, _)| Name::new(name).as_str())).leak();
+    let key = |(&name, var)| ShapeKey::count(name, Var(var), KeyDefault::Required { example: "1024" });
+    let keys = Vec::from_iter(header.iter().zip(Interface::FIRST_DIMENSION.0..).map(key)).leak();
+    ShapeList::read(list, &ShapeFormat { name: "custom", keys, header, choices: &[] })?.sizes()
 }
 
 /// A name that is fit for C, Python and Rust, and is not `taken`.

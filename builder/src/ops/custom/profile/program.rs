@@ -14,9 +14,7 @@ use crate::{
     input::toml::{Fields, Node},
     operation::Shape,
     ops::custom::{
-        compile::{
-            BLOCK_NAMES, Code, Options, Setting, Source, {self},
-        },
+        compile::{self, BLOCK_NAMES, Code, Options, Setting, Source},
         declaration::{Argument, Program, Role, Step},
         formula::{Formula, Reads, Scope},
         python::Value,

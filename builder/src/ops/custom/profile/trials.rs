@@ -5,21 +5,19 @@ use kernelpack::{
     format::{Access, Interface},
 };
 
-use super::{arguments::Listed, shapes};
+use super::arguments::Listed;
 use crate::{
     Result,
     input::{
         array::Array,
         toml::{Fields, Node},
     },
-    operation::Shape,
+    operation::{Shape, sizes},
     ops::custom::{
         declaration::Declaration,
         formula::{Reads, Scope},
         python::Value,
-        testing::{
-            Data, Example, Number, Tests, Tolerance, encode, {self},
-        },
+        testing::{self, Data, Example, Number, Tests, Tolerance, encode},
     },
     support::files,
 };
@@ -137,7 +135,11 @@ impl Reader<'_> {
         let Interface { dimensions, parameters, constants, .. } = self.interface;
         let fields = table.table(&["shape", "inputs", "outputs"])?;
         let names: Vec<_> = dimensions.iter().map(|dimension| dimension.name.as_str()).collect();
-        let shape = shapes::one(fields.require("shape", "[100]")?, &names)?;
+        let list = fields.require("shape", "[100]")?;
+        let shape = list.items()?.into_iter().map(sizes::size).collect::<Result<Shape>>()?;
+        if shape.len() != names.len() {
+            return Err(list.error(format_args!("a shape is [{}]", names.join(", "))));
+        }
         if dimensions
             .iter()
             .zip(&shape)

@@ -8,15 +8,14 @@ use std::{
 use kernelpack::format::{Access, Parameter};
 
 use super::{
-    Case, Example, MAX_BYTES, Tester, bytes,
+    Case, Example, MAX_BYTES, Tester, bundle, bytes,
     results::{Output, Results, Run, is_unwritten},
-    specimen,
 };
 use crate::{
     Context, Error, Result,
-    device::{Blocks, Device, Specimen},
+    device::{Blocks, Device, LaunchBundle, harness::Expected},
     input::array::element,
-    operation::{Lowered, reference::Expected},
+    operation::Lowered,
 };
 
 /// The warp instructions that the emulator may take for one call: about a second's worth.
@@ -48,9 +47,9 @@ pub(super) struct Comparison {
 impl Tester {
     /// What a call leaves in its outputs, once it is known to have left its inputs alone. `steps` is the
     /// emulator's budget, if the case has one.
-    fn run(&self, specimen: &Specimen, case: Case, device: &Device, steps: u64) -> Result<Results> {
+    fn run(&self, bundle: &LaunchBundle, case: Case, device: &Device, steps: u64) -> Result<Results> {
         let (call, inputs) = (self.tests.call_for(&self.interface, case, &device.gpu())?, self.inputs(case)?);
-        let (planner, plan) = specimen.plan(&Lowered(&call), device.gpu())?;
+        let (planner, plan) = bundle.plan(&Lowered(&call), device.gpu())?;
         let (run, bytes) =
             (Run { interface: &self.interface, inputs: &inputs, is_offset: case.is_offset }, bytes(&inputs));
         match device {
@@ -83,7 +82,7 @@ impl Tester {
     pub(super) fn run_reference(&self, case: Case, device: &Device) -> Result<Results> {
         let reference = self.tests.reference.clone().ok_or_else(|| Error::failed("there is none"))?;
         let results =
-            self.run(&specimen(&self.interface, reference), case, device, REFERENCE_FACTOR * STEPS)?;
+            self.run(&bundle(&self.interface, reference), case, device, REFERENCE_FACTOR * STEPS)?;
         // Against such a result a kernel that does nothing would pass.
         for (position, buffer) in self.outputs().filter(|_| results.blocks == Blocks::All) {
             let (Parameter { name, dtype, .. }, output) =
@@ -121,9 +120,14 @@ impl Tester {
     }
 
     /// Runs a case, and compares all that both the configuration and the reference are known to have finished.
-    pub(super) fn compare_on(&self, specimen: &Specimen, case: Case, device: &Device) -> Result<Comparison> {
+    pub(super) fn compare_on(
+        &self,
+        bundle: &LaunchBundle,
+        case: Case,
+        device: &Device,
+    ) -> Result<Comparison> {
         let blame = |error: Error| Error::failed(error).at(self.describe(case));
-        let mut got = self.run(specimen, case, device, STEPS).map_err(blame)?;
+        let mut got = self.run(bundle, case, device, STEPS).map_err(blame)?;
         let right = match case.example {
             Some(example) => Arc::new(self.results_of(example)),
             None => self.reference_results(case, device)?,
@@ -132,7 +136,7 @@ impl Tester {
             && got.needed_steps <= DOUBTFUL_FACTOR * STEPS
             && self.is_doubtful(&got, &right)
         {
-            got = self.run(specimen, case, device, DOUBTFUL_FACTOR * STEPS).map_err(blame)?;
+            got = self.run(bundle, case, device, DOUBTFUL_FACTOR * STEPS).map_err(blame)?;
         }
         let (blocks, mut has_compared) = ([got.blocks, right.blocks], false);
         let is_whole = blocks == [Blocks::All; 2];

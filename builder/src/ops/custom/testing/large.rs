@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     Result,
-    device::{Device, Specimen},
+    device::{Device, LaunchBundle},
     operation::Shape,
 };
 
@@ -34,9 +34,9 @@ const SHRINKINGS: usize = 4;
 
 impl Tester {
     /// Runs a configuration on the profile's shapes, and returns on how many problems it was compared.
-    pub fn verify_large(&self, specimen: &Specimen, device: &Device) -> Result<usize> {
+    pub fn verify_large(&self, bundle: &LaunchBundle, device: &Device) -> Result<usize> {
         let gpu = device.gpu();
-        let is_legal = |shape: &&Shape| self.admits(&specimen.configuration, Case::plain(shape), &gpu);
+        let is_legal = |shape: &&Shape| self.admits(&bundle.configuration, Case::plain(shape), &gpu);
         let has_reference = |shape: &&Shape| self.reference_admits(Case::plain(shape), &gpu);
         let legal: Vec<_> = self.tests.listed.iter().filter(is_legal).collect();
         let comparable: Vec<_> = legal.iter().copied().filter(has_reference).collect();
@@ -48,7 +48,7 @@ impl Tester {
         for shape in legal {
             let is_foremost = foremost.contains(shape);
             let is_due = is_foremost || load < SHARED_LOAD && has_reference(&shape);
-            let comparison = is_due.then(|| self.compare_large(specimen, shape, device)).transpose()?;
+            let comparison = is_due.then(|| self.compare_large(bundle, shape, device)).transpose()?;
             extents.push((shape, comparison.as_ref().map_or(Extent::Nothing, |one| one.extent)));
             match comparison {
                 Some(one) if is_foremost => largest = Some((shape, one)),
@@ -56,8 +56,7 @@ impl Tester {
                 None => {}
             }
         }
-        let added =
-            largest.map(|(shape, one)| self.verify_below(specimen, shape, &one, device)).transpose()?;
+        let added = largest.map(|(shape, one)| self.verify_below(bundle, shape, &one, device)).transpose()?;
 
         let mut least = self.extents.lock().unwrap_or_else(PoisonError::into_inner);
         for &(shape, extent) in &extents {
@@ -71,7 +70,7 @@ impl Tester {
     /// was beyond the budget, it is as large as the budget allows. Returns whether there was such a shape.
     fn verify_below(
         &self,
-        specimen: &Specimen,
+        bundle: &LaunchBundle,
         largest: &Shape,
         comparison: &Comparison,
         device: &Device,
@@ -82,7 +81,7 @@ impl Tester {
         };
         let is_legal = |shape: &&Shape| {
             let (case, gpu) = (Case::plain(shape), device.gpu());
-            self.admits(&specimen.configuration, case, &gpu) && self.reference_admits(case, &gpu)
+            self.admits(&bundle.configuration, case, &gpu) && self.reference_admits(case, &gpu)
         };
         let is_whole = comparison.extent == Extent::Whole;
         let mut most = if is_whole { RAGGED_ELEMENTS } else { within_budget(largest, comparison) };
@@ -91,7 +90,7 @@ impl Tester {
             let choices = [shapes::ragged(&shrunk, &self.free), shrunk];
             let is_new = |shape: &&Shape| *shape != largest && count(shape) > Some(shapes::SMALL_ELEMENTS);
             let Some(shape) = choices.iter().filter(is_new).find(is_legal) else { break };
-            let comparison = self.compare_large(specimen, shape, device)?;
+            let comparison = self.compare_large(bundle, shape, device)?;
             if comparison.extent == Extent::Whole {
                 return Ok(true);
             }
@@ -100,7 +99,7 @@ impl Tester {
         Ok(false)
     }
 
-    fn compare_large(&self, specimen: &Specimen, shape: &Shape, device: &Device) -> Result<Comparison> {
+    fn compare_large(&self, bundle: &LaunchBundle, shape: &Shape, device: &Device) -> Result<Comparison> {
         let buffers = self.interface.parameters.iter().enumerate().filter(|(_, one)| one.buffer.is_some());
         let buffers = buffers.zip(lengths(&self.interface, shape).unwrap_or_default());
         let sizes = buffers.map(|((at, one), length)| (at, length.saturating_mul(one.dtype.bytes().into())));
@@ -128,7 +127,7 @@ impl Tester {
             // The small shapes have looked for them, at several times the cost.
             emulator.options.hazards = false;
         }
-        let one = self.compare_on(specimen, Case { is_budgeted: true, ..Case::plain(shape) }, &device)?;
+        let one = self.compare_on(bundle, Case { is_budgeted: true, ..Case::plain(shape) }, &device)?;
         let largest = sizes.iter().map(|one| one.1).max().unwrap_or(0) as f64 / DENSE_BYTES as f64;
         Ok(match device {
             Device::Attached(_) => Comparison { spent: load, needed: load, ..one },

@@ -22,9 +22,11 @@ use self::{comparison::Extent, results::Results};
 use super::{formula::GPU_NAMES, witnesses};
 use crate::{
     Context, Error, Result,
-    device::{Attached, Device, Emulator, Specimen},
+    device::{
+        Attached, Device, Emulator, LaunchBundle,
+        harness::{BufferData, TimingData},
+    },
     operation::{Shape, refusal},
-    pipeline::timing::{Contents, Trial},
 };
 
 /// The small shapes that a configuration is tried on, of those that it is legal for.
@@ -103,7 +105,7 @@ pub(super) fn sort(interface: &Interface, shapes: &mut Vec<Shape>) {
     shapes.dedup();
 }
 
-pub(super) fn specimen(interface: &Interface, (configuration, kernels): Reference) -> Specimen {
+pub(super) fn bundle(interface: &Interface, (configuration, kernels): Reference) -> LaunchBundle {
     let kernel = |Kernel { entry, target, cuda, ptx, .. }: Kernel<String>| Kernel {
         entry,
         target,
@@ -111,7 +113,7 @@ pub(super) fn specimen(interface: &Interface, (configuration, kernels): Referenc
         ptx: ptx.into_bytes(),
         cubins: Vec::new(),
     };
-    Specimen {
+    LaunchBundle {
         configuration,
         kernels: kernels.into_iter().map(kernel).collect(),
         interfaces: vec![interface.clone()],
@@ -136,8 +138,8 @@ pub(super) fn variables(interface: &Interface) -> Vec<&'static str> {
     variables
 }
 
-fn bytes(trial: &Trial) -> u64 {
-    trial.operands.iter().flatten().map(Contents::bytes).fold(0, u64::saturating_add)
+fn bytes(trial: &TimingData) -> u64 {
+    trial.operands.iter().flatten().map(BufferData::bytes).fold(0, u64::saturating_add)
 }
 
 fn frame(shape: &[i64]) -> Frame {
@@ -217,16 +219,16 @@ impl Tester {
     }
 
     /// Runs a configuration on small shapes and on the profile's, and returns on how many it was compared.
-    pub fn verify(&self, specimen: &Specimen, device: &Device) -> Result<usize> {
-        Ok(self.verify_small(specimen, device)? + self.verify_large(specimen, device)?)
+    pub fn verify(&self, bundle: &LaunchBundle, device: &Device) -> Result<usize> {
+        Ok(self.verify_small(bundle, device)? + self.verify_large(bundle, device)?)
     }
 
     /// Runs a configuration on each of its trials, and returns how many there were.
-    pub fn verify_small(&self, specimen: &Specimen, device: &Device) -> Result<usize> {
+    pub fn verify_small(&self, bundle: &LaunchBundle, device: &Device) -> Result<usize> {
         if !matches!(device, Device::Attached(gpu) if gpu.source() != Source::Emulated) {
-            self.check_emulated(specimen, &Emulator::new(device.gpu()))?;
+            self.check_emulated(bundle, &Emulator::new(device.gpu()))?;
         }
-        let (configuration, gpu) = (&specimen.configuration, device.gpu());
+        let (configuration, gpu) = (&bundle.configuration, device.gpu());
         let (mut cases, own);
         cases = self.cases(configuration, &self.small, &gpu);
         if cases.is_empty() {
@@ -242,7 +244,7 @@ impl Tester {
             && self.interface.buffers().all(|(_, access, _)| matches!(access, Access::In | Access::Out));
         for &case in &cases {
             let is_budgeted = is_divisible && elements(&self.interface, case.shape) > Some(EMULATED_ELEMENTS);
-            if self.compare_on(specimen, Case { is_budgeted, ..case }, device)?.extent == Extent::Nothing {
+            if self.compare_on(bundle, Case { is_budgeted, ..case }, device)?.extent == Extent::Nothing {
                 let cause = "its first and last blocks write nothing that the reference's do, or take too long to emulate";
                 return Err(Error::failed(cause).at(self.describe(case)));
             }
@@ -251,8 +253,8 @@ impl Tester {
     }
 
     /// An error that names the instruction, if the emulator lacks one of a configuration's or of the reference's.
-    pub fn check_emulated(&self, specimen: &Specimen, emulator: &Emulator) -> Result<()> {
-        specimen.kernels.iter().try_for_each(|kernel| emulator.read(&kernel.ptx))?;
+    pub fn check_emulated(&self, bundle: &LaunchBundle, emulator: &Emulator) -> Result<()> {
+        bundle.kernels.iter().try_for_each(|kernel| emulator.read(&kernel.ptx))?;
         let mut reference = self.tests.reference.iter().flat_map(|(_, kernels)| kernels);
         let place = format!("the reference of `{}`", self.interface.name);
         reference.try_for_each(|kernel| emulator.read(kernel.ptx.as_bytes())).or_input(place)
@@ -323,7 +325,7 @@ impl Tester {
     }
 
     /// What the buffers and the constants hold before a call.
-    fn inputs(&self, case: Case) -> Result<Trial> {
+    fn inputs(&self, case: Case) -> Result<TimingData> {
         let mut lengths = lengths(&self.interface, case.shape).unwrap_or_default().into_iter();
         let (parameters, mut operands) = (&self.interface.parameters, Vec::new());
         for (position, parameter) in parameters.iter().enumerate() {
@@ -332,7 +334,7 @@ impl Tester {
             let is_read = matches!(access, Access::In | Access::InOut);
             let initial =
                 if is_read { self.tests.period(case, position, dtype, elements)? } else { Vec::new() };
-            operands.push(Some(Contents {
+            operands.push(Some(BufferData {
                 dtype,
                 elements,
                 initial,
@@ -346,16 +348,16 @@ impl Tester {
                 let bytes = constant.elements as usize * constant.dtype.bytes() as usize;
                 Ok((constant.name.to_string(), period.into_iter().cycle().take(bytes).collect()))
             });
-        Ok(Trial { operands, constants: constants.collect::<Result<_>>()? })
+        Ok(TimingData { operands, constants: constants.collect::<Result<_>>()? })
     }
 
     /// The data to time a shape on.
-    pub fn timing_inputs(&self, shape: &[i64]) -> Result<Trial> {
+    pub fn timing_inputs(&self, shape: &[i64]) -> Result<TimingData> {
         self.inputs(Case::plain(shape))
     }
 
     /// That data, with some of what the reference makes of it on the GPU, if it takes the shape.
-    pub fn trial(&self, shape: &[i64], attached: Attached) -> Result<Trial> {
+    pub fn timing_data(&self, shape: &[i64], attached: Attached) -> Result<TimingData> {
         let (mut trial, device) = (self.timing_inputs(shape)?, Device::Attached(attached));
         let mut frame = self.tests.call(&self.interface, shape, &device.gpu())?.frame;
         let is_checked = bytes(&trial) <= MAX_BYTES

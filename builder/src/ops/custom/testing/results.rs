@@ -6,8 +6,10 @@ use kernelpack::{Buffer, Plan, Planner, driver::Launcher, format::Interface};
 
 use crate::{
     Error, Result,
-    device::{Blocks, Device, Emulator, HostBuffer, Machine, Memory, POISON},
-    pipeline::timing::{Contents, Trial},
+    device::{
+        Blocks, Device, Emulator, HostBuffer, Machine, Memory, POISON,
+        harness::{BufferData, TimingData},
+    },
 };
 
 /// Buffers are written, read and kept in pieces of this size.
@@ -89,19 +91,19 @@ pub(super) fn is_unwritten(element: &[u8]) -> bool {
 /// A planned call with its data.
 pub(super) struct Run<'a> {
     pub interface: &'a Interface,
-    pub inputs: &'a Trial,
+    pub inputs: &'a TimingData,
     /// Whether each buffer lies one element past an aligned address.
     pub is_offset: bool,
 }
 
 impl Run<'_> {
     pub fn on_gpu(&self, device: &Device, planner: Planner, plan: &Plan) -> Result<Results> {
-        let buffer = |Contents { dtype, elements, initial, .. }: &Contents| {
+        let buffer = |BufferData { dtype, elements, initial, .. }: &BufferData| {
             Some(HostBuffer::repeating(*dtype, *elements as usize, self.is_offset.into(), initial))
         };
         let mut buffers: Vec<_> = self.contents().map(buffer).collect();
         device.execute_with(planner, plan, &mut buffers, &self.inputs.constants)?;
-        let output = |(index, (contents, buffer)): (usize, (&Contents, HostBuffer))| {
+        let output = |(index, (contents, buffer)): (usize, (&BufferData, HostBuffer))| {
             let is_intact = |piece: &[u8]| piece == &contents.initial[..piece.len()];
             let is_intact =
                 contents.written || buffer.bytes().chunks(contents.initial.len().max(1)).all(is_intact);
@@ -130,7 +132,7 @@ impl Run<'_> {
         let addresses = self.contents().map(|contents| self.upload(machine, contents, is_sparse));
         let addresses = addresses.collect::<Result<Vec<_>>>()?;
         let buffer =
-            |(one, &address): (&Contents, _)| Some(Buffer::new(address, one.dtype, one.elements as usize));
+            |(one, &address): (&BufferData, _)| Some(Buffer::new(address, one.dtype, one.elements as usize));
         let buffers: Vec<_> = self.contents().zip(&addresses).map(buffer).collect();
         Machine::call(&launcher, plan, &buffers, &self.inputs.constants)?;
 
@@ -155,16 +157,16 @@ impl Run<'_> {
         Ok(Results { outputs, blocks: progress.blocks, needed_steps: progress.needed_steps, spent_steps })
     }
 
-    fn contents(&self) -> impl Iterator<Item = &Contents> {
+    fn contents(&self) -> impl Iterator<Item = &BufferData> {
         self.inputs.operands.iter().flatten()
     }
 
-    fn offset_bytes(&self, contents: &Contents) -> u64 {
+    fn offset_bytes(&self, contents: &BufferData) -> u64 {
         u64::from(self.is_offset) * u64::from(contents.dtype.bytes())
     }
 
     /// Returns the address of the first element.
-    fn upload(&self, machine: &Machine, contents: &Contents, is_sparse: bool) -> Result<u64> {
+    fn upload(&self, machine: &Machine, contents: &BufferData, is_sparse: bool) -> Result<u64> {
         let offset = self.offset_bytes(contents);
         let address = machine.alloc(contents.bytes().saturating_add(offset).max(1))? + offset;
         if let Some(first) = contents.initial.get(..contents.dtype.bytes() as usize) {
@@ -188,7 +190,7 @@ impl Run<'_> {
 }
 
 /// The bytes of a buffer that have real data.
-fn pieces(contents: &Contents, is_sparse: bool) -> impl Iterator<Item = Range<u64>> {
+fn pieces(contents: &BufferData, is_sparse: bool) -> impl Iterator<Item = Range<u64>> {
     let bytes = contents.bytes();
     let is_real = move |start: &u64| {
         !is_sparse || bytes <= DENSE_BYTES || !(END_BYTES..bytes - END_BYTES).contains(start)
@@ -198,7 +200,7 @@ fn pieces(contents: &Contents, is_sparse: bool) -> impl Iterator<Item = Range<u6
 }
 
 /// What some bytes of a buffer that is read hold before a call.
-fn initial(contents: &Contents, bytes: Range<u64>) -> Vec<u8> {
+fn initial(contents: &BufferData, bytes: Range<u64>) -> Vec<u8> {
     let (period, length) = (&contents.initial, (bytes.end - bytes.start) as usize);
     let (mut piece, mut phase) =
         (Vec::with_capacity(length), (bytes.start % period.len().max(1) as u64) as usize);

@@ -1,0 +1,24 @@
+//! The least time that a GPU needs for a call.
+
+use kernelpack::{DType, format::Call};
+use kernelpack_profiles::GpuSpec;
+
+use crate::{input::gpu::tensor_rate, operation::BuiltIn};
+
+/// Of each operand once.
+pub(super) fn bytes(call: &Call) -> f64 {
+    let operands = call.operands.iter().flatten().filter(|operand| !operand.optional);
+    operands.map(|operand| operand.elements as f64 * f64::from(operand.dtype.bytes())).sum()
+}
+
+/// The longer of the times that the datasheet allows the arithmetic and the traffic.
+pub(super) fn roofline_ms(operation: &dyn BuiltIn, call: &Call, gpu: &GpuSpec) -> f64 {
+    let fma = match operation.dtype() {
+        DType::F64 => gpu.fma.f64,
+        DType::S8 => gpu.fma.s32,
+        _ => gpu.fma.f32,
+    };
+    let rate = tensor_rate(gpu, operation.dtype()).max(fma);
+    let math_ms = operation.flop(call).unwrap_or(0.0) * 1e-9 / gpu.peak_tflops(rate);
+    math_ms.max(bytes(call) * 1e-6 / f64::from(gpu.dram_gb_per_s))
+}

@@ -1,0 +1,102 @@
+//! The one runner of a call on the user's arrays.
+
+use kernelpack::{
+    Plan, Planner, Problem,
+    format::{Call, operands::OUTPUT},
+};
+
+use super::reference::View;
+use crate::{
+    Error, Result,
+    device::{Device, HostBuffer, Launched},
+    input::array::Array,
+};
+
+/// A call with its operands, as they are stored.
+#[derive(Clone, Debug)]
+pub struct Arrays {
+    pub call: Call,
+    /// What the user should know of them.
+    pub notes: Vec<String>,
+    /// Where the elements go of each operand that has gaps, by its place.
+    pub strided: Vec<(u8, View)>,
+    given: Vec<(u8, Array)>,
+    output_shape: Vec<usize>,
+    /// Elements by which every operand lies past an aligned address.
+    offset: usize,
+}
+
+impl Arrays {
+    /// With no operand yet.
+    pub fn new(problem: &impl Problem, output_shape: Vec<usize>, offset: usize) -> Result<Self> {
+        if output_shape.iter().copied().fold(1, usize::saturating_mul) > Array::MAX_ELEMENTS {
+            return Err(Error::input(format!("the output, {output_shape:?}, has more than 2^30 elements")));
+        }
+        let (notes, strided, given) = Default::default();
+        Ok(Self { call: super::lower(problem)?, notes, strided, given, output_shape, offset })
+    }
+
+    /// Adds an operand, if there is one. It must have the `shape`, if there is one.
+    pub fn with(
+        mut self,
+        place: u8,
+        array: impl Into<Option<Array>>,
+        shape: Option<&[usize]>,
+    ) -> Result<Self> {
+        let Some(array): Option<Array> = array.into() else { return Ok(self) };
+        if let Some(needed) = shape.filter(|needed| array.shape != *needed) {
+            return Err(array.error(format_args!("its shape is {:?}, but must be {needed:?}", array.shape)));
+        }
+        let operand = self.call.operands[usize::from(place)];
+        array.check_fits(
+            operand.ok_or_else(|| array.error("s32 output is exact, so it takes no bias or scale"))?.dtype,
+        )?;
+        self.given.push((place, array));
+        Ok(self)
+    }
+
+    /// Adds an operand that is one number, if there is one.
+    pub fn with_scalar(self, place: u8, name: &str, value: Option<f64>) -> Result<Self> {
+        let array = |value| Array { name: name.into(), dtype: None, shape: vec![1], values: vec![value] };
+        self.with(place, value.map(array), None)
+    }
+
+    /// Runs a plan of the call, and returns all of the array that it writes into.
+    pub fn run(&self, device: &Device, planner: Planner, plan: &Plan) -> Result<(Array, Vec<Launched>)> {
+        let mut buffers = (0..self.call.operands.len() as u8)
+            .map(|place| self.buffer(place))
+            .collect::<Result<Vec<_>>>()?;
+        let launches = device.execute(planner, plan, &mut buffers)?;
+        let output = buffers[usize::from(OUTPUT)].as_ref().zip(self.call.operands[usize::from(OUTPUT)]);
+        let (buffer, operand) = output.ok_or_else(|| Error::failed("there is no output"))?;
+        let values = self.view(OUTPUT, operand.elements).indices().map(|at| buffer.get(at)).collect();
+        let shape = self.output_shape.clone();
+        Ok((Array { name: operand.name.into(), dtype: Some(operand.dtype), shape, values }, launches))
+    }
+
+    fn view(&self, place: u8, elements: u64) -> View {
+        self.strided
+            .iter()
+            .find(|(own, _)| *own == place)
+            .map_or(View::flat(elements as usize), |(_, view)| *view)
+    }
+
+    fn buffer(&self, place: u8) -> Result<Option<HostBuffer>> {
+        let array = self.given.iter().find(|(own, _)| *own == place).map(|(_, array)| array);
+        let operand = self.call.operands[usize::from(place)].filter(|one| array.is_some() || !one.optional);
+        let Some(operand) = operand else { return Ok(None) };
+        if operand.elements > 2 * Array::MAX_ELEMENTS as u64 {
+            return Err(Error::input(format!(
+                "with its padding, {} has more than 2^31 elements",
+                operand.name
+            )));
+        }
+        let mut buffer = HostBuffer::poisoned(&operand, self.offset);
+        let values = array.into_iter().flat_map(|array| &array.values);
+        self.view(place, operand.elements)
+            .indices()
+            .zip(values)
+            .for_each(|(at, &value)| buffer.set(at, value));
+        Ok(Some(buffer))
+    }
+}

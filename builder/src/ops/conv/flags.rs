@@ -1,0 +1,192 @@
+//! A convolution on the command line: by its shapes for `explain` and `dump`, and by its arrays for `run`.
+
+use std::path::PathBuf;
+
+use kernelpack::{
+    Activation, Algorithm, Conv, DType, Pack,
+    format::{Call, operands},
+};
+
+use crate::{
+    Error, Result,
+    input::array::Array,
+    operation::{self, Arrays, Flags, factor},
+    ops::tensor::flags::{Input, InputFile, InputShape, Numbers, numbers, shape_of, stored},
+};
+
+/// output = activation(alpha conv(input, weight) + bias + residual), in one to three dimensions
+#[derive(clap::Args)]
+pub(super) struct BySizes {
+    #[command(flatten)]
+    input: InputShape,
+    /// The weight's shape, with the channels of a group second in either layout
+    #[arg(long, value_name = "K,C/GROUPS,...", value_parser = numbers)]
+    weight: Numbers,
+    #[command(flatten)]
+    settings: Settings,
+}
+
+/// output = activation(alpha conv(input, weight) + bias + residual), in one to three dimensions
+#[derive(clap::Args)]
+pub(super) struct ByArrays {
+    #[command(flatten)]
+    input: InputFile,
+    /// The weight, as [K, C/groups, ...] for nchw and [K, ..., C/groups] for nhwc
+    #[arg(long, value_name = "WEIGHT.npy")]
+    weight: PathBuf,
+
+    /// The bias, as [K]
+    #[arg(long, value_name = "BIAS.npy")]
+    bias: Option<PathBuf>,
+
+    /// What is added before the activation, in the output's shape
+    #[arg(long, value_name = "RESIDUAL.npy")]
+    residual: Option<PathBuf>,
+
+    /// The tensor whose other channels are kept [default: zeros]
+    #[arg(long, value_name = "TENSOR.npy", requires = "output_channels")]
+    into: Option<PathBuf>,
+
+    /// A factor of the input, which the kernel reads from device memory
+    #[arg(long, value_name = "SCALE", allow_hyphen_values = true, value_parser = factor)]
+    scale_input: Option<f64>,
+
+    /// Likewise for the weight
+    #[arg(long, value_name = "SCALE", allow_hyphen_values = true, value_parser = factor)]
+    scale_weight: Option<f64>,
+    #[command(flatten)]
+    settings: Settings,
+}
+
+#[derive(clap::Args)]
+struct Settings {
+    /// The window's step. A geometry is one number, or one for each dimension
+    #[arg(long, default_value = "1", value_parser = numbers)]
+    stride: Numbers,
+
+    /// The zeros on both sides of the input
+    #[arg(long, default_value = "0", value_parser = numbers)]
+    padding: Numbers,
+
+    /// The distance between the window's taps
+    #[arg(long, default_value = "1", value_parser = numbers)]
+    dilation: Numbers,
+
+    /// Repeat each pixel of the input so many times first
+    #[arg(long, default_value = "1", value_parser = numbers)]
+    upsample: Numbers,
+
+    /// The groups that the channels fall into
+    #[arg(long, default_value_t = 1)]
+    groups: usize,
+
+    /// Write the channels from FIRST on, of a tensor that has TOTAL
+    #[arg(long, value_name = "FIRST,TOTAL", value_parser = slice)]
+    output_channels: Option<[usize; 2]>,
+
+    /// The output's type [default: the input's; s32 for s8]
+    #[arg(long, value_name = "DTYPE")]
+    out_dtype: Option<DType>,
+
+    /// The factor of the sums
+    #[arg(long, default_value_t = 1.0, allow_hyphen_values = true, value_parser = factor)]
+    alpha: f64,
+
+    /// relu, elu, sigmoid, silu or gelu
+    #[arg(long, default_value = "identity", hide_default_value = true)]
+    activation: Activation,
+
+    /// Allow only this one: implicit, precomputed, winograd, direct or gemm
+    #[arg(long, conflicts_with_all = ["forbid", "permit"])]
+    algorithm: Option<Algorithm>,
+
+    /// Rule these algorithms out
+    #[arg(long, value_name = "ALGORITHMS", value_delimiter = ',')]
+    forbid: Vec<Algorithm>,
+
+    /// Let these compete too; all do by default, but winograd only in f32
+    #[arg(long, value_name = "ALGORITHMS", value_delimiter = ',')]
+    permit: Vec<Algorithm>,
+
+    /// Compute filter transforms and offset tables beforehand, as for many calls
+    #[arg(long)]
+    prepared: bool,
+
+    /// The most workspace that the plan may ask for
+    #[arg(long, value_name = "BYTES", default_value_t = Conv::DEFAULT_WORKSPACE_BYTES)]
+    workspace: usize,
+}
+
+fn slice(text: &str) -> Result<[usize; 2]> {
+    numbers(text)?.try_into().map_err(|_| Error::input("write two numbers, such as 64,256"))
+}
+
+impl Settings {
+    fn conv(&self, input: &InputShape, weight: &[usize]) -> Result<Conv> {
+        let (InputShape { shape, dtype, place }, groups) = (input, self.groups);
+        if let ([_, channels, ..], [_, each, ..]) = (&shape[..], weight)
+            && each.checked_mul(groups) != Some(*channels)
+        {
+            return Err(Error::input(format!(
+                "in layout {} the input has {channels} channels and a filter {each}, which does not fit --groups {groups}",
+                place.layout
+            )));
+        }
+        let output = self.out_dtype.or(dtype.outputs().first().copied()).unwrap_or(*dtype);
+        let conv = Conv::new(*dtype, place.layout, shape, weight)
+            .stride(&self.stride)
+            .padding(&self.padding)
+            .dilation(&self.dilation)
+            .upsample(&self.upsample)
+            .output(output)
+            .alpha(self.alpha)
+            .activation(self.activation)
+            .alignments(input.address(*dtype), input.address(*dtype), input.address(output))
+            .workspace_limit(self.workspace);
+        let conv = self.output_channels.map_or(conv, |[first, total]| conv.output_channels(first, total));
+        let conv = self.permit.iter().copied().fold(conv, Conv::permit);
+        let conv = self.forbid.iter().copied().fold(conv, Conv::forbid);
+        let conv = self.algorithm.into_iter().fold(conv, Conv::force);
+        Ok(if self.prepared { conv.prepared() } else { conv })
+    }
+}
+
+impl Flags for BySizes {
+    type Described = Call;
+
+    fn read(self, _: &Pack) -> Result<Call> {
+        operation::lower(&self.settings.conv(&self.input, &self.weight)?)
+    }
+}
+
+impl Flags for ByArrays {
+    type Described = Arrays;
+
+    fn read(self, _: &Pack) -> Result<Arrays> {
+        let (weight, layout) = (Array::read(&self.weight)?, self.input.place.layout);
+        let [mut own, mut whole] = Default::default();
+        let arrays = self.input.read(|input| {
+            let conv = self.settings.conv(input, &shape_of(&weight, layout)?)?;
+            let mut shape = conv.output_shape().map_err(Error::input)?;
+            own = stored(shape.clone(), layout);
+            shape[1] = self.settings.output_channels.map_or(shape[1], |[_, total]| total);
+            whole = stored(shape, layout);
+            Ok((conv, Vec::clone(&whole)))
+        })?;
+        let zeros = || Array {
+            name: "zeros".into(),
+            dtype: None,
+            shape: whole.clone(),
+            values: vec![0.0; whole.iter().product()],
+        };
+        let (destination, filters) =
+            (Array::read_optional(&self.into)?.or_else(|| (own != whole).then(zeros)), weight.shape[0]);
+        arrays
+            .with(operands::WEIGHT, weight, None)?
+            .with(operands::BIAS, Array::read_optional(&self.bias)?, Some(&[filters]))?
+            .with(operands::RESIDUAL, Array::read_optional(&self.residual)?, Some(&own))?
+            .with(operands::OUTPUT, destination, Some(&whole))?
+            .with_scalar(operands::INPUT_SCALE, "a scale", self.scale_input)?
+            .with_scalar(operands::WEIGHT_SCALE, "a scale", self.scale_weight)
+    }
+}

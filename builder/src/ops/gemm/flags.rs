@@ -1,0 +1,224 @@
+//! A GEMM on the command line: by its sizes for `explain` and `dump`, and by its arrays for `run`.
+
+use std::path::PathBuf;
+
+use kernelpack::{
+    Activation, DType, Gemm, Layout, Pack,
+    format::{Call, gemm as var},
+};
+
+use super::reference;
+use crate::{
+    Error, Result,
+    input::array::Array,
+    operation::{self, Arrays, Flags, factor},
+};
+
+/// The most that `--offset` and `--pad` may be.
+const MAX_SLACK_ELEMENTS: usize = 1 << 20;
+
+/// C = activation(alpha A B + beta C + bias)
+#[derive(clap::Args)]
+pub(super) struct BySizes {
+    /// The sizes, and optionally the batch
+    #[arg(long, value_name = "M,N,K[,BATCH]", value_parser = shape)]
+    shape: [usize; 4],
+    /// The type of A and B
+    #[arg(long)]
+    dtype: DType,
+    #[command(flatten)]
+    settings: Settings,
+}
+
+/// C = activation(alpha scale_a scale_b A B + beta C + bias), on arrays as they are stored
+#[derive(clap::Args)]
+pub(super) struct ByArrays {
+    /// A, as [m, k], or [k, m] if it is transposed; a third axis in front is a batch
+    #[arg(long, value_name = "A.npy")]
+    a: PathBuf,
+
+    /// B, as [k, n], or [n, k] if it is transposed
+    #[arg(long, value_name = "B.npy")]
+    b: PathBuf,
+
+    /// The old C, as [m, n]
+    #[arg(long, value_name = "C.npy")]
+    c: Option<PathBuf>,
+
+    /// The bias, as [n]
+    #[arg(long, value_name = "BIAS.npy")]
+    bias: Option<PathBuf>,
+
+    /// A factor of A, which the kernel reads from device memory
+    #[arg(long, value_name = "SCALE", allow_hyphen_values = true, value_parser = factor)]
+    scale_a: Option<f64>,
+
+    /// Likewise for B
+    #[arg(long, value_name = "SCALE", allow_hyphen_values = true, value_parser = factor)]
+    scale_b: Option<f64>,
+
+    /// Convert A and B to this type [default: the type that both have]
+    #[arg(long)]
+    dtype: Option<DType>,
+
+    #[command(flatten)]
+    settings: Settings,
+}
+
+/// All about a GEMM but its sizes, its type and its data.
+#[derive(Clone, Copy, clap::Args)]
+struct Settings {
+    /// Whether A and B are stored transposed: NN, NT, TN or TT
+    #[arg(long, default_value = "NN")]
+    layout: Layout,
+
+    /// The type of C [default: that of A and B; s32 for s8, bf16 for fp8]
+    #[arg(long, value_name = "DTYPE")]
+    out_dtype: Option<DType>,
+
+    /// The factor of the product
+    #[arg(long, default_value_t = 1.0, allow_hyphen_values = true, value_parser = factor)]
+    alpha: f64,
+
+    /// The factor of the old C
+    #[arg(long, default_value_t = 0.0, allow_hyphen_values = true, value_parser = factor)]
+    beta: f64,
+
+    /// relu, elu, sigmoid, silu or gelu
+    #[arg(long, default_value = "identity", hide_default_value = true)]
+    activation: Activation,
+
+    /// Put every operand N elements past an aligned address
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    offset: usize,
+
+    /// Add N elements to each leading dimension
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    pad: usize,
+
+    /// The most workspace that the plan may ask for
+    #[arg(long, value_name = "BYTES", default_value_t = Gemm::DEFAULT_WORKSPACE_BYTES)]
+    workspace: usize,
+}
+
+/// Parses `--shape`.
+pub fn shape(text: &str) -> Result<[usize; 4]> {
+    let sizes: Result<Vec<usize>, _> = text.split([',', 'x', 'X']).map(|size| size.trim().parse()).collect();
+    match sizes.as_deref() {
+        Ok(&[m, n, k]) => Ok([m, n, k, 1]),
+        Ok(&[m, n, k, batch]) => Ok([m, n, k, batch]),
+        _ => Err(Error::input("write three or four whole numbers, such as 16,4096,4096")),
+    }
+}
+
+impl Settings {
+    /// The problem with these sizes. `shared` says whether one A, and one B, serves the whole batch.
+    fn gemm(&self, dtype: DType, [m, n, k, batch]: [usize; 4], shared: [bool; 2]) -> Result<Gemm> {
+        for (name, value) in [("offset", self.offset), ("pad", self.pad)] {
+            if value > MAX_SLACK_ELEMENTS {
+                return Err(Error::input(format!(
+                    "the {name} is {value}, and may be {MAX_SLACK_ELEMENTS} at most"
+                )));
+            }
+        }
+        let output = self.out_dtype.or(dtype.outputs().first().copied()).unwrap_or(dtype);
+        let stored = [
+            if self.layout.a_transposed() { (k, m) } else { (m, k) },
+            if self.layout.b_transposed() { (n, k) } else { (k, n) },
+            (m, n),
+        ];
+        let [lda, ldb, ldc] = stored.map(|(_, columns)| columns.saturating_add(self.pad));
+        let stride = |matrix: usize, leading| match shared.get(matrix) {
+            Some(true) => 0,
+            _ => stored[matrix].0.saturating_mul(leading),
+        };
+        let address = |dtype: DType| self.offset as u64 * u64::from(dtype.bytes());
+        Ok(Gemm::new(dtype, m, n, k)
+            .layout(self.layout)
+            .output(output)
+            .alpha(self.alpha)
+            .beta(self.beta)
+            .activation(self.activation)
+            .batch(batch)
+            .leading_dimensions(lda, ldb, ldc)
+            .batch_strides(stride(0, lda), stride(1, ldb), stride(2, ldc))
+            .alignments(address(dtype), address(dtype), address(output))
+            .workspace_limit(self.workspace))
+    }
+}
+
+impl Flags for BySizes {
+    type Described = Call;
+
+    fn read(self, _: &Pack) -> Result<Call> {
+        operation::lower(&self.settings.gemm(self.dtype, self.shape, [false; 2])?)
+    }
+}
+
+impl Flags for ByArrays {
+    type Described = Arrays;
+
+    fn read(self, _: &Pack) -> Result<Arrays> {
+        let (a, b, Settings { layout, beta, offset, .. }) =
+            (Array::read(&self.a)?, Array::read(&self.b)?, self.settings);
+        let common = a.dtype.filter(|dtype| a.dtype == b.dtype && !dtype.outputs().is_empty());
+        let unclear =
+            format!("{} and {} have no type in common that can be multiplied; give --dtype", a.name, b.name);
+        let dtype = self.dtype.or(common).ok_or(Error::input(unclear))?;
+        let (c, bias) = (Array::read_optional(&self.c)?, Array::read_optional(&self.bias)?);
+        let (sizes @ [m, n, _, batch], shared) = sizes(&a, &b, layout)?;
+        if c.is_none() && beta != 0.0 {
+            return Err(Error::input(format!("beta is {beta}, so the old C is needed; give --c")));
+        }
+        let output = &[batch, m, n][3 - a.shape.len().max(b.shape.len())..];
+        let mut arrays = Arrays::new(&self.settings.gemm(dtype, sizes, shared)?, output.into(), offset)?;
+        if c.is_some() && beta == 0.0 {
+            arrays.notes.push("beta is 0, so the values of --c are not read; give --beta to add them".into());
+        }
+        let transposes = [layout.a_transposed(), layout.b_transposed(), false];
+        let stored = reference::matrices(layout, &arrays.call).into_iter().zip(transposes);
+        arrays.strided =
+            (var::A..).zip(stored.map(|(view, transposed)| view.transposed_if(transposed))).collect();
+        arrays
+            .with(var::A, a, None)?
+            .with(var::B, b, None)?
+            .with(var::C, c, Some(output))?
+            .with(var::BIAS, bias, Some(&[n]))?
+            .with_scalar(var::SCALE_A, "the scale of A", self.scale_a)?
+            .with_scalar(var::SCALE_B, "the scale of B", self.scale_b)
+    }
+}
+
+/// The m, n, k and batch of two arrays, and whether each is one matrix for the whole batch.
+fn sizes(a: &Array, b: &Array, layout: Layout) -> Result<([usize; 4], [bool; 2])> {
+    let (a_batch, m, k) = matrix_shape(a, layout.a_transposed())?;
+    let (b_batch, b_k, n) = matrix_shape(b, layout.b_transposed())?;
+    let disagree = |what| {
+        Error::input(format!("{} is {:?} and {} is {:?}, so {what}", a.name, a.shape, b.name, b.shape))
+    };
+    if k != b_k {
+        let advice = "arrays are given as they are stored, and --layout says which are transposed";
+        return Err(disagree(format!(
+            "in layout {layout} one has k = {k} and the other k = {b_k}; {advice}"
+        )));
+    }
+    let batch = match (a_batch, b_batch) {
+        (1, batch) | (batch, 1) => batch,
+        (batch, other) if batch == other => batch,
+        _ => return Err(disagree("their batches differ; only a batch of one matrix is shared".into())),
+    };
+    Ok(([m, n, k, batch], [a_batch == 1, b_batch == 1]))
+}
+
+/// Batch, rows and columns, as the matrix is multiplied.
+fn matrix_shape(array: &Array, transposed: bool) -> Result<(usize, usize, usize)> {
+    let (batch, rows, columns) = match array.shape[..] {
+        [rows, columns] => (1, rows, columns),
+        [batch, rows, columns] => (batch, rows, columns),
+        _ => {
+            let cause = format!("its shape is {:?}; a matrix has two axes, and a batch three", array.shape);
+            return Err(array.error(cause));
+        }
+    };
+    Ok(if transposed { (batch, columns, rows) } else { (batch, rows, columns) })
+}

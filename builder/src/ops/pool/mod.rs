@@ -1,0 +1,222 @@
+//! The maximum and the average over a window.
+//!
+//! Ceil mode and the way of counting padding hardly change a pooling's time, and are no part of its shape.
+
+mod flags;
+mod reference;
+
+use kernelpack::{
+    DType, Gpu, Pool, TensorLayout, Transform,
+    format::{Call, Frame, pool::*},
+};
+use kernelpack_kernels::{
+    KernelId, baseline,
+    pool::{self, Config, Reduction},
+};
+use rand::RngExt;
+use rand_chacha::ChaCha8Rng;
+
+use self::flags::{Average, Maximum};
+use super::tensor::{
+    self,
+    draws::{self, Draws},
+    flags::{InputFile, InputShape},
+    window,
+};
+use crate::{
+    Error, Result,
+    device::{Device, LaunchBundle, harness::TimingData},
+    learn::fit::Features,
+    operation::{
+        self, BuiltIn, Candidate, Catalogue, Check, Choice, Family, Names, Operation, Restriction, Scrutiny,
+        Shape, ShapeFormat, Subcommand, Values,
+        reference::{Inputs, Output},
+    },
+};
+
+const REDUCTION: Choice = Choice {
+    list: "reductions",
+    column: "reduction",
+    parse: |text| match text.to_lowercase().as_str() {
+        "max" | "max-pool" => Ok("max-pool"),
+        "avg" | "average" | "avg-pool" => Ok("avg-pool"),
+        _ => Err(Error::input(format!("unknown reduction `{text}`; expected max or avg"))),
+    },
+    is_transposition: false,
+};
+
+pub(super) static KIND: Catalogue = Catalogue {
+    shapes: ShapeFormat::of(&SCHEMA, tensor::HEADER, &[tensor::LAYOUT, REDUCTION]),
+    takes: |dtype| Transform::TYPES.contains(&dtype),
+    operations: |dtype| {
+        let of = |reduction| {
+            TensorLayout::ALL.iter().map(move |&layout| Box::new(Pooling { reduction, dtype, layout }) as _)
+        };
+        [Reduction::Max, Reduction::Average].into_iter().flat_map(of).collect()
+    },
+    by_sizes: &[
+        Subcommand::new::<Maximum<InputShape>>("max-pool"),
+        Subcommand::new::<Average<InputShape>>("avg-pool"),
+    ],
+    by_arrays: &[
+        Subcommand::new::<Maximum<InputFile>>("max-pool"),
+        Subcommand::new::<Average<InputFile>>("avg-pool"),
+    ],
+};
+
+#[derive(Clone, Copy, Debug)]
+struct Pooling {
+    reduction: Reduction,
+    dtype: DType,
+    layout: TensorLayout,
+}
+
+impl Pooling {
+    /// Over each whole image of an input of this shape.
+    fn of(self, input: &[usize]) -> Pool {
+        match self.reduction {
+            Reduction::Max => Pool::max(self.dtype, self.layout, input),
+            Reduction::Average => Pool::average(self.dtype, self.layout, input),
+        }
+    }
+
+    fn problem(self, values: &Values) -> Pool {
+        let pool = self.of(&[&[values.one("batch"), values.one("channels")], values.all("size")].concat());
+        let pool = values.get("window").map_or(pool, |window| pool.window(window));
+        let pool = values.get("stride").map_or(pool, |stride| pool.stride(stride));
+        pool.padding(values.all("padding")).dilation(values.all("dilation"))
+    }
+
+    /// A small problem to verify on.
+    fn draw(self, draws: &mut Draws) -> Pool {
+        let (rank, is_max) = (draws.pick(&[1, 2, 2, 3]), self.reduction == Reduction::Max);
+        let pool = self.of(&draws.tensor(rank, 240)).alignments(draws.alignment(), draws.alignment());
+        let (window, stride) = match draws.rng.random_range(0..4) {
+            0 => return pool,
+            1 => (vec![draws.pick(&[2, 3])], vec![draws.pick(&[1, 2, 2])]),
+            _ => (draws.each(rank, &[1, 2, 3, 5]), draws.each(rank, &[1, 2, 3])),
+        };
+        let padding: Vec<_> = window.iter().map(|&taps| draws.pick(&[0, taps / 2, taps - 1])).collect();
+        let dilation = if is_max && draws.rng.random_bool(0.3) { draws.each(rank, &[1, 2]) } else { vec![1] };
+        let pool = pool.window(&window).stride(&stride).padding(&padding).dilation(&dilation);
+        pool.ceil_mode(draws.rng.random()).exclude_padding(draws.rng.random())
+    }
+}
+
+fn candidate(config: &Config) -> Candidate {
+    Candidate::new(config.recipe(), config.parameters())
+}
+
+impl Operation for Pooling {
+    fn signature(&self) -> &str {
+        match self.reduction {
+            Reduction::Max => Pool::max_signature(self.dtype, self.layout),
+            Reduction::Average => Pool::average_signature(self.dtype, self.layout),
+        }
+    }
+
+    fn names(&self) -> Names {
+        Names::of(&SCHEMA)
+    }
+
+    fn describe(&self, frame: &Frame) -> String {
+        window::describe(&SCHEMA, frame)
+    }
+
+    fn call(&self, shape: &[i64], gpu: &Gpu) -> Result<Call> {
+        Call::new(&self.problem(&Values::of(&SCHEMA, shape)?), gpu).map_err(Error::input)
+    }
+
+    fn nearby(&self, shape: &[i64], rng: &mut ChaCha8Rng) -> Shape {
+        self.names().sizes(&tensor::nearby(self.names(), shape, &INPUT, rng))
+    }
+
+    fn misalign(&self, shape: &[i64], turn: usize) -> Option<Shape> {
+        let mut frame = self.names().frame(shape);
+        tensor::misalign(&mut frame, self.dtype, self.layout, INPUT[2], turn)?;
+        tensor::changed(self, &frame, shape)
+    }
+
+    fn varying_axes(&self) -> Vec<Vec<usize>> {
+        tensor::varying_axes(self.names(), &INPUT)
+    }
+
+    fn yardsticks(&self) -> Vec<Shape> {
+        Vec::from_iter(self.names().sizes_of(&self.of(&tensor::ordinary_input(16)).window(&[2])))
+    }
+
+    fn required(&self, gpu: &Gpu) -> Vec<Candidate> {
+        pool::required(self.reduction, self.dtype, self.layout, gpu).iter().map(candidate).collect()
+    }
+
+    fn space(&self, gpu: &Gpu) -> Vec<KernelId> {
+        pool::space(self.reduction, self.dtype, self.layout, gpu)
+            .iter()
+            .map(|family| family[0].main_kernel())
+            .collect()
+    }
+
+    fn family(&self, kernel: &KernelId, gpu: &Gpu) -> Family {
+        let family = pool::space(self.reduction, self.dtype, self.layout, gpu)
+            .into_iter()
+            .find(|family| family[0].main_kernel() == *kernel);
+        family.iter().flatten().map(candidate).collect()
+    }
+
+    fn candidate(&self, params: &str, gpu: &Gpu) -> Result<Candidate> {
+        let config: Config = params.parse().map_err(Error::input)?;
+        operation::require_own(
+            self,
+            Self { reduction: config.reduction(), dtype: config.dtype(), layout: config.layout() }
+                .signature(),
+        )?;
+        config.check(gpu).map_err(Error::input).map(|()| candidate(&config))
+    }
+
+    fn features(&self) -> Features {
+        let (sizes, others) = ([BATCH, CHANNELS, OUTPUT_PIXELS, TAPS], [WINDOW[2], STRIDE[2], OUTPUT[2]]);
+        let mut features = tensor::features(self.names(), &sizes, &others, &[CHANNELS, INPUT[2]]);
+        features.add("outputs", BATCH * CHANNELS * OUTPUT_PIXELS);
+        features.add("outputs * taps", BATCH * CHANNELS * OUTPUT_PIXELS * TAPS);
+        features.add("outputs / taps", BATCH * CHANNELS * OUTPUT_PIXELS / TAPS);
+        features
+    }
+
+    fn restrictions(&self) -> Vec<Restriction> {
+        Restriction::usual(&[ALIGN_INPUT, ALIGN_OUTPUT], self.dtype.bytes())
+    }
+
+    fn timing_data(&self, call: &Call) -> Result<TimingData> {
+        Ok(TimingData::random(self, call))
+    }
+
+    fn verify(&self, bundle: &LaunchBundle, device: &Device, scrutiny: Scrutiny) -> Result<usize> {
+        draws::verify((self, self.layout), bundle, device, scrutiny, |draws| {
+            Some(Check {
+                extremes: self.reduction == Reduction::Max && draws.rng.random(),
+                ..Check::new(self.draw(draws))
+            })
+        })
+    }
+}
+
+impl BuiltIn for Pooling {
+    fn dtype(&self) -> DType {
+        self.dtype
+    }
+
+    fn shape(&self, values: &Values) -> Result<Shape> {
+        self.names().sizes_of(&self.problem(values))
+    }
+
+    fn outputs<'a>(&self, call: &'a Call, inputs: Inputs<'a>) -> Vec<Output<'a>> {
+        vec![reference::pooling(*self, &call.frame, inputs)]
+    }
+
+    fn routine(&self) -> Option<baseline::Operation> {
+        Some(match self.reduction {
+            Reduction::Max => baseline::Operation::MaxPool(self.layout),
+            Reduction::Average => baseline::Operation::AvgPool(self.layout),
+        })
+    }
+}
