@@ -1,44 +1,41 @@
-//! A typed PTX emitter and the kernel families built with it.
+//! A typed PTX emitter and the kernel families built with it. A module uses only those in later rows:
 //!
-//! A tiled kernel is composed of four parts, each in its own module:
+//! | Modules | Job |
+//! |---|---|
+//! | `ops`, [`rates`] | One folder for each operation; kernels that measure a GPU's math rates |
+//! | `tiled`, `streaming` | The parts of kernels that multiply tiles, and of those that do not |
+//! | `launch`, `config` | A launch's arguments and guards; reading and refusing a configuration |
+//! | `ptx` | The emitter, which alone writes PTX text |
 //!
-//! - the `scheduler` says which output tile, and which part of its sum, a block works on;
-//! - a `loader` brings operand tiles into shared memory, laid out as `tile` says;
-//! - a `main_loop` multiplies them into accumulators;
-//! - the `epilogue` scales, activates, converts and stores those.
-//!
-//! [`gemm`] puts them together, and a [`conv`]olution is a GEMM with another loader. Each operation's
-//! module says which configurations are worth timing, and gives the [`Recipe`] that launches one.
-//! [`pool`], [`transform`] and direct convolutions are `streaming` kernels, with no tiles to multiply.
-//! Only `ptx` writes text.
+//! [`gemm`] puts the tiled parts together, and a [`conv`]olution is a GEMM with another loader. [`pool`],
+//! [`transform`] and direct convolutions are streaming kernels.
 //!
 //! This library is a part of the `kernelpack` command, and changes with any release.
 #![doc(hidden)]
 
-pub mod baseline;
-pub mod conv;
-mod epilogue;
-pub mod gemm;
-mod kernel_id;
-mod loader;
-mod main_loop;
-mod params;
-mod pass;
-pub mod pool;
+mod config;
+mod launch;
+mod ops;
 mod ptx;
 pub mod rates;
-mod recipe;
-mod scheduler;
-mod signature;
 mod streaming;
-mod tile;
-mod traits;
-pub mod transform;
+mod tiled;
 
-pub use kernel_id::KernelId;
-pub use loader::gather::Gather;
-pub use params::ParseError;
-pub use pass::{Pass, Streaming, Tiled, Work};
-pub use ptx::Ptx;
-pub use recipe::Recipe;
-pub use traits::{Math, Schedule, Tile, Traits, Transfer};
+// For other crates. Within this one, a name is imported from the module that defines it.
+pub use self::{
+    config::fields::ParseError,
+    launch::work::{Streaming, Tiled},
+    ops::{
+        baseline, conv, gemm,
+        kernel_id::KernelId,
+        pass::{Pass, Work},
+        pool,
+        recipe::Recipe,
+        transform,
+    },
+    ptx::{Ptx, Tile},
+    tiled::{
+        loader::gather::Gather,
+        traits::{Math, Schedule, Traits, Transfer},
+    },
+};

@@ -2,10 +2,7 @@
 
 use kernelpack::{DType, Gpu};
 
-use crate::{
-    Ptx,
-    ptx::{self, Axis, Bounds, GlobalAddress, Mma, Mut, Param, Scalar},
-};
+use crate::ptx::{self, Axis, Bounds, GlobalAddress, Mma, Mut, Param, Ptx, Scalar};
 
 /// Sums that do not wait for each other, and so hide the latency of an instruction.
 const CHAINS: u32 = 8;

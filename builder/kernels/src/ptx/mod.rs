@@ -22,4 +22,4 @@ pub use convert::{Packing, Scalar, join_bytes, max_or_nan, round_to_tf32};
 pub use function::{Bounds, Declaration, Param, Ptx, comment, kernel};
 pub use memory::{GlobalAddress, SharedAddress, Word};
 pub use register::{Float, Mut, Number, Reg, Val};
-pub use tensor::{Descriptor, Mma, Wgmma, load_matrices};
+pub use tensor::{Descriptor, Mma, Tile, Wgmma, load_matrices};

@@ -8,7 +8,17 @@ use super::{
     Mut, Reg, Scalar, SharedAddress, Word,
     function::{Braces, Feature, compute, emit, require},
 };
-use crate::Tile;
+
+/// An extent, or a count, along each axis of a matrix product.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Tile {
+    /// Along the output's rows.
+    pub m: u32,
+    /// Along the output's columns.
+    pub n: u32,
+    /// Along the sum.
+    pub k: u32,
+}
 
 /// `ldmatrix`: loads 2 or 4 matrices of 8 rows by 16 bytes, one word of each for every lane. Lane
 /// `8 i + r` gives the address of row `r` of matrix `i`.

@@ -3,9 +3,11 @@
 use kernelpack::format::{Expr, Op};
 
 use crate::{
+    launch::{
+        draft::{Draft, of},
+        signature::Signature,
+    },
     ptx::{Param, Reg},
-    recipe::{Draft, of},
-    signature::Signature,
 };
 
 /// A divisor and its reciprocal, as a kernel's parameters.

@@ -13,12 +13,16 @@ use kernelpack::{
 };
 
 use crate::{
-    KernelId, ParseError, Ptx, Streaming,
-    gemm::Unfit,
-    params::{Fields, listed},
-    ptx::{self, Bounds, Packing},
-    recipe::{Draft, Formula, Task, constant, of},
-    signature::Signature,
+    config::{
+        Unfit,
+        fields::{Fields, ParseError, listed},
+    },
+    launch::{
+        draft::{Draft, constant, of},
+        signature::Signature,
+        work::Streaming,
+    },
+    ptx::{self, Bounds, Packing, Ptx},
 };
 
 /// The widest access of one thread.
@@ -63,11 +67,6 @@ impl Isa {
     }
 }
 
-/// The first rule that does not hold, as an error.
-pub fn obey<const N: usize>(rules: [(bool, &'static str); N]) -> Result<(), Unfit> {
-    rules.into_iter().find(|(holds, _)| !holds).map_or(Ok(()), |(_, rule)| Err(Unfit::Invalid(rule)))
-}
-
 /// One launch, with the parts of its [`Streaming`] work that its geometry does not tell.
 pub struct Launch {
     pub grid: [Value; 2],
@@ -82,31 +81,27 @@ pub struct Launch {
 }
 
 impl Launch {
-    pub fn task(self, kernel: KernelId) -> Task {
-        let Self { grid, block, shared_bytes, signature, .. } = self;
-        let work = Streaming {
-            blocks: grid[0] * grid[1],
-            threads: of(constant(block[0] * block[1])),
+    pub fn work(&self) -> Streaming<Expr> {
+        Streaming {
+            blocks: self.grid[0] * self.grid[1],
+            threads: of(constant(self.block[0] * self.block[1])),
             registers: of(constant(self.registers)),
-            instructions: self.instructions,
-            round_trips: self.round_trips,
-            unique_bytes: self.unique_bytes,
-            sector_bytes: self.sector_bytes,
-        };
-        let formula = Some(Formula::Streaming(work.into()));
-        Task { kernel, grid, block: block.map(constant), shared_bytes, signature, formula }
+            instructions: self.instructions.clone(),
+            round_trips: self.round_trips.clone(),
+            unique_bytes: self.unique_bytes.clone(),
+            sector_bytes: self.sector_bytes.clone(),
+        }
     }
 }
 
 /// The kernel that `body` emits, with the parameters that `launch` passes.
 pub fn kernel(
-    (id, entry): (KernelId, String),
+    entry: String,
     bounds: Bounds,
     launch: impl FnOnce(&mut Draft) -> Launch,
     body: impl FnOnce(),
 ) -> Ptx {
-    let parameters = launch(&mut Draft::new(&entry, id)).signature.declarations;
-    ptx::kernel(entry, parameters, bounds, body)
+    ptx::kernel(entry, launch(&mut Draft::default()).signature.declarations, bounds, body)
 }
 
 /// The bytes in the sectors that hold a run of so many bytes, if it starts one.

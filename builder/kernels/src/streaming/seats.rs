@@ -7,9 +7,11 @@ use kernelpack::format::{Expr, Value};
 
 use super::divisor::{Divisor, divisor};
 use crate::{
+    launch::{
+        draft::{Draft, constant, of},
+        signature::Signature,
+    },
     ptx::{self, Axis, Param, Reg},
-    recipe::{Draft, constant, of},
-    signature::Signature,
 };
 
 const ROWS: Param<u64> = Param::new("seat_rows");

@@ -11,10 +11,12 @@ use super::{
     team::Team,
 };
 use crate::{
-    loader::window::{CHANNELS, DILATION, INPUT, INPUT_PIXELS, PADDING, STRIDE},
+    launch::{
+        draft::{Draft, constant, of},
+        geometry::{CHANNELS, DILATION, INPUT, INPUT_PIXELS, PADDING, STRIDE},
+        signature::Signature,
+    },
     ptx::{self, Mut, Param, Reg},
-    recipe::{Draft, constant, of},
-    signature::Signature,
 };
 
 pub const OUTPUT: [Divisor; 3] = [divisor!("output_d"), divisor!("output_h"), divisor!("output_w")];

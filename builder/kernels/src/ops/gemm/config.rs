@@ -1,0 +1,213 @@
+//! A kernel with its tunable launch arguments, and its one-line spelling.
+
+use std::{fmt, str::FromStr};
+
+use crate::{
+    config::fields::{Fields, ParseError, listed, named, number, numbers},
+    ptx::Tile,
+    tiled::{
+        blueprint::Blueprint,
+        loader::gather::Gather,
+        traits::{Math, Transfer},
+    },
+};
+
+/// How the sum over k is shared between blocks. A part is never shorter than a few K steps, so a
+/// shallow problem is split less than this says, or not at all.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Split {
+    /// Each block sums all of k. This needs no workspace.
+    None,
+    /// Every tile is split into so many parts.
+    Ways(u32),
+    /// Only the tiles of the last, partial wave are split, into as many parts as fill the GPU. With
+    /// fewer tiles than one wave, that is all of them.
+    Fill {
+        /// The blocks on each multiprocessor in a wave.
+        blocks: u32,
+        /// The waves that the parts fill. Two can divide a wave that is more than half full.
+        waves: u32,
+    },
+}
+
+/// One candidate of a sweep.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Config {
+    /// The kernel.
+    pub blueprint: Blueprint,
+    /// The split of k between blocks.
+    pub split: Split,
+    /// The tile order: see [`Schedule::band`](crate::tiled::traits::Schedule::band).
+    pub band: u32,
+}
+
+impl Blueprint {
+    /// The settings of the launch arguments that are worth timing, the plain one first.
+    pub fn configs(&self) -> Vec<Config> {
+        let plain = Config::plain(*self);
+        let fills = [(1, 1), (2, 1), (4, 1), (8, 1), (1, 2), (2, 2)]
+            .map(|(blocks, waves)| Split::Fill { blocks, waves });
+        let splits =
+            [2, 4, 8].map(Split::Ways).into_iter().chain(fills).map(|split| Config { split, ..plain });
+        [plain].into_iter().chain([1, 4, 16].map(|band| Config { band, ..plain })).chain(splits).collect()
+    }
+}
+
+impl Config {
+    /// The names of [`Config::parameters`].
+    pub(crate) const PARAMETERS: [&str; 15] = [
+        "math",
+        "transfer",
+        "block_m",
+        "block_n",
+        "block_k",
+        "warps_m",
+        "warps_n",
+        "warps_k",
+        "stages",
+        "load_bytes_a",
+        "load_bytes_b",
+        "split_ways",
+        "fill_blocks",
+        "fill_waves",
+        "band",
+    ];
+
+    /// The kernel with no split and the usual tile order.
+    pub fn plain(blueprint: Blueprint) -> Self {
+        Self { blueprint, split: Split::None, band: 8 }
+    }
+
+    /// The tunables as numbers, for a search. All configurations have the same names.
+    pub fn parameters(&self) -> Vec<(&'static str, i64)> {
+        let Blueprint { math, transfer, block, warps, load_bytes, stages, .. } = self.blueprint;
+        let math = match math {
+            Math::Fma { .. } => 0,
+            Math::Mma => 1,
+            Math::Wgmma => 2,
+        };
+        let (ways, fill_blocks, fill_waves) = match self.split {
+            Split::None => (1, 0, 0),
+            Split::Ways(ways) => (ways, 0, 0),
+            Split::Fill { blocks, waves } => (1, blocks, waves),
+        };
+        let values = [
+            math,
+            transfer as u32,
+            block.m,
+            block.n,
+            block.k,
+            warps.m,
+            warps.n,
+            warps.k,
+            stages,
+            load_bytes[0],
+            load_bytes[1],
+            ways,
+            fill_blocks,
+            fill_waves,
+            self.band,
+        ];
+        Self::PARAMETERS.into_iter().zip(values.map(i64::from)).collect()
+    }
+}
+
+const GATHERS: [(Gather, &str); 3] =
+    [(Gather::General, "general"), (Gather::Counted, "counted"), (Gather::Tabled, "tabled")];
+const TRANSFERS: [(Transfer, &str); 3] =
+    [(Transfer::Staged, "staged"), (Transfer::Async, "async"), (Transfer::Tma, "tma")];
+
+impl Blueprint {
+    /// Each key of a `params` line with its value.
+    fn fields(&self) -> [(&'static str, String); 8] {
+        let tile = |Tile { m, n, k }| format!("{m}x{n}x{k}");
+        let math = match self.math {
+            Math::Fma { thread_m, thread_n } => format!("fma{thread_m}x{thread_n}"),
+            Math::Mma => "mma".into(),
+            Math::Wgmma => "wgmma".into(),
+        };
+        [
+            ("dtype", self.dtype.to_string()),
+            ("layout", self.layout.to_string()),
+            ("math", math),
+            ("block", tile(self.block)),
+            ("warps", tile(self.warps)),
+            ("transfer", TRANSFERS[self.transfer as usize].1.into()),
+            ("stages", self.stages.to_string()),
+            ("load", format!("{}x{}", self.load_bytes[0], self.load_bytes[1])),
+        ]
+    }
+
+    /// The kernel's name, as a profiler shows it.
+    pub fn entry(&self) -> String {
+        let [dtype, layout, math, block, warps, transfer, stages, load] =
+            self.fields().map(|(_, value)| value);
+        let name = self.gather.map_or("gemm".into(), |gather| format!("conv_{}", GATHERS[gather as usize].1));
+        format!("{name}_{dtype}_{layout}_{math}_{block}_w{warps}_{transfer}{stages}_l{load}")
+    }
+}
+
+impl fmt::Display for Blueprint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.fields().map(|(key, value)| format!("{key}={value}")).join(" "))?;
+        self.gather.map_or(Ok(()), |gather| write!(f, " gather={}", GATHERS[gather as usize].1))
+    }
+}
+
+impl fmt::Display for Config {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let split = match self.split {
+            Split::None => "none".into(),
+            Split::Ways(ways) => ways.to_string(),
+            Split::Fill { blocks, waves } => format!("fill{blocks}x{waves}"),
+        };
+        write!(f, "{} split={split} band={}", self.blueprint, self.band)
+    }
+}
+
+impl Config {
+    /// Takes the fields of a configuration from a line that may have others.
+    pub(crate) fn read(fields: &mut Fields<'_>) -> Result<Self, ParseError> {
+        let tile = |text: &str| numbers(text).map(|[m, n, k]| Tile { m, n, k });
+        let math = |text: &str| match text {
+            "mma" => Some(Math::Mma),
+            "wgmma" => Some(Math::Wgmma),
+            _ => numbers(text.strip_prefix("fma")?)
+                .map(|[thread_m, thread_n]| Math::Fma { thread_m, thread_n }),
+        };
+        let split = |text: &str| match text.strip_prefix("fill") {
+            Some(rest) => numbers(rest).map(|[blocks, waves]| Split::Fill { blocks, waves }),
+            None if text == "none" => Some(Split::None),
+            None => number(text).map(Split::Ways),
+        };
+        let gather = fields
+            .has("gather")
+            .then(|| fields.take("gather", "general|counted|tabled", |text| listed(&GATHERS, text)));
+        let blueprint = Blueprint {
+            gather: gather.transpose()?,
+            dtype: fields.take("dtype", "f16", named)?,
+            layout: fields.take("layout", "NT", named)?,
+            math: fields.take("math", "mma|wgmma|fma8x8", math)?,
+            block: fields.take("block", "128x128x64", tile)?,
+            warps: fields.take("warps", "2x2x1", tile)?,
+            transfer: fields.take("transfer", "async|staged|tma", |text| listed(&TRANSFERS, text))?,
+            stages: fields.take("stages", "3", number)?,
+            load_bytes: fields.take("load", "16x16", numbers)?,
+        };
+        blueprint.validate()?;
+        Ok(Self {
+            blueprint,
+            split: fields.take("split", "none|4|fill2x1", split)?,
+            band: fields.take("band", "8", number)?,
+        })
+    }
+}
+
+impl FromStr for Config {
+    type Err = ParseError;
+
+    fn from_str(line: &str) -> Result<Self, ParseError> {
+        let config = Fields::parse(line, Self::read)?;
+        config.blueprint.gather.map_or(Ok(config), |_| Err(ParseError::UnknownKey("gather".into())))
+    }
+}

@@ -1,0 +1,65 @@
+//! The parameters of the tiled kernels and of their reducer.
+
+use kernelpack::{
+    DType,
+    format::{self, Argument},
+};
+
+use crate::{
+    launch::{draft::constant, signature::Signature},
+    ptx::{Param, TensorMap},
+    tiled::{
+        blueprint::Blueprint,
+        epilogue::destination::{Destination, Matrices, MatrixParams},
+        loader::gather,
+        scheduler::Tiling,
+        traits::Transfer,
+    },
+};
+
+/// A and B. In a convolution, the weights' stride is from one group to the next.
+pub const OPERANDS: [MatrixParams; 2] =
+    [MatrixParams::new("a", "lda", "stride_a"), MatrixParams::new("b", "ldb", "stride_b")];
+pub const MAPS: [Param<TensorMap>; 2] = [Param::new("map_a"), Param::new("map_b")];
+/// All work items, of which a persistent block takes every so many.
+pub const WORK_ITEMS: Param<u32> = Param::new("work_items");
+/// What the reducer must be told, since it serves every kernel.
+pub const TILE_ROWS: Param<u32> = Param::new("tile_rows");
+pub const TILE_COLUMNS: Param<u32> = Param::new("tile_columns");
+pub const PARTS: Param<u32> = Param::new("parts");
+
+/// What a launch of a tiled kernel is given. The default is enough to declare the parameters.
+#[derive(Default)]
+pub struct Arguments {
+    pub operands: [Option<Matrices>; 2],
+    pub maps: Vec<format::TensorMap>,
+    pub gather: gather::Arguments,
+    pub tiling: Tiling,
+    pub destination: Destination,
+}
+
+impl Arguments {
+    pub fn main(&self, blueprint: &Blueprint) -> Signature {
+        let mut signature = Signature::default();
+        if blueprint.transfer == Transfer::Tma {
+            signature.declarations.extend(MAPS.map(Param::map_declaration));
+            signature.arguments.extend(self.maps.iter().map(|map| Argument::TensorMap(map.clone().into())));
+            signature = signature.int(WORK_ITEMS, self.tiling.work_items);
+        }
+        for (side, operand) in OPERANDS.iter().enumerate() {
+            signature = match blueprint.gather_of(side) {
+                Some(kind) => self.gather.add_to(signature, kind),
+                None => operand.add_to(signature, self.operands[side]),
+            };
+        }
+        self.destination.add_to(self.tiling.add_to(signature), blueprint.dtype)
+    }
+
+    /// For tiles of so many rows and columns.
+    pub fn reducer(&self, dtype: DType, tile: [u32; 2]) -> Signature {
+        let own = Signature::default()
+            .ints([TILE_ROWS, TILE_COLUMNS], tile.map(constant))
+            .int(PARTS, self.tiling.parts);
+        self.destination.add_to(self.tiling.add_to(own), dtype)
+    }
+}

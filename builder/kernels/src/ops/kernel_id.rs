@@ -1,0 +1,46 @@
+//! The name of every kernel that this crate can generate.
+
+use kernelpack::{DType, TensorLayout};
+
+use super::{baseline, conv, gemm, pool, transform};
+use crate::ptx::Ptx;
+
+/// All that decides a kernel's code. Alike kernels sort side by side, and so compress well.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum KernelId {
+    /// A matrix product, or a convolution that is computed as one.
+    Gemm(gemm::Blueprint),
+    /// The second launch of a split-K product with inputs of this type. All tile sizes share it.
+    Reduce(DType),
+    /// Writes the tables of a precomputed convolution.
+    GatherTables(TensorLayout),
+    /// One of the three transforms of a Winograd convolution.
+    Winograd(conv::winograd::Transform),
+    /// A direct convolution.
+    Direct(conv::direct::Kernel),
+    /// A pooling.
+    Pool(pool::Kernel),
+    /// A change of type, and maybe of layout.
+    Transform(transform::Kernel),
+    /// A textbook kernel, for benchmarks.
+    Baseline(baseline::Kernel),
+    /// A kernel that another compiler wrote.
+    Given(&'static Ptx),
+}
+
+impl KernelId {
+    /// Generates the kernel. A blueprint must have passed [`gemm::Blueprint::validate`].
+    pub fn generate(&self) -> Ptx {
+        match self {
+            Self::Gemm(blueprint) => gemm::generate(blueprint),
+            Self::Given(ptx) => (*ptx).clone(),
+            Self::Reduce(dtype) => gemm::generate_reducer(*dtype),
+            Self::GatherTables(layout) => conv::tables::generate(*layout),
+            Self::Winograd(transform) => transform.generate(),
+            Self::Direct(kernel) => kernel.generate(),
+            Self::Baseline(kernel) => kernel.generate(),
+            Self::Pool(kernel) => kernel.generate(),
+            Self::Transform(kernel) => kernel.generate(),
+        }
+    }
+}

@@ -1,0 +1,114 @@
+//! Global pooling with channels first, where a window is one run of memory.
+//!
+//! A team loads the aligned vectors that its run touches, and masks its neighbours' elements.
+
+use kernelpack::{DType, format::pool as call};
+
+use super::{
+    Config, Kernel,
+    config::{SOURCE, TARGET},
+    reducer::Reducer,
+};
+use crate::{
+    launch::{
+        draft::{Draft, constant, is_multiple, of},
+        geometry::INPUT_PIXELS,
+        signature::Signature,
+    },
+    ptx::{self, Axis, GlobalAddress, Mut, Param, SharedAddress, Word, comment, predicated},
+    streaming::{
+        Launch, VECTOR_BYTES,
+        team::{Team, thread_in_block},
+    },
+};
+
+const PLANES: Param<u32> = Param::new("planes");
+/// The vectors that a thread has in flight.
+const UNROLL: u32 = 2;
+
+pub fn launch(config: &Config, draft: &mut Draft) -> Launch {
+    let Config { kernel, outputs, team, .. } = *config;
+    let (reducer, vector) = (Reducer { kernel, width: 1 }, kernel.vector());
+    for axis in (0..3).rev() {
+        let is_dense = (call::PADDING[axis] + call::DILATION[axis]).equals(1);
+        draft.guard(of(call::WINDOW[axis]).equals(call::INPUT[axis]).and(is_dense));
+    }
+    // No vector may reach past either end of the tensor.
+    let input_bytes = kernel.tensor_bytes(call::INPUT_PIXELS);
+    draft.guard(is_multiple(input_bytes.clone() | call::ALIGN_INPUT, VECTOR_BYTES));
+    let planes = draft.value(call::BATCH * call::CHANNELS);
+    draft.guard(of(planes).less_than(1 << 31));
+
+    let is_ragged = (call::INPUT_PIXELS % constant(vector)).lesser(1);
+    let vectors = of(call::INPUT_PIXELS).ceil_div(constant(vector)) + is_ragged;
+    let round_trips = vectors.clone().ceil_div(constant(UNROLL * team));
+    let output_bytes = kernel.tensor_bytes(1);
+    Launch {
+        grid: [draft.value(of(planes).ceil_div(constant(outputs))), constant(1)],
+        block: [team, outputs],
+        shared_bytes: constant(outputs * team * reducer.partial_bytes()),
+        signature: Signature::default().int(PLANES, planes).int(INPUT_PIXELS, call::INPUT_PIXELS),
+        registers: 32,
+        instructions: round_trips.clone() * constant(UNROLL * (8 + vector * (reducer.instructions() + 1)))
+            + constant(35 + 10 * team.ilog2()),
+        round_trips,
+        unique_bytes: input_bytes + output_bytes.clone(),
+        sector_bytes: vectors * planes * constant(VECTOR_BYTES) + output_bytes,
+    }
+}
+
+pub fn body(kernel: Kernel) {
+    let (reducer, team) = (Reducer { kernel, width: 1 }, Team(Axis::X));
+    let (vector, element_bytes) = (kernel.vector(), kernel.dtype.bytes());
+
+    comment("find the plane");
+    let (pixels, first_plane) = (INPUT_PIXELS.load(), ptx::block_index(Axis::X) * ptx::block_size(Axis::Y));
+    let plane = first_plane + ptx::thread_index(Axis::Y);
+    let first = plane.wide_mul_add(pixels, 0);
+    let foreign = first.narrow() % vector;
+    let start = (first - foreign.widen()).mul_add(u64::from(element_bytes), SOURCE.load());
+    let end = plane.lt(PLANES.load()).select(foreign + pixels, 0);
+
+    comment("reduce it");
+    let (partial, neutral) = (reducer.start(), Mut::all(&reducer.neutral()));
+    let (next, step) = (Mut::new(team.member() * vector), team.size() * vector);
+    ptx::repeat(|| {
+        let load = |number: u32| {
+            let at = step.mul_add(number, next);
+            let address = GlobalAddress::new(at.wide_mul_add(element_bytes, start));
+            (at - foreign, address.read_if(at.lt(end), VECTOR_BYTES))
+        };
+        for (pixel, words) in (0..UNROLL).map(load).collect::<Vec<_>>() {
+            for index in 0..vector {
+                let is_own = (pixel + index).lt(pixels);
+                let own = element(kernel.dtype, &words, index).into_iter().zip(&neutral);
+                reducer.add(
+                    &partial,
+                    &own.map(|(word, neutral)| is_own.select(word, *neutral)).collect::<Vec<_>>(),
+                );
+            }
+        }
+        next.add_product(step, UNROLL);
+        next.get().lt(end)
+    });
+    team.reduce(&partial, |a, b| reducer.combine(a, b));
+
+    comment("hand the results to neighbouring threads, which store whole sectors");
+    let (thread, bytes) = (thread_in_block(), reducer.partial_bytes());
+    let own = SharedAddress::start() + thread * bytes;
+    predicated(team.member().eq(0), || own.store(bytes, &Mut::all(&partial)));
+    ptx::sync_block();
+    let plane = first_plane + thread;
+    ptx::when(thread.lt(ptx::block_size(Axis::Y)) & plane.lt(PLANES.load()), || {
+        let partial = (SharedAddress::start() + thread * team.size() * bytes).load(bytes);
+        let address = GlobalAddress::new(plane.wide_mul_add(element_bytes, TARGET.load()));
+        address.store(element_bytes, &reducer.finish(&partial, || pixels));
+    });
+}
+
+/// One element of a vector, as if it had been loaded alone, but for the bits above it.
+fn element(dtype: DType, words: &[Word], index: u32) -> Vec<Word> {
+    let byte = index * dtype.bytes();
+    let words = words.iter().skip(byte as usize / 4).take(dtype.bytes().div_ceil(4) as usize);
+    words.map(|word| *word >> (byte % 4 * 8)).collect()
+}

@@ -1,0 +1,110 @@
+//! The epilogue's parameters, and what a launch passes for them.
+
+use kernelpack::{
+    Activation, DType,
+    format::{Argument, Pointer, Value, Var, gemm, operands},
+};
+
+use crate::{
+    launch::{
+        draft::{constant, operand},
+        signature::Signature,
+    },
+    ptx::Param,
+};
+
+/// A batch of row-major matrices. Its leading dimension and its stride count elements.
+#[derive(Clone, Copy)]
+pub struct Strided<Start, Leading, Stride> {
+    pub start: Start,
+    pub leading: Leading,
+    pub stride: Stride,
+}
+
+/// As a kernel's parameters.
+pub type MatrixParams = Strided<Param<u64>, Param<u32>, Param<u64>>;
+/// As a launch's arguments.
+pub type Matrices = Strided<Pointer, Value, Value>;
+
+impl MatrixParams {
+    pub const fn new(start: &'static str, leading: &'static str, stride: &'static str) -> Self {
+        Self { start: Param::new(start), leading: Param::new(leading), stride: Param::new(stride) }
+    }
+
+    /// `None` passes a null pointer.
+    pub fn add_to(&self, signature: Signature, matrices: Option<Matrices>) -> Signature {
+        let (leading, stride) =
+            matrices.map(|matrices| (matrices.leading, matrices.stride)).unwrap_or_default();
+        let start = matrices.map(|matrices| matrices.start);
+        signature.pointer(self.start, start).long(self.stride, stride).int(self.leading, leading)
+    }
+}
+
+pub(super) const C: MatrixParams = MatrixParams::new("c", "ldc", "stride_c");
+/// What beta multiplies: the old C, or a residual. Like the bias and the scales, it may be null.
+pub(super) const ADDEND: MatrixParams = MatrixParams::new("addend", "ld_addend", "stride_addend");
+pub(super) const ALIGNMENT: Param<u32> = Param::new("alignment");
+pub(super) const OUTPUT_TYPE: Param<u32> = Param::new("output_type");
+pub(super) const ACTIVATION: Param<u32> = Param::new("activation");
+pub(super) const CHANNELS_ARE_ROWS: Param<u32> = Param::new("channels_are_rows");
+pub(super) const CHANNELS_PER_GROUP: Param<u32> = Param::new("channels_per_group");
+pub(super) const BIAS: Param<u64> = Param::new("bias");
+pub(super) const SCALES: [Param<u64>; 2] = [Param::new("scale_a"), Param::new("scale_b")];
+
+pub(super) const fn alpha<R>() -> Param<R> {
+    Param::new("alpha")
+}
+
+pub(super) const fn beta<R>() -> Param<R> {
+    Param::new("beta")
+}
+
+/// Where sums go, and what happens to them on the way. The default is enough to declare the
+/// parameters.
+#[derive(Clone, Copy, Default)]
+pub struct Destination {
+    pub c: Option<Matrices>,
+    pub addend: Option<Matrices>,
+    /// A number with no low bit that the address of any row of C lacks, or any row's offset in the
+    /// addend, or any group's offset.
+    pub alignment: Value,
+    pub output_type: Value,
+    /// The bias runs along the channels, and groups follow each other along them. They are the
+    /// columns, except in a channels-first convolution.
+    pub channels_are_rows: bool,
+    pub channels_per_group: Value,
+    /// The variable with the activation, if the call's scalars, scales and bias apply too. Otherwise
+    /// the sums are stored as they are.
+    pub activation: Option<Var>,
+}
+
+impl Destination {
+    /// Adds the parameters of an epilogue for inputs of this type.
+    pub fn add_to(&self, signature: Signature, input: DType) -> Signature {
+        let fused = |index| self.activation.map(|_| operand(index));
+        let signature = ADDEND
+            .add_to(C.add_to(signature, self.c), self.addend)
+            .ints(
+                [ALIGNMENT, OUTPUT_TYPE, CHANNELS_PER_GROUP],
+                [self.alignment, self.output_type, self.channels_per_group],
+            )
+            .int(CHANNELS_ARE_ROWS, constant(self.channels_are_rows.into()))
+            .int(ACTIVATION, self.activation.map_or(constant(Activation::Identity as u32), Value::Var))
+            .pointer(BIAS, fused(operands::BIAS))
+            .pointer(SCALES[0], fused(operands::INPUT_SCALE))
+            .pointer(SCALES[1], fused(operands::WEIGHT_SCALE));
+
+        // Every operation with an epilogue numbers its scalars as a GEMM does.
+        let factor = |index, unfused: f64| match (self.activation, input) {
+            (Some(_), DType::F64) => Argument::ScalarF64(index),
+            (Some(_), _) => Argument::ScalarF32(index),
+            (None, DType::F64) => Argument::Int64(unfused.to_bits().cast_signed().into()),
+            (None, _) => Argument::Int32(constant((unfused as f32).to_bits())),
+        };
+        let [alpha, beta] = match input {
+            DType::F64 => [alpha::<f64>(), beta()].map(Param::declaration),
+            _ => [alpha::<f32>(), beta()].map(Param::declaration),
+        };
+        signature.add(alpha, factor(gemm::ALPHA, 1.0)).add(beta, factor(gemm::BETA, 0.0))
+    }
+}

@@ -1,0 +1,386 @@
+//! Tiles of a convolution's input, gathered as if it had been unrolled into a matrix.
+//!
+//! With channels last, the pixels are the rows of A, and a thread copies one vector of channels for
+//! each of several pixels. With channels first they are the columns of B, and a thread copies
+//! several terms of one pixel. Either way its pixels stay fixed while its terms move on.
+
+use kernelpack::format::{Pointer, Value, conv as call, operands};
+
+use super::{
+    Loader, Panel, Source,
+    window::{Half, NEVER, Term, Window},
+};
+use crate::{
+    launch::{
+        draft::{Draft, constant, of, operand},
+        geometry::{self, CHANNELS, GROUP_CHANNELS, INPUT_PIXELS, OUTPUT_PIXELS, per_dimension},
+        signature::Signature,
+    },
+    ptx::{GlobalAddress, Mut, Param, Reg},
+    tiled::{
+        scheduler::{self, Place},
+        tile::OperandTile,
+    },
+};
+
+const INPUT: Param<u64> = Param::new("input");
+/// The digits of the distance between a thread's terms.
+const TERM_STEP: [Param<u32>; 4] = [
+    Param::new("term_step_0"),
+    Param::new("term_step_1"),
+    Param::new("term_step_2"),
+    Param::new("term_step_3"),
+];
+const UPSAMPLED: [Param<u32>; 3] = per_dimension!("upsampled");
+/// 2^31 over the upsampling factor, rounded up.
+const RECIPROCAL: [Param<u32>; 3] = per_dimension!("reciprocal");
+/// A [`Half`] for each pixel of one output, and one for each vector of terms.
+pub const TABLES: [Param<u64>; 2] = [Param::new("pixel_table"), Param::new("term_table")];
+pub const ENTRY_BYTES: u32 = 8;
+
+/// How a thread finds its elements. None of these divides in the main loop.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Gather {
+    /// By coordinates, in 64 bits. It takes every window and every size, and upsamples.
+    General,
+    /// By 32-bit offsets and bit masks that each block computes for itself.
+    Counted,
+    /// By the same offsets and masks, read from tables.
+    Tabled,
+}
+
+/// What a launch passes for the parameters above.
+#[derive(Clone, Copy, Default)]
+pub struct Arguments {
+    term_step: [Value; 4],
+    upsampled: [Value; 3],
+    reciprocal: [Value; 3],
+    pub tables: [Pointer; 2],
+}
+
+impl Arguments {
+    /// All but the tables.
+    pub fn new(draft: &mut Draft, kind: Gather, share: Share) -> Self {
+        let mut arguments = Self::default();
+        if kind != Gather::Tabled {
+            let mut rest = constant(share.term_step());
+            let [a, b, c] = share.window().radices(call::GROUP_CHANNELS, call::WINDOW).map(|radix| {
+                let digit = draft.value(rest % radix);
+                rest = draft.value(rest / radix);
+                digit
+            });
+            arguments.term_step = [a, b, c, rest];
+        }
+        if kind == Gather::General {
+            arguments.upsampled = [0, 1, 2].map(|axis| draft.value(call::INPUT[axis] * call::UPSAMPLE[axis]));
+            arguments.reciprocal = call::UPSAMPLE.map(|factor| draft.value(of(1 << 31).ceil_div(factor)));
+        }
+        arguments
+    }
+
+    pub fn add_to(&self, signature: Signature, kind: Gather) -> Signature {
+        let signature = geometry::add_to(signature.pointer(INPUT, operand(operands::INPUT)));
+        match kind {
+            Gather::General => signature
+                .ints(TERM_STEP, self.term_step)
+                .ints(UPSAMPLED, self.upsampled)
+                .ints(RECIPROCAL, self.reciprocal),
+            Gather::Counted => signature.ints(TERM_STEP, self.term_step),
+            Gather::Tabled => signature.pointer(TABLES[0], self.tables[0]).pointer(TABLES[1], self.tables[1]),
+        }
+    }
+}
+
+/// What gathering costs a thread beyond what a dense operand does.
+#[derive(Clone, Copy, Default)]
+pub struct Cost {
+    pub registers: u32,
+    /// Before the main loop, and in each K step.
+    pub instructions: [u32; 2],
+}
+
+/// Which vectors of each tile a thread copies.
+#[derive(Clone, Copy)]
+pub struct Share {
+    pub tile: OperandTile,
+    pub width_bytes: u32,
+    pub threads: u32,
+}
+
+impl Share {
+    fn window(self) -> Window {
+        Window { channels_last: self.tile.k_major }
+    }
+
+    /// The elements in a vector.
+    pub fn vector(self) -> u32 {
+        self.width_bytes / self.tile.element_bytes
+    }
+
+    fn vectors_per_row(self) -> u32 {
+        self.tile.row_bytes() / self.width_bytes
+    }
+
+    /// The rows that the block copies at once.
+    fn row_step(self) -> u32 {
+        self.threads / self.vectors_per_row()
+    }
+
+    /// How many pixels a thread has, and how many terms in each tile. One of the two is 1.
+    fn counts(self) -> (u32, u32) {
+        let copies = (self.tile.bytes() / self.width_bytes).div_ceil(self.threads);
+        if self.tile.k_major { (copies, 1) } else { (1, copies) }
+    }
+
+    /// From one of a thread's terms to its next, within a tile or across two.
+    fn term_step(self) -> u32 {
+        self.tile.depth / self.counts().1
+    }
+
+    pub fn cost(self, kind: Gather) -> Cost {
+        let (pixels, terms) = self.counts();
+        let (registers, per_term, per_copy) = match kind {
+            Gather::General => (3 * pixels + 12, 13, 22),
+            Gather::Counted => (7, 22, 2),
+            Gather::Tabled => (2 * terms + 4, 3, 2),
+        };
+        // A division takes about 20 instructions, and a mask 4 for each tap along a dimension.
+        let (per_pixel, once) = match kind {
+            Gather::General => (60, 100),
+            Gather::Counted => (90, 140),
+            Gather::Tabled => (20, 30),
+        };
+        Cost { registers, instructions: [pixels * per_pixel + once, terms * (per_term + pixels * per_copy)] }
+    }
+}
+
+/// One of a thread's pixels.
+struct Pixel {
+    image: Reg<u32>,
+    /// Its index in that image's output.
+    index: Reg<u32>,
+}
+
+/// A thread's place in the input's tiles.
+struct Seat {
+    share: Share,
+    panel: Panel,
+    /// Its first term within a tile.
+    term: Reg<u32>,
+}
+
+impl Seat {
+    /// Whether each of the thread's terms in the last tile exists.
+    fn last_terms_exist(&self) -> Vec<Reg<bool>> {
+        let terms = (0..self.share.counts().1).map(|index| self.term + index * self.share.term_step());
+        terms.map(|term| term.lt(self.panel.last_tile_depth)).collect()
+    }
+
+    fn first_k(&self) -> Reg<u32> {
+        self.panel.first_k + self.term
+    }
+
+    fn source(&self, address: Reg<u64>, is_valid: Reg<bool>) -> Source {
+        Source {
+            address: GlobalAddress::new(address),
+            valid_bytes: is_valid.select(self.share.width_bytes, 0),
+        }
+    }
+}
+
+/// The loader for the tile at `place`. Past the last pixel, it gathers the last again.
+pub fn loader(kind: Gather, share: Share, panel: Panel, place: Place, thread: Reg<u32>) -> Box<dyn Loader> {
+    let (row, vector) = (thread / share.vectors_per_row(), thread % share.vectors_per_row());
+    let (position, term) = if share.tile.k_major { (row, vector * share.vector()) } else { (vector, row) };
+    let last = panel.remaining.min(share.tile.extent) - 1;
+    let pixel = |position: Reg<u32>| match share.tile.k_major {
+        // The rows of A run on through all images.
+        true => {
+            let (image, index) = (panel.first + position).div_rem(OUTPUT_PIXELS.load());
+            Pixel { image, index }
+        }
+        false => Pixel { image: place.batch, index: panel.first + position },
+    };
+    let pixels: Vec<_> =
+        (0..share.counts().0).map(|copy| pixel((position + copy * share.row_step()).min(last))).collect();
+    let seat = Seat { share, panel, term };
+    match kind {
+        Gather::General => Box::new(ByCoordinates::new(seat, &pixels, place.group)),
+        _ => Box::new(ByOffsets::new(seat, kind, &pixels, place.group)),
+    }
+}
+
+/// The address of a group's first element in an image.
+fn group_start(share: Share, image: Reg<u32>, group: Reg<u32>) -> Reg<u64> {
+    let (pixels, channel) = (INPUT_PIXELS.load(), group * GROUP_CHANNELS.load());
+    let images = image.wide_mul_add(pixels, 0) * CHANNELS.load().widen();
+    let element = channel.wide_mul_add(if share.tile.k_major { Reg::new(1) } else { pixels }, images);
+    element.mul_add(u64::from(share.tile.element_bytes), INPUT.load())
+}
+
+/// [`Gather::General`].
+struct ByCoordinates {
+    seat: Seat,
+    /// For each pixel, its group's start and its window's corner.
+    pixels: Vec<(Reg<u64>, [Reg<u32>; 3])>,
+    next: Term,
+}
+
+impl ByCoordinates {
+    fn new(seat: Seat, pixels: &[Pixel], group: Reg<u32>) -> Self {
+        let pixel =
+            |pixel: &Pixel| (group_start(seat.share, pixel.image, group), Window::corner(pixel.index));
+        Self {
+            pixels: pixels.iter().map(pixel).collect(),
+            next: seat.share.window().term(seat.first_k()),
+            seat,
+        }
+    }
+
+    /// The sources for so many terms from `term` on, each of which may not exist.
+    fn sources(&self, term: &Term, exist: Vec<Reg<bool>>) -> Vec<Source> {
+        let (tile, mut sources) = (self.seat.share.tile, Vec::new());
+        for exists in exist {
+            let ((channel, _), shift) = (term.place(), term.shift());
+            for (start, corner) in &self.pixels {
+                let at = [0, 1, 2].map(|axis| corner[axis] + shift[axis]);
+                let is_valid = (0..3).fold(exists, |valid, axis| valid & at[axis].lt(UPSAMPLED[axis].load()));
+                let pixel =
+                    Window::flatten([0, 1, 2].map(|axis| (at[axis] * 2).mul_high(RECIPROCAL[axis].load())));
+                let element = match tile.k_major {
+                    true => pixel.wide_mul_add(CHANNELS.load(), channel.widen()),
+                    false => channel.wide_mul_add(INPUT_PIXELS.load(), pixel.widen()),
+                };
+                sources
+                    .push(self.seat.source(element.mul_add(u64::from(tile.element_bytes), *start), is_valid));
+            }
+            term.advance(TERM_STEP);
+        }
+        sources
+    }
+}
+
+impl Loader for ByCoordinates {
+    fn last_tile(&self) -> Vec<Source> {
+        let term = self.seat.share.window().term(self.seat.first_k() + self.seat.panel.last_tile_k);
+        self.sources(&term, self.seat.last_terms_exist())
+    }
+
+    fn next_tile(&self, exists: Reg<bool>) -> Vec<Source> {
+        self.sources(&self.next, vec![exists; self.seat.share.counts().1 as usize])
+    }
+
+    fn has_holes(&self) -> bool {
+        true
+    }
+}
+
+/// [`Gather::Counted`] and [`Gather::Tabled`]. Offsets count from the image of the thread's first pixel.
+struct ByOffsets {
+    seat: Seat,
+    start: Reg<u64>,
+    pixels: Vec<Half>,
+    next: Terms,
+}
+
+enum Terms {
+    Counted(Term),
+    /// The next tile's entries are loaded a tile early, so that no copy waits for its address.
+    Tabled {
+        k: Mut<u32>,
+        entries: Vec<[Mut<u32>; 2]>,
+    },
+}
+
+impl ByOffsets {
+    fn new(seat: Seat, kind: Gather, pixels: &[Pixel], group: Reg<u32>) -> Self {
+        let indices: Vec<_> = pixels.iter().map(|pixel| pixel.index).collect();
+        let halves = if kind == Gather::Tabled {
+            let entry = |index: &Reg<u32>| {
+                GlobalAddress::new(index.wide_mul_add(ENTRY_BYTES, TABLES[0].load())).load(ENTRY_BYTES)
+            };
+            indices.iter().map(entry).map(|words| Half { offset: words[0], mask: words[1] }).collect()
+        } else {
+            seat.share.window().pixels(&indices)
+        };
+        let (first_image, image_elements) = (pixels[0].image, INPUT_PIXELS.load() * CHANNELS.load());
+        let in_its_image = |(half, pixel): (Half, &Pixel)| Half {
+            offset: (pixel.image - first_image).mul_add(image_elements, half.offset),
+            ..half
+        };
+        Self {
+            start: group_start(seat.share, first_image, group),
+            pixels: halves.into_iter().zip(pixels).map(in_its_image).collect(),
+            next: Terms::new(kind == Gather::Tabled, seat.share, seat.first_k()),
+            seat,
+        }
+    }
+
+    fn sources(&self, terms: &Terms, exist: Vec<Reg<bool>>) -> Vec<Source> {
+        let mut sources = Vec::new();
+        for (term, exists) in terms.take(self.seat.share).into_iter().zip(exist) {
+            let mask = exists.select(term.mask, NEVER);
+            sources.extend(self.pixels.iter().map(|pixel| {
+                let address =
+                    (pixel.offset + term.offset).wide_mul_add(self.seat.share.tile.element_bytes, self.start);
+                self.seat.source(address, (pixel.mask & mask).eq(0))
+            }));
+        }
+        sources
+    }
+}
+
+impl Terms {
+    fn new(is_tabled: bool, share: Share, k: Reg<u32>) -> Self {
+        if !is_tabled {
+            return Self::Counted(share.window().term(k));
+        }
+        let entries: Vec<_> = (0..share.counts().1).map(|_| [0, NEVER].map(Mut::new)).collect();
+        load_entries(share, k, &entries);
+        Self::Tabled { k: Mut::new(k), entries }
+    }
+
+    /// The thread's terms in one tile. Afterwards this stands at the next tile.
+    fn take(&self, share: Share) -> Vec<Half> {
+        match self {
+            Self::Counted(term) => {
+                let take = |_| (term.half(), term.advance(TERM_STEP)).0;
+                (0..share.counts().1).map(take).collect()
+            }
+            Self::Tabled { k, entries } => {
+                let halves = entries
+                    .iter()
+                    .map(|[offset, mask]| Half { offset: Reg::new(*offset), mask: Reg::new(*mask) });
+                let halves = halves.collect();
+                k.increase(share.tile.depth);
+                load_entries(share, k.get(), entries);
+                halves
+            }
+        }
+    }
+}
+
+/// Loads those of a thread's entries from `k` on that the table has.
+fn load_entries(share: Share, k: Reg<u32>, entries: &[[Mut<u32>; 2]]) {
+    let first = GlobalAddress::new((k / share.vector()).wide_mul_add(ENTRY_BYTES, TABLES[1].load()));
+    let remaining = scheduler::K.load().saturating_sub(k);
+    for (entry, distance) in entries.iter().zip((0..).step_by(share.term_step() as usize)) {
+        (first + distance * ENTRY_BYTES).reload_if(remaining.gt(distance), ENTRY_BYTES, entry);
+    }
+}
+
+impl Loader for ByOffsets {
+    fn last_tile(&self) -> Vec<Source> {
+        let k = self.seat.first_k() + self.seat.panel.last_tile_k;
+        let terms = Terms::new(matches!(self.next, Terms::Tabled { .. }), self.seat.share, k);
+        self.sources(&terms, self.seat.last_terms_exist())
+    }
+
+    fn next_tile(&self, exists: Reg<bool>) -> Vec<Source> {
+        self.sources(&self.next, vec![exists; self.seat.share.counts().1 as usize])
+    }
+
+    fn has_holes(&self) -> bool {
+        true
+    }
+}

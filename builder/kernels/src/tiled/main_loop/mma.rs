@@ -1,0 +1,195 @@
+//! Multiplying with `mma.sync`.
+//!
+//! Every shape and type of the instruction is made of the same two blocks, so one description
+//! serves them all. With `g = lane / 4` and `t = lane % 4`:
+//!
+//! - an operand block is 8 positions along m or n by a *chunk* of k. A lane holds position `g`, and
+//!   quarter `t` of the chunk: one word, or two for `f64`;
+//! - a block of sums is 8 by 8. A lane holds row `g`, columns `2 t` and `2 t + 1`.
+
+use kernelpack::DType;
+
+use super::{Multiplier, Run, Seat, Sums, serpentine};
+use crate::{
+    ptx::{self, Mma, Mut, Reg, Scalar, SharedAddress, Tile, Word},
+    tiled::tile::{Addresses, OperandTile, Swizzle, Swizzled},
+};
+
+/// The positions in a block.
+const BLOCK: u32 = 8;
+/// The bytes along k in a slice: two chunks, or one for `f64`.
+pub const SLICE_BYTES: u32 = 32;
+/// Ada's tensor cores keep 13 bits of a sum of fp8 products, so they sum at most these slices: 128 terms.
+const COARSE_SLICES: u32 = 4;
+
+/// Whether a tile's blocks can be loaded by `ldmatrix`, which moves and transposes 16-bit units.
+pub fn has_matrix_loads(tile: OperandTile) -> bool {
+    tile.element_bytes == 2 || (tile.k_major && tile.element_bytes < 8)
+}
+
+/// How a warp reads its blocks of one operand.
+struct Operand {
+    tile: OperandTile,
+    /// The warp's blocks along m or n.
+    blocks: u32,
+    /// Blocks along m or n in one instruction's operand. Its registers run through those first.
+    together: u32,
+    swizzle: Swizzle,
+    lane: Swizzled,
+}
+
+impl Operand {
+    fn new(tile: OperandTile, extent: u32, together: u32, first: Reg<u32>, seat: Seat) -> Self {
+        let (row_bytes, chunk) = (tile.row_bytes(), chunk_elements(tile));
+        let blocks = extent / BLOCK;
+        let (swizzle, position, k) = if has_matrix_loads(tile) {
+            // Each eight lanes name the rows of one block, of up to two positions by two chunks.
+            let (matrix, row) = (seat.lane / 8 % (blocks.min(2) * 2), seat.lane % 8);
+            let (block, chunk_index) =
+                if together == 2 { (matrix % 2, matrix / 2) } else { (matrix / 2, matrix % 2) };
+            let (position, k) = (block * BLOCK, chunk_index * chunk);
+            let swizzle = Swizzle::spreading(8, 16, row_bytes);
+            if tile.k_major { (swizzle, position + row, k) } else { (swizzle, position, k + row) }
+        } else {
+            // Each lane reads its own elements. Those served together lie in four rows.
+            let per_lane = chunk / 4;
+            let swizzle =
+                Swizzle::spreading(4, (BLOCK * tile.element_bytes).clamp(16, 32), row_bytes * per_lane);
+            (swizzle, seat.lane / 4, seat.lane % 4 * per_lane)
+        };
+        let lane = swizzle.for_lane(tile.lane_offset(first + position, seat.k + k));
+        Self { tile, blocks, together, swizzle, lane }
+    }
+
+    fn chunks(&self) -> u32 {
+        SLICE_BYTES / self.tile.element_bytes / chunk_elements(self.tile)
+    }
+
+    /// A slice's words, block by block and within a block chunk by chunk.
+    fn read(&self, addresses: &mut Addresses, slice: u32) -> Vec<Word> {
+        let (tile, chunk) = (self.tile, chunk_elements(self.tile));
+        let first_k = slice * SLICE_BYTES / tile.element_bytes;
+        let mut words = Vec::new();
+        if has_matrix_loads(tile) {
+            for block in (0..self.blocks).step_by(2) {
+                let address = addresses.at(tile.offset(block * BLOCK, first_k));
+                let mut loaded = ptx::load_matrices(address, self.blocks.min(2) * 2, !tile.k_major);
+                if self.together == 2 {
+                    loaded.swap(1, 2);
+                }
+                words.extend(loaded);
+            }
+            return words;
+        }
+        for (block, chunk_index) in
+            (0..self.blocks).flat_map(|block| (0..self.chunks()).map(move |c| (block, c)))
+        {
+            let element = |k| addresses.at(tile.offset(block * BLOCK, first_k + chunk_index * chunk + k));
+            let loaded: Vec<_> =
+                (0..chunk / 4).map(element).flat_map(|at| at.load(tile.element_bytes)).collect();
+            words.extend(if tile.element_bytes == 1 { vec![ptx::join_bytes(&loaded)] } else { loaded });
+        }
+        words
+    }
+
+    /// The operand of one instruction: the `index`th along m or n, over some chunks of a slice.
+    fn fragment(&self, words: &[Word], index: usize, chunks: std::ops::Range<u32>) -> Vec<Word> {
+        let per_chunk = words.len() / (self.blocks * self.chunks()) as usize;
+        let blocks = (0..self.together).map(|block| index as u32 * self.together + block);
+        let places = chunks.flat_map(|chunk| blocks.clone().map(move |block| block * self.chunks() + chunk));
+        places.flat_map(|place| &words[place as usize * per_chunk..][..per_chunk]).copied().collect()
+    }
+}
+
+fn chunk_elements(tile: OperandTile) -> u32 {
+    (16 / tile.element_bytes).max(4)
+}
+
+/// A warp's tile, multiplied on tensor cores.
+pub struct WarpMma<T> {
+    instruction: Mma,
+    warp_tile: Tile,
+    operands: [Operand; 2],
+    /// One run for each block, row by row.
+    sums: Sums<T>,
+    /// For fp8, a twin of each of those sums, which the tensor cores add to in its place.
+    coarse: Option<Vec<Vec<Mut<T>>>>,
+}
+
+impl<T: Scalar> WarpMma<T> {
+    pub fn new(instruction: Mma, [a, b]: [OperandTile; 2], warp_tile: Tile, seat: Seat) -> Self {
+        let operands = [
+            Operand::new(a, warp_tile.m, instruction.shape.m / BLOCK, seat.row, seat),
+            Operand::new(b, warp_tile.n, 1, seat.column, seat),
+        ];
+        let rows = (0..warp_tile.m).step_by(BLOCK as usize);
+        let blocks =
+            rows.flat_map(|row| (0..warp_tile.n).step_by(BLOCK as usize).map(move |column| (row, column)));
+        let sums = zeroed_blocks(blocks, seat);
+        let twins = |run: &Run<T>| run.sums.iter().map(|_| Mut::new(T::default())).collect();
+        let is_fp8 = matches!(instruction.dtype, DType::E4m3 | DType::E5m2);
+        let coarse = is_fp8.then(|| sums.runs.iter().map(twins).collect());
+        Self { instruction, warp_tile, operands, sums, coarse }
+    }
+}
+
+/// Blocks of sums at these rows and columns of a warp's tile.
+pub(super) fn zeroed_blocks<T: Scalar>(blocks: impl Iterator<Item = (u32, u32)>, seat: Seat) -> Sums<T> {
+    let zeros = || vec![Mut::new(T::default()), Mut::new(T::default())];
+    Sums {
+        runs: blocks.map(|(row, column)| Run { row, column, sums: zeros() }).collect(),
+        warp_row: seat.row,
+        warp_column: seat.column,
+        lane_row: seat.lane / 4,
+        lane_column: seat.lane % 4 * 2,
+    }
+}
+
+impl<T: Scalar> Multiplier<T> for WarpMma<T> {
+    fn swizzles(&self) -> [Swizzle; 2] {
+        self.operands.each_ref().map(|operand| operand.swizzle)
+    }
+
+    fn slices(&self) -> u32 {
+        self.warp_tile.k * self.instruction.dtype.bytes() / SLICE_BYTES
+    }
+
+    fn reader(&self, tiles: [SharedAddress; 2]) -> Box<dyn FnMut(u32) -> [Vec<Word>; 2] + '_> {
+        let mut addresses = [0, 1].map(|side| self.operands[side].lane.within(tiles[side]));
+        Box::new(move |slice| [0, 1].map(|side| self.operands[side].read(&mut addresses[side], slice)))
+    }
+
+    fn multiply(&self, index: u32, slice: &[Vec<Word>; 2]) {
+        // Rounded here, a slice after their loads, the words are not waited for.
+        let rounded =
+            |&word| if self.instruction.dtype == DType::Tf32 { ptx::round_to_tf32(word) } else { word };
+        let [a_words, b_words] = &slice.each_ref().map(|words| words.iter().map(rounded).collect::<Vec<_>>());
+        let [a, b] = &self.operands;
+        let coarse = || self.coarse.iter().flatten().flatten();
+        if index.is_multiple_of(COARSE_SLICES) {
+            coarse().for_each(|sum| sum.set(T::default()));
+        }
+        let chunks_at_once = self.instruction.shape.k / chunk_elements(a.tile);
+        for first in (0..a.chunks()).step_by(chunks_at_once as usize) {
+            let chunks = first..first + chunks_at_once;
+            for (row, column) in serpentine(a.blocks / a.together, b.blocks) {
+                let blocks = (row * a.together as usize..).take(a.together as usize);
+                let runs = blocks.map(|block| block * b.blocks as usize + column);
+                let sums_of =
+                    |run: usize| self.coarse.as_ref().map_or(&self.sums.runs[run].sums, |all| &all[run]);
+                let sums: Vec<_> = runs.flat_map(sums_of).copied().collect();
+                let (a, b) =
+                    (a.fragment(a_words, row, chunks.clone()), b.fragment(b_words, column, chunks.clone()));
+                self.instruction.multiply(&sums, &a, &b);
+            }
+        }
+        if (index + 1).is_multiple_of(COARSE_SLICES) || index + 1 == self.slices() {
+            let sums = self.sums.runs.iter().flat_map(|run| &run.sums);
+            sums.zip(coarse()).for_each(|(sum, part)| sum.increase(*part));
+        }
+    }
+
+    fn into_sums(self: Box<Self>) -> Sums<T> {
+        self.sums
+    }
+}

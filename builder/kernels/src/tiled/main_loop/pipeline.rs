@@ -1,0 +1,257 @@
+//! The software pipeline of kernels whose threads all both copy and multiply.
+//!
+//! Two things run ahead of the multiplications: tiles on their way into a ring of stages in shared
+//! memory, and the next slice on its way from there into registers. One barrier for each K step
+//! both publishes the next stage and frees the last.
+
+use kernelpack::DType;
+
+use super::{Multiplier, Sums, wgmma::Warpgroup};
+use crate::{
+    ptx::{self, Mut, Reg, Scalar, SharedAddress, Wgmma, Word, comment, predicated},
+    tiled::{
+        loader::{Loader, Source},
+        tile::{OperandTile, Swizzle, Swizzled},
+    },
+};
+
+/// The vectors that a thread has in flight while it rounds a tile.
+pub const ROUNDED_VECTORS: u32 = 4;
+
+/// An operand, and how to get its tiles.
+pub struct Feed<'a> {
+    pub tile: OperandTile,
+    pub width_bytes: u32,
+    /// Whether `cp.async` moves them, into all stages but the one being read. Otherwise they pass
+    /// through registers, which hold the tile after the next.
+    pub is_async: bool,
+    pub loader: &'a dyn Loader,
+}
+
+/// The ring of stages, each of which holds a tile of A and then one of B.
+pub struct Pipeline<'a> {
+    pub feeds: [Feed<'a>; 2],
+    pub stages: u32,
+    pub thread: Reg<u32>,
+    pub threads: u32,
+}
+
+impl Pipeline<'_> {
+    /// Multiplies `steps` tiles, at least one. Afterwards the shared memory is free.
+    pub fn run<T>(&self, steps: Reg<u32>, multiplier: &dyn Multiplier<T>) {
+        let swizzles = multiplier.swizzles();
+        let movers = [0, 1].map(|side| Mover::new(self, &self.feeds[side], swizzles[side]));
+        let (start, stage_bytes, ahead) = (SharedAddress::start(), self.stage_bytes(), self.stages - 1);
+
+        self.fill(&movers, ahead, steps);
+        self.publish(&movers, start, steps.gt(1));
+        let first_slice = multiplier.reader(self.tiles(start))(0);
+        let carried = first_slice.map(|words| words.into_iter().map(Mut::new).collect::<Vec<_>>());
+        let (reading, writing, remaining) = (Mut::new(0), Mut::new(ahead * stage_bytes), Mut::new(steps));
+
+        comment("main loop");
+        let slices = multiplier.slices();
+        // The assembler pads each bunch of copies, so there is one for each operand.
+        let bunches = [0, slices.saturating_sub(2).min(1)];
+        ptx::repeat(|| {
+            let (exists, filling) = (remaining.get().gt(ahead), self.tiles(start + writing.get()));
+            let mut read = multiplier.reader(self.tiles(start + reading.get()));
+            let mut current = carried.each_ref().map(|words| words.iter().map(|word| word.get()).collect());
+            for slice in 0..slices {
+                for side in (0..2).filter(|side| bunches[*side] == slice && self.feeds[*side].is_async) {
+                    comment("fetch a later tile");
+                    movers[side].start_next(exists, filling[side]);
+                }
+                if slice == bunches[1] {
+                    self.if_async(ptx::commit_copies);
+                }
+                if slice + 1 == slices {
+                    comment("wait for the next stage");
+                    writing.set(reading);
+                    reading.set(reading.get().eq(ahead * stage_bytes).select(0, reading.get() + stage_bytes));
+                    let stage = start + reading.get();
+                    self.publish(&movers, stage, remaining.get().gt(2));
+                    read = multiplier.reader(self.tiles(stage));
+                }
+                comment("read the next slice, and multiply this one");
+                let next = read((slice + 1) % slices);
+                multiplier.multiply(slice, &current);
+                current = next;
+            }
+            carried.iter().flatten().zip(current.iter().flatten()).for_each(|(word, next)| word.set(*next));
+            remaining.decrease(1);
+            remaining.get().ne(0)
+        });
+
+        comment("drain the pipeline");
+        self.if_async(|| ptx::wait_for_copies(0));
+        ptx::sync_block();
+    }
+
+    /// As `run`, for warpgroups that multiply straight from shared memory. Their last step may still
+    /// be reading its stage, so copies run one stage less ahead.
+    pub fn run_warpgroups<T: Scalar>(&self, steps: Reg<u32>, group: &Warpgroup) -> Sums<T> {
+        let movers = self.feeds.each_ref().map(|feed| Mover::new(self, feed, Swizzle::WIDE));
+        let (sums, ahead) = (group.zeros(), self.stages - 2);
+        self.fill(&movers, ahead, steps);
+        let (reading, writing, remaining) = (Mut::new(0), Mut::new(ahead), Mut::new(steps));
+
+        comment("main loop");
+        ptx::repeat(|| {
+            ptx::wait_for_copies(ahead - 1);
+            if group.dtype() == DType::Tf32 {
+                comment("round this thread's vectors, which `wgmma` would truncate");
+                let arrived = self.tiles(SharedAddress::start() + reading.get() * self.stage_bytes());
+                movers.iter().zip(arrived).for_each(|(mover, tile)| mover.round_to_tf32(tile));
+            }
+            ptx::fence_async_proxy();
+            ptx::sync_block();
+            group.start_multiplying(&sums, reading.get(), true);
+            comment("fetch a later tile");
+            let filling = self.tiles(SharedAddress::start() + writing.get() * self.stage_bytes());
+            movers
+                .iter()
+                .zip(filling)
+                .for_each(|(mover, tile)| mover.start_next(remaining.get().gt(ahead), tile));
+            ptx::commit_copies();
+            Wgmma::wait(1);
+            for stage in [reading, writing] {
+                stage.set(stage.get().eq(self.stages - 1).select(0, stage.get() + 1));
+            }
+            remaining.decrease(1);
+            remaining.get().ne(0)
+        });
+
+        comment("drain the pipeline");
+        Wgmma::wait(0);
+        ptx::wait_for_copies(0);
+        ptx::sync_block();
+        sums
+    }
+
+    /// Starts the copies into the first `ahead` stages.
+    fn fill(&self, movers: &[Mover<'_>; 2], ahead: u32, steps: Reg<u32>) {
+        comment("fill the pipeline, starting with the ragged end of k");
+        let start = SharedAddress::start();
+        for stage in 0..ahead {
+            for (mover, tile) in movers.iter().zip(self.tiles(start + stage * self.stage_bytes())) {
+                match stage {
+                    0 => mover.start(mover.feed.loader.last_tile(), tile),
+                    _ if mover.feed.is_async => mover.start_next(steps.gt(stage), tile),
+                    _ => {}
+                }
+            }
+            self.if_async(ptx::commit_copies);
+        }
+    }
+
+    fn stage_bytes(&self) -> u32 {
+        self.feeds.iter().map(|feed| feed.tile.bytes()).sum()
+    }
+
+    fn tiles(&self, stage: SharedAddress) -> [SharedAddress; 2] {
+        [stage, stage + self.feeds[0].tile.bytes()]
+    }
+
+    fn if_async(&self, emit: impl FnOnce()) {
+        if self.feeds.iter().any(|feed| feed.is_async) {
+            emit();
+        }
+    }
+
+    /// Completes the stage that is read next. Staging registers are refilled if a tile `follows` it.
+    fn publish(&self, movers: &[Mover<'_>; 2], stage: SharedAddress, follows: Reg<bool>) {
+        for (mover, tile) in movers.iter().zip(self.tiles(stage)).filter(|(mover, _)| !mover.feed.is_async) {
+            mover.store(tile);
+            mover.start_next(follows, tile);
+        }
+        self.if_async(|| ptx::wait_for_copies(self.stages - 2));
+        ptx::sync_block();
+    }
+}
+
+/// Moves one thread's vectors of one operand.
+struct Mover<'a> {
+    feed: &'a Feed<'a>,
+    destination: Swizzled,
+    /// The thread's vectors in a tile.
+    count: u32,
+    /// Bytes from one of the thread's vectors to its next.
+    stride_bytes: u32,
+    /// In a tile with fewer vectors than the block has threads: whether this thread has one.
+    has_work: Option<Reg<bool>>,
+    /// Without `cp.async`, the registers that each vector passes through.
+    staging: Option<Vec<Vec<Mut<u32>>>>,
+}
+
+impl<'a> Mover<'a> {
+    fn new(pipeline: &Pipeline<'_>, feed: &'a Feed<'a>, swizzle: Swizzle) -> Self {
+        let vectors = feed.tile.bytes() / feed.width_bytes;
+        let count = vectors.div_ceil(pipeline.threads);
+        let zeros = |_| (0..feed.width_bytes.div_ceil(4)).map(|_| Mut::new(0)).collect();
+        Self {
+            feed,
+            destination: swizzle.for_lane(pipeline.thread * feed.width_bytes),
+            count,
+            stride_bytes: pipeline.threads * feed.width_bytes,
+            has_work: (vectors < pipeline.threads).then(|| pipeline.thread.lt(vectors)),
+            staging: (!feed.is_async).then(|| (0..count).map(zeros).collect()),
+        }
+    }
+
+    fn start_next(&self, exists: Reg<bool>, tile: SharedAddress) {
+        self.start(self.feed.loader.next_tile(exists), tile);
+    }
+
+    /// Sets the vectors on their way: to `tile`, or into the staging registers.
+    fn start(&self, sources: Vec<Source>, tile: SharedAddress) {
+        let bytes = self.feed.width_bytes;
+        let mut destination = self.destination.within(tile);
+        for (Source { address, valid_bytes }, index) in sources.into_iter().zip(0..) {
+            if let Some(staging) = &self.staging {
+                if self.feed.loader.has_holes() {
+                    staging[index as usize].iter().for_each(|word| word.set(0));
+                }
+                // Otherwise an invalid vector keeps its registers: zeros in the ragged tile, since that comes
+                // first, and later whatever was there, which no output that is stored depends on.
+                let valid = valid_bytes.ne(0);
+                address.reload_if(
+                    self.has_work.map_or(valid, |has| has & valid),
+                    bytes,
+                    &staging[index as usize],
+                );
+            } else {
+                let to = destination.at(index * self.stride_bytes);
+                predicated(self.has_work, || ptx::copy_async(to, address, bytes, valid_bytes));
+            }
+        }
+    }
+
+    /// Rounds the vectors that this thread has copied to `tile`, where they are.
+    fn round_to_tf32(&self, tile: SharedAddress) {
+        let (bytes, mut destination) = (self.feed.width_bytes, self.destination.within(tile));
+        let places: Vec<_> = (0..self.count).map(|index| destination.at(index * self.stride_bytes)).collect();
+        let round = || {
+            for places in places.chunks(ROUNDED_VECTORS as usize) {
+                let vectors: Vec<_> = places.iter().map(|place| place.load(bytes)).collect();
+                for (place, words) in places.iter().zip(vectors) {
+                    place.store(bytes, &words.into_iter().map(ptx::round_to_tf32).collect::<Vec<_>>());
+                }
+            }
+        };
+        match self.has_work {
+            Some(has_work) => ptx::when(has_work, round),
+            None => round(),
+        }
+    }
+
+    /// Writes the staged vectors to `tile`.
+    fn store(&self, tile: SharedAddress) {
+        let mut destination = self.destination.within(tile);
+        for (words, index) in self.staging.iter().flatten().zip(0..) {
+            let (to, words) =
+                (destination.at(index * self.stride_bytes), words.iter().map(|word| word.get()));
+            predicated(self.has_work, || to.store(self.feed.width_bytes, &words.collect::<Vec<Word>>()));
+        }
+    }
+}
