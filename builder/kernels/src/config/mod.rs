@@ -34,6 +34,6 @@ pub fn require(holds: bool, otherwise: &'static str) -> Result<(), Unfit> {
 }
 
 /// The first rule that does not hold, as an error.
-pub fn obey<const N: usize>(rules: [(bool, &'static str); N]) -> Result<(), Unfit> {
+pub fn require_all<const N: usize>(rules: [(bool, &'static str); N]) -> Result<(), Unfit> {
     rules.into_iter().find(|(holds, _)| !holds).map_or(Ok(()), |(_, rule)| Err(Unfit::Invalid(rule)))
 }

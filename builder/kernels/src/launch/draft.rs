@@ -77,6 +77,16 @@ pub(crate) fn is_multiple(value: impl Into<Expr>, power_of_two: u32) -> Expr {
     if power_of_two == 1 { of(1) } else { (value.into() & constant(power_of_two - 1)).equals(0) }
 }
 
+/// `value` where `condition` is not 0, and else 0.
+pub(crate) fn zero_unless(condition: impl Into<Expr>, value: impl Into<Expr>) -> Expr {
+    condition.into().and(value)
+}
+
+/// `value`, or `fallback` where that is 0.
+pub(crate) fn replace_zero(value: impl Into<Expr>, fallback: impl Into<Expr>) -> Expr {
+    value.into().or(fallback)
+}
+
 /// The start of an operand.
 pub(crate) fn operand(index: u8) -> Pointer {
     Memory::Operand(index).into()

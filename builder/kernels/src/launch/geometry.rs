@@ -2,7 +2,7 @@
 
 use kernelpack::format::{Value, conv as call};
 
-use super::signature::Signature;
+use super::parameters::KernelParameters;
 use crate::ptx::Param;
 
 macro_rules! per_dimension {
@@ -24,7 +24,7 @@ pub const INPUT_PIXELS: Param<u32> = Param::new("input_pixels");
 pub const OUTPUT_PIXELS: Param<u32> = Param::new("output_pixels");
 
 /// Adds the parameters above, which are variables of the call. No kernel needs the output's depth.
-pub fn add_to(signature: Signature) -> Signature {
+pub fn add_to(parameters: KernelParameters) -> KernelParameters {
     let lists = [
         (INPUT, call::INPUT),
         (WINDOW, call::WINDOW),
@@ -32,9 +32,8 @@ pub fn add_to(signature: Signature) -> Signature {
         (PADDING, call::PADDING),
         (DILATION, call::DILATION),
     ];
-    let signature =
-        lists.into_iter().fold(signature, |signature, (parameters, vars)| signature.ints(parameters, vars));
-    signature.ints([OUTPUT[1], OUTPUT[2]], [call::OUTPUT[1], call::OUTPUT[2]]).ints(
+    let parameters = lists.into_iter().fold(parameters, |all, (names, vars)| all.ints(names, vars));
+    parameters.ints([OUTPUT[1], OUTPUT[2]], [call::OUTPUT[1], call::OUTPUT[2]]).ints(
         [CHANNELS, GROUP_CHANNELS, INPUT_PIXELS, OUTPUT_PIXELS],
         [call::CHANNELS, call::GROUP_CHANNELS, call::INPUT_PIXELS, call::OUTPUT_PIXELS].map(Value::Var),
     )

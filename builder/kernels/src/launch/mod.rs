@@ -2,5 +2,5 @@
 
 pub mod draft;
 pub mod geometry;
-pub mod signature;
+pub mod parameters;
 pub mod work;

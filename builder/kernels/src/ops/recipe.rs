@@ -11,7 +11,7 @@ use super::{
 use crate::{
     launch::{
         draft::{Draft, constant},
-        signature::Signature,
+        parameters::KernelParameters,
         work::{Streaming, Tiled},
     },
     streaming,
@@ -86,7 +86,7 @@ pub(crate) struct Task {
     pub grid: [Value; 2],
     pub block: [Value; 2],
     pub shared_bytes: Value,
-    pub signature: Signature,
+    pub parameters: KernelParameters,
     /// `None` if another task's formula covers this one.
     pub formula: Option<Formula>,
 }
@@ -95,8 +95,8 @@ impl Task {
     /// The launch of a streaming kernel.
     pub fn streaming(kernel: KernelId, launch: streaming::Launch) -> Self {
         let formula = Some(Formula::Streaming(launch.work().into()));
-        let streaming::Launch { grid, block, shared_bytes, signature, .. } = launch;
-        Self { kernel, grid, block: block.map(constant), shared_bytes, signature, formula }
+        let streaming::Launch { grid, block, shared_bytes, parameters, .. } = launch;
+        Self { kernel, grid, block: block.map(constant), shared_bytes, parameters, formula }
     }
 }
 
@@ -146,7 +146,7 @@ impl RecipeBuilder {
             grid: triple(task.grid),
             block: triple(task.block),
             shared_bytes: task.shared_bytes,
-            arguments: task.signature.arguments,
+            arguments: task.parameters.arguments,
         })
     }
 

@@ -145,7 +145,7 @@ pub fn comment(text: &str) {
 #[derive(Clone, Copy)]
 pub struct Param<T>(pub(super) &'static str, PhantomData<T>);
 
-/// A parameter's place in a kernel's signature.
+/// A parameter's place in a kernel's list of them.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Declaration {
     pub(super) name: &'static str,
@@ -194,7 +194,7 @@ pub(super) const SHARED: &str = "dynamic_shared";
 
 /// The module whose kernel is what `body` emits.
 pub fn kernel(entry: String, parameters: Vec<Declaration>, bounds: Bounds, body: impl FnOnce()) -> Ptx {
-    let signature = parameters.iter().map(Declaration::to_string).collect::<Vec<_>>().join(",\n");
+    let declarations = parameters.iter().map(Declaration::to_string).collect::<Vec<_>>().join(",\n");
     let (registers, feature) = Default::default();
     CURRENT.set(Some(Function {
         body: String::new(),
@@ -219,7 +219,7 @@ pub fn kernel(entry: String, parameters: Vec<Declaration>, bounds: Bounds, body:
     let text = format!(
         ".version {isa}\n.target {target}\n.address_size 64\n\n\
          .extern .shared .align {alignment} .b8 {SHARED}[];\n\n\
-         .visible .entry {entry}(\n{signature}\n)\n.maxntid {threads}, 1, 1\n.minnctapersm {blocks}\n\
+         .visible .entry {entry}(\n{declarations}\n)\n.maxntid {threads}, 1, 1\n.minnctapersm {blocks}\n\
          {{\n{registers}{body}}}\n"
     );
     Ptx { entry, text, target, cuda }

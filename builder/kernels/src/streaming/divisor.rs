@@ -5,7 +5,7 @@ use kernelpack::format::{Expr, Op};
 use crate::{
     launch::{
         draft::{Draft, of},
-        signature::Signature,
+        parameters::KernelParameters,
     },
     ptx::{Param, Reg},
 };
@@ -42,7 +42,7 @@ impl Divisor {
     }
 }
 
-impl Signature {
+impl KernelParameters {
     /// `value` is below 2^31. It may be 0 if nothing is launched then.
     pub fn divisor(self, draft: &mut Draft, divisor: Divisor, value: impl Into<Expr>) -> Self {
         let value = draft.value(value.into());

@@ -3,7 +3,7 @@
 //! indices, so none of them divides.
 
 pub mod divisor;
-pub mod seats;
+pub mod grid;
 pub mod taps;
 pub mod team;
 
@@ -19,7 +19,7 @@ use crate::{
     },
     launch::{
         draft::{Draft, constant, of},
-        signature::Signature,
+        parameters::KernelParameters,
         work::Streaming,
     },
     ptx::{self, Bounds, Packing, Ptx},
@@ -72,7 +72,7 @@ pub struct Launch {
     pub grid: [Value; 2],
     pub block: [u32; 2],
     pub shared_bytes: Value,
-    pub signature: Signature,
+    pub parameters: KernelParameters,
     pub registers: u32,
     pub instructions: Expr,
     pub round_trips: Expr,
@@ -101,7 +101,7 @@ pub fn kernel(
     launch: impl FnOnce(&mut Draft) -> Launch,
     body: impl FnOnce(),
 ) -> Ptx {
-    ptx::kernel(entry, launch(&mut Draft::default()).signature.declarations, bounds, body)
+    ptx::kernel(entry, launch(&mut Draft::default()).parameters.declarations, bounds, body)
 }
 
 /// The bytes in the sectors that hold a run of so many bytes, if it starts one.

@@ -14,7 +14,7 @@ use crate::{
     launch::{
         draft::{Draft, constant, of},
         geometry::{CHANNELS, DILATION, INPUT, INPUT_PIXELS, PADDING, STRIDE},
-        signature::Signature,
+        parameters::KernelParameters,
     },
     ptx::{self, Mut, Param, Reg},
 };
@@ -36,7 +36,7 @@ pub enum Taps {
 }
 
 /// The window of one output pixel.
-pub struct Spot {
+pub struct WindowOrigin {
     pub image: Reg<u32>,
     /// The first tap's coordinates, along [`Taps::axes`].
     pub corner: Vec<Reg<u32>>,
@@ -80,30 +80,29 @@ impl Taps {
     }
 
     /// Adds the geometry, whose variables pooling and convolution share.
-    pub fn add_to(self, draft: &mut Draft, signature: Signature) -> Signature {
-        let signature =
-            signature.ints([CHANNELS, INPUT_PIXELS, TAPS], [call::CHANNELS, call::INPUT_PIXELS, call::TAPS]);
-        self.axes().fold(signature, |signature, axis| {
-            let parameters = [INPUT, STRIDE, PADDING, DILATION].map(|list| list[axis]);
+    pub fn add_to(self, draft: &mut Draft, parameters: KernelParameters) -> KernelParameters {
+        let parameters =
+            parameters.ints([CHANNELS, INPUT_PIXELS, TAPS], [call::CHANNELS, call::INPUT_PIXELS, call::TAPS]);
+        self.axes().fold(parameters, |parameters, axis| {
+            let names = [INPUT, STRIDE, PADDING, DILATION].map(|list| list[axis]);
             let values = [call::INPUT, call::STRIDE, call::PADDING, call::DILATION].map(|list| list[axis]);
-            let signature =
-                signature.ints(parameters, values).divisor(draft, OUTPUT[axis], call::OUTPUT[axis]);
+            let parameters = parameters.ints(names, values).divisor(draft, OUTPUT[axis], call::OUTPUT[axis]);
             match (self, axis) {
-                (Self::Any, 1..) => signature.divisor(draft, WINDOW[axis], call::WINDOW[axis]),
-                _ => signature.int(WINDOW[axis].value, call::WINDOW[axis]),
+                (Self::Any, 1..) => parameters.divisor(draft, WINDOW[axis], call::WINDOW[axis]),
+                _ => parameters.int(WINDOW[axis].value, call::WINDOW[axis]),
             }
         })
     }
 
     /// The window of a pixel, counted through all outputs.
-    pub fn spot(self, pixel: Reg<u32>) -> Spot {
-        let mut spot = Spot { image: pixel, corner: Vec::new() };
+    pub fn origin(self, pixel: Reg<u32>) -> WindowOrigin {
+        let mut origin = WindowOrigin { image: pixel, corner: Vec::new() };
         for axis in self.axes().rev() {
             let at;
-            (spot.image, at) = OUTPUT[axis].div_rem(spot.image);
-            spot.corner.insert(0, at * STRIDE[axis].load() - PADDING[axis].load());
+            (origin.image, at) = OUTPUT[axis].div_rem(origin.image);
+            origin.corner.insert(0, at * STRIDE[axis].load() - PADDING[axis].load());
         }
-        spot
+        origin
     }
 
     /// The index of a pixel in one input.
@@ -145,10 +144,15 @@ impl Taps {
 }
 
 impl Tap {
-    /// Its coordinates at a spot, and whether those are within the extents and `wanted` holds.
-    pub fn at(&self, spot: &Spot, extents: &[Reg<u32>], wanted: Reg<bool>) -> (Vec<Reg<u32>>, Reg<bool>) {
+    /// Its coordinates in one window, and whether those are within the extents and `wanted` holds.
+    pub fn at(
+        &self,
+        origin: &WindowOrigin,
+        extents: &[Reg<u32>],
+        wanted: Reg<bool>,
+    ) -> (Vec<Reg<u32>>, Reg<bool>) {
         let at: Vec<_> =
-            spot.corner.iter().zip(&self.shift).map(|(corner, shift)| *corner + *shift).collect();
+            origin.corner.iter().zip(&self.shift).map(|(corner, shift)| *corner + *shift).collect();
         let within = at.iter().zip(extents).map(|(at, extent)| at.lt(*extent));
         let is_inside = self.exists.into_iter().chain(within).fold(wanted, |all, holds| all & holds);
         (at, is_inside)

@@ -8,7 +8,7 @@ use kernelpack::format::{Frame, Pointer, Value};
 
 use super::traits::Schedule;
 use crate::{
-    launch::signature::Signature,
+    launch::parameters::KernelParameters,
     ptx::{GlobalAddress, Param, Reg, Val},
 };
 
@@ -56,8 +56,8 @@ pub struct Tiling {
 }
 
 impl Tiling {
-    pub fn add_to(&self, signature: Signature) -> Signature {
-        signature
+    pub fn add_to(&self, parameters: KernelParameters) -> KernelParameters {
+        parameters
             .ints([M, N, K, GROUPS], [self.m, self.n, self.k, self.groups])
             .ints([TILES_M, TILES_N, BAND], [self.tiles_m, self.tiles_n, self.band])
             .ints([WHOLE_TILES, SPLIT_TILES, PART_K], [self.whole_tiles, self.split_tiles, self.part_k])
@@ -105,7 +105,7 @@ impl Place {
 
 /// One work item.
 #[derive(Clone, Copy)]
-pub struct Work {
+pub struct WorkItem {
     pub place: Place,
     pub first_k: Reg<u32>,
     /// The number of terms to sum. It is 0 only if the problem's k is.
@@ -116,7 +116,7 @@ pub struct Work {
     pub slot: Reg<u32>,
 }
 
-impl Work {
+impl WorkItem {
     pub fn new(index: Reg<u32>, rows: u32, columns: u32) -> Self {
         let (k, whole_tiles, part_k) = (K.load(), WHOLE_TILES.load(), PART_K.load());
         let is_part = index.ge(whole_tiles);

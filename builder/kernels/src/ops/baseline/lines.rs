@@ -9,7 +9,7 @@ use super::{Operation, SIDE};
 use crate::{
     launch::{
         draft::{Draft, of, operand},
-        signature::Signature,
+        parameters::KernelParameters,
     },
     ptx::{self, Axis, GlobalAddress, Param, Reg, Scalar, Word, comment},
 };
@@ -51,7 +51,7 @@ impl Operation {
 }
 
 /// The launch's arguments, and its products with the rows and the columns of each.
-pub(super) fn arguments(operation: Operation, draft: &mut Draft) -> (Signature, [Expr; 3]) {
+pub(super) fn arguments(operation: Operation, draft: &mut Draft) -> (KernelParameters, [Expr; 3]) {
     let tensor = |channels: Var, pixels: Var| match operation.layout() {
         Some(TensorLayout::Nhwc) => [of(channels) * pixels, of(1), of(channels)],
         _ => [of(channels) * pixels, of(pixels), of(1)],
@@ -87,7 +87,7 @@ pub(super) fn arguments(operation: Operation, draft: &mut Draft) -> (Signature, 
                 buffers,
             )
         }
-        _ => {
+        Operation::MaxPool(_) | Operation::AvgPool(_) => {
             let output = tensor(window::CHANNELS, window::OUTPUT_PIXELS);
             let buffers = vec![(INPUT, operands::INPUT, input), (OUTPUT, operands::OUTPUT, output)];
             (of(1), [pixels, of(window::CHANNELS)], [of(window::TAPS), of(1)], buffers)
@@ -96,11 +96,11 @@ pub(super) fn arguments(operation: Operation, draft: &mut Draft) -> (Signature, 
     let ([rows, columns], [taps, terms]) = (operation.ordered(extents), sum);
     draft.guard(terms.clone());
     let sizes: [Value; 4] = [rows.clone(), columns.clone(), taps, terms].map(|size| draft.value(size));
-    let mut signature = Signature::default().ints(SIZES, sizes);
+    let mut parameters = KernelParameters::default().ints(SIZES, sizes);
     for (Strided(start, params), index, strides) in buffers {
         let strides = params.into_iter().zip(strides.map(|stride| draft.value(stride)));
-        signature = strides
-            .fold(signature.pointer(start, operand(index)), |all, (param, stride)| all.long(param, stride));
+        parameters = strides
+            .fold(parameters.pointer(start, operand(index)), |all, (param, stride)| all.long(param, stride));
     }
     if operation.layout().is_some() {
         let vars = [
@@ -111,10 +111,10 @@ pub(super) fn arguments(operation: Operation, draft: &mut Draft) -> (Signature, 
             window::PADDING,
             window::DILATION,
         ];
-        let add = |all: Signature, axis: usize| all.ints(GEOMETRY[axis], vars.map(|vars| vars[axis]));
-        signature = (0..3).fold(signature.int(OUTPUT_PIXELS, window::OUTPUT_PIXELS), add);
+        let add = |all: KernelParameters, axis: usize| all.ints(GEOMETRY[axis], vars.map(|vars| vars[axis]));
+        parameters = (0..3).fold(parameters.int(OUTPUT_PIXELS, window::OUTPUT_PIXELS), add);
     }
-    (signature, [products, rows, columns])
+    (parameters, [products, rows, columns])
 }
 
 impl Strided {
@@ -165,7 +165,7 @@ fn nearest_tf32(word: Word) -> Word {
 
 /// One thread's sum. In a GEMM the pixel is the row, and the channel is the column.
 #[derive(Clone, Copy)]
-pub(super) struct Sums {
+pub(super) struct OutputCoords {
     operation: Operation,
     dtype: DType,
     product: Reg<u32>,
@@ -177,7 +177,7 @@ pub(super) struct Sums {
     channels: Reg<u32>,
 }
 
-impl Sums {
+impl OutputCoords {
     pub fn of_thread(operation: Operation, dtype: DType) -> Self {
         comment("find this thread's output");
         let [rows, columns] = [SIZES[0].load(), SIZES[1].load()];
@@ -214,7 +214,7 @@ impl Sums {
                 INPUT.line([product, pixel, zero], 2, has[0], dtype),
                 WEIGHT.line([product, zero, channel], 1, has[1], dtype),
             ],
-            _ => self.operation.ordered([
+            Operation::Conv(_) | Operation::MaxPool(_) | Operation::AvgPool(_) => self.operation.ordered([
                 self.gathered(tap, product * self.length(), has[0]),
                 WEIGHT.line([product.mul_add(self.channels, channel), zero, tap], 1, has[1], dtype),
             ]),
@@ -244,7 +244,7 @@ impl Sums {
         comment("store the output");
         let coordinates = match self.operation {
             Operation::Gemm(_) => [self.product, self.pixel, self.channel],
-            _ => {
+            Operation::Conv(_) | Operation::MaxPool(_) | Operation::AvgPool(_) => {
                 let (image, pixel) = self.pixel.div_rem(OUTPUT_PIXELS.load());
                 [image, self.product.mul_add(self.channels, self.channel), pixel]
             }

@@ -7,7 +7,7 @@ mod lines;
 
 use kernelpack::{DType, Layout, TensorLayout, format::Expr};
 
-use self::lines::{Line, Sums};
+use self::lines::{Line, OutputCoords};
 use super::{
     kernel_id::KernelId,
     recipe::{Recipe, RecipeBuilder, Task},
@@ -56,7 +56,10 @@ impl Kernel {
     }
 
     fn is_pooling(self) -> bool {
-        matches!(self.operation, Operation::MaxPool(_) | Operation::AvgPool(_))
+        match self.operation {
+            Operation::Gemm(_) | Operation::Conv(_) => false,
+            Operation::MaxPool(_) | Operation::AvgPool(_) => true,
+        }
     }
 
     fn name(self) -> String {
@@ -73,7 +76,7 @@ impl Kernel {
     pub fn recipe(self) -> Recipe {
         let kernel = KernelId::Baseline(self);
         let mut recipe = RecipeBuilder::new(&self.name(), kernel);
-        let (signature, [products, rows, columns]) = lines::arguments(self.operation, &mut recipe.draft);
+        let (parameters, [products, rows, columns]) = lines::arguments(self.operation, &mut recipe.draft);
         let tiles = |extent: Expr| extent.ceil_div(constant(SIDE));
         let grid = [recipe.draft.value(tiles(rows) * tiles(columns) * products), constant(1)];
         let shared_bytes =
@@ -83,16 +86,16 @@ impl Kernel {
             grid,
             block: [constant(SIDE); 2],
             shared_bytes,
-            signature,
+            parameters,
             formula: None,
         });
         recipe.finish()
     }
 
     pub(crate) fn generate(self) -> Ptx {
-        let (signature, _) = lines::arguments(self.operation, &mut Draft::default());
+        let (parameters, _) = lines::arguments(self.operation, &mut Draft::default());
         let bounds = Bounds { threads: SIDE * SIDE, blocks: 1 };
-        ptx::kernel(self.name(), signature.declarations, bounds, || match self.dtype.accumulator() {
+        ptx::kernel(self.name(), parameters.declarations, bounds, || match self.dtype.accumulator() {
             DType::F64 if self.is_pooling() => self.pool(f64::NEG_INFINITY, Reg::<i32>::to_f64),
             _ if self.is_pooling() => self.pool(f32::NEG_INFINITY, Reg::<i32>::to_f32),
             DType::F64 => self.multiply::<f64>(),
@@ -102,36 +105,36 @@ impl Kernel {
     }
 
     fn multiply<T: Scalar>(self) {
-        let (sums, sum) = (Sums::of_thread(self.operation, self.dtype), Mut::new(T::default()));
-        count(sums.taps(), 1, |tap| {
-            let [left, right] = sums.lines(tap);
+        let (coords, sum) = (OutputCoords::of_thread(self.operation, self.dtype), Mut::new(T::default()));
+        count(coords.taps(), 1, |tap| {
+            let [left, right] = coords.lines(tap);
             match self.is_tiled {
-                true => {
-                    count(sums.length(), SIDE, |first| add_tile(sum, [&left, &right], first, sums.length()))
-                }
-                false => count(sums.length(), 1, |at| {
+                true => count(coords.length(), SIDE, |first| {
+                    add_tile(sum, [&left, &right], first, coords.length())
+                }),
+                false => count(coords.length(), 1, |at| {
                     sum.add_product(left.read(at, None), right.read::<T>(at, None))
                 }),
             }
         });
         let output = self.dtype.outputs()[0];
-        sums.store(output, &T::pack(output, &[sum.get()], Packing::Portable));
+        coords.store(output, &T::pack(output, &[sum.get()], Packing::Portable));
     }
 
     fn pool<T: Scalar>(self, lowest: T, from_count: fn(Reg<i32>) -> Reg<T>) {
         let is_max = matches!(self.operation, Operation::MaxPool(_));
-        let sums = Sums::of_thread(self.operation, self.dtype);
+        let coords = OutputCoords::of_thread(self.operation, self.dtype);
         let result = Mut::new(if is_max { lowest } else { T::default() });
-        count(sums.taps(), 1, |tap| {
-            let pixel = sums.pooled(tap);
+        count(coords.taps(), 1, |tap| {
+            let pixel = coords.pooled(tap);
             let value = pixel.read::<T>(Reg::new(0), None);
             match is_max {
                 true => result.set(result.get().max(pixel.exists.select::<T>(value, lowest))),
                 false => result.increase(value),
             }
         });
-        let result = if is_max { result.get() } else { result.get() / from_count(sums.taps().bits_as()) };
-        sums.store(self.dtype, &T::pack(self.dtype, &[result], Packing::Portable));
+        let result = if is_max { result.get() } else { result.get() / from_count(coords.taps().bits_as()) };
+        coords.store(self.dtype, &T::pack(self.dtype, &[result], Packing::Portable));
     }
 }
 

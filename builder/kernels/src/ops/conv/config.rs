@@ -59,7 +59,7 @@ impl Config {
             Method::Product(product) => match product.blueprint.gather {
                 None => Algorithm::Gemm,
                 Some(Gather::Tabled) => Algorithm::Precomputed,
-                Some(_) => Algorithm::Implicit,
+                Some(Gather::General | Gather::Counted) => Algorithm::Implicit,
             },
             Method::Winograd(..) => Algorithm::Winograd,
             Method::Direct(_) => Algorithm::Direct,

@@ -9,7 +9,7 @@ use crate::{
     launch::{
         draft::{constant, of},
         geometry::{self, OUTPUT_PIXELS},
-        signature::Signature,
+        parameters::KernelParameters,
         work::Streaming,
     },
     ops::{
@@ -19,7 +19,7 @@ use crate::{
     ptx::{self, Axis, Bounds, GlobalAddress, Param, Ptx, comment},
     tiled::loader::{
         gather::{ENTRY_BYTES, TABLES},
-        window::{Half, Window},
+        window::{OffsetAndMask, Window},
     },
 };
 
@@ -28,8 +28,8 @@ const TERM_ENTRIES: Param<u32> = Param::new("term_entries");
 /// The terms that share an entry, since they are copied as one vector.
 const VECTOR: Param<u32> = Param::new("vector");
 
-fn signature(tables: [Pointer; 2], term_entries: Value, vector: u32) -> Signature {
-    let own = Signature::default().pointer(TABLES[0], tables[0]).pointer(TABLES[1], tables[1]);
+fn parameters(tables: [Pointer; 2], term_entries: Value, vector: u32) -> KernelParameters {
+    let own = KernelParameters::default().pointer(TABLES[0], tables[0]).pointer(TABLES[1], tables[1]);
     geometry::add_to(own.int(TERM_ENTRIES, term_entries).int(VECTOR, constant(vector)))
 }
 
@@ -54,18 +54,18 @@ pub(super) fn add(recipe: &mut RecipeBuilder, layout: TensorLayout, k: Value, ve
         grid: [blocks, constant(1)],
         block: [THREADS, 1].map(constant),
         shared_bytes: constant(0),
-        signature: signature(tables, entries[1], vector),
+        parameters: parameters(tables, entries[1], vector),
         formula: Some(Formula::Streaming(work.into())),
     });
     tables
 }
 
 pub(crate) fn generate(layout: TensorLayout) -> Ptx {
-    let parameters = signature(Default::default(), Value::default(), 1).declarations;
+    let parameters = parameters(Default::default(), Value::default(), 1).declarations;
     ptx::kernel(format!("conv_tables_{layout}"), parameters, Bounds { threads: THREADS, blocks: 1 }, || {
         let window = Window { channels_last: layout == TensorLayout::Nhwc };
         let index = ptx::block_index(Axis::X).mul_add(THREADS, ptx::thread_index(Axis::X));
-        let store = |table: Param<u64>, Half { offset, mask }| {
+        let store = |table: Param<u64>, OffsetAndMask { offset, mask }| {
             GlobalAddress::new(index.wide_mul_add(ENTRY_BYTES, table.load()))
                 .store(ENTRY_BYTES, &[offset, mask]);
         };
@@ -73,7 +73,7 @@ pub(crate) fn generate(layout: TensorLayout) -> Ptx {
         ptx::when(index.lt(OUTPUT_PIXELS.load()), || store(TABLES[0], window.pixels(&[index])[0]));
         comment("a term's entry");
         ptx::when(index.lt(TERM_ENTRIES.load()), || {
-            store(TABLES[1], window.term(index * VECTOR.load()).half())
+            store(TABLES[1], window.term(index * VECTOR.load()).offset_and_mask())
         });
     })
 }

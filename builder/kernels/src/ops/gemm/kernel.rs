@@ -13,13 +13,13 @@ use crate::{
         },
         loader::{Loader, Panel, dense::Dense, gather, tma::Boxes},
         main_loop::{
-            Multiplier, Seat, Sums,
+            Multiplier, Sums, ThreadCoords,
             fma::WarpFma,
             mma::WarpMma,
             pipeline::{Feed, Pipeline},
             wgmma::{Position, Ring, WARPGROUP_THREADS, Warpgroup},
         },
-        scheduler::{self, Work},
+        scheduler::{self, WorkItem},
         traits::{Math, Transfer},
     },
 };
@@ -52,7 +52,7 @@ fn pipelined<T: Finish>(blueprint: &Blueprint) {
 
     comment("find this block's tile");
     let thread = ptx::thread_index(Axis::X);
-    let work = Work::new(ptx::block_index(Axis::X), block.m, block.n);
+    let work = WorkItem::new(ptx::block_index(Axis::X), block.m, block.n);
     let steps = work.depth.div_ceil(block.k).max(1);
 
     comment("find this thread's vectors of A and B");
@@ -74,7 +74,7 @@ fn pipelined<T: Finish>(blueprint: &Blueprint) {
 fn loader(
     blueprint: &Blueprint,
     side: usize,
-    work: &Work,
+    work: &WorkItem,
     steps: Reg<u32>,
     thread: Reg<u32>,
 ) -> Box<dyn Loader> {
@@ -105,19 +105,20 @@ fn multiply<T: Finish>(blueprint: &Blueprint, pipeline: &Pipeline<'_>, steps: Re
     comment("find this thread's operands in shared memory, and clear its sums");
     let (dtype, tiles, warp_tile, thread) =
         (blueprint.dtype, blueprint.tiles(), blueprint.warp_tile(), pipeline.thread);
-    let seat = || Seat::new(thread, blueprint.warps, warp_tile);
+    let coords = || ThreadCoords::new(thread, blueprint.warps, warp_tile);
     let multiplier: Box<dyn Multiplier<T>> = match blueprint.math {
         Math::Fma { thread_m, thread_n } => {
-            Box::new(WarpFma::new(dtype, tiles, warp_tile, [thread_m, thread_n], seat()))
+            Box::new(WarpFma::new(dtype, tiles, warp_tile, [thread_m, thread_n], coords()))
         }
         Math::Mma => {
             // A kernel without `cp.async` serves Turing too, so it keeps to Turing's instructions.
             let instruction = Mma::new(dtype, blueprint.transfer == Transfer::Staged);
-            Box::new(WarpMma::new(instruction, tiles, warp_tile, seat()))
+            Box::new(WarpMma::new(instruction, tiles, warp_tile, coords()))
         }
         Math::Wgmma => {
             let group = ptx::warp_uniform(thread / WARPGROUP_THREADS);
-            let group = Warpgroup::new(tiles.map(Boxes), dtype, blueprint.warpgroup_tile(), group, thread);
+            let group =
+                Warpgroup::new(tiles.map(Boxes::of), dtype, blueprint.warpgroup_tile(), group, thread);
             return pipeline.run_warpgroups(steps, &group);
         }
     };
@@ -130,7 +131,7 @@ fn specialised<T: Finish>(blueprint: &Blueprint) {
     let start = SharedAddress::start();
     let staging = start + blueprint.ring_bytes();
     let barriers = staging + blueprint.staging_bytes();
-    let ring = Ring { tiles: blueprint.tiles().map(Boxes), stages: blueprint.stages, start, barriers };
+    let ring = Ring { tiles: blueprint.tiles().map(Boxes::of), stages: blueprint.stages, start, barriers };
     let consumer_threads = 32 * blueprint.multiplying_warps();
 
     let thread = ptx::thread_index(Axis::X);
@@ -163,17 +164,17 @@ fn specialised<T: Finish>(blueprint: &Blueprint) {
 }
 
 /// The grid has no more blocks than there are work items, and they take those in turn.
-fn for_each_work_item(blueprint: &Blueprint, body: impl FnOnce(&Work)) {
+fn for_each_work_item(blueprint: &Blueprint, body: impl FnOnce(&WorkItem)) {
     let index = Mut::new(ptx::block_index(Axis::X));
     ptx::repeat(|| {
         comment("find the next tile");
-        body(&Work::new(index.get(), blueprint.block.m, blueprint.block.n));
+        body(&WorkItem::new(index.get(), blueprint.block.m, blueprint.block.n));
         index.increase(ptx::grid_size(Axis::X));
         index.get().lt(WORK_ITEMS.load())
     });
 }
 
-fn produce(ring: Ring, position: &Position, work: &Work) {
+fn produce(ring: Ring, position: &Position, work: &WorkItem) {
     let (maps, places) = (MAPS.map(|parameter| parameter.map()), [work.place.row, work.place.column]);
     let batches: [Reg<u32>; 2] =
         OPERANDS.map(|operand| operand.stride.load().eq(0).select(0, work.place.batch));
@@ -185,7 +186,7 @@ fn produce(ring: Ring, position: &Position, work: &Work) {
                 ring.tiles[side].load(maps[side], tiles[side], [places[side], k.get(), batches[side]], full);
             }
         });
-        k.increase(ring.tiles[0].0.depth);
+        k.increase(ring.tiles[0].tile.depth);
         k.get().lt(end)
     });
 }

@@ -6,7 +6,7 @@ use kernelpack::{
 };
 
 use crate::{
-    launch::{draft::constant, signature::Signature},
+    launch::{draft::constant, parameters::KernelParameters},
     ptx::{Param, TensorMap},
     tiled::{
         blueprint::Blueprint,
@@ -39,25 +39,25 @@ pub struct Arguments {
 }
 
 impl Arguments {
-    pub fn main(&self, blueprint: &Blueprint) -> Signature {
-        let mut signature = Signature::default();
+    pub fn main(&self, blueprint: &Blueprint) -> KernelParameters {
+        let mut parameters = KernelParameters::default();
         if blueprint.transfer == Transfer::Tma {
-            signature.declarations.extend(MAPS.map(Param::map_declaration));
-            signature.arguments.extend(self.maps.iter().map(|map| Argument::TensorMap(map.clone().into())));
-            signature = signature.int(WORK_ITEMS, self.tiling.work_items);
+            parameters.declarations.extend(MAPS.map(Param::map_declaration));
+            parameters.arguments.extend(self.maps.iter().map(|map| Argument::TensorMap(map.clone().into())));
+            parameters = parameters.int(WORK_ITEMS, self.tiling.work_items);
         }
         for (side, operand) in OPERANDS.iter().enumerate() {
-            signature = match blueprint.gather_of(side) {
-                Some(kind) => self.gather.add_to(signature, kind),
-                None => operand.add_to(signature, self.operands[side]),
+            parameters = match blueprint.gather_of(side) {
+                Some(kind) => self.gather.add_to(parameters, kind),
+                None => operand.add_to(parameters, self.operands[side]),
             };
         }
-        self.destination.add_to(self.tiling.add_to(signature), blueprint.dtype)
+        self.destination.add_to(self.tiling.add_to(parameters), blueprint.dtype)
     }
 
     /// For tiles of so many rows and columns.
-    pub fn reducer(&self, dtype: DType, tile: [u32; 2]) -> Signature {
-        let own = Signature::default()
+    pub fn reducer(&self, dtype: DType, tile: [u32; 2]) -> KernelParameters {
+        let own = KernelParameters::default()
             .ints([TILE_ROWS, TILE_COLUMNS], tile.map(constant))
             .int(PARTS, self.tiling.parts);
         self.destination.add_to(self.tiling.add_to(own), dtype)

@@ -8,7 +8,7 @@ use kernelpack::{
 use super::{Config, Split, parameters::Arguments, reducer};
 use crate::{
     launch::{
-        draft::{Draft, constant, is_multiple, of, operand},
+        draft::{Draft, constant, is_multiple, of, operand, replace_zero, zero_unless},
         work::Tiled,
     },
     ops::{
@@ -130,7 +130,7 @@ impl Config {
             grid: [blocks, constant(1)],
             block: [blueprint.threads(), 1].map(constant),
             shared_bytes: constant(blueprint.shared_bytes()),
-            signature: arguments.main(blueprint),
+            parameters: arguments.main(blueprint),
             formula: Some(Formula::Tiled(
                 blueprint.traits(),
                 tiling.into(),
@@ -265,7 +265,8 @@ fn tensor_map(
         (product.stored(blueprint, side), constant(blueprint.dtype.bytes()));
     // The leading dimension of a single row may be anything, but a stride must be aligned.
     let row_bytes = draft.value((matrices.leading * element_bytes + 15) & -16);
-    let matrix_bytes = draft.value((matrices.stride * element_bytes).or(rows * row_bytes));
+    let matrix_bytes = draft.value(replace_zero(matrices.stride * element_bytes, rows * row_bytes));
+    let batch_unless_shared = zero_unless(matrices.stride, product.batch);
     TensorMap {
         start: matrices.start,
         // `CUtensorMapDataType`. With `TFLOAT32`, TMA rounds to nearest what `wgmma` would truncate.
@@ -277,9 +278,9 @@ fn tensor_map(
             _ => 0,
         },
         swizzle: TMA_SWIZZLE,
-        sizes: vec![columns, rows, draft.value(of(matrices.stride).and(product.batch).or(1))],
+        sizes: vec![columns, rows, draft.value(replace_zero(batch_unless_shared, 1))],
         stride_bytes: vec![row_bytes, matrix_bytes],
-        box_sizes: Boxes(blueprint.tiles()[side]).sizes().to_vec(),
+        box_sizes: Boxes::of(blueprint.tiles()[side]).sizes().to_vec(),
     }
 }
 
@@ -294,7 +295,7 @@ fn add_reducer(recipe: &mut RecipeBuilder, blueprint: &Blueprint, arguments: &Ar
         grid: [split_tiles, draft.value((slot_rows * slot_columns).ceil_div(constant(per_block)))],
         block: [constant(reducer::PIECES_PER_BLOCK), adders],
         shared_bytes: draft.value(adders * constant(per_block * blueprint.sum_bytes())),
-        signature: arguments.reducer(blueprint.dtype, [blueprint.block.m, blueprint.block.n]),
+        parameters: arguments.reducer(blueprint.dtype, [blueprint.block.m, blueprint.block.n]),
         formula: None,
     };
     recipe.launch(task);

@@ -12,7 +12,7 @@ use crate::{
     config::{
         Unfit,
         fields::{Fields, ParseError, listed, named, number},
-        obey,
+        require_all,
     },
     launch::draft::{Draft, constant, of, operand},
     ops::{
@@ -150,7 +150,7 @@ impl Config {
     fn validate(&self) -> Result<(), Unfit> {
         let Self { kernel, outputs, team, rank } = *self;
         let (is_staged, is_square) = (kernel.walk == Walk::Staged, kernel.taps != Taps::Any);
-        obey([
+        require_all([
             (Transform::TYPES.contains(&kernel.dtype), "pooling takes f16, bf16, f32, f64 and s8"),
             (kernel.walk != Walk::Vectors || kernel.channels_last(), "`vectors` needs nhwc"),
             (kernel.walk != Walk::Planes || !kernel.channels_last(), "`planes` needs nchw"),
@@ -188,10 +188,10 @@ impl Config {
             Walk::Staged => staged::launch(self, draft),
             Walk::Planes => planes::launch(self, draft),
         };
-        let signature = (launch.signature.pointer(SOURCE, operand(operands::INPUT)))
+        let parameters = (launch.parameters.pointer(SOURCE, operand(operands::INPUT)))
             .pointer(TARGET, operand(operands::OUTPUT))
             .int(EXCLUDES_PADDING, call::EXCLUDES_PADDING);
-        Launch { signature, ..launch }
+        Launch { parameters, ..launch }
     }
 
     /// The tunables as numbers, for a search. All configurations have the same names.

@@ -14,8 +14,9 @@ use crate::{
     },
     ptx::{self, Axis, GlobalAddress, Mut, Reg, comment},
     streaming::{
-        Launch, in_sectors,
-        seats::{self, Seat},
+        Launch,
+        grid::{self, TableCoords},
+        in_sectors,
         taps::{Tap, Taps},
         team::Team,
     },
@@ -38,7 +39,7 @@ pub fn launch(config: &Config, draft: &mut Draft) -> Launch {
         }
         false => ([call::BATCH * call::CHANNELS, of(call::OUTPUT_PIXELS)], [team, outputs]),
     };
-    let (signature, grid) = seats::deal(draft, table, outputs);
+    let (parameters, grid) = grid::deal(draft, table, outputs);
 
     // The pixels that a warp reads at once are a window's taps in a team, and else a stride apart.
     let spacing = if team > 1 { of(call::DILATION[2]) } else { of(call::INPUT[2]).ceil_div(call::OUTPUT[2]) };
@@ -50,7 +51,7 @@ pub fn launch(config: &Config, draft: &mut Draft) -> Launch {
         grid,
         block,
         shared_bytes: constant(if team > 1 { outputs * team * reducer.partial_bytes() } else { 0 }),
-        signature: taps.add_to(draft, signature),
+        parameters: taps.add_to(draft, parameters),
         registers: 24 + (taps.batch() * reducer.element_bytes().max(4) + reducer.partial_bytes()) / 4,
         instructions: taps.batches(team) * constant(taps.batch() * per_tap)
             + constant(50 + 14 * team.ilog2()),
@@ -67,22 +68,22 @@ pub fn body(kernel: Kernel) {
     let team = Team(if kernel.channels_last() { Axis::Y } else { Axis::X });
 
     comment("find the window");
-    let seat = Seat::along(team.across());
-    let spot = taps.spot(if kernel.channels_last() { seat.row.narrow() } else { seat.column });
+    let coords = TableCoords::along(team.across());
+    let origin = taps.origin(if kernel.channels_last() { coords.row.narrow() } else { coords.column });
     let (first, pixel_step) = match kernel.channels_last() {
         true => {
             let vectors = CHANNELS.load() / reducer.width;
-            let pixel = spot.image.wide_mul_add(INPUT_PIXELS.load(), 0);
-            (pixel.mul_add(vectors.widen(), seat.column.widen()), vectors)
+            let pixel = origin.image.wide_mul_add(INPUT_PIXELS.load(), 0);
+            (pixel.mul_add(vectors.widen(), coords.column.widen()), vectors)
         }
-        false => (seat.row * INPUT_PIXELS.load().widen(), Reg::new(1)),
+        false => (coords.row * INPUT_PIXELS.load().widen(), Reg::new(1)),
     };
 
     comment("reduce its taps");
     let (partial, extents, source) = (reducer.start(), taps.extents(), SOURCE.load());
     taps.for_batches(Some(team), |batch| {
         let load = |tap: &Tap| {
-            let ((at, is_inside), elements) = (tap.at(&spot, &extents, seat.exists), reducer.neutral());
+            let ((at, is_inside), elements) = (tap.at(&origin, &extents, coords.exists), reducer.neutral());
             let index = taps.flatten(&at).wide_mul_add(pixel_step, first);
             GlobalAddress::new(index.mul_add(u64::from(bytes), source))
                 .reread_if(is_inside, bytes, &elements);
@@ -96,8 +97,8 @@ pub fn body(kernel: Kernel) {
     }
 
     comment("store");
-    ptx::when(seat.exists & team.member().eq(0), || {
-        let elements = reducer.finish(&Mut::all(&partial), || reducer.counted_taps(&spot));
-        GlobalAddress::new(seat.index().mul_add(u64::from(bytes), TARGET.load())).store(bytes, &elements);
+    ptx::when(coords.exists & team.member().eq(0), || {
+        let elements = reducer.finish(&Mut::all(&partial), || reducer.counted_taps(&origin));
+        GlobalAddress::new(coords.index().mul_add(u64::from(bytes), TARGET.load())).store(bytes, &elements);
     });
 }

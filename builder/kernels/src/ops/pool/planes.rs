@@ -13,7 +13,7 @@ use crate::{
     launch::{
         draft::{Draft, constant, is_multiple, of},
         geometry::INPUT_PIXELS,
-        signature::Signature,
+        parameters::KernelParameters,
     },
     ptx::{self, Axis, GlobalAddress, Mut, Param, SharedAddress, Word, comment, predicated},
     streaming::{
@@ -47,7 +47,7 @@ pub fn launch(config: &Config, draft: &mut Draft) -> Launch {
         grid: [draft.value(of(planes).ceil_div(constant(outputs))), constant(1)],
         block: [team, outputs],
         shared_bytes: constant(outputs * team * reducer.partial_bytes()),
-        signature: Signature::default().int(PLANES, planes).int(INPUT_PIXELS, call::INPUT_PIXELS),
+        parameters: KernelParameters::default().int(PLANES, planes).int(INPUT_PIXELS, call::INPUT_PIXELS),
         registers: 32,
         instructions: round_trips.clone() * constant(UNROLL * (8 + vector * (reducer.instructions() + 1)))
             + constant(35 + 10 * team.ilog2()),

@@ -8,7 +8,7 @@ use crate::{
     ptx::{self, Float, Mut, Reg, Scalar, Word},
     streaming::{
         Isa,
-        taps::{Spot, WINDOW},
+        taps::{WINDOW, WindowOrigin},
     },
 };
 
@@ -122,9 +122,9 @@ impl Reducer {
         f32::pack(dtype, &values, isa.packing())
     }
 
-    /// The taps that count towards the average at a spot. Those past the padding, which ceil mode
+    /// The taps that count towards the average of one window. Those past the padding, which ceil mode
     /// can reach, never do.
-    pub fn counted_taps(self, spot: &Spot) -> Reg<u32> {
+    pub fn counted_taps(self, origin: &WindowOrigin) -> Reg<u32> {
         let excludes_padding = EXCLUDES_PADDING.load().ne(0);
         let along = |(axis, corner): (usize, &Reg<u32>)| {
             let padding = PADDING[axis].load();
@@ -135,7 +135,7 @@ impl Reducer {
         self.kernel
             .taps
             .axes()
-            .zip(&spot.corner)
+            .zip(&origin.corner)
             .map(along)
             .reduce(|all, taps| all * taps)
             .expect("there are axes")

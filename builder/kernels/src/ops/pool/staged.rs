@@ -15,7 +15,7 @@ use crate::{
     launch::{
         draft::{Draft, constant, of},
         geometry::{CHANNELS, INPUT_PIXELS},
-        signature::Signature,
+        parameters::KernelParameters,
     },
     ptx::{self, Axis, GlobalAddress, Mut, Param, Reg, SharedAddress, comment, predicated},
     streaming::{
@@ -63,14 +63,14 @@ pub fn launch(config: &Config, draft: &mut Draft) -> Launch {
     let run_bytes = draft.value((steps * stride + reach + skipped) * slice_bytes);
     draft.guard(of(run_bytes).at_most(MAX_RUN_BYTES));
 
-    let mut signature = Signature::default()
+    let mut parameters = KernelParameters::default()
         .ints([ELEMENTS, BLOCK_ELEMENTS], [elements, constant(outputs)])
         .ints([INPUT_SLICE_BYTES, SLICE_REACH], [slice_bytes, reach])
         .ints([INPUT_SLICES, SLICE_STRIDE, SLICE_PADDING], [input, stride, call::PADDING[axis]])
         .divisor(draft, OUTPUT_SLICE_ELEMENTS, slice_outputs)
         .divisor(draft, OUTPUT_SLICES, output);
     if kernel.channels_last() {
-        signature = signature.divisor(draft, PIXEL_ELEMENTS, call::CHANNELS);
+        parameters = parameters.divisor(draft, PIXEL_ELEMENTS, call::CHANNELS);
     }
 
     let blocks = draft.value(of(elements).ceil_div(constant(outputs)));
@@ -86,7 +86,7 @@ pub fn launch(config: &Config, draft: &mut Draft) -> Launch {
         grid: [blocks, constant(1)],
         block: [threads, 1],
         shared_bytes: draft.value(run_bytes + constant(SECTOR_BYTES)),
-        signature: taps.add_to(draft, signature),
+        parameters: taps.add_to(draft, parameters),
         registers: 40,
         instructions: per_output * constant(outputs / threads)
             + round_trips.clone() * constant(11 * COPIES)
@@ -165,20 +165,20 @@ fn reduce(kernel: Kernel, tensor: SharedAddress, outputs: &[Reg<u32>], end: Reg<
     let window = |output: &Reg<u32>| {
         let (pixel, channel) =
             if kernel.channels_last() { PIXEL_ELEMENTS.div_rem(*output) } else { (*output, Reg::new(0)) };
-        let spot = taps.spot(pixel);
-        let pixel = spot.image.mul_add(INPUT_PIXELS.load(), taps.flatten(&spot.corner));
+        let origin = taps.origin(pixel);
+        let pixel = origin.image.mul_add(INPUT_PIXELS.load(), taps.flatten(&origin.corner));
         let corner = pixel.mul_add(step_bytes[step_bytes.len() - 1], channel.mul_add(bytes, tensor.bits()));
-        (spot, corner, output.lt(end), reducer.start())
+        (origin, corner, output.lt(end), reducer.start())
     };
     let windows: Vec<_> = outputs.iter().map(window).collect();
 
     comment("reduce their taps");
     taps.for_batches(None, |batch| {
-        for (spot, corner, exists, partial) in &windows {
+        for (origin, corner, exists, partial) in &windows {
             let load = |tap: &Tap| {
                 let shifts = tap.shift.iter().zip(&step_bytes);
                 let address = shifts.fold(*corner, |address, (shift, step)| shift.mul_add(*step, address));
-                let (is_inside, element) = (tap.at(spot, &extents, *exists).1, reducer.neutral());
+                let (is_inside, element) = (tap.at(origin, &extents, *exists).1, reducer.neutral());
                 SharedAddress::new(address).reload_if(is_inside, bytes, &element);
                 Mut::all(&element)
             };
@@ -188,8 +188,8 @@ fn reduce(kernel: Kernel, tensor: SharedAddress, outputs: &[Reg<u32>], end: Reg<
     });
 
     comment("store");
-    for ((spot, _, exists, partial), output) in windows.iter().zip(outputs) {
-        let element = reducer.finish(&Mut::all(partial), || reducer.counted_taps(spot));
+    for ((origin, _, exists, partial), output) in windows.iter().zip(outputs) {
+        let element = reducer.finish(&Mut::all(partial), || reducer.counted_taps(origin));
         let address = GlobalAddress::new(output.wide_mul_add(bytes, TARGET.load()));
         predicated(*exists, || address.store(bytes, &element));
     }

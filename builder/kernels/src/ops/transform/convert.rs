@@ -6,7 +6,7 @@ use kernelpack::{
 };
 
 use crate::{
-    launch::{draft::operand, signature::Signature},
+    launch::{draft::operand, parameters::KernelParameters},
     ptx::{self, GlobalAddress, Packing, Param, Reg, Scalar, Word, comment, predicated},
 };
 
@@ -16,8 +16,8 @@ const OUTPUT_TYPE: Param<u32> = Param::new("output_type");
 const SCALE: Param<f32> = Param::new("scale");
 const WIDE_SCALE: Param<f64> = Param::new("wide_scale");
 
-pub fn add_to(signature: Signature) -> Signature {
-    signature
+pub fn add_to(parameters: KernelParameters) -> KernelParameters {
+    parameters
         .pointer(SOURCE, operand(operands::INPUT))
         .pointer(TARGET, operand(operands::OUTPUT))
         .int(OUTPUT_TYPE, call::OUTPUT_TYPE)

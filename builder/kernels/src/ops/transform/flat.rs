@@ -9,8 +9,8 @@ use super::{
 };
 use crate::{
     launch::{
-        draft::{Draft, constant, is_multiple, of},
-        signature::Signature,
+        draft::{Draft, constant, is_multiple, of, zero_unless},
+        parameters::KernelParameters,
     },
     ptx::{self, Axis, GlobalAddress, Param, comment},
     streaming::Launch,
@@ -21,14 +21,12 @@ const ELEMENTS: Param<u64> = Param::new("elements");
 pub fn launch(kernel: Kernel, draft: &mut Draft, block_elements: u32) -> Launch {
     let (elements, applies) = (draft.value(elements()), of(call::TRANSPOSES).equals(0));
     draft.guard(is_multiple(elements, kernel.vector));
+    let blocks = zero_unless(applies.clone(), of(elements).ceil_div(constant(block_elements)));
     Launch {
-        grid: [
-            draft.value(applies.clone().and(of(elements).ceil_div(constant(block_elements)))),
-            constant(1),
-        ],
+        grid: [draft.value(blocks), constant(1)],
         block: [kernel.threads(block_elements), 1],
         shared_bytes: constant(0),
-        signature: Signature::default().long(ELEMENTS, elements),
+        parameters: KernelParameters::default().long(ELEMENTS, elements),
         registers: 64,
         instructions: of(constant(20 + kernel.loads() * (11 + 3 * kernel.vector))),
         round_trips: of(1),

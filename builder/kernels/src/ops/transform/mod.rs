@@ -22,7 +22,7 @@ use crate::{
     config::{
         Unfit,
         fields::{Fields, ParseError, named, number},
-        obey,
+        require_all,
     },
     launch::draft::{Draft, constant, is_multiple, of},
     ptx::{Bounds, Ptx},
@@ -89,7 +89,7 @@ impl Kernel {
             true => tiles::launch(self, draft, layout, block_elements),
             false => flat::launch(self, draft, block_elements),
         };
-        Launch { signature: convert::add_to(launch.signature), ..launch }
+        Launch { parameters: convert::add_to(launch.parameters), ..launch }
     }
 
     /// The size of both tensors.
@@ -142,7 +142,7 @@ impl Config {
     }
 
     fn validate(&self) -> Result<(), Unfit> {
-        obey([
+        require_all([
             (Transform::TYPES.contains(&self.dtype), "a transform takes f16, bf16, f32, f64 and s8"),
             (vectors(self.dtype).contains(&self.vector), "a vector has 1 or 4 elements, or 1 or 2 of f64"),
             (BLOCK_ELEMENTS.contains(&self.block_elements), "a block has 2048 or 4096 elements"),

@@ -16,7 +16,7 @@ use super::{
 use crate::{
     launch::{
         draft::{Draft, constant, is_multiple, of},
-        signature::Signature,
+        parameters::KernelParameters,
     },
     ptx::{self, Axis, GlobalAddress, Param, Reg, SharedAddress, comment},
     streaming::{
@@ -46,12 +46,12 @@ pub fn launch(kernel: Kernel, draft: &mut Draft, layout: TensorLayout, block_ele
     let tile_columns = draft.value(room_beside(least_rows).lesser(columns).greater(1));
     let tile = [draft.value(room_beside(tile_columns).lesser(rows).greater(least_rows)), tile_columns];
 
-    let mut signature = Signature::default().ints(IMAGE, image);
+    let mut parameters = KernelParameters::default().ints(IMAGE, image);
     let mut blocks = call::TRANSPOSES * call::BATCH;
     let mut takes_vectors = is_multiple(rows * columns, kernel.vector);
     for side in 0..2 {
         let tiles = draft.value(of(image[side]).ceil_div(tile[side]));
-        signature = signature.divisor(draft, TILE[side], tile[side]).divisor(draft, TILES[side], tiles);
+        parameters = parameters.divisor(draft, TILE[side], tile[side]).divisor(draft, TILES[side], tiles);
         blocks = blocks * tiles;
         takes_vectors = takes_vectors.and(is_multiple(image[side], kernel.vector).or(of(tiles).equals(1)));
     }
@@ -62,7 +62,7 @@ pub fn launch(kernel: Kernel, draft: &mut Draft, layout: TensorLayout, block_ele
         grid: [draft.value(blocks), constant(1)],
         block: [kernel.threads(block_elements), 1],
         shared_bytes: constant((block_elements + block_elements / 16) * kernel.dtype.bytes().max(4)),
-        signature,
+        parameters,
         registers: if kernel.vector == 1 { 64 } else { 80 },
         instructions: of(constant(40 + kernel.loads() * (24 + 14 * kernel.vector))),
         round_trips: of(1),
@@ -72,7 +72,7 @@ pub fn launch(kernel: Kernel, draft: &mut Draft, layout: TensorLayout, block_ele
 }
 
 /// A block's tile. Its arrays are along the input's rows, and then its columns.
-struct Tile {
+struct BlockTile {
     /// The index of its image's first element.
     image: Reg<u64>,
     start: [Reg<u32>; 2],
@@ -80,7 +80,7 @@ struct Tile {
     inside: [Reg<u32>; 2],
 }
 
-impl Tile {
+impl BlockTile {
     fn of_block() -> Self {
         let (band, across) = TILES[1].div_rem(ptx::block_index(Axis::X));
         let (image, down) = TILES[0].div_rem(band);
@@ -107,7 +107,8 @@ pub fn body<T: Exact>(kernel: Kernel) {
     // The gaps spread both a row and a column of the usual tile over the banks.
     let slot =
         |number: Reg<u32>| SharedAddress::start() + (number + number / 32 + number / 1024 * 2) * value_bytes;
-    let (tile, threads, thread) = (Tile::of_block(), ptx::block_size(Axis::X), ptx::thread_index(Axis::X));
+    let (tile, threads, thread) =
+        (BlockTile::of_block(), ptx::block_size(Axis::X), ptx::thread_index(Axis::X));
     let numbers: Vec<_> = (0..kernel.loads()).map(|load| threads.mul_add(load, thread) * vector).collect();
 
     comment("load along the input's rows");

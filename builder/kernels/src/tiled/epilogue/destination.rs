@@ -8,7 +8,7 @@ use kernelpack::{
 use crate::{
     launch::{
         draft::{constant, operand},
-        signature::Signature,
+        parameters::KernelParameters,
     },
     ptx::Param,
 };
@@ -32,11 +32,11 @@ impl MatrixParams {
     }
 
     /// `None` passes a null pointer.
-    pub fn add_to(&self, signature: Signature, matrices: Option<Matrices>) -> Signature {
+    pub fn add_to(&self, parameters: KernelParameters, matrices: Option<Matrices>) -> KernelParameters {
         let (leading, stride) =
             matrices.map(|matrices| (matrices.leading, matrices.stride)).unwrap_or_default();
         let start = matrices.map(|matrices| matrices.start);
-        signature.pointer(self.start, start).long(self.stride, stride).int(self.leading, leading)
+        parameters.pointer(self.start, start).long(self.stride, stride).int(self.leading, leading)
     }
 }
 
@@ -80,10 +80,10 @@ pub struct Destination {
 
 impl Destination {
     /// Adds the parameters of an epilogue for inputs of this type.
-    pub fn add_to(&self, signature: Signature, input: DType) -> Signature {
+    pub fn add_to(&self, parameters: KernelParameters, input: DType) -> KernelParameters {
         let fused = |index| self.activation.map(|_| operand(index));
-        let signature = ADDEND
-            .add_to(C.add_to(signature, self.c), self.addend)
+        let parameters = ADDEND
+            .add_to(C.add_to(parameters, self.c), self.addend)
             .ints(
                 [ALIGNMENT, OUTPUT_TYPE, CHANNELS_PER_GROUP],
                 [self.alignment, self.output_type, self.channels_per_group],
@@ -105,6 +105,6 @@ impl Destination {
             DType::F64 => [alpha::<f64>(), beta()].map(Param::declaration),
             _ => [alpha::<f32>(), beta()].map(Param::declaration),
         };
-        signature.add(alpha, factor(gemm::ALPHA, 1.0)).add(beta, factor(gemm::BETA, 0.0))
+        parameters.add(alpha, factor(gemm::ALPHA, 1.0)).add(beta, factor(gemm::BETA, 0.0))
     }
 }

@@ -14,7 +14,7 @@ use std::collections::BTreeMap;
 use self::output::{Finish, Output, Piece};
 use super::{
     main_loop::{Run, Sums},
-    scheduler::{self, Work},
+    scheduler::{self, WorkItem},
     tile::Swizzle,
 };
 use crate::ptx::{self, Mut, Reg, Scalar, SharedAddress, comment, predicated};
@@ -69,7 +69,7 @@ struct Staged {
 }
 
 impl Epilogue {
-    pub fn run<T: Finish>(&self, sums: &Sums<T>, work: &Work, output: &Output<T>) {
+    pub fn run<T: Finish>(&self, sums: &Sums<T>, work: &WorkItem, output: &Output<T>) {
         let mut slabs = BTreeMap::<_, Vec<_>>::new();
         for run in &sums.runs {
             let origin = (run.row - run.row % self.slab.rows, run.column - run.column % self.slab.columns);
@@ -105,7 +105,7 @@ impl Epilogue {
     }
 
     /// Writes to the workspace, for a later launch to add up.
-    fn write_part<T: Scalar>(&self, staged: Staged, work: &Work) {
+    fn write_part<T: Scalar>(&self, staged: Staged, work: &WorkItem) {
         comment("store partial sums");
         let (sum_bytes, slot_columns) = (T::DTYPE.bytes(), scheduler::SLOT_COLUMNS.load());
         let width = (16 / sum_bytes).min(self.slab.columns);
@@ -122,7 +122,7 @@ impl Epilogue {
         });
     }
 
-    fn write<T: Finish>(&self, staged: Staged, work: &Work, output: &Output<T>) {
+    fn write<T: Finish>(&self, staged: Staged, work: &WorkItem, output: &Output<T>) {
         let width = output.vector_elements().min(self.slab.columns);
         let write = |width| self.for_pieces(staged, width, |pieces| T::finish(output, work.place, &pieces));
         let vectors = || {

@@ -8,13 +8,13 @@ use kernelpack::format::{Pointer, Value, conv as call, operands};
 
 use super::{
     Loader, Panel, Source,
-    window::{Half, NEVER, Term, Window},
+    window::{NEVER, OffsetAndMask, Term, Window},
 };
 use crate::{
     launch::{
         draft::{Draft, constant, of, operand},
         geometry::{self, CHANNELS, GROUP_CHANNELS, INPUT_PIXELS, OUTPUT_PIXELS, per_dimension},
-        signature::Signature,
+        parameters::KernelParameters,
     },
     ptx::{GlobalAddress, Mut, Param, Reg},
     tiled::{
@@ -34,7 +34,7 @@ const TERM_STEP: [Param<u32>; 4] = [
 const UPSAMPLED: [Param<u32>; 3] = per_dimension!("upsampled");
 /// 2^31 over the upsampling factor, rounded up.
 const RECIPROCAL: [Param<u32>; 3] = per_dimension!("reciprocal");
-/// A [`Half`] for each pixel of one output, and one for each vector of terms.
+/// An [`OffsetAndMask`] for each pixel of one output, and one for each vector of terms.
 pub const TABLES: [Param<u64>; 2] = [Param::new("pixel_table"), Param::new("term_table")];
 pub const ENTRY_BYTES: u32 = 8;
 
@@ -78,15 +78,17 @@ impl Arguments {
         arguments
     }
 
-    pub fn add_to(&self, signature: Signature, kind: Gather) -> Signature {
-        let signature = geometry::add_to(signature.pointer(INPUT, operand(operands::INPUT)));
+    pub fn add_to(&self, parameters: KernelParameters, kind: Gather) -> KernelParameters {
+        let parameters = geometry::add_to(parameters.pointer(INPUT, operand(operands::INPUT)));
         match kind {
-            Gather::General => signature
+            Gather::General => parameters
                 .ints(TERM_STEP, self.term_step)
                 .ints(UPSAMPLED, self.upsampled)
                 .ints(RECIPROCAL, self.reciprocal),
-            Gather::Counted => signature.ints(TERM_STEP, self.term_step),
-            Gather::Tabled => signature.pointer(TABLES[0], self.tables[0]).pointer(TABLES[1], self.tables[1]),
+            Gather::Counted => parameters.ints(TERM_STEP, self.term_step),
+            Gather::Tabled => {
+                parameters.pointer(TABLES[0], self.tables[0]).pointer(TABLES[1], self.tables[1])
+            }
         }
     }
 }
@@ -162,14 +164,14 @@ struct Pixel {
 }
 
 /// A thread's place in the input's tiles.
-struct Seat {
+struct GatherCoords {
     share: Share,
     panel: Panel,
     /// Its first term within a tile.
     term: Reg<u32>,
 }
 
-impl Seat {
+impl GatherCoords {
     /// Whether each of the thread's terms in the last tile exists.
     fn last_terms_exist(&self) -> Vec<Reg<bool>> {
         let terms = (0..self.share.counts().1).map(|index| self.term + index * self.share.term_step());
@@ -203,10 +205,10 @@ pub fn loader(kind: Gather, share: Share, panel: Panel, place: Place, thread: Re
     };
     let pixels: Vec<_> =
         (0..share.counts().0).map(|copy| pixel((position + copy * share.row_step()).min(last))).collect();
-    let seat = Seat { share, panel, term };
+    let coords = GatherCoords { share, panel, term };
     match kind {
-        Gather::General => Box::new(ByCoordinates::new(seat, &pixels, place.group)),
-        _ => Box::new(ByOffsets::new(seat, kind, &pixels, place.group)),
+        Gather::General => Box::new(ByCoordinates::new(coords, &pixels, place.group)),
+        Gather::Counted | Gather::Tabled => Box::new(ByOffsets::new(coords, kind, &pixels, place.group)),
     }
 }
 
@@ -220,26 +222,26 @@ fn group_start(share: Share, image: Reg<u32>, group: Reg<u32>) -> Reg<u64> {
 
 /// [`Gather::General`].
 struct ByCoordinates {
-    seat: Seat,
+    coords: GatherCoords,
     /// For each pixel, its group's start and its window's corner.
     pixels: Vec<(Reg<u64>, [Reg<u32>; 3])>,
     next: Term,
 }
 
 impl ByCoordinates {
-    fn new(seat: Seat, pixels: &[Pixel], group: Reg<u32>) -> Self {
+    fn new(coords: GatherCoords, pixels: &[Pixel], group: Reg<u32>) -> Self {
         let pixel =
-            |pixel: &Pixel| (group_start(seat.share, pixel.image, group), Window::corner(pixel.index));
+            |pixel: &Pixel| (group_start(coords.share, pixel.image, group), Window::corner(pixel.index));
         Self {
             pixels: pixels.iter().map(pixel).collect(),
-            next: seat.share.window().term(seat.first_k()),
-            seat,
+            next: coords.share.window().term(coords.first_k()),
+            coords,
         }
     }
 
     /// The sources for so many terms from `term` on, each of which may not exist.
     fn sources(&self, term: &Term, exist: Vec<Reg<bool>>) -> Vec<Source> {
-        let (tile, mut sources) = (self.seat.share.tile, Vec::new());
+        let (tile, mut sources) = (self.coords.share.tile, Vec::new());
         for exists in exist {
             let ((channel, _), shift) = (term.place(), term.shift());
             for (start, corner) in &self.pixels {
@@ -251,8 +253,9 @@ impl ByCoordinates {
                     true => pixel.wide_mul_add(CHANNELS.load(), channel.widen()),
                     false => channel.wide_mul_add(INPUT_PIXELS.load(), pixel.widen()),
                 };
-                sources
-                    .push(self.seat.source(element.mul_add(u64::from(tile.element_bytes), *start), is_valid));
+                sources.push(
+                    self.coords.source(element.mul_add(u64::from(tile.element_bytes), *start), is_valid),
+                );
             }
             term.advance(TERM_STEP);
         }
@@ -262,12 +265,12 @@ impl ByCoordinates {
 
 impl Loader for ByCoordinates {
     fn last_tile(&self) -> Vec<Source> {
-        let term = self.seat.share.window().term(self.seat.first_k() + self.seat.panel.last_tile_k);
-        self.sources(&term, self.seat.last_terms_exist())
+        let term = self.coords.share.window().term(self.coords.first_k() + self.coords.panel.last_tile_k);
+        self.sources(&term, self.coords.last_terms_exist())
     }
 
     fn next_tile(&self, exists: Reg<bool>) -> Vec<Source> {
-        self.sources(&self.next, vec![exists; self.seat.share.counts().1 as usize])
+        self.sources(&self.next, vec![exists; self.coords.share.counts().1 as usize])
     }
 
     fn has_holes(&self) -> bool {
@@ -277,9 +280,9 @@ impl Loader for ByCoordinates {
 
 /// [`Gather::Counted`] and [`Gather::Tabled`]. Offsets count from the image of the thread's first pixel.
 struct ByOffsets {
-    seat: Seat,
+    coords: GatherCoords,
     start: Reg<u64>,
-    pixels: Vec<Half>,
+    pixels: Vec<OffsetAndMask>,
     next: Terms,
 }
 
@@ -293,37 +296,41 @@ enum Terms {
 }
 
 impl ByOffsets {
-    fn new(seat: Seat, kind: Gather, pixels: &[Pixel], group: Reg<u32>) -> Self {
+    fn new(coords: GatherCoords, kind: Gather, pixels: &[Pixel], group: Reg<u32>) -> Self {
         let indices: Vec<_> = pixels.iter().map(|pixel| pixel.index).collect();
-        let halves = if kind == Gather::Tabled {
+        let parts = if kind == Gather::Tabled {
             let entry = |index: &Reg<u32>| {
                 GlobalAddress::new(index.wide_mul_add(ENTRY_BYTES, TABLES[0].load())).load(ENTRY_BYTES)
             };
-            indices.iter().map(entry).map(|words| Half { offset: words[0], mask: words[1] }).collect()
+            indices
+                .iter()
+                .map(entry)
+                .map(|words| OffsetAndMask { offset: words[0], mask: words[1] })
+                .collect()
         } else {
-            seat.share.window().pixels(&indices)
+            coords.share.window().pixels(&indices)
         };
         let (first_image, image_elements) = (pixels[0].image, INPUT_PIXELS.load() * CHANNELS.load());
-        let in_its_image = |(half, pixel): (Half, &Pixel)| Half {
-            offset: (pixel.image - first_image).mul_add(image_elements, half.offset),
-            ..half
+        let in_its_image = |(part, pixel): (OffsetAndMask, &Pixel)| OffsetAndMask {
+            offset: (pixel.image - first_image).mul_add(image_elements, part.offset),
+            ..part
         };
         Self {
-            start: group_start(seat.share, first_image, group),
-            pixels: halves.into_iter().zip(pixels).map(in_its_image).collect(),
-            next: Terms::new(kind == Gather::Tabled, seat.share, seat.first_k()),
-            seat,
+            start: group_start(coords.share, first_image, group),
+            pixels: parts.into_iter().zip(pixels).map(in_its_image).collect(),
+            next: Terms::new(kind == Gather::Tabled, coords.share, coords.first_k()),
+            coords,
         }
     }
 
     fn sources(&self, terms: &Terms, exist: Vec<Reg<bool>>) -> Vec<Source> {
         let mut sources = Vec::new();
-        for (term, exists) in terms.take(self.seat.share).into_iter().zip(exist) {
+        for (term, exists) in terms.take(self.coords.share).into_iter().zip(exist) {
             let mask = exists.select(term.mask, NEVER);
             sources.extend(self.pixels.iter().map(|pixel| {
-                let address =
-                    (pixel.offset + term.offset).wide_mul_add(self.seat.share.tile.element_bytes, self.start);
-                self.seat.source(address, (pixel.mask & mask).eq(0))
+                let address = (pixel.offset + term.offset)
+                    .wide_mul_add(self.coords.share.tile.element_bytes, self.start);
+                self.coords.source(address, (pixel.mask & mask).eq(0))
             }));
         }
         sources
@@ -341,20 +348,24 @@ impl Terms {
     }
 
     /// The thread's terms in one tile. Afterwards this stands at the next tile.
-    fn take(&self, share: Share) -> Vec<Half> {
+    fn take(&self, share: Share) -> Vec<OffsetAndMask> {
         match self {
             Self::Counted(term) => {
-                let take = |_| (term.half(), term.advance(TERM_STEP)).0;
+                let take = |_| {
+                    let current = term.offset_and_mask();
+                    term.advance(TERM_STEP);
+                    current
+                };
                 (0..share.counts().1).map(take).collect()
             }
             Self::Tabled { k, entries } => {
-                let halves = entries
+                let parts = entries
                     .iter()
-                    .map(|[offset, mask]| Half { offset: Reg::new(*offset), mask: Reg::new(*mask) });
-                let halves = halves.collect();
+                    .map(|[offset, mask]| OffsetAndMask { offset: Reg::new(*offset), mask: Reg::new(*mask) });
+                let parts = parts.collect();
                 k.increase(share.tile.depth);
                 load_entries(share, k.get(), entries);
-                halves
+                parts
             }
         }
     }
@@ -371,13 +382,13 @@ fn load_entries(share: Share, k: Reg<u32>, entries: &[[Mut<u32>; 2]]) {
 
 impl Loader for ByOffsets {
     fn last_tile(&self) -> Vec<Source> {
-        let k = self.seat.first_k() + self.seat.panel.last_tile_k;
-        let terms = Terms::new(matches!(self.next, Terms::Tabled { .. }), self.seat.share, k);
-        self.sources(&terms, self.seat.last_terms_exist())
+        let k = self.coords.first_k() + self.coords.panel.last_tile_k;
+        let terms = Terms::new(matches!(self.next, Terms::Tabled { .. }), self.coords.share, k);
+        self.sources(&terms, self.coords.last_terms_exist())
     }
 
     fn next_tile(&self, exists: Reg<bool>) -> Vec<Source> {
-        self.sources(&self.next, vec![exists; self.seat.share.counts().1 as usize])
+        self.sources(&self.next, vec![exists; self.coords.share.counts().1 as usize])
     }
 
     fn has_holes(&self) -> bool {

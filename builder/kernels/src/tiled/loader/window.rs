@@ -18,9 +18,9 @@ pub const MASK_BITS: u32 = 31;
 /// The bit that every pixel's mask has, and the mask of a term that does not exist.
 pub const NEVER: u32 = 1 << MASK_BITS;
 
-/// A pixel's or a term's half of an element: an offset in elements, modulo 2^32, and a mask.
+/// A pixel's or a term's part of where an element is: an offset in elements, modulo 2^32, and a mask.
 #[derive(Clone, Copy)]
-pub struct Half {
+pub struct OffsetAndMask {
     pub offset: Reg<u32>,
     /// For a pixel, the taps that fall into the padding. For a term, its own.
     pub mask: Reg<u32>,
@@ -45,8 +45,8 @@ impl Window {
         z.mul_add(INPUT[1].load(), y).mul_add(INPUT[2].load(), x)
     }
 
-    /// The halves of some pixels of one output.
-    pub fn pixels(self, pixels: &[Reg<u32>]) -> Vec<Half> {
+    /// The offsets and masks of some pixels of one output.
+    pub fn pixels(self, pixels: &[Reg<u32>]) -> Vec<OffsetAndMask> {
         let corners: Vec<_> = pixels.iter().copied().map(Self::corner).collect();
         let masks: Vec<_> = pixels.iter().map(|_| Mut::new(NEVER)).collect();
         let bit = Mut::new(1);
@@ -62,7 +62,7 @@ impl Window {
                 tap.get().lt(WINDOW[axis].load())
             });
         }
-        let half = |(corner, mask): (&[Reg<u32>; 3], &Mut<u32>)| Half {
+        let part = |(corner, mask): (&[Reg<u32>; 3], &Mut<u32>)| OffsetAndMask {
             offset: if self.channels_last {
                 Self::flatten(*corner) * CHANNELS.load()
             } else {
@@ -70,7 +70,7 @@ impl Window {
             },
             mask: mask.get(),
         };
-        corners.iter().zip(&masks).map(half).collect()
+        corners.iter().zip(&masks).map(part).collect()
     }
 
     /// The ranges of a term's digits, from the fastest. The slowest has none.
@@ -124,10 +124,10 @@ impl Term {
         [0, 1, 2].map(|axis| taps[axis] * DILATION[axis].load())
     }
 
-    pub fn half(&self) -> Half {
+    pub fn offset_and_mask(&self) -> OffsetAndMask {
         let ((channel, [z, y, x]), pixel) = (self.place(), Window::flatten(self.shift()));
         let (depth, height) = (WINDOW[0].load(), WINDOW[1].load());
-        Half {
+        OffsetAndMask {
             offset: match self.window.channels_last {
                 true => pixel.mul_add(CHANNELS.load(), channel),
                 false => channel.mul_add(INPUT_PIXELS.load(), pixel),

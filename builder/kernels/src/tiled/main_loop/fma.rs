@@ -2,7 +2,7 @@
 
 use kernelpack::DType;
 
-use super::{Multiplier, Run, Seat, Sums, serpentine};
+use super::{Multiplier, Run, Sums, ThreadCoords, serpentine};
 use crate::{
     ptx::{Mut, Reg, Scalar, SharedAddress, Tile, Word},
     tiled::tile::{Addresses, OperandTile, Swizzle, Swizzled},
@@ -92,14 +92,14 @@ impl<T: Scalar> WarpFma<T> {
         [a, b]: [OperandTile; 2],
         warp_tile: Tile,
         [rows, columns]: [u32; 2],
-        seat: Seat,
+        coords: ThreadCoords,
     ) -> Self {
         let (lanes_m, lanes_n) = (warp_tile.m / rows, warp_tile.n / columns);
-        let lane_row = seat.lane / lanes_n * group_size(a, rows);
-        let lane_column = seat.lane % lanes_n * group_size(b, columns);
+        let lane_row = coords.lane / lanes_n * group_size(a, rows);
+        let lane_column = coords.lane % lanes_n * group_size(b, columns);
         let depth = slice_depth([a, b]);
-        let a = Operand::new(a, rows, lanes_m, seat.row + lane_row, seat.k);
-        let b = Operand::new(b, columns, lanes_n, seat.column + lane_column, seat.k);
+        let a = Operand::new(a, rows, lanes_m, coords.row + lane_row, coords.k);
+        let b = Operand::new(b, columns, lanes_n, coords.column + lane_column, coords.k);
 
         let starts =
             (0..rows).flat_map(|row| (0..columns).step_by(b.group as usize).map(move |column| (row, column)));
@@ -109,7 +109,7 @@ impl<T: Scalar> WarpFma<T> {
             sums: (0..b.group).map(|_| Mut::new(T::default())).collect(),
         };
         let runs = starts.map(run).collect();
-        let sums = Sums { runs, warp_row: seat.row, warp_column: seat.column, lane_row, lane_column };
+        let sums = Sums { runs, warp_row: coords.row, warp_column: coords.column, lane_row, lane_column };
         Self { dtype, depth, slices: warp_tile.k / depth, operands: [a, b], sums }
     }
 }

@@ -9,7 +9,7 @@
 
 use kernelpack::DType;
 
-use super::{Multiplier, Run, Seat, Sums, serpentine};
+use super::{Multiplier, Run, Sums, ThreadCoords, serpentine};
 use crate::{
     ptx::{self, Mma, Mut, Reg, Scalar, SharedAddress, Tile, Word},
     tiled::tile::{Addresses, OperandTile, Swizzle, Swizzled},
@@ -39,12 +39,12 @@ struct Operand {
 }
 
 impl Operand {
-    fn new(tile: OperandTile, extent: u32, together: u32, first: Reg<u32>, seat: Seat) -> Self {
+    fn new(tile: OperandTile, extent: u32, together: u32, first: Reg<u32>, coords: ThreadCoords) -> Self {
         let (row_bytes, chunk) = (tile.row_bytes(), chunk_elements(tile));
         let blocks = extent / BLOCK;
         let (swizzle, position, k) = if has_matrix_loads(tile) {
             // Each eight lanes name the rows of one block, of up to two positions by two chunks.
-            let (matrix, row) = (seat.lane / 8 % (blocks.min(2) * 2), seat.lane % 8);
+            let (matrix, row) = (coords.lane / 8 % (blocks.min(2) * 2), coords.lane % 8);
             let (block, chunk_index) =
                 if together == 2 { (matrix % 2, matrix / 2) } else { (matrix / 2, matrix % 2) };
             let (position, k) = (block * BLOCK, chunk_index * chunk);
@@ -55,9 +55,9 @@ impl Operand {
             let per_lane = chunk / 4;
             let swizzle =
                 Swizzle::spreading(4, (BLOCK * tile.element_bytes).clamp(16, 32), row_bytes * per_lane);
-            (swizzle, seat.lane / 4, seat.lane % 4 * per_lane)
+            (swizzle, coords.lane / 4, coords.lane % 4 * per_lane)
         };
-        let lane = swizzle.for_lane(tile.lane_offset(first + position, seat.k + k));
+        let lane = swizzle.for_lane(tile.lane_offset(first + position, coords.k + k));
         Self { tile, blocks, together, swizzle, lane }
     }
 
@@ -117,15 +117,15 @@ pub struct WarpMma<T> {
 }
 
 impl<T: Scalar> WarpMma<T> {
-    pub fn new(instruction: Mma, [a, b]: [OperandTile; 2], warp_tile: Tile, seat: Seat) -> Self {
+    pub fn new(instruction: Mma, [a, b]: [OperandTile; 2], warp_tile: Tile, coords: ThreadCoords) -> Self {
         let operands = [
-            Operand::new(a, warp_tile.m, instruction.shape.m / BLOCK, seat.row, seat),
-            Operand::new(b, warp_tile.n, 1, seat.column, seat),
+            Operand::new(a, warp_tile.m, instruction.shape.m / BLOCK, coords.row, coords),
+            Operand::new(b, warp_tile.n, 1, coords.column, coords),
         ];
         let rows = (0..warp_tile.m).step_by(BLOCK as usize);
         let blocks =
             rows.flat_map(|row| (0..warp_tile.n).step_by(BLOCK as usize).map(move |column| (row, column)));
-        let sums = zeroed_blocks(blocks, seat);
+        let sums = zeroed_blocks(blocks, coords);
         let twins = |run: &Run<T>| run.sums.iter().map(|_| Mut::new(T::default())).collect();
         let is_fp8 = matches!(instruction.dtype, DType::E4m3 | DType::E5m2);
         let coarse = is_fp8.then(|| sums.runs.iter().map(twins).collect());
@@ -134,14 +134,17 @@ impl<T: Scalar> WarpMma<T> {
 }
 
 /// Blocks of sums at these rows and columns of a warp's tile.
-pub(super) fn zeroed_blocks<T: Scalar>(blocks: impl Iterator<Item = (u32, u32)>, seat: Seat) -> Sums<T> {
+pub(super) fn zeroed_blocks<T: Scalar>(
+    blocks: impl Iterator<Item = (u32, u32)>,
+    coords: ThreadCoords,
+) -> Sums<T> {
     let zeros = || vec![Mut::new(T::default()), Mut::new(T::default())];
     Sums {
         runs: blocks.map(|(row, column)| Run { row, column, sums: zeros() }).collect(),
-        warp_row: seat.row,
-        warp_column: seat.column,
-        lane_row: seat.lane / 4,
-        lane_column: seat.lane % 4 * 2,
+        warp_row: coords.row,
+        warp_column: coords.column,
+        lane_row: coords.lane / 4,
+        lane_column: coords.lane % 4 * 2,
     }
 }
 

@@ -10,7 +10,7 @@ use crate::ptx::{Mut, Reg, SharedAddress, Tile, Word};
 
 /// A thread's place in its block.
 #[derive(Clone, Copy)]
-pub struct Seat {
+pub struct ThreadCoords {
     pub lane: Reg<u32>,
     /// Where its warp's part of the block's tile starts, along m, n and k.
     pub row: Reg<u32>,
@@ -18,7 +18,7 @@ pub struct Seat {
     pub k: Reg<u32>,
 }
 
-impl Seat {
+impl ThreadCoords {
     /// Warps that share outputs, and differ only along k, are neighbours.
     pub fn new(thread: Reg<u32>, warps: Tile, warp_tile: Tile) -> Self {
         let warp = thread / 32;

@@ -40,11 +40,11 @@ impl Pipeline<'_> {
     /// Multiplies `steps` tiles, at least one. Afterwards the shared memory is free.
     pub fn run<T>(&self, steps: Reg<u32>, multiplier: &dyn Multiplier<T>) {
         let swizzles = multiplier.swizzles();
-        let movers = [0, 1].map(|side| Mover::new(self, &self.feeds[side], swizzles[side]));
+        let copiers = [0, 1].map(|side| Copier::new(self, &self.feeds[side], swizzles[side]));
         let (start, stage_bytes, ahead) = (SharedAddress::start(), self.stage_bytes(), self.stages - 1);
 
-        self.fill(&movers, ahead, steps);
-        self.publish(&movers, start, steps.gt(1));
+        self.fill(&copiers, ahead, steps);
+        self.publish(&copiers, start, steps.gt(1));
         let first_slice = multiplier.reader(self.tiles(start))(0);
         let carried = first_slice.map(|words| words.into_iter().map(Mut::new).collect::<Vec<_>>());
         let (reading, writing, remaining) = (Mut::new(0), Mut::new(ahead * stage_bytes), Mut::new(steps));
@@ -60,7 +60,7 @@ impl Pipeline<'_> {
             for slice in 0..slices {
                 for side in (0..2).filter(|side| bunches[*side] == slice && self.feeds[*side].is_async) {
                     comment("fetch a later tile");
-                    movers[side].start_next(exists, filling[side]);
+                    copiers[side].start_next(exists, filling[side]);
                 }
                 if slice == bunches[1] {
                     self.if_async(ptx::commit_copies);
@@ -70,7 +70,7 @@ impl Pipeline<'_> {
                     writing.set(reading);
                     reading.set(reading.get().eq(ahead * stage_bytes).select(0, reading.get() + stage_bytes));
                     let stage = start + reading.get();
-                    self.publish(&movers, stage, remaining.get().gt(2));
+                    self.publish(&copiers, stage, remaining.get().gt(2));
                     read = multiplier.reader(self.tiles(stage));
                 }
                 comment("read the next slice, and multiply this one");
@@ -91,9 +91,9 @@ impl Pipeline<'_> {
     /// As `run`, for warpgroups that multiply straight from shared memory. Their last step may still
     /// be reading its stage, so copies run one stage less ahead.
     pub fn run_warpgroups<T: Scalar>(&self, steps: Reg<u32>, group: &Warpgroup) -> Sums<T> {
-        let movers = self.feeds.each_ref().map(|feed| Mover::new(self, feed, Swizzle::WIDE));
+        let copiers = self.feeds.each_ref().map(|feed| Copier::new(self, feed, Swizzle::WIDE));
         let (sums, ahead) = (group.zeros(), self.stages - 2);
-        self.fill(&movers, ahead, steps);
+        self.fill(&copiers, ahead, steps);
         let (reading, writing, remaining) = (Mut::new(0), Mut::new(ahead), Mut::new(steps));
 
         comment("main loop");
@@ -102,17 +102,17 @@ impl Pipeline<'_> {
             if group.dtype() == DType::Tf32 {
                 comment("round this thread's vectors, which `wgmma` would truncate");
                 let arrived = self.tiles(SharedAddress::start() + reading.get() * self.stage_bytes());
-                movers.iter().zip(arrived).for_each(|(mover, tile)| mover.round_to_tf32(tile));
+                copiers.iter().zip(arrived).for_each(|(copier, tile)| copier.round_to_tf32(tile));
             }
             ptx::fence_async_proxy();
             ptx::sync_block();
             group.start_multiplying(&sums, reading.get(), true);
             comment("fetch a later tile");
             let filling = self.tiles(SharedAddress::start() + writing.get() * self.stage_bytes());
-            movers
+            copiers
                 .iter()
                 .zip(filling)
-                .for_each(|(mover, tile)| mover.start_next(remaining.get().gt(ahead), tile));
+                .for_each(|(copier, tile)| copier.start_next(remaining.get().gt(ahead), tile));
             ptx::commit_copies();
             Wgmma::wait(1);
             for stage in [reading, writing] {
@@ -130,14 +130,14 @@ impl Pipeline<'_> {
     }
 
     /// Starts the copies into the first `ahead` stages.
-    fn fill(&self, movers: &[Mover<'_>; 2], ahead: u32, steps: Reg<u32>) {
+    fn fill(&self, copiers: &[Copier<'_>; 2], ahead: u32, steps: Reg<u32>) {
         comment("fill the pipeline, starting with the ragged end of k");
         let start = SharedAddress::start();
         for stage in 0..ahead {
-            for (mover, tile) in movers.iter().zip(self.tiles(start + stage * self.stage_bytes())) {
+            for (copier, tile) in copiers.iter().zip(self.tiles(start + stage * self.stage_bytes())) {
                 match stage {
-                    0 => mover.start(mover.feed.loader.last_tile(), tile),
-                    _ if mover.feed.is_async => mover.start_next(steps.gt(stage), tile),
+                    0 => copier.start(copier.feed.loader.last_tile(), tile),
+                    _ if copier.feed.is_async => copier.start_next(steps.gt(stage), tile),
                     _ => {}
                 }
             }
@@ -160,10 +160,12 @@ impl Pipeline<'_> {
     }
 
     /// Completes the stage that is read next. Staging registers are refilled if a tile `follows` it.
-    fn publish(&self, movers: &[Mover<'_>; 2], stage: SharedAddress, follows: Reg<bool>) {
-        for (mover, tile) in movers.iter().zip(self.tiles(stage)).filter(|(mover, _)| !mover.feed.is_async) {
-            mover.store(tile);
-            mover.start_next(follows, tile);
+    fn publish(&self, copiers: &[Copier<'_>; 2], stage: SharedAddress, follows: Reg<bool>) {
+        for (copier, tile) in
+            copiers.iter().zip(self.tiles(stage)).filter(|(copier, _)| !copier.feed.is_async)
+        {
+            copier.store(tile);
+            copier.start_next(follows, tile);
         }
         self.if_async(|| ptx::wait_for_copies(self.stages - 2));
         ptx::sync_block();
@@ -171,7 +173,7 @@ impl Pipeline<'_> {
 }
 
 /// Moves one thread's vectors of one operand.
-struct Mover<'a> {
+struct Copier<'a> {
     feed: &'a Feed<'a>,
     destination: Swizzled,
     /// The thread's vectors in a tile.
@@ -184,7 +186,7 @@ struct Mover<'a> {
     staging: Option<Vec<Vec<Mut<u32>>>>,
 }
 
-impl<'a> Mover<'a> {
+impl<'a> Copier<'a> {
     fn new(pipeline: &Pipeline<'_>, feed: &'a Feed<'a>, swizzle: Swizzle) -> Self {
         let vectors = feed.tile.bytes() / feed.width_bytes;
         let count = vectors.div_ceil(pipeline.threads);

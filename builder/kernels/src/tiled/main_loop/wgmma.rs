@@ -7,7 +7,7 @@
 
 use kernelpack::DType;
 
-use super::{Seat, Sums, mma::zeroed_blocks};
+use super::{Sums, ThreadCoords, mma::zeroed_blocks};
 use crate::{
     ptx::{self, Descriptor, Mbarrier, Mut, Reg, Scalar, SharedAddress, Tile, Wgmma, comment, predicated},
     tiled::loader::tma::Boxes,
@@ -36,7 +36,7 @@ impl Ring {
     pub const BARRIER_BYTES_PER_STAGE: u32 = 2 * Mbarrier::BYTES;
 
     fn stage_bytes(self) -> u32 {
-        self.tiles.iter().map(|boxes| boxes.0.bytes()).sum()
+        self.tiles.iter().map(|boxes| boxes.tile.bytes()).sum()
     }
 
     fn full(self, stage: Reg<u32>) -> Mbarrier {
@@ -74,7 +74,7 @@ impl Ring {
         self.empty(stage).wait(position.parity.get() ^ 1);
         let (full, a) = (self.full(stage), self.start + stage * self.stage_bytes());
         full.arrive_expecting(self.stage_bytes());
-        load([a, a + self.tiles[0].0.bytes()], full);
+        load([a, a + self.tiles[0].tile.bytes()], full);
         self.advance(position);
     }
 
@@ -82,7 +82,7 @@ impl Ring {
     pub fn consume<T: Scalar>(self, group: &Warpgroup, position: &Position, steps: Reg<u32>) -> Sums<T> {
         let sums = group.zeros();
         let remaining = Mut::new(steps);
-        let is_first_lane = group.seat.lane.eq(0);
+        let is_first_lane = group.coords.lane.eq(0);
         let release = |stage: Reg<u32>, condition: Reg<bool>| {
             let empty = self.empty(stage);
             predicated(condition, || empty.arrive());
@@ -133,7 +133,7 @@ pub struct Warpgroup {
     part: Tile,
     /// Its matrices in the first stage.
     descriptors: [Descriptor; 2],
-    seat: Seat,
+    coords: ThreadCoords,
 }
 
 impl Warpgroup {
@@ -141,16 +141,16 @@ impl Warpgroup {
     /// index, the same in every lane as far as the assembler can tell.
     pub fn new(tiles: [Boxes; 2], dtype: DType, part: Tile, group: Reg<u32>, thread: Reg<u32>) -> Self {
         let ([a, b], start) = (tiles, SharedAddress::start());
-        let groups_m = a.0.extent / part.m;
+        let groups_m = a.tile.extent / part.m;
         let (group_m, group_n) = (group % groups_m, group / groups_m);
         let descriptors = [
             a.descriptor(start).step(group_m, a.offset(part.m, 0)),
-            b.descriptor(start + a.0.bytes()).step(group_n, b.offset(part.n, 0)),
+            b.descriptor(start + a.tile.bytes()).step(group_n, b.offset(part.n, 0)),
         ];
         let row = group_m * part.m + thread % WARPGROUP_THREADS / 32 * WARP_ROWS;
-        let seat = Seat { lane: thread % 32, row, column: group_n * part.n, k: Reg::new(0) };
-        let instruction = Wgmma { dtype, n: part.n, transposed: [!a.0.k_major, !b.0.k_major] };
-        Self { tiles, instruction, part, descriptors, seat }
+        let coords = ThreadCoords { lane: thread % 32, row, column: group_n * part.n, k: Reg::new(0) };
+        let instruction = Wgmma { dtype, n: part.n, transposed: [!a.tile.k_major, !b.tile.k_major] };
+        Self { tiles, instruction, part, descriptors, coords }
     }
 
     /// The type of A and B.
@@ -162,15 +162,16 @@ impl Warpgroup {
     pub fn zeros<T: Scalar>(&self) -> Sums<T> {
         let rows = (0..self.part.m).step_by(Wgmma::M as usize);
         let pairs = rows.flat_map(|row| (0..self.part.n).step_by(8).map(move |column| (row, column)));
-        zeroed_blocks(pairs.flat_map(|(row, column)| [(row, column), (row + 8, column)]), self.seat)
+        zeroed_blocks(pairs.flat_map(|(row, column)| [(row, column), (row + 8, column)]), self.coords)
     }
 
     /// Starts to multiply a stage, as one group of instructions.
     pub fn start_multiplying<T: Scalar>(&self, sums: &Sums<T>, stage: Reg<u32>, accumulate: bool) {
         let [a_tile, b_tile] = self.tiles;
-        let [a, b] = self.descriptors.map(|first| first.step(stage, a_tile.0.bytes() + b_tile.0.bytes()));
+        let [a, b] =
+            self.descriptors.map(|first| first.step(stage, a_tile.tile.bytes() + b_tile.tile.bytes()));
         Wgmma::fence();
-        for k in (0..self.part.k).step_by((Wgmma::K_BYTES / a_tile.0.element_bytes) as usize) {
+        for k in (0..self.part.k).step_by((Wgmma::K_BYTES / a_tile.tile.element_bytes) as usize) {
             let rows = (0..self.part.m).step_by(Wgmma::M as usize);
             for (sums, row) in registers(sums).chunks(self.part.n as usize / 2).zip(rows) {
                 let (a, b) = (a.offset(a_tile.offset(row, k)), b.offset(b_tile.offset(0, k)));

@@ -12,7 +12,7 @@ use crate::{
     config::{
         Unfit,
         fields::{Fields, ParseError, listed, named, number, numbers},
-        obey,
+        require_all,
     },
     launch::draft::{Draft, constant, is_multiple, of, operand},
     ops::{
@@ -129,9 +129,9 @@ impl Kernel {
             Some(stencil) => stencil::launch(self, stencil, draft, team),
             None => loops::launch(self, draft),
         };
-        let signature = (launch.signature.pointer(SOURCE, operand(operands::INPUT)))
+        let parameters = (launch.parameters.pointer(SOURCE, operand(operands::INPUT)))
             .pointer(WEIGHT, operand(operands::WEIGHT));
-        Launch { signature: store::add_to(self, draft, signature), ..launch }
+        Launch { parameters: store::add_to(self, draft, parameters), ..launch }
     }
 
     pub(crate) fn generate(self) -> Ptx {
@@ -174,7 +174,7 @@ impl Config {
     pub(crate) fn validate(&self, layout: TensorLayout) -> Result<(), Unfit> {
         let Self { dtype, stencil, role, team, .. } = *self;
         let is_few = matches!(role, Role::FewChannels | Role::FewFilters);
-        obey([
+        require_all([
             (!matches!(dtype, DType::E4m3 | DType::E5m2 | DType::S32), "no direct kernel takes this type"),
             (
                 if layout == TensorLayout::Nhwc {

@@ -16,7 +16,7 @@ use crate::{
     streaming::{
         Launch, SECTOR_BYTES,
         divisor::{Divisor, divisor},
-        seats::{self, Seat},
+        grid::{self, TableCoords},
         taps::{TAPS, Tap, Taps},
     },
     tiled::epilogue::output::Finish,
@@ -34,10 +34,10 @@ pub fn launch(kernel: Kernel, draft: &mut Draft) -> Launch {
     let (pixels, filters) = (call::BATCH * call::OUTPUT_PIXELS, call::FILTERS / constant(vector));
     let threads = pixels.clone() * filters.clone();
     let table = if kernel.channels_last() { [pixels, filters] } else { [filters, pixels] };
-    let (signature, grid) = seats::deal(draft, table, THREADS);
-    let signature =
-        (0..3).fold(signature, |all, axis| all.divisor(draft, UPSAMPLE[axis], call::UPSAMPLE[axis]));
-    let signature = signature
+    let (parameters, grid) = grid::deal(draft, table, THREADS);
+    let parameters =
+        (0..3).fold(parameters, |all, axis| all.divisor(draft, UPSAMPLE[axis], call::UPSAMPLE[axis]));
+    let parameters = parameters
         .divisor(draft, GROUP_FILTERS, call::GROUP_FILTERS)
         .ints([GROUP_CHANNELS, OUTPUT_PIXELS], [call::GROUP_CHANNELS, call::OUTPUT_PIXELS]);
 
@@ -48,8 +48,9 @@ pub fn launch(kernel: Kernel, draft: &mut Draft) -> Launch {
             let sharing = of(call::GROUP_FILTERS).lesser(32).greater(1);
             let input =
                 (call::GROUP_CHANNELS * constant(vector * element_bytes)).lesser(sector).ceil_div(sharing);
-            input + // Each filter that the warp has is another sector.
-(call::FILTERS / constant(vector)).lesser(32) * constant(vector)
+            // Each filter that the warp has is another sector.
+            let weights = (call::FILTERS / constant(vector)).lesser(32) * constant(vector);
+            input + weights
         }
         false => (call::STRIDE[2] * constant(element_bytes)).lesser(sector) + 1,
     };
@@ -59,7 +60,7 @@ pub fn launch(kernel: Kernel, draft: &mut Draft) -> Launch {
         grid,
         block: [THREADS, 1],
         shared_bytes: constant(0),
-        signature: taps.add_to(draft, signature),
+        parameters: taps.add_to(draft, parameters),
         registers: registers(kernel),
         instructions: taps.batches(1) * per_batch + constant(50 + store::instructions(kernel, 1)),
         round_trips: taps.batches(1) * call::GROUP_CHANNELS + 1,
@@ -69,15 +70,15 @@ pub fn launch(kernel: Kernel, draft: &mut Draft) -> Launch {
 }
 
 pub fn body<T: Finish>(kernel: Kernel) {
-    let seat = Seat::along(Axis::X);
-    ptx::when(seat.exists, || {
+    let coords = TableCoords::along(Axis::X);
+    ptx::when(coords.exists, || {
         comment("find the pixel and the filters");
-        let (row, column) = (seat.row.narrow(), seat.column);
+        let (row, column) = (coords.row.narrow(), coords.column);
         let (pixel, filter) =
             if kernel.channels_last() { (row, column * kernel.vector()) } else { (column, row) };
-        let (image, sums) = sum::<T>(kernel, pixel, filter, seat.exists);
+        let (image, sums) = sum::<T>(kernel, pixel, filter, coords.exists);
         let pixel = if kernel.channels_last() { pixel } else { pixel - image * OUTPUT_PIXELS.load() };
-        store::store(kernel, &sums, &Outputs { image, filter, pixel: |_| (pixel, seat.exists) });
+        store::store(kernel, &sums, &Outputs { image, filter, pixel: |_| (pixel, coords.exists) });
     });
 }
 
@@ -89,13 +90,13 @@ fn sum<T: Finish>(
     exists: Reg<bool>,
 ) -> (Reg<u32>, Vec<Reg<T>>) {
     let (dtype, vector, taps) = (kernel.dtype, kernel.vector(), Taps::Any);
-    let (spot, group_channels, one) = (taps.spot(pixel), GROUP_CHANNELS.load(), Reg::new(1));
+    let (origin, group_channels, one) = (taps.origin(pixel), GROUP_CHANNELS.load(), Reg::new(1));
     // In elements: from pixel to pixel and from channel to channel, in the input and in a filter.
     let ([pixel_step, channel_step], [tap_step, weight_step]) = match kernel.channels_last() {
         true => ([CHANNELS.load(), one], [group_channels, one]),
         false => ([one, INPUT_PIXELS.load()], [one, TAPS.load()]),
     };
-    let image = spot.image.wide_mul_add(INPUT_PIXELS.load(), 0) * CHANNELS.load().widen();
+    let image = origin.image.wide_mul_add(INPUT_PIXELS.load(), 0) * CHANNELS.load().widen();
     let first = (GROUP_FILTERS.div_rem(filter).0 * group_channels).wide_mul_add(channel_step, image);
     let filter_starts: Vec<_> =
         (0..vector).map(|at| (filter + at).wide_mul_add(TAPS.load() * group_channels, 0)).collect();
@@ -106,7 +107,7 @@ fn sum<T: Finish>(
     let sums: Vec<_> = (0..vector).map(|_| Mut::new(T::default())).collect();
     taps.for_batches(None, |batch| {
         let locate = |tap: &Tap| {
-            let (at, is_inside) = tap.at(&spot, &extents, exists);
+            let (at, is_inside) = tap.at(&origin, &extents, exists);
             let stored: Vec<_> =
                 at.into_iter().zip(UPSAMPLE).map(|(at, factor)| factor.div_rem(at).0).collect();
             (taps.flatten(&stored).wide_mul_add(pixel_step, first), tap.index * tap_step, is_inside)
@@ -138,5 +139,5 @@ fn sum<T: Finish>(
             channel.get().lt(group_channels)
         });
     });
-    (spot.image, Mut::all(&sums))
+    (origin.image, Mut::all(&sums))
 }

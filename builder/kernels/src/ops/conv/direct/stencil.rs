@@ -14,7 +14,7 @@ use crate::{
     launch::{
         draft::{Draft, constant, of},
         geometry::{CHANNELS, GROUP_CHANNELS, INPUT, INPUT_PIXELS, OUTPUT, PADDING},
-        signature::Signature,
+        parameters::KernelParameters,
     },
     ops::conv::product::all_one,
     ptx::{self, Axis, GlobalAddress, Mut, Param, Reg, Scalar, Word, comment},
@@ -28,7 +28,7 @@ use crate::{
 };
 
 /// The tiles, times the vectors of filters.
-const SEATS: Param<u32> = Param::new("seats");
+const WORK_ITEMS: Param<u32> = Param::new("seats");
 const FILTER_VECTORS: Divisor = divisor!("filter_vectors");
 const TILES: [Divisor; 2] = [divisor!("tiles_y"), divisor!("tiles_x")];
 
@@ -79,15 +79,15 @@ pub fn launch(kernel: Kernel, stencil: Stencil, draft: &mut Draft, team: u32) ->
     let tile = tile(kernel, stencil);
     let tiles = [0, 1].map(|axis| draft.value(of(call::OUTPUT[axis + 1]).ceil_div(constant(tile[axis]))));
     let filter_vectors = draft.value(call::FILTERS / constant(kernel.filters()));
-    let seats = draft.value(call::BATCH * tiles[0] * tiles[1] * filter_vectors);
-    draft.guard(of(seats).less_than(1 << 31));
+    let work_items = draft.value(call::BATCH * tiles[0] * tiles[1] * filter_vectors);
+    draft.guard(of(work_items).less_than(1 << 31));
 
     let sizes = [call::CHANNELS, call::GROUP_CHANNELS, call::INPUT_PIXELS];
-    let mut signature = (Signature::default().int(SEATS, seats))
+    let mut parameters = (KernelParameters::default().int(WORK_ITEMS, work_items))
         .ints([CHANNELS, GROUP_CHANNELS, INPUT_PIXELS], sizes)
         .divisor(draft, FILTER_VECTORS, filter_vectors);
     for axis in 1..3 {
-        signature = signature
+        parameters = parameters
             .ints(
                 [INPUT, OUTPUT, PADDING].map(|list| list[axis]),
                 [call::INPUT, call::OUTPUT, call::PADDING].map(|list| list[axis]),
@@ -95,28 +95,28 @@ pub fn launch(kernel: Kernel, stencil: Stencil, draft: &mut Draft, team: u32) ->
             .divisor(draft, TILES[axis - 1], tiles[axis - 1]);
     }
     let pixels = tile[0] * tile[1];
-    let (signature, shared_bytes, staging_trips) = match kernel.role {
-        Role::Filter => (signature.divisor(draft, GROUP_FILTERS, call::GROUP_FILTERS), of(0), of(0)),
-        Role::Depthwise => (signature, of(0), of(0)),
+    let (parameters, shared_bytes, staging_trips) = match kernel.role {
+        Role::Filter => (parameters.divisor(draft, GROUP_FILTERS, call::GROUP_FILTERS), of(0), of(0)),
+        Role::Depthwise => (parameters, of(0), of(0)),
         Role::FewChannels => {
-            (weights::add_staging(draft, signature), weights::staged_bytes(kernel), weights::staging_trips())
+            (weights::add_staging(draft, parameters), weights::staged_bytes(kernel), weights::staging_trips())
         }
-        Role::FewFilters => (signature, of(constant(THREADS * pixels * kernel.sum_bytes())), of(0)),
+        Role::FewFilters => (parameters, of(constant(THREADS * pixels * kernel.sum_bytes())), of(0)),
     };
     let passes = of(call::GROUP_CHANNELS).ceil_div(constant(kernel.channels() * team));
     let (per_pass, fetched) = pass_cost(kernel, stencil);
     let once = 40 + store::instructions(kernel, pixels) + 24 * team.ilog2();
     Launch {
-        grid: [draft.value(of(seats).ceil_div(constant(THREADS / team))), constant(1)],
+        grid: [draft.value(of(work_items).ceil_div(constant(THREADS / team))), constant(1)],
         block: if kernel.role == Role::FewFilters { [team, THREADS / team] } else { [THREADS, 1] },
         shared_bytes: draft.value(shared_bytes),
-        signature,
+        parameters,
         registers: registers(kernel, stencil),
         instructions: passes.clone() * constant(per_pass) + staging_trips.clone() * 60 + constant(once),
         // The registers hold about half of a patch at a time.
         round_trips: passes.clone() * 2 + staging_trips + 1,
         unique_bytes: kernel.unique_bytes(),
-        sector_bytes: passes * seats * constant(team) * fetched + store::output_bytes(),
+        sector_bytes: passes * work_items * constant(team) * fetched + store::output_bytes(),
     }
 }
 
@@ -143,7 +143,7 @@ fn pass_cost(kernel: Kernel, stencil: Stencil) -> (u32, Expr) {
 }
 
 /// A thread's tile and filters.
-struct Seat {
+struct StencilCoords {
     image: Reg<u32>,
     filter: Reg<u32>,
     /// The tile's first output pixel.
@@ -151,8 +151,8 @@ struct Seat {
     x: Reg<u32>,
 }
 
-impl Seat {
-    /// Seats are numbered as the output is stored.
+impl StencilCoords {
+    /// Work items are numbered as the output is stored.
     fn new(kernel: Kernel, [rows, columns]: [u32; 2], mut number: Reg<u32>) -> Self {
         let mut digit = |radix: Divisor| {
             let digit;
@@ -177,13 +177,13 @@ pub fn body<T: Finish>(kernel: Kernel) {
     comment("find the tile and the filters");
     let axis = team.map_or(Axis::X, Team::across);
     let number = ptx::block_index(Axis::X).mul_add(ptx::block_size(axis), ptx::thread_index(axis));
-    let (seat, mut exists) = (Seat::new(kernel, tile, number), number.lt(SEATS.load()));
+    let (coords, mut exists) = (StencilCoords::new(kernel, tile, number), number.lt(WORK_ITEMS.load()));
     let sums: Vec<_> = (0..rows * columns * kernel.filters()).map(|_| Mut::new(T::default())).collect();
 
     comment("sum over the channels");
     let channel = Mut::new(team.map_or_else(|| Reg::new(0), |team| team.member() * kernel.channels()));
     ptx::when(exists & channel.get().lt(GROUP_CHANNELS.load()), || {
-        let pass = || add_patch(kernel, stencil, &seat, channel.get(), &sums);
+        let pass = || add_patch(kernel, stencil, &coords, channel.get(), &sums);
         if kernel.role == Role::Depthwise {
             return pass();
         }
@@ -202,20 +202,26 @@ pub fn body<T: Finish>(kernel: Kernel) {
 
     let (height, width) = (OUTPUT[1].load(), OUTPUT[2].load());
     let pixel = |number: Reg<u32>| {
-        let (y, x) = (seat.y + number / columns, seat.x + number % columns);
-        let line = if kernel.channels_last() { seat.image.mul_add(height, y) } else { y };
+        let (y, x) = (coords.y + number / columns, coords.x + number % columns);
+        let line = if kernel.channels_last() { coords.image.mul_add(height, y) } else { y };
         (line.mul_add(width, x), y.lt(height) & x.lt(width))
     };
     ptx::when(exists, || {
-        store::store(kernel, &sums, &Outputs { image: seat.image, filter: seat.filter, pixel })
+        store::store(kernel, &sums, &Outputs { image: coords.image, filter: coords.filter, pixel })
     });
 }
 
 /// Adds the products of one channel of the group, or one vector of them, to a tile's sums.
-fn add_patch<T: Scalar>(kernel: Kernel, stencil: Stencil, seat: &Seat, channel: Reg<u32>, sums: &[Mut<T>]) {
+fn add_patch<T: Scalar>(
+    kernel: Kernel,
+    stencil: Stencil,
+    coords: &StencilCoords,
+    channel: Reg<u32>,
+    sums: &[Mut<T>],
+) {
     let (Stencil { side, stride }, [rows, columns]) = (stencil, tile(kernel, stencil));
-    let weights = weights::load::<T>(kernel, side * side, seat.filter, channel);
-    let load_row = row_loader(kernel, stencil, seat, channel);
+    let weights = weights::load::<T>(kernel, side * side, coords.filter, channel);
+    let load_row = row_loader(kernel, stencil, coords, channel);
     // The tap that joins an output to a pixel of the patch, along one axis.
     let tap = |output: u32, at: u32| at.checked_sub(output * stride).filter(|tap| *tap < side);
     for y in 0..patch(kernel, stencil)[0] {
@@ -234,17 +240,17 @@ fn add_patch<T: Scalar>(kernel: Kernel, stencil: Stencil, seat: &Seat, channel: 
     }
 }
 
-/// What loads a row of a seat's patch, with zeros for the padding.
+/// What loads a row of a thread's patch, with zeros for the padding.
 fn row_loader(
     kernel: Kernel,
     stencil: Stencil,
-    seat: &Seat,
+    coords: &StencilCoords,
     channel: Reg<u32>,
 ) -> impl Fn(u32) -> Vec<Vec<Word>> {
     let (element_bytes, [height, width]) = (kernel.dtype.bytes(), [1, 2].map(|axis| INPUT[axis].load()));
     let channel = match kernel.role {
-        Role::Filter => GROUP_FILTERS.div_rem(seat.filter).0.mul_add(GROUP_CHANNELS.load(), channel),
-        Role::Depthwise => seat.filter,
+        Role::Filter => GROUP_FILTERS.div_rem(coords.filter).0.mul_add(GROUP_CHANNELS.load(), channel),
+        Role::Depthwise => coords.filter,
         Role::FewChannels | Role::FewFilters => channel,
     };
     let (pixel_elements, channel_elements) = if kernel.channels_last() {
@@ -252,13 +258,13 @@ fn row_loader(
     } else {
         (Reg::new(1), INPUT_PIXELS.load())
     };
-    let image = seat.image.wide_mul_add(INPUT_PIXELS.load(), 0) * CHANNELS.load().widen();
+    let image = coords.image.wide_mul_add(INPUT_PIXELS.load(), 0) * CHANNELS.load().widen();
     // Columns count from the padding's start, so that no offset is negative.
     let first =
         channel.wide_mul_add(channel_elements, image) - PADDING[2].load().wide_mul_add(pixel_elements, 0);
     let (start, pixel_bytes) =
         (first.mul_add(u64::from(element_bytes), SOURCE.load()), pixel_elements * element_bytes);
-    let (top, left) = (seat.y * stencil.stride - PADDING[1].load(), seat.x * stencil.stride);
+    let (top, left) = (coords.y * stencil.stride - PADDING[1].load(), coords.x * stencil.stride);
     let has_column: Vec<_> =
         (0..patch(kernel, stencil)[1]).map(|x| (left - PADDING[2].load() + x).lt(width)).collect();
     move |y| {

@@ -4,7 +4,7 @@ use kernelpack::format::{Expr, conv as call};
 
 use super::Kernel;
 use crate::{
-    launch::{draft::Draft, signature::Signature},
+    launch::{draft::Draft, parameters::KernelParameters},
     ops::conv::product::destination,
     ptx::{self, Mut, Reg, comment},
     tiled::{
@@ -16,14 +16,14 @@ use crate::{
 /// The pieces that share one pass through the epilogue's branches.
 const BATCH: u32 = 4;
 
-pub fn add_to(kernel: Kernel, draft: &mut Draft, signature: Signature) -> Signature {
+pub fn add_to(kernel: Kernel, draft: &mut Draft, parameters: KernelParameters) -> KernelParameters {
     let mut destination = destination(draft, kernel.layout);
     if kernel.filters() > 1 {
         // A vector may span groups.
         let steps = call::FIRST_OUTPUT_CHANNEL | call::OUTPUT_CHANNELS | call::FILTERS;
         destination.alignment = draft.value(((steps * call::OUTPUT_BYTES) | call::ALIGN_OUTPUT) & 31);
     }
-    destination.add_to(signature, kernel.dtype)
+    destination.add_to(parameters, kernel.dtype)
 }
 
 pub fn output_bytes() -> Expr {

@@ -10,7 +10,7 @@ use crate::{
     launch::{
         draft::{Draft, constant},
         geometry::GROUP_CHANNELS,
-        signature::Signature,
+        parameters::KernelParameters,
     },
     ptx::{self, Axis, GlobalAddress, Mut, Param, Reg, Scalar, SharedAddress, comment, predicated},
     streaming::divisor::{Divisor, divisor},
@@ -22,8 +22,8 @@ const TERMS: Divisor = divisor!("terms");
 /// The loads that a thread has in flight while it stages.
 const UNROLL: u32 = 4;
 
-pub fn add_staging(draft: &mut Draft, signature: Signature) -> Signature {
-    signature.int(FILTERS, call::FILTERS).divisor(draft, TERMS, call::TAPS * call::CHANNELS)
+pub fn add_staging(draft: &mut Draft, parameters: KernelParameters) -> KernelParameters {
+    parameters.int(FILTERS, call::FILTERS).divisor(draft, TERMS, call::TAPS * call::CHANNELS)
 }
 
 pub fn staged_bytes(kernel: Kernel) -> Expr {

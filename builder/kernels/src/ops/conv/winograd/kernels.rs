@@ -10,7 +10,7 @@ use crate::{
     launch::{
         draft::operand,
         geometry::{self, CHANNELS, INPUT, INPUT_PIXELS, OUTPUT, OUTPUT_PIXELS, PADDING},
-        signature::Signature,
+        parameters::KernelParameters,
     },
     ptx::{self, Axis, Bounds, GlobalAddress, Packing, Param, Ptx, Reg, Scalar, comment},
     tiled::{
@@ -44,16 +44,16 @@ pub struct Arguments {
 }
 
 impl Arguments {
-    pub fn signature(&self, transform: Transform) -> Signature {
+    pub fn parameters(&self, transform: Transform) -> KernelParameters {
         let sizes = [self.elements, self.columns, self.tiles_y, self.tiles_x];
-        let signature = PLANES
-            .add_to(Signature::default(), self.planes)
+        let parameters = PLANES
+            .add_to(KernelParameters::default(), self.planes)
             .ints([ELEMENTS, COLUMNS, TILES_Y, TILES_X], sizes);
-        let signature = geometry::add_to(signature);
+        let parameters = geometry::add_to(parameters);
         match transform.stage {
-            Stage::Filter => signature.pointer(TENSOR, operand(operands::WEIGHT)),
-            Stage::Input => signature.pointer(TENSOR, operand(operands::INPUT)),
-            Stage::Output => self.destination.add_to(signature, transform.dtype),
+            Stage::Filter => parameters.pointer(TENSOR, operand(operands::WEIGHT)),
+            Stage::Input => parameters.pointer(TENSOR, operand(operands::INPUT)),
+            Stage::Output => self.destination.add_to(parameters, transform.dtype),
         }
     }
 }
@@ -115,7 +115,7 @@ fn load(address: GlobalAddress, dtype: DType, is_inside: Option<Reg<bool>>) -> R
 }
 
 /// A thread's tile and channel.
-struct Seat {
+struct PatchCoords {
     image: Reg<u32>,
     /// The tile's first output pixel.
     y: Reg<u32>,
@@ -128,7 +128,7 @@ impl Transform {
         let Self { stage, tile, dtype, layout } = self;
         let name = ["filter", "input", "output"][stage as usize];
         let (entry, parameters) =
-            (format!("winograd{tile}_{name}_{dtype}_{layout}"), Arguments::default().signature(self));
+            (format!("winograd{tile}_{name}_{dtype}_{layout}"), Arguments::default().parameters(self));
         ptx::kernel(entry, parameters.declarations, Bounds { threads: THREADS, blocks: 1 }, || {
             let index = ptx::block_index(Axis::X).mul_add(THREADS, ptx::thread_index(Axis::X));
             ptx::when(index.lt(ELEMENTS.load()), || self.body(index.div_rem(COLUMNS.load())));
@@ -145,7 +145,7 @@ impl Transform {
         comment("load");
         let values = match self.stage {
             Stage::Filter => self.load_filter(row, column),
-            Stage::Input => self.load_patch(&self.seat(row, column)),
+            Stage::Input => self.load_patch(&self.coords(row, column)),
             Stage::Output => square(self.patch(), |i, j| load(in_plane(i, j), dtype, None)),
         };
         comment("transform");
@@ -153,7 +153,7 @@ impl Transform {
         let values = times_transposed(matrix, &times_transposed(matrix, &values));
         comment("store");
         if self.stage == Stage::Output {
-            return self.store_tile(&self.seat(row, column), &values);
+            return self.store_tile(&self.coords(row, column), &values);
         }
         for (values, i) in values.iter().zip(0..) {
             for (value, j) in values.iter().zip(0..) {
@@ -162,11 +162,11 @@ impl Transform {
         }
     }
 
-    fn seat(self, row: Reg<u32>, column: Reg<u32>) -> Seat {
+    fn coords(self, row: Reg<u32>, column: Reg<u32>) -> PatchCoords {
         let (tile, channel) = if self.layout == TensorLayout::Nhwc { (row, column) } else { (column, row) };
         let (line, x) = tile.div_rem(TILES_X.load());
         let (image, y) = line.div_rem(TILES_Y.load());
-        Seat { image, y: y * self.tile, x: x * self.tile, channel }
+        PatchCoords { image, y: y * self.tile, x: x * self.tile, channel }
     }
 
     /// The address of each pixel of one channel, in a tensor of images or of filters.
@@ -190,17 +190,17 @@ impl Transform {
         square(3, |i, j| load(address(Reg::new(3 * i + j)), self.dtype, None))
     }
 
-    fn load_patch(self, seat: &Seat) -> Square {
-        let address = self.pixels(seat.image, seat.channel, INPUT_PIXELS.load());
+    fn load_patch(self, coords: &PatchCoords) -> Square {
+        let address = self.pixels(coords.image, coords.channel, INPUT_PIXELS.load());
         let (height, width) = (INPUT[1].load(), INPUT[2].load());
-        let (top, left) = (seat.y - PADDING[1].load(), seat.x - PADDING[2].load());
+        let (top, left) = (coords.y - PADDING[1].load(), coords.x - PADDING[2].load());
         square(self.patch(), |i, j| {
             let (y, x) = (top + i, left + j);
             load(address(y.mul_add(width, x)), self.dtype, Some(y.lt(height) & x.lt(width)))
         })
     }
 
-    fn store_tile(self, seat: &Seat, values: &Square) {
+    fn store_tile(self, coords: &PatchCoords, values: &Square) {
         let output = Output::<f32>::new(self.dtype, Packing::Portable);
         let (height, width) = (OUTPUT[1].load(), OUTPUT[2].load());
         let store = |piece_width: u32| {
@@ -209,11 +209,13 @@ impl Transform {
                 for (sums, j) in
                     values.chunks(piece_width as usize).zip((0u32..).step_by(piece_width as usize))
                 {
-                    let (y, x) = (seat.y + i, seat.x + j);
+                    let (y, x) = (coords.y + i, coords.x + j);
                     let pixel = y.mul_add(width, x);
                     let (row, column) = match self.layout {
-                        TensorLayout::Nhwc => (seat.image.mul_add(OUTPUT_PIXELS.load(), pixel), seat.channel),
-                        _ => (seat.channel, pixel),
+                        TensorLayout::Nhwc => {
+                            (coords.image.mul_add(OUTPUT_PIXELS.load(), pixel), coords.channel)
+                        }
+                        _ => (coords.channel, pixel),
                     };
                     pieces.push(Piece {
                         row,
@@ -224,7 +226,7 @@ impl Transform {
                 }
             }
             // With channels last the batch's stride is 0.
-            f32::finish(&output, Place::origin(seat.image), &pieces);
+            f32::finish(&output, Place::origin(coords.image), &pieces);
         };
         match self.layout {
             TensorLayout::Nhwc => store(1),

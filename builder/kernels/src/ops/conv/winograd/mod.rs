@@ -82,7 +82,7 @@ impl Transform {
             grid: [blocks, constant(1)],
             block: [THREADS, 1].map(constant),
             shared_bytes: constant(0),
-            signature: Arguments { planes: Some(matrices), elements, columns, ..arguments }.signature(self),
+            parameters: Arguments { planes: Some(matrices), elements, columns, ..arguments }.parameters(self),
             formula: Some(Formula::Streaming(self.work(blocks, elements).into())),
         };
         (matrices, task)

@@ -6,12 +6,12 @@ use kernelpack::format::{Argument, Pointer, Value};
 use crate::ptx::{Declaration, Param};
 
 #[derive(Default)]
-pub struct Signature {
+pub struct KernelParameters {
     pub declarations: Vec<Declaration>,
     pub arguments: Vec<Argument>,
 }
 
-impl Signature {
+impl KernelParameters {
     pub fn add(mut self, declaration: Declaration, argument: Argument) -> Self {
         self.declarations.push(declaration);
         self.arguments.push(argument);
@@ -23,10 +23,7 @@ impl Signature {
     }
 
     pub fn ints<const N: usize>(self, parameters: [Param<u32>; N], values: [impl Into<Value>; N]) -> Self {
-        parameters
-            .into_iter()
-            .zip(values)
-            .fold(self, |signature, (parameter, value)| signature.int(parameter, value))
+        parameters.into_iter().zip(values).fold(self, |all, (parameter, value)| all.int(parameter, value))
     }
 
     pub fn long(self, parameter: Param<u64>, value: impl Into<Value>) -> Self {

@@ -1,7 +1,7 @@
 //! Deals a table of any size out to a grid, row by row.
 //!
 //! Along x the grid covers a chunk of rows that is small enough for 32-bit indices. Only a table of
-//! more than 2^30 seats has further chunks, along y.
+//! more than 2^30 cells has further chunks, along y.
 
 use kernelpack::format::{Expr, Value};
 
@@ -9,7 +9,7 @@ use super::divisor::{Divisor, divisor};
 use crate::{
     launch::{
         draft::{Draft, constant, of},
-        signature::Signature,
+        parameters::KernelParameters,
     },
     ptx::{self, Axis, Param, Reg},
 };
@@ -19,23 +19,23 @@ const COLUMNS: Divisor = divisor!("seat_columns");
 const CHUNK_ROWS: Param<u32> = Param::new("chunk_rows");
 
 /// The parameters and the grid for a table with fewer than 2^31 columns.
-pub fn deal(draft: &mut Draft, [rows, columns]: [Expr; 2], per_block: u32) -> (Signature, [Value; 2]) {
+pub fn deal(draft: &mut Draft, [rows, columns]: [Expr; 2], per_block: u32) -> (KernelParameters, [Value; 2]) {
     let (rows, columns) = (draft.value(rows), draft.value(columns));
     let chunk_rows = draft.value((of(1 << 30) / of(columns).greater(1)).lesser(rows).greater(1));
     let grid = [(chunk_rows * columns).ceil_div(constant(per_block)), of(rows).ceil_div(chunk_rows)];
-    let signature = Signature::default().long(ROWS, rows).int(CHUNK_ROWS, chunk_rows);
-    (signature.divisor(draft, COLUMNS, columns), grid.map(|blocks| draft.value(blocks)))
+    let parameters = KernelParameters::default().long(ROWS, rows).int(CHUNK_ROWS, chunk_rows);
+    (parameters.divisor(draft, COLUMNS, columns), grid.map(|blocks| draft.value(blocks)))
 }
 
-/// A place in the table.
-pub struct Seat {
+/// A thread's cell of the table.
+pub struct TableCoords {
     pub row: Reg<u64>,
     pub column: Reg<u32>,
     pub exists: Reg<bool>,
 }
 
-impl Seat {
-    /// This thread's, where a block's seats lie along one of its axes.
+impl TableCoords {
+    /// This thread's, where a block's cells lie along one of its axes.
     pub fn along(axis: Axis) -> Self {
         let index = ptx::block_index(Axis::X).mul_add(ptx::block_size(axis), ptx::thread_index(axis));
         let ((in_chunk, column), chunk_rows) = (COLUMNS.div_rem(index), CHUNK_ROWS.load());
