@@ -35,7 +35,11 @@ pub use self::{
     },
     ptx::{Ptx, Tile},
     tiled::{
-        loader::gather::Gather,
-        traits::{Math, Schedule, Traits, Transfer},
+        epilogue::Store,
+        loader::{Transfer, gather::Gather},
+        main_loop::Math,
+        pipeline::Roles,
+        scheduler::Grid,
+        traits::{Schedule, Traits},
     },
 };

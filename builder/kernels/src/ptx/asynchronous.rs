@@ -1,14 +1,14 @@
 //! Copies that run beside the thread: `cp.async`, and TMA with its barriers.
 
 use super::{
-    Declaration, GlobalAddress, Param, Reg, SharedAddress, Val,
-    function::{Braces, Feature, compute, emit, require},
+    Declaration, Feature, GlobalAddress, Param, Reg, SharedAddress, Val,
+    function::{Braces, compute, emit, require},
     repeat,
 };
 
 /// Starts to copy 4, 8 or 16 bytes. Only the first `valid_bytes` are read; the rest become zeros.
 pub fn copy_async(to: SharedAddress, from: GlobalAddress, bytes: u32, valid_bytes: Reg<u32>) {
-    require(Feature::Ampere);
+    require(Feature::AsyncCopies);
     // Only whole vectors can bypass L1, where a tile that is read once has no business.
     let cache = if bytes == 16 { "cg" } else { "ca" };
     emit(&["cp.async", cache, "shared.global"], &[&to, &from, &bytes, &valid_bytes]);
@@ -26,7 +26,7 @@ pub fn wait_for_copies(groups: u32) {
 
 /// Makes this thread's earlier writes to shared memory visible to TMA and `wgmma`.
 pub fn fence_async_proxy() {
-    require(Feature::Hopper);
+    require(Feature::ProxyFence);
     emit(&["fence.proxy.async.shared::cta"], &[]);
 }
 
@@ -38,7 +38,7 @@ impl Mbarrier {
     pub const BYTES: u32 = 8;
 
     pub fn init(self, arrivals: u32) {
-        require(Feature::Hopper);
+        require(Feature::Mbarrier);
         emit(&["mbarrier.init.shared::cta.b64"], &[&self.0, &arrivals]);
     }
 
@@ -48,11 +48,13 @@ impl Mbarrier {
 
     /// Arrives, and makes the phase wait for this many bytes of TMA copies too.
     pub fn arrive_expecting(self, bytes: u32) {
+        require(Feature::Tma);
         emit(&["mbarrier.arrive.expect_tx.shared::cta.b64"], &[&"_", &self.0, &bytes]);
     }
 
     /// Waits until the phase with this parity is over. On a new barrier, 1 counts as over.
     pub fn wait(self, parity: Reg<u32>) {
+        require(Feature::MbarrierTryWait);
         repeat(|| !compute::<bool>(&["mbarrier.try_wait.parity.shared::cta.b64"], &[&self.0, &parity]));
     }
 }
@@ -75,7 +77,7 @@ impl Param<TensorMap> {
 impl TensorMap {
     /// Starts to copy the box at these coordinates, innermost first. `done` counts its bytes.
     pub fn load(self, to: SharedAddress, coordinates: &[Val<u32>], done: Mbarrier) {
-        require(Feature::Hopper);
+        require(Feature::Tma);
         // Within one block `shared::cluster` means `shared::cta`, which needs a much newer driver.
         let rank = format!("{}d", coordinates.len());
         emit(

@@ -1,8 +1,8 @@
 //! Branches, loops, barriers, and a thread's place in the grid.
 
 use super::{
-    Reg,
-    function::{Feature, Label, compute, emit, require, with},
+    Feature, Reg,
+    function::{Label, compute, emit, require, with},
 };
 
 fn new_label() -> Label {
@@ -68,9 +68,12 @@ pub fn warp_uniform(value: Reg<u32>) -> Reg<u32> {
     compute(&["shfl.sync.idx.b32"], &[&value, &0, &31, &"0xffffffff"])
 }
 
+/// Four warps, which `wgmma` and `setmaxnreg` treat as one.
+pub const WARPGROUP_THREADS: u32 = 128;
+
 /// Changes the registers of each thread of this warpgroup from what it was launched with.
 pub fn limit_registers(launched_with: u32, count: u32) {
-    require(Feature::Hopper);
+    require(Feature::MovingRegisters);
     emit(&["setmaxnreg", if count > launched_with { "inc" } else { "dec" }, "sync.aligned.u32"], &[&count]);
 }
 

@@ -3,8 +3,8 @@
 use kernelpack::DType;
 
 use super::{
-    Number, Reg, Word,
-    function::{Braces, Feature, compute, emit, require},
+    Feature, Number, Reg, Word,
+    function::{Braces, compute, emit, require},
 };
 
 /// How two `f32` become a word of halves. Both ways give the same bits, but for those of a NaN.
@@ -69,7 +69,7 @@ impl Scalar for f32 {
             match (dtype, packing) {
                 (DType::F32, _) => low.bits_as(),
                 (DType::F16 | DType::Bf16, Packing::Paired) => {
-                    require(Feature::Ampere);
+                    require(Feature::Conversions);
                     compute(&["cvt.rn", &format!("{dtype}x2"), "f32"], &[&high, &low])
                 }
                 (DType::F16, Packing::Portable) => {
@@ -161,13 +161,13 @@ impl Reg<f64> {
 
 /// The greater of each pair of floats in two words, or a NaN if either is one.
 pub fn max_or_nan(dtype: DType, a: Word, b: Word) -> Word {
-    require(Feature::Ampere);
+    require(Feature::NanMaximum);
     compute(&["max.NaN", &format!("{dtype}{}", if dtype.bytes() == 2 { "x2" } else { "" })], &[&a, &b])
 }
 
 /// The tf32 nearest to the `f32` with these bits; a tie goes away from zero. Tensor cores would truncate.
 pub fn round_to_tf32(word: Word) -> Word {
-    require(Feature::Ampere);
+    require(Feature::Conversions);
     compute(&["cvt.rna.tf32.f32"], &[&word])
 }
 

@@ -9,7 +9,7 @@ use std::{
 use kernelpack::format::Target;
 
 use super::{
-    Reg,
+    Feature, Reg, Requirements,
     register::{Class, Type},
 };
 
@@ -26,35 +26,11 @@ pub struct Ptx {
     pub cuda: (u8, u8),
 }
 
-/// What an instruction asks of the GPU and the driver.
-#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Feature {
-    #[default]
-    Pascal,
-    Turing,
-    Ampere,
-    Fp8,
-    Hopper,
-}
-
-impl Feature {
-    /// The target, the ISA version and the CUDA version that brought it.
-    fn needs(self) -> (Target, &'static str, (u8, u8)) {
-        match self {
-            Self::Pascal => (Target::new(6, 0), "6.0", (9, 0)),
-            Self::Turing => (Target::new(7, 5), "6.5", (10, 2)),
-            Self::Ampere => (Target::new(8, 0), "7.0", (11, 0)),
-            Self::Fp8 => (Target::new(8, 9), "8.4", (12, 4)),
-            Self::Hopper => (Target { specific: true, ..Target::new(9, 0) }, "8.0", (12, 0)),
-        }
-    }
-}
-
 pub(super) struct Function {
     body: String,
     registers: [u32; Class::ALL.len()],
     labels: u32,
-    feature: Feature,
+    features: Vec<Feature>,
     parameters: Vec<Declaration>,
     /// The predicate that every instruction gets for now.
     pub guard: Option<Reg<bool>>,
@@ -133,7 +109,11 @@ pub(super) fn compute<T: Type>(opcode: &[&str], operands: &[&dyn Display]) -> Re
 }
 
 pub(super) fn require(feature: Feature) {
-    with(|function| function.feature = function.feature.max(feature));
+    with(|function| {
+        if !function.features.contains(&feature) {
+            function.features.push(feature);
+        }
+    });
 }
 
 /// Names the phase that starts here, for whoever reads the PTX.
@@ -195,29 +175,29 @@ pub(super) const SHARED: &str = "dynamic_shared";
 /// The module whose kernel is what `body` emits.
 pub fn kernel(entry: String, parameters: Vec<Declaration>, bounds: Bounds, body: impl FnOnce()) -> Ptx {
     let declarations = parameters.iter().map(Declaration::to_string).collect::<Vec<_>>().join(",\n");
-    let (registers, feature) = Default::default();
+    let (registers, features) = Default::default();
     CURRENT.set(Some(Function {
         body: String::new(),
         registers,
         labels: 0,
-        feature,
+        features,
         parameters,
         guard: None,
     }));
     body();
     emit(&["ret"], &[]);
-    let Function { body, registers, feature, .. } = CURRENT.take().expect("kernels do not nest");
+    let Function { body, registers, features, .. } = CURRENT.take().expect("kernels do not nest");
 
-    let (target, isa, cuda) = feature.needs();
+    let Requirements { target, isa: (major, minor), cuda } = Requirements::of(features.iter().copied());
     let Bounds { threads, blocks } = bounds;
     // A swizzle that the hardware applies repeats every 1,024 bytes; ours, every row of banks.
-    let alignment = if feature == Feature::Hopper { 1024 } else { 128 };
+    let alignment = if features.into_iter().any(Feature::has_hardware_swizzle) { 1024 } else { 128 };
     let declare =
         |(class, count): (&Class, u32)| format!("\t.reg .{} {}<{count}>;\n", class.bits(), class.prefix());
     let registers: String =
         Class::ALL.iter().zip(registers).filter(|(_, count)| *count > 0).map(declare).collect();
     let text = format!(
-        ".version {isa}\n.target {target}\n.address_size 64\n\n\
+        ".version {major}.{minor}\n.target {target}\n.address_size 64\n\n\
          .extern .shared .align {alignment} .b8 {SHARED}[];\n\n\
          .visible .entry {entry}(\n{declarations}\n)\n.maxntid {threads}, 1, 1\n.minnctapersm {blocks}\n\
          {{\n{registers}{body}}}\n"

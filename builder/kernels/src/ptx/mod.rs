@@ -2,12 +2,13 @@
 //!
 //! A kernel is ordinary Rust that runs inside [`kernel`]. Each operation on a [`Reg`] appends an
 //! instruction to the kernel that this thread is writing, so `a * b + c` reads as it would in CUDA,
-//! Rust's `for` unrolls, and [`repeat`] makes a loop. Each instruction declares the target and the
-//! ISA version that it needs, and the module gets the lowest that will do.
+//! Rust's `for` unrolls, and [`repeat`] makes a loop. Each instruction declares its [`Feature`], and
+//! the module gets the oldest target and ISA version that have them all.
 
 mod asynchronous;
 mod control;
 mod convert;
+mod feature;
 mod function;
 mod memory;
 mod register;
@@ -15,10 +16,11 @@ mod tensor;
 
 pub use asynchronous::{Mbarrier, TensorMap, commit_copies, copy_async, fence_async_proxy, wait_for_copies};
 pub use control::{
-    Axis, block_index, block_size, either, grid_size, limit_registers, predicated, repeat, sync_block,
-    sync_warp, thread_index, warp_uniform, when,
+    Axis, WARPGROUP_THREADS, block_index, block_size, either, grid_size, limit_registers, predicated, repeat,
+    sync_block, sync_warp, thread_index, warp_uniform, when,
 };
 pub use convert::{Packing, Scalar, join_bytes, max_or_nan, round_to_tf32};
+pub use feature::{Feature, Requirements};
 pub use function::{Bounds, Declaration, Param, Ptx, comment, kernel};
 pub use memory::{GlobalAddress, SharedAddress, Word};
 pub use register::{Float, Mut, Number, Reg, Val};

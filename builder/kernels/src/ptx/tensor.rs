@@ -5,8 +5,8 @@ use std::fmt::Display;
 use kernelpack::DType;
 
 use super::{
-    Mut, Reg, Scalar, SharedAddress, Word,
-    function::{Braces, Feature, compute, emit, require},
+    Feature, Mut, Reg, Scalar, SharedAddress, Word,
+    function::{Braces, compute, emit, require},
 };
 
 /// An extent, or a count, along each axis of a matrix product.
@@ -23,7 +23,7 @@ pub struct Tile {
 /// `ldmatrix`: loads 2 or 4 matrices of 8 rows by 16 bytes, one word of each for every lane. Lane
 /// `8 i + r` gives the address of row `r` of matrix `i`.
 pub fn load_matrices(row: SharedAddress, count: u32, transposed: bool) -> Vec<Word> {
-    require(Feature::Turing);
+    require(Feature::MatrixLoads);
     let words: Vec<Word> = (0..count).map(|_| Reg::fresh()).collect();
     let transpose = if transposed { "trans" } else { "" };
     emit(
@@ -42,20 +42,20 @@ fn shape_name(Tile { m, n, k }: Tile) -> String {
 pub struct Mma {
     pub dtype: DType,
     pub shape: Tile,
-    feature: Feature,
+    pub feature: Feature,
 }
 
 impl Mma {
     /// The largest instruction for a type, or the one that Turing has too if `small`.
     pub fn new(dtype: DType, small: bool) -> Self {
         let (m, k, feature) = match dtype {
-            DType::F16 if small => (16, 8, Feature::Turing),
-            DType::S8 if small => (8, 16, Feature::Turing),
-            DType::F16 | DType::Bf16 => (16, 16, Feature::Ampere),
-            DType::Tf32 => (16, 8, Feature::Ampere),
-            DType::F64 => (8, 4, Feature::Ampere),
-            DType::S8 => (16, 32, Feature::Ampere),
-            DType::E4m3 | DType::E5m2 => (16, 32, Feature::Fp8),
+            DType::F16 if small => (16, 8, Feature::SmallMma),
+            DType::S8 if small => (8, 16, Feature::SmallMma),
+            DType::F16 | DType::Bf16 => (16, 16, Feature::Mma),
+            DType::Tf32 => (16, 8, Feature::Mma),
+            DType::F64 => (8, 4, Feature::Mma),
+            DType::S8 => (16, 32, Feature::Mma),
+            DType::E4m3 | DType::E5m2 => (16, 32, Feature::Fp8Mma),
             _ => panic!("tensor cores do not multiply {dtype}"),
         };
         Self { dtype, shape: Tile { m, n: 8, k }, feature }
@@ -125,7 +125,7 @@ impl Wgmma {
 
     /// Starts `sums += a b`, or `sums = a b` unless `accumulate`.
     pub fn multiply<T: Scalar>(self, sums: &[Mut<T>], a: Descriptor, b: Descriptor, accumulate: bool) {
-        require(Feature::Hopper);
+        require(Feature::Wgmma);
         let shape = Tile { m: Self::M, n: self.n, k: Self::K_BYTES / self.dtype.bytes() };
         let (sums, a, b, accumulate) = (Braces(sums), a.bits(), b.bits(), Reg::<bool>::new(accumulate));
         let [transpose_a, transpose_b] = self.transposed.map(u8::from);

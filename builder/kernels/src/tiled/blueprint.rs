@@ -1,24 +1,23 @@
-//! What makes one GEMM kernel, what follows from that, and what is allowed.
+//! What makes one tiled kernel, what follows from that, and what is allowed.
 
 use kernelpack::{DType, Gpu, Layout, format::Target};
 
 use super::{
-    epilogue::Slab,
+    epilogue::Store,
     loader::{
+        Transfer,
         gather::{self, Gather},
-        tma::BOX_ROW_BYTES,
     },
-    main_loop::{
-        fma, mma,
-        pipeline::ROUNDED_VECTORS,
-        wgmma::{Ring, WARP_ROWS, WARPGROUP_THREADS},
-    },
+    main_loop::{Math, Needs},
+    pipeline::{Roles, specialised::Ring},
+    scheduler::Grid,
+    sums::Slab,
     tile::OperandTile,
-    traits::{Math, Traits, Transfer},
+    traits::Traits,
 };
 use crate::{
     config::{Unfit, require},
-    ptx::{Packing, Tile, Wgmma},
+    ptx::{Feature, Packing, Requirements, Tile, WARPGROUP_THREADS},
 };
 
 /// The registers of a multiprocessor, on every GPU so far.
@@ -27,17 +26,23 @@ const REGISTER_FILE: u32 = 65_536;
 const HOPPER_SHARED_BYTES: u32 = 228 << 10;
 const RESERVED_SHARED_BYTES: u32 = 1 << 10;
 
-/// The free choices that change a GEMM kernel's code. Threads, swizzles and the rest follow.
+/// The free choices that change a tiled kernel's code. Threads, swizzles and the rest follow.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Blueprint {
     /// In a convolution, how the input is gathered. It is A in layout `NT`, with channels last, and B
     /// in layout `NN`, with channels first.
     pub gather: Option<Gather>,
-    /// The multiplying instruction.
+    /// The main loop.
     pub math: Math,
     /// How tiles reach shared memory.
     pub transfer: Transfer,
-    /// The type of A and B.
+    /// Which warps bring them there.
+    pub roles: Roles,
+    /// How blocks get their tiles.
+    pub grid: Grid,
+    /// How outputs leave.
+    pub store: Store,
+    /// The type of the product. The main loop says in which types it reads A and B.
     pub dtype: DType,
     /// A block's output tile, and its K step.
     pub block: Tile,
@@ -80,25 +85,45 @@ impl Blueprint {
         )?;
         require(self.multiplying_warps() <= 16, "a block has at most 16 multiplying warps")?;
         require((2..=12).contains(&self.stages), "there are 2 to 12 stages")?;
-        require(self.transfer != Transfer::Tma || self.math == Math::Wgmma, "TMA feeds only wgmma")?;
+        self.validate_pairings()?;
         require(self.transfer != Transfer::Staged || self.stages == 2, "staged copies have 2 stages")?;
         for (tile, width) in self.tiles().into_iter().zip(self.load_bytes) {
-            require((dtype.bytes()..=16).contains(&width), "a copy has between one element and 16 bytes")?;
+            require(
+                (tile.element_bytes()..=16).contains(&width),
+                "a copy has between one element and 16 bytes",
+            )?;
             require(width <= tile.row_bytes() && tile.bytes() >= 128, "a tile is too small for its copies")?;
         }
         require(
             self.transfer != Transfer::Async || self.is_async(0) || self.is_async(1),
             "cp.async copies at least 4 bytes",
         )?;
-        match self.math {
-            Math::Fma { thread_m, thread_n } => self.validate_fma(thread_m, thread_n)?,
-            Math::Mma => self.validate_mma()?,
-            Math::Wgmma => self.validate_wgmma()?,
-        }
+        self.math.main_loop().validate(self)?;
         if self.gather.is_some() {
             self.validate_gather()?;
         }
-        require(self.sum_registers() <= 128, "a thread holds at most 128 registers of sums")
+        require(self.needs().sum_registers <= 128, "a thread holds at most 128 registers of sums")
+    }
+
+    /// Which ways to load, to share the work and to deal out tiles have been built to go together. A line of
+    /// parameters names only the transfer, so one that gains a second pairing needs a key for that.
+    fn validate_pairings(&self) -> Result<(), Unfit> {
+        require(
+            (self.roles, self.grid) == Self::pairing(self.transfer),
+            "TMA has a producer warp and a persistent grid, and other copies have neither",
+        )?;
+        require(
+            self.roles == Roles::Uniform || self.math.main_loop().takes_producer(),
+            "TMA feeds only wgmma",
+        )
+    }
+
+    /// What goes with a transfer.
+    pub(crate) fn pairing(transfer: Transfer) -> (Roles, Grid) {
+        match transfer {
+            Transfer::Staged | Transfer::Async => (Roles::Uniform, Grid::BlockPerItem),
+            Transfer::Tma => (Roles::Specialised, Grid::Persistent),
+        }
     }
 
     fn validate_gather(&self) -> Result<(), Unfit> {
@@ -107,7 +132,7 @@ impl Blueprint {
         let side = self.gathered_side();
         let (tile, width) = (self.tiles()[side], self.load_bytes[side]);
         require(
-            tile.k_major || width == tile.element_bytes,
+            tile.k_major || width == tile.element_bytes(),
             "channels-first pixels are gathered one by one",
         )?;
         require(
@@ -116,78 +141,26 @@ impl Blueprint {
         )
     }
 
-    fn validate_fma(&self, thread_m: u32, thread_n: u32) -> Result<(), Unfit> {
-        let warp = self.warp_tile();
-        let divides = |part: u32, whole: u32| part.is_power_of_two() && part <= whole;
-        require(
-            !matches!(self.dtype, DType::Tf32 | DType::E4m3 | DType::E5m2),
-            "this type needs tensor cores",
-        )?;
-        require(
-            divides(thread_m, warp.m) && divides(thread_n, warp.n),
-            "a thread's tile divides its warp's",
-        )?;
-        require((warp.m / thread_m) * (warp.n / thread_n) == 32, "a warp's tile is 32 thread tiles")?;
-        require(self.block.k * self.dtype.bytes() >= 16, "a K step has at least 16 bytes")?;
-        require(warp.k >= fma::slice_depth(self.tiles()), "a warp's K step is at least one shared load")
+    fn needs(&self) -> Needs {
+        self.math.main_loop().needs(self)
     }
 
-    fn validate_mma(&self) -> Result<(), Unfit> {
-        let warp = self.warp_tile();
-        require(self.dtype != DType::F32, "tensor cores multiply tf32, not f32")?;
-        require(warp.m >= 16 && warp.n >= 8, "a warp's tile is at least 16 by 8")?;
-        require(warp.k * self.dtype.bytes() >= mma::SLICE_BYTES, "a warp's K step has at least 32 bytes")?;
-        require(
-            self.tiles().iter().all(|tile| tile.row_bytes() >= 16),
-            "a tile's rows have at least 16 bytes",
-        )
-    }
-
-    fn validate_wgmma(&self) -> Result<(), Unfit> {
-        require(!matches!(self.dtype, DType::F32 | DType::F64), "wgmma multiplies neither f32 nor f64")?;
-        require(
-            self.warps.m >= 4 && self.warps.k == 1,
-            "warpgroups are 4 warps along m, and do not split k",
-        )?;
-        require(self.multiplying_warps() <= 8, "there are one or two consumer warpgroups")?;
-        require(
-            self.block.k * self.dtype.bytes() == BOX_ROW_BYTES,
-            "a K step is one swizzled row of 128 bytes",
-        )?;
-        require(self.load_bytes == [16, 16], "wgmma needs rows that are aligned to 16 bytes")?;
-        require(self.block.m <= 256 && self.block.n <= 256, "a box has at most 256 rows")?;
-        let copies_feed_it =
-            self.layout == Layout::NT && self.stages >= 3 && !matches!(self.dtype, DType::E4m3 | DType::E5m2);
-        require(
-            self.transfer == Transfer::Tma || (self.transfer == Transfer::Async && copies_feed_it),
-            "without TMA, wgmma needs cp.async, layout NT, at least 3 stages, and no fp8",
-        )?;
-        let part = self.warpgroup_tile();
-        require(part.m >= Wgmma::M && part.n >= 8, "a warpgroup's tile is at least 64 by 8")?;
-        let is_readable =
-            |(tile, extent): (OperandTile, u32)| tile.k_major || (tile.element_bytes == 2 && extent >= 64);
-        require(
-            self.tiles().into_iter().zip([part.m, part.n]).all(is_readable),
-            "wgmma transposes only 16-bit types, in parts of at least 64",
-        )
-    }
-
-    /// The oldest GPU that has the kernel's instructions.
+    /// The oldest GPU that has the instructions of all the kernel's parts.
     pub fn target(&self) -> Target {
-        match (self.math, self.transfer, self.dtype) {
-            (Math::Wgmma, ..) => Target { specific: true, ..Target::new(9, 0) },
-            (Math::Mma, _, DType::E4m3 | DType::E5m2) => Target::new(8, 9),
-            (Math::Mma, Transfer::Staged, DType::F16 | DType::S8) => Target::new(7, 5),
-            (Math::Fma { .. }, Transfer::Staged, _) => Target::new(6, 0),
-            _ => Target::new(8, 0),
-        }
+        let pipeline: &[Feature] = match self.roles {
+            Roles::Uniform => &[],
+            Roles::Specialised => &Ring::FEATURES,
+        };
+        let others = [self.transfer.feature(), self.moves_registers().then_some(Feature::MovingRegisters)];
+        let features = self.needs().features.into_iter().chain(pipeline.iter().copied());
+        Requirements::of(features.chain(others.into_iter().flatten())).target
     }
 
     /// What a cost model needs to know.
     pub fn traits(&self) -> Traits {
         let Self { dtype, layout, math, block, warps, stages, transfer, load_bytes, .. } = *self;
         let (threads, shared_bytes, registers) = (self.threads(), self.shared_bytes(), self.registers());
-        let persistent = transfer == Transfer::Tma;
+        let persistent = self.grid == Grid::Persistent;
         Traits {
             dtype,
             layout,
@@ -207,7 +180,8 @@ impl Blueprint {
 
     /// Whether the kernel takes every valid problem, whatever its sizes and alignments.
     pub fn is_general(&self) -> bool {
-        self.load_bytes == [self.dtype.bytes(); 2] && matches!(self.gather, None | Some(Gather::General))
+        self.load_bytes == self.tiles().map(OperandTile::element_bytes)
+            && matches!(self.gather, None | Some(Gather::General))
     }
 
     /// The operand that is a convolution's input.
@@ -240,14 +214,14 @@ impl Blueprint {
         self.tiles().map(|tile| (!tile.k_major && tile.row_bytes() < 32).then_some(tile.extent))
     }
 
+    /// One K step of A and of B.
     pub(crate) fn tiles(&self) -> [OperandTile; 2] {
-        let tile = |extent, k_major| OperandTile {
-            extent,
-            depth: self.block.k,
-            element_bytes: self.dtype.bytes(),
-            k_major,
-        };
-        [tile(self.block.m, !self.layout.a_transposed()), tile(self.block.n, self.layout.b_transposed())]
+        let [a, b] = self.math.main_loop().operand_types(self.dtype);
+        let tile = |extent, dtype, k_major| OperandTile { extent, depth: self.block.k, dtype, k_major };
+        [
+            tile(self.block.m, a, !self.layout.a_transposed()),
+            tile(self.block.n, b, self.layout.b_transposed()),
+        ]
     }
 
     /// Whether `cp.async` moves A or B. An operand that is too narrow for it passes through registers.
@@ -263,27 +237,28 @@ impl Blueprint {
         }
     }
 
-    pub(crate) fn warpgroup_tile(&self) -> Tile {
-        Tile { m: self.warp_tile().m * 4, ..self.warp_tile() }
-    }
-
     pub(crate) fn multiplying_warps(&self) -> u32 {
         self.warps.m * self.warps.n * self.warps.k
+    }
+
+    /// Those of the main loop, which come before any producer's.
+    pub(crate) fn consumer_threads(&self) -> u32 {
+        self.needs().threads
     }
 
     /// Whether the producer hands registers to the consumers. That takes a whole warpgroup of it,
     /// and is needed only beside two consumers.
     pub(crate) fn moves_registers(&self) -> bool {
-        self.transfer == Transfer::Tma && self.multiplying_warps() == 8
+        self.roles == Roles::Specialised && self.consumer_threads() == 2 * WARPGROUP_THREADS
     }
 
     pub(crate) fn threads(&self) -> u32 {
-        let producer = match self.transfer {
-            Transfer::Tma if self.moves_registers() => WARPGROUP_THREADS,
-            Transfer::Tma => 32,
-            _ => 0,
+        let producer = match self.roles {
+            Roles::Uniform => 0,
+            Roles::Specialised if self.moves_registers() => WARPGROUP_THREADS,
+            Roles::Specialised => 32,
         };
-        32 * self.multiplying_warps() + producer
+        self.consumer_threads() + producer
     }
 
     pub(crate) fn packing(&self) -> Packing {
@@ -294,82 +269,75 @@ impl Blueprint {
         self.dtype.accumulator().bytes()
     }
 
+    /// A thread's share of its warp's sums.
+    pub(crate) fn sum_words_per_thread(&self) -> u32 {
+        let warp = self.warp_tile();
+        warp.m * warp.n / 32 * self.sum_bytes() / 4
+    }
+
     pub(crate) fn slab(&self) -> Slab {
-        let (warp, [a, b]) = (self.warp_tile(), self.tiles());
-        let (rows, period) = match self.math {
-            Math::Fma { thread_m, thread_n } => {
-                let period =
-                    |tile, extent: u32, per_thread| extent / per_thread * fma::group_size(tile, per_thread);
-                (warp.m, [period(a, warp.m, thread_m), period(b, warp.n, thread_n)])
-            }
-            Math::Mma => (warp.m, [8, 8]),
-            Math::Wgmma => (WARP_ROWS, [8, 8]),
-        };
-        Slab::new([rows, warp.n], period, self.sum_bytes())
+        self.needs().slab
+    }
+
+    pub(crate) fn stage_bytes(&self) -> u32 {
+        self.tiles().iter().map(|tile| tile.bytes()).sum()
     }
 
     pub(crate) fn ring_bytes(&self) -> u32 {
-        self.stages * self.tiles().iter().map(|tile| tile.bytes()).sum::<u32>()
+        self.stages * self.stage_bytes()
     }
 
-    pub(crate) fn staging_bytes(&self) -> u32 {
-        self.multiplying_warps() * self.slab().bytes(self.sum_bytes())
-    }
-
-    /// The epilogue reuses the stages, except where the next tile is already being loaded into them.
-    pub(crate) fn shared_bytes(&self) -> u32 {
-        match self.transfer {
-            Transfer::Tma => {
-                self.ring_bytes() + self.staging_bytes() + self.stages * Ring::BARRIER_BYTES_PER_STAGE
-            }
-            _ => self.ring_bytes().max(self.staging_bytes()),
+    /// Where the epilogue's shared memory starts. It reuses the stages, unless a producer may be filling them.
+    pub(crate) fn staging_offset(&self) -> u32 {
+        match self.roles {
+            Roles::Uniform => 0,
+            Roles::Specialised => self.needs().shared_bytes,
         }
     }
 
-    /// The copies that one thread makes in each K step.
-    pub(crate) fn copies(&self) -> [u32; 2] {
-        [0, 1].map(|side| (self.tiles()[side].bytes() / self.load_bytes[side]).div_ceil(self.threads()))
+    pub(crate) fn staging_bytes(&self) -> u32 {
+        match self.store {
+            Store::Slabs => self.multiplying_warps() * self.slab().bytes(self.sum_bytes()),
+        }
     }
 
-    fn sum_registers(&self) -> u32 {
-        let warp = self.warp_tile();
-        let promoted = self.math == Math::Wgmma && matches!(self.dtype, DType::E4m3 | DType::E5m2);
-        warp.m * warp.n / 32 * self.sum_bytes() / 4 * if promoted { 2 } else { 1 }
+    /// The main loop's, the epilogue's, and after those the barriers of a producer.
+    pub(crate) fn shared_bytes(&self) -> u32 {
+        let barrier_bytes = match self.roles {
+            Roles::Uniform => 0,
+            Roles::Specialised => self.stages * Ring::BARRIER_BYTES_PER_STAGE,
+        };
+        self.needs().shared_bytes.max(self.staging_offset() + self.staging_bytes()) + barrier_bytes
+    }
+
+    /// The copies of A and of B that a multiplying thread makes in each K step.
+    pub(crate) fn copies(&self) -> [u32; 2] {
+        match self.roles {
+            Roles::Uniform => {
+                let (tiles, threads) = (self.tiles(), self.threads());
+                [0, 1].map(|side| (tiles[side].bytes() / self.load_bytes[side]).div_ceil(threads))
+            }
+            Roles::Specialised => [0; 2],
+        }
     }
 
     /// An estimate, a little above what `ptxas` 12.9 takes when it is free to.
     pub(crate) fn registers(&self) -> u32 {
         const EPILOGUE: u32 = 64;
         const LOOP_STATE: u32 = 32;
-        let warp = self.warp_tile();
-        let slice = match self.math {
-            Math::Wgmma if self.transfer == Transfer::Tma => return self.sum_registers() + EPILOGUE,
-            Math::Wgmma => 0,
-            Math::Mma => (warp.m + warp.n) * mma::SLICE_BYTES / (32 * 4),
-            Math::Fma { thread_m, thread_n } => {
-                (thread_m + thread_n) * fma::slice_depth(self.tiles()) * self.sum_bytes() / 4
-            }
-        };
+        let (needs, [copies_a, copies_b]) = (self.needs(), self.copies());
         let per_copy =
             |side: usize| if self.is_async(side) { 2 } else { 2 + self.load_bytes[side].div_ceil(4) };
-        let copies = self.copies()[0] * per_copy(0) + self.copies()[1] * per_copy(1);
-        let passing = match (self.math, self.dtype) {
-            // The coarse sums, on their way to be promoted.
-            (Math::Mma, DType::E4m3 | DType::E5m2) => self.sum_registers(),
-            (Math::Wgmma, DType::Tf32) => 4 * ROUNDED_VECTORS,
-            _ => 0,
-        };
-        let main_loop = 2 * slice + copies + passing + self.gather_cost().registers + LOOP_STATE;
-        self.sum_registers() + main_loop.max(EPILOGUE)
+        let copying = copies_a * per_copy(0) + copies_b * per_copy(1) + self.gather_cost().registers;
+        needs.sum_registers + (needs.working_registers + copying + LOOP_STATE).max(EPILOGUE)
     }
 
     /// The blocks that the assembler must fit on a multiprocessor.
     pub(crate) fn resident_blocks(&self) -> u32 {
         // Registers are allotted in eights, and for the same number of warps on all four schedulers.
-        let threads = if self.transfer == Transfer::Tma {
-            self.threads().next_multiple_of(128)
-        } else {
-            self.threads()
+        let threads = match self.roles {
+            Roles::Uniform => self.threads(),
+            Roles::Specialised => self.threads().next_multiple_of(WARPGROUP_THREADS),
         };
         let by_registers = REGISTER_FILE / (threads * self.registers().next_multiple_of(8));
         // Hopper has the most shared memory, and Turing the fewest threads.

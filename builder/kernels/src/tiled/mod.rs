@@ -1,14 +1,20 @@
-//! The parts of a kernel that multiplies tiles. A `blueprint` chooses among them.
+//! The parts of a kernel that multiplies tiles. A `blueprint` makes a separate choice for each:
 //!
-//! - The `scheduler` says which output tile, and which part of its sum, a block works on.
-//! - A `loader` brings operand tiles into shared memory, laid out as `tile` says.
-//! - A `main_loop` multiplies them into sums.
-//! - The `epilogue` scales, activates, converts and stores those.
+//! | Module | Choice | Job |
+//! |---|---|---|
+//! | `scheduler` | `Grid` | Which output tile, and which part of its sum, a block works on |
+//! | `loader` | `Transfer`, `Gather` | Brings operand tiles into shared memory, laid out as `tile` says |
+//! | `pipeline` | `Roles` | Which warps do that, and how far ahead |
+//! | `main_loop` | `Math` | Multiplies the tiles into `sums` |
+//! | `epilogue` | `Store` | Scales, activates, converts and stores those |
 
 pub mod blueprint;
 pub mod epilogue;
 pub mod loader;
 pub mod main_loop;
+pub mod pipeline;
 pub mod scheduler;
+pub mod space;
+pub mod sums;
 pub mod tile;
 pub mod traits;

@@ -9,7 +9,7 @@ use kernelpack::format::{Frame, Pointer, Value};
 use super::traits::Schedule;
 use crate::{
     launch::parameters::KernelParameters,
-    ptx::{GlobalAddress, Param, Reg, Val},
+    ptx::{self, Axis, GlobalAddress, Mut, Param, Reg, Val, comment},
 };
 
 pub const M: Param<u32> = Param::new("m");
@@ -30,6 +30,9 @@ pub const WORKSPACE: Param<u64> = Param::new("workspace");
 pub const SLOT_ROWS: Param<u32> = Param::new("slot_rows");
 /// A multiple of [`SLOT_ALIGNMENT`].
 pub const SLOT_COLUMNS: Param<u32> = Param::new("slot_columns");
+
+/// All work items, for a persistent grid.
+pub const WORK_ITEMS: Param<u32> = Param::new("work_items");
 
 /// Elements that a slot's rows are padded to, so that they hold whole vectors.
 pub const SLOT_ALIGNMENT: u32 = 8;
@@ -117,7 +120,7 @@ pub struct WorkItem {
 }
 
 impl WorkItem {
-    pub fn new(index: Reg<u32>, rows: u32, columns: u32) -> Self {
+    fn new(index: Reg<u32>, rows: u32, columns: u32) -> Self {
         let (k, whole_tiles, part_k) = (K.load(), WHOLE_TILES.load(), PART_K.load());
         let is_part = index.ge(whole_tiles);
         let slot = index.saturating_sub(whole_tiles);
@@ -130,6 +133,34 @@ impl WorkItem {
             depth: is_part.select(part_k.min(k - first_k), k),
             is_part,
             slot,
+        }
+    }
+}
+
+/// How work items are dealt out to blocks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Grid {
+    /// Each has a block of its own.
+    BlockPerItem,
+    /// Blocks take them in turn. There are no more blocks than items, or than the GPU holds at once.
+    Persistent,
+}
+
+impl Grid {
+    /// Emits `body` for each of this block's work items, in tiles of so many rows and columns.
+    pub(crate) fn for_each_item(self, [rows, columns]: [u32; 2], body: impl FnOnce(&WorkItem)) {
+        let first = ptx::block_index(Axis::X);
+        match self {
+            Self::BlockPerItem => body(&WorkItem::new(first, rows, columns)),
+            Self::Persistent => {
+                let index = Mut::new(first);
+                ptx::repeat(|| {
+                    comment("find the next tile");
+                    body(&WorkItem::new(index.get(), rows, columns));
+                    index.increase(ptx::grid_size(Axis::X));
+                    index.get().lt(WORK_ITEMS.load())
+                });
+            }
         }
     }
 }

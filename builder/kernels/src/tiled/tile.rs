@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use kernelpack::DType;
+
 use crate::ptx::{Reg, SharedAddress};
 
 /// The bytes in one row of the 32 banks. An access is free of conflicts if the lanes that are
@@ -95,26 +97,31 @@ pub struct OperandTile {
     pub extent: u32,
     /// Elements along k.
     pub depth: u32,
-    pub element_bytes: u32,
+    /// The operand's own type, which need not be the other's.
+    pub dtype: DType,
     /// Whether a row runs along k.
     pub k_major: bool,
 }
 
 impl OperandTile {
+    pub fn element_bytes(self) -> u32 {
+        self.dtype.bytes()
+    }
+
     pub fn bytes(self) -> u32 {
-        self.extent * self.depth * self.element_bytes
+        self.extent * self.depth * self.element_bytes()
     }
 
     pub fn row_bytes(self) -> u32 {
-        self.element_bytes * if self.k_major { self.depth } else { self.extent }
+        self.element_bytes() * if self.k_major { self.depth } else { self.extent }
     }
 
     /// Bytes to the next element along m or n, and along k.
     fn strides(self) -> (u32, u32) {
         if self.k_major {
-            (self.row_bytes(), self.element_bytes)
+            (self.row_bytes(), self.element_bytes())
         } else {
-            (self.element_bytes, self.row_bytes())
+            (self.element_bytes(), self.row_bytes())
         }
     }
 

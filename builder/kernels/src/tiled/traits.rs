@@ -2,36 +2,11 @@
 
 use kernelpack::{DType, Layout};
 
+use super::{loader::Transfer, main_loop::Math};
 use crate::ptx::Tile;
 
-/// The instruction that does the multiplying.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Math {
-    /// Scalar multiply-adds in the accumulator's type, on a register tile for each thread.
-    Fma {
-        /// Rows of the output that one thread holds.
-        thread_m: u32,
-        /// Columns of the output that one thread holds.
-        thread_n: u32,
-    },
-    /// `mma.sync`: tensor cores fed from registers.
-    Mma,
-    /// `wgmma`: Hopper's tensor cores fed from shared memory.
-    Wgmma,
-}
-
-/// How tiles travel from global to shared memory.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Transfer {
-    /// A load into registers, then a store: one tile is in flight.
-    Staged,
-    /// `cp.async`: all stages but one are in flight. An operand with copies under 4 bytes is staged.
-    Async,
-    /// The tensor memory accelerator, driven by a producer warp.
-    Tma,
-}
-
 /// The properties of a kernel that decide its speed.
+// The keys of modelled timings digest its `Debug` text, so a new field has those modelled again.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Traits {
     /// The type of A and B.
@@ -61,6 +36,13 @@ pub struct Traits {
     /// Instructions that gathering a convolution's input adds for each thread: before the main loop, and in
     /// each K step.
     pub gather_instructions: [u32; 2],
+}
+
+impl Traits {
+    /// The threads that do not multiply. A kernel whose warps are specialised has some, to copy.
+    pub fn producer_threads(&self) -> u32 {
+        self.threads.saturating_sub(32 * self.warps.m * self.warps.n * self.warps.k)
+    }
 }
 
 /// How one launch deals out the output tiles of one problem, over all of its batch.

@@ -121,5 +121,5 @@ fn gathered(
     if kind == Gather::Tabled {
         arguments.tables = tables::add(recipe, layout, k, share.vector());
     }
-    Matrix::Gathered(arguments.into(), image_elements * call::BATCH * constant(share.tile.element_bytes))
+    Matrix::Gathered(arguments.into(), image_elements * call::BATCH * constant(share.tile.element_bytes()))
 }

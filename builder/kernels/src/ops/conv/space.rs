@@ -6,7 +6,11 @@ use super::{Config, Method, config::product_layout, direct, winograd};
 use crate::{
     ops::gemm::{self, Split},
     ptx::Tile,
-    tiled::{blueprint::Blueprint, loader::gather::Gather},
+    tiled::{
+        blueprint::Blueprint,
+        loader::gather::Gather,
+        space::{is_promising, variants},
+    },
 };
 
 /// The candidates for a signature on a GPU, in families that share their main kernel. Among them
@@ -17,8 +21,8 @@ pub fn space(dtype: DType, layout: TensorLayout, gpu: &Gpu) -> Vec<Vec<Config>> 
     for gather in [None, Some(Gather::General), Some(Gather::Counted), Some(Gather::Tabled)] {
         let base = gathering(general, gather);
         let is_worthwhile =
-            |kernel: &Blueprint| kernel.check(gpu).is_ok() && gemm::is_promising(kernel) && suits(kernel);
-        kernels.extend(gemm::variants(base, gpu).filter(is_worthwhile).chain([base]));
+            |kernel: &Blueprint| kernel.check(gpu).is_ok() && is_promising(kernel) && suits(kernel);
+        kernels.extend(variants(base, gpu).filter(is_worthwhile).chain([base]));
     }
     kernels.sort();
     kernels.dedup();
@@ -69,7 +73,8 @@ fn suits(kernel: &Blueprint) -> bool {
     !rules.contains(&false)
 }
 
-/// The candidates of a tiled kernel. A dense one serves both 1x1 windows and Winograd, whose batch leaves no need to split k.
+/// The candidates of a tiled kernel. A dense one serves both 1x1 windows and Winograd, whose batch leaves no
+/// need to split k.
 pub fn family(layout: TensorLayout, kernel: Blueprint) -> Vec<Config> {
     let plain = gemm::Config::plain(kernel);
     let fills = [(1, 1), (2, 1), (4, 1)].map(|(blocks, waves)| Split::Fill { blocks, waves });

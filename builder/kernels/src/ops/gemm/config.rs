@@ -7,8 +7,9 @@ use crate::{
     ptx::Tile,
     tiled::{
         blueprint::Blueprint,
-        loader::gather::Gather,
-        traits::{Math, Transfer},
+        epilogue::Store,
+        loader::{Transfer, gather::Gather},
+        main_loop::Math,
     },
 };
 
@@ -81,18 +82,13 @@ impl Config {
     /// The tunables as numbers, for a search. All configurations have the same names.
     pub fn parameters(&self) -> Vec<(&'static str, i64)> {
         let Blueprint { math, transfer, block, warps, load_bytes, stages, .. } = self.blueprint;
-        let math = match math {
-            Math::Fma { .. } => 0,
-            Math::Mma => 1,
-            Math::Wgmma => 2,
-        };
         let (ways, fill_blocks, fill_waves) = match self.split {
             Split::None => (1, 0, 0),
             Split::Ways(ways) => (ways, 0, 0),
             Split::Fill { blocks, waves } => (1, blocks, waves),
         };
         let values = [
-            math,
+            math.number(),
             transfer as u32,
             block.m,
             block.n,
@@ -121,15 +117,10 @@ impl Blueprint {
     /// Each key of a `params` line with its value.
     fn fields(&self) -> [(&'static str, String); 8] {
         let tile = |Tile { m, n, k }| format!("{m}x{n}x{k}");
-        let math = match self.math {
-            Math::Fma { thread_m, thread_n } => format!("fma{thread_m}x{thread_n}"),
-            Math::Mma => "mma".into(),
-            Math::Wgmma => "wgmma".into(),
-        };
         [
             ("dtype", self.dtype.to_string()),
             ("layout", self.layout.to_string()),
-            ("math", math),
+            ("math", self.math.main_loop().name()),
             ("block", tile(self.block)),
             ("warps", tile(self.warps)),
             ("transfer", TRANSFERS[self.transfer as usize].1.into()),
@@ -169,12 +160,6 @@ impl Config {
     /// Takes the fields of a configuration from a line that may have others.
     pub(crate) fn read(fields: &mut Fields<'_>) -> Result<Self, ParseError> {
         let tile = |text: &str| numbers(text).map(|[m, n, k]| Tile { m, n, k });
-        let math = |text: &str| match text {
-            "mma" => Some(Math::Mma),
-            "wgmma" => Some(Math::Wgmma),
-            _ => numbers(text.strip_prefix("fma")?)
-                .map(|[thread_m, thread_n]| Math::Fma { thread_m, thread_n }),
-        };
         let split = |text: &str| match text.strip_prefix("fill") {
             Some(rest) => numbers(rest).map(|[blocks, waves]| Split::Fill { blocks, waves }),
             None if text == "none" => Some(Split::None),
@@ -183,16 +168,29 @@ impl Config {
         let gather = fields
             .has("gather")
             .then(|| fields.take("gather", "general|counted|tabled", |text| listed(&GATHERS, text)));
+        let gather = gather.transpose()?;
+        let dtype = fields.take("dtype", "f16", named)?;
+        let layout = fields.take("layout", "NT", named)?;
+        let math = fields.take("math", "mma|wgmma|fma8x8", Math::parse)?;
+        let block = fields.take("block", "128x128x64", tile)?;
+        let warps = fields.take("warps", "2x2x1", tile)?;
+        let transfer = fields.take("transfer", "async|staged|tma", |text| listed(&TRANSFERS, text))?;
+        let stages = fields.take("stages", "3", number)?;
+        let load_bytes = fields.take("load", "16x16", numbers)?;
+        let ((roles, grid), store) = (Blueprint::pairing(transfer), Store::Slabs);
         let blueprint = Blueprint {
-            gather: gather.transpose()?,
-            dtype: fields.take("dtype", "f16", named)?,
-            layout: fields.take("layout", "NT", named)?,
-            math: fields.take("math", "mma|wgmma|fma8x8", math)?,
-            block: fields.take("block", "128x128x64", tile)?,
-            warps: fields.take("warps", "2x2x1", tile)?,
-            transfer: fields.take("transfer", "async|staged|tma", |text| listed(&TRANSFERS, text))?,
-            stages: fields.take("stages", "3", number)?,
-            load_bytes: fields.take("load", "16x16", numbers)?,
+            gather,
+            math,
+            transfer,
+            roles,
+            grid,
+            store,
+            dtype,
+            block,
+            warps,
+            load_bytes,
+            stages,
+            layout,
         };
         blueprint.validate()?;
         Ok(Self {
@@ -209,5 +207,28 @@ impl FromStr for Config {
     fn from_str(line: &str) -> Result<Self, ParseError> {
         let config = Fields::parse(line, Self::read)?;
         config.blueprint.gather.map_or(Ok(config), |_| Err(ParseError::UnknownKey("gather".into())))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::tiled::{pipeline::Roles, scheduler::Grid};
+
+    #[test]
+    fn a_line_stands_for_the_only_valid_pairing_of_its_transfer() {
+        for transfer in ["async", "tma"] {
+            let line = format!(
+                "dtype=f16 layout=NT math=wgmma block=128x128x64 warps=8x1x1 transfer={transfer} stages=4 \
+                 load=16x16 split=none band=8"
+            );
+            let read = line.parse::<Config>().unwrap().blueprint;
+            for roles in [Roles::Uniform, Roles::Specialised] {
+                for grid in [Grid::BlockPerItem, Grid::Persistent] {
+                    let paired = Blueprint { roles, grid, ..read };
+                    assert_eq!(paired.validate().is_ok(), paired == read, "{paired:?}");
+                }
+            }
+        }
     }
 }

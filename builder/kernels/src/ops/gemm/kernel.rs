@@ -1,26 +1,23 @@
-//! The tiled kernels: a scheduler, loaders, a main loop and the epilogue, put together.
+//! The tiled kernels: a scheduler, loaders, a pipeline, a main loop and the epilogue, put together.
 
 use kernelpack::DType;
 
-use super::parameters::{Arguments, MAPS, OPERANDS, WORK_ITEMS};
+use super::parameters::{Arguments, MAPS, OPERANDS};
 use crate::{
-    ptx::{self, Axis, Bounds, Mma, Mut, Ptx, Reg, SharedAddress, comment},
+    ptx::{self, Axis, Bounds, Mut, Ptx, Reg, SharedAddress, WARPGROUP_THREADS, comment},
     tiled::{
         blueprint::Blueprint,
         epilogue::{
-            Epilogue,
+            Epilogue, Store,
             output::{Finish, Output},
         },
         loader::{Loader, Panel, dense::Dense, gather, tma::Boxes},
-        main_loop::{
-            Multiplier, Sums, ThreadCoords,
-            fma::WarpFma,
-            mma::WarpMma,
-            pipeline::{Feed, Pipeline},
-            wgmma::{Position, Ring, WARPGROUP_THREADS, Warpgroup},
+        pipeline::{
+            Roles,
+            specialised::{Position, Ring},
+            uniform::{Feed, Pipeline},
         },
         scheduler::{self, WorkItem},
-        traits::{Math, Transfer},
     },
 };
 
@@ -31,10 +28,9 @@ const CONSUMER_REGISTERS: u32 = 232;
 
 pub fn generate(blueprint: &Blueprint) -> Ptx {
     fn body<T: Finish>(blueprint: &Blueprint) {
-        if blueprint.transfer == Transfer::Tma {
-            specialised::<T>(blueprint)
-        } else {
-            pipelined::<T>(blueprint)
+        match blueprint.roles {
+            Roles::Uniform => uniform::<T>(blueprint),
+            Roles::Specialised => specialised::<T>(blueprint),
         }
     }
     let parameters = Arguments::default().main(blueprint).declarations;
@@ -46,29 +42,31 @@ pub fn generate(blueprint: &Blueprint) -> Ptx {
     })
 }
 
-/// One work item for each block, whose threads all both copy and multiply.
-fn pipelined<T: Finish>(blueprint: &Blueprint) {
-    let Blueprint { dtype, block, warps, stages, load_bytes, .. } = *blueprint;
+/// A block whose threads all both copy and multiply.
+fn uniform<T: Finish>(blueprint: &Blueprint) {
+    let Blueprint { dtype, block, stages, load_bytes, grid, .. } = *blueprint;
 
     comment("find this block's tile");
     let thread = ptx::thread_index(Axis::X);
-    let work = WorkItem::new(ptx::block_index(Axis::X), block.m, block.n);
-    let steps = work.depth.div_ceil(block.k).max(1);
+    grid.for_each_item([block.m, block.n], |work| {
+        let steps = work.depth.div_ceil(block.k).max(1);
 
-    comment("find this thread's vectors of A and B");
-    let loaders = [0, 1].map(|side| loader(blueprint, side, &work, steps, thread));
-    let feeds = [0, 1].map(|side| Feed {
-        tile: blueprint.tiles()[side],
-        width_bytes: load_bytes[side],
-        is_async: blueprint.is_async(side),
-        loader: &*loaders[side],
+        comment("find this thread's vectors of A and B");
+        let loaders = [0, 1].map(|side| loader(blueprint, side, work, steps, thread));
+        let feeds = [0, 1].map(|side| Feed {
+            tile: blueprint.tiles()[side],
+            width_bytes: load_bytes[side],
+            is_async: blueprint.is_async(side),
+            loader: &*loaders[side],
+        });
+        let pipeline = Pipeline { feeds, stages, thread, threads: blueprint.threads() };
+
+        comment("find this thread's operands in shared memory, and clear its sums");
+        let sums = blueprint.math.emitter::<T>().uniform(blueprint, &pipeline, steps);
+
+        let epilogue = epilogue(blueprint, SharedAddress::start(), thread);
+        epilogue.run(&*sums, work, &Output::new(dtype, blueprint.packing()));
     });
-    let sums =
-        multiply::<T>(blueprint, &Pipeline { feeds, stages, thread, threads: blueprint.threads() }, steps);
-
-    let epilogue =
-        Epilogue { slab: blueprint.slab(), staging: SharedAddress::start(), thread, team_warps: warps.k };
-    epilogue.run(&sums, &work, &Output::new(dtype, blueprint.packing()));
 }
 
 fn loader(
@@ -89,7 +87,7 @@ fn loader(
     let (operand, tile) = (OPERANDS[side], blueprint.tiles()[side]);
     let index = if blueprint.gather.is_some() { work.place.group } else { work.place.batch };
     let matrix =
-        index.widen().mul_add(operand.stride.load() * u64::from(tile.element_bytes), operand.start.load());
+        index.widen().mul_add(operand.stride.load() * u64::from(tile.element_bytes()), operand.start.load());
     let width_bytes = blueprint.load_bytes[side];
     Box::new(Dense::new(
         tile,
@@ -101,42 +99,17 @@ fn loader(
     ))
 }
 
-fn multiply<T: Finish>(blueprint: &Blueprint, pipeline: &Pipeline<'_>, steps: Reg<u32>) -> Sums<T> {
-    comment("find this thread's operands in shared memory, and clear its sums");
-    let (dtype, tiles, warp_tile, thread) =
-        (blueprint.dtype, blueprint.tiles(), blueprint.warp_tile(), pipeline.thread);
-    let coords = || ThreadCoords::new(thread, blueprint.warps, warp_tile);
-    let multiplier: Box<dyn Multiplier<T>> = match blueprint.math {
-        Math::Fma { thread_m, thread_n } => {
-            Box::new(WarpFma::new(dtype, tiles, warp_tile, [thread_m, thread_n], coords()))
-        }
-        Math::Mma => {
-            // A kernel without `cp.async` serves Turing too, so it keeps to Turing's instructions.
-            let instruction = Mma::new(dtype, blueprint.transfer == Transfer::Staged);
-            Box::new(WarpMma::new(instruction, tiles, warp_tile, coords()))
-        }
-        Math::Wgmma => {
-            let group = ptx::warp_uniform(thread / WARPGROUP_THREADS);
-            let group =
-                Warpgroup::new(tiles.map(Boxes::of), dtype, blueprint.warpgroup_tile(), group, thread);
-            return pipeline.run_warpgroups(steps, &group);
-        }
-    };
-    pipeline.run(steps, &*multiplier);
-    multiplier.into_sums()
-}
-
-/// Persistent blocks on Hopper, whose first warps multiply while one thread of the last one copies.
+/// A block whose first warpgroups multiply while one thread of its last warp copies.
 fn specialised<T: Finish>(blueprint: &Blueprint) {
+    let Blueprint { dtype, block, stages, grid, .. } = *blueprint;
     let start = SharedAddress::start();
-    let staging = start + blueprint.ring_bytes();
-    let barriers = staging + blueprint.staging_bytes();
-    let ring = Ring { tiles: blueprint.tiles().map(Boxes::of), stages: blueprint.stages, start, barriers };
-    let consumer_threads = 32 * blueprint.multiplying_warps();
+    let barriers = start + blueprint.staging_offset() + blueprint.staging_bytes();
+    let ring = Ring { tiles: blueprint.tiles().map(Boxes::of), stages, start, barriers };
+    let consumer_threads = blueprint.consumer_threads();
 
     let thread = ptx::thread_index(Axis::X);
     let position = ring.init(thread, blueprint.multiplying_warps());
-    let group = ptx::warp_uniform(thread / WARPGROUP_THREADS);
+    let warpgroup = ptx::warp_uniform(thread / WARPGROUP_THREADS);
     let limit_registers = |count| {
         if blueprint.moves_registers() {
             ptx::limit_registers(LAUNCH_REGISTERS, count);
@@ -146,32 +119,30 @@ fn specialised<T: Finish>(blueprint: &Blueprint) {
         comment("producer");
         limit_registers(PRODUCER_REGISTERS);
         ptx::when(thread.eq(consumer_threads), || {
-            for_each_work_item(blueprint, |work| produce(ring, &position, work))
+            grid.for_each_item([block.m, block.n], |work| produce(ring, &position, work))
         });
     };
     let consumers = || {
         comment("consumers");
         limit_registers(CONSUMER_REGISTERS);
-        let group = Warpgroup::new(ring.tiles, blueprint.dtype, blueprint.warpgroup_tile(), group, thread);
-        let epilogue = Epilogue { slab: blueprint.slab(), staging, thread, team_warps: 1 };
-        let output = Output::new(blueprint.dtype, blueprint.packing());
-        for_each_work_item(blueprint, |work| {
-            let sums = ring.consume::<T>(&group, &position, work.depth.div_ceil(blueprint.block.k));
-            epilogue.run(&sums, work, &output);
+        let consumer = blueprint.math.emitter::<T>().consumer(blueprint, ring, warpgroup, thread);
+        let multiply = consumer.expect("a main loop that takes a producer has a consumer");
+        let (epilogue, output) =
+            (epilogue(blueprint, start, thread), Output::new(dtype, blueprint.packing()));
+        grid.for_each_item([block.m, block.n], |work| {
+            let sums = multiply(&position, work.depth.div_ceil(block.k));
+            epilogue.run(&*sums, work, &output);
         });
     };
-    ptx::either(group.eq(consumer_threads / WARPGROUP_THREADS), producer, consumers);
+    ptx::either(warpgroup.eq(consumer_threads / WARPGROUP_THREADS), producer, consumers);
 }
 
-/// The grid has no more blocks than there are work items, and they take those in turn.
-fn for_each_work_item(blueprint: &Blueprint, body: impl FnOnce(&WorkItem)) {
-    let index = Mut::new(ptx::block_index(Axis::X));
-    ptx::repeat(|| {
-        comment("find the next tile");
-        body(&WorkItem::new(index.get(), blueprint.block.m, blueprint.block.n));
-        index.increase(ptx::grid_size(Axis::X));
-        index.get().lt(WORK_ITEMS.load())
-    });
+/// `shared` is the start of shared memory.
+fn epilogue(blueprint: &Blueprint, shared: SharedAddress, thread: Reg<u32>) -> Epilogue {
+    let staging = shared + blueprint.staging_offset();
+    match blueprint.store {
+        Store::Slabs => Epilogue { slab: blueprint.slab(), staging, thread, team_warps: blueprint.warps.k },
+    }
 }
 
 fn produce(ring: Ring, position: &Position, work: &WorkItem) {

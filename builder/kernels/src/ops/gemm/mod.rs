@@ -1,7 +1,8 @@
 //! Matrix products.
 //!
 //! A [`Blueprint`] holds what changes a kernel's code, and [`space`] lists those worth timing. A
-//! [`Config`] adds the tunable launch arguments, and its [`Recipe`](super::recipe::Recipe) is what goes into a pack.
+//! [`Config`] adds the tunable launch arguments, and its [`Recipe`](super::recipe::Recipe) is what goes
+//! into a pack.
 
 mod config;
 mod kernel;
@@ -15,6 +16,5 @@ pub(crate) use kernel::generate;
 pub(crate) use recipe::{Matrix, Product};
 pub(crate) use reducer::generate as generate_reducer;
 pub use space::space;
-pub(crate) use space::{is_promising, variants};
 
 pub use crate::{config::Unfit, tiled::blueprint::Blueprint};

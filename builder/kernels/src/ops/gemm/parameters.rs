@@ -11,9 +11,8 @@ use crate::{
     tiled::{
         blueprint::Blueprint,
         epilogue::destination::{Destination, Matrices, MatrixParams},
-        loader::gather,
-        scheduler::Tiling,
-        traits::Transfer,
+        loader::{Transfer, gather},
+        scheduler::{Grid, Tiling, WORK_ITEMS},
     },
 };
 
@@ -21,8 +20,6 @@ use crate::{
 pub const OPERANDS: [MatrixParams; 2] =
     [MatrixParams::new("a", "lda", "stride_a"), MatrixParams::new("b", "ldb", "stride_b")];
 pub const MAPS: [Param<TensorMap>; 2] = [Param::new("map_a"), Param::new("map_b")];
-/// All work items, of which a persistent block takes every so many.
-pub const WORK_ITEMS: Param<u32> = Param::new("work_items");
 /// What the reducer must be told, since it serves every kernel.
 pub const TILE_ROWS: Param<u32> = Param::new("tile_rows");
 pub const TILE_COLUMNS: Param<u32> = Param::new("tile_columns");
@@ -44,6 +41,8 @@ impl Arguments {
         if blueprint.transfer == Transfer::Tma {
             parameters.declarations.extend(MAPS.map(Param::map_declaration));
             parameters.arguments.extend(self.maps.iter().map(|map| Argument::TensorMap(map.clone().into())));
+        }
+        if blueprint.grid == Grid::Persistent {
             parameters = parameters.int(WORK_ITEMS, self.tiling.work_items);
         }
         for (side, operand) in OPERANDS.iter().enumerate() {

@@ -21,9 +21,8 @@ use crate::{
             destination::{Destination, Matrices},
             output::vector_elements,
         },
-        loader::{gather, tma::Boxes},
-        scheduler::{SLOT_ALIGNMENT, Tiling},
-        traits::Transfer,
+        loader::{Transfer, gather, tma::Boxes},
+        scheduler::{Grid, SLOT_ALIGNMENT, Tiling},
     },
 };
 
@@ -116,10 +115,14 @@ impl Config {
                 Matrix::Gathered(gather, _) => arguments.gather = **gather,
             }
         }
-        let mut blocks = tiling.work_items;
+        let blocks = match blueprint.grid {
+            Grid::BlockPerItem => tiling.work_items,
+            Grid::Persistent => {
+                let resident = Var::MULTIPROCESSORS * constant(blueprint.resident_blocks());
+                draft.value(resident.lesser(tiling.work_items))
+            }
+        };
         if blueprint.transfer == Transfer::Tma {
-            blocks =
-                draft.value((Var::MULTIPROCESSORS * constant(blueprint.resident_blocks())).lesser(blocks));
             let operands = arguments.operands.into_iter().flatten().enumerate();
             arguments.maps = operands
                 .map(|(side, matrices)| tensor_map(draft, blueprint, product, side, matrices))
@@ -200,8 +203,8 @@ impl Config {
 }
 
 fn add_guards(draft: &mut Draft, blueprint: &Blueprint, product: &Product) {
-    let element_bytes = blueprint.dtype.bytes();
     for (side, operand) in product.operands.iter().enumerate() {
+        let element_bytes = blueprint.tiles()[side].element_bytes();
         let (width, (rows, columns)) = (blueprint.load_bytes[side], product.stored(blueprint, side));
         let Matrix::Dense(matrices, alignment) = operand else { continue };
         draft.guard(if width == element_bytes { of(1) } else { is_multiple(alignment.clone(), width) });
@@ -217,8 +220,11 @@ fn add_guards(draft: &mut Draft, blueprint: &Blueprint, product: &Product) {
         }
     }
     if blueprint.transfer == Transfer::Tma {
-        // A tensor map cannot be empty, and a persistent block counts its work items in 32 bits.
+        // A tensor map cannot be empty.
         draft.guard(of(product.k));
+    }
+    if blueprint.grid == Grid::Persistent {
+        // A block counts its work items in 32 bits.
         draft.guard(
             (of(product.m).ceil_div(64) * of(product.n).ceil_div(8) * product.batch).less_than(1 << 30),
         );
@@ -226,17 +232,19 @@ fn add_guards(draft: &mut Draft, blueprint: &Blueprint, product: &Product) {
 }
 
 fn sizes(blueprint: &Blueprint, product: &Product) -> Tiled<Expr> {
-    let element_bytes = constant(blueprint.dtype.bytes());
+    let element_bytes = blueprint.tiles().map(|tile| constant(tile.element_bytes()));
     let [(align_a, stored_bytes_a), (align_b, stored_bytes_b)] =
         [0, 1].map(|side| match &product.operands[side] {
             Matrix::Dense(Matrices { leading, stride, .. }, _) => {
                 let is_shared = blueprint.gather.is_some() || *stride == constant(0);
-                let bytes = [product.m, product.n][side] * product.k * product.groups * element_bytes;
-                ((*leading | *stride) * element_bytes, if is_shared { bytes } else { of(0) })
+                let bytes = [product.m, product.n][side] * product.k * product.groups * element_bytes[side];
+                ((*leading | *stride) * element_bytes[side], if is_shared { bytes } else { of(0) })
             }
             // A pixel's channels follow each other, and so do the pixels of a line.
-            Matrix::Gathered(_, bytes) if side == 0 => (conv::GROUP_CHANNELS * element_bytes, bytes.clone()),
-            Matrix::Gathered(_, bytes) => (of(element_bytes), bytes.clone()),
+            Matrix::Gathered(_, bytes) if side == 0 => {
+                (conv::GROUP_CHANNELS * element_bytes[side], bytes.clone())
+            }
+            Matrix::Gathered(_, bytes) => (of(element_bytes[side]), bytes.clone()),
         });
     let c = product.destination.c.map_or(of(0), |c| c.leading | c.stride);
     Tiled {
@@ -261,8 +269,8 @@ fn tensor_map(
     side: usize,
     matrices: Matrices,
 ) -> TensorMap {
-    let ((rows, columns), element_bytes) =
-        (product.stored(blueprint, side), constant(blueprint.dtype.bytes()));
+    let ((rows, columns), tile) = (product.stored(blueprint, side), blueprint.tiles()[side]);
+    let element_bytes = constant(tile.element_bytes());
     // The leading dimension of a single row may be anything, but a stride must be aligned.
     let row_bytes = draft.value((matrices.leading * element_bytes + 15) & -16);
     let matrix_bytes = draft.value(replace_zero(matrices.stride * element_bytes, rows * row_bytes));
@@ -271,7 +279,7 @@ fn tensor_map(
         start: matrices.start,
         // `CUtensorMapDataType`. With `TFLOAT32`, TMA rounds to nearest what `wgmma` would truncate.
         // Otherwise it only moves the bits, so 8-bit types are all `UINT8`.
-        data_type: match blueprint.dtype {
+        data_type: match tile.dtype {
             DType::F16 => 6,
             DType::Bf16 => 9,
             DType::Tf32 => 11,
@@ -280,7 +288,7 @@ fn tensor_map(
         swizzle: TMA_SWIZZLE,
         sizes: vec![columns, rows, draft.value(replace_zero(batch_unless_shared, 1))],
         stride_bytes: vec![row_bytes, matrix_bytes],
-        box_sizes: Boxes::of(blueprint.tiles()[side]).sizes().to_vec(),
+        box_sizes: Boxes::of(tile).sizes().to_vec(),
     }
 }
 

@@ -1,4 +1,4 @@
-//! From sums in registers to elements in memory.
+//! From a main loop's sums to elements in memory.
 //!
 //! A main loop leaves sums scattered over the lanes. They go through shared memory, a slab at a
 //! time, and come back as vectors along rows, so that global accesses use whole sectors. Warps that
@@ -9,12 +9,10 @@ mod activation;
 pub mod destination;
 pub mod output;
 
-use std::collections::BTreeMap;
-
 use self::output::{Finish, Output, Piece};
 use super::{
-    main_loop::{Run, Sums},
     scheduler::{self, WorkItem},
+    sums::{Run, Slab, Sums, SumsOrigin},
     tile::Swizzle,
 };
 use crate::ptx::{self, Mut, Reg, Scalar, SharedAddress, comment, predicated};
@@ -27,24 +25,11 @@ const BATCH_PIECES: u32 = 4;
 /// Spreads both the lanes' scattered writes and their reads of 32 bytes each over the banks.
 const SWIZZLE: Swizzle = Swizzle::WIDE;
 
-/// The part of a warp's tile that is in shared memory at one time.
-#[derive(Clone, Copy, Debug)]
-pub struct Slab {
-    pub rows: u32,
-    pub columns: u32,
-}
-
-impl Slab {
-    /// About 4 KiB of a warp's tile, in whole periods of the pattern in which its lanes hold sums.
-    pub fn new([rows, columns]: [u32; 2], [period_rows, period_columns]: [u32; 2], sum_bytes: u32) -> Self {
-        let elements = 4096 / sum_bytes;
-        let columns = columns.min(256 / sum_bytes).min(elements / period_rows).max(period_columns);
-        Self { rows: rows.min(elements / columns).max(period_rows), columns }
-    }
-
-    pub fn bytes(self, sum_bytes: u32) -> u32 {
-        self.rows * self.columns * sum_bytes
-    }
+/// How a block's outputs reach global memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Store {
+    /// By the threads' own stores, after each warp has sorted a slab of its sums in shared memory.
+    Slabs,
 }
 
 /// A block's way to its output.
@@ -69,21 +54,17 @@ struct Staged {
 }
 
 impl Epilogue {
-    pub fn run<T: Finish>(&self, sums: &Sums<T>, work: &WorkItem, output: &Output<T>) {
-        let mut slabs = BTreeMap::<_, Vec<_>>::new();
-        for run in &sums.runs {
-            let origin = (run.row - run.row % self.slab.rows, run.column - run.column % self.slab.columns);
-            slabs.entry(origin).or_default().push(run);
-        }
+    pub fn run<T: Finish>(&self, sums: &dyn Sums<T>, work: &WorkItem, output: &Output<T>) {
+        let (origin, slabs) = (sums.origin(), sums.slab_starts(self.slab));
         let (rows, columns) = (scheduler::M.load() - work.place.row, scheduler::N.load() - work.place.column);
         let (index, row, column) = (Mut::new(0), Mut::new(0), Mut::new(0));
         ptx::repeat(|| {
             comment("stage a slab of sums");
-            for (((first_row, first_column), runs), number) in slabs.iter().zip(0..) {
+            for (&start @ [first_row, first_column], number) in slabs.iter().zip(0..) {
                 ptx::when(index.get().eq(number), || {
-                    self.stage(sums, runs);
-                    row.set(sums.warp_row + *first_row);
-                    column.set(sums.warp_column + *first_column);
+                    self.stage(origin, &sums.read(self.slab, start));
+                    row.set(origin.warp_row + first_row);
+                    column.set(origin.warp_column + first_column);
                 });
             }
             self.sync_team();
@@ -140,9 +121,9 @@ impl Epilogue {
         if self.team_warps == 1 { ptx::sync_warp() } else { ptx::sync_block() }
     }
 
-    fn stage<T: Scalar>(&self, sums: &Sums<T>, runs: &[&Run<T>]) {
+    fn stage<T: Scalar>(&self, origin: SumsOrigin, runs: &[Run<T>]) {
         let (Slab { rows, columns }, sum_bytes) = (self.slab, T::DTYPE.bytes());
-        let lane = sums.lane_row.mul_add(columns, sums.lane_column) * sum_bytes;
+        let lane = origin.lane_row.mul_add(columns, origin.lane_column) * sum_bytes;
         let start = self.staging + self.thread / 32 * self.slab.bytes(sum_bytes);
         let mut addresses = SWIZZLE.for_lane(lane).within(start);
         for run in runs {

@@ -44,7 +44,7 @@ impl Dense {
         thread: Reg<u32>,
         threads: u32,
     ) -> Self {
-        let (element_bytes, per_row) = (tile.element_bytes, tile.row_bytes() / width_bytes);
+        let (element_bytes, per_row) = (tile.element_bytes(), tile.row_bytes() / width_bytes);
         let count = (tile.bytes() / width_bytes).div_ceil(threads);
         let (lane_row, lane_byte) = (thread / per_row, thread % per_row * width_bytes);
         let (first_row, first_column) =
@@ -88,7 +88,7 @@ impl Dense {
 
     /// A cursor, moved by so many elements along k.
     fn moved(&self, cursor: Reg<u64>, terms: Reg<u32>) -> Reg<u64> {
-        let bytes = u64::from(self.tile.element_bytes);
+        let bytes = u64::from(self.tile.element_bytes());
         if self.tile.k_major { terms.widen() } else { terms.wide_mul_add(self.leading, 0) }
             .mul_add(bytes, cursor)
     }
@@ -104,7 +104,7 @@ impl Loader for Dense {
         let inside = remaining.min(self.tile.extent);
         let (rows, columns) =
             if self.tile.k_major { (inside, last_tile_depth) } else { (last_tile_depth, inside) };
-        let row_bytes = columns * self.tile.element_bytes;
+        let row_bytes = columns * self.tile.element_bytes();
         let cursors: Vec<_> =
             self.cursors.iter().map(|cursor| self.moved(cursor.get(), last_tile_k)).collect();
         let source = |vector: &Vector| Source {
@@ -133,9 +133,8 @@ impl Loader for Dense {
         for cursor in &self.cursors {
             match self.tile.k_major {
                 true => cursor.increase(u64::from(self.tile.row_bytes())),
-                false => {
-                    cursor.set(self.leading.wide_mul_add(self.tile.depth * self.tile.element_bytes, *cursor))
-                }
+                false => cursor
+                    .set(self.leading.wide_mul_add(self.tile.depth * self.tile.element_bytes(), *cursor)),
             }
         }
         sources

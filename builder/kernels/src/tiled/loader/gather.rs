@@ -116,7 +116,7 @@ impl Share {
 
     /// The elements in a vector.
     pub fn vector(self) -> u32 {
-        self.width_bytes / self.tile.element_bytes
+        self.width_bytes / self.tile.element_bytes()
     }
 
     fn vectors_per_row(self) -> u32 {
@@ -217,7 +217,7 @@ fn group_start(share: Share, image: Reg<u32>, group: Reg<u32>) -> Reg<u64> {
     let (pixels, channel) = (INPUT_PIXELS.load(), group * GROUP_CHANNELS.load());
     let images = image.wide_mul_add(pixels, 0) * CHANNELS.load().widen();
     let element = channel.wide_mul_add(if share.tile.k_major { Reg::new(1) } else { pixels }, images);
-    element.mul_add(u64::from(share.tile.element_bytes), INPUT.load())
+    element.mul_add(u64::from(share.tile.element_bytes()), INPUT.load())
 }
 
 /// [`Gather::General`].
@@ -254,7 +254,7 @@ impl ByCoordinates {
                     false => channel.wide_mul_add(INPUT_PIXELS.load(), pixel.widen()),
                 };
                 sources.push(
-                    self.coords.source(element.mul_add(u64::from(tile.element_bytes), *start), is_valid),
+                    self.coords.source(element.mul_add(u64::from(tile.element_bytes()), *start), is_valid),
                 );
             }
             term.advance(TERM_STEP);
@@ -329,7 +329,7 @@ impl ByOffsets {
             let mask = exists.select(term.mask, NEVER);
             sources.extend(self.pixels.iter().map(|pixel| {
                 let address = (pixel.offset + term.offset)
-                    .wide_mul_add(self.coords.share.tile.element_bytes, self.start);
+                    .wide_mul_add(self.coords.share.tile.element_bytes(), self.start);
                 self.coords.source(address, (pixel.mask & mask).eq(0))
             }));
         }

@@ -5,7 +5,28 @@ pub mod gather;
 pub mod tma;
 pub mod window;
 
-use crate::ptx::{GlobalAddress, Reg};
+use crate::ptx::{Feature, GlobalAddress, Reg};
+
+/// How tiles travel from global to shared memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Transfer {
+    /// A load into registers, then a store: one tile is in flight.
+    Staged,
+    /// `cp.async`: all stages but one are in flight. An operand with copies under 4 bytes is staged.
+    Async,
+    /// The tensor memory accelerator: one thread has whole tiles copied, as a tensor map describes them.
+    Tma,
+}
+
+impl Transfer {
+    pub(crate) fn feature(self) -> Option<Feature> {
+        match self {
+            Self::Staged => None,
+            Self::Async => Some(Feature::AsyncCopies),
+            Self::Tma => Some(Feature::Tma),
+        }
+    }
+}
 
 /// One vector that a thread copies.
 pub struct Source {

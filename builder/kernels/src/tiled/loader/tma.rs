@@ -23,7 +23,7 @@ impl Boxes {
     /// Elements along a box's rows, its rows, and its one matrix of the batch.
     pub fn sizes(self) -> [u32; 3] {
         let Self { tile } = self;
-        [BOX_ROW_BYTES / tile.element_bytes, tile.bytes() / tile.row_bytes(), 1]
+        [BOX_ROW_BYTES / tile.element_bytes(), tile.bytes() / tile.row_bytes(), 1]
     }
 
     fn box_bytes(self) -> u32 {

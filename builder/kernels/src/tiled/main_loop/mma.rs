@@ -1,4 +1,4 @@
-//! Multiplying with `mma.sync`.
+//! Multiplying with `mma.sync`, from Turing on.
 //!
 //! Every shape and type of the instruction is made of the same two blocks, so one description
 //! serves them all. With `g = lane / 4` and `t = lane % 4`:
@@ -7,24 +7,116 @@
 //!   quarter `t` of the chunk: one word, or two for `f64`;
 //! - a block of sums is 8 by 8. A lane holds row `g`, columns `2 t` and `2 t + 1`.
 
-use kernelpack::DType;
+use kernelpack::{DType, Gpu};
 
-use super::{Multiplier, Run, Sums, ThreadCoords, serpentine};
+use super::{Emit, MainLoop, Math, Needs, ThreadCoords, is_fp8, serpentine};
 use crate::{
-    ptx::{self, Mma, Mut, Reg, Scalar, SharedAddress, Tile, Word},
-    tiled::tile::{Addresses, OperandTile, Swizzle, Swizzled},
+    config::{Unfit, require},
+    ptx::{self, Feature, Mma, Mut, Reg, Scalar, SharedAddress, Tile, Word},
+    tiled::{
+        blueprint::Blueprint,
+        loader::Transfer,
+        pipeline::uniform::{Multiplier, Pipeline},
+        space::{WARP_COUNTS, pairs, pipelines, powers_of_two, squarest_cut, suits_warps},
+        sums::{RegisterSums, Run, Slab, Sums, SumsOrigin},
+        tile::{Addresses, OperandTile, Swizzle, Swizzled},
+    },
 };
 
 /// The positions in a block.
 const BLOCK: u32 = 8;
 /// The bytes along k in a slice: two chunks, or one for `f64`.
-pub const SLICE_BYTES: u32 = 32;
+const SLICE_BYTES: u32 = 32;
 /// Ada's tensor cores keep 13 bits of a sum of fp8 products, so they sum at most these slices: 128 terms.
 const COARSE_SLICES: u32 = 4;
 
+/// [`Math::Mma`].
+pub struct MmaLoop;
+
+/// A kernel without `cp.async` serves Turing too, so it keeps to Turing's instructions.
+fn instruction(blueprint: &Blueprint) -> Mma {
+    Mma::new(blueprint.dtype, blueprint.transfer == Transfer::Staged)
+}
+
+impl MainLoop for MmaLoop {
+    fn name(&self) -> String {
+        "mma".into()
+    }
+
+    fn parse(&self, text: &str) -> Option<Math> {
+        (text == "mma").then_some(Math::Mma)
+    }
+
+    fn uses_tensor_cores(&self) -> bool {
+        true
+    }
+
+    fn validate(&self, blueprint: &Blueprint) -> Result<(), Unfit> {
+        let (dtype, warp) = (blueprint.dtype, blueprint.warp_tile());
+        require(dtype != DType::F32, "tensor cores multiply tf32, not f32")?;
+        require(warp.m >= 16 && warp.n >= 8, "a warp's tile is at least 16 by 8")?;
+        require(warp.k * dtype.bytes() >= SLICE_BYTES, "a warp's K step has at least 32 bytes")?;
+        require(
+            blueprint.tiles().iter().all(|tile| tile.row_bytes() >= 16),
+            "a tile's rows have at least 16 bytes",
+        )
+    }
+
+    fn needs(&self, blueprint: &Blueprint) -> Needs {
+        let (warp, sum_registers) = (blueprint.warp_tile(), blueprint.sum_words_per_thread());
+        let slice_registers = (warp.m + warp.n) * SLICE_BYTES / (32 * 4);
+        let coarse_registers = if is_fp8(blueprint.dtype) { sum_registers } else { 0 };
+        Needs {
+            features: vec![Feature::MatrixLoads, instruction(blueprint).feature],
+            threads: 32 * blueprint.multiplying_warps(),
+            shared_bytes: blueprint.ring_bytes(),
+            sum_registers,
+            // One slice is multiplied while the next is read.
+            working_registers: 2 * slice_registers + coarse_registers,
+            slab: Slab::new([warp.m, warp.n], [BLOCK; 2], blueprint.sum_bytes()),
+        }
+    }
+
+    fn variants(&self, general: Blueprint, gpu: &Gpu) -> Vec<Blueprint> {
+        if !general.math.uses_tensor_cores() {
+            return Vec::new();
+        }
+        let tiles = pairs(powers_of_two(16, 256), powers_of_two(8, 256));
+        let tilings = pairs(pairs(tiles, WARP_COUNTS), powers_of_two(32, 512)).filter_map(
+            |(((m, n), (across, along_k)), k_bytes)| {
+                let [warps_m, warps_n] = squarest_cut([m, n], across, [16, 8])?;
+                let block = Tile { m, n, k: k_bytes / general.dtype.bytes() };
+                let warps = Tile { m: warps_m, n: warps_n, k: along_k };
+                Some(Blueprint { math: Math::Mma, block, warps, ..general })
+            },
+        );
+        tilings.flat_map(|tiling| pipelines(tiling, gpu)).collect()
+    }
+
+    fn is_promising(&self, blueprint: &Blueprint) -> bool {
+        let slices = blueprint.warp_tile().k * blueprint.dtype.bytes() / SLICE_BYTES;
+        let rules = [
+            // Tensor cores are through a smaller stage in less time than several warps take to meet.
+            blueprint.stage_bytes() >= 4 << 10 || blueprint.multiplying_warps() == 1,
+            // With a single slice, nothing hides the latency of the barrier.
+            slices >= 2 || blueprint.load_bytes.iter().any(|width| *width < 4),
+        ];
+        !rules.contains(&false) && suits_warps(blueprint)
+    }
+}
+
+impl<T: Scalar> Emit<T> for MmaLoop {
+    fn uniform(&self, blueprint: &Blueprint, pipeline: &Pipeline<'_>, steps: Reg<u32>) -> Box<dyn Sums<T>> {
+        let coords = ThreadCoords::new(blueprint, pipeline.thread);
+        let warp = WarpMma::new(instruction(blueprint), blueprint.tiles(), blueprint.warp_tile(), coords);
+        pipeline.run(steps, &warp);
+        Box::new(warp.sums)
+    }
+}
+
 /// Whether a tile's blocks can be loaded by `ldmatrix`, which moves and transposes 16-bit units.
-pub fn has_matrix_loads(tile: OperandTile) -> bool {
-    tile.element_bytes == 2 || (tile.k_major && tile.element_bytes < 8)
+fn has_matrix_loads(tile: OperandTile) -> bool {
+    tile.element_bytes() == 2 || (tile.k_major && tile.element_bytes() < 8)
 }
 
 /// How a warp reads its blocks of one operand.
@@ -54,7 +146,7 @@ impl Operand {
             // Each lane reads its own elements. Those served together lie in four rows.
             let per_lane = chunk / 4;
             let swizzle =
-                Swizzle::spreading(4, (BLOCK * tile.element_bytes).clamp(16, 32), row_bytes * per_lane);
+                Swizzle::spreading(4, (BLOCK * tile.element_bytes()).clamp(16, 32), row_bytes * per_lane);
             (swizzle, coords.lane / 4, coords.lane % 4 * per_lane)
         };
         let lane = swizzle.for_lane(tile.lane_offset(first + position, coords.k + k));
@@ -62,13 +154,13 @@ impl Operand {
     }
 
     fn chunks(&self) -> u32 {
-        SLICE_BYTES / self.tile.element_bytes / chunk_elements(self.tile)
+        SLICE_BYTES / self.tile.element_bytes() / chunk_elements(self.tile)
     }
 
     /// A slice's words, block by block and within a block chunk by chunk.
     fn read(&self, addresses: &mut Addresses, slice: u32) -> Vec<Word> {
         let (tile, chunk) = (self.tile, chunk_elements(self.tile));
-        let first_k = slice * SLICE_BYTES / tile.element_bytes;
+        let first_k = slice * SLICE_BYTES / tile.element_bytes();
         let mut words = Vec::new();
         if has_matrix_loads(tile) {
             for block in (0..self.blocks).step_by(2) {
@@ -86,8 +178,8 @@ impl Operand {
         {
             let element = |k| addresses.at(tile.offset(block * BLOCK, first_k + chunk_index * chunk + k));
             let loaded: Vec<_> =
-                (0..chunk / 4).map(element).flat_map(|at| at.load(tile.element_bytes)).collect();
-            words.extend(if tile.element_bytes == 1 { vec![ptx::join_bytes(&loaded)] } else { loaded });
+                (0..chunk / 4).map(element).flat_map(|at| at.load(tile.element_bytes())).collect();
+            words.extend(if tile.element_bytes() == 1 { vec![ptx::join_bytes(&loaded)] } else { loaded });
         }
         words
     }
@@ -102,22 +194,22 @@ impl Operand {
 }
 
 fn chunk_elements(tile: OperandTile) -> u32 {
-    (16 / tile.element_bytes).max(4)
+    (16 / tile.element_bytes()).max(4)
 }
 
 /// A warp's tile, multiplied on tensor cores.
-pub struct WarpMma<T> {
+struct WarpMma<T> {
     instruction: Mma,
     warp_tile: Tile,
     operands: [Operand; 2],
     /// One run for each block, row by row.
-    sums: Sums<T>,
+    sums: RegisterSums<T>,
     /// For fp8, a twin of each of those sums, which the tensor cores add to in its place.
     coarse: Option<Vec<Vec<Mut<T>>>>,
 }
 
 impl<T: Scalar> WarpMma<T> {
-    pub fn new(instruction: Mma, [a, b]: [OperandTile; 2], warp_tile: Tile, coords: ThreadCoords) -> Self {
+    fn new(instruction: Mma, [a, b]: [OperandTile; 2], warp_tile: Tile, coords: ThreadCoords) -> Self {
         let operands = [
             Operand::new(a, warp_tile.m, instruction.shape.m / BLOCK, coords.row, coords),
             Operand::new(b, warp_tile.n, 1, coords.column, coords),
@@ -127,8 +219,7 @@ impl<T: Scalar> WarpMma<T> {
             rows.flat_map(|row| (0..warp_tile.n).step_by(BLOCK as usize).map(move |column| (row, column)));
         let sums = zeroed_blocks(blocks, coords);
         let twins = |run: &Run<T>| run.sums.iter().map(|_| Mut::new(T::default())).collect();
-        let is_fp8 = matches!(instruction.dtype, DType::E4m3 | DType::E5m2);
-        let coarse = is_fp8.then(|| sums.runs.iter().map(twins).collect());
+        let coarse = is_fp8(instruction.dtype).then(|| sums.runs.iter().map(twins).collect());
         Self { instruction, warp_tile, operands, sums, coarse }
     }
 }
@@ -137,18 +228,20 @@ impl<T: Scalar> WarpMma<T> {
 pub(super) fn zeroed_blocks<T: Scalar>(
     blocks: impl Iterator<Item = (u32, u32)>,
     coords: ThreadCoords,
-) -> Sums<T> {
+) -> RegisterSums<T> {
     let zeros = || vec![Mut::new(T::default()), Mut::new(T::default())];
-    Sums {
+    RegisterSums {
         runs: blocks.map(|(row, column)| Run { row, column, sums: zeros() }).collect(),
-        warp_row: coords.row,
-        warp_column: coords.column,
-        lane_row: coords.lane / 4,
-        lane_column: coords.lane % 4 * 2,
+        origin: SumsOrigin {
+            warp_row: coords.row,
+            warp_column: coords.column,
+            lane_row: coords.lane / 4,
+            lane_column: coords.lane % 4 * 2,
+        },
     }
 }
 
-impl<T: Scalar> Multiplier<T> for WarpMma<T> {
+impl<T: Scalar> Multiplier for WarpMma<T> {
     fn swizzles(&self) -> [Swizzle; 2] {
         self.operands.each_ref().map(|operand| operand.swizzle)
     }
@@ -187,12 +280,7 @@ impl<T: Scalar> Multiplier<T> for WarpMma<T> {
             }
         }
         if (index + 1).is_multiple_of(COARSE_SLICES) || index + 1 == self.slices() {
-            let sums = self.sums.runs.iter().flat_map(|run| &run.sums);
-            sums.zip(coarse()).for_each(|(sum, part)| sum.increase(*part));
+            self.sums.registers().into_iter().zip(coarse()).for_each(|(sum, part)| sum.increase(*part));
         }
-    }
-
-    fn into_sums(self: Box<Self>) -> Sums<T> {
-        self.sums
     }
 }

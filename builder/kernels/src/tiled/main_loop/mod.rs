@@ -1,27 +1,162 @@
-//! Main loops: from tiles in shared memory to sums in registers.
+//! Main loops: from tiles in shared memory to sums.
+//!
+//! Each is a variant of [`Math`] and one file. That file says which blueprints the loop can take, what it
+//! needs, which blueprints are worth timing, and what code it emits.
 
-pub mod fma;
-pub mod mma;
-pub mod pipeline;
-pub mod wgmma;
+mod fma;
+mod mma;
+mod wgmma;
 
-use super::tile::Swizzle;
-use crate::ptx::{Mut, Reg, SharedAddress, Tile, Word};
+use std::mem::discriminant;
+
+use kernelpack::{DType, Gpu};
+
+use super::{
+    blueprint::Blueprint,
+    pipeline::{
+        specialised::{Consumer, Ring},
+        uniform::Pipeline,
+    },
+    sums::{Slab, Sums},
+};
+use crate::{
+    config::Unfit,
+    ptx::{Feature, Reg, Scalar},
+};
+
+/// A main loop, named by the instruction that multiplies.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Math {
+    /// Scalar multiply-adds in the accumulator's type, on a register tile for each thread.
+    Fma {
+        /// Rows of the output that one thread holds.
+        thread_m: u32,
+        /// Columns of the output that one thread holds.
+        thread_n: u32,
+    },
+    /// `mma.sync`: tensor cores fed from registers.
+    Mma,
+    /// `wgmma`: Hopper's tensor cores fed from shared memory.
+    Wgmma,
+}
+
+impl Math {
+    /// One of each variant. A search knows a main loop by its place here, so a new one goes last.
+    pub(crate) const KINDS: [Self; 3] = [Self::Fma { thread_m: 4, thread_n: 4 }, Self::Mma, Self::Wgmma];
+
+    /// The main loop, for sums of type `T`.
+    pub(crate) fn emitter<T: Scalar>(self) -> Box<dyn Emit<T>> {
+        match self {
+            Self::Fma { thread_m, thread_n } => Box::new(fma::FmaLoop { thread_m, thread_n }),
+            Self::Mma => Box::new(mma::MmaLoop),
+            Self::Wgmma => Box::new(wgmma::WgmmaLoop),
+        }
+    }
+
+    /// The main loop, for all that does not depend on the type of its sums.
+    pub(crate) fn main_loop(self) -> Box<dyn MainLoop> {
+        self.emitter::<f32>()
+    }
+
+    /// Whether tensor cores do the multiplying.
+    pub fn uses_tensor_cores(self) -> bool {
+        self.main_loop().uses_tensor_cores()
+    }
+
+    /// Its place in [`Math::KINDS`].
+    pub(crate) fn number(self) -> u32 {
+        let place = Self::KINDS.iter().position(|kind| discriminant(kind) == discriminant(&self));
+        place.expect("`KINDS` has every variant") as u32
+    }
+
+    /// The one that [`MainLoop::name`] spells so.
+    pub(crate) fn parse(text: &str) -> Option<Self> {
+        Self::KINDS.iter().find_map(|kind| kind.main_loop().parse(text))
+    }
+}
+
+/// What the rest of a kernel, and a sweep, must know of a main loop.
+pub trait MainLoop {
+    /// Its spelling in a line of parameters, and in a kernel's name.
+    fn name(&self) -> String;
+
+    /// The loop of this kind that has that spelling.
+    fn parse(&self, text: &str) -> Option<Math>;
+
+    fn uses_tensor_cores(&self) -> bool;
+
+    /// Whether it has an [`Emit::consumer`], and so can be fed by a producer warp.
+    fn takes_producer(&self) -> bool {
+        false
+    }
+
+    /// The types in which it reads A and B, in a product of `dtype`.
+    fn operand_types(&self, dtype: DType) -> [DType; 2] {
+        [dtype; 2]
+    }
+
+    /// Checks its own rules: for types and tiles, and for how it is fed. Those of all loops already hold.
+    fn validate(&self, blueprint: &Blueprint) -> Result<(), Unfit>;
+
+    /// What it needs in a blueprint that it has validated.
+    fn needs(&self, blueprint: &Blueprint) -> Needs;
+
+    /// Every blueprint with this kind of loop that might stand in for a general one, valid or not.
+    fn variants(&self, general: Blueprint, gpu: &Gpu) -> Vec<Blueprint>;
+
+    /// Whether a valid blueprint is worth timing. Each rule gives its reason.
+    fn is_promising(&self, blueprint: &Blueprint) -> bool;
+}
+
+/// What a main loop needs of the GPU and of its block.
+pub struct Needs {
+    /// Its instructions. The kernel's target follows from these and from those of the other parts.
+    pub features: Vec<Feature>,
+    /// Its threads, which come first in the block.
+    pub threads: u32,
+    /// From the start of shared memory: the stages, and whatever it keeps after them.
+    pub shared_bytes: u32,
+    /// A thread's registers that hold sums.
+    pub sum_registers: u32,
+    /// Those for operands and whatever else passes through during the loop.
+    pub working_registers: u32,
+    /// The pieces in which the epilogue can read its [`Sums`].
+    pub slab: Slab,
+}
+
+/// A main loop's code, with sums of type `T`. It has one method for each choice of the warps' roles.
+pub trait Emit<T>: MainLoop {
+    /// Multiplies `steps` tiles, at least one, in a block whose threads all copy too. Afterwards the stages
+    /// are free.
+    fn uniform(&self, blueprint: &Blueprint, pipeline: &Pipeline<'_>, steps: Reg<u32>) -> Box<dyn Sums<T>>;
+
+    /// Sets up a thread of a warpgroup that multiplies what a producer brings. `None` unless
+    /// [`MainLoop::takes_producer`].
+    fn consumer(
+        &self,
+        _blueprint: &Blueprint,
+        _ring: Ring,
+        _warpgroup: Reg<u32>,
+        _thread: Reg<u32>,
+    ) -> Option<Consumer<T>> {
+        None
+    }
+}
 
 /// A thread's place in its block.
 #[derive(Clone, Copy)]
-pub struct ThreadCoords {
-    pub lane: Reg<u32>,
+struct ThreadCoords {
+    lane: Reg<u32>,
     /// Where its warp's part of the block's tile starts, along m, n and k.
-    pub row: Reg<u32>,
-    pub column: Reg<u32>,
-    pub k: Reg<u32>,
+    row: Reg<u32>,
+    column: Reg<u32>,
+    k: Reg<u32>,
 }
 
 impl ThreadCoords {
     /// Warps that share outputs, and differ only along k, are neighbours.
-    pub fn new(thread: Reg<u32>, warps: Tile, warp_tile: Tile) -> Self {
-        let warp = thread / 32;
+    fn new(blueprint: &Blueprint, thread: Reg<u32>) -> Self {
+        let (warp, warps, warp_tile) = (thread / 32, blueprint.warps, blueprint.warp_tile());
         Self {
             lane: thread % 32,
             row: warp / warps.k % warps.m * warp_tile.m,
@@ -31,40 +166,9 @@ impl ThreadCoords {
     }
 }
 
-/// Sums of one thread that are neighbours in a row of the output.
-pub struct Run<T> {
-    /// Where the run starts in the warp's tile, besides the lane's own offset.
-    pub row: u32,
-    pub column: u32,
-    pub sums: Vec<Mut<T>>,
-}
-
-/// A thread's sums and their places in the block's tile, in a form that suits every main loop.
-pub struct Sums<T> {
-    pub runs: Vec<Run<T>>,
-    /// Where the warp's tile starts.
-    pub warp_row: Reg<u32>,
-    pub warp_column: Reg<u32>,
-    /// The lane's own offset.
-    pub lane_row: Reg<u32>,
-    pub lane_column: Reg<u32>,
-}
-
-/// A warp's way of multiplying, a slice of the K step at a time.
-pub trait Multiplier<T> {
-    /// The layouts in which it reads the tiles of A and B without bank conflicts.
-    fn swizzles(&self) -> [Swizzle; 2];
-
-    /// The slices in this warp's part of a K step.
-    fn slices(&self) -> u32;
-
-    /// Prepares to read the tiles of A and B at these addresses. The result loads a slice of each.
-    fn reader(&self, tiles: [SharedAddress; 2]) -> Box<dyn FnMut(u32) -> [Vec<Word>; 2] + '_>;
-
-    /// Adds the product of a slice, the `index`th of its K step. The sums have it by the end of that step.
-    fn multiply(&self, index: u32, slice: &[Vec<Word>; 2]);
-
-    fn into_sums(self: Box<Self>) -> Sums<T>;
+/// Tensor cores sum products of these types with fewer bits than f32 has.
+fn is_fp8(dtype: DType) -> bool {
+    matches!(dtype, DType::E4m3 | DType::E5m2)
 }
 
 /// All pairs of `0..rows` and `0..columns`, back and forth, so that each shares an operand with the

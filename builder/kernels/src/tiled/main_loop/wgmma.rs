@@ -1,132 +1,182 @@
-//! Hopper's pipeline: a producer thread fills a ring of stages through TMA, and consumer warpgroups
-//! multiply straight from them with `wgmma`.
-//!
-//! Each stage has two barriers. *Full* completes when its tiles have arrived, and *empty* when
-//! every consumer warp is done with them. Both sides keep their place in the ring from one output
-//! tile to the next, so the producer loads ahead while the consumers store.
+//! Multiplying with `wgmma`, which only Hopper has. Four warps are a warpgroup, and read the stages in place.
 
-use kernelpack::DType;
+use kernelpack::{DType, Gpu, Layout};
 
-use super::{Sums, ThreadCoords, mma::zeroed_blocks};
+use super::{Emit, MainLoop, Math, Needs, ThreadCoords, is_fp8, mma::zeroed_blocks};
 use crate::{
-    ptx::{self, Descriptor, Mbarrier, Mut, Reg, Scalar, SharedAddress, Tile, Wgmma, comment, predicated},
-    tiled::loader::tma::Boxes,
+    config::{Unfit, require},
+    ptx::{
+        self, Descriptor, Feature, Mut, Reg, Scalar, SharedAddress, Tile, WARPGROUP_THREADS, Wgmma, comment,
+    },
+    tiled::{
+        blueprint::Blueprint,
+        loader::{
+            Transfer,
+            tma::{BOX_ROW_BYTES, Boxes},
+        },
+        pipeline::{
+            Roles,
+            specialised::{Consumer, Position, Ring},
+            uniform::{Pipeline, ROUNDED_VECTORS},
+        },
+        scheduler::Grid,
+        space::{pairs, powers_of_two},
+        sums::{RegisterSums, Slab, Sums},
+        tile::{OperandTile, Swizzle},
+    },
 };
 
-pub const WARPGROUP_THREADS: u32 = 128;
 /// The rows of an instruction's output that one warp holds.
-pub const WARP_ROWS: u32 = 16;
+const WARP_ROWS: u32 = 16;
 
-/// The stages and their barriers.
-#[derive(Clone, Copy)]
-pub struct Ring {
-    pub tiles: [Boxes; 2],
-    pub stages: u32,
-    pub start: SharedAddress,
-    pub barriers: SharedAddress,
+/// [`Math::Wgmma`].
+pub struct WgmmaLoop;
+
+fn warpgroup_tile(blueprint: &Blueprint) -> Tile {
+    Tile { m: blueprint.warp_tile().m * 4, ..blueprint.warp_tile() }
 }
 
-/// One side's place in the ring.
-pub struct Position {
-    stage: Mut<u32>,
-    parity: Mut<u32>,
+impl MainLoop for WgmmaLoop {
+    fn name(&self) -> String {
+        "wgmma".into()
+    }
+
+    fn parse(&self, text: &str) -> Option<Math> {
+        (text == "wgmma").then_some(Math::Wgmma)
+    }
+
+    fn uses_tensor_cores(&self) -> bool {
+        true
+    }
+
+    fn takes_producer(&self) -> bool {
+        true
+    }
+
+    fn validate(&self, blueprint: &Blueprint) -> Result<(), Unfit> {
+        let Blueprint { dtype, block, warps, transfer, .. } = *blueprint;
+        require(!matches!(dtype, DType::F32 | DType::F64), "wgmma multiplies neither f32 nor f64")?;
+        require(warps.m >= 4 && warps.k == 1, "warpgroups are 4 warps along m, and do not split k")?;
+        require(blueprint.multiplying_warps() <= 8, "there are one or two consumer warpgroups")?;
+        require(block.k * dtype.bytes() == BOX_ROW_BYTES, "a K step is one swizzled row of 128 bytes")?;
+        require(blueprint.load_bytes == [16, 16], "wgmma needs rows that are aligned to 16 bytes")?;
+        require(block.m <= 256 && block.n <= 256, "a box has at most 256 rows")?;
+        let is_fed = match transfer {
+            Transfer::Staged => false,
+            Transfer::Async => blueprint.layout == Layout::NT && blueprint.stages >= 3 && !is_fp8(dtype),
+            Transfer::Tma => true,
+        };
+        require(is_fed, "without TMA, wgmma needs cp.async, layout NT, at least 3 stages, and no fp8")?;
+        let part = warpgroup_tile(blueprint);
+        require(part.m >= Wgmma::M && part.n >= 8, "a warpgroup's tile is at least 64 by 8")?;
+        let is_readable =
+            |(tile, extent): (OperandTile, u32)| tile.k_major || (tile.element_bytes() == 2 && extent >= 64);
+        require(
+            blueprint.tiles().into_iter().zip([part.m, part.n]).all(is_readable),
+            "wgmma transposes only 16-bit types, in parts of at least 64",
+        )
+    }
+
+    fn needs(&self, blueprint: &Blueprint) -> Needs {
+        // fp8 has a second set, for the coarse sums of one step.
+        let sets_of_sums = if is_fp8(blueprint.dtype) { 2 } else { 1 };
+        let rounds_in_place = blueprint.dtype == DType::Tf32 && blueprint.transfer != Transfer::Tma;
+        Needs {
+            features: vec![Feature::Wgmma],
+            threads: 32 * blueprint.multiplying_warps(),
+            shared_bytes: blueprint.ring_bytes(),
+            sum_registers: sets_of_sums * blueprint.sum_words_per_thread(),
+            working_registers: if rounds_in_place { 4 * ROUNDED_VECTORS } else { 0 },
+            slab: Slab::new([WARP_ROWS, blueprint.warp_tile().n], [8, 8], blueprint.sum_bytes()),
+        }
+    }
+
+    fn variants(&self, general: Blueprint, _gpu: &Gpu) -> Vec<Blueprint> {
+        if !general.math.uses_tensor_cores() {
+            return Vec::new();
+        }
+        let (transfer, roles, grid) = match general.gather {
+            None => (Transfer::Tma, Roles::Specialised, Grid::Persistent),
+            Some(_) => (Transfer::Async, Roles::Uniform, Grid::BlockPerItem),
+        };
+        let tiles = pairs(powers_of_two(64, 256), powers_of_two(8, 256));
+        let choices = pairs(pairs(tiles, [(1, 1), (2, 1), (1, 2)]), [3, 4, 5, 6, 8]);
+        let variants = choices.map(|(((m, n), (groups_m, groups_n)), stages)| Blueprint {
+            math: Math::Wgmma,
+            transfer,
+            roles,
+            grid,
+            block: Tile { m, n, k: BOX_ROW_BYTES / general.dtype.bytes() },
+            warps: Tile { m: 4 * groups_m, n: groups_n, k: 1 },
+            load_bytes: [16; 2],
+            stages,
+            ..general
+        });
+        variants.collect()
+    }
+
+    fn is_promising(&self, &Blueprint { block, warps, .. }: &Blueprint) -> bool {
+        // Two consumers side by side both read all of A, which only pays if A is one instruction high.
+        warps.n == 1 || (block.m == 64 && block.n >= 128)
+    }
 }
 
-impl Ring {
-    pub const BARRIER_BYTES_PER_STAGE: u32 = 2 * Mbarrier::BYTES;
+impl<T: Scalar> Emit<T> for WgmmaLoop {
+    /// The last step may still be reading its stage, so copies run one stage less ahead than for other loops.
+    fn uniform(&self, blueprint: &Blueprint, pipeline: &Pipeline<'_>, steps: Reg<u32>) -> Box<dyn Sums<T>> {
+        let index = ptx::warp_uniform(pipeline.thread / WARPGROUP_THREADS);
+        let group = Warpgroup::new(blueprint, index, pipeline.thread);
+        let copiers = pipeline.copiers([Swizzle::WIDE; 2]);
+        let (sums, ahead) = (group.zeros(), pipeline.stages - 2);
+        pipeline.fill(&copiers, ahead, steps);
+        let (reading, writing, remaining) = (Mut::new(0), Mut::new(ahead), Mut::new(steps));
+        let tiles_of =
+            |stage: Mut<u32>| pipeline.tiles(SharedAddress::start() + stage.get() * pipeline.stage_bytes());
 
-    fn stage_bytes(self) -> u32 {
-        self.tiles.iter().map(|boxes| boxes.tile.bytes()).sum()
-    }
-
-    fn full(self, stage: Reg<u32>) -> Mbarrier {
-        Mbarrier(self.barriers + stage * Self::BARRIER_BYTES_PER_STAGE)
-    }
-
-    fn empty(self, stage: Reg<u32>) -> Mbarrier {
-        Mbarrier(self.full(stage).0 + Mbarrier::BYTES)
-    }
-
-    /// All threads of the block call this, once. It returns the start of the ring.
-    pub fn init(self, thread: Reg<u32>, consumer_warps: u32) -> Position {
-        comment("set up the barriers");
-        ptx::when(thread.eq(0), || {
-            for stage in (0..self.stages).map(Reg::new) {
-                self.full(stage).init(1);
-                self.empty(stage).init(consumer_warps);
+        comment("main loop");
+        ptx::repeat(|| {
+            ptx::wait_for_copies(ahead - 1);
+            if blueprint.dtype == DType::Tf32 {
+                comment("round this thread's vectors, which `wgmma` would truncate");
+                copiers.iter().zip(tiles_of(reading)).for_each(|(copier, tile)| copier.round_to_tf32(tile));
             }
             ptx::fence_async_proxy();
+            ptx::sync_block();
+            group.start_multiplying(&sums, reading.get(), true);
+            comment("fetch a later tile");
+            for (copier, tile) in copiers.iter().zip(tiles_of(writing)) {
+                copier.start_next(remaining.get().gt(ahead), tile);
+            }
+            ptx::commit_copies();
+            Wgmma::wait(1);
+            for stage in [reading, writing] {
+                stage.set(stage.get().eq(pipeline.stages - 1).select(0, stage.get() + 1));
+            }
+            remaining.decrease(1);
+            remaining.get().ne(0)
         });
+
+        comment("drain the pipeline");
+        Wgmma::wait(0);
+        ptx::wait_for_copies(0);
         ptx::sync_block();
-        Position { stage: Mut::new(0), parity: Mut::new(0) }
+        Box::new(sums)
     }
 
-    fn advance(self, Position { stage, parity }: &Position) {
-        let wraps = stage.get().eq(self.stages - 1);
-        stage.set(wraps.select(0, stage.get() + 1));
-        parity.set(wraps.select(parity.get() ^ 1, *parity));
-    }
-
-    /// Waits for a free stage, and has `load` start the copies into its tiles of A and B.
-    pub fn produce(self, position: &Position, load: impl FnOnce([SharedAddress; 2], Mbarrier)) {
-        let stage = position.stage.get();
-        // A lap behind the consumers, so that the first lap does not wait.
-        self.empty(stage).wait(position.parity.get() ^ 1);
-        let (full, a) = (self.full(stage), self.start + stage * self.stage_bytes());
-        full.arrive_expecting(self.stage_bytes());
-        load([a, a + self.tiles[0].tile.bytes()], full);
-        self.advance(position);
-    }
-
-    /// Multiplies the next `steps` stages, at least one.
-    pub fn consume<T: Scalar>(self, group: &Warpgroup, position: &Position, steps: Reg<u32>) -> Sums<T> {
-        let sums = group.zeros();
-        let remaining = Mut::new(steps);
-        let is_first_lane = group.coords.lane.eq(0);
-        let release = |stage: Reg<u32>, condition: Reg<bool>| {
-            let empty = self.empty(stage);
-            predicated(condition, || empty.arrive());
-        };
-        let for_each_stage = |body: &dyn Fn(Reg<u32>)| {
-            comment("main loop");
-            ptx::repeat(|| {
-                let stage = position.stage.get();
-                self.full(stage).wait(position.parity.get());
-                body(stage);
-                self.advance(position);
-                remaining.decrease(1);
-                remaining.get().ne(0)
-            });
-            comment("drain the pipeline");
-        };
-
-        if matches!(group.instruction.dtype, DType::E4m3 | DType::E5m2) {
-            // Tensor cores sum fp8 products with fewer bits than f32 has, so they only sum one step.
-            let step = group.zeros();
-            for_each_stage(&|stage| {
-                group.start_multiplying(&step, stage, false);
-                Wgmma::wait(0);
-                release(stage, is_first_lane);
-                registers(&sums).iter().zip(registers(&step)).for_each(|(sum, part)| sum.increase(part));
-            });
-        } else {
-            // One step stays in flight, so a stage is released during the next.
-            let previous = Mut::new(0);
-            for_each_stage(&|stage| {
-                group.start_multiplying(&sums, stage, true);
-                Wgmma::wait(1);
-                release(previous.get(), is_first_lane & remaining.get().ne(steps));
-                previous.set(stage);
-            });
-            Wgmma::wait(0);
-            release(previous.get(), is_first_lane);
-        }
-        sums
+    fn consumer(
+        &self,
+        blueprint: &Blueprint,
+        ring: Ring,
+        warpgroup: Reg<u32>,
+        thread: Reg<u32>,
+    ) -> Option<Consumer<T>> {
+        let group = Warpgroup::new(blueprint, warpgroup, thread);
+        Some(Box::new(move |position, steps| Box::new(group.consume(ring, position, steps))))
     }
 }
 
 /// A warpgroup that multiplies its part of each output tile.
-pub struct Warpgroup {
+struct Warpgroup {
     tiles: [Boxes; 2],
     instruction: Wgmma,
     /// The warpgroup's part.
@@ -139,7 +189,9 @@ pub struct Warpgroup {
 impl Warpgroup {
     /// The stages follow each other from the start of shared memory. `group` is the warpgroup's
     /// index, the same in every lane as far as the assembler can tell.
-    pub fn new(tiles: [Boxes; 2], dtype: DType, part: Tile, group: Reg<u32>, thread: Reg<u32>) -> Self {
+    fn new(blueprint: &Blueprint, group: Reg<u32>, thread: Reg<u32>) -> Self {
+        let (tiles, dtype, part) =
+            (blueprint.tiles().map(Boxes::of), blueprint.dtype, warpgroup_tile(blueprint));
         let ([a, b], start) = (tiles, SharedAddress::start());
         let groups_m = a.tile.extent / part.m;
         let (group_m, group_n) = (group % groups_m, group / groups_m);
@@ -153,35 +205,53 @@ impl Warpgroup {
         Self { tiles, instruction, part, descriptors, coords }
     }
 
-    /// The type of A and B.
-    pub fn dtype(&self) -> DType {
-        self.instruction.dtype
+    /// Multiplies the next `steps` stages of a producer's ring, at least one.
+    fn consume<T: Scalar>(&self, ring: Ring, position: &Position, steps: Reg<u32>) -> RegisterSums<T> {
+        let (sums, remaining, is_first_lane) = (self.zeros(), Mut::new(steps), self.coords.lane.eq(0));
+        if is_fp8(self.instruction.dtype) {
+            // Tensor cores sum only one step, which is then added in f32.
+            let coarse = self.zeros();
+            ring.consume(position, remaining, |stage| {
+                self.start_multiplying(&coarse, stage, false);
+                Wgmma::wait(0);
+                ring.release(stage, is_first_lane);
+                sums.registers().iter().zip(coarse.registers()).for_each(|(sum, part)| sum.increase(part));
+            });
+        } else {
+            // One step stays in flight, so a stage is released during the next.
+            let previous = Mut::new(0);
+            ring.consume(position, remaining, |stage| {
+                self.start_multiplying(&sums, stage, true);
+                Wgmma::wait(1);
+                ring.release(previous.get(), is_first_lane & remaining.get().ne(steps));
+                previous.set(stage);
+            });
+            Wgmma::wait(0);
+            ring.release(previous.get(), is_first_lane);
+        }
+        sums
     }
 
     /// Sums in the order of the instructions' registers.
-    pub fn zeros<T: Scalar>(&self) -> Sums<T> {
+    fn zeros<T: Scalar>(&self) -> RegisterSums<T> {
         let rows = (0..self.part.m).step_by(Wgmma::M as usize);
         let pairs = rows.flat_map(|row| (0..self.part.n).step_by(8).map(move |column| (row, column)));
         zeroed_blocks(pairs.flat_map(|(row, column)| [(row, column), (row + 8, column)]), self.coords)
     }
 
     /// Starts to multiply a stage, as one group of instructions.
-    pub fn start_multiplying<T: Scalar>(&self, sums: &Sums<T>, stage: Reg<u32>, accumulate: bool) {
+    fn start_multiplying<T: Scalar>(&self, sums: &RegisterSums<T>, stage: Reg<u32>, accumulate: bool) {
         let [a_tile, b_tile] = self.tiles;
         let [a, b] =
             self.descriptors.map(|first| first.step(stage, a_tile.tile.bytes() + b_tile.tile.bytes()));
         Wgmma::fence();
-        for k in (0..self.part.k).step_by((Wgmma::K_BYTES / a_tile.tile.element_bytes) as usize) {
+        for k in (0..self.part.k).step_by((Wgmma::K_BYTES / a_tile.tile.element_bytes()) as usize) {
             let rows = (0..self.part.m).step_by(Wgmma::M as usize);
-            for (sums, row) in registers(sums).chunks(self.part.n as usize / 2).zip(rows) {
+            for (sums, row) in sums.registers().chunks(self.part.n as usize / 2).zip(rows) {
                 let (a, b) = (a.offset(a_tile.offset(row, k)), b.offset(b_tile.offset(0, k)));
                 self.instruction.multiply(sums, a, b, accumulate || k > 0);
             }
         }
         Wgmma::commit();
     }
-}
-
-fn registers<T: Scalar>(sums: &Sums<T>) -> Vec<Mut<T>> {
-    sums.runs.iter().flat_map(|run| &run.sums).copied().collect()
 }

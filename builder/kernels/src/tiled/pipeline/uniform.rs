@@ -4,11 +4,8 @@
 //! memory, and the next slice on its way from there into registers. One barrier for each K step
 //! both publishes the next stage and frees the last.
 
-use kernelpack::DType;
-
-use super::{Multiplier, Sums, wgmma::Warpgroup};
 use crate::{
-    ptx::{self, Mut, Reg, Scalar, SharedAddress, Wgmma, Word, comment, predicated},
+    ptx::{self, Mut, Reg, SharedAddress, Word, comment, predicated},
     tiled::{
         loader::{Loader, Source},
         tile::{OperandTile, Swizzle, Swizzled},
@@ -28,6 +25,21 @@ pub struct Feed<'a> {
     pub loader: &'a dyn Loader,
 }
 
+/// A warp's way of multiplying, a slice of the K step at a time.
+pub trait Multiplier {
+    /// The layouts in which it reads the tiles of A and B without bank conflicts.
+    fn swizzles(&self) -> [Swizzle; 2];
+
+    /// The slices in this warp's part of a K step.
+    fn slices(&self) -> u32;
+
+    /// Prepares to read the tiles of A and B at these addresses. The result loads a slice of each.
+    fn reader(&self, tiles: [SharedAddress; 2]) -> Box<dyn FnMut(u32) -> [Vec<Word>; 2] + '_>;
+
+    /// Adds the product of a slice, the `index`th of its K step. The sums have it by the end of that step.
+    fn multiply(&self, index: u32, slice: &[Vec<Word>; 2]);
+}
+
 /// The ring of stages, each of which holds a tile of A and then one of B.
 pub struct Pipeline<'a> {
     pub feeds: [Feed<'a>; 2],
@@ -37,10 +49,9 @@ pub struct Pipeline<'a> {
 }
 
 impl Pipeline<'_> {
-    /// Multiplies `steps` tiles, at least one. Afterwards the shared memory is free.
-    pub fn run<T>(&self, steps: Reg<u32>, multiplier: &dyn Multiplier<T>) {
-        let swizzles = multiplier.swizzles();
-        let copiers = [0, 1].map(|side| Copier::new(self, &self.feeds[side], swizzles[side]));
+    /// Multiplies `steps` tiles, at least one, from registers. Afterwards the shared memory is free.
+    pub fn run(&self, steps: Reg<u32>, multiplier: &dyn Multiplier) {
+        let copiers = self.copiers(multiplier.swizzles());
         let (start, stage_bytes, ahead) = (SharedAddress::start(), self.stage_bytes(), self.stages - 1);
 
         self.fill(&copiers, ahead, steps);
@@ -88,49 +99,13 @@ impl Pipeline<'_> {
         ptx::sync_block();
     }
 
-    /// As `run`, for warpgroups that multiply straight from shared memory. Their last step may still
-    /// be reading its stage, so copies run one stage less ahead.
-    pub fn run_warpgroups<T: Scalar>(&self, steps: Reg<u32>, group: &Warpgroup) -> Sums<T> {
-        let copiers = self.feeds.each_ref().map(|feed| Copier::new(self, feed, Swizzle::WIDE));
-        let (sums, ahead) = (group.zeros(), self.stages - 2);
-        self.fill(&copiers, ahead, steps);
-        let (reading, writing, remaining) = (Mut::new(0), Mut::new(ahead), Mut::new(steps));
-
-        comment("main loop");
-        ptx::repeat(|| {
-            ptx::wait_for_copies(ahead - 1);
-            if group.dtype() == DType::Tf32 {
-                comment("round this thread's vectors, which `wgmma` would truncate");
-                let arrived = self.tiles(SharedAddress::start() + reading.get() * self.stage_bytes());
-                copiers.iter().zip(arrived).for_each(|(copier, tile)| copier.round_to_tf32(tile));
-            }
-            ptx::fence_async_proxy();
-            ptx::sync_block();
-            group.start_multiplying(&sums, reading.get(), true);
-            comment("fetch a later tile");
-            let filling = self.tiles(SharedAddress::start() + writing.get() * self.stage_bytes());
-            copiers
-                .iter()
-                .zip(filling)
-                .for_each(|(copier, tile)| copier.start_next(remaining.get().gt(ahead), tile));
-            ptx::commit_copies();
-            Wgmma::wait(1);
-            for stage in [reading, writing] {
-                stage.set(stage.get().eq(self.stages - 1).select(0, stage.get() + 1));
-            }
-            remaining.decrease(1);
-            remaining.get().ne(0)
-        });
-
-        comment("drain the pipeline");
-        Wgmma::wait(0);
-        ptx::wait_for_copies(0);
-        ptx::sync_block();
-        sums
+    /// This thread's, for tiles of A and B that are laid out so.
+    pub fn copiers(&self, swizzles: [Swizzle; 2]) -> [Copier<'_>; 2] {
+        [0, 1].map(|side| Copier::new(self, &self.feeds[side], swizzles[side]))
     }
 
     /// Starts the copies into the first `ahead` stages.
-    fn fill(&self, copiers: &[Copier<'_>; 2], ahead: u32, steps: Reg<u32>) {
+    pub fn fill(&self, copiers: &[Copier<'_>; 2], ahead: u32, steps: Reg<u32>) {
         comment("fill the pipeline, starting with the ragged end of k");
         let start = SharedAddress::start();
         for stage in 0..ahead {
@@ -145,11 +120,11 @@ impl Pipeline<'_> {
         }
     }
 
-    fn stage_bytes(&self) -> u32 {
+    pub fn stage_bytes(&self) -> u32 {
         self.feeds.iter().map(|feed| feed.tile.bytes()).sum()
     }
 
-    fn tiles(&self, stage: SharedAddress) -> [SharedAddress; 2] {
+    pub fn tiles(&self, stage: SharedAddress) -> [SharedAddress; 2] {
         [stage, stage + self.feeds[0].tile.bytes()]
     }
 
@@ -173,7 +148,7 @@ impl Pipeline<'_> {
 }
 
 /// Moves one thread's vectors of one operand.
-struct Copier<'a> {
+pub struct Copier<'a> {
     feed: &'a Feed<'a>,
     destination: Swizzled,
     /// The thread's vectors in a tile.
@@ -201,7 +176,7 @@ impl<'a> Copier<'a> {
         }
     }
 
-    fn start_next(&self, exists: Reg<bool>, tile: SharedAddress) {
+    pub fn start_next(&self, exists: Reg<bool>, tile: SharedAddress) {
         self.start(self.feed.loader.next_tile(exists), tile);
     }
 
@@ -230,7 +205,7 @@ impl<'a> Copier<'a> {
     }
 
     /// Rounds the vectors that this thread has copied to `tile`, where they are.
-    fn round_to_tf32(&self, tile: SharedAddress) {
+    pub fn round_to_tf32(&self, tile: SharedAddress) {
         let (bytes, mut destination) = (self.feed.width_bytes, self.destination.within(tile));
         let places: Vec<_> = (0..self.count).map(|index| destination.at(index * self.stride_bytes)).collect();
         let round = || {

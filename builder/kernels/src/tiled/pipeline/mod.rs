@@ -1,0 +1,13 @@
+//! How copies run ahead of the multiplications, through a ring of stages in shared memory.
+
+pub mod specialised;
+pub mod uniform;
+
+/// Which of a block's warps copy, and which multiply.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Roles {
+    /// All do both, and meet at a barrier in each K step.
+    Uniform,
+    /// A producer warp copies and the others multiply. They meet only at the barriers of each stage.
+    Specialised,
+}
