@@ -3,16 +3,14 @@
 use kernelpack_kernels::Traits;
 use kernelpack_profiles::GpuSpec;
 
-use super::{Constants, Quirks, machine, overlap, warp::Counter};
-
-/// What a multiprocessor's two instruction caches, of 32 and 128 KiB, hold.
-const CACHED_INSTRUCTIONS: [f64; 2] = [2048.0, 8192.0];
-/// What an instruction adds that streams in from L2, at 16 bytes each.
-const COLD_INSTRUCTION_CYCLES: f64 = 1.0;
-/// What Triton's loops take beyond ours. It brings the fitted `loop_slots` near the 18 to 24 of our machine code.
-const TRITON_LOOP_SLOTS: f64 = 46.0;
-/// The energy of a cycle of shared memory, relative to one of saturated tensor cores.
-const SHARED_ENERGY: f64 = 0.14;
+use super::{
+    Author, Constants,
+    hand_set::{self, ours, triton},
+    machine,
+    main_loop::LoopCost,
+    overlap,
+    warp::Counter,
+};
 
 /// A block's costs in cycles. Busy time excludes other blocks from the multiprocessor; idle time does not.
 #[derive(Clone, Copy, Debug)]
@@ -39,46 +37,52 @@ pub(super) struct BlockCost {
 
 impl BlockCost {
     /// `None` if the GPU lacks the kernel's math instruction.
-    pub fn new(gpu: &GpuSpec, traits: &Traits, quirks: Quirks, constants: &Constants) -> Option<Self> {
-        let counter = Counter::new(gpu, traits, quirks, constants);
+    pub fn new(gpu: &GpuSpec, traits: &Traits, author: Author, constants: &Constants) -> Option<Self> {
+        let counter = Counter::new(gpu, traits, author, constants);
         let (warps, schedulers) = (counter.warps, f64::from(machine::schedulers(gpu)));
         // Warps on each scheduler: among many blocks, and for a block that is alone.
         let (evenly, busiest) = (warps / schedulers, libm::ceil(warps / schedulers));
 
         let rate = machine::math_rate(gpu, traits.math, traits.dtype)?;
-        let (mut step, dependent_cycles) = counter.multiply(rate / schedulers);
-        let copies = counter.copies();
-        step.other_slots +=
-            copies.other_slots + constants.loop_slots + if quirks.triton { TRITON_LOOP_SLOTS } else { 0.0 };
+        let main_loop = LoopCost::new(&counter, rate / schedulers);
+        let (mut step, copies) = (main_loop.work, counter.copies());
+        let extra_loop_slots = match author {
+            Author::Ours => 0.0,
+            Author::Triton { .. } => triton::EXTRA_LOOP_SLOTS,
+        };
+        step.other_slots += copies.other_slots + constants.loop_slots + extra_loop_slots;
         step.other_slots += uncached(step.math_slots + step.other_slots) * constants.fetch_slots;
         step.shared_cycles += copies.shared_cycles + counter.spilled_registers() * constants.spill_cycles;
-        let chain = dependent_cycles + step.other_slots * constants.lone_issue_cycles;
+        let chain = main_loop.dependent_cycles + step.other_slots * constants.lone_issue_cycles;
         let step_alone = overlap(step.cycles(warps, busiest, constants), chain, constants.latency_leak);
 
-        let (in_flight, copy_delay) = counter.pipeline();
-        let ends = counter.ends(copies, in_flight);
+        let (in_flight, copy_delay) = counter.pipeline(&main_loop);
+        let ends = counter.ends(&main_loop, copies, in_flight);
         let ends_busy = ends.cycles(warps, evenly, constants);
         let ends_alone =
             ends.cycles(warps, busiest, constants).max(ends.other_slots * constants.lone_issue_cycles);
-        // Warps that split k meet twice to add their sums. A persistent block starts and ends only once.
-        let meetings = if traits.warps.k > 1 { 2.0 * counter.barrier_cycles() } else { 0.0 };
+        let barrier_cycles = counter.barrier_cycles(&main_loop);
+        let meetings = if traits.warps.k > 1 { ours::SPLIT_K_BARRIERS * barrier_cycles } else { 0.0 };
+        // A persistent block starts and ends only once.
         let start_and_end = if traits.persistent { 0.0 } else { constants.block_cycles };
         Some(Self {
-            step_energy: step.math_cycles * evenly + step.shared_cycles * warps * SHARED_ENERGY,
+            step_energy: step.math_cycles * evenly + step.shared_cycles * warps * hand_set::SHARED_ENERGY,
             step_busy: step.cycles(warps, evenly, constants),
-            step_alone: step_alone + counter.barrier_cycles(),
+            step_alone: step_alone + barrier_cycles,
             in_flight,
             most_in_flight: counter.tiles_in_l1(machine::resident_blocks(gpu, traits)?),
             copy_delay: copy_delay * step_alone,
             ends_busy,
             ends_idle: ends_alone - ends_busy + meetings + start_and_end,
-            first_fetch: (step.math_slots + step.other_slots + ends.other_slots) * COLD_INSTRUCTION_CYCLES,
+            first_fetch: (step.math_slots + step.other_slots + ends.other_slots)
+                * hand_set::COLD_INSTRUCTION_CYCLES,
         })
     }
 }
 
 /// The fetching that a loop costs, in instructions. One that outgrows the larger cache misses it throughout.
 fn uncached(instructions: f64) -> f64 {
-    let [first, second] = CACHED_INSTRUCTIONS;
-    (instructions - first).max(0.0) + if instructions > second { 4.0 * instructions } else { 0.0 }
+    let outgrows_both = instructions > hand_set::FAR_CACHE_INSTRUCTIONS;
+    let far_misses = if outgrows_both { hand_set::FAR_MISS_FACTOR * instructions } else { 0.0 };
+    (instructions - hand_set::NEAR_CACHE_INSTRUCTIONS).max(0.0) + far_misses
 }

@@ -15,6 +15,8 @@ const OUTLIER: f64 = 0.05;
 const LEVEL_WEIGHT: f64 = 0.15;
 /// A launch's weight falls with this power of how far behind the best it is.
 const CONTENDER_POWER: f64 = 4.0;
+/// What a launch weighs however far behind it is, against 1 for the best.
+const LEAST_WEIGHT: f64 = 0.03;
 /// The pull of the priors. It decides the constants about which the timings say nothing.
 const PRIOR_WEIGHT: f64 = 2e-5;
 
@@ -160,7 +162,7 @@ impl ProblemWeights {
         let [best_time, best_estimate] =
             [log_times, &log_estimates].map(|logs| logs.iter().copied().fold(f64::MAX, f64::min));
         let contends = |(time, estimate): (&f64, &f64)| {
-            libm::exp(-CONTENDER_POWER * (time - best_time).min(estimate - best_estimate)) + 0.03
+            libm::exp(-CONTENDER_POWER * (time - best_time).min(estimate - best_estimate)) + LEAST_WEIGHT
         };
         let mut shares: Vec<_> = log_times.iter().zip(&log_estimates).map(contends).collect();
         let total: f64 = shares.iter().sum();

@@ -68,7 +68,7 @@ constants! {
     l2_latency_ns: 140.0 < 220.0 < 500.0,
     /// What a miss adds to it.
     dram_latency_ns: 160.0 < 250.0 < 700.0,
-    /// The share of a K step's work that has passed when Triton issues its copies.
+    /// The share of a K step's work that has passed when Triton issues its copies. It enters no estimate of ours.
     copy_delay: 0.1 < 0.5 < 1.5,
     /// Bytes a cycle that one multiprocessor can draw from L2.
     port_bytes_per_cycle: 24.0 < 48.0 < 64.0,

@@ -4,29 +4,16 @@ use kernelpack_kernels::{Schedule, Tile, Traits, Transfer};
 use kernelpack_profiles::GpuSpec;
 
 use super::{
-    Constants, Quirks, Workload,
+    Author, Constants, Workload,
     block::BlockCost,
-    machine::{self, WARP},
-    overlap,
+    hand_set::{self, LAUNCH_US, REDUCTION_LOADS, SECOND_LAUNCH_US, ours},
+    hardware::{VECTOR_BYTES, WARP},
+    machine, overlap,
     traffic::{Front, Reader},
 };
 
-/// The time of an empty launch on a busy stream. The shortest cuBLAS calls take 1.7 to 2.5 µs.
-pub(super) const LAUNCH_US: f64 = 1.5;
-/// The gap between two dependent launches on one stream, with the second one's start and end.
-const SECOND_LAUNCH_US: f64 = 2.0;
 /// What a launch takes beyond its own estimate when it must wait for another.
 pub(crate) const FURTHER_LAUNCH_MS: f64 = (SECOND_LAUNCH_US - LAUNCH_US) * 1e-3;
-/// The clock starts to fall before a kernel as a whole reaches the power limit.
-const POWER_LEAK: f64 = 0.05;
-/// The energy of a byte from DRAM, relative to one from L2.
-const DRAM_ENERGY: f64 = 4.0;
-/// The parts of one element that the reduction has in flight.
-const REDUCTION_LOADS: f64 = 64.0;
-/// Cycles to add one part, with a share of passing it through shared memory.
-const REDUCTION_PART_CYCLES: f64 = 10.0;
-/// A multiprocessor's cycles for one warp's store, with its address and bounds.
-const STORE_CYCLES: f64 = 3.0;
 
 /// All that the model knows about one kernel on one GPU. Times are kept in cycles.
 #[derive(Clone, Copy, Debug)]
@@ -86,30 +73,32 @@ struct Store {
 impl KernelCost {
     /// `None` if the kernel cannot run on this GPU: it lacks an instruction, or a block does not fit.
     pub fn new(gpu: &GpuSpec, traits: &Traits, constants: &Constants) -> Option<Self> {
-        Self::with_quirks(gpu, traits, Quirks::default(), constants)
+        Self::with_author(gpu, traits, Author::Ours, constants)
     }
 
-    pub(super) fn with_quirks(
+    pub(super) fn with_author(
         gpu: &GpuSpec,
         traits: &Traits,
-        quirks: Quirks,
+        author: Author,
         constants: &Constants,
     ) -> Option<Self> {
         let resident = machine::resident_blocks(gpu, traits)?;
         let rate = machine::math_rate(gpu, traits.math, traits.dtype)?;
-        let block_cost = BlockCost::new(gpu, traits, quirks, constants)?;
+        let block_cost = BlockCost::new(gpu, traits, author, constants)?;
         let multiprocessors = f64::from(gpu.multiprocessors);
         let cycles_per_ns = f64::from(gpu.clock_mhz) * 1e-3;
         let [l2_latency, dram_latency] =
             [constants.l2_latency_ns, constants.dram_latency_ns].map(|ns| ns * cycles_per_ns);
-        // A tensor map is itself fetched from memory before the first tile can be.
-        let fetches = if traits.transfer == Transfer::Tma { 2.0 } else { 1.0 };
+        let fetches = match traits.transfer {
+            Transfer::Staged | Transfer::Async => 1.0,
+            Transfer::Tma => ours::TMA_FIRST_ROUND_TRIPS,
+        };
         let l2_bytes_per_cycle = constants.l2_bytes_per_cycle * machine::l2_width(gpu, resident);
         let least_cycles_per_byte = cycles_per_ns / f64::from(gpu.dram_gb_per_s);
         Some(Self {
             tile: traits.block,
             block: block_cost,
-            reader: Reader::new(gpu, traits, quirks, constants),
+            reader: Reader::new(gpu, traits, author, constants),
             resident: resident.into(),
             multiprocessors: gpu.multiprocessors.into(),
             persistent: traits.persistent,
@@ -162,7 +151,7 @@ impl KernelCost {
 
         let tile_outputs = outputs(workload) / tiles;
         let out_bytes = tile_outputs * f64::from(workload.out_bytes);
-        let vector_bytes = workload.align_bytes[2].clamp(1, 16).max(workload.out_bytes).into();
+        let vector_bytes = workload.align_bytes[2].clamp(1, VECTOR_BYTES).max(workload.out_bytes).into();
         let output = Store { bytes: out_bytes, vector_bytes, dram_bytes: out_bytes };
         let mut cycles = self.start + feed.step_l2_bytes * self.cycles_per_port_byte;
         if whole_tiles > 0 {
@@ -172,7 +161,7 @@ impl KernelCost {
             let (blocks, splits) = (split_tiles.saturating_mul(splits.max(1)), splits.max(1));
             let bytes = tile_outputs * self.accumulator_bytes;
             let dram_bytes = bytes * self.reader.misses(bytes * blocks as f64);
-            let partial = Store { bytes, vector_bytes: 16.0, dram_bytes };
+            let partial = Store { bytes, vector_bytes: VECTOR_BYTES.into(), dram_bytes };
             cycles +=
                 self.waves(blocks, self.demand(&feed, steps.div_ceil(splits) as f64, splits as f64, partial));
             cycles += self.reduction(split_tiles as f64, splits as f64, partial, output);
@@ -189,7 +178,8 @@ impl KernelCost {
         let resident = (blocks / self.multiprocessors as f64).clamp(1.0, self.resident as f64);
         let waves = (blocks / capacity).max(1.0);
         // Blocks start in step. They fall out of it with each wave, and more so where they share a multiprocessor.
-        let disorder = (resident.min(3.0) - 0.7) * waves.min(256.0).sqrt().sqrt();
+        let crowding = resident.min(hand_set::DRIFT_MOST_BLOCKS) - hand_set::DRIFT_BLOCKS_OFFSET;
+        let disorder = crowding * waves.min(hand_set::DRIFT_MOST_WAVES).sqrt().sqrt();
         let front = Front {
             grid: [
                 workload.m.div_ceil(self.tile.m.into()) as f64,
@@ -228,9 +218,9 @@ impl KernelCost {
         let loop_idle = waiting * feed.step_idle + (steps - waiting) * (block.step_alone - block.step_busy);
         let store_instructions = store.bytes / (store.vector_bytes * f64::from(WARP));
         let (l2_bytes, dram_bytes) = (steps * feed.step_l2_bytes, feed.tile_dram_bytes / parts);
-        let traffic_energy = (l2_bytes + DRAM_ENERGY * dram_bytes) * self.constants.l2_byte_energy;
+        let traffic_energy = (l2_bytes + hand_set::DRAM_ENERGY * dram_bytes) * self.constants.l2_byte_energy;
         Demand {
-            busy: steps * block.step_busy + block.ends_busy + store_instructions * STORE_CYCLES,
+            busy: steps * block.step_busy + block.ends_busy + store_instructions * hand_set::STORE_CYCLES,
             idle: loop_idle + feed.changeover + store.bytes * self.cycles_per_port_byte,
             energy: steps * block.step_energy + traffic_energy,
             l2_bytes: l2_bytes + store.bytes,
@@ -254,7 +244,7 @@ impl KernelCost {
         let Constants { block_leak, memory_leak, .. } = self.constants;
         let others = (resident - 1.0) * demand.busy;
         let work = demand.busy + overlap(demand.idle, others, block_leak);
-        let work = overlap(work, blocks * demand.energy * self.cycles_per_energy, POWER_LEAK);
+        let work = overlap(work, blocks * demand.energy * self.cycles_per_energy, hand_set::POWER_LEAK);
         let l2 =
             demand.l2_bytes * (blocks * self.cycles_per_l2_byte).max(resident * self.cycles_per_port_byte);
         let dram = blocks * demand.dram_bytes * self.cycles_per_dram_byte;
@@ -265,8 +255,8 @@ impl KernelCost {
     fn reduction(&self, tiles: f64, splits: f64, partial: Store, output: Store) -> f64 {
         let l2 = tiles * (splits * partial.bytes + output.bytes) * self.cycles_per_l2_byte;
         let dram = tiles * (splits * partial.dram_bytes + output.dram_bytes) * self.cycles_per_dram_byte;
-        let chain = (2.0 + splits / REDUCTION_LOADS) * self.l2_latency
-            + splits.min(REDUCTION_LOADS) * REDUCTION_PART_CYCLES;
+        let chain = (hand_set::REDUCTION_ROUND_TRIPS + splits / REDUCTION_LOADS) * self.l2_latency
+            + splits.min(REDUCTION_LOADS) * hand_set::REDUCTION_PART_CYCLES;
         SECOND_LAUNCH_US * self.cycles_per_us + chain + l2.max(dram)
     }
 }

@@ -1,15 +1,20 @@
 //! An analytical cost model for tiled kernels: milliseconds from a GPU, a kernel's traits and a problem.
 //!
-//! [`KernelCost::new`] counts what each `warp`, and so a `block`, asks of a `machine`.
+//! [`KernelCost::new`] counts what each `warp` with its `main_loop`, and so a `block`, asks of a `machine`.
 //! [`KernelCost::estimate_ms`] deals blocks out in waves (`launch`) and adds the memory `traffic`.
 //! Kernels without tiles have a simpler model, in `streaming`.
-//! What cannot be counted is one of the [`Constants`], which [`calibrate`] fits to timings.
+//!
+//! What cannot be counted is one of the [`Constants`], which [`calibrate`] fits to timings, or a number in
+//! `hand_set`. Wherever the model treats Triton's kernels and ours differently, it matches on their `Author`.
 
 mod block;
 mod calibrate;
 mod constants;
+mod hand_set;
+mod hardware;
 mod launch;
 mod machine;
+mod main_loop;
 mod samples;
 mod streaming;
 #[cfg(test)]
@@ -66,20 +71,26 @@ impl From<Tiled<u64>> for Workload {
     }
 }
 
-/// Where a kernel in a table of timings differs from any that the builder generates.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-struct Quirks {
-    /// Triton compiled it. Its sizes are then constants, it copies after a step's products and works
-    /// out more addresses in each step, and its FMA kernels keep B without a swizzle.
-    triton: bool,
-    /// B is stored in bytes, and widened to the type of A on its way to the tensor cores.
-    byte_b: bool,
+/// Who wrote a kernel. The constants are fitted on Triton's, and used for ours.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Author {
+    /// The builder.
+    Ours,
+    /// Its sizes are constants, it copies after a step's products and works out more addresses in each step,
+    /// it does not round tf32, and its scalar kernels keep B without a swizzle.
+    Triton {
+        /// B is stored in bytes, and widened to the type of A on its way to the tensor cores.
+        byte_b: bool,
+    },
 }
 
-impl Quirks {
+impl Author {
     /// The size of an element of A, and of B, in global memory.
     fn stored_bytes(self, dtype: DType) -> [u32; 2] {
-        [dtype.bytes(), if self.byte_b { 1 } else { dtype.bytes() }]
+        match self {
+            Self::Triton { byte_b: true } => [dtype.bytes(), 1],
+            Self::Triton { byte_b: false } | Self::Ours => [dtype.bytes(); 2],
+        }
     }
 }
 

@@ -7,15 +7,10 @@ use kernelpack_kernels::{Schedule, Tile, Traits};
 use kernelpack_profiles::GpuSpec;
 use serde::Serialize;
 
-use super::{
-    Constants, KernelCost, Quirks, Workload,
-    triton::{self, TritonKernel},
-};
+use super::{Author, Constants, KernelCost, Workload, hand_set::triton::BAND, triton::TritonKernel};
 use crate::{
     Result,
-    input::table::{
-        Column, TIME_COLUMN, Table, {self},
-    },
+    input::table::{self, Column, TIME_COLUMN, Table},
 };
 
 /// One launch.
@@ -34,7 +29,7 @@ pub(super) struct Sample {
 #[derive(Clone, Debug)]
 pub struct Samples {
     gpu: GpuSpec,
-    kernels: Vec<(Traits, Quirks)>,
+    kernels: Vec<(Traits, Author)>,
     problems: BTreeMap<(DType, Layout, Workload), usize>,
     pub(super) samples: Vec<Sample>,
 }
@@ -73,7 +68,7 @@ impl Samples {
 
     /// Adds one of the builder's own kernels, and returns its number.
     pub(crate) fn add_kernel(&mut self, traits: Traits) -> usize {
-        self.kernels.push((traits, Quirks::default()));
+        self.kernels.push((traits, Author::Ours));
         self.kernels.len() - 1
     }
 
@@ -102,7 +97,7 @@ impl Samples {
         for row in 0..table.len() {
             let (triton, workload, schedule) = columns.launch(table, row)?;
             let kernel = *known.entry(triton).or_insert_with(|| {
-                samples.kernels.push((triton.traits(&samples.gpu), triton.quirks()));
+                samples.kernels.push((triton.traits(&samples.gpu), triton.author()));
                 samples.kernels.len() - 1
             });
             let time_ms = columns.time.map(|column| table.time_ms(row, column)).transpose()?.flatten();
@@ -116,7 +111,7 @@ impl Samples {
         let costs: Vec<_> = self
             .kernels
             .iter()
-            .map(|(traits, quirks)| KernelCost::with_quirks(&self.gpu, traits, *quirks, constants))
+            .map(|(traits, author)| KernelCost::with_author(&self.gpu, traits, *author, constants))
             .collect();
         let estimate =
             |s: &Sample| costs[s.kernel].as_ref().map(|cost| cost.estimate_ms(&s.workload, s.schedule));
@@ -226,7 +221,7 @@ impl Columns {
 
         let tiles =
             m.div_ceil(block.m.into()).saturating_mul(n.div_ceil(block.n.into())).saturating_mul(batch);
-        let (splits, band) = (optional(self.splits, 1)?, optional(self.band, triton::BAND)?);
+        let (splits, band) = (optional(self.splits, 1)?, optional(self.band, BAND)?);
         let (whole_tiles, split_tiles) = if splits > 1 { (0, tiles) } else { (tiles, 0) };
         let align_bytes = [align_a.min(16), align_b.min(16)];
         // A loop of one step is no loop to Triton, and gets a single buffer.

@@ -7,13 +7,10 @@ use kernelpack_profiles::GpuSpec;
 
 use super::{
     Constants,
-    launch::LAUNCH_US,
-    machine::{self, WARP},
-    overlap,
+    hand_set::LAUNCH_US,
+    hardware::{MAX_REGISTERS, REGISTER_UNIT, WARP, WAVEFRONT_BYTES},
+    machine, overlap,
 };
-
-/// What L1 serves in one wavefront.
-const WAVEFRONT_BYTES: f64 = 128.0;
 
 /// The modelled time of one launch, from a cold L2. It is never below what DRAM needs at its peak.
 pub fn streaming_ms(gpu: &GpuSpec, work: &Streaming<u64>, constants: &Constants) -> f64 {
@@ -42,7 +39,7 @@ pub fn streaming_ms(gpu: &GpuSpec, work: &Streaming<u64>, constants: &Constants)
 }
 
 fn resident_blocks(gpu: &GpuSpec, warps: u64, registers: u64) -> u64 {
-    let registers = registers.clamp(1, machine::MAX_REGISTERS.into()).next_multiple_of(8);
+    let registers = registers.clamp(1, MAX_REGISTERS.into()).next_multiple_of(REGISTER_UNIT.into());
     let threads =
         (u64::from(gpu.registers_per_multiprocessor) / registers).min(gpu.threads_per_multiprocessor.into());
     (threads / u64::from(WARP) / warps).clamp(1, gpu.blocks_per_multiprocessor.into())

@@ -103,6 +103,19 @@ fn each_known_handicap_costs_time() {
 }
 
 #[test]
+fn a_producer_warp_and_not_tma_decides_what_registers_the_others_get() {
+    let (gpu, constants) = (GpuSpec::named("h100").unwrap(), Constants::default());
+    let spilled =
+        |traits: Traits| warp::Counter::new(gpu, &traits, Author::Ours, &constants).spilled_registers();
+    for transfer in [Transfer::Async, Transfer::Tma] {
+        let uniform = Traits { transfer, registers: 200, ..mma([128, 256, 64], [4, 3, 1], 3) };
+        assert_eq!(spilled(uniform), 32.0, "384 threads get 168 each");
+        let specialised = Traits { warps: tile([4, 2, 1]), ..uniform };
+        assert_eq!(spilled(specialised), 0.0, "256 get what 128 give up");
+    }
+}
+
+#[test]
 fn splitting_k_pays_only_where_tiles_are_few() {
     let small = mma([32, 32, 128], [1, 1, 4], 4);
     assert!(a100_ms(small, [32, 32, 60_000], 64) < 0.1 * a100_ms(small, [32, 32, 60_000], 1));

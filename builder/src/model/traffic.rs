@@ -3,12 +3,11 @@
 use kernelpack_kernels::Traits;
 use kernelpack_profiles::GpuSpec;
 
-use super::{Constants, Quirks, Workload};
-
-const SECTOR_BYTES: f64 = 32.0;
-const LINE_BYTES: f64 = 128.0;
-/// A wider tile has no mask in its main loop, and reads the edge again in place of rows past it.
-const MASKED_EXTENT: f64 = 16.0;
+use super::{
+    Author, Constants, Workload,
+    hand_set::{MASKED_EXTENT, SHORTEST_RUN_BYTES},
+    hardware::{LINE_BYTES, SECTOR_BYTES},
+};
 
 /// How a kernel reads A or B.
 #[derive(Clone, Copy, Debug)]
@@ -45,8 +44,8 @@ pub(super) struct Front {
 }
 
 impl Reader {
-    pub fn new(gpu: &GpuSpec, traits: &Traits, quirks: Quirks, constants: &Constants) -> Self {
-        let [a_bytes, b_bytes] = quirks.stored_bytes(traits.dtype).map(f64::from);
+    pub fn new(gpu: &GpuSpec, traits: &Traits, author: Author, constants: &Constants) -> Self {
+        let [a_bytes, b_bytes] = author.stored_bytes(traits.dtype).map(f64::from);
         let operand = |extent: u32, k_major, element_bytes: f64| {
             let (run, runs) = if k_major { (traits.block.k, extent) } else { (extent, traits.block.k) };
             Operand {
@@ -130,7 +129,11 @@ impl Reader {
 
             // Runs that are whole rows follow each other.
             let row_bytes = if k_major { k_bytes[index] } else { extents[index] * element_bytes };
-            let shortness = if run_bytes < row_bytes { (LINE_BYTES / 2.0 / run_bytes).min(2.0) } else { 0.0 };
+            let shortness = if run_bytes < row_bytes {
+                LINE_BYTES / 2.0 / run_bytes.max(SHORTEST_RUN_BYTES)
+            } else {
+                0.0
+            };
             (
                 extents[index] * k_bytes[index] * passes * (1.0 + self.short_runs * shortness * shortness),
                 fresh / fronts,

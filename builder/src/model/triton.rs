@@ -1,16 +1,18 @@
 //! The traits of Triton's matrix product, from the five numbers that configure it.
+//!
+//! They are inferred from how Triton lays a product out, since the tables hold no machine code. No estimate of
+//! our own kernels uses this file.
 
 use kernelpack::{DType, Layout};
 use kernelpack_kernels::{Math, Tile, Traits, Transfer};
 use kernelpack_profiles::GpuSpec;
 
 use super::{
-    Quirks,
-    machine::{self, WARP},
+    Author,
+    hand_set::triton,
+    hardware::{LEAST_ASYNC_BYTES, TENSOR_TILE, WARP, WARPGROUP_WARPS, WGMMA_ROWS},
+    machine,
 };
-
-/// Rows of tiles in a band, `GROUP_M` in Triton's tutorial and in PyTorch's template.
-pub(super) const BAND: u64 = 8;
 
 /// One compiled kernel: Triton specialises on types, layout and alignment too.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -27,19 +29,20 @@ pub(super) struct TritonKernel {
 }
 
 impl TritonKernel {
-    pub fn quirks(&self) -> Quirks {
-        Quirks { triton: true, byte_b: self.byte_b }
+    pub fn author(&self) -> Author {
+        Author::Triton { byte_b: self.byte_b }
     }
 
     pub fn traits(&self, gpu: &GpuSpec) -> Traits {
         let Self { dtype, layout, block, .. } = *self;
         let threads = self.warps * WARP;
-        let stored_bytes = self.quirks().stored_bytes(dtype);
+        let stored_bytes = self.author().stored_bytes(dtype);
         let tile_bytes = [block.m * block.k * stored_bytes[0], block.n * block.k * stored_bytes[1]];
         let load_bytes =
             [0, 1].map(|i| self.align_bytes[i].min(tile_bytes[i] / threads).max(stored_bytes[i]));
-        // Only `cp.async` is pipelined, and it moves at least 4 bytes.
-        let pipelined = gpu.sm() >= 80 && self.stages > 1 && load_bytes.iter().all(|&bytes| bytes >= 4);
+        // Only `cp.async` is pipelined.
+        let pipelined =
+            gpu.sm() >= 80 && self.stages > 1 && load_bytes.iter().all(|&bytes| bytes >= LEAST_ASYNC_BYTES);
         let stages = if pipelined { self.stages } else { 1 };
         let (math, warps) = self.arrangement(gpu);
         // `wgmma` reads a buffer for a whole step; otherwise one stage lives in registers.
@@ -65,28 +68,23 @@ impl TritonKernel {
     fn arrangement(&self, gpu: &GpuSpec) -> (Math, Tile) {
         let Tile { m, n, .. } = self.block;
         let has = |math| machine::math_rate(gpu, math, self.dtype).is_some();
-        if has(Math::Wgmma) && m >= 64 && self.warps.is_multiple_of(4) {
-            let along_m = self.warps.min(m / 16);
+        if has(Math::Wgmma) && m >= WGMMA_ROWS && self.warps.is_multiple_of(WARPGROUP_WARPS) {
+            let along_m = self.warps.min(m / TENSOR_TILE[0]);
             return (Math::Wgmma, Tile { m: along_m, n: self.warps / along_m, k: 1 });
         }
         if has(Math::Mma) {
             // Warps double along whichever axis has more left for each.
             let mut warps = Tile { m: 1, n: 1, k: 1 };
             while warps.m * warps.n < self.warps {
-                let along_m = m / warps.m >= n / warps.n && warps.m < m / 16;
+                let along_m = m / warps.m >= n / warps.n && warps.m < m / TENSOR_TILE[0];
                 *(if along_m { &mut warps.m } else { &mut warps.n }) *= 2;
             }
             return (Math::Mma, warps);
         }
-        // A thread holds up to 4 adjacent columns; lanes, then warps, spread along n before m.
+        // A thread holds a few adjacent columns, and no more than it has rows. Lanes, then warps, spread
+        // along n before m.
         let outputs = (m * n / (self.warps * WARP)).max(1);
-        let thread_n = if outputs >= 16 {
-            4
-        } else if outputs >= 4 {
-            2
-        } else {
-            1
-        };
+        let thread_n = (1 << (outputs.ilog2() / 2)).min(triton::MOST_THREAD_COLUMNS);
         let along_n = (n / thread_n / WARP).clamp(1, self.warps);
         let math = Math::Fma { thread_m: outputs / thread_n, thread_n };
         (math, Tile { m: self.warps / along_n, n: along_n, k: 1 })
@@ -101,6 +99,7 @@ impl TritonKernel {
             Math::Mma => (m + n) / 2,
             Math::Wgmma => 0,
         };
-        accumulators + fragments + copies * if pipelined { 2 } else { 3 } + 24
+        let per_copy = if pipelined { triton::ASYNC_COPY_REGISTERS } else { triton::STAGED_COPY_REGISTERS };
+        accumulators + fragments + copies * per_copy + triton::OTHER_REGISTERS
     }
 }

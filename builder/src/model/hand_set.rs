@@ -1,0 +1,137 @@
+//! Every number of the model that is neither fitted nor a size of the `hardware`.
+//!
+//! A fit cannot move these. Each says where it comes from, and "A guess" where no source or measurement is on
+//! record. A *slot* is one instruction of one warp. The numbers at the top apply to any kernel, those in
+//! [`ours`] only to the builder's, and those in [`triton`] only to the rows of a table of Triton's.
+
+// A launch.
+
+/// The time of an empty launch on a busy stream. The shortest measured cuBLAS calls take 1.7 to 2.5 µs.
+pub const LAUNCH_US: f64 = 1.5;
+/// The gap between two dependent launches on one stream, with the second one's start and end. A guess.
+pub const SECOND_LAUNCH_US: f64 = 2.0;
+/// The parts of one element that split-K's reduction has in flight: our reducer's 16 adders, with 4 loads each.
+pub const REDUCTION_LOADS: f64 = 64.0;
+/// Its waits for L2 besides those for the parts. A guess.
+pub const REDUCTION_ROUND_TRIPS: f64 = 2.0;
+/// Cycles to add one part, with a share of passing it through shared memory. A guess.
+pub const REDUCTION_PART_CYCLES: f64 = 10.0;
+
+// A warp and a block.
+
+/// Cycles between two multiply-adds on one accumulator, with a share of a shared load's latency. A guess.
+pub const FMA_LATENCY_CYCLES: f64 = 8.0;
+/// The same for tensor-core instructions. A guess, used for every generation.
+pub const MMA_LATENCY_CYCLES: f64 = 33.0;
+/// The most elements that one shared load of a scalar loop brings. From our generator, and assumed of Triton.
+pub const FMA_VECTOR_ELEMENTS: f64 = 4.0;
+/// The bytes of each lane's load that one wavefront serves in such a loop, where lanes share addresses. A guess.
+pub const FMA_WAVEFRONT_LANE_BYTES: f64 = 8.0;
+/// Slots for each byte that is loaded alone and packed into a word: three `prmt` for four.
+pub const BYTE_PACKING_SLOTS: f64 = 0.75;
+/// Slots around each `wgmma`, for its descriptors. A guess.
+pub const WGMMA_SLOTS: f64 = 4.0;
+/// The fp8 products that tensor cores sum before that moves to f32. From our generator, and assumed of Triton.
+pub const PROMOTED_TERMS: f64 = 128.0;
+/// Tensor-core latencies that a warpgroup waits for its sums before it promotes them. A guess.
+pub const DRAIN_LATENCIES: f64 = 2.0;
+/// What each warp adds to a barrier. A guess.
+pub const BARRIER_CYCLES_PER_WARP: f64 = 2.0;
+/// The share of a barrier that shows when a `wgmma` is still running during it. A guess.
+pub const OVERLAPPED_BARRIER_SHARE: f64 = 0.25;
+/// A multiprocessor's cycles for one warp's store, with its address and bounds. A guess.
+pub const STORE_CYCLES: f64 = 3.0;
+/// What a multiprocessor's first instruction cache holds, taken as 32 KiB of 16 bytes each on every GPU.
+pub const NEAR_CACHE_INSTRUCTIONS: f64 = 2048.0;
+/// The same for its second, of 128 KiB.
+pub const FAR_CACHE_INSTRUCTIONS: f64 = 8192.0;
+/// The cost of an instruction that misses the second, relative to one that misses the first. A guess.
+pub const FAR_MISS_FACTOR: f64 = 4.0;
+/// What an instruction adds that streams in from L2, when a multiprocessor first runs a kernel. A guess.
+pub const COLD_INSTRUCTION_CYCLES: f64 = 1.0;
+
+// Memory.
+
+/// The L1 cache that is left beside the most shared memory. The A100's, used for every GPU.
+pub const LEAST_L1_BYTES: u32 = 28 << 10;
+/// A wider tile has no mask in its main loop, and reads the edge again in place of rows past it. In elements.
+/// From our generator, and assumed of Triton.
+pub const MASKED_EXTENT: f64 = 16.0;
+/// A shorter run of addresses costs DRAM no more than one of this length, a sector. A guess.
+pub const SHORTEST_RUN_BYTES: f64 = 32.0;
+/// Blocks drift apart more the more of them share a multiprocessor, up to so many. Chosen on Triton's timings.
+pub const DRIFT_MOST_BLOCKS: f64 = 3.0;
+/// What is taken off that count, since a lone block drifts far less. Chosen on the same.
+pub const DRIFT_BLOCKS_OFFSET: f64 = 0.7;
+/// They drift with the fourth root of the waves, up to so many. Chosen on the same.
+pub const DRIFT_MOST_WAVES: f64 = 256.0;
+
+// Power.
+
+/// The share by which the clock falls before a kernel as a whole reaches the power limit. A guess.
+pub const POWER_LEAK: f64 = 0.05;
+/// The energy of a byte from DRAM, relative to one from L2. A guess.
+pub const DRAM_ENERGY: f64 = 4.0;
+/// The energy of a cycle of shared memory, relative to one of saturated tensor cores. A guess.
+pub const SHARED_ENERGY: f64 = 0.14;
+/// Scalar math is slowed by the square of the tensor cores' slowdown, over this. Measured cuBLAS in f32 runs
+/// at full speed on an A100, and loses more than the tensor cores do on a T4 or an L4.
+pub const FMA_POWER_DIVISOR: f64 = 1.2;
+
+// How generations differ.
+
+/// What L2 delivers per clock and multiprocessor on Hopper and data-centre Blackwell, relative to the A100's.
+/// Neighbours' requests for one line are served together. A guess.
+pub const HOPPER_L2_WIDTH: f64 = 1.3;
+/// The same with one block on each multiprocessor, since such blocks keep in step. A guess.
+pub const HOPPER_L2_WIDTH_IN_STEP: f64 = 1.7;
+/// The same on all other GPUs. A guess.
+pub const OTHER_L2_WIDTH: f64 = 0.65;
+/// Cycles for a wavefront of shared memory on Turing, whose path is half as wide as the others'.
+pub const TURING_WAVEFRONT_CYCLES: f64 = 2.0;
+/// The share of the tensor cores' peak that `mma.sync` reaches on Hopper, which keeps it for `wgmma`. A guess.
+pub const HOPPER_MMA_SHARE: f64 = 0.62;
+/// The same on data-centre Blackwell, which keeps it for `tcgen05`. A guess.
+pub const BLACKWELL_MMA_SHARE: f64 = 0.25;
+/// What is left of either share for fp8, which those GPUs widen to f16.
+pub const WIDENED_FP8_SHARE: f64 = 0.5;
+/// The share of Hopper's f64 peak that Ampere's `m8n8k4` reaches. A guess.
+pub const HOPPER_F64_MMA_SHARE: f64 = 0.5;
+
+/// What only the builder's own kernels reach. No timing has tested any of it.
+pub mod ours {
+    /// What sizes and options cost a prologue when they are known only at run time. Counted in machine code.
+    pub const GENERALITY_SLOTS: f64 = 150.0;
+    /// What one `cvt.rna.tf32` becomes. Counted in machine code.
+    pub const ROUNDING_SLOTS: f64 = 2.0;
+    /// The least share of a K step that passes before the next tile is asked for. A guess.
+    pub const LEAST_COPY_DELAY: f64 = 0.25;
+    /// A K step's first so many slices issue its copies. From the generator.
+    pub const COPYING_SLICES: f64 = 2.0;
+    /// The barriers at which warps that split k add their sums. From the generator.
+    pub const SPLIT_K_BARRIERS: f64 = 2.0;
+    /// What a producer warpgroup keeps for each thread. The consumers get the rest. From the generator.
+    pub const PRODUCER_REGISTERS: f64 = 40.0;
+    /// Trips to memory before TMA's first tile arrives: one for the tensor map, and one for the tile.
+    pub const TMA_FIRST_ROUND_TRIPS: f64 = 2.0;
+}
+
+/// What only Triton's kernels reach. They shape the fit, but enter no estimate of our kernels.
+pub mod triton {
+    /// What its loops take beyond ours. It brings the fitted `loop_slots` near the 18 to 24 of our machine code.
+    pub const EXTRA_LOOP_SLOTS: f64 = 46.0;
+    /// Slots for each element of a B in bytes, which is read back, converted and stored again.
+    pub const WIDENING_SLOTS: f64 = 3.0;
+    /// Wavefronts for one load of a B without a swizzle in a scalar loop: every lane meets the same bank.
+    pub const UNSWIZZLED_WAVEFRONTS: f64 = 32.0;
+    /// The most adjacent columns that a thread of a scalar loop holds. Assumed.
+    pub const MOST_THREAD_COLUMNS: u32 = 4;
+    /// Registers for each `cp.async` of a thread: a pointer.
+    pub const ASYNC_COPY_REGISTERS: u32 = 2;
+    /// Those for each other copy, with its data. A guess.
+    pub const STAGED_COPY_REGISTERS: u32 = 3;
+    /// Those for the loop's bookkeeping. A guess.
+    pub const OTHER_REGISTERS: u32 = 24;
+    /// Rows of tiles in a band, unless a table says: `GROUP_M` in Triton's tutorial and in PyTorch's template.
+    pub const BAND: u64 = 8;
+}

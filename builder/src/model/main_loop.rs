@@ -1,0 +1,179 @@
+//! What each main loop costs one warp in one K step, without its copies.
+
+use kernelpack::DType;
+use kernelpack_kernels::{Math, Traits, Transfer};
+
+use super::{
+    Author,
+    hand_set::{self, ours, triton},
+    hardware::{self, TENSOR_K_BYTES, TENSOR_TILE, WARP, WARP_VECTOR_BYTES, WAVEFRONT_BYTES},
+    machine,
+    warp::{Counter, Work},
+};
+
+/// All that the rest of the model knows of a main loop.
+pub(super) struct LoopCost {
+    /// The products with their shared loads.
+    pub work: Work,
+    /// Multiply-adds of the warp.
+    products: f64,
+    /// The length of their longest dependent chain.
+    pub dependent_cycles: f64,
+    /// The sums that one thread takes through the epilogue.
+    pub sums: f64,
+    /// A thread's additions that move coarse sums of fp8 to f32.
+    pub promotions: f64,
+    pub reads: Reads,
+}
+
+/// How a main loop reads a stage.
+#[derive(Clone, Copy)]
+pub(super) enum Reads {
+    /// Into registers, in so many slices of k.
+    Slices(f64),
+    /// By instructions that run on while the warp does something else.
+    InPlace,
+}
+
+impl LoopCost {
+    /// `scheduler_rate` is in multiply-adds per cycle.
+    pub fn new(counter: &Counter<'_>, scheduler_rate: f64) -> Self {
+        let mut cost = match counter.traits.math {
+            Math::Fma { thread_m, thread_n } => counter.fma(thread_m.into(), thread_n.into()),
+            Math::Mma => counter.mma(),
+            Math::Wgmma => counter.wgmma(),
+        };
+        let math_cycles = (cost.products / scheduler_rate).max(cost.work.math_slots);
+        cost.work.math_cycles = math_cycles / counter.constants.math_efficiency;
+        cost.work.shared_cycles *= machine::wavefront_cycles(counter.gpu);
+        cost
+    }
+}
+
+impl Counter<'_> {
+    fn fma(&self, thread_m: f64, thread_n: f64) -> LoopCost {
+        let [m, n, warp_k] = self.warp_tile([1, 1]);
+        // Lanes that the warp's tile leaves over take parts of k.
+        let k = warp_k * (m * n / (thread_m * thread_n * f64::from(WARP))).min(1.0);
+        let mut work = Work { math_slots: thread_m * thread_n * k, ..Work::default() };
+        for (side, (extent, k_major)) in [thread_m, thread_n].into_iter().zip(self.k_major()).enumerate() {
+            let vector = if k_major { k } else { extent }.min(hand_set::FMA_VECTOR_ELEMENTS);
+            let vector_bytes = (vector * self.element_bytes).min(hardware::VECTOR_BYTES.into());
+            let loads = extent * k * self.element_bytes / vector_bytes;
+            let conversions = if self.element_bytes < 4.0 { extent * k } else { 0.0 };
+            work.other_slots += loads + conversions;
+            let wavefronts = match self.author {
+                Author::Triton { .. } if side == 1 && k_major => triton::UNSWIZZLED_WAVEFRONTS,
+                Author::Triton { .. } | Author::Ours => {
+                    (vector_bytes / hand_set::FMA_WAVEFRONT_LANE_BYTES).max(1.0)
+                }
+            };
+            work.shared_cycles += loads * wavefronts;
+        }
+        LoopCost {
+            work,
+            products: m * n * warp_k,
+            dependent_cycles: warp_k * hand_set::FMA_LATENCY_CYCLES,
+            sums: thread_m * thread_n,
+            promotions: 0.0,
+            reads: Reads::Slices(warp_k / hand_set::FMA_VECTOR_ELEMENTS),
+        }
+    }
+
+    fn mma(&self) -> LoopCost {
+        let (Traits { dtype, transfer, .. }, [f64_m, f64_n, f64_k]) = (*self.traits, hardware::F64_MMA_SHAPE);
+        let tile @ [m, n, k] = self.warp_tile(if dtype == DType::F64 { [f64_m, f64_n] } else { TENSOR_TILE });
+        let instruction_products = match (dtype, transfer) {
+            (DType::F64, _) => f64::from(f64_m * f64_n * f64_k),
+            // A kernel without `cp.async` keeps to Turing's instructions.
+            (DType::F16 | DType::S8, Transfer::Staged) => hardware::TURING_MMA_PRODUCTS,
+            _ => f64::from(TENSOR_TILE[0] * TENSOR_TILE[1]) * TENSOR_K_BYTES / self.element_bytes,
+        };
+        let promotions = match self.author {
+            Author::Ours => self.promotions(tile, k.min(hand_set::PROMOTED_TERMS)),
+            Author::Triton { .. } => 0.0,
+        };
+        let other_slots = promotions + self.rounding_slots((m + n) * k);
+        let mut work = Work { math_slots: m * n * k / instruction_products, other_slots, ..Work::default() };
+        for (extent, k_major) in [m, n].into_iter().zip(self.k_major()) {
+            let bytes = extent * k * self.element_bytes;
+            // `ldmatrix` transposes only 16-bit elements.
+            if self.element_bytes == 2.0 || k_major && self.element_bytes < 8.0 {
+                work.other_slots += bytes / WARP_VECTOR_BYTES;
+                work.shared_cycles += bytes / WAVEFRONT_BYTES;
+            } else {
+                let loads = extent * k / f64::from(WARP);
+                let packing =
+                    if self.element_bytes == 1.0 { hand_set::BYTE_PACKING_SLOTS * loads } else { 0.0 };
+                work.other_slots += loads + packing;
+                work.shared_cycles += loads.max(bytes / WAVEFRONT_BYTES);
+            }
+        }
+        let slices = k / (TENSOR_K_BYTES / self.element_bytes);
+        self.on_tensor_cores(tile, work, promotions, Reads::Slices(slices))
+    }
+
+    /// Each instruction reads its rows of A and all of its B from shared memory, once for its four warps.
+    fn wgmma(&self) -> LoopCost {
+        let (Traits { block, transfer, .. }, tile @ [m, n, k]) = (*self.traits, self.warp_tile(TENSOR_TILE));
+        let (rows_of_instructions, k_bytes) = (m / f64::from(TENSOR_TILE[0]), k * self.element_bytes);
+        let instructions =
+            rows_of_instructions * libm::ceil(n / hardware::WGMMA_MOST_COLUMNS) * k_bytes / TENSOR_K_BYTES;
+        let read_bytes = rows_of_instructions * (f64::from(hardware::WGMMA_ROWS) + n) * k_bytes
+            / f64::from(hardware::WARPGROUP_WARPS);
+        // Unless TMA rounds tf32, the warps read their shares of a stage, round them and store them again.
+        let rounds = self.rounds_tf32() && transfer != Transfer::Tma;
+        let rounded = if rounds { (f64::from(block.m) + f64::from(block.n)) * k / self.warps } else { 0.0 };
+        let rounded_bytes = 2.0 * rounded * self.element_bytes;
+        let promotions = self.promotions(tile, hand_set::PROMOTED_TERMS);
+        let work = Work {
+            math_slots: instructions,
+            other_slots: hand_set::WGMMA_SLOTS * instructions
+                + promotions
+                + self.rounding_slots(rounded)
+                + rounded_bytes / WARP_VECTOR_BYTES,
+            shared_cycles: (read_bytes + rounded_bytes) / WAVEFRONT_BYTES,
+            ..Work::default()
+        };
+        self.on_tensor_cores(tile, work, promotions, Reads::InPlace)
+    }
+
+    fn on_tensor_cores(&self, [m, n, k]: [f64; 3], work: Work, promotions: f64, reads: Reads) -> LoopCost {
+        let dependent_cycles = k * self.element_bytes / TENSOR_K_BYTES * hand_set::MMA_LATENCY_CYCLES;
+        LoopCost {
+            work,
+            products: m * n * k,
+            dependent_cycles,
+            sums: m * n / f64::from(WARP),
+            promotions,
+            reads,
+        }
+    }
+
+    /// One warp's m, n and k. Warps beyond what the tile can feed repeat each other's work.
+    fn warp_tile(&self, [least_m, least_n]: [u32; 2]) -> [f64; 3] {
+        let Traits { block, warps, .. } = *self.traits;
+        let share = |extent: u32, warps, least| f64::from(extent.div_ceil(warps).max(least));
+        [share(block.m, warps.m, least_m), share(block.n, warps.n, least_n), share(block.k, warps.k, 1)]
+    }
+
+    /// Whether A, and B, is contiguous along k.
+    fn k_major(&self) -> [bool; 2] {
+        [!self.traits.layout.a_transposed(), self.traits.layout.b_transposed()]
+    }
+
+    /// Tensor cores sum fp8 coarsely, so each sum moves to f32 every so many `terms`.
+    fn promotions(&self, [m, n, k]: [f64; 3], terms: f64) -> f64 {
+        let is_fp8 = matches!(self.traits.dtype, DType::E4m3 | DType::E5m2);
+        if is_fp8 { m * n / f64::from(WARP) * k / terms } else { 0.0 }
+    }
+
+    fn rounds_tf32(&self) -> bool {
+        self.traits.dtype == DType::Tf32 && self.author == Author::Ours
+    }
+
+    /// What it takes a warp to round so many elements, if it does.
+    fn rounding_slots(&self, elements: f64) -> f64 {
+        if self.rounds_tf32() { ours::ROUNDING_SLOTS * elements / f64::from(WARP) } else { 0.0 }
+    }
+}
