@@ -44,7 +44,7 @@ impl TritonKernel {
         let pipelined =
             gpu.sm() >= 80 && self.stages > 1 && load_bytes.iter().all(|&bytes| bytes >= LEAST_ASYNC_BYTES);
         let stages = if pipelined { self.stages } else { 1 };
-        let (math, warps) = self.arrangement(gpu);
+        let (math, warps, fragments) = self.arrangement(gpu);
         // `wgmma` reads a buffer for a whole step; otherwise one stage lives in registers.
         let buffers = if math == Math::Wgmma { stages } else { (stages - 1).max(1) };
         let copies = (0..2).map(|i| (tile_bytes[i] / load_bytes[i]).div_ceil(threads)).sum();
@@ -59,18 +59,19 @@ impl TritonKernel {
             transfer: if pipelined { Transfer::Async } else { Transfer::Staged },
             load_bytes,
             shared_bytes: buffers * (tile_bytes[0] + tile_bytes[1]),
-            registers: self.registers(math, warps, copies, pipelined),
+            registers: self.registers(warps, fragments, copies, pipelined),
             persistent: false,
             gather_instructions: [0; 2],
         }
     }
 
-    fn arrangement(&self, gpu: &GpuSpec) -> (Math, Tile) {
+    /// The main loop, the warps along each axis, and a thread's registers for two sets of fragments.
+    fn arrangement(&self, gpu: &GpuSpec) -> (Math, Tile, u32) {
         let Tile { m, n, .. } = self.block;
         let has = |math| machine::math_rate(gpu, math, self.dtype).is_some();
         if has(Math::Wgmma) && m >= WGMMA_ROWS && self.warps.is_multiple_of(WARPGROUP_WARPS) {
             let along_m = self.warps.min(m / TENSOR_TILE[0]);
-            return (Math::Wgmma, Tile { m: along_m, n: self.warps / along_m, k: 1 });
+            return (Math::Wgmma, Tile { m: along_m, n: self.warps / along_m, k: 1 }, 0);
         }
         if has(Math::Mma) {
             // Warps double along whichever axis has more left for each.
@@ -79,26 +80,25 @@ impl TritonKernel {
                 let along_m = m / warps.m >= n / warps.n && warps.m < m / TENSOR_TILE[0];
                 *(if along_m { &mut warps.m } else { &mut warps.n }) *= 2;
             }
-            return (Math::Mma, warps);
+            return (Math::Mma, warps, self.warp_tile(warps).iter().sum::<u32>() / 2);
         }
         // A thread holds a few adjacent columns, and no more than it has rows. Lanes, then warps, spread
         // along n before m.
         let outputs = (m * n / (self.warps * WARP)).max(1);
         let thread_n = (1 << (outputs.ilog2() / 2)).min(triton::MOST_THREAD_COLUMNS);
         let along_n = (n / thread_n / WARP).clamp(1, self.warps);
-        let math = Math::Fma { thread_m: outputs / thread_n, thread_n };
-        (math, Tile { m: self.warps / along_n, n: along_n, k: 1 })
+        let (thread_m, warps) = (outputs / thread_n, Tile { m: self.warps / along_n, n: along_n, k: 1 });
+        (Math::Fma { thread_m, thread_n }, warps, 2 * (thread_m + thread_n))
     }
 
-    /// Accumulators, two sets of fragments, a pointer for each copy and any staged data, and bookkeeping.
-    fn registers(&self, math: Math, warps: Tile, copies: u32, pipelined: bool) -> u32 {
-        let (m, n) = ((self.block.m / warps.m).max(1), (self.block.n / warps.n).max(1));
+    fn warp_tile(&self, warps: Tile) -> [u32; 2] {
+        [(self.block.m / warps.m).max(1), (self.block.n / warps.n).max(1)]
+    }
+
+    /// Accumulators, fragments, a pointer for each copy and any staged data, and bookkeeping.
+    fn registers(&self, warps: Tile, fragments: u32, copies: u32, pipelined: bool) -> u32 {
+        let [m, n] = self.warp_tile(warps);
         let accumulators = m * n / WARP * self.dtype.accumulator().bytes() / 4;
-        let fragments = match math {
-            Math::Fma { thread_m, thread_n } => 2 * (thread_m + thread_n),
-            Math::Mma => (m + n) / 2,
-            Math::Wgmma => 0,
-        };
         let per_copy = if pipelined { triton::ASYNC_COPY_REGISTERS } else { triton::STAGED_COPY_REGISTERS };
         accumulators + fragments + copies * per_copy + triton::OTHER_REGISTERS
     }

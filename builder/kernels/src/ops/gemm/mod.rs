@@ -1,6 +1,6 @@
 //! Matrix products.
 //!
-//! A [`Blueprint`] holds what changes a kernel's code, and [`space`] lists those worth timing. A
+//! A [`Blueprint`] holds what changes a kernel's code, and [`space()`] lists those worth timing. A
 //! [`Config`] adds the tunable launch arguments, and its [`Recipe`](super::recipe::Recipe) is what goes
 //! into a pack.
 
