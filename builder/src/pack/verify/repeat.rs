@@ -5,7 +5,6 @@ use kernelpack::{
     driver::Launcher,
     format::{Call, operands},
 };
-use kernelpack_kernels::Math;
 
 use super::Task;
 use crate::{
@@ -21,7 +20,7 @@ const TILES: u32 = 4;
 /// A call that has work for so many multiprocessors. `None` unless the task's kernel is for tensor cores.
 pub(super) fn call(operation: &dyn Operation, task: &Task, gpu: &Gpu, multiprocessors: u32) -> Option<Call> {
     let traits = operation.candidate(&task.configuration.params, &task.tuned).ok()?.traits?;
-    matches!(traits.math, Math::Mma | Math::Wgmma).then_some(())?;
+    traits.math.uses_tensor_cores().then_some(())?;
     let shapes = operation.crowded(&traits, TILES * multiprocessors);
     let mut calls = shapes.iter().filter_map(|shape| operation.call(shape, gpu).ok());
     calls.find(|call| task.configuration.admit(&mut { call.frame }))
