@@ -31,7 +31,9 @@ pub struct ShapeFormat {
     pub keys: &'static [ShapeKey],
     /// The keys that every table has a column for.
     pub header: &'static [&'static str],
-    /// Where there are any, a table's row may be for only one of each, and for only one type.
+    /// Whether a table's row may be for only one type.
+    pub has_types: bool,
+    /// It may also be for only one of each of these.
     pub choices: &'static [Choice],
 }
 
@@ -169,7 +171,7 @@ fn product<T: Clone>(all: &[T], choices: &[Vec<usize>], place: impl Fn(&mut T) -
 
 impl ShapeFormat {
     pub const fn of(schema: &Schema, header: &'static [&'static str], choices: &'static [Choice]) -> Self {
-        Self { name: schema.name, keys: schema.keys, header, choices }
+        Self { name: schema.name, keys: schema.keys, header, has_types: true, choices }
     }
 
     /// Whether a shape is a few numbers, as a GEMM's is. Those can stand in a list, and suit any type and layout.
@@ -293,7 +295,7 @@ impl ShapeFormat {
             if is_needed(key) { columns.require(key.name).map(Some) } else { columns.optional(key.name) }
         };
         let cells = self.keys.iter().map(find).collect::<Result<Vec<_>>>()?;
-        let dtype = if self.choices.is_empty() { None } else { columns.optional("dtype")? };
+        let dtype = if self.has_types { columns.optional("dtype")? } else { None };
         let find = |choice: &Choice| match choice.is_transposition {
             true => Ok((None, Some(columns.layout()?))),
             false => Ok((columns.optional(choice.column)?, None)),

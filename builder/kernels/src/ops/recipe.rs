@@ -42,9 +42,13 @@ pub(crate) enum Formula {
 }
 
 impl Recipe {
-    /// A user's configuration. Nothing is known of the work that its launches do.
-    pub fn given(interface: Arc<Interface>, configuration: Configuration, kernels: Vec<KernelId>) -> Self {
-        Self { configuration, kernels, interface: Some(interface), formulas: Vec::new() }
+    /// A configuration of kernels that were not generated here. Nothing is known of the work that its launches do.
+    pub fn given(
+        interface: Option<Arc<Interface>>,
+        configuration: Configuration,
+        kernels: Vec<KernelId>,
+    ) -> Self {
+        Self { configuration, kernels, interface, formulas: Vec::new() }
     }
 
     /// What the launches of a call do. [`Configuration::admit`] must have accepted `frame`.

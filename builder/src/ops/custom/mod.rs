@@ -156,7 +156,7 @@ impl Custom {
         let (configuration, kernels) =
             self.build(program, scope.params(row), &declared.values_of(row), gpu.capability)?;
         let kernels = kernels.into_iter().map(KernelId::Given).collect();
-        Ok(Candidate::new(Recipe::given(self.interface.clone(), configuration, kernels), Vec::new()))
+        Ok(Candidate::new(Recipe::given(Some(self.interface.clone()), configuration, kernels), Vec::new()))
     }
 }
 

@@ -151,7 +151,8 @@ fn read_shapes(list: Node, scope: &Scope) -> Result<Vec<(Shape, f64)>> {
         Vec::from_iter(scope.dimensions.iter().map(|(name, _)| Name::new(name).as_str())).leak();
     let key = |(&name, var)| ShapeKey::count(name, Var(var), KeyDefault::Required { example: "1024" });
     let keys = Vec::from_iter(header.iter().zip(Interface::FIRST_DIMENSION.0..).map(key)).leak();
-    ShapeList::read(list, &ShapeFormat { name: "custom", keys, header, choices: &[] })?.sizes()
+    ShapeList::read(list, &ShapeFormat { name: "custom", keys, header, has_types: false, choices: &[] })?
+        .sizes()
 }
 
 /// A name that is fit for C, Python and Rust, and is not `taken`.
