@@ -82,10 +82,9 @@ impl Comparison<'_> {
             skip("no configuration is legal for it");
             return Ok(None);
         };
+        let (flop, bytes) = (entry.operation.flop(call), roofline::bytes(call));
         let (mut contenders, mut plans) = (vec![Contender::Kernelpack], vec![(ours, plan)]);
-        for (contender, launcher) in
-            baselines.iter().filter(|_| entry.operation.flop(call) <= Some(MOST_BASELINE_FLOP))
-        {
+        for (contender, launcher) in baselines.iter().filter(|_| flop <= Some(MOST_BASELINE_FLOP)) {
             if let Ok(plan) = launcher.planner().plan(&Lowered(call)) {
                 contenders.push(*contender);
                 plans.push((launcher, plan));
@@ -93,7 +92,7 @@ impl Comparison<'_> {
         }
         // A problem that is far too large is refused before its reference is worked out.
         self.session.free_all();
-        let fits = roofline::bytes(call) <= self.session.spare_bytes()? as f64;
+        let fits = bytes <= self.session.spare_bytes()? as f64;
         let harness =
             if fits { TimingHarness::new(self.session, &entry.operation.timing_data(call)?)? } else { None };
         let queues = harness.as_ref().map(|harness| harness.contenders(&plans)).transpose()?.flatten();
@@ -109,19 +108,9 @@ impl Comparison<'_> {
             Runner::check(harness, params.into(), queue).map_err(|error| error.at(params))
         };
         let runners = plans.iter().zip(queues).map(check).collect::<Result<Vec<_>>>()?;
-        let timings = self.race(
-            harness,
-            &*entry.operation,
-            call,
-            &Vec::from_iter(contenders.into_iter().zip(runners)),
-        )?;
-        Ok(Some(Problem {
-            signature: signature.into(),
-            shape,
-            flop: entry.operation.flop(call),
-            bytes: roofline::bytes(call),
-            timings,
-        }))
+        let own = Vec::from_iter(contenders.into_iter().zip(runners));
+        let timings = self.race(harness, &*entry.operation, call, &own)?;
+        Ok(Some(Problem { signature: signature.into(), shape, flop, bytes, timings }))
     }
 
     /// A prepared plan that is prepared anew in each call.
@@ -246,6 +235,7 @@ impl Comparison<'_> {
         ours_ms: f64,
     ) -> Timed {
         let median_ms = samples.median_ms();
+        let roofline_ms = self.roofline.as_ref().map(|gpu| roofline::roofline_ms(operation, call, gpu));
         Timed {
             contender,
             configuration: runner.configuration.clone(),
@@ -257,10 +247,7 @@ impl Comparison<'_> {
             unstable: samples.is_unstable(),
             tflop_per_s: operation.flop(call).map(|flop| flop * 1e-9 / median_ms),
             gb_per_s: roofline::bytes(call) * 1e-6 / median_ms,
-            roofline_share: self
-                .roofline
-                .as_ref()
-                .map(|gpu| roofline::roofline_ms(operation, call, gpu) / median_ms),
+            roofline_share: roofline_ms.map(|least_ms| least_ms / median_ms),
             speedup: median_ms / ours_ms,
             mismatch: runner.mismatch.clone(),
         }

@@ -240,10 +240,10 @@ fn entries(pack: &Pack, options: &Options, progress: &Progress) -> Result<Vec<En
         };
         entries.extend((!shapes.is_empty()).then_some(Entry { operation, configurations, shapes }));
     }
-    match entries.is_empty() {
-        true => Err(Error::input("none of the shapes is for a signature of the pack that was asked for")),
-        false => Ok(entries),
+    if entries.is_empty() {
+        return Err(Error::input("none of the shapes is for a signature of the pack that was asked for"));
     }
+    Ok(entries)
 }
 
 fn all_series<'a>(
@@ -353,19 +353,10 @@ fn comparison<'a>(
     }
     // A run that is killed early has told this much.
     environment.iter().for_each(|(name, value)| progress.note(format_args!("{name}: {value}")));
-    (
-        Comparison {
-            session,
-            cublaslt,
-            cudnn,
-            roofline,
-            rounds: options.rounds,
-            times_preparation,
-            progress,
-            refusals: Default::default(),
-        },
-        environment,
-    )
+    let (rounds, refusals) = (options.rounds, Default::default());
+    let comparison =
+        Comparison { session, cublaslt, cudnn, roofline, rounds, times_preparation, progress, refusals };
+    (comparison, environment)
 }
 
 /// An H100 and an H200 have the same properties, and only the name tells their bandwidths apart.

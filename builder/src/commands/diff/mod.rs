@@ -93,24 +93,23 @@ impl Diff {
         let expand = |pack: &Pack, name| pack.contents().map_err(|error| Error::input(error).at(name));
         let contents = Pair { old: expand(old, "the old pack")?, new: expand(new, "the new pack")? };
         let (olds, news) = (Dispatch::all(old, &contents.old), Dispatch::all(new, &contents.new));
-        let mut tables: Vec<_> = olds
-            .iter()
-            .filter(|old| twin(old, &news).is_none())
-            .map(|old| TableDiff::lone(old, false))
-            .collect();
+        let removed = olds.iter().filter(|old| twin(old, &news).is_none());
+        let mut tables: Vec<_> = removed.map(|old| TableDiff::lone(old, false)).collect();
         let (mut unchanged_tables, mut ratios) = (0, BTreeMap::<Source, Vec<_>>::new());
         for new in &news {
-            let (table, ratio) = match twin(new, &olds) {
-                None => (Some(TableDiff::lone(new, true)), None),
-                Some(old) if is_unchanged(old, new) => (None, Some(1.0)),
+            let ratios = ratios.entry(new.table.source).or_default();
+            match twin(new, &olds) {
+                None => tables.push(TableDiff::lone(new, true)),
+                Some(old) if is_unchanged(old, new) => {
+                    unchanged_tables += 1;
+                    ratios.push((1.0, 1.0));
+                }
                 Some(old) => {
                     let table = TableDiff::new(old, new);
-                    (Some(table.clone()), table.time_ratio)
+                    ratios.extend(table.time_ratio.map(|ratio| (1.0, ratio)));
+                    tables.push(table);
                 }
-            };
-            unchanged_tables += usize::from(table.is_none());
-            tables.extend(table);
-            ratios.entry(new.table.source).or_default().extend(ratio.map(|ratio| (1.0, ratio)));
+            }
         }
         tables.sort_by(|a, b| (&a.signature, &a.gpu).cmp(&(&b.signature, &b.gpu)));
         Ok(Self {
@@ -217,22 +216,14 @@ impl TableDiff {
             let is_same = before.zip(after).map_or(before == after, |(a, b)| runs_alike((old, a), (new, b)));
             let timed =
                 sample(old, shape).zip(sample(new, shape)).filter(|_| old.table.source == new.table.source);
-            let ratio = timed.map(|(old, new)| {
-                (
-                    f64::from(new.weight),
-                    if is_same { 1.0 } else { f64::from(new.nanoseconds / old.nanoseconds) },
-                )
-            });
-            ratios.extend(ratio);
+            let time_ratio = timed
+                .map(|(old, new)| if is_same { 1.0 } else { f64::from(new.nanoseconds / old.nanoseconds) });
+            ratios.extend(timed.map(|(_, new)| f64::from(new.weight)).zip(time_ratio));
             if !is_same {
                 let params =
                     |dispatch: &Dispatch, choice: Option<u16>| choice.map(|at| dispatch.params(at).into());
                 let params = Pair { old: params(old, before), new: params(new, after) };
-                choices.push(ChoiceDiff {
-                    shape: new.describe(shape),
-                    params,
-                    time_ratio: ratio.map(|pair| pair.1),
-                });
+                choices.push(ChoiceDiff { shape: new.describe(shape), params, time_ratio });
             }
         }
         choices.sort_by(|a, b| magnitude(b.time_ratio).total_cmp(&magnitude(a.time_ratio)));

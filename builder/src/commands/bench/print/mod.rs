@@ -39,8 +39,19 @@ impl Format {
 
 enum Cell {
     Text(String),
+    Number(f64),
+    Empty,
+}
+
+impl Cell {
+    fn text(text: &str) -> Self {
+        Self::Text(text.into())
+    }
+
     /// Empty unless it is finite.
-    Number(Option<f64>),
+    fn number(number: impl Into<Option<f64>>) -> Self {
+        number.into().filter(|number| number.is_finite()).map_or(Self::Empty, Self::Number)
+    }
 }
 
 #[rustfmt::skip]
@@ -71,7 +82,6 @@ impl Benchmark {
     /// A cell for each of [`COLUMNS`].
     fn rows(&self) -> impl Iterator<Item = Vec<Cell>> {
         self.timings().map(|(problem, timed)| {
-            let text = |text: &str| Cell::Text(text.into());
             let names = [
                 self.gpu(),
                 &problem.signature,
@@ -80,23 +90,20 @@ impl Benchmark {
                 &timed.configuration,
             ];
             let times =
-                [timed.median_ms, timed.deviation_ms, timed.min_ms, timed.max_ms, timed.samples as f64]
-                    .map(Some);
+                [timed.median_ms, timed.deviation_ms, timed.min_ms, timed.max_ms, timed.samples as f64];
             let rates = [timed.tflop_per_s, Some(timed.gb_per_s), timed.roofline_share, Some(timed.speedup)];
-            let numbers = times
-                .into_iter()
-                .chain(rates)
-                .map(|number| Cell::Number(number.filter(|one| one.is_finite())));
+            let numbers = times.map(Cell::number).into_iter().chain(rates.map(Cell::number));
             let check = timed.mismatch.as_deref().unwrap_or("right");
             let verdicts = [if timed.unstable { "yes" } else { "no" }, check, self.timing_source.name()];
-            names.map(text).into_iter().chain(numbers).chain(verdicts.map(text)).collect()
+            names.map(Cell::text).into_iter().chain(numbers).chain(verdicts.map(Cell::text)).collect()
         })
     }
 
     fn csv(&self) -> Result<Vec<u8>> {
         let spell = |cell| match cell {
             Cell::Text(text) => text,
-            Cell::Number(number) => number.map_or(String::new(), |number| (number as f32).to_string()),
+            Cell::Number(number) => (number as f32).to_string(),
+            Cell::Empty => String::new(),
         };
         let mut writer = Writer::new();
         writer.row(COLUMNS)?;

@@ -7,20 +7,15 @@ use crate::commands::bench::{Benchmark, Speedup};
 
 pub(super) fn bytes(benchmark: &Benchmark) -> Result<Vec<u8>, XlsxError> {
     let (mut workbook, source) = (Workbook::new(), benchmark.timing_source.name());
-    let text = |text: &str| Cell::Text(text.into());
     let speedup = |one: &Speedup| {
-        let numbers = [one.problems as f64, one.geomean, one.least, one.most];
-        let numbers = numbers.map(|number| Cell::Number(Some(number).filter(|number| number.is_finite())));
-        [text(&one.signature), text(one.over.name())]
-            .into_iter()
-            .chain(numbers)
-            .chain([text(source)])
-            .collect()
+        let names = [&one.signature, one.over.name()].map(Cell::text);
+        let numbers = [one.problems as f64, one.geomean, one.least, one.most].map(Cell::number);
+        names.into_iter().chain(numbers).chain([Cell::text(source)]).collect()
     };
     let columns = ["signature", "over", "problems", "geomean", "least", "most", "timing_source"];
     add_sheet(&mut workbook, "Timings", &COLUMNS, benchmark.rows())?;
     add_sheet(&mut workbook, "Speed-ups", &columns, benchmark.speedups.iter().map(speedup))?;
-    let facts = benchmark.environment.iter().map(|(name, value)| vec![text(name), text(value)]);
+    let facts = benchmark.environment.iter().map(|(name, value)| vec![Cell::text(name), Cell::text(value)]);
     add_sheet(&mut workbook, "Environment", &["what", "value"], facts)?;
     workbook.save_to_buffer()
 }
@@ -39,13 +34,9 @@ fn add_sheet(
         for (column, cell) in (0..).zip(cells) {
             match cell {
                 Cell::Text(text) => sheet.write_string(row, column, text)?,
-                Cell::Number(Some(number)) if number.fract() == 0.0 => {
-                    sheet.write_number(row, column, number)?
-                }
-                Cell::Number(Some(number)) => {
-                    sheet.write_number_with_format(row, column, number, &decimals)?
-                }
-                Cell::Number(None) => continue,
+                Cell::Number(number) if number.fract() == 0.0 => sheet.write_number(row, column, number)?,
+                Cell::Number(number) => sheet.write_number_with_format(row, column, number, &decimals)?,
+                Cell::Empty => continue,
             };
         }
     }
