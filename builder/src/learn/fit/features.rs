@@ -67,10 +67,8 @@ impl Features {
         self.add_pair(("m", m()), ("k", k()));
         self.add_pair(("n", n()), ("k", k()));
         self.add("outputs / k, in 1024ths", m() * n() * batch() * RATIO / k());
-        for (name, size, tiles) in
-            [("m", m(), [32, 64, 128]), ("n", n(), [32, 64, 128]), ("k", k(), [32, 64, 128])]
-        {
-            for tile in tiles {
+        for (name, size) in [("m", m()), ("n", n()), ("k", k())] {
+            for tile in [32, 64, 128] {
                 self.add(
                     format!("{name} padded to {tile}, in %"),
                     ((size.clone() + (tile - 1)) & -tile) * PERCENT / size.clone(),

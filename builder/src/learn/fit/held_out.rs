@@ -51,13 +51,9 @@ pub fn score(tree: &Tree, dataset: &Dataset) -> Vec<Score> {
 }
 
 fn score_examples(tree: &Tree, dataset: &Dataset, examples: &[Example]) -> Vec<Score> {
-    let score = |example: &Example| {
-        let regret = regret_of(tree.ranking(example.frame).map(usize::from), &example.regrets);
-        Score {
-            shape: example.shape,
-            weight: dataset.shapes[example.shape].weight,
-            regret: libm::exp(regret.into()),
-        }
+    let score = |&Example { shape, frame, ref regrets, .. }: &Example| {
+        let regret = regret_of(tree.ranking(frame).map(usize::from), regrets);
+        Score { shape, weight: dataset.shapes[shape].weight, regret: libm::exp(regret.into()) }
     };
     examples.iter().map(score).collect()
 }

@@ -30,7 +30,7 @@ pub use self::{
     dataset::{Config, Dataset, Pool, Shape, Timing},
     features::{Features, Product},
     held_out::{Score, held_out, percentiles, score, summarise},
-    select::{Selection, TradeOff, ladder, select, trade_offs},
+    select::{Selection, TradeOff, ladder, select},
     table::{Choice, TableData},
     tree::LEAST_SIZES,
 };

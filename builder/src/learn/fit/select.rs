@@ -50,16 +50,6 @@ pub fn select(pools: &[Pool], max_bytes: Option<u64>) -> Result<Selection> {
     Ok(Selection { kernels, chosen: pack.trade_off(), unlimited })
 }
 
-/// Size against speed, from the most kernels that the pools allow down to the fewest bytes, a change at a time.
-pub fn trade_offs(pools: &[Pool]) -> Result<Vec<TradeOff>> {
-    let mut pack = Pack::new(pools)?;
-    let mut curve = vec![pack.trade_off()];
-    while pack.shrink() {
-        curve.push(pack.trade_off());
-    }
-    Ok(curve)
-}
-
 /// `kernels` with the forced ones first, and then in the order in which they buy most. Beside each stands the
 /// regret of a perfect choice among it and those before it.
 pub fn ladder(dataset: &Dataset, kernels: &[usize]) -> Vec<(usize, f64)> {

@@ -116,10 +116,7 @@ fn bytes_go_where_they_buy_most() {
         (400, 300, 1.0)
     );
     assert!((selection.chosen.regret - 1.1_f64.sqrt()).abs() < 1e-6, "one of four shapes loses 21%");
-    assert_eq!(
-        trade_offs(&pools).unwrap().iter().map(|point| point.bytes).collect::<Vec<_>>(),
-        [400, 300, 200]
-    );
+    assert_eq!(select(&pools, Some(299)).unwrap().chosen.bytes, 200);
 
     pools[1].kernel_bytes = vec![1000; 2];
     let selection = select(&pools, Some(2199)).unwrap();

@@ -1,9 +1,11 @@
 //! Runs a search against a table of timings instead of a GPU, shape by shape as a sweep would.
 
+use rustc_hash::FxHashMap;
+
 use super::{Outcome, Search, Space, WarmStart, nearest_shapes};
 use crate::{
     Result,
-    input::table::{Table, Timings},
+    input::table::{Table, TimedRow, Timings},
     learn::fit::Encoding,
 };
 
@@ -12,15 +14,8 @@ use crate::{
 pub struct Replay {
     /// The table's shapes and configurations.
     pub timings: Timings,
-    /// For each shape, its configurations in ascending order. One without a row breaks a restriction.
-    spaces: Vec<Vec<Entry>>,
-}
-
-#[derive(Clone, Copy, Debug)]
-struct Entry {
-    config: usize,
-    time_ms: Option<f64>,
-    estimate: Option<f64>,
+    /// By shape and configuration, if the table has any.
+    estimates: FxHashMap<(usize, usize), f64>,
 }
 
 /// The search of one shape.
@@ -40,22 +35,13 @@ impl Replay {
     pub fn new(table: &Table, shape_columns: &[&str], estimates: Option<&str>) -> Result<Self> {
         let column = estimates.map(|name| table.require(name)).transpose()?;
         let timings = Timings::new(table, shape_columns, column.as_slice())?;
-        let mut spaces = vec![Vec::new(); timings.shapes.len()];
-        for timing in timings.medians() {
-            spaces[timing.shape].push(Entry {
-                config: timing.config,
-                time_ms: timing.time_ms,
-                estimate: None,
-            });
-        }
+        let mut estimates = FxHashMap::default();
         if let Some(column) = column {
-            for (row, timing) in timings.rows.iter().enumerate() {
-                let entries = &mut spaces[timing.shape];
-                let place = entries.partition_point(|entry| entry.config < timing.config);
-                entries[place].estimate = Some(table.number(row, column)?.unwrap_or(f64::INFINITY));
+            for (row, &TimedRow { shape, config, .. }) in timings.rows.iter().enumerate() {
+                estimates.insert((shape, config), table.number(row, column)?.unwrap_or(f64::INFINITY));
             }
         }
-        Ok(Self { timings, spaces })
+        Ok(Self { timings, estimates })
     }
 
     /// Searches each shape in the table's order. Each starts from the estimates, if there are any, and from
@@ -64,11 +50,13 @@ impl Replay {
         let encoding = Encoding::new(&self.timings)?;
         let mut searched: Vec<(Vec<i64>, usize)> = Vec::new();
         let mut results = Vec::new();
-        for (index, (shape, entries)) in self.timings.shapes.iter().zip(&self.spaces).enumerate() {
-            let variables = encoding.values(shape).unwrap_or_default();
+        // A configuration that has no row for a shape breaks a restriction there.
+        for entries in self.timings.medians().chunk_by(|a, b| a.shape == b.shape) {
+            let shape = entries[0].shape;
+            let variables = encoding.values(&self.timings.shapes[shape]).unwrap_or_default();
             let nearest =
                 nearest_shapes(&variables, searched.iter().map(|(other, _)| &other[..]), neighbours);
-            let search = Search { seed: search.seed.wrapping_add(index as u64), ..search.clone() };
+            let search = Search { seed: search.seed.wrapping_add(shape as u64), ..search.clone() };
             let result =
                 self.run_shape(&search, entries, nearest.into_iter().map(|other| searched[other].1))?;
             searched.extend(
@@ -82,12 +70,13 @@ impl Replay {
     fn run_shape(
         &self,
         search: &Search,
-        entries: &[Entry],
+        entries: &[TimedRow],
         winners: impl Iterator<Item = usize>,
     ) -> Result<Replayed> {
         let rows: Vec<_> = entries.iter().map(|entry| &self.timings.configs[entry.config]).collect();
+        let estimate = |entry: &TimedRow| self.estimates.get(&(entry.shape, entry.config)).copied();
         let warm = WarmStart {
-            estimates: entries.iter().filter_map(|entry| entry.estimate).collect(),
+            estimates: entries.iter().filter_map(estimate).collect(),
             winners: winners
                 .filter_map(|config| entries.binary_search_by_key(&config, |entry| entry.config).ok())
                 .collect(),

@@ -27,7 +27,7 @@ pub(super) struct Scored {
 
 pub(super) struct Run<'a> {
     pub space: &'a Space,
-    pub rng: ChaCha8Rng,
+    rng: ChaCha8Rng,
     /// The warm start's order of all points, or nothing.
     pub ranking: Vec<usize>,
     objective: &'a mut dyn FnMut(usize) -> Result<Option<f64>>,
@@ -105,7 +105,7 @@ impl<'a> Run<'a> {
         axes.shuffle(&mut self.rng);
         axes.into_iter().find_map(|axis| {
             let line: Vec<usize> = self.space.line(point, axis).filter(|&other| self.is_new(other)).collect();
-            self.pick(&line)
+            (!line.is_empty()).then(|| line[self.below(line.len())])
         })
     }
 
@@ -136,10 +136,6 @@ impl<'a> Run<'a> {
     /// A number in `0..count` that does not depend on the width of `usize`.
     pub fn below(&mut self, count: usize) -> usize {
         self.rng.random_range(0..count as u64) as usize
-    }
-
-    pub fn pick(&mut self, points: &[usize]) -> Option<usize> {
-        (!points.is_empty()).then(|| points[self.below(points.len())])
     }
 
     /// A number in `0..1`.

@@ -5,7 +5,7 @@ use std::f64::consts::PI;
 
 use serde::{Deserialize, Serialize};
 
-use super::run::{Run, Stop, Stopped};
+use super::run::{Run, Stopped};
 use crate::{Result, support::within};
 
 /// Options of the `pso` strategy.
@@ -30,27 +30,6 @@ impl Default for Pso {
     }
 }
 
-/// A place in the unit cube, and the time found there.
-#[derive(Clone)]
-struct Place {
-    position: Vec<f64>,
-    time: f64,
-}
-
-/// The first places of a swarm, fastest first.
-fn scatter(run: &mut Run, count: usize) -> Result<Vec<Place>, Stop> {
-    let population = run.population(count)?;
-    Ok(population
-        .iter()
-        .map(|member| Place { position: run.space.position(member.point), time: member.time })
-        .collect())
-}
-
-fn visit(run: &mut Run, position: &[f64]) -> Result<Place, Stop> {
-    let found = run.time_near(position)?;
-    Ok(Place { position: run.space.position(found.point), time: found.time })
-}
-
 impl Pso {
     pub(super) fn validate(&self) -> Result<()> {
         within("population", self.population, 1..=10_000)?;
@@ -61,29 +40,30 @@ impl Pso {
     }
 
     pub(super) fn drive(&self, run: &mut Run) -> Stopped {
-        let mut own_bests = scatter(run, self.population)?;
-        let mut best = own_bests[0].clone();
-        let mut positions: Vec<_> = own_bests.iter().map(|place| place.position.clone()).collect();
+        let mut own_bests = run.population(self.population)?;
+        let mut best = own_bests[0];
+        let mut positions: Vec<_> = own_bests.iter().map(|first| run.space.position(first.point)).collect();
         let mut push = |position: &Vec<f64>| position.iter().map(|_| run.uniform() - 0.5).collect();
         let mut velocities: Vec<Vec<f64>> = positions.iter().map(&mut push).collect();
         loop {
             for ((position, velocity), own_best) in
                 positions.iter_mut().zip(&mut velocities).zip(&mut own_bests)
             {
+                let [own_goal, swarm_goal] = [*own_best, best].map(|goal| run.space.position(goal.point));
                 for (axis, (at, speed)) in position.iter_mut().zip(velocity).enumerate() {
                     *speed = self.inertia * *speed
-                        + self.cognitive * run.uniform() * (own_best.position[axis] - *at)
-                        + self.social * run.uniform() * (best.position[axis] - *at);
+                        + self.cognitive * run.uniform() * (own_goal[axis] - *at)
+                        + self.social * run.uniform() * (swarm_goal[axis] - *at);
                     *at = (*at + *speed).clamp(0.0, 1.0);
                 }
                 if !position.is_empty() && run.uniform() < self.turbulence {
                     let axis = run.below(position.len());
                     position[axis] = run.uniform();
                 }
-                let place = visit(run, position)?;
+                let found = run.time_near(position)?;
                 for record in [&mut *own_best, &mut best] {
-                    if place.time < record.time {
-                        record.clone_from(&place);
+                    if found.time < record.time {
+                        *record = found;
                     }
                 }
             }
@@ -121,15 +101,16 @@ impl Firefly {
     }
 
     pub(super) fn drive(&self, run: &mut Run) -> Stopped {
-        let mut swarm = scatter(run, self.population)?;
+        let mut swarm = run.population(self.population)?;
         loop {
             for index in 0..swarm.len() {
                 // The swarm is sorted, so those before it are brighter. The brightest only wanders.
-                let brighter = &swarm[run.below(index.max(1))].position;
-                let position = self.fly(run, &swarm[index].position, brighter);
-                let place = visit(run, &position)?;
-                if place.time <= swarm[index].time {
-                    swarm[index] = place;
+                let brighter = swarm[run.below(index.max(1))];
+                let [from, towards] = [swarm[index], brighter].map(|one| run.space.position(one.point));
+                let position = self.fly(run, &from, &towards);
+                let found = run.time_near(&position)?;
+                if found.time <= swarm[index].time {
+                    swarm[index] = found;
                 }
             }
             swarm.sort_by(|a, b| a.time.total_cmp(&b.time));
