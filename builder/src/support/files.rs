@@ -6,7 +6,7 @@ use std::{
     io::{self, Read, Write},
     path::{Path, PathBuf},
     sync::{
-        Mutex, PoisonError,
+        Mutex,
         atomic::{AtomicBool, Ordering},
     },
 };
@@ -14,6 +14,7 @@ use std::{
 use encoding_rs::UTF_8;
 use flate2::{Compression, read::MultiGzDecoder, write::GzEncoder};
 
+use super::lock;
 use crate::{Context, Error, Result};
 
 /// The most text that one file may hold, after decompression.
@@ -34,11 +35,11 @@ static READ: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
 
 /// Whether this process has read the file as text, so that it must not write over it.
 pub fn was_read(path: &Path) -> bool {
-    path.canonicalize().is_ok_and(|path| READ.lock().unwrap_or_else(PoisonError::into_inner).contains(&path))
+    path.canonicalize().is_ok_and(|path| lock(&READ).contains(&path))
 }
 
 pub(crate) fn count_as_read(path: &Path) {
-    READ.lock().unwrap_or_else(PoisonError::into_inner).extend(path.canonicalize());
+    lock(&READ).extend(path.canonicalize());
 }
 
 /// Reads a text file, plain or gzipped. Lines end in `\n`.
@@ -117,6 +118,11 @@ pub(crate) fn write_checked_zstd(path: &Path, bytes: &[u8]) -> Result<()> {
         compressor.compress(bytes)
     };
     write_atomic(path, &compress().or_failed(path.display())?)
+}
+
+/// What [`write_checked_zstd`] wrote, unless the file is missing or damaged.
+pub(crate) fn read_checked_zstd(path: &Path) -> Option<Vec<u8>> {
+    zstd::decode_all(fs::read(path).ok()?.as_slice()).ok()
 }
 
 /// Notes that the command will write this file, which may be standard output under any name.

@@ -1,9 +1,6 @@
 //! One run of a compiler, and the cache of its results.
 
-use std::{
-    fs,
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
 
 use kernelpack::format::Target;
 use serde::{Deserialize, Serialize};
@@ -78,7 +75,7 @@ impl Unit<'_> {
         let key = Digest::of(&(version, name, text, entry, target, &options.flags, &read));
         let file = toolchain::cache_folder().filter(|_| read.is_some());
         let file = file.map(|cache| cache.join("ptx").join(format!("{key}.zst")));
-        let cached = file.as_ref().and_then(|file| zstd::decode_all(fs::read(file).ok()?.as_slice()).ok());
+        let cached = file.as_deref().and_then(files::read_checked_zstd);
         if let Some(outcome) = cached.and_then(|json| serde_json::from_slice(&json).ok()) {
             return Ok(outcome);
         }

@@ -53,6 +53,13 @@ pub(crate) fn variable(name: &str) -> Option<PathBuf> {
     env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
 }
 
+/// A program of the CUDA toolkit on `PATH`, or else in `CUDA_HOME`.
+fn find_program(name: &str) -> Option<PathBuf> {
+    let path = env::var_os("PATH").unwrap_or_default();
+    let folders = env::split_paths(&path).chain(variable("CUDA_HOME").map(|home| home.join("bin")));
+    folders.map(|folder| folder.join(name)).find(|path| path.is_file())
+}
+
 /// The builder's folder in the user's cache.
 pub(crate) fn cache_folder() -> Option<PathBuf> {
     let cache = variable("XDG_CACHE_HOME").or_else(|| Some(env::home_dir()?.join(".cache")));

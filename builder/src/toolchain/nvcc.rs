@@ -1,6 +1,6 @@
 //! `nvcc`, for sources that need a host compiler's headers.
 
-use std::{env, fs, path::PathBuf, sync::OnceLock};
+use std::{fs, path::PathBuf, sync::OnceLock};
 
 use xshell::{Shell, cmd};
 
@@ -27,10 +27,7 @@ impl Nvcc {
     }
 
     fn find() -> Result<Self> {
-        let (path, home) = (env::var_os("PATH").unwrap_or_default(), toolchain::variable("CUDA_HOME"));
-        let folders = env::split_paths(&path).chain(home.map(|home| home.join("bin")));
-        let path = folders.map(|folder| folder.join(PROGRAM)).find(|path| path.is_file());
-        let path = path.ok_or_else(|| {
+        let path = toolchain::find_program(PROGRAM).ok_or_else(|| {
             Error::input("nvcc is neither on PATH nor in CUDA_HOME; NVRTC needs no toolkit")
         })?;
         let shell = Shell::new().or_input("cannot start nvcc")?;

@@ -1,7 +1,7 @@
 //! NVIDIA's assembler: finding it, running it, and keeping what it made.
 
 use std::{
-    env, fs,
+    fs,
     path::{Path, PathBuf},
 };
 
@@ -16,7 +16,7 @@ use crate::{
     Context, Error, Result,
     input::gpu::properties,
     support::{Digest, files},
-    toolchain::{cache_folder, variable},
+    toolchain::{cache_folder, find_program, variable},
 };
 
 const PROGRAM: &str = if cfg!(windows) { "ptxas.exe" } else { "ptxas" };
@@ -65,10 +65,7 @@ impl Assembler {
         }
         let installed =
             cache_folder().and_then(|cache| find_below(&cache.join("toolchain"), TOOLCHAIN_DEPTH));
-        let path = env::var_os("PATH").unwrap_or_default();
-        let folders = env::split_paths(&path).chain(variable("CUDA_HOME").map(|home| home.join("bin")));
-        let elsewhere = || folders.map(|folder| folder.join(PROGRAM)).find(|path| path.is_file());
-        installed.or_else(elsewhere).map(Self::at).transpose()
+        installed.or_else(|| find_program(PROGRAM)).map(Self::at).transpose()
     }
 
     /// The assembler at a path.
@@ -163,7 +160,7 @@ impl Assembled {
 
 /// An entry is the remarks, a zero and the cubin, in a zstd frame with a checksum. A damaged one is made again.
 fn read_cached(entry: &Path) -> Option<Assembled> {
-    let bytes = zstd::decode_all(fs::read(entry).ok()?.as_slice()).ok()?;
+    let bytes = files::read_checked_zstd(entry)?;
     let (remarks, cubin) = bytes.split_at(bytes.iter().position(|&byte| byte == 0)?);
     Assembled::new(cubin[1..].to_vec(), String::from_utf8(remarks.to_vec()).ok()?)
 }

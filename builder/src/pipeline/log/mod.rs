@@ -74,12 +74,10 @@ impl Log {
 
     pub(crate) fn take(&mut self, subject: &Subject) -> Result<Timings> {
         if let Some((path, bytes)) = self.unread.remove(subject) {
-            let open = || {
-                File::open(&path).and_then(|mut file| file.seek(SeekFrom::Start(bytes.start)).map(|_| file))
-            };
-            let part = open()
-                .or_failed(format_args!("cannot read {}", path.display()))?
-                .take(bytes.end - bytes.start);
+            let place = format!("cannot read {}", path.display());
+            let mut file = File::open(&path).or_failed(&place)?;
+            file.seek(SeekFrom::Start(bytes.start)).or_failed(&place)?;
+            let part = file.take(bytes.end - bytes.start);
             Reader::new(&path, &mut self.tables, Keep::Only(subject)).read(BufReader::new(part))?;
         }
         Ok(self.tables.get_mut(subject).map(std::mem::take).unwrap_or_default())

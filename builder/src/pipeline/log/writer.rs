@@ -5,7 +5,7 @@ use std::{
     fs::{self, File, TryLockError},
     io::{self, BufReader, Write},
     path::{Path, PathBuf},
-    sync::{Mutex, PoisonError},
+    sync::Mutex,
 };
 
 use super::{
@@ -16,7 +16,7 @@ use crate::{
     Context, Error, Result,
     device::harness::UNSTABLE_SPREAD,
     pipeline::timing::Outcome,
-    support::{Digest, files},
+    support::{Digest, files, lock},
 };
 
 /// A log that this process alone appends to.
@@ -91,17 +91,17 @@ impl Writer {
             serde_json::to_writer(&mut bytes, line).or_failed(self.path.display())?;
             bytes.push(b'\n');
         }
-        let mut open = self.file.lock().unwrap_or_else(PoisonError::into_inner);
-        let write = || {
-            let mut file = open.take().ok_or_else(|| io::Error::other("an earlier write failed"))?;
-            file.write_all(&bytes).and_then(|()| if is_durable { file.sync_data() } else { Ok(()) })?;
-            Ok::<_, io::Error>(file)
-        };
-        let refusal = |cause| {
+        let mut open = lock(&self.file);
+        let refusal = |cause: io::Error| {
             let advice = "what it holds is kept, and the same command goes on from there";
             Error::failed(format!("cannot write {}: {cause}; {advice}", self.path.display()))
         };
-        *open = Some({ write }().map_err(refusal)?);
+        let mut file = open.take().ok_or_else(|| refusal(io::Error::other("an earlier write failed")))?;
+        file.write_all(&bytes).map_err(refusal)?;
+        if is_durable {
+            file.sync_data().map_err(refusal)?;
+        }
+        *open = Some(file);
         Ok(())
     }
 }

@@ -8,7 +8,7 @@ mod source;
 use std::{
     collections::BTreeSet,
     path::{Path, PathBuf},
-    sync::{Arc, Mutex, PoisonError},
+    sync::{Arc, Mutex},
 };
 
 use kernelpack::format::{Expr, Target, Value as Lowered};
@@ -25,7 +25,11 @@ use super::{
     python::Value,
 };
 pub(super) use crate::toolchain::compiler::Options;
-use crate::{Error, Result, input::array::element, support::files};
+use crate::{
+    Error, Result,
+    input::array::element,
+    support::{files, lock},
+};
 
 pub(super) const BLOCK_NAMES: [&str; 3] = ["block_size_x", "block_size_y", "block_size_z"];
 const GRID_NAMES: [&str; 3] = ["grid_size_x", "grid_size_y", "grid_size_z"];
@@ -110,7 +114,7 @@ pub(super) fn compile(
 /// Kernels are named by reference, so each different one is kept for the rest of the process.
 fn keep(ptx: Ptx) -> &'static Ptx {
     static KEPT: Mutex<BTreeSet<&'static Ptx>> = Mutex::new(BTreeSet::new());
-    let mut kept = KEPT.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut kept = lock(&KEPT);
     let ptx = kept.get(&ptx).copied().unwrap_or_else(|| Box::leak(Box::new(ptx)));
     kept.insert(ptx);
     ptx
