@@ -3,7 +3,7 @@
 use std::{
     collections::BTreeMap,
     sync::{
-        Arc, Mutex, OnceLock, PoisonError, Weak,
+        Arc, Mutex, OnceLock, Weak,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
     thread,
@@ -13,7 +13,12 @@ use kernelpack::{Capability, format::Kernel};
 use kernelpack_kernels::KernelId;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
-use crate::{Context, Result, device::LaunchBundle, support::Progress, toolchain::ptxas::Assembler};
+use crate::{
+    Context, Result,
+    device::LaunchBundle,
+    support::{Progress, lock},
+    toolchain::ptxas::Assembler,
+};
 
 /// One kernel's run of the assembler, and whether it gave a cubin. That goes into the cache on disk, not into memory.
 type Run = OnceLock<bool>;
@@ -39,10 +44,6 @@ impl Assemblers {
             runs: Mutex::default(),
             has_said_unknown: false.into(),
         })
-    }
-
-    pub fn version(&self) -> &str {
-        self.assembler.version()
     }
 }
 
@@ -77,7 +78,7 @@ impl<'a> Ahead<'a> {
     /// Queues the kernels that are new, in this order.
     pub fn foresee(&mut self, kernels: impl IntoIterator<Item = KernelId>) {
         let Self { assemblers, capability, .. } = *self;
-        let mut runs = assemblers.runs.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut runs = lock(&assemblers.runs);
         for kernel in kernels {
             let known = runs.entry((kernel, capability)).or_default();
             let run = known.upgrade().unwrap_or_else(|| {
@@ -97,10 +98,8 @@ impl<'a> Ahead<'a> {
         self.wanted.get(kernel).is_some_and(|run| run.get() == Some(&true))
     }
 
-    /// Waits for a kernel's run, or does it now if it has not begun.
-    fn finish(&mut self, kernel: &KernelId) {
-        self.foresee([*kernel]);
-        assemble(&self.wanted[kernel], &self.assemblers.assembler, kernel, self.capability);
+    pub(super) fn version(&self) -> &str {
+        self.assemblers.assembler.version()
     }
 
     /// Gives a kernel the cubin that a pack would have, so that the code that is timed is the code that ships.
@@ -110,8 +109,10 @@ impl<'a> Ahead<'a> {
         kernel: &mut Kernel<Vec<u8>>,
         progress: &Progress,
     ) -> Result<()> {
-        self.finish(id);
+        self.foresee([*id]);
         let Assemblers { assembler, has_said_unknown, .. } = self.assemblers;
+        // Waits for the kernel's run, or does it now if it has not begun.
+        assemble(&self.wanted[id], assembler, id, self.capability);
         let target = Assembler::target(kernel.target, self.capability);
         match assembler.assemble(kernel, target)? {
             Some(assembled) => kernel.cubins.push((target, assembled.cubin)),
@@ -129,7 +130,7 @@ impl<'a> Ahead<'a> {
 impl Drop for Ahead<'_> {
     fn drop(&mut self) {
         self.wanted.clear();
-        let mut runs = self.assemblers.runs.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut runs = lock(&self.assemblers.runs);
         runs.retain(|_, run| run.strong_count() > 0);
     }
 }

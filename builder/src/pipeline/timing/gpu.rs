@@ -38,7 +38,6 @@ pub(super) struct GpuTimer<'t, 'a> {
     pub worker: &'t mut GpuWorker<'a>,
     /// Without one, the driver compiles the PTX.
     pub ahead: Option<Ahead<'t>>,
-    pub assembler: Option<&'t str>,
     pub model: Model<'t>,
     pub timeout: Duration,
     /// The end of the table's time.
@@ -48,12 +47,6 @@ pub(super) struct GpuTimer<'t, 'a> {
     pub progress: &'t Progress,
     /// The parameters of those that have failed. One that cost a worker has its kernel, and does not run again.
     pub failed: BTreeMap<String, Option<KernelId>>,
-}
-
-/// Why a call has no timings.
-enum Setback {
-    NoRoom,
-    Failed { cause: String, is_fatal: bool },
 }
 
 impl GpuTimer<'_, '_> {
@@ -120,23 +113,14 @@ impl GpuTimer<'_, '_> {
     }
 
     /// A hang or a crash is tried once more: a scheduler's signal or a paused machine looks just the same.
-    fn run(
-        &mut self,
-        request: &Request,
-        order: &dyn Fn(Vec<u32>) -> Order,
-    ) -> Result<Result<Vec<Samples>, Setback>> {
+    fn run(&mut self, request: &Request, order: &dyn Fn(Vec<u32>) -> Order) -> Result<Reply> {
         let mut answer = self.attempt(request, order)?;
         if let Err(loss) = &answer {
             self.progress
                 .note(format_args!("{}: {loss}; trying again with a new worker", self.describe(request)));
             answer = self.attempt(request, order)?;
         }
-        Ok(match answer {
-            Ok(Reply::Found(samples)) => Ok(samples),
-            Ok(Reply::Failed { cause, is_fatal }) => Err(Setback::Failed { cause, is_fatal }),
-            Ok(Reply::NoRoom | Reply::Done) => Err(Setback::NoRoom),
-            Err(loss) => Err(Setback::Failed { cause: loss.to_string(), is_fatal: true }),
-        })
+        Ok(answer.unwrap_or_else(|loss| Reply::Failed { cause: loss.to_string(), is_fatal: true }))
     }
 
     fn describe(&self, request: &Request) -> String {
@@ -163,14 +147,11 @@ impl GpuTimer<'_, '_> {
         }
         let request = Request { call, candidates: vec![candidate], rival_ms };
         match self.run(&request, &|ids| Order::Screen { id: ids[0], rival_ms })? {
-            Ok(samples) => Ok(samples.first().map(outcome)),
-            Err(Setback::NoRoom) => Ok(None),
-            Err(Setback::Failed { cause, is_fatal }) => {
-                if self
-                    .failed
-                    .insert(candidate.params().to_owned(), is_fatal.then_some(*candidate.kernel()))
-                    .is_none()
-                {
+            Reply::Found(samples) => Ok(samples.first().map(outcome)),
+            Reply::NoRoom | Reply::Done => Ok(None),
+            Reply::Failed { cause, is_fatal } => {
+                let fatal_kernel = is_fatal.then_some(*candidate.kernel());
+                if self.failed.insert(candidate.params().to_owned(), fatal_kernel).is_none() {
                     self.progress.note(format_args!("{} failed: {cause}", self.describe(&request)));
                 }
                 Ok(Some(Outcome { time: None, spread: None, cause: Some(cause) }))
@@ -227,7 +208,7 @@ impl Timer for GpuTimer<'_, '_> {
         BTreeMap::from([
             ("device".into(), self.worker.attached.name().to_owned()),
             ("driver".into(), self.worker.attached.driver_version()),
-            ("assembler".into(), self.assembler.unwrap_or("the driver's").to_owned()),
+            ("assembler".into(), self.ahead.as_ref().map_or("the driver's", Ahead::version).to_owned()),
         ])
     }
 
@@ -273,10 +254,10 @@ impl Timer for GpuTimer<'_, '_> {
 
     fn race(&mut self, request: &Request) -> Result<Option<Vec<Outcome>>> {
         match self.run(request, &|ids| Order::Race { ids })? {
-            Ok(samples) => Ok(Some(samples.iter().map(outcome).collect())),
-            Err(Setback::NoRoom) => Ok(None),
+            Reply::Found(samples) => Ok(Some(samples.iter().map(outcome).collect())),
+            Reply::NoRoom | Reply::Done => Ok(None),
             // One of them fails only now and then. There is no telling which, and none is worth the risk.
-            Err(Setback::Failed { cause, .. }) => {
+            Reply::Failed { cause, .. } => {
                 self.progress.note(format_args!("one of {} failed: {cause}", self.describe(request)));
                 let cause = Some(format!("it or another finalist failed: {cause}"));
                 Ok(Some(vec![Outcome { time: None, spread: None, cause }; request.candidates.len()]))

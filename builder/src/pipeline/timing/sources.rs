@@ -150,7 +150,6 @@ impl<'a> Sources<'a> {
             operation,
             worker,
             ahead: self.ahead(profile, gpu),
-            assembler: self.assemblers.as_ref().map(Assemblers::version),
             model: profile.model(gpu),
             timeout: self.limits.timeout(),
             deadline,
