@@ -31,6 +31,9 @@ const CALLS: f64 = 2.0;
 const HOPELESS_MS: f64 = 5.0;
 const HOPELESS_RATIO: f64 = 5.0;
 
+/// A shape, and its call.
+pub(super) type Problem<'a> = (&'a [i64], &'a Call);
+
 pub(super) struct TimingCache<'a> {
     pub timings: Timings,
     /// Without one, only the logs can answer.
@@ -140,7 +143,7 @@ impl<'a> TimingCache<'a> {
     }
 
     /// About how long a GPU would take for the timings that a shape lacks, as far as the model can tell.
-    pub fn cost(&self, shape: &[i64], call: &Call, candidates: &[&Candidate]) -> Duration {
+    pub fn cost(&self, (shape, call): Problem, candidates: &[&Candidate]) -> Duration {
         let mut estimates: Vec<f64> =
             self.model.estimates(&call.frame, candidates).into_iter().flatten().collect();
         let best = estimates.iter().copied().fold(f64::INFINITY, f64::min);
@@ -149,39 +152,28 @@ impl<'a> TimingCache<'a> {
         Duration::try_from_secs_f64(CALLS * lacking_ms / 1e3).unwrap_or(Duration::MAX)
     }
 
-    /// Each candidate's first timing on each shape.
-    pub fn time(
-        &mut self,
-        shapes: &[(&[i64], &Call)],
-        candidates: &[&Candidate],
-    ) -> Result<Vec<Vec<Timing>>> {
+    /// Each candidate's first timing.
+    pub fn time(&mut self, problem: Problem, candidates: &[&Candidate]) -> Result<Vec<Timing>> {
         let filed = self.file(candidates);
-        let legal = self.time_first(shapes, &filed)?;
-        let row = |((shape, _), legal): (&(&[i64], _), &Vec<usize>)| {
-            let first = self.timings.first(shape);
-            filed.row(legal, |number| *first.get(&number)?)
-        };
-        Ok(shapes.iter().zip(&legal).map(row).collect())
+        let legal = self.time_first(&[problem], &filed)?;
+        let first = self.timings.first(problem.0);
+        Ok(filed.row(&legal[0], |number| *first.get(&number)?))
     }
 
-    /// As [`TimingCache::time`], but then each shape's finalists are timed again, and those times count.
-    pub fn compare(
-        &mut self,
-        shapes: &[(&[i64], &Call)],
-        candidates: &[&Candidate],
-    ) -> Result<Vec<Vec<Timing>>> {
+    /// As [`TimingCache::time`] for each shape, but then its finalists are timed again, and those times count.
+    pub fn compare(&mut self, shapes: &[Problem], candidates: &[&Candidate]) -> Result<Vec<Vec<Timing>>> {
         let filed = self.file(candidates);
         let legal = self.time_first(shapes, &filed)?;
         if self.modelled.is_none() {
             shapes.iter().zip(&legal).try_for_each(|(shape, legal)| self.settle(*shape, &filed, legal))?;
         }
         let timings = &self.timings;
-        let row = |((shape, _), legal): (&(&[i64], _), &Vec<usize>)| filed.row(legal, timings.latest(shape));
+        let row = |((shape, _), legal): (&Problem, &Vec<usize>)| filed.row(legal, timings.latest(shape));
         Ok(shapes.par_iter().zip(&legal).map(row).collect())
     }
 
     /// Times what has no timing yet. Returns, for each shape, the candidates that are legal.
-    fn time_first(&mut self, shapes: &[(&[i64], &Call)], filed: &Filed) -> Result<Vec<Vec<usize>>> {
+    fn time_first(&mut self, shapes: &[Problem], filed: &Filed) -> Result<Vec<Vec<usize>>> {
         let legal: Vec<_> = shapes.par_iter().map(|(_, call)| filed.legal(call)).collect();
         let Some(mut timer) = self.timer.take() else { return Ok(legal) };
         let untimed: Vec<_> =
@@ -202,7 +194,7 @@ impl<'a> TimingCache<'a> {
 
     /// On a GPU, the most promising come first, so that the others are seen to lose after two calls. The hopeless
     /// are left out, but for the general candidate: on a large shape, one call of theirs takes seconds.
-    fn untimed(&self, (shape, call): (&[i64], &Call), filed: &Filed, legal: &[usize]) -> Vec<usize> {
+    fn untimed(&self, (shape, call): Problem, filed: &Filed, legal: &[usize]) -> Vec<usize> {
         let known = self.timings.first(shape);
         let mut untimed: Vec<_> =
             legal.iter().copied().filter(|&index| !known.contains_key(&filed.numbers[index])).collect();
@@ -217,7 +209,7 @@ impl<'a> TimingCache<'a> {
     }
 
     /// Times the finalists again, unless they have met already.
-    fn settle(&mut self, (shape, call): (&[i64], &Call), filed: &Filed, legal: &[usize]) -> Result<()> {
+    fn settle(&mut self, (shape, call): Problem, filed: &Filed, legal: &[usize]) -> Result<()> {
         let (first, finals) = (self.timings.first(shape), self.timings.finals(shape));
         let (best, finalists) = filed.finalists(legal, |number| *first.get(&number)?);
         let has_met = |twins: &Vec<usize>| {
@@ -227,16 +219,10 @@ impl<'a> TimingCache<'a> {
         let Some(timer) = self.timer.as_mut().filter(|_| is_open) else { return Ok(()) };
         let runners: Vec<usize> = finalists.iter().map(|twins| twins[0]).collect();
         let Some(outcomes) = timer.race(&filed.request(call, &runners, best))? else { return Ok(()) };
-        let outcomes = finalists
-            .iter()
-            .zip(&outcomes)
-            .flat_map(|(twins, one)| twins.iter().map(move |&index| (index, one)));
-        self.record(
-            shape,
-            finals.map_or(0, |round| round.number).saturating_add(1),
-            filed,
-            &outcomes.collect::<Vec<_>>(),
-        )
+        let outcomes = finalists.iter().zip(&outcomes);
+        let outcomes = outcomes.flat_map(|(twins, one)| twins.iter().map(move |&index| (index, one)));
+        let round = finals.map_or(0, |round| round.number).saturating_add(1);
+        self.record(shape, round, filed, &outcomes.collect::<Vec<_>>())
     }
 
     fn record(

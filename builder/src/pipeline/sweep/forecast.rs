@@ -10,7 +10,7 @@ use super::{
     cache::{TimingCache, is_hopeless},
     deadline::Deadline,
     screening::ModelScreening,
-    shapes::{self, Entry},
+    shapes,
     table::TableSweep,
 };
 use crate::{
@@ -62,11 +62,12 @@ pub(super) fn forecast(
 ) -> Result<Forecast> {
     let (subject, model) =
         (Subject::new(job.operation.signature(), &profile.gpus[gpu], source), profile.model(gpu));
-    let (entries, mut keys) = (shapes::entries(profile, job), Keys::default());
+    let (entries, mut keys, deadline) =
+        (&shapes::entries(profile, job), Keys::default(), Deadline::default());
     progress.working_on(&subject);
     let cache = TimingCache::new(log.take(&subject)?, source, model, &mut keys);
     let mut table =
-        TableSweep::new(profile, job, subject.clone(), &entries, cache, Deadline::default(), progress);
+        TableSweep { profile, job, subject, entries, cache, deadline, progress, searched_shapes: 0 };
     let (shapes, logged) = (entries.len() + table.shapes_to_add(), table.cache.timings.count());
     let is_modelled = job.operation.is_modelled();
     let work = match table.logged_sweep(true, true) {
@@ -80,7 +81,8 @@ pub(super) fn forecast(
     let seconds = work.seconds.max(ASSEMBLY_S * work.kernels as f64 / cores as f64);
     let seconds =
         if source == Source::Modelled { 0.0 } else { seconds * new_timings as f64 / work.timings.max(1.0) };
-    Ok(Forecast { subject, shapes, new_timings, modelled_seconds: is_modelled.then_some(seconds) })
+    let modelled_seconds = is_modelled.then_some(seconds);
+    Ok(Forecast { subject: table.subject, shapes, new_timings, modelled_seconds })
 }
 
 impl TableSweep<'_, '_> {
@@ -91,8 +93,9 @@ impl TableSweep<'_, '_> {
         let pool = space.pool(&screening.all_rounders, &space.favourites);
         let family = |kernel: &KernelId| self.job.operation.family(kernel, &self.subject.properties);
         let candidates: Vec<Candidate> = pool.iter().flat_map(family).collect();
-        let (sampled, mut work) =
-            (Vec::from_iter(evenly(self.entries)), Work { kernels: pool.len(), ..Work::default() });
+        let sampled =
+            Vec::from_iter(self.entries.iter().step_by(self.entries.len().div_ceil(SAMPLED_SHAPES).max(1)));
+        let mut work = Work { kernels: pool.len(), ..Work::default() };
         let mut best_s = 0.0;
         for entry in &sampled {
             let estimates =
@@ -112,7 +115,7 @@ impl TableSweep<'_, '_> {
         if self.is_searched(space) {
             let all = space.shortlist.iter().map(|kernel| family(kernel).len()).sum();
             let evaluations =
-                self.searches() * self.profile.effort.search.budget.evaluations.unwrap_or(all).min(all);
+                self.searched().len() * self.profile.effort.search.budget.evaluations.unwrap_or(all).min(all);
             work.timings += evaluations as f64;
             work.seconds += evaluations as f64 * best_s;
             work.kernels = BTreeSet::from_iter(pool.iter().chain(&space.shortlist)).len();
@@ -123,17 +126,10 @@ impl TableSweep<'_, '_> {
     /// A user's configurations are not known before they are compiled, so this is what the budgets allow.
     fn most_work(&self, shapes: usize) -> Work {
         let evaluations = self.profile.effort.search.budget.evaluations.unwrap_or(0);
-        let pool = self.job.max_kernels + 2 * self.searches();
-        Work { timings: (self.searches() * evaluations + shapes * pool) as f64, ..Work::default() }
+        let searches = self.searched().len();
+        let pool = self.job.max_kernels + 2 * searches;
+        Work { timings: (searches * evaluations + shapes * pool) as f64, ..Work::default() }
     }
-
-    fn searches(&self) -> usize {
-        shapes::searched(self.entries, self.profile.effort.searched_shapes).len()
-    }
-}
-
-fn evenly(entries: &[Entry]) -> impl Iterator<Item = &Entry> {
-    entries.iter().step_by(entries.len().div_ceil(SAMPLED_SHAPES).max(1))
 }
 
 fn timing_s(call_ms: f64) -> f64 {

@@ -78,14 +78,13 @@ impl TableSweep<'_, '_> {
                 finish.pool.len()
             ));
         }
-        let required = self.job.operation.required(&self.subject.properties);
+        let required = self.required();
         let required: BTreeSet<_> = required.iter().map(Candidate::kernel).collect();
         if self.job.max_kernels <= required.len() {
             pool.retain(|candidate| required.contains(candidate.kernel()));
         }
-        let mut swept = Swept::new(self.subject.clone(), self.job.operation.as_ref(), pool);
+        let mut swept = self.time_new_pool(pool, &entries)?;
         swept.is_cut_short = finish.reached.is_some();
-        self.time_pool(&mut swept, &entries)?;
         self.time_pool(&mut swept, &shapes::added(self.job, &finish.added))?;
         if finish.settings != self.profile.sweep_digest(self.job) {
             let timed = swept.shapes(self.job.operation.as_ref());

@@ -1,10 +1,6 @@
 //! Deals tables out to the attached GPUs, which work side by side, and shares the time limit among them.
 
-use std::{
-    collections::BTreeMap,
-    sync::{Mutex, MutexGuard, PoisonError},
-    thread,
-};
+use std::{collections::BTreeMap, panic::resume_unwind, sync::Mutex, thread};
 
 use kernelpack::Source;
 
@@ -28,7 +24,7 @@ use crate::{
         profile::Profile,
         timing::{EmulatedTimer, GpuWorker, ImportedTimer, Sources},
     },
-    support::Progress,
+    support::{Progress, lock},
 };
 
 pub(crate) struct Sweeper<'a> {
@@ -47,10 +43,6 @@ struct Shared<'a> {
     /// Made when the first table needs it.
     screening: Option<ModelScreening<'a>>,
     keys: Keys,
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl<'a> Sweeper<'a> {
@@ -74,7 +66,7 @@ impl<'a> Sweeper<'a> {
 
         let (waiting, done, limit) =
             (Mutex::new(waiting), Mutex::new(BTreeMap::new()), self.sources.limits.time_limit);
-        let work = |number: u32, attached: Option<&'a Attached>| {
+        let work = |number: u32, attached: Option<&'a Attached>| -> Result<()> {
             let (mut worker, mut shared, end) = (attached.map(GpuWorker::new), None, Deadline::after(limit));
             let peers = |task: &Task| workers.iter().filter(|worker| self.serves(**worker, task)).count();
             let next = || self.next(&mut lock(&waiting), attached, peers);
@@ -95,11 +87,8 @@ impl<'a> Sweeper<'a> {
                 .zip(&workers)
                 .map(|(number, worker)| scope.spawn(move || work(number, *worker)))
                 .collect();
-            let outcomes: Vec<Result<()>> = threads
-                .into_iter()
-                .map(|one| one.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
-                .collect();
-            outcomes.into_iter().collect::<Result<()>>()
+            // The scope waits for those that are left after an error.
+            threads.into_iter().try_for_each(|one| one.join().unwrap_or_else(|panic| resume_unwind(panic)))
         })?;
         Ok(std::mem::take(&mut *lock(&done)).into_values().collect())
     }
@@ -133,12 +122,8 @@ impl<'a> Sweeper<'a> {
     }
 
     fn share(&self, job: usize) -> Shared<'a> {
-        Shared {
-            job,
-            entries: shapes::entries(self.profile, &self.profile.jobs[job]),
-            screening: None,
-            keys: Keys::default(),
-        }
+        let entries = shapes::entries(self.profile, &self.profile.jobs[job]);
+        Shared { job, entries, screening: None, keys: Keys::default() }
     }
 
     fn sweep(
@@ -171,7 +156,8 @@ impl<'a> Sweeper<'a> {
         });
         let mut cache = TimingCache::new(lock(&self.log).take(&subject)?, source, model, keys);
         (cache.timer, cache.section) = (timer, section);
-        let mut table = TableSweep::new(profile, job, subject, entries, cache, deadline, progress);
+        let mut table =
+            TableSweep { profile, job, subject, entries, cache, deadline, progress, searched_shapes: 0 };
         let tuning =
             operation.tuning(table.subject.properties, source, self.sources.assembler.as_ref(), progress);
         let swept = tuning.and_then(|tuning| sweep_table(&mut table, gpu, screening, tuning));

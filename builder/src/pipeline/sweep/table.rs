@@ -6,7 +6,7 @@ use kernelpack::{Source, format::Call};
 use kernelpack_kernels::KernelId;
 
 use super::{
-    cache::TimingCache,
+    cache::{Problem, TimingCache},
     deadline::Deadline,
     screening::Space,
     shapes::{self, Entry, Origin},
@@ -47,17 +47,15 @@ pub(super) struct TableSweep<'p, 'a> {
     pub searched_shapes: usize,
 }
 
-impl<'p, 'a> TableSweep<'p, 'a> {
-    pub fn new(
-        profile: &'p Profile,
-        job: &'p Job,
-        subject: Subject,
-        entries: &'a [Entry],
-        cache: TimingCache<'a>,
-        deadline: Deadline,
-        progress: &'a Progress,
-    ) -> Self {
-        Self { profile, job, subject, entries, cache, deadline, progress, searched_shapes: 0 }
+impl TableSweep<'_, '_> {
+    /// The candidates that the table must keep, the general one first.
+    pub fn required(&self) -> Vec<Candidate> {
+        self.job.operation.required(&self.subject.properties)
+    }
+
+    /// The entries that a search looks at.
+    pub fn searched(&self) -> Vec<Entry> {
+        shapes::searched(self.entries, self.profile.effort.searched_shapes)
     }
 
     pub fn call(&self, shape: &[i64]) -> Result<Call> {
@@ -97,9 +95,7 @@ impl<'p, 'a> TableSweep<'p, 'a> {
 
     /// The least that makes a table, for when there is no time left.
     pub fn run_required(&mut self) -> Result<Swept> {
-        let required = self.job.operation.required(&self.subject.properties);
-        let mut swept = Swept::new(self.subject.clone(), self.job.operation.as_ref(), required);
-        self.time_pool(&mut swept, self.entries)?;
+        let swept = self.time_new_pool(self.required(), self.entries)?;
         self.finish(swept, Vec::new())
     }
 
@@ -116,8 +112,13 @@ impl<'p, 'a> TableSweep<'p, 'a> {
             });
         }
         let pool = kernels.iter().flat_map(|kernel| operation.family(kernel, &self.subject.properties));
-        let mut swept = Swept::new(self.subject.clone(), operation, pool.collect());
-        self.time_pool(&mut swept, self.entries).map(|()| swept)
+        self.time_new_pool(pool.collect(), self.entries)
+    }
+
+    /// A table of these candidates, timed on the entries.
+    pub fn time_new_pool(&mut self, pool: Vec<Candidate>, entries: &[Entry]) -> Result<Swept> {
+        let mut swept = Swept::new(self.subject.clone(), self.job.operation.as_ref(), pool);
+        self.time_pool(&mut swept, entries).map(|()| swept)
     }
 
     pub fn add_shapes_and_finish(&mut self, mut swept: Swept) -> Result<Swept> {
@@ -165,7 +166,7 @@ impl<'p, 'a> TableSweep<'p, 'a> {
                 chunk.iter().map(|&index| self.call(&entries[index].shape)).collect::<Result<Vec<_>>>()?;
             let shapes: Vec<_> = chunk.iter().map(|&index| &entries[index].shape[..]).zip(&calls).collect();
             let is_last_chance = !has_any && chunk.last() == order.last();
-            if is_on_gpu && !is_last_chance && self.is_too_dear(shapes[0], &pool) {
+            if is_on_gpu && !is_last_chance && self.passes_over(shapes[0], &pool) {
                 continue;
             }
             let timings = self.cache.compare(&shapes, &pool)?;
@@ -194,10 +195,11 @@ impl<'p, 'a> TableSweep<'p, 'a> {
         self.drop_untimed(swept)
     }
 
-    /// A shape is timed whole or not at all, so one that is huge must not start when there is little time.
-    fn is_too_dear(&self, (shape, call): (&[i64], &Call), pool: &[&Candidate]) -> bool {
+    /// A shape is timed whole or not at all, so one that is huge must not start when there is little time. The
+    /// table then counts as cut short.
+    fn passes_over(&mut self, problem: Problem, pool: &[&Candidate]) -> bool {
         let cost =
-            self.deadline.is_set().then(|| self.cache.cost(shape, call, pool)).filter(|&cost| cost > CHEAP);
+            self.deadline.is_set().then(|| self.cache.cost(problem, pool)).filter(|&cost| cost > CHEAP);
         cost.is_some_and(|cost| self.deadline.stops_work_leaving(cost.saturating_mul(DEAREST_PART)))
     }
 

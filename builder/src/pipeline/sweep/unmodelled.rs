@@ -2,24 +2,17 @@
 
 use std::collections::BTreeMap;
 
-use kernelpack::{Source, format::Call};
+use kernelpack::Source;
 
-use super::{shapes, swept::Swept, table::TableSweep};
+use super::{cache::Problem, swept::Swept, table::TableSweep, winners::NEIGHBOURS};
 use crate::{
     Result,
-    learn::{
-        fit::Timing,
-        search::{
-            WarmStart, {self},
-        },
-    },
+    learn::search::{self, WarmStart},
     operation::{Candidate, ImportedTimes, Tuning},
     pipeline::log::Finish,
     support::Digest,
 };
 
-/// A search starts from the winners of this many of the nearest shapes.
-const NEIGHBOURS: usize = 3;
 /// The fastest of each shape that go into the pool. A runner-up often serves more shapes than the winner.
 const PODIUM: usize = 2;
 /// What a configuration is taken to lose on a shape where it has no time.
@@ -41,10 +34,8 @@ impl TableSweep<'_, '_> {
         };
         self.replace_failed(tuning)?;
         let swept = loop {
-            let mut swept =
-                Swept::new(self.subject.clone(), self.job.operation.as_ref(), self.pool(tuning, &rankings)?);
-            let timed = self.time_pool(&mut swept, self.entries);
-            let swept = timed.and_then(|()| {
+            let timed = self.time_new_pool(self.pool(tuning, &rankings)?, self.entries);
+            let swept = timed.and_then(|swept| {
                 if imported.is_some() { Ok(swept) } else { self.add_shapes_and_finish(swept) }
             });
             if !self.replace_failed(tuning)? {
@@ -52,18 +43,17 @@ impl TableSweep<'_, '_> {
             }
         };
         self.note_caveats(tuning, swept.as_ref().map_or(&[], |swept| &swept.candidates))?;
-        self.cache
-            .section
-            .as_mut()
-            .map_or(Ok(()), |section| section.rejected(tuning.rejected().into_iter()))
-            .and(swept)
+        if let Some(section) = &mut self.cache.section {
+            section.rejected(tuning.rejected().into_iter())?;
+        }
+        swept
     }
 
     /// Fits the pools of logged sweeps to what is known now, so that their timings keep counting. A configuration
     /// that proves wrong leaves. Where nothing can be timed, a required one that a pool lacks joins it untimed.
     pub fn revise_logged(&mut self, tuning: &mut dyn Tuning) -> Result<()> {
         self.replace_failed(tuning)?;
-        let required = self.job.operation.required(&self.subject.properties);
+        let required = self.required();
         let keys = self.cache.keys(&Vec::from_iter(&required));
         let mut finishes = Vec::from_iter(std::mem::take(&mut self.cache.timings.finishes));
         for Finish { pool, .. } in &mut finishes {
@@ -89,14 +79,12 @@ impl TableSweep<'_, '_> {
 
     /// Says what was left out of a table, what it cannot take, and what is not known to be right.
     pub fn note_caveats(&self, tuning: &dyn Tuning, pool: &[Candidate]) -> Result<()> {
-        let rejected = tuning
-            .rejected()
-            .into_iter()
-            .take(NOTED)
-            .map(|(params, cause)| format!("`{params}` is left out: {cause}"));
-        let more = tuning.rejected().len().checked_sub(NOTED).filter(|&more| more > 0);
+        let rejected = tuning.rejected();
+        let noted =
+            rejected.iter().take(NOTED).map(|(params, cause)| format!("`{params}` is left out: {cause}"));
+        let more = rejected.len().checked_sub(NOTED).filter(|&more| more > 0);
         let more = more.map(|more| format!("{more} more are left out; the log of a `sweep` says why"));
-        let caveats = rejected.chain(more).chain(tuning.caveats(pool, self.job.max_kernels)?);
+        let caveats = noted.chain(more).chain(tuning.caveats(pool, self.job.max_kernels)?);
         caveats.for_each(|caveat| self.progress.note(format_args!("{}: {caveat}", self.subject)));
         Ok(())
     }
@@ -106,7 +94,7 @@ impl TableSweep<'_, '_> {
     fn replace_failed(&mut self, tuning: &mut dyn Tuning) -> Result<bool> {
         let mut has_replaced = false;
         loop {
-            let required = self.job.operation.required(&self.subject.properties);
+            let required = self.required();
             let failures = self.cache.failures(&Vec::from_iter(&required));
             let failed: Vec<_> = required
                 .iter()
@@ -123,7 +111,7 @@ impl TableSweep<'_, '_> {
 
     /// The required configurations, each shape's fastest, and the best all-rounders.
     fn pool(&self, tuning: &mut dyn Tuning, rankings: &[Ranking]) -> Result<Vec<Candidate>> {
-        let mut pool = self.job.operation.required(&self.subject.properties);
+        let mut pool = self.required();
         let all_rounders = all_rounders(rankings);
         let lists =
             rankings.iter().map(|ranking| (ranking, PODIUM)).chain([(&all_rounders, self.job.max_kernels)]);
@@ -140,11 +128,9 @@ impl TableSweep<'_, '_> {
             for ((_, count), indices) in lists.iter_mut().zip(next) {
                 for candidate in indices.into_iter().filter_map(|index| tuning.candidate(index)) {
                     *count -= 1;
-                    pool.extend(
-                        Some(candidate)
-                            .filter(|new| pool.iter().all(|old| old.params() != new.params()))
-                            .cloned(),
-                    );
+                    if pool.iter().all(|old| old.params() != candidate.params()) {
+                        pool.push(candidate.clone());
+                    }
                 }
             }
         }
@@ -162,7 +148,7 @@ impl TableSweep<'_, '_> {
     }
 
     fn search_shapes(&mut self, tuning: &mut dyn Tuning) -> Result<Vec<Ranking>> {
-        let searched = shapes::searched(self.entries, self.profile.effort.searched_shapes);
+        let searched = self.searched();
         let mut rankings: Vec<Ranking> = Vec::new();
         for entry in &searched {
             if self.deadline.stops_work() {
@@ -187,14 +173,14 @@ impl TableSweep<'_, '_> {
     fn search_shape(
         &mut self,
         tuning: &mut dyn Tuning,
-        shape: (&[i64], &Call),
+        problem: Problem,
         hints: &[usize],
     ) -> Result<Ranking> {
-        let (legal, search) = (tuning.legal(&shape.1.frame), &self.profile.effort.search);
+        let (legal, search) = (tuning.legal(&problem.1.frame), &self.profile.effort.search);
         let has_room = search.budget.evaluations.is_none_or(|most| legal.len() <= most);
         if has_room && search.budget.seconds.is_none() && !self.deadline.is_set() {
             tuning.prepare(&legal)?;
-            return self.time_some(tuning, shape, &legal).map(sorted);
+            return self.time_some(tuning, problem, &legal).map(sorted);
         }
         let space = search::Space::new(&legal.iter().map(|&index| tuning.point(index)).collect::<Vec<_>>())?;
         let winners = hints.iter().filter_map(|hint| legal.binary_search(hint).ok()).collect();
@@ -213,24 +199,17 @@ impl TableSweep<'_, '_> {
                 let untried = legal[point..].iter().copied().filter(|&index| !tuning.is_tried(index));
                 tuning.prepare(&untried.take(rayon::current_num_threads()).collect::<Vec<_>>())?;
             }
-            Ok(self.time_some(tuning, shape, &[legal[point]])?.first().map(|&(_, time)| time))
+            Ok(self.time_some(tuning, problem, &[legal[point]])?.first().map(|&(_, time)| time))
         })?;
         Ok(sorted(outcome.trials.iter().filter_map(|trial| Some((legal[trial.config], trial.time?)))))
     }
 
-    fn time_some(
-        &mut self,
-        tuning: &dyn Tuning,
-        shape: (&[i64], &Call),
-        indices: &[usize],
-    ) -> Result<Ranking> {
+    fn time_some(&mut self, tuning: &dyn Tuning, problem: Problem, indices: &[usize]) -> Result<Ranking> {
         let (indices, candidates): (Vec<usize>, Vec<&Candidate>) =
             indices.iter().filter_map(|&index| Some((index, tuning.candidate(index)?))).unzip();
         self.cache.foresee(&candidates.iter().map(|candidate| *candidate.kernel()).collect::<Vec<_>>());
-        let timings = self.cache.time(&[shape], &candidates)?.concat();
-        let timed =
-            |(index, timing)| if let Timing::Time(time) = timing { Some((index, time)) } else { None };
-        Ok(indices.into_iter().zip(timings).filter_map(timed).collect())
+        let timings = indices.into_iter().zip(self.cache.time(problem, &candidates)?);
+        Ok(timings.filter_map(|(index, timing)| Some((index, timing.time()?))).collect())
     }
 }
 

@@ -2,14 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use kernelpack::format::Call;
 use kernelpack_kernels::KernelId;
 
 use super::{
-    cache::is_hopeless,
+    cache::{Problem, is_hopeless},
     deadline::Deadline,
     screening::{Estimates, Space},
-    shapes,
     table::TableSweep,
 };
 use crate::{
@@ -23,7 +21,7 @@ use crate::{
 };
 
 /// A search starts from the winners of this many of the nearest shapes.
-const NEIGHBOURS: usize = 3;
+pub(super) const NEIGHBOURS: usize = 3;
 /// Shapes whose estimates are held at once.
 const SCANNED_SHAPES: usize = 32;
 /// The share of a table's remaining time that the searches get. The rest is for timing the winners on every shape.
@@ -36,7 +34,6 @@ const EVALUATIONS_PER_LONG_SHOT: usize = 8;
 
 /// A candidate, as the positions of its kernel in the shortlist and of itself in that family.
 type Place = (usize, usize);
-type Problem<'a> = (&'a [i64], &'a Call);
 
 /// One legal candidate on one shape.
 struct Point<'a> {
@@ -56,9 +53,9 @@ struct Hunt<'a> {
 impl TableSweep<'_, '_> {
     /// The kernels that win on the pinned shapes and on some others.
     pub fn winners(&mut self, space: &Space) -> Result<BTreeSet<KernelId>> {
-        let searched = shapes::searched(self.entries, self.profile.effort.searched_shapes);
+        let searched = self.searched();
         let (mut winners, mut left) = (Vec::<(&[i64], Place)>::new(), searched.len());
-        let (end, mut long_shots) = (self.deadline.part(SEARCH_SHARE), space.long_shots.clone());
+        let (mut end, mut long_shots) = (self.deadline.part(SEARCH_SHARE), space.long_shots.clone());
         for entries in searched.chunks(SCANNED_SHAPES) {
             let calls = entries.iter().map(|entry| self.call(&entry.shape)).collect::<Result<Vec<_>>>()?;
             let frames: Vec<_> = calls.iter().map(|call| call.frame).collect();
@@ -75,9 +72,9 @@ impl TableSweep<'_, '_> {
                 let nearest =
                     search::nearest_shapes(&entry.shape, winners.iter().map(|won| won.0), NEIGHBOURS);
                 let hints: Vec<Place> = nearest.into_iter().map(|neighbour| winners[neighbour].1).collect();
-                let (problem, share) = ((&entry.shape[..], call), end.part(1.0 / left as f64));
+                let (problem, mut share) = ((&entry.shape[..], call), end.part(1.0 / left as f64));
                 let mut hunt = Hunt { problem, points: points(&families, index), timed: Vec::new() };
-                self.search(space, &mut hunt, &hints, &share)?;
+                self.search(space, &mut hunt, &hints, &mut share)?;
                 self.try_long_shots(space, &mut hunt, &mut long_shots)?;
                 winners.extend(self.winner(&hunt)?.map(|place| (&entry.shape[..], place)));
                 end.inherit(&share);
@@ -89,7 +86,13 @@ impl TableSweep<'_, '_> {
         Ok(winners.into_iter().map(|(_, (kernel, _))| space.shortlist[kernel]).collect())
     }
 
-    fn search(&mut self, space: &Space, hunt: &mut Hunt, hints: &[Place], share: &Deadline) -> Result<()> {
+    fn search(
+        &mut self,
+        space: &Space,
+        hunt: &mut Hunt,
+        hints: &[Place],
+        share: &mut Deadline,
+    ) -> Result<()> {
         if hunt.points.is_empty() {
             return Ok(());
         }
@@ -133,7 +136,7 @@ impl TableSweep<'_, '_> {
     fn evaluate(&mut self, space: &Space, hunt: &mut Hunt, place: Place) -> Result<Option<f64>> {
         let mut family = self.job.operation.family(&space.shortlist[place.0], &self.subject.properties);
         let candidate = family.swap_remove(place.1);
-        let Timing::Time(time) = self.cache.time(&[hunt.problem], &[&candidate])?[0][0] else {
+        let Timing::Time(time) = self.cache.time(hunt.problem, &[&candidate])?[0] else {
             return Ok(None);
         };
         hunt.timed.push((place, candidate));
