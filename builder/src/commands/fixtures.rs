@@ -105,7 +105,7 @@ pub fn run(folder: &Path, attached: &Attached) -> Result<Verdict> {
     }
     match attached
         .session()
-        .and_then(|session| Run { folder, session: &session, buffers: Vec::new() }.launch(&launch))
+        .and_then(|session| FixtureRun { folder, session: &session, buffers: Vec::new() }.launch(&launch))
     {
         Err(error) if !error.is_bad_input() => Ok(Verdict::Failed(error.to_string())),
         other => other,
@@ -124,13 +124,13 @@ fn obstacle(launch: &Launch, gpu: Gpu) -> Result<Option<String>> {
     })
 }
 
-struct Run<'a> {
+struct FixtureRun<'a> {
     folder: &'a Path,
     session: &'a Session,
     buffers: Vec<(&'a Data, u64)>,
 }
 
-impl<'a> Run<'a> {
+impl<'a> FixtureRun<'a> {
     fn file(&self, name: &str) -> Result<Vec<u8>> {
         fs::read(self.folder.join(name))
             .or_input(format_args!("cannot read {}", self.folder.join(name).display()))

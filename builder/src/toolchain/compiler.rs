@@ -46,7 +46,7 @@ pub(crate) struct Unit<'a> {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Outcome {
+pub(crate) struct Compilation {
     pub log: String,
     /// The entry's name in the PTX, and the PTX, unless the text does not compile.
     pub kernel: Option<(String, String)>,
@@ -64,7 +64,7 @@ impl Unit<'_> {
 
     /// The result is cached under all that the preprocessor reads. A failure is not: its cause may be a program
     /// that is installed next.
-    pub fn compile(&self) -> Result<Outcome> {
+    pub fn compile(&self) -> Result<Compilation> {
         let Self { name, text, entry, target, options, .. } = self;
         let version = match options.compiler {
             Compiler::Nvrtc => &Nvrtc::get()?.version,

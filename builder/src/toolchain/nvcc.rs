@@ -5,7 +5,7 @@ use std::{fs, path::PathBuf, sync::OnceLock};
 use xshell::{Shell, cmd};
 
 use super::{
-    compiler::{Outcome, Unit},
+    compiler::{Compilation, Unit},
     includes::Includes,
 };
 use crate::{Context, Error, Result, toolchain};
@@ -35,15 +35,15 @@ impl Nvcc {
         Ok(Self { path, version })
     }
 
-    pub fn compile(&self, unit: &Unit) -> Result<Outcome> {
+    pub fn compile(&self, unit: &Unit) -> Result<Compilation> {
         let text = format!("{}__device__ auto {MARKER} = &{};\n", unit.text, unit.entry);
         let (log, output) = self.run("--ptx", &Unit { text: &text, ..*unit })?;
-        let Some(output) = output else { return Ok(Outcome { log, kernel: None }) };
+        let Some(output) = output else { return Ok(Compilation { log, kernel: None }) };
         let ptx = String::from_utf8_lossy(&output);
         let (marker, rest): (Vec<_>, Vec<_>) = ptx.lines().partition(|line| line.contains(MARKER));
         let entry = marker.iter().find_map(|line| Some(line.split_once('=')?.1.trim().trim_end_matches(';')));
         let entry = entry.ok_or_else(|| Error::failed(format!("nvcc made no kernel of `{}`", unit.entry)))?;
-        Ok(Outcome { log, kernel: Some((entry.to_owned(), rest.join("\n"))) })
+        Ok(Compilation { log, kernel: Some((entry.to_owned(), rest.join("\n"))) })
     }
 
     pub fn includes(&self, unit: &Unit) -> Result<Includes> {

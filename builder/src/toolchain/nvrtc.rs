@@ -14,7 +14,7 @@ use cudarc::nvrtc::{result, sys};
 use libloading::Library;
 
 use super::{
-    compiler::{Outcome, Unit},
+    compiler::{Compilation, Unit},
     includes::Includes,
 };
 use crate::{
@@ -87,7 +87,7 @@ impl Nvrtc {
         Ok(Self { version, includes, has_cache: (major, minor) >= (12, 9), _library: library })
     }
 
-    pub fn compile(&self, unit: &Unit) -> Result<Outcome> {
+    pub fn compile(&self, unit: &Unit) -> Result<Compilation> {
         self.run_on_large_stack(unit, &[])
     }
 
@@ -103,7 +103,7 @@ impl Nvrtc {
         Ok(Includes::read(&fs::read(output).unwrap_or_default(), unit.name, &self.includes))
     }
 
-    fn run_on_large_stack(&self, unit: &Unit, flags: &[String]) -> Result<Outcome> {
+    fn run_on_large_stack(&self, unit: &Unit, flags: &[String]) -> Result<Compilation> {
         thread::scope(|scope| {
             let thread =
                 thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, || self.run(unit, flags));
@@ -114,7 +114,7 @@ impl Nvrtc {
         })
     }
 
-    fn run(&self, unit: &Unit, flags: &[String]) -> Result<Outcome> {
+    fn run(&self, unit: &Unit, flags: &[String]) -> Result<Compilation> {
         let c_string = |text: &str| CString::new(text).or_input("NVRTC takes no NUL");
         // `#include "a.h"` looks beside the program's name first. A name that starts with a hyphen is an option.
         let start = Path::new(if unit.folder.to_string_lossy().starts_with('-') { "." } else { "" });
@@ -151,14 +151,14 @@ impl Nvrtc {
             let compiled = result::compile_program(program.0, &arguments);
             let log = text_of(result::get_program_log(program.0).or_failed("nvrtcGetProgramLog")?);
             if compiled.is_err() {
-                return Ok(Outcome { log, kernel: None });
+                return Ok(Compilation { log, kernel: None });
             }
             let mut lowered = ptr::null();
             sys::nvrtcGetLoweredName(program.0, entry.as_ptr(), &mut lowered)
                 .result()
                 .or_failed("nvrtcGetLoweredName")?;
             let ptx = text_of(result::get_ptx(program.0).or_failed("nvrtcGetPTX")?);
-            Ok(Outcome { log, kernel: Some((CStr::from_ptr(lowered).to_string_lossy().into(), ptx)) })
+            Ok(Compilation { log, kernel: Some((CStr::from_ptr(lowered).to_string_lossy().into(), ptx)) })
         }
     }
 }

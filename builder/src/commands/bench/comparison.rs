@@ -11,7 +11,6 @@ use kernelpack_kernels::baseline::Operation;
 use kernelpack_profiles::GpuSpec;
 
 use super::{
-    Entry,
     results::{Contender, Problem, Timed},
     roofline,
     vendor::{Algorithm, CublasLt, Cudnn},
@@ -57,7 +56,7 @@ struct Runner<'a> {
 impl<'a> Runner<'a> {
     /// Fails if it cannot be launched. One with a wrong result can be timed all the same.
     fn check(harness: &TimingHarness, configuration: String, queue: Queue<'a>) -> Result<Self> {
-        let _range = Range::new(&format!("check {configuration}"));
+        let _range = NvtxRange::new(&format!("check {configuration}"));
         let mismatch = harness.check(&queue).err().map(|error| error.to_string());
         if mismatch.is_some() {
             harness.race(&[&queue], 1)?;
@@ -70,19 +69,19 @@ impl Comparison<'_> {
     /// `None`, and a note, if the problem cannot be timed here. `ours` and `baselines` are for its signature.
     pub fn time<'s>(
         &self,
-        entry: &Entry,
+        operation: &dyn BuiltIn,
         call: &Call,
         ours: &Launcher<&'s Session>,
         baselines: &[(Contender, Launcher<&'s Session>)],
     ) -> Result<Option<Problem>> {
-        let (signature, shape) = (call.signature, entry.operation.describe(&call.frame));
-        let _range = Range::new(&format!("{signature} {shape}"));
+        let (signature, shape) = (call.signature, operation.describe(&call.frame));
+        let _range = NvtxRange::new(&format!("{signature} {shape}"));
         let skip = |why: &str| self.progress.note(format_args!("{signature} {shape} is left out: {why}"));
         let Ok(plan) = ours.planner().plan(&Lowered(call)) else {
             skip("no configuration is legal for it");
             return Ok(None);
         };
-        let (flop, bytes) = (entry.operation.flop(call), roofline::bytes(call));
+        let (flop, bytes) = (operation.flop(call), roofline::bytes(call));
         let (mut contenders, mut plans) = (vec![Contender::Kernelpack], vec![(ours, plan)]);
         for (contender, launcher) in baselines.iter().filter(|_| flop <= Some(MOST_BASELINE_FLOP)) {
             if let Ok(plan) = launcher.planner().plan(&Lowered(call)) {
@@ -94,7 +93,7 @@ impl Comparison<'_> {
         self.session.free_all();
         let fits = bytes <= self.session.spare_bytes()? as f64;
         let harness =
-            if fits { TimingHarness::new(self.session, &entry.operation.timing_data(call)?)? } else { None };
+            if fits { TimingHarness::new(self.session, &operation.timing_data(call)?)? } else { None };
         let queues = harness.as_ref().map(|harness| harness.contenders(&plans)).transpose()?.flatten();
         let Some((harness, mut queues)) = harness.as_ref().zip(queues) else {
             skip("it does not fit in the GPU's memory");
@@ -109,7 +108,7 @@ impl Comparison<'_> {
         };
         let runners = plans.iter().zip(queues).map(check).collect::<Result<Vec<_>>>()?;
         let own = Vec::from_iter(contenders.into_iter().zip(runners));
-        let timings = self.race(harness, &*entry.operation, call, &own)?;
+        let timings = self.race(harness, operation, call, &own)?;
         Ok(Some(Problem { signature: signature.into(), shape, flop, bytes, timings }))
     }
 
@@ -158,8 +157,8 @@ impl Comparison<'_> {
         let (close, baselines) = all.split_at(1 + library.len());
         let mut results = Vec::new();
         for field in [close].into_iter().chain(baselines.chunks(1)) {
-            let _range =
-                Range::new(&Vec::from_iter(field.iter().map(|(contender, _)| contender.name())).join(", "));
+            let names = Vec::from_iter(field.iter().map(|(contender, _)| contender.name()));
+            let _range = NvtxRange::new(&names.join(", "));
             let queues: Vec<harness::Contender> =
                 field.iter().map(|(_, runner)| &runner.queue as _).collect();
             results.extend(field.iter().copied().zip(harness.race(&queues, self.rounds)?));
@@ -267,16 +266,16 @@ fn settle_best(results: &mut Vec<((Contender, &Runner), Samples)>) {
 }
 
 /// An NVTX range, which Nsight's timelines show. It costs nothing without a profiler.
-struct Range;
+struct NvtxRange;
 
-impl Range {
+impl NvtxRange {
     fn new(name: &str) -> Self {
         nvtx::range_push!("{}", crate::commands::chart::printable(name));
         Self
     }
 }
 
-impl Drop for Range {
+impl Drop for NvtxRange {
     fn drop(&mut self) {
         nvtx::range_pop!();
     }

@@ -30,7 +30,7 @@ use serde::{Deserialize, Serialize};
 
 use self::{
     comparison::Comparison,
-    order::Landmarks,
+    order::KnownShapes,
     vendor::{CublasLt, Cudnn, Folders},
 };
 pub use self::{
@@ -90,7 +90,7 @@ pub struct Options {
 }
 
 /// One signature, and its shapes.
-struct Entry {
+struct Workload {
     operation: Box<dyn BuiltIn>,
     configurations: Vec<Configuration>,
     /// With their weights.
@@ -99,7 +99,7 @@ struct Entry {
 
 /// A signature's calls, and what launches them.
 struct Series<'a> {
-    entry: &'a Entry,
+    workload: &'a Workload,
     calls: Vec<Call>,
     /// In place of the pack's.
     own: Option<Launcher<&'a Session>>,
@@ -126,12 +126,12 @@ pub fn bench(
     drafts: &Drafts,
     progress: &Progress,
 ) -> Result<(Benchmark, Option<Checkpoint>)> {
-    let (start, entries) = (Instant::now(), entries(pack, options, progress)?);
+    let (start, workloads) = (Instant::now(), workloads(pack, options, progress)?);
     let attached = Attached::open().map_err(|error| error.at("there is no GPU to benchmark on"))?;
     let (session, gpu) = (attached.session()?, attached.gpu());
     let launcher =
         Launcher::new(Planner::on_demand(slice::from_ref(pack), gpu).map_err(Error::failed)?, &session);
-    let all_series = all_series(&entries, launcher.planner(), &session, options, progress)?;
+    let all_series = all_series(&workloads, launcher.planner(), &session, options, progress)?;
     let (comparison, mut environment) = comparison(&attached, &session, &all_series, options, progress);
     environment.insert("pack", format!("its match with the GPU is {}", launcher.planner().gpu_match()));
     let (turns, source) = (turns(&all_series, options.max_problems)?, attached.source());
@@ -150,11 +150,12 @@ pub fn bench(
         if run.faults.iter().filter(|fault| fault.0 == series).count() >= MOST_FAULTS {
             continue;
         }
-        let Series { entry, calls, own, baselines } = &all_series[series];
-        let name = format!("{} {}", calls[call].signature, entry.operation.describe(&calls[call].frame));
+        let Series { workload, calls, own, baselines } = &all_series[series];
+        let name = format!("{} {}", calls[call].signature, workload.operation.describe(&calls[call].frame));
         progress.working_on(&name);
         drafts.update(Benchmark { fault: Some(format!("{name}: the run stopped here")), ..results(&run) });
-        let timed = comparison.time(entry, &calls[call], own.as_ref().unwrap_or(&launcher), baselines);
+        let ours = own.as_ref().unwrap_or(&launcher);
+        let timed = comparison.time(&*workload.operation, &calls[call], ours, baselines);
         match timed.and_then(|problem| session.synchronize().map(|()| problem)) {
             Ok(Some(problem)) => {
                 progress.note(format_args!("{problem} ({source})"));
@@ -200,16 +201,16 @@ impl Checkpoint {
 
 /// The series and the call of each problem, in the order of the run.
 fn turns(all_series: &[Series], max_problems: usize) -> Result<Vec<(usize, usize)>> {
-    let (landmarks, mut rankings) = (Landmarks::new()?, Vec::new());
-    for Series { entry, calls, .. } in all_series {
-        let ranking = landmarks.rank(entry, calls)?;
-        rankings.push((&*entry.operation, ranking.into_iter().take(max_problems).collect()));
+    let (known, mut rankings) = (KnownShapes::new()?, Vec::new());
+    for Series { workload, calls, .. } in all_series {
+        let ranking = known.rank(workload, calls)?;
+        rankings.push((&*workload.operation, ranking.into_iter().take(max_problems).collect()));
     }
     Ok(order::interleave(&rankings))
 }
 
 /// All that can be wrong with the input is found here, before a GPU is looked for.
-fn entries(pack: &Pack, options: &Options, progress: &Progress) -> Result<Vec<Entry>> {
+fn workloads(pack: &Pack, options: &Options, progress: &Progress) -> Result<Vec<Workload>> {
     let (lists, contents) =
         (Lists::read(&options.suites, &options.gemms)?, pack.contents().map_err(Error::input)?);
     lists.notes().for_each(|note| progress.note(note));
@@ -228,7 +229,7 @@ fn entries(pack: &Pack, options: &Options, progress: &Progress) -> Result<Vec<En
             .map(|(signature, gpu, _)| (&**signature, &*contents.gpus[usize::from(*gpu)].name));
         return Err(Filter::refusal(named));
     }
-    let mut entries = Vec::new();
+    let mut workloads = Vec::new();
     for (signature, (samples, configurations)) in tables {
         let Some(operation) = ops::built_in(signature) else {
             progress.note(format_args!("{signature} is no built-in operation, and is left out"));
@@ -238,36 +239,36 @@ fn entries(pack: &Pack, options: &Options, progress: &Progress) -> Result<Vec<En
             true => samples.iter().map(|sample| (sample.shape.clone(), sample.weight.into())).collect(),
             false => lists.of(&*operation)?,
         };
-        entries.extend((!shapes.is_empty()).then_some(Entry { operation, configurations, shapes }));
+        workloads.extend((!shapes.is_empty()).then_some(Workload { operation, configurations, shapes }));
     }
-    if entries.is_empty() {
+    if workloads.is_empty() {
         return Err(Error::input("none of the shapes is for a signature of the pack that was asked for"));
     }
-    Ok(entries)
+    Ok(workloads)
 }
 
 fn all_series<'a>(
-    entries: &'a [Entry],
+    workloads: &'a [Workload],
     planner: &Planner,
     session: &'a Session,
     options: &Options,
     progress: &Progress,
 ) -> Result<Vec<Series<'a>>> {
     let (gpu, mut all_series, mut refusal) = (planner.gpu(), Vec::new(), None);
-    for entry in entries {
-        let calls = entry
+    for workload in workloads {
+        let calls = workload
             .shapes
             .iter()
-            .map(|(shape, _)| entry.operation.call(shape, &gpu))
+            .map(|(shape, _)| workload.operation.call(shape, &gpu))
             .collect::<Result<Vec<_>>>()?;
-        if calls.iter().any(|call| entry.operation.flop(call) == Some(0.0)) {
+        if calls.iter().any(|call| workload.operation.flop(call) == Some(0.0)) {
             return Err(Error::input("a shape with a size of 0 has nothing to time"));
         }
         let launcher = |bundle: LaunchBundle| {
             bundle.planner(calls[0].signature, gpu).map(|own| Launcher::new(own, session))
         };
         let own =
-            options.params.as_deref().map(|params| entry.bundle(params.trim(), &planner.packs()[0], &gpu));
+            options.params.as_deref().map(|params| workload.bundle(params.trim(), &planner.packs()[0], &gpu));
         let own = match (own.transpose(), planner.plan(&Lowered(&calls[0]))) {
             (Err(error), _) => {
                 refusal = refusal.or(Some(error.at("--params")));
@@ -279,16 +280,16 @@ fn all_series<'a>(
             }
             (Ok(own), _) => own.map(launcher).transpose()?,
         };
-        let baselines = entry.baselines(&options.against);
+        let baselines = workload.baselines(&options.against);
         let baselines =
             baselines.map(|(who, kernel)| Ok((who, launcher(LaunchBundle::generate(&kernel.recipe()))?)));
         let baselines = baselines.collect::<Result<_>>()?;
-        all_series.push(Series { entry, calls, own, baselines });
+        all_series.push(Series { workload, calls, own, baselines });
     }
     refusal.filter(|_| all_series.is_empty()).map_or(Ok(all_series), Err)
 }
 
-impl Entry {
+impl Workload {
     /// A configuration of the pack or, failing that, one that is generated.
     fn bundle(&self, params: &str, pack: &Pack, gpu: &Gpu) -> Result<LaunchBundle> {
         let candidate = self.operation.candidate(params, gpu)?;
@@ -319,7 +320,7 @@ fn comparison<'a>(
 ) -> (Comparison<'a>, BTreeMap<&'static str, String>) {
     let roofline = options.roofline.clone().or_else(|| built_in(attached));
     let is_needed = |for_gemm: bool| {
-        let mut operations = all_series.iter().filter_map(|series| series.entry.operation.routine());
+        let mut operations = all_series.iter().filter_map(|series| series.workload.operation.routine());
         options.against.contains(&Rival::Vendor)
             && operations.any(|operation| matches!(operation, baseline::Operation::Gemm(_)) == for_gemm)
     };

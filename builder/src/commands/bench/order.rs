@@ -8,7 +8,7 @@ use kernelpack::{
 };
 use kernelpack_kernels::baseline::Operation;
 
-use super::{Entry, roofline, shapes::Lists};
+use super::{Workload, roofline, shapes::Lists};
 use crate::{
     Result,
     operation::{BuiltIn, Shape},
@@ -22,7 +22,7 @@ const TINY_BYTES: f64 = (1 << 20) as f64;
 const AMPLE_BYTES: f64 = (1_u64 << 32) as f64;
 
 /// The shapes that people know, and compare libraries on.
-pub(super) struct Landmarks {
+pub(super) struct KnownShapes {
     headline: Lists,
     models: Lists,
 }
@@ -36,34 +36,34 @@ enum Tier {
     Tiny,
 }
 
-impl Landmarks {
+impl KnownShapes {
     pub fn new() -> Result<Self> {
         let read = |names: &[&str]| Lists::read(&Vec::from_iter(names.iter().map(|&name| name.into())), &[]);
         Ok(Self { headline: read(&["headline"])?, models: read(&["llm", "encoder", "squares", "resnet"])? })
     }
 
-    /// The indices of an entry's calls, the most telling first. Within a tier, those that an application spends the
+    /// The indices of a workload's calls, the most telling first. Within a tier, those that an application spends the
     /// most time on lead, and arithmetic intensities take turns: decoding tells what a prompt does not.
-    pub fn rank(&self, entry: &Entry, calls: &[Call]) -> Result<Vec<usize>> {
+    pub fn rank(&self, workload: &Workload, calls: &[Call]) -> Result<Vec<usize>> {
         let sizes = |shape: &Shape| -> Shape {
-            let values = entry.operation.names().shape.iter().zip(shape);
+            let values = workload.operation.names().shape.iter().zip(shape);
             values.filter(|(var, _)| **var != Var::IS_PREPARED).map(|(_, size)| *size).collect()
         };
-        let operation = &*entry.operation;
+        let operation = &*workload.operation;
         let models = self.models.of(operation)?.into_iter().map(|(shape, _)| (sizes(&shape), Tier::Model));
         let headline = self.headline.of(operation)?.into_iter().enumerate();
         let headline = headline.map(|(place, (shape, _))| (sizes(&shape), Tier::Headline(place)));
         let known: BTreeMap<_, _> = models.chain(headline).collect();
 
         let judge = |(index, ((shape, weight), call)): (usize, (&(Shape, f64), &Call))| {
-            let (flop, bytes) = (entry.operation.flop(call).unwrap_or(0.0), roofline::bytes(call));
+            let (flop, bytes) = (workload.operation.flop(call).unwrap_or(0.0), roofline::bytes(call));
             let cost = bytes.max(flop / FLOP_PER_BYTE);
             let unknown = if cost < TINY_BYTES { Tier::Tiny } else { Tier::Other };
             let intensity = ((flop / bytes) as u64).max(1).ilog(8);
             let worth = weight * cost.min(AMPLE_BYTES * AMPLE_BYTES / cost);
             (known.get(&sizes(shape)).copied().unwrap_or(unknown), intensity, worth, index)
         };
-        let mut judged: Vec<_> = entry.shapes.iter().zip(calls).enumerate().map(judge).collect();
+        let mut judged: Vec<_> = workload.shapes.iter().zip(calls).enumerate().map(judge).collect();
         judged.sort_by(|a, b| b.2.total_cmp(&a.2));
         let (mut taken, mut ranked) = (BTreeMap::<_, usize>::new(), Vec::new());
         for (tier, intensity, _, index) in judged {
@@ -119,11 +119,12 @@ mod tests {
                 shapes.iter().map(|(shape, _)| operation.call(shape, &gpu).unwrap()).collect();
             let name = |call: &Call| format!("{signature} {}\n", operation.describe(&call.frame));
             names.push(Vec::from_iter(calls.iter().map(name)));
-            let entry = Entry { operation, configurations: Vec::new(), shapes };
-            rankings.push((Landmarks::new().unwrap().rank(&entry, &calls).unwrap(), entry));
+            let workload = Workload { operation, configurations: Vec::new(), shapes };
+            rankings.push((KnownShapes::new().unwrap().rank(&workload, &calls).unwrap(), workload));
         }
-        let rankings =
-            Vec::from_iter(rankings.iter().map(|(ranking, entry)| (&*entry.operation, ranking.clone())));
+        let rankings = Vec::from_iter(
+            rankings.iter().map(|(ranking, workload)| (&*workload.operation, ranking.clone())),
+        );
         interleave(&rankings).into_iter().take(count).map(|(series, call)| &names[series][call][..]).collect()
     }
 

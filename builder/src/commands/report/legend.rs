@@ -9,12 +9,12 @@ const COLOURS: usize = 12;
 
 pub(super) struct Legend {
     /// Those that buy most first.
-    pub kernels: Vec<Entry>,
+    pub kernels: Vec<KernelLabel>,
     /// For each configuration, its place in `kernels`, and the parameters that tell it from the others there.
     configurations: Vec<(usize, String)>,
 }
 
-pub(super) struct Entry {
+pub(super) struct KernelLabel {
     /// The parameters that its configurations share, but for those that the whole table does.
     pub name: String,
     pub configurations: Vec<u16>,
@@ -36,7 +36,7 @@ impl Legend {
             for &index in &own {
                 configurations[usize::from(index)] = (place, beyond(dispatch.params(index), &shared));
             }
-            Entry { name: beyond(&shared, &everywhere), configurations: own }
+            KernelLabel { name: beyond(&shared, &everywhere), configurations: own }
         };
         Self { kernels: order.into_iter().enumerate().map(entry).collect(), configurations }
     }

@@ -36,18 +36,18 @@ pub struct TradeOff {
 /// Chooses each pool's kernels, then drops those that buy least for their bytes, or replaces them by smaller
 /// ones, until `max_bytes` holds. What is then left over is spent again.
 pub fn select(pools: &[Pool], max_bytes: Option<u64>) -> Result<Selection> {
-    let mut pack = Pack::new(pools)?;
-    let unlimited = pack.trade_off();
+    let mut selector = Selector::new(pools)?;
+    let unlimited = selector.trade_off();
     if let Some(max_bytes) = max_bytes.filter(|&max_bytes| unlimited.bytes > max_bytes) {
-        while pack.bytes() > max_bytes && pack.shrink() {}
-        while pack.spend(max_bytes.saturating_sub(pack.bytes())) {}
+        while selector.bytes() > max_bytes && selector.shrink() {}
+        while selector.spend(max_bytes.saturating_sub(selector.bytes())) {}
         for (index, pool) in pools.iter().enumerate() {
-            let spare_bytes = max_bytes.saturating_sub(pack.bytes());
-            pack.covers[index].improve_within(&pool.kernel_bytes, spare_bytes);
+            let spare_bytes = max_bytes.saturating_sub(selector.bytes());
+            selector.covers[index].improve_within(&pool.kernel_bytes, spare_bytes);
         }
     }
-    let kernels = pack.covers.iter().map(|cover| cover.members().iter().copied().collect()).collect();
-    Ok(Selection { kernels, chosen: pack.trade_off(), unlimited })
+    let kernels = selector.covers.iter().map(|cover| cover.members().iter().copied().collect()).collect();
+    Ok(Selection { kernels, chosen: selector.trade_off(), unlimited })
 }
 
 /// `kernels` with the forced ones first, and then in the order in which they buy most. Beside each stands the
@@ -98,14 +98,14 @@ pub(super) fn cover_pool(pool: &Pool, examples: &[Vec<Example>], most: usize) ->
 }
 
 /// The kernels of every pool, while the byte budget is being met.
-struct Pack<'a> {
+struct Selector<'a> {
     pools: &'a [Pool],
     covers: Vec<Cover>,
     /// For each pool, the change that loses least for each byte that it saves, and that price.
     cheapest: Vec<Option<(Change, f64)>>,
 }
 
-impl<'a> Pack<'a> {
+impl<'a> Selector<'a> {
     fn new(pools: &'a [Pool]) -> Result<Self> {
         pools.iter().try_for_each(Pool::validate)?;
         let cover = |pool: &Pool| {

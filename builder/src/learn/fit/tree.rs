@@ -82,7 +82,7 @@ pub(super) fn grow(dataset: &Dataset, examples: &[Example], kernels: &[usize], o
     let mut student = Student::new(&teacher.samples, &labels);
     let root = student.learn(options.max_depth, options.max_leaves);
     let mut rows: Vec<u32> = (0..teacher.samples.len() as u32).collect();
-    Writer { dataset, teacher: &teacher, student: &student, tree: &mut tree }.write(&root, &mut rows);
+    TreeWriter { dataset, teacher: &teacher, student: &student, tree: &mut tree }.write(&root, &mut rows);
     tree
 }
 
@@ -125,14 +125,14 @@ fn narrow(configs: &[usize]) -> Vec<u16> {
 }
 
 /// Spells the student's nodes in the runtime's terms.
-struct Writer<'a> {
+struct TreeWriter<'a> {
     dataset: &'a Dataset,
     teacher: &'a Teacher,
     student: &'a Student<'a>,
     tree: &'a mut Tree,
 }
 
-impl Writer<'_> {
+impl TreeWriter<'_> {
     fn write(&mut self, node: &Node, rows: &mut [u32]) -> u16 {
         let index = self.tree.nodes.len();
         self.tree.nodes.push(format::Node::Leaf(Vec::new()));

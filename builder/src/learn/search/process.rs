@@ -13,9 +13,9 @@ use super::{
 };
 
 /// The most timings in the model, whose cost grows with their square.
-const MEMORY: usize = 256;
+const MOST_MODELLED: usize = 256;
 /// The most timings from which the covariance is learnt, at a cost that grows with their cube.
-const LESSONS: usize = 96;
+const MOST_LEARNT_FROM: usize = 96;
 /// The pool starts with this many random points, this many that the warm start favours, and the neighbours of
 /// this many of the fastest.
 const RANDOM_CANDIDATES: usize = 500;
@@ -90,14 +90,14 @@ impl<'a> Process<'a> {
 
     fn relearn(&mut self, run: &mut Run) {
         let (sorted, count) = (run.fastest_first(), run.history().len());
-        self.relearn_at = count + (count / 4).clamp(4, MEMORY / 4);
-        let lessons = thin(&sorted, LESSONS);
+        self.relearn_at = count + (count / 4).clamp(4, MOST_MODELLED / 4);
+        let training = thin(&sorted, MOST_LEARNT_FROM);
         self.covariance
-            .learn(&lessons.iter().map(|timed| timed.point).collect::<Vec<_>>(), &scores(&lessons));
+            .learn(&training.iter().map(|timed| timed.point).collect::<Vec<_>>(), &scores(&training));
 
         (self.known, self.factor) = Default::default();
         (self.candidates, self.admitted) = Default::default();
-        thin(&sorted, MEMORY * 3 / 4).into_iter().for_each(|timed| self.observe(timed));
+        thin(&sorted, MOST_MODELLED * 3 / 4).into_iter().for_each(|timed| self.observe(timed));
         let mut pool = run.sample(RANDOM_CANDIDATES);
         pool.extend(run.ranking.iter().copied().filter(|&point| run.is_new(point)).take(FAVOURED_CANDIDATES));
         pool.extend(sorted.iter().take(CENTRES).flat_map(|timed| run.space.neighbours(timed.point)));

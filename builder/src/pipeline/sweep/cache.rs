@@ -50,7 +50,7 @@ pub(super) struct TimingCache<'a> {
 }
 
 /// Candidates, with what each is filed under.
-struct Filed<'a> {
+struct KeyedCandidates<'a> {
     candidates: &'a [&'a Candidate],
     keys: Vec<Digest>,
     numbers: Vec<u32>,
@@ -60,7 +60,7 @@ pub(super) fn is_hopeless(estimate_ms: f64, best_ms: f64) -> bool {
     estimate_ms > HOPELESS_MS && estimate_ms > HOPELESS_RATIO * best_ms
 }
 
-impl Filed<'_> {
+impl KeyedCandidates<'_> {
     /// Of those that are legal for a call, the indices.
     fn legal(&self, call: &Call) -> Vec<usize> {
         let mut frame = call.frame;
@@ -125,10 +125,10 @@ impl<'a> TimingCache<'a> {
         self.keys.of(candidates, self.modelled.as_ref())
     }
 
-    fn file<'c>(&mut self, candidates: &'c [&'c Candidate]) -> Filed<'c> {
+    fn keyed<'c>(&mut self, candidates: &'c [&'c Candidate]) -> KeyedCandidates<'c> {
         let keys = self.keys(candidates);
         let numbers = keys.iter().zip(candidates).map(|(key, one)| self.timings.number(key, one.params()));
-        Filed { candidates, numbers: numbers.collect(), keys }
+        KeyedCandidates { candidates, numbers: numbers.collect(), keys }
     }
 
     /// Starts to assemble kernels that may be timed later, in this order.
@@ -138,7 +138,7 @@ impl<'a> TimingCache<'a> {
 
     /// For each candidate, whether it has faulted, hung or given a wrong result on any shape.
     pub fn failures(&mut self, candidates: &[&Candidate]) -> Vec<bool> {
-        let Filed { numbers, .. } = self.file(candidates);
+        let KeyedCandidates { numbers, .. } = self.keyed(candidates);
         numbers.into_iter().map(|number| self.modelled.is_none() && self.timings.has_failed(number)).collect()
     }
 
@@ -154,39 +154,39 @@ impl<'a> TimingCache<'a> {
 
     /// Each candidate's first timing.
     pub fn time(&mut self, problem: Problem, candidates: &[&Candidate]) -> Result<Vec<Timing>> {
-        let filed = self.file(candidates);
-        let legal = self.time_first(&[problem], &filed)?;
+        let keyed = self.keyed(candidates);
+        let legal = self.time_first(&[problem], &keyed)?;
         let first = self.timings.first(problem.0);
-        Ok(filed.row(&legal[0], |number| *first.get(&number)?))
+        Ok(keyed.row(&legal[0], |number| *first.get(&number)?))
     }
 
     /// As [`TimingCache::time`] for each shape, but then its finalists are timed again, and those times count.
     pub fn compare(&mut self, shapes: &[Problem], candidates: &[&Candidate]) -> Result<Vec<Vec<Timing>>> {
-        let filed = self.file(candidates);
-        let legal = self.time_first(shapes, &filed)?;
+        let keyed = self.keyed(candidates);
+        let legal = self.time_first(shapes, &keyed)?;
         if self.modelled.is_none() {
-            shapes.iter().zip(&legal).try_for_each(|(shape, legal)| self.settle(*shape, &filed, legal))?;
+            shapes.iter().zip(&legal).try_for_each(|(shape, legal)| self.settle(*shape, &keyed, legal))?;
         }
         let timings = &self.timings;
-        let row = |((shape, _), legal): (&Problem, &Vec<usize>)| filed.row(legal, timings.latest(shape));
+        let row = |((shape, _), legal): (&Problem, &Vec<usize>)| keyed.row(legal, timings.latest(shape));
         Ok(shapes.par_iter().zip(&legal).map(row).collect())
     }
 
     /// Times what has no timing yet. Returns, for each shape, the candidates that are legal.
-    fn time_first(&mut self, shapes: &[Problem], filed: &Filed) -> Result<Vec<Vec<usize>>> {
-        let legal: Vec<_> = shapes.par_iter().map(|(_, call)| filed.legal(call)).collect();
+    fn time_first(&mut self, shapes: &[Problem], keyed: &KeyedCandidates) -> Result<Vec<Vec<usize>>> {
+        let legal: Vec<_> = shapes.par_iter().map(|(_, call)| keyed.legal(call)).collect();
         let Some(mut timer) = self.timer.take() else { return Ok(legal) };
         let untimed: Vec<_> =
-            shapes.iter().zip(&legal).map(|(shape, legal)| self.untimed(*shape, filed, legal)).collect();
+            shapes.iter().zip(&legal).map(|(shape, legal)| self.untimed(*shape, keyed, legal)).collect();
         let request = |(&(shape, call), untimed): (&(&[i64], _), &Vec<usize>)| {
-            filed.request(call, untimed, self.timings.first(shape).values().copied().flatten().min())
+            keyed.request(call, untimed, self.timings.first(shape).values().copied().flatten().min())
         };
         let requests: Vec<_> = shapes.iter().zip(&untimed).map(request).collect();
         let timed = timer.time(&requests, &mut |row, outcomes| {
             let outcomes =
                 untimed[row].iter().zip(outcomes).filter_map(|(&index, one)| Some((index, one.as_ref()?)));
             self.taken += outcomes.clone().count();
-            self.record(shapes[row].0, 0, filed, &outcomes.collect::<Vec<_>>())
+            self.record(shapes[row].0, 0, keyed, &outcomes.collect::<Vec<_>>())
         });
         self.timer = Some(timer);
         timed.map(|()| legal)
@@ -194,12 +194,12 @@ impl<'a> TimingCache<'a> {
 
     /// On a GPU, the most promising come first, so that the others are seen to lose after two calls. The hopeless
     /// are left out, but for the general candidate: on a large shape, one call of theirs takes seconds.
-    fn untimed(&self, (shape, call): Problem, filed: &Filed, legal: &[usize]) -> Vec<usize> {
+    fn untimed(&self, (shape, call): Problem, keyed: &KeyedCandidates, legal: &[usize]) -> Vec<usize> {
         let known = self.timings.first(shape);
         let mut untimed: Vec<_> =
-            legal.iter().copied().filter(|&index| !known.contains_key(&filed.numbers[index])).collect();
+            legal.iter().copied().filter(|&index| !known.contains_key(&keyed.numbers[index])).collect();
         if self.modelled.is_none() && !untimed.is_empty() {
-            let estimates = self.model.estimates(&call.frame, filed.candidates);
+            let estimates = self.model.estimates(&call.frame, keyed.candidates);
             let best = estimates.iter().flatten().copied().fold(f64::INFINITY, f64::min);
             untimed
                 .retain(|&index| index == 0 || !estimates[index].is_some_and(|one| is_hopeless(one, best)));
@@ -209,27 +209,27 @@ impl<'a> TimingCache<'a> {
     }
 
     /// Times the finalists again, unless they have met already.
-    fn settle(&mut self, (shape, call): Problem, filed: &Filed, legal: &[usize]) -> Result<()> {
+    fn settle(&mut self, (shape, call): Problem, keyed: &KeyedCandidates, legal: &[usize]) -> Result<()> {
         let (first, finals) = (self.timings.first(shape), self.timings.finals(shape));
-        let (best, finalists) = filed.finalists(legal, |number| *first.get(&number)?);
+        let (best, finalists) = keyed.finalists(legal, |number| *first.get(&number)?);
         let has_met = |twins: &Vec<usize>| {
-            finals.is_some_and(|round| round.times.contains_key(&filed.numbers[twins[0]]))
+            finals.is_some_and(|round| round.times.contains_key(&keyed.numbers[twins[0]]))
         };
         let is_open = finalists.len() > 1 && !finalists.iter().all(has_met);
         let Some(timer) = self.timer.as_mut().filter(|_| is_open) else { return Ok(()) };
         let runners: Vec<usize> = finalists.iter().map(|twins| twins[0]).collect();
-        let Some(outcomes) = timer.race(&filed.request(call, &runners, best))? else { return Ok(()) };
+        let Some(outcomes) = timer.race(&keyed.request(call, &runners, best))? else { return Ok(()) };
         let outcomes = finalists.iter().zip(&outcomes);
         let outcomes = outcomes.flat_map(|(twins, one)| twins.iter().map(move |&index| (index, one)));
         let round = finals.map_or(0, |round| round.number).saturating_add(1);
-        self.record(shape, round, filed, &outcomes.collect::<Vec<_>>())
+        self.record(shape, round, keyed, &outcomes.collect::<Vec<_>>())
     }
 
     fn record(
         &mut self,
         shape: &[i64],
         round: u32,
-        filed: &Filed,
+        keyed: &KeyedCandidates,
         outcomes: &[(usize, &Outcome)],
     ) -> Result<()> {
         if outcomes.is_empty() {
@@ -238,7 +238,7 @@ impl<'a> TimingCache<'a> {
         self.timings.extend(
             shape,
             round,
-            outcomes.iter().map(|(index, one)| (filed.numbers[*index], one.time)),
+            outcomes.iter().map(|(index, one)| (keyed.numbers[*index], one.time)),
         );
         let fastest = outcomes.iter().filter(|(_, one)| one.time.is_some()).min_by_key(|(_, one)| one.time);
         if let Some((_, Outcome { time, spread: Some(spread), .. })) = fastest
@@ -250,7 +250,7 @@ impl<'a> TimingCache<'a> {
             };
         }
         let lines =
-            outcomes.iter().map(|&(index, one)| (&filed.keys[index], filed.candidates[index].params(), one));
+            outcomes.iter().map(|&(index, one)| (&keyed.keys[index], keyed.candidates[index].params(), one));
         self.section.as_mut().map_or(Ok(()), |section| section.times(shape, round, lines))
     }
 }

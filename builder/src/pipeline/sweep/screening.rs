@@ -13,7 +13,7 @@ use rayon::prelude::*;
 
 use super::{
     outside::{self, Outside},
-    shapes::{self, Entry},
+    shapes::{self, SweepShape},
 };
 use crate::{
     Result,
@@ -45,14 +45,14 @@ const KERNELS_FOR_OUTSIDE: usize = 2;
 /// One signature's kernels on each of its GPUs.
 pub(super) struct ModelScreening<'a> {
     /// By the GPU's index in the profile.
-    pub spaces: BTreeMap<usize, Space<'a>>,
+    pub spaces: BTreeMap<usize, KernelSpace<'a>>,
     /// Kernels that serve all the GPUs well together. A search would miss them: an all-rounder seldom wins, and
     /// a GPU that is swept alone knows nothing of the others that share its budget.
     pub all_rounders: BTreeSet<KernelId>,
 }
 
 /// The kernels for one table.
-pub(super) struct Space<'a> {
+pub(super) struct KernelSpace<'a> {
     /// The general one first.
     pub kernels: Vec<KernelId>,
     /// Those of the candidates that the table must keep.
@@ -73,7 +73,7 @@ pub(super) struct Space<'a> {
 /// A modelled time for each candidate of a family, on each of some calls; `None` where it is not legal.
 pub(super) type Estimates = Vec<Vec<Option<f64>>>;
 
-impl<'a> Space<'a> {
+impl<'a> KernelSpace<'a> {
     fn new(profile: &'a Profile, job: &'a Job, gpu: usize) -> Self {
         let (operation, spec) = (job.operation.as_ref(), &profile.gpus[gpu]);
         let (model, gpu) = (profile.model(gpu), properties(spec));
@@ -125,7 +125,7 @@ impl<'a> Space<'a> {
     }
 
     /// Finds the kernels for what lies outside the entries, if anything ordinary does.
-    fn look_outside(&mut self, entries: &[Entry]) -> Result<()> {
+    fn look_outside(&mut self, entries: &[SweepShape]) -> Result<()> {
         let Some(outside) = Outside::of(self.operation, &self.gpu, self.frames(entries)?.iter())? else {
             return Ok(());
         };
@@ -138,7 +138,7 @@ impl<'a> Space<'a> {
         Ok(())
     }
 
-    fn frames(&self, entries: &[Entry]) -> Result<Vec<Frame>> {
+    fn frames(&self, entries: &[SweepShape]) -> Result<Vec<Frame>> {
         entries.iter().map(|entry| Ok(self.operation.call(&entry.shape, &self.gpu)?.frame)).collect()
     }
 
@@ -164,14 +164,14 @@ impl<'a> Space<'a> {
     }
 
     /// One column for each of `kernels`, with the time of its best candidate. `all` numbers them.
-    fn dataset(&self, kernels: &[KernelId], entries: &[Entry], all: &[KernelId]) -> Result<Dataset> {
+    fn dataset(&self, kernels: &[KernelId], entries: &[SweepShape], all: &[KernelId]) -> Result<Dataset> {
         let frames = self.frames(entries)?;
         let best = |times: Vec<Option<f64>>| {
             times.into_iter().flatten().reduce(f64::min).map_or(Timing::Illegal, Timing::Time)
         };
         let columns =
             self.scan(kernels, &frames, |_, estimates| Vec::from_iter(estimates.into_iter().map(best)));
-        let shape = |(row, (entry, frame)): (usize, (&Entry, Frame))| {
+        let shape = |(row, (entry, frame)): (usize, (&SweepShape, Frame))| {
             let timings = columns.iter().map(|column| column[row]).collect();
             fit::Shape { frame, weight: entry.weight, pinned: false, variant: false, timings }
         };
@@ -190,9 +190,9 @@ impl<'a> Space<'a> {
 }
 
 impl<'a> ModelScreening<'a> {
-    pub fn new(profile: &'a Profile, job: &'a Job, entries: &[Entry]) -> Result<Self> {
+    pub fn new(profile: &'a Profile, job: &'a Job, entries: &[SweepShape]) -> Result<Self> {
         let mut spaces: BTreeMap<_, _> =
-            job.gpus.iter().map(|&gpu| (gpu, Space::new(profile, job, gpu))).collect();
+            job.gpus.iter().map(|&gpu| (gpu, KernelSpace::new(profile, job, gpu))).collect();
         let all: BTreeSet<KernelId> = spaces.values().flat_map(|space| &space.kernels).copied().collect();
         let all = Vec::from_iter(all);
 
@@ -218,7 +218,7 @@ impl<'a> ModelScreening<'a> {
         shortlist.extend(all_rounders(datasets, &all, job.max_kernels)?);
 
         let rescreened = shapes::representatives(entries, RESCREENED_SHAPES);
-        let screening = |space: &Space| {
+        let screening = |space: &KernelSpace| {
             let kernels = space.kernels.iter().filter(|kernel| shortlist.contains(kernel));
             space.dataset(&kernels.copied().collect::<Vec<_>>(), &rescreened, &all)
         };

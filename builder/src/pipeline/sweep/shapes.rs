@@ -37,15 +37,15 @@ pub(crate) enum Origin {
 }
 
 #[derive(Clone, Debug)]
-pub(crate) struct Entry {
+pub(crate) struct SweepShape {
     pub shape: Shape,
     pub weight: f64,
     pub origin: Origin,
 }
 
 /// The profile's shapes, then their misaligned variants, then the widened ones.
-pub(super) fn entries(profile: &Profile, job: &Job) -> Vec<Entry> {
-    let listed = job.shapes.iter().map(|(shape, wanted)| Entry {
+pub(super) fn entries(profile: &Profile, job: &Job) -> Vec<SweepShape> {
+    let listed = job.shapes.iter().map(|(shape, wanted)| SweepShape {
         shape: shape.clone(),
         weight: wanted.weight,
         origin: if wanted.pinned { Origin::Pinned } else { Origin::Listed },
@@ -59,28 +59,29 @@ pub(super) fn entries(profile: &Profile, job: &Job) -> Vec<Entry> {
         let variants = turns.filter_map(|(turn, original)| job.operation.misalign(&original.shape, turn));
         let variants: BTreeSet<_> = variants.filter(|shape| !job.shapes.contains_key(shape)).collect();
         let weight = MISALIGNED_WEIGHT * listed_weight / count as f64;
-        entries.extend(variants.into_iter().map(|shape| Entry { shape, weight, origin: Origin::Misaligned }));
+        let variant = |shape| SweepShape { shape, weight, origin: Origin::Misaligned };
+        entries.extend(variants.into_iter().map(variant));
     }
     let mut wider = widened(job, &properties(&profile.gpus[job.gpus[0]]));
     wider.retain(|shape| entries[listed..].iter().all(|variant| variant.shape != *shape));
     let alike: Vec<_> =
-        wider.into_iter().map(|shape| Entry { shape, weight: 1.0, origin: Origin::Widened }).collect();
+        wider.into_iter().map(|shape| SweepShape { shape, weight: 1.0, origin: Origin::Widened }).collect();
     let drawn = sample(alike.iter(), listed.max(LEAST_WIDENED));
     let weight = WIDENED_WEIGHT * listed_weight / drawn.len() as f64;
-    entries.extend(drawn.into_iter().map(|entry| Entry { weight, ..entry }));
+    entries.extend(drawn.into_iter().map(|entry| SweepShape { weight, ..entry }));
     entries
 }
 
 /// Gives shapes that were added to a job's their weight.
-pub(super) fn added(job: &Job, shapes: &[Shape]) -> Vec<Entry> {
+pub(super) fn added(job: &Job, shapes: &[Shape]) -> Vec<SweepShape> {
     let mut weights: Vec<f64> = job.shapes.values().map(|wanted| wanted.weight).collect();
     weights.sort_by(f64::total_cmp);
     let weight = ADDED_WEIGHT * weights[weights.len() / 2];
-    shapes.iter().map(|shape| Entry { shape: shape.clone(), weight, origin: Origin::Added }).collect()
+    shapes.iter().map(|shape| SweepShape { shape: shape.clone(), weight, origin: Origin::Added }).collect()
 }
 
 /// Up to `count` shapes near the entries, that none of them is. No size lies beyond the entries' extremes.
-pub(super) fn proposals(job: &Job, entries: &[Entry], count: usize) -> Vec<Shape> {
+pub(super) fn proposals(job: &Job, entries: &[SweepShape], count: usize) -> Vec<Shape> {
     let mut rng = ChaCha8Rng::seed_from_u64(0);
     let extremes = |axis: usize| {
         let sizes = entries.iter().map(|entry| entry.shape[axis]);
@@ -103,7 +104,7 @@ pub(super) fn proposals(job: &Job, entries: &[Entry], count: usize) -> Vec<Shape
 }
 
 /// About `count` entries that stand for all, and the pinned ones.
-pub(super) fn searched(entries: &[Entry], count: usize) -> Vec<Entry> {
+pub(super) fn searched(entries: &[SweepShape], count: usize) -> Vec<SweepShape> {
     let mut searched = representatives(entries, count);
     searched.retain(|entry| entry.origin != Origin::Pinned);
     searched.extend(entries.iter().filter(|entry| entry.origin == Origin::Pinned).cloned());
@@ -112,7 +113,7 @@ pub(super) fn searched(entries: &[Entry], count: usize) -> Vec<Entry> {
 
 /// About `count` entries that stand for all, a quarter of them misaligned: those weigh little, but need
 /// kernels of their own.
-pub(super) fn representatives(entries: &[Entry], count: usize) -> Vec<Entry> {
+pub(super) fn representatives(entries: &[SweepShape], count: usize) -> Vec<SweepShape> {
     let of_kind =
         |misaligned| entries.iter().filter(move |entry| (entry.origin == Origin::Misaligned) == misaligned);
     let misaligned = sample(of_kind(true), count / 4);
@@ -121,13 +122,13 @@ pub(super) fn representatives(entries: &[Entry], count: usize) -> Vec<Entry> {
 
 /// The entries' indices in an order of which any start stands for all: the pinned ones, then a draw by weight.
 /// The largest along each axis count as the heaviest, since a table's range ends at what was timed.
-pub(super) fn by_urgency(entries: &[Entry]) -> Vec<usize> {
+pub(super) fn by_urgency(entries: &[SweepShape]) -> Vec<usize> {
     let mut rng = ChaCha8Rng::seed_from_u64(0);
     let heaviest = entries.iter().map(|entry| entry.weight).fold(0.0, f64::max);
     let largest = |axis: usize| Some(&entries.iter().max_by_key(|entry| entry.shape[axis])?.shape);
     let axes = entries.first().map_or(0, |entry| entry.shape.len());
     let largest: BTreeSet<_> = (0..axes).filter_map(largest).collect();
-    let priority = |entry: &Entry| match entry.origin {
+    let priority = |entry: &SweepShape| match entry.origin {
         Origin::Pinned => f64::INFINITY,
         _ => {
             (if largest.contains(&entry.shape) { heaviest } else { entry.weight })
@@ -140,13 +141,14 @@ pub(super) fn by_urgency(entries: &[Entry]) -> Vec<usize> {
 }
 
 /// Priority sampling: a heavy entry is sure to be drawn, and a light one takes on the weight of those left out.
-fn sample<'a>(entries: impl Iterator<Item = &'a Entry>, count: usize) -> Vec<Entry> {
+fn sample<'a>(entries: impl Iterator<Item = &'a SweepShape>, count: usize) -> Vec<SweepShape> {
     let mut rng = ChaCha8Rng::seed_from_u64(0);
     let mut drawn: Vec<_> =
         entries.map(|entry| (entry.weight / (1.0 - rng.random::<f64>()), entry)).collect();
     drawn.sort_by(|a, b| b.0.total_cmp(&a.0));
     let threshold = drawn.get(count).map_or(0.0, |(priority, _)| *priority);
-    let reweigh = |(_, entry): (f64, &Entry)| Entry { weight: entry.weight.max(threshold), ..entry.clone() };
+    let reweigh =
+        |(_, entry): (f64, &SweepShape)| SweepShape { weight: entry.weight.max(threshold), ..entry.clone() };
     drawn.into_iter().take(count).map(reweigh).collect()
 }
 
@@ -156,7 +158,7 @@ mod tests {
 
     #[test]
     fn a_rare_but_large_shape_comes_early_under_a_time_limit() {
-        let entry = |n, weight| Entry { shape: vec![1, n], weight, origin: Origin::Listed };
+        let entry = |n, weight| SweepShape { shape: vec![1, n], weight, origin: Origin::Listed };
         let layers = (1..=20).map(|n| entry(n, if n <= 2 { 1000.0 } else { 1.0 }));
         let entries: Vec<_> = [entry(49_152, 0.001)].into_iter().chain(layers).collect();
         assert!(by_urgency(&entries)[..4].contains(&0));

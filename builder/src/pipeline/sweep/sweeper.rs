@@ -11,7 +11,7 @@ use super::{
     outside::Outside,
     recall::KEEPING,
     screening::ModelScreening,
-    shapes::{self, Entry},
+    shapes::{self, SweepShape},
     table::TableSweep,
 };
 use crate::{
@@ -39,7 +39,7 @@ pub(crate) struct Sweeper<'a> {
 /// What the tables of one signature share.
 struct Shared<'a> {
     job: usize,
-    entries: Vec<Entry>,
+    entries: Vec<SweepShape>,
     /// Made when the first table needs it.
     screening: Option<ModelScreening<'a>>,
     keys: Keys,

@@ -8,8 +8,8 @@ use kernelpack_kernels::KernelId;
 use super::{
     cache::{Problem, TimingCache},
     deadline::Deadline,
-    screening::Space,
-    shapes::{self, Entry, Origin},
+    screening::KernelSpace,
+    shapes::{self, Origin, SweepShape},
     swept::Swept,
 };
 use crate::{
@@ -39,7 +39,7 @@ pub(super) struct TableSweep<'p, 'a> {
     pub profile: &'p Profile,
     pub job: &'p Job,
     pub subject: Subject,
-    pub entries: &'a [Entry],
+    pub entries: &'a [SweepShape],
     pub cache: TimingCache<'a>,
     pub deadline: Deadline,
     pub progress: &'a Progress,
@@ -54,7 +54,7 @@ impl TableSweep<'_, '_> {
     }
 
     /// The entries that a search looks at.
-    pub fn searched(&self) -> Vec<Entry> {
+    pub fn searched(&self) -> Vec<SweepShape> {
         shapes::searched(self.entries, self.profile.effort.searched_shapes)
     }
 
@@ -64,12 +64,12 @@ impl TableSweep<'_, '_> {
 
     /// Whether there is anything to search. A search starts from the model's ranking, which for modelled timings
     /// is the answer.
-    pub fn is_searched(&self, space: &Space) -> bool {
+    pub fn is_searched(&self, space: &KernelSpace) -> bool {
         self.subject.source != Source::Modelled && space.kernels.len() > space.required.len()
     }
 
     /// Sweeps the table, and times whatever the logs lack. The required kernels are among the all-rounders.
-    pub fn run(&mut self, space: &Space, all_rounders: &BTreeSet<KernelId>) -> Result<Swept> {
+    pub fn run(&mut self, space: &KernelSpace, all_rounders: &BTreeSet<KernelId>) -> Result<Swept> {
         if !self.is_searched(space) {
             let swept = self.time_kernels(&space.pool(all_rounders, &space.favourites))?;
             return self.add_shapes_and_finish(swept);
@@ -116,7 +116,7 @@ impl TableSweep<'_, '_> {
     }
 
     /// A table of these candidates, timed on the entries.
-    pub fn time_new_pool(&mut self, pool: Vec<Candidate>, entries: &[Entry]) -> Result<Swept> {
+    pub fn time_new_pool(&mut self, pool: Vec<Candidate>, entries: &[SweepShape]) -> Result<Swept> {
         let mut swept = Swept::new(self.subject.clone(), self.job.operation.as_ref(), pool);
         self.time_pool(&mut swept, entries).map(|()| swept)
     }
@@ -146,7 +146,7 @@ impl TableSweep<'_, '_> {
 
     /// Adds the entries to the dataset, but for those on which nothing has a time, or for which none is left.
     /// A candidate that fails on any of them leaves the pool: the tree might choose it for a similar one.
-    pub fn time_pool(&mut self, swept: &mut Swept, entries: &[Entry]) -> Result<()> {
+    pub fn time_pool(&mut self, swept: &mut Swept, entries: &[SweepShape]) -> Result<()> {
         let pool: Vec<_> = swept.candidates.iter().collect();
         let order =
             if self.deadline.is_set() { shapes::by_urgency(entries) } else { (0..entries.len()).collect() };
@@ -178,7 +178,7 @@ impl TableSweep<'_, '_> {
                 break;
             }
             for ((&index, call), timings) in chunk.iter().zip(&calls).zip(timings) {
-                let Entry { weight, origin, .. } = entries[index];
+                let SweepShape { weight, origin, .. } = entries[index];
                 let [pinned, variant] = [Origin::Pinned, Origin::Misaligned].map(|kind| origin == kind);
                 let shape = fit::Shape { frame: call.frame, weight, pinned, variant, timings };
                 has_any |= shape.winner().is_some();

@@ -14,7 +14,7 @@ use crate::{
 };
 
 /// The fastest of each shape that go into the pool. A runner-up often serves more shapes than the winner.
-const PODIUM: usize = 2;
+const POOLED_PER_SHAPE: usize = 2;
 /// What a configuration is taken to lose on a shape where it has no time.
 const UNTIMED_REGRET: f64 = 2.0;
 /// The rejected configurations that a note names. A sweep's log has all.
@@ -113,8 +113,8 @@ impl TableSweep<'_, '_> {
     fn pool(&self, tuning: &mut dyn Tuning, rankings: &[Ranking]) -> Result<Vec<Candidate>> {
         let mut pool = self.required();
         let all_rounders = all_rounders(rankings);
-        let lists =
-            rankings.iter().map(|ranking| (ranking, PODIUM)).chain([(&all_rounders, self.job.max_kernels)]);
+        let by_shape = rankings.iter().map(|ranking| (ranking, POOLED_PER_SHAPE));
+        let lists = by_shape.chain([(&all_rounders, self.job.max_kernels)]);
         let mut lists: Vec<_> =
             lists.map(|(ranking, count)| (ranking.iter().map(|one| one.0), count)).collect();
         // Each one that is rejected now makes room for the next on its list.

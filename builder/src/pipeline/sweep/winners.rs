@@ -7,7 +7,7 @@ use kernelpack_kernels::KernelId;
 use super::{
     cache::{Problem, is_hopeless},
     deadline::Deadline,
-    screening::{Estimates, Space},
+    screening::{Estimates, KernelSpace},
     table::TableSweep,
 };
 use crate::{
@@ -32,29 +32,35 @@ const LEAST_EVALUATIONS: usize = 16;
 /// A shape gets one long shot for every so many of its search's evaluations.
 const EVALUATIONS_PER_LONG_SHOT: usize = 8;
 
-/// A candidate, as the positions of its kernel in the shortlist and of itself in that family.
-type Place = (usize, usize);
+#[derive(Clone, Copy, PartialEq)]
+struct CandidateIndex {
+    /// In the shortlist.
+    kernel: usize,
+    /// In that kernel's family.
+    variant: usize,
+}
 
 /// One legal candidate on one shape.
 struct Point<'a> {
-    place: Place,
+    place: CandidateIndex,
     parameters: &'a [i64],
     estimate: f64,
 }
 
 /// One shape's search.
-struct Hunt<'a> {
+struct ShapeSearch<'a> {
+    shortlist: &'a [KernelId],
     problem: Problem<'a>,
     points: Vec<Point<'a>>,
     /// Those that have a time.
-    timed: Vec<(Place, Candidate)>,
+    timed: Vec<(CandidateIndex, Candidate)>,
 }
 
 impl TableSweep<'_, '_> {
     /// The kernels that win on the pinned shapes and on some others.
-    pub fn winners(&mut self, space: &Space) -> Result<BTreeSet<KernelId>> {
+    pub fn winners(&mut self, space: &KernelSpace) -> Result<BTreeSet<KernelId>> {
         let searched = self.searched();
-        let (mut winners, mut left) = (Vec::<(&[i64], Place)>::new(), searched.len());
+        let (mut winners, mut left) = (Vec::<(&[i64], CandidateIndex)>::new(), searched.len());
         let (mut end, mut long_shots) = (self.deadline.part(SEARCH_SHARE), space.long_shots.clone());
         for entries in searched.chunks(SCANNED_SHAPES) {
             let calls = entries.iter().map(|entry| self.call(&entry.shape)).collect::<Result<Vec<_>>>()?;
@@ -71,36 +77,37 @@ impl TableSweep<'_, '_> {
                 self.progress.working_on(format_args!("{}: searched {done} of {all} shapes", self.subject));
                 let nearest =
                     search::nearest_shapes(&entry.shape, winners.iter().map(|won| won.0), NEIGHBOURS);
-                let hints: Vec<Place> = nearest.into_iter().map(|neighbour| winners[neighbour].1).collect();
+                let hints: Vec<_> = nearest.into_iter().map(|neighbour| winners[neighbour].1).collect();
                 let (problem, mut share) = ((&entry.shape[..], call), end.part(1.0 / left as f64));
-                let mut hunt = Hunt { problem, points: points(&families, index), timed: Vec::new() };
-                self.search(space, &mut hunt, &hints, &mut share)?;
-                self.try_long_shots(space, &mut hunt, &mut long_shots)?;
-                winners.extend(self.winner(&hunt)?.map(|place| (&entry.shape[..], place)));
+                let points = points(&families, index);
+                let mut search =
+                    ShapeSearch { shortlist: &space.shortlist, problem, points, timed: Vec::new() };
+                self.run_search(&mut search, &hints, &mut share)?;
+                self.try_long_shots(&mut search, &mut long_shots)?;
+                winners.extend(self.winner(&search)?.map(|place| (&entry.shape[..], place)));
                 end.inherit(&share);
                 left -= 1;
             }
         }
         self.deadline.inherit(&end);
         self.searched_shapes = winners.len();
-        Ok(winners.into_iter().map(|(_, (kernel, _))| space.shortlist[kernel]).collect())
+        Ok(winners.into_iter().map(|(_, place)| space.shortlist[place.kernel]).collect())
     }
 
-    fn search(
+    fn run_search(
         &mut self,
-        space: &Space,
-        hunt: &mut Hunt,
-        hints: &[Place],
+        search: &mut ShapeSearch,
+        hints: &[CandidateIndex],
         share: &mut Deadline,
     ) -> Result<()> {
-        if hunt.points.is_empty() {
+        if search.points.is_empty() {
             return Ok(());
         }
         let row = |point: &Point| Vec::from_iter(point.parameters.iter().copied().map(Value::Integer));
-        let rows = search::Space::new(&hunt.points.iter().map(row).collect::<Vec<_>>())?;
-        let place_of = |hint: &Place| hunt.points.iter().position(|point| point.place == *hint);
+        let rows = search::Space::new(&search.points.iter().map(row).collect::<Vec<_>>())?;
+        let place_of = |hint: &CandidateIndex| search.points.iter().position(|point| point.place == *hint);
         let warm = WarmStart {
-            estimates: hunt.points.iter().map(|point| point.estimate).collect(),
+            estimates: search.points.iter().map(|point| point.estimate).collect(),
             winners: hints.iter().filter_map(place_of).collect(),
         };
         let (mut evaluations, mut is_late) = (0, false);
@@ -110,41 +117,41 @@ impl TableSweep<'_, '_> {
                 return Err(Error::failed("the time limit ends the search"));
             }
             evaluations += 1;
-            self.evaluate(space, hunt, hunt.points[row].place)
+            self.evaluate(search, search.points[row].place)
         });
         if is_late { Ok(()) } else { outcome.map(drop) }
     }
 
     /// Times some kernels that the model does not favour, since it may be wrong about a whole kind of them. Those
     /// that have had their turn go to the end of the queue.
-    fn try_long_shots(&mut self, space: &Space, hunt: &mut Hunt, queue: &mut [KernelId]) -> Result<()> {
+    fn try_long_shots(&mut self, search: &mut ShapeSearch, queue: &mut [KernelId]) -> Result<()> {
         let best_of = |kernel: &KernelId| {
-            let own = hunt.points.iter().filter(|point| space.shortlist[point.place.0] == *kernel);
+            let own = search.points.iter().filter(|point| search.shortlist[point.place.kernel] == *kernel);
             Some((*kernel, own.min_by(|a, b| a.estimate.total_cmp(&b.estimate))?.place))
         };
-        let count = hunt.timed.len().div_ceil(EVALUATIONS_PER_LONG_SHOT);
+        let count = search.timed.len().div_ceil(EVALUATIONS_PER_LONG_SHOT);
         let (kernels, places): (Vec<_>, Vec<_>) = queue.iter().filter_map(best_of).take(count).unzip();
         queue.sort_by_key(|kernel| kernels.contains(kernel));
         for place in places {
-            if hunt.timed.iter().all(|(timed, _)| *timed != place) && !self.deadline.stops_work() {
-                self.evaluate(space, hunt, place)?;
+            if search.timed.iter().all(|(timed, _)| *timed != place) && !self.deadline.stops_work() {
+                self.evaluate(search, place)?;
             }
         }
         Ok(())
     }
 
-    fn evaluate(&mut self, space: &Space, hunt: &mut Hunt, place: Place) -> Result<Option<f64>> {
-        let mut family = self.job.operation.family(&space.shortlist[place.0], &self.subject.properties);
-        let candidate = family.swap_remove(place.1);
-        let Timing::Time(time) = self.cache.time(hunt.problem, &[&candidate])?[0] else {
+    fn evaluate(&mut self, search: &mut ShapeSearch, place: CandidateIndex) -> Result<Option<f64>> {
+        let mut family = self.job.operation.family(&search.shortlist[place.kernel], &self.subject.properties);
+        let candidate = family.swap_remove(place.variant);
+        let Timing::Time(time) = self.cache.time(search.problem, &[&candidate])?[0] else {
             return Ok(None);
         };
-        hunt.timed.push((place, candidate));
+        search.timed.push((place, candidate));
         Ok(Some(time))
     }
 
     /// The fastest, once the closest have been timed again.
-    fn winner(&mut self, Hunt { problem, timed, .. }: &Hunt) -> Result<Option<Place>> {
+    fn winner(&mut self, ShapeSearch { problem, timed, .. }: &ShapeSearch) -> Result<Option<CandidateIndex>> {
         let candidates: Vec<_> = timed.iter().map(|(_, candidate)| candidate).collect();
         let times = self.cache.compare(&[*problem], &candidates)?;
         let times =
@@ -159,7 +166,7 @@ fn points(families: &[(Vec<Vec<i64>>, Estimates)], call: usize) -> Vec<Point<'_>
     let points = families.iter().enumerate().flat_map(|(kernel, (parameters, estimates))| {
         let variants = parameters.iter().zip(&estimates[call]).enumerate();
         variants.filter_map(move |(variant, (parameters, estimate))| {
-            Some(Point { place: (kernel, variant), parameters, estimate: (*estimate)? })
+            Some(Point { place: CandidateIndex { kernel, variant }, parameters, estimate: (*estimate)? })
         })
     });
     let mut points: Vec<_> = points.collect();

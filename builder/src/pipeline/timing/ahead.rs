@@ -21,7 +21,7 @@ use crate::{
 };
 
 /// One kernel's run of the assembler, and whether it gave a cubin. That goes into the cache on disk, not into memory.
-type Run = OnceLock<bool>;
+type Assembly = OnceLock<bool>;
 
 /// The threads that assemble for all of a machine's GPUs.
 pub(super) struct Assemblers {
@@ -29,7 +29,7 @@ pub(super) struct Assemblers {
     /// Not the global pool, whose short tasks would queue behind minutes of these.
     pool: ThreadPool,
     /// Those that some table still wants.
-    runs: Mutex<BTreeMap<(KernelId, Capability), Weak<Run>>>,
+    runs: Mutex<BTreeMap<(KernelId, Capability), Weak<Assembly>>>,
     has_said_unknown: AtomicBool,
 }
 
@@ -59,11 +59,11 @@ pub(crate) struct Ahead<'a> {
     assemblers: &'a Assemblers,
     /// What the pack's cubins will be for.
     capability: Capability,
-    wanted: BTreeMap<KernelId, Arc<Run>>,
+    wanted: BTreeMap<KernelId, Arc<Assembly>>,
 }
 
 /// A failure shows when the cubin is fetched.
-fn assemble(run: &Run, assembler: &Assembler, kernel: &KernelId, capability: Capability) {
+fn assemble(run: &Assembly, assembler: &Assembler, kernel: &KernelId, capability: Capability) {
     run.get_or_init(|| {
         let kernel = LaunchBundle::kernel(kernel);
         matches!(assembler.assemble(&kernel, Assembler::target(kernel.target, capability)), Ok(Some(_)))

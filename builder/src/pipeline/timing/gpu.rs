@@ -24,14 +24,14 @@ use crate::{
 };
 
 /// A call that takes so many times its rival's time, or else its estimate, on top of the timeout, has hung.
-const HUNG: f64 = 100.0;
+const HUNG_RATIO: f64 = 100.0;
 /// With neither to go by, the timeout is this many times as long.
-const FIRST: u32 = 4;
+const BLIND_TIMEOUTS: u32 = 4;
 /// Or the table's longest wait so far, if that is longer: a busy host is slow, and the stand-in slower than its clock.
 const LONGEST_WAITS: u32 = 4;
 /// Once this many of a kernel's candidates have each cost a worker, the others are not tried, unless no
 /// table can do without that kernel.
-const STRIKES: usize = 2;
+const MOST_FATAL_FAILURES: usize = 2;
 
 pub(super) struct GpuTimer<'t, 'a> {
     pub operation: &'t dyn Operation,
@@ -106,9 +106,9 @@ impl GpuTimer<'_, '_> {
         let estimate_ms = || *self.model.estimates(&call.frame, candidates).first().filter(|_| is_real)?;
         let (timeout, call_ms) = match rival_ms.or_else(estimate_ms) {
             Some(call_ms) => (self.timeout, call_ms),
-            None => (self.timeout * FIRST, 0.0),
+            None => (self.timeout * BLIND_TIMEOUTS, 0.0),
         };
-        let each = Duration::from_secs_f64(HUNG * call_ms / 1e3).max(self.longest_wait * LONGEST_WAITS);
+        let each = Duration::from_secs_f64(HUNG_RATIO * call_ms / 1e3).max(self.longest_wait * LONGEST_WAITS);
         timeout + each * candidates.len() as u32
     }
 
@@ -134,12 +134,12 @@ impl GpuTimer<'_, '_> {
         candidate: &Candidate,
         rival_ms: Option<f64>,
     ) -> Result<Option<Outcome>> {
-        let strikes =
+        let fatal_failures =
             self.failed.values().filter(|kernel| kernel.as_ref() == Some(candidate.kernel())).count();
         let required = || self.operation.required(&self.worker.attached.gpu());
         let is_general = || required().first().is_some_and(|general| general.kernel() == candidate.kernel());
         let is_required = || required().iter().any(|one| one.params() == candidate.params());
-        if strikes >= STRIKES && !is_general()
+        if fatal_failures >= MOST_FATAL_FAILURES && !is_general()
             || matches!(self.failed.get(candidate.params()), Some(Some(_)))
             || self.is_late() && !is_required()
         {

@@ -16,7 +16,7 @@ use crate::{
     input::toml::Place,
     support::{Digest, files},
     toolchain::{
-        compiler::{Compiler, Outcome, Unit},
+        compiler::{Compilation, Compiler, Unit},
         includes::Includes,
     },
 };
@@ -98,7 +98,7 @@ impl Source {
         target: Target,
         place: &Place,
     ) -> Result<(String, String)> {
-        let Outcome { log, kernel } = self.unit(&self.configured(defines), entry, target).compile()?;
+        let Compilation { log, kernel } = self.unit(&self.configured(defines), entry, target).compile()?;
         for (name, _) in defines {
             let phrases = [
                 format!("redefinition of macro \"{name}\""),
