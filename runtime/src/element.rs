@@ -2,7 +2,7 @@
 
 use std::convert::identity;
 
-use crate::DType;
+use crate::types::DType;
 
 mod sealed {
     pub trait Sealed {

@@ -2,7 +2,10 @@
 
 use std::{io, path::PathBuf};
 
-use crate::{DType, Gpu, Match};
+use crate::{
+    gpu::{Gpu, Match},
+    types::DType,
+};
 
 /// The one `CUresult` which says that a driver is too old for some PTX.
 const UNSUPPORTED_PTX_VERSION: u32 = 222;

@@ -20,43 +20,48 @@
     )
 )]
 
-mod binding;
-mod buffer;
 #[cfg(feature = "build")]
 pub mod build;
 #[cfg(feature = "cudarc-0_19")]
 pub mod cudarc_0_19;
-#[doc(hidden)]
-pub mod driver;
 mod element;
 mod error;
-#[doc(hidden)]
-pub mod format;
 mod gpu;
-mod identity;
-mod index;
 mod launcher;
 mod pack;
-mod plan;
 mod planner;
 mod problem;
 mod recorder;
-mod refusal;
 mod types;
 
-pub use buffer::Buffer;
+/// The builder's interface to packs and problems. It may change with any release.
+#[doc(hidden)]
+pub mod format {
+    // The folder is a layer below `problem`, so it is here that the two are joined under one name.
+    #[path = "mod.rs"]
+    mod layer;
+
+    pub use self::layer::*;
+    pub use crate::problem::lowered::*;
+}
+
+/// The builder's interface to launches. It may change with any release.
+#[doc(hidden)]
+pub mod driver {
+    pub use crate::launcher::{Launcher, driver::*};
+}
+
 pub use element::{E4m3, E5m2, Element};
 pub use error::{DriverError, Error, Result};
 pub use gpu::{Capability, Gpu, Match};
 #[cfg(feature = "half")]
 #[doc(hidden)]
 pub use half;
-pub use index::Embedded;
-pub use pack::Pack;
+pub use launcher::Buffer;
+pub use pack::{Embedded, Pack};
 #[doc(hidden)]
 pub use phf;
-pub use plan::{Choice, Plan, Reason};
-pub use planner::Planner;
+pub use planner::{Choice, Plan, Planner, Reason};
 pub use problem::{Conv, Custom, Gemm, Pool, Problem, Transform};
 pub use recorder::Recorder;
 pub use types::{Activation, Algorithm, DType, Layout, ParseError, Source, TensorLayout};

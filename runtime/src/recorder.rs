@@ -8,9 +8,11 @@ use std::{
 };
 
 use crate::{
-    DType, Error, Plan, Planner, Result,
+    error::{Error, Result},
     format::{Frame, Interface, SignatureParts, Var},
+    planner::{Plan, Planner},
     problem::schema::{Form, Place, Schema, ShapeKey},
+    types::DType,
 };
 
 /// Launches, counted by shape. `Kernels::record` starts one.

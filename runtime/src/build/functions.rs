@@ -3,8 +3,8 @@
 //! All that a pack contributes to the code is names, and opening it has shown those to be identifiers.
 
 use crate::{
-    DType,
     format::{Access, Constant, Dimension, Directory, Interface, Parameter},
+    types::DType,
 };
 
 const CUDARC: &str = "::kernelpack::cudarc_0_19";

@@ -6,8 +6,10 @@ use cudarc::driver::{CudaStream, SyncOnDrop, sys::CUstreamCaptureStatus::CU_STRE
 
 use super::{Input, Kernels, Output, RawArgument, driver::failed, lend_workspace, room};
 use crate::{
-    Custom, Element, Result,
+    element::Element,
+    error::Result,
     format::{Access, Interface},
+    problem::Custom,
 };
 
 /// One argument of [`Kernels::call`].

@@ -13,9 +13,10 @@ use cudarc::driver::{
 
 use super::driver_library;
 use crate::{
-    Capability, DriverError, Error, Gpu, Result,
-    driver::{Driver, EncodedTensorMap, Geometry, Image, MAX_RANK, Tiling},
+    error::{DriverError, Error, Result},
     format::MAX_ARGUMENTS,
+    gpu::{Capability, Gpu},
+    launcher::driver::{Driver, EncodedTensorMap, Geometry, Image, MAX_RANK, Tiling},
 };
 
 const INVALID_VALUE: u32 = 1;

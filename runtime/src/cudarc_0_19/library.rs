@@ -6,7 +6,7 @@ use cudarc::driver::CudaContext;
 use libloading::Library;
 
 use super::driver::failed;
-use crate::{Error, Result};
+use crate::error::{Error, Result};
 
 /// In cudarc's order, so that both find the same library.
 const NAMES: &[&str] = if cfg!(windows) { &["nvcuda.dll"] } else { &["libcuda.so", "libcuda.so.1"] };

@@ -45,12 +45,16 @@ use self::{
     pool::LazyPool,
 };
 use crate::{
-    Buffer, Conv, Embedded, Error, Gemm, Match, Pack, Plan, Planner, Problem, Recorder, Result,
-    driver::Launcher,
-    format::{
-        Call,
+    error::{Error, Result},
+    gpu::Match,
+    launcher::{Buffer, Launcher},
+    pack::{Embedded, Pack},
+    planner::{Plan, Planner},
+    problem::{
+        Call, Conv, Gemm, Problem,
         operands::{PREPARED, WEIGHT},
     },
+    recorder::Recorder,
 };
 
 /// Packs that are bound to one CUDA context. It is `Send` and `Sync`, and runs on the stream that each

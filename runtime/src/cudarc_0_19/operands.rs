@@ -8,7 +8,10 @@ use cudarc::driver::{
 };
 
 use crate::{
-    Buffer, E4m3, E5m2, Element, Error, Result, buffer::WORKSPACE, format::operands, problem::MAX_OPERANDS,
+    element::{E4m3, E5m2, Element},
+    error::{Error, Result},
+    launcher::{Buffer, buffer::WORKSPACE},
+    problem::{MAX_OPERANDS, operands},
 };
 
 // SAFETY: each is one byte, and every bit pattern is a value.

@@ -15,7 +15,7 @@ use cudarc::driver::{
 };
 
 use super::{driver::failed, driver_library};
-use crate::{Buffer, Conv, Result};
+use crate::{error::Result, launcher::Buffer, problem::Conv};
 
 /// What the pool keeps across a synchronisation, at most: the largest workspace that is planned by default.
 const KEPT_BYTES: u64 = Conv::DEFAULT_WORKSPACE_BYTES as u64;

@@ -4,9 +4,13 @@ use cudarc::driver::sys::CUstream;
 
 use super::Kernels;
 use crate::{
-    Buffer, Custom, DType, Element, Error, Plan, Result,
-    format::{Access, Interface, Parameter, operands},
-    problem::MAX_OPERANDS,
+    element::Element,
+    error::{Error, Result},
+    format::{Access, Interface, Parameter},
+    launcher::Buffer,
+    planner::Plan,
+    problem::{Custom, MAX_OPERANDS, operands},
+    types::DType,
 };
 
 /// The buffers of one call, as [`Operands`](super::Operands) has them, but by address.

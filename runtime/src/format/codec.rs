@@ -4,7 +4,7 @@ use bincode::config;
 use serde::{Serialize, de::DeserializeOwned};
 
 use super::require;
-use crate::{Error, Result};
+use crate::error::{Error, Result};
 
 /// The most bytes of a directory or a table. Without a limit, a forged length aborts the process.
 const LIMIT_BYTES: usize = 64 << 20;

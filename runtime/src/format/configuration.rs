@@ -3,12 +3,16 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Expr, Frame, Interface, Value, Var, require};
-use crate::{Result, problem::MAX_SCALARS};
+use crate::error::Result;
 
 /// The most arguments of one launch.
 pub const MAX_ARGUMENTS: usize = 64;
 /// The most tensor maps among them.
 pub const MAX_TENSOR_MAPS: usize = 4;
+/// The most dimensions of a tensor map.
+pub const MAX_RANK: usize = 5;
+/// The most floating-point arguments of a built-in operation.
+pub const MAX_SCALARS: usize = 4;
 
 /// One way to do an operation. It says all that the runtime needs, which knows no kernel.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -241,7 +245,7 @@ impl Launch {
             Argument::Pointer(pointer) => points(pointer),
             Argument::TensorMap(map) => {
                 points(&map.start)
-                    && map.sizes.len() <= crate::driver::MAX_RANK
+                    && map.sizes.len() <= MAX_RANK
                     && map.sizes.len() == map.box_sizes.len()
                     && map.sizes.len() == map.stride_bytes.len() + 1
                     && map.sizes.iter().chain(&map.stride_bytes).all(known)

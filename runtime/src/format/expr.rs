@@ -333,7 +333,7 @@ impl TryFrom<Vec<Token>> for Expr {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::format::codec::{decode, encode};
+    use crate::format::{decode, encode};
 
     const X: Var = Var(0);
     const Y: Var = Var(1);

@@ -12,7 +12,10 @@ use std::{collections::BTreeMap, ops::Range};
 use serde::{Deserialize, Serialize};
 
 use super::{Interface, Kernel, codec, require};
-use crate::{Error, Gpu, Result};
+use crate::{
+    error::{Error, Result},
+    gpu::Gpu,
+};
 
 /// How a pack starts. The line ending shows a transfer in text mode.
 pub const MAGIC: [u8; 8] = *b"\x89KPACK\r\n";

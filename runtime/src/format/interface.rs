@@ -9,7 +9,7 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 use super::{Expr, Var, require};
-use crate::{DType, Result};
+use crate::{error::Result, types::DType};
 
 /// A user's operation. One with compiled-in dimensions has an interface for each set of their values.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

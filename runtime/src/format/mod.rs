@@ -18,7 +18,8 @@ mod write;
 
 pub use codec::{decode_own, encode};
 pub use configuration::{
-    Argument, Configuration, Launch, MAX_ARGUMENTS, MAX_TENSOR_MAPS, Memory, Pointer, Step, TensorMap,
+    Argument, Configuration, Launch, MAX_ARGUMENTS, MAX_RANK, MAX_SCALARS, MAX_TENSOR_MAPS, Memory, Pointer,
+    Step, TensorMap,
 };
 pub use expr::{Expr, Op, Token};
 pub use file::{Directory, MAGIC, Section, Span, TableEntry, TunedGpu, VERSION};
@@ -34,19 +35,7 @@ pub(crate) use codec::decode;
 pub(crate) use configuration::Needs;
 pub(crate) use program::Program;
 
-pub use crate::problem::{
-    Call, Operand, SCHEMAS, alignment, check,
-    conv::variables as conv,
-    gemm::variables as gemm,
-    operands,
-    pool::variables as pool,
-    schema::{Form, KeyDefault, OperandSpec, Place, Schema, ShapeKey, Surplus, Variants},
-    size,
-    transform::variables as transform,
-    window::variables as window,
-};
-
-use crate::{Error, Result};
+use crate::error::{Error, Result};
 
 /// Refuses a pack in which `holds` does not.
 fn require(holds: bool, otherwise: &'static str) -> Result<()> {

@@ -4,7 +4,7 @@
 //! nothing is called for each expression, and what is constant is decided once.
 
 use super::{Configuration, Expr, Frame, Op, Value, Var, expr::Term};
-use crate::Gpu;
+use crate::gpu::Gpu;
 
 /// This variable is never derived, and so stays 0. That makes a constant an operand like any other.
 const ZERO: Var = Var(Frame::LEN as u8 - 1);
@@ -181,8 +181,8 @@ mod tests {
 
     use super::*;
     use crate::{
-        Capability,
         format::{Launch, Step},
+        gpu::Capability,
     };
 
     const GPU: Gpu = Gpu::new(Capability::new(8, 0), 108, 1000);

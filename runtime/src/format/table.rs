@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Configuration, Tree, Var, require};
-use crate::{Result, Source};
+use crate::{error::Result, types::Source};
 
 /// One tree, the configurations that it ranks, and how good it is.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

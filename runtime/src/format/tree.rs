@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Expr, Frame, Var, require};
-use crate::Result;
+use crate::error::Result;
 
 /// A tree over features of a call. It knows nothing of legality: a leaf ranks configurations, as
 /// indices into its table's, and the first legal one runs.

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, io};
 
 use super::{Directory, Interface, Kernel, Section, Span, Table, TableEntry, Target, TunedGpu, codec};
-use crate::{Error, Result};
+use crate::error::{Error, Result};
 
 /// Related kernels compress about three times better in one frame than in a frame each, but a
 /// whole frame is expanded to reach one of them.
@@ -80,12 +80,6 @@ impl Contents {
             sections,
         };
         Ok([directory.to_bytes()?, stored.concat()].concat())
-    }
-
-    /// The contents as a pack in memory, compressed as quickly as possible.
-    pub fn to_pack(&self) -> Result<crate::Pack> {
-        let quickly = |sections: &[Vec<u8>]| sections.iter().map(|s| zstd::bulk::compress(s, 1)).collect();
-        crate::Pack::from_bytes(self.to_bytes(quickly)?)
     }
 }
 

@@ -8,12 +8,11 @@ use std::{
     },
 };
 
-use super::Launcher;
+use super::{Buffer, Launcher, buffer::Addresses, driver::Driver};
 use crate::{
-    Buffer, Error, Plan, Result,
-    buffer::Addresses,
-    driver::Driver,
+    error::{Error, Result},
     format::{Access, Interface},
+    planner::Plan,
 };
 
 impl<D: Driver> Launcher<D> {

@@ -4,7 +4,11 @@ use super::{
     Call, Problem, VECTOR_BYTES, check, operands, output_type, signature, size,
     window::{Geometry, Sizes, Window},
 };
-use crate::{Activation, Algorithm, DType, Result, TensorLayout, format::Var};
+use crate::{
+    error::Result,
+    format::Var,
+    types::{Activation, Algorithm, DType, TensorLayout},
+};
 
 /// `output = activation(alpha * conv(input, weight) + bias + residual)`, in one to three dimensions,
 /// with PyTorch's meaning.

@@ -1,7 +1,11 @@
 //! The description of a matrix product.
 
 use super::{Call, Operand, Problem, VECTOR_BYTES, alignment, check, output_type, signature, size};
-use crate::{Activation, DType, Layout, Result, format::Var};
+use crate::{
+    error::Result,
+    format::Var,
+    types::{Activation, DType, Layout},
+};
 
 /// `C = activation(alpha * A B + beta * C + bias)`, with row-major A `[m, k]`, B `[k, n]` and C
 /// `[m, n]`, and one bias for each column.

@@ -12,12 +12,22 @@ pub(crate) mod window;
 use self::schema::Schema;
 pub use self::{conv::Conv, custom::Custom, gemm::Gemm, pool::Pool, transform::Transform};
 use crate::{
-    Activation, DType, Error, Gpu, Result,
-    format::{Frame, Var},
+    error::{Error, Result},
+    format::{Frame, MAX_SCALARS, Var},
+    gpu::Gpu,
+    types::{Activation, DType},
 };
 
+/// What the builder sees of problems, as a part of `kernelpack::format`.
+pub(crate) mod lowered {
+    pub use super::{
+        Call, Operand, SCHEMAS, alignment, check, conv::variables as conv, gemm::variables as gemm, operands,
+        pool::variables as pool, schema::*, size, transform::variables as transform,
+        window::variables as window,
+    };
+}
+
 pub(crate) const MAX_OPERANDS: usize = 8;
-pub(crate) const MAX_SCALARS: usize = 4;
 /// The widest access of any kernel, and so the greatest alignment that matters.
 const VECTOR_BYTES: u64 = 16;
 

@@ -4,7 +4,10 @@ use super::{
     Call, Problem, VECTOR_BYTES, check, operands, signature,
     window::{Geometry, Sizes, Window},
 };
-use crate::{DType, Result, TensorLayout};
+use crate::{
+    error::Result,
+    types::{DType, TensorLayout},
+};
 
 /// The maximum or the average over a sliding window, in one to three dimensions, with PyTorch's
 /// meaning. Shapes and geometry are written as for a [`Conv`](crate::Conv).

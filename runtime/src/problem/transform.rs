@@ -1,7 +1,10 @@
 //! The description of a change of layout and type.
 
 use super::{Call, Problem, VECTOR_BYTES, operands, signature, size, window::Sizes};
-use crate::{DType, Error, Result, TensorLayout};
+use crate::{
+    error::{Error, Result},
+    types::{DType, TensorLayout},
+};
 
 /// `output = scale * input`, in another layout, another type, or both. Values are rounded to
 /// nearest even, and `s8` saturates. The types are `f16`, `bf16`, `f32`, `f64` and `s8`.

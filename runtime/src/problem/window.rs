@@ -1,7 +1,7 @@
 //! A window that slides over one to three dimensions: the geometry of convolution and pooling.
 
 use super::{Call, check, size};
-use crate::Result;
+use crate::error::Result;
 
 /// The variables that convolution and pooling share. Each geometry has three, for depth, height and
 /// width; a problem with fewer dimensions is given leading ones of size 1.

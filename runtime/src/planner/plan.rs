@@ -1,9 +1,10 @@
 //! The results of planning.
 
 use crate::{
-    Gpu, Match,
-    format::{Call, Needs},
-    identity::Identity,
+    format::Needs,
+    gpu::{Gpu, Match},
+    pack::identity::Identity,
+    problem::Call,
 };
 
 /// Why a configuration was chosen.
@@ -71,10 +72,10 @@ impl Plan {
 
     /// A user's operation has scalars and buffers of its own, which operands cannot give.
     #[cfg(feature = "cudarc-0_19")]
-    pub(crate) fn require_built_in(&self) -> crate::Result<()> {
+    pub(crate) fn require_built_in(&self) -> crate::error::Result<()> {
         if self.is_custom() {
             let takes = "its arguments through `Kernels::call`".into();
-            return Err(crate::Error::WrongArguments { operation: self.call.signature, takes });
+            return Err(crate::error::Error::WrongArguments { operation: self.call.signature, takes });
         }
         Ok(())
     }

@@ -1,9 +1,10 @@
 //! Puts into words a problem for which a table has nothing legal.
 
+use super::binding::Bound;
 use crate::{
-    Error,
-    binding::Bound,
-    format::{Call, Interface, Var},
+    error::Error,
+    format::{Interface, Var},
+    problem::Call,
 };
 
 #[cold]

@@ -1,14 +1,22 @@
 //! Turns a plan and its buffers into driver calls.
 
+pub(crate) mod buffer;
 mod custom;
+pub(crate) mod driver;
 
 use std::sync::{OnceLock, atomic::AtomicU32};
 
-use crate::{
-    Buffer, Error, Match, Pack, Plan, Planner, Result,
+pub use self::buffer::Buffer;
+use self::{
     buffer::{Addresses, check_extra_values},
     driver::{Driver, EncodedTensorMap, Geometry, Image, MAX_RANK, Tiling},
+};
+use crate::{
+    error::{Error, Result},
     format::{Argument, Frame, Launch, MAX_ARGUMENTS, MAX_TENSOR_MAPS, Memory, Step, TensorMap, Value},
+    gpu::Match,
+    pack::Pack,
+    planner::{Plan, Planner},
 };
 
 /// The bytes of an argument that is no tensor map, aligned as the driver may read them.

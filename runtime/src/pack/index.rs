@@ -5,7 +5,8 @@
 
 use std::{collections::BTreeMap, fmt};
 
-use crate::{Pack, Result, format::Table};
+use super::Pack;
+use crate::{error::Result, format::Table};
 
 /// A pack inside the executable. [`include_pack!`](crate::include_pack) makes one.
 pub struct Embedded {

@@ -1,5 +1,8 @@
 //! An open pack: its directory, with tables and kernel images expanded on demand.
 
+pub(crate) mod identity;
+pub(crate) mod index;
+
 use std::{
     borrow::Cow,
     fmt, fs,
@@ -9,11 +12,14 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
-use crate::{
-    Embedded, Error, Result,
-    format::{self, Contents, Directory, Section, Span, Table},
+pub use self::index::Embedded;
+use self::{
     identity::Identity,
     index::{Entries, Index},
+};
+use crate::{
+    error::{Error, Result},
+    format::{self, Contents, Directory, Section, Span, Table},
 };
 
 /// Kernels, and the dispatch tables that choose among them. Clones share one copy.
@@ -123,6 +129,14 @@ impl Pack {
             kernels: kernels.collect::<Result<_>>()?,
             operations: operations.collect::<Result<_>>()?,
         })
+    }
+}
+
+impl Contents {
+    /// The contents as a pack in memory, compressed as quickly as possible.
+    pub fn to_pack(&self) -> Result<Pack> {
+        let quickly = |sections: &[Vec<u8>]| sections.iter().map(|s| zstd::bulk::compress(s, 1)).collect();
+        Pack::from_bytes(self.to_bytes(quickly)?)
     }
 }
 

@@ -8,9 +8,12 @@ use std::{
     },
 };
 
+use super::{Choice, Reason};
 use crate::{
-    Capability, Choice, Error, Gpu, Match, Pack, Reason, Result,
+    error::{Error, Result},
     format::{Configuration, Frame, Interface, Program, Table, Var},
+    gpu::{Capability, Gpu, Match},
+    pack::Pack,
 };
 
 /// A prime, since addresses are often multiples of a power of two.

@@ -2,11 +2,8 @@
 //!
 //! Like [`crate::format`], this is the builder's interface and may change with any release.
 
-use crate::DriverError;
-pub use crate::launcher::Launcher;
-
-/// The most dimensions of a tensor map.
-pub const MAX_RANK: usize = 5;
+use crate::error::DriverError;
+pub use crate::format::MAX_RANK;
 
 /// A driver with a current context.
 pub trait Driver {

@@ -1,12 +1,24 @@
 //! Choosing a configuration: a pure function of pack, GPU and problem.
 
+mod binding;
+mod custom;
+mod plan;
+mod refusal;
+
 use std::{iter, slice};
 
-use crate::{
-    Choice, Error, Gpu, Match, Pack, Plan, Problem, Reason, Result, Source,
+pub use self::plan::{Choice, Plan, Reason};
+use self::{
     binding::{Binding, Bound},
-    format::{Call, Configuration, Frame, Table},
     refusal::none_is_legal,
+};
+use crate::{
+    error::{Error, Result},
+    format::{Configuration, Frame, Table},
+    gpu::{Gpu, Match},
+    pack::Pack,
+    problem::{Call, Problem},
+    types::Source,
 };
 
 /// The tables of one or several packs, for one kind of GPU. Planning calls no driver, takes no

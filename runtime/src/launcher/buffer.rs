@@ -1,8 +1,11 @@
 //! A launch's buffers, checked against its plan.
 
 use crate::{
-    DType, Error, Plan, Result,
-    format::{Frame, Interface, Memory, Operand, Pointer, Var, operands},
+    error::{Error, Result},
+    format::{Frame, Interface, Memory, Pointer, Var},
+    planner::Plan,
+    problem::{Operand, operands},
+    types::DType,
 };
 
 /// What errors call it.

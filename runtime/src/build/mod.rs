@@ -4,7 +4,10 @@ mod functions;
 
 use std::{env, fs, io, path::Path};
 
-use crate::{Error, Pack, Result, index::Entries};
+use crate::{
+    error::{Error, Result},
+    pack::{Pack, index::Entries},
+};
 
 /// Checks every byte of a pack and prepares it for [`include_pack!`](crate::include_pack), which
 /// names it by the file's stem. Call this from `build.rs`; a relative path starts at the package.
