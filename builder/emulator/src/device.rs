@@ -29,6 +29,17 @@ impl Gpu {
     pub const MAX_THREADS: u32 = 1024;
     /// The shared memory that a kernel may use without opting in to more.
     pub const DEFAULT_SHARED_BYTES: u32 = 48 * 1024;
+    /// The blocks that a cluster may have unless its kernel opts in to more.
+    pub const PORTABLE_CLUSTER_BLOCKS: u32 = 8;
+
+    /// The most blocks that a kernel can opt in to for a cluster; 0 on a GPU without clusters.
+    pub fn max_cluster_blocks(&self) -> u32 {
+        match self.capability {
+            (..9, _) => 0,
+            (9 | 10, _) => 16,
+            _ => Self::PORTABLE_CLUSTER_BLOCKS,
+        }
+    }
 }
 
 /// The geometry and arguments of a launch.
@@ -181,6 +192,25 @@ impl Device {
                 value.len()
             );
         }
+        Ok(())
+    }
+
+    /// Checks the clusters of a launch, which have so many blocks along x, y and z. Each block still runs as a cluster
+    /// of its own, so a kernel that could tell is refused.
+    pub fn check_cluster(&self, kernel: &Kernel, grid: [u32; 3], cluster: [u32; 3]) -> Result<(), Error> {
+        let (name, most) = (kernel.name(), self.gpu.max_cluster_blocks());
+        require!(most > 0, "`{name}`: clusters need compute capability 9.0");
+        let blocks = cluster.into_iter().fold(1, u32::saturating_mul);
+        require!(
+            (1..=most).contains(&blocks),
+            "`{name}`: the cluster {cluster:?} does not have 1 to {most} blocks"
+        );
+        let divides = grid.iter().zip(cluster).all(|(extent, blocks)| extent % blocks == 0);
+        require!(divides, "`{name}`: the grid {grid:?} is not a multiple of the cluster {cluster:?}");
+        require!(
+            blocks == 1 || !kernel.program.reads_cluster_registers,
+            "`{name}` reads the registers of a cluster, which are emulated only for clusters of one block"
+        );
         Ok(())
     }
 

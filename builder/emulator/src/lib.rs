@@ -51,4 +51,4 @@ pub use counters::{ByClass, Class, Counters, Counts};
 pub use device::{Device, Gpu, Launch, Options};
 pub use error::{Error, Fault, FaultKind};
 pub use module::{Kernel, Module};
-pub use tensor_map::TensorMap;
+pub use tensor_map::{Im2col, TensorMap};

@@ -33,6 +33,8 @@ pub struct Program {
     pub slot_names: Vec<Box<str>>,
     pub presets: Vec<(Slot, Preset)>,
     pub has_wgmma: bool,
+    /// Whether it asks for its place in a cluster, or for the cluster's in the grid.
+    pub reads_cluster_registers: bool,
 }
 
 /// What a slot holds before the first instruction. Literals and special registers are slots like any other.

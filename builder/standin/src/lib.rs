@@ -23,4 +23,4 @@ mod driver;
 mod protocol;
 
 pub use control::{Error, Gpu, add_gpu, driver_folder, environment, install};
-pub use protocol::{Activity, Failure, Mishap, Noise, Settings};
+pub use protocol::{Activity, Failure, LaunchAttributes, Mishap, Noise, Settings};

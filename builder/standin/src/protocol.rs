@@ -145,6 +145,31 @@ pub struct Activity {
     pub launches: u64,
     /// Shared-memory bank conflicts in those kernels.
     pub bank_conflicts: u64,
+    /// Those of the kernels that ran in clusters.
+    pub cluster_launches: u64,
+    /// Those that were allowed to overlap the kernel in front of them. Here none does.
+    pub dependent_launches: u64,
+    /// The attributes of the last kernel that ran.
+    pub last_attributes: LaunchAttributes,
+}
+
+impl Activity {
+    pub(crate) fn count_launch(&mut self, attributes: LaunchAttributes) {
+        self.launches += 1;
+        self.cluster_launches += u64::from(attributes.cluster.is_some());
+        self.dependent_launches += u64::from(attributes.is_dependent);
+        self.last_attributes = attributes;
+    }
+}
+
+/// What `cuLaunchKernelEx` asked for beyond a grid.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct LaunchAttributes {
+    /// The blocks of a cluster along x, y and z.
+    pub cluster: Option<[u32; 3]>,
+    /// Whether it is a programmatic dependent launch.
+    pub is_dependent: bool,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -262,6 +262,59 @@ fn the_clock_follows_the_work_and_noise_repeats_with_its_seed() {
     assert_eq!(noisy(), slowdowns);
 }
 
+/// Launches a kernel with this body through `cuLaunchKernelEx`, with cudarc's own structs.
+fn launch_in_clusters(bench: &Bench, body: &str, blocks: u32, cluster: u32, opts_in: bool) -> CUresult {
+    use sys::CUlaunchAttributeID::*;
+    let ptx =
+        format!(".version 8.4\n.target sm_80\n.address_size 64\n.entry idle() {{ .reg .b32 %r; {body} }}");
+    bench.context.bind_to_thread().unwrap();
+    // SAFETY: the image is a C string, zeros are a value of both structs, and the kernel has no parameters.
+    unsafe {
+        let module = result::module::load_data(CString::new(ptx).unwrap().as_ptr().cast()).unwrap();
+        let function = result::module::get_function(module, c"idle".into()).unwrap();
+        if opts_in {
+            let attribute = sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED;
+            sys::cuFuncSetAttribute(function, attribute, 1).result().unwrap();
+        }
+        let mut attributes: [sys::CUlaunchAttribute; 2] = std::mem::zeroed();
+        attributes[0].id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
+        attributes[0].value.programmaticStreamSerializationAllowed = 1;
+        attributes[1].id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
+        let size = &mut attributes[1].value.clusterDim;
+        (size.x, size.y, size.z) = (1, cluster, 1);
+        let config = sys::CUlaunchConfig {
+            gridDimX: 3,
+            gridDimY: blocks,
+            gridDimZ: 1,
+            blockDimX: 32,
+            blockDimY: 1,
+            blockDimZ: 1,
+            sharedMemBytes: 0,
+            hStream: bench.stream.cu_stream(),
+            attrs: attributes.as_mut_ptr(),
+            numAttrs: 2,
+        };
+        sys::cuLaunchKernelEx(&config, function, std::ptr::null_mut(), std::ptr::null_mut())
+    }
+}
+
+#[test]
+fn a_launch_with_attributes_is_checked_and_reported() {
+    let hopper = Bench::new("h100");
+    let launch = |blocks, cluster, opts_in| launch_in_clusters(&hopper, "ret;", blocks, cluster, opts_in);
+    let refused = [launch(6, 4, false), launch(6, 0, false), launch(16, 16, false), launch(32, 32, true)];
+    assert_eq!(refused, [CUDA_ERROR_INVALID_CLUSTER_SIZE; 4]);
+    assert_eq!([launch(16, 16, true), launch(8, 4, false)], [CUDA_SUCCESS; 2]);
+    let activity = hopper.gpu.activity();
+    assert_eq!([activity.launches, activity.cluster_launches, activity.dependent_launches], [2; 3]);
+    assert_eq!(activity.last_attributes.cluster, Some([1, 4, 1]));
+
+    assert_eq!(launch_in_clusters(&Bench::new("a100"), "ret;", 8, 4, false), CUDA_ERROR_NOT_SUPPORTED);
+    let ranks = |cluster| launch_in_clusters(&hopper, "mov.u32 %r, %cluster_ctarank;", 8, cluster, false);
+    assert_eq!([ranks(1), ranks(2)], [CUDA_SUCCESS, CUDA_ERROR_INVALID_CLUSTER_SIZE]);
+    assert!(hopper.gpu.last_error().unwrap().contains("only for clusters of one block"));
+}
+
 #[test]
 fn a_tensor_map_needs_hopper_and_the_documented_limits() {
     #[repr(align(128))]

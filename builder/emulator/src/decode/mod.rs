@@ -36,6 +36,7 @@ pub struct Decoder<'a> {
     local_bytes: u64,
     /// The carry flag of extended-precision arithmetic, once something uses it.
     carry: Option<Slot>,
+    reads_cluster_registers: bool,
 }
 
 pub fn program<'a>(
@@ -56,6 +57,7 @@ pub fn program<'a>(
         dynamic_align: 1,
         local_bytes: 0,
         carry: None,
+        reads_cluster_registers: false,
     };
     let params = decoder.declare_params(entry)?;
     decoder.body(&entry.body)?;
@@ -256,6 +258,7 @@ impl<'a> Decoder<'a> {
             params,
             static_shared_bytes: self.shared_bytes.next_multiple_of(self.dynamic_align) as u32,
             local_bytes: self.local_bytes.next_multiple_of(4) as u32,
+            reads_cluster_registers: self.reads_cluster_registers,
             has_wgmma: self.instructions.iter().any(|instruction| matches!(instruction.op, Op::Warpgroup(_))),
             instructions: self.instructions,
             slot_names: self.slot_names,

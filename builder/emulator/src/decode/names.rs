@@ -129,6 +129,7 @@ impl<'a> Decoder<'a> {
             self.scopes[depth].names.insert(name, meaning);
             return Ok(meaning);
         }
+        self.reads_cluster_registers |= name.starts_with("%cluster") || name.starts_with("%ncluster");
         fixed(name).map(Meaning::Fixed).ok_or_else(|| format!("`{name}` is not declared"))
     }
 }

@@ -114,6 +114,9 @@ fn plan(
 }
 
 fn plan_box(map: &TensorMap, corner: &[i64], loads: bool) -> Result<Plan, String> {
+    if map.im2col.is_some() {
+        return Err("the instruction copies a box, but its tensor map is for im2col".into());
+    }
     let (size, rank) = (i64::from(map.element_bytes()), map.dims.len());
     let (row_bytes, span) = (map.box_dims[0] * map.element_bytes(), map.swizzle_bytes());
     // Without interleaving, TMA ignores the element stride of the first dimension.

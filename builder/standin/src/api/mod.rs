@@ -5,10 +5,12 @@
 mod context;
 mod control;
 mod device;
+mod launch;
 mod memory;
 mod module;
 mod pool;
 mod stream;
+mod tensor_map;
 
 use std::cell::RefCell;
 use std::mem::MaybeUninit;
@@ -34,6 +36,17 @@ fn current() -> Handle {
 fn give<T>(out: Out<T>, value: impl FnOnce() -> Answer<T>) -> Answer {
     out.ok_or(Code::INVALID_VALUE)?.write(value()?);
     Ok(())
+}
+
+/// # Safety
+/// `pointer` is null, or points to `count` values.
+unsafe fn array<'a, T>(pointer: *const T, count: usize) -> Answer<&'a [T]> {
+    match count {
+        0 => Ok(&[]),
+        _ if pointer.is_null() => Err(Code::INVALID_VALUE.because("a null pointer for an array")),
+        // SAFETY: promised by the caller.
+        _ => Ok(unsafe { std::slice::from_raw_parts(pointer, count) }),
+    }
 }
 
 /// Writes as much of a text as fits, and a NUL.

@@ -1,12 +1,12 @@
-//! Modules, their functions, launches and tensor maps.
+//! Modules and their functions.
 
-use std::ffi::{CStr, c_char, c_void};
-use std::{ptr, slice};
+use std::ffi::{CStr, c_char};
+use std::ptr;
 
-use kernelpack_emulator::{Gpu as Limits, Launch, TensorMap};
+use kernelpack_emulator::Gpu as Limits;
 
-use super::{Out, give, in_current, in_owner, write_text};
-use crate::driver::{Answer, Code, Context, Function, Gpu, Handle, Object, Work};
+use super::{Out, array, give, in_current, in_owner, write_text};
+use crate::driver::{Answer, Code, Context, Function, Gpu, Handle, Object};
 
 /// Values of `CUfunction_attribute`.
 const MAX_THREADS_PER_BLOCK: u32 = 0;
@@ -14,6 +14,7 @@ const SHARED_SIZE_BYTES: u32 = 1;
 const LOCAL_SIZE_BYTES: u32 = 3;
 const MAX_DYNAMIC_SHARED_SIZE_BYTES: u32 = 8;
 const PREFERRED_SHARED_MEMORY_CARVEOUT: u32 = 9;
+const NON_PORTABLE_CLUSTER_SIZE_ALLOWED: u32 = 14;
 /// Values of `CUjit_option`.
 const JIT_ERROR_LOG_BUFFER: u32 = 5;
 const JIT_ERROR_LOG_BUFFER_SIZE_BYTES: u32 = 6;
@@ -24,17 +25,6 @@ unsafe fn text<'a>(pointer: *const c_char) -> Answer<&'a str> {
     // SAFETY: promised by the caller.
     let text = (!pointer.is_null()).then(|| unsafe { CStr::from_ptr(pointer) });
     text.and_then(|text| text.to_str().ok()).ok_or(Code::INVALID_VALUE.into())
-}
-
-/// # Safety
-/// `pointer` is null, or points to `count` values.
-unsafe fn array<'a, T>(pointer: *const T, count: usize) -> Answer<&'a [T]> {
-    match count {
-        0 => Ok(&[]),
-        _ if pointer.is_null() => Err(Code::INVALID_VALUE.because("a null pointer for an array")),
-        // SAFETY: promised by the caller.
-        _ => Ok(unsafe { slice::from_raw_parts(pointer, count) }),
-    }
 }
 
 fn load(context: &mut Context, module: Out<Handle>, image: &[u8]) -> Answer {
@@ -121,7 +111,12 @@ unsafe extern "C" fn cuModuleGetFunction(function: Out<Handle>, module: Handle, 
             context.objects.range(module..).find(|(_, object)| is_same(object)).map(|(&handle, _)| handle);
         let max_dynamic_shared_bytes =
             Limits::DEFAULT_SHARED_BYTES.saturating_sub(kernel.static_shared_bytes());
-        let new = Object::Function(Function { module, kernel, max_dynamic_shared_bytes });
+        let new = Object::Function(Function {
+            module,
+            kernel,
+            max_dynamic_shared_bytes,
+            allows_large_clusters: false,
+        });
         give(function, || Ok(known.unwrap_or_else(|| context.insert(new))))
     })
 }
@@ -153,6 +148,7 @@ extern "C" fn cuFuncGetAttribute(value: Out<u32>, which: u32, function: Handle) 
             SHARED_SIZE_BYTES => Ok(function.kernel.static_shared_bytes()),
             LOCAL_SIZE_BYTES => Ok(function.kernel.local_bytes()),
             MAX_DYNAMIC_SHARED_SIZE_BYTES => Ok(function.max_dynamic_shared_bytes),
+            NON_PORTABLE_CLUSTER_SIZE_ALLOWED => Ok(function.allows_large_clusters.into()),
             _ if which < 16 => Ok(0),
             _ => Err(Code::INVALID_VALUE.because(format!("there is no function attribute {which}"))),
         })
@@ -163,6 +159,7 @@ extern "C" fn cuFuncGetAttribute(value: Out<u32>, which: u32, function: Handle) 
 extern "C" fn cuFuncSetAttribute(function: Handle, which: u32, value: i32) -> Code {
     in_owner("cuFuncSetAttribute", function, |context| {
         let limit = context.gpu.spec.shared_bytes_per_block;
+        let has_clusters = context.device.gpu().max_cluster_blocks() > 0;
         let function = context.function(function)?;
         let room = limit.saturating_sub(function.kernel.static_shared_bytes());
         match which {
@@ -172,6 +169,10 @@ extern "C" fn cuFuncSetAttribute(function: Handle, which: u32, value: i32) -> Co
                 };
                 function.max_dynamic_shared_bytes =
                     u32::try_from(value).ok().filter(|&bytes| bytes <= room).ok_or_else(too_much)?;
+                Ok(())
+            }
+            NON_PORTABLE_CLUSTER_SIZE_ALLOWED if has_clusters => {
+                function.allows_large_clusters = value != 0;
                 Ok(())
             }
             PREFERRED_SHARED_MEMORY_CARVEOUT if (-1..=100).contains(&value) => Ok(()),
@@ -205,92 +206,5 @@ extern "C" fn cuOccupancyMaxActiveBlocksPerMultiprocessor(
             .ok_or(Code::INVALID_VALUE)?;
         let by_shared = (u64::from(gpu.shared_bytes_per_multiprocessor) / shared) as u32;
         give(blocks, || Ok(gpu.blocks_per_multiprocessor.min(by_threads).min(by_shared)))
-    })
-}
-
-#[unsafe(no_mangle)]
-unsafe extern "C" fn cuLaunchKernel(
-    function: Handle,
-    grid_x: u32,
-    grid_y: u32,
-    grid_z: u32,
-    block_x: u32,
-    block_y: u32,
-    block_z: u32,
-    shared_bytes: u32,
-    stream: Handle,
-    params: *const *const u8,
-    extra: *const c_void,
-) -> Code {
-    in_current("cuLaunchKernel", |context| {
-        let Function { kernel, max_dynamic_shared_bytes: allowed, .. } = context.function(function)?;
-        let (kernel, allowed) = (kernel.clone(), *allowed);
-        if !extra.is_null() {
-            return Err(
-                Code::NOT_SUPPORTED.because("parameters in `extra` are not emulated; pass `kernelParams`")
-            );
-        } else if shared_bytes > allowed {
-            let cause = format!(
-                "{shared_bytes} bytes of dynamic shared memory, but cuFuncSetAttribute has allowed {allowed}"
-            );
-            return Err(Code::INVALID_VALUE.because(cause));
-        }
-        // SAFETY: the caller passes one pointer for each of the kernel's parameters, to a value of its size.
-        let params = unsafe {
-            let pointers = array(params, kernel.param_sizes().len())?.iter().zip(kernel.param_sizes());
-            pointers.map(|(&pointer, size)| array(pointer, size)).collect::<Answer<Vec<_>>>()?
-        };
-        let (grid, block) = ([grid_x, grid_y, grid_z], [block_x, block_y, block_z]);
-        context.device.check_launch(&kernel, &Launch { grid, block, shared_bytes, params: &params })?;
-        let params = params.into_iter().map(Vec::from).collect();
-        context.submit(stream, Work::Launch { kernel, grid, block, shared_bytes, params })
-    })
-}
-
-#[unsafe(no_mangle)]
-unsafe extern "C" fn cuTensorMapEncodeTiled(
-    map: Out<[u8; 128]>,
-    data_type: u32,
-    rank: u32,
-    address: u64,
-    dims: *const u64,
-    strides: *const u64,
-    box_dims: *const u32,
-    element_strides: *const u32,
-    interleave: u32,
-    swizzle: u32,
-    l2_promotion: u32,
-    oob_fill: u32,
-) -> Code {
-    in_current("cuTensorMapEncodeTiled", |context| {
-        let rank = rank as usize;
-        if context.gpu.spec.sm() < 90 || context.gpu.state().settings.driver_version < 12_000 {
-            return Err(Code::NOT_SUPPORTED.because("tensor maps need compute capability 9.0 and CUDA 12"));
-        } else if !(1..=5).contains(&rank) || map.as_ref().is_some_and(|map| map.as_ptr().addr() % 64 != 0) {
-            return Err(Code::INVALID_VALUE
-                .because("a tensor map has a rank from 1 to 5, and is aligned to 64 bytes"));
-        }
-        // SAFETY: the caller passes arrays of these lengths.
-        let (dims, strides, box_dims, element_strides) = unsafe {
-            (
-                array(dims, rank)?.into(),
-                array(strides, rank - 1)?.into(),
-                array(box_dims, rank)?.into(),
-                array(element_strides, rank)?.into(),
-            )
-        };
-        let described = TensorMap {
-            data_type,
-            address,
-            dims,
-            strides,
-            box_dims,
-            element_strides,
-            interleave,
-            swizzle,
-            l2_promotion,
-            oob_fill,
-        };
-        give(map, || Ok(described.encode()?))
     })
 }

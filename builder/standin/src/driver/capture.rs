@@ -7,6 +7,7 @@ use std::thread::{self, ThreadId};
 use kernelpack_emulator::Kernel;
 
 use super::{Answer, Code, Context, Event, Handle, Object, Refusal};
+use crate::LaunchAttributes;
 
 /// The caller's memory. A captured copy uses it anew each time that its graph runs.
 pub struct HostBuffer {
@@ -41,11 +42,32 @@ impl HostBuffer {
 }
 
 pub enum Work {
-    Launch { kernel: Kernel, grid: [u32; 3], block: [u32; 3], shared_bytes: u32, params: Vec<Vec<u8>> },
-    Fill { to: u64, bytes: u64, pattern: Vec<u8> },
-    Upload { to: u64, from: HostBuffer },
-    Download { to: HostBuffer, from: u64 },
-    Copy { to: u64, from: u64, bytes: u64 },
+    Launch {
+        kernel: Kernel,
+        grid: [u32; 3],
+        block: [u32; 3],
+        shared_bytes: u32,
+        params: Vec<Vec<u8>>,
+        attributes: LaunchAttributes,
+    },
+    Fill {
+        to: u64,
+        bytes: u64,
+        pattern: Vec<u8>,
+    },
+    Upload {
+        to: u64,
+        from: HostBuffer,
+    },
+    Download {
+        to: HostBuffer,
+        from: u64,
+    },
+    Copy {
+        to: u64,
+        from: u64,
+        bytes: u64,
+    },
     Graph(Arc<[Work]>),
 }
 

@@ -7,7 +7,7 @@ use kernelpack_emulator::{Device, Error, Kernel, Launch, Module, Options};
 
 use super::capture::{Capture, Work};
 use super::{Answer, Code, Gpu, clock};
-use crate::Mishap;
+use crate::{LaunchAttributes, Mishap};
 
 /// What the C interface passes as an opaque pointer: a context's number, and below it an object's.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -55,6 +55,7 @@ pub struct Function {
     pub module: Handle,
     pub kernel: Kernel,
     pub max_dynamic_shared_bytes: u32,
+    pub allows_large_clusters: bool,
 }
 
 pub enum Object {
@@ -170,9 +171,13 @@ impl Context {
             return Ok(());
         }
         let bytes = match *work {
-            Work::Launch { ref kernel, grid, block, shared_bytes, ref params } => {
+            Work::Launch { ref kernel, grid, block, shared_bytes, ref params, attributes } => {
                 let params: Vec<&[u8]> = params.iter().map(Vec::as_slice).collect();
-                return self.launch(kernel, &Launch { grid, block, shared_bytes, params: &params });
+                return self.launch(
+                    kernel,
+                    &Launch { grid, block, shared_bytes, params: &params },
+                    attributes,
+                );
             }
             Work::Graph(ref nodes) => return nodes.iter().try_for_each(|node| self.run(node)),
             Work::Fill { to, bytes, ref pattern } => self.device.fill(to, bytes, pattern).map(|()| bytes)?,
@@ -199,7 +204,7 @@ impl Context {
     }
 
     /// As on a GPU, the launch of a kernel that faults succeeds, and every later call fails.
-    fn launch(&mut self, kernel: &Kernel, launch: &Launch) -> Answer {
+    fn launch(&mut self, kernel: &Kernel, launch: &Launch, attributes: LaunchAttributes) -> Answer {
         let crate::Settings { hazards, seed, step_limit, mut blocks, mishaps, .. } =
             self.gpu.state().settings.clone();
         match mishaps.into_iter().find(|(text, _)| kernel.name().contains(text)).map(|(_, mishap)| mishap) {
@@ -217,7 +222,7 @@ impl Context {
         if let Some(blocks) = &mut blocks {
             blocks.retain(|block| block.iter().zip(launch.grid).all(|(&index, extent)| index < extent));
         }
-        self.gpu.state().activity.launches += 1;
+        self.gpu.state().activity.count_launch(attributes);
         match self.device.launch(kernel, launch, &Options { hazards, seed, blocks, step_limit }) {
             Ok(counters) => {
                 let state = &mut *self.gpu.state();

@@ -62,6 +62,7 @@ codes! {
     STREAM_CAPTURE_IMPLICIT = 906, c"operation would make the legacy stream depend on a capturing blocking stream";
     CAPTURED_EVENT = 907, c"operation not permitted on an event last recorded in a capturing stream";
     STREAM_CAPTURE_WRONG_THREAD = 908, c"attempt to terminate a capture sequence from another thread";
+    INVALID_CLUSTER_SIZE = 912, c"the launch has a cluster that is not possible";
     UNKNOWN = 999, c"unknown error";
 }
 
