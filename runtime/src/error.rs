@@ -43,6 +43,35 @@ pub enum Error {
         supported: u32,
     },
 
+    /// A later release wrote the part of the pack that is needed. The rest of the pack may still serve.
+    #[error("{} uses features that this kernelpack lacks; update it", match signature {
+        Some(signature) => format!("the pack's table for {signature}"),
+        None => "the pack".into(),
+    })]
+    #[non_exhaustive]
+    UnknownFeatures {
+        /// That of the table which was needed, or `None` if it is no one table.
+        signature: Option<&'static str>,
+    },
+
+    /// The problem asks for something that its operation gained after the pack was built, such as an activation, an
+    /// output type or an operand.
+    #[error(
+        "the pack has {signature} at revision {found}, but {} needs revision {needed}; rebuild the pack with this release",
+        operand.unwrap_or("this problem")
+    )]
+    #[non_exhaustive]
+    OutdatedTable {
+        /// The table's.
+        signature: &'static str,
+        /// The operand that the table does not take, if that is the cause.
+        operand: Option<&'static str>,
+        /// The revision of the operation that the table was built for.
+        found: u16,
+        /// One that would do.
+        needed: u16,
+    },
+
     /// A checksum is wrong, or the contents make no sense.
     #[error("the pack is damaged: {cause}; copy or build it again")]
     #[non_exhaustive]

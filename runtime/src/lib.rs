@@ -22,6 +22,9 @@
 
 #[cfg(feature = "build")]
 pub mod build;
+#[cfg(feature = "cuda")]
+#[doc(hidden)]
+pub mod cuda;
 #[cfg(feature = "cudarc-0_19")]
 pub mod cudarc_0_19;
 mod element;

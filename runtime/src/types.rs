@@ -15,7 +15,8 @@ pub struct ParseError {
 
 /// An enum whose variants have a name, and maybe aliases, that parse in any letter case.
 ///
-/// A variant's position is its number in packs and kernels, so new ones go at the end.
+/// A variant's position is its number in packs and kernels, so new ones go at the end. One that a problem
+/// can ask for also needs a revision: see `problem/revision.rs`.
 macro_rules! named_enum {
     ($(#[$meta:meta])* $type:ident, $what:literal, {
         $($(#[$variant_meta:meta])* $variant:ident = $name:literal $(| $alias:literal)*,)+

@@ -36,7 +36,7 @@ fn write_files(path: &Path) -> Result<()> {
     println!("cargo::rerun-if-changed={}", path.display());
 
     let pack = Pack::open(path)?;
-    pack.contents()?;
+    pack.check_images()?;
     let write = |name: String, bytes: &[u8]| {
         let path = Path::new(&folder).join(name);
         fs::write(&path, bytes).map_err(|source| Error::Io { path, source })

@@ -1,224 +1,162 @@
-//! The launcher's driver, through cudarc.
+//! Modules, launches and tensor maps: a context as the launcher's driver.
 
 use std::{
-    ffi::{CStr, CString, c_void},
+    ffi::{CStr, CString},
     ptr,
-    sync::Arc,
+    sync::atomic::{
+        AtomicBool,
+        Ordering::{Acquire, Release},
+    },
 };
 
-use cudarc::driver::{
-    CudaContext, result,
-    sys::{self, CUdevice_attribute as Device, CUfunction_attribute as Attribute, CUjit_option as Jit},
+use super::{
+    Context, Stream,
+    library::{Api, Handle, INVALID_VALUE, LaunchAttribute, LaunchConfig, NOT_FOUND, newer},
 };
-
-use super::driver_library;
 use crate::{
-    error::{DriverError, Error, Result},
-    format::MAX_ARGUMENTS,
-    gpu::{Capability, Gpu},
-    launcher::driver::{Driver, EncodedTensorMap, Geometry, Image, MAX_RANK, Tiling},
+    error::{DriverError, Result},
+    format::{MAX_ARGUMENTS, MAX_RANK},
+    launcher::driver::{Attributes, Driver, EncodedTensorMap, Geometry, Image, MapArguments, MapTraversal},
 };
 
-const INVALID_VALUE: u32 = 1;
-const NOT_FOUND: u32 = 500;
-/// `CU_TENSOR_MAP_L2_PROMOTION_L2_128B`: a miss fetches a whole line, as wide as a swizzled row.
-const L2_PROMOTION: u32 = 2;
-
-/// `cuTensorMapEncodeTiled`, which neither old drivers nor cudarc's CUDA 11 bindings have.
-type EncodeTiled = unsafe extern "C" fn(
-    map: *mut EncodedTensorMap,
-    data_type: u32,
-    rank: u32,
-    address: u64,
-    sizes: *const u64,
-    stride_bytes: *const u64,
-    box_sizes: *const u32,
-    element_strides: *const u32,
-    interleave: u32,
-    swizzle: u32,
-    l2_promotion: u32,
-    fill: u32,
-) -> u32;
-
-/// `cuLaunchKernel` and `cuMemsetD8Async`. cudarc would look them up, and allocate, during the first launch.
-type LaunchKernel = unsafe extern "C" fn(
-    function: sys::CUfunction,
-    grid_x: u32,
-    grid_y: u32,
-    grid_z: u32,
-    block_x: u32,
-    block_y: u32,
-    block_z: u32,
-    shared_bytes: u32,
-    stream: sys::CUstream,
-    arguments: *mut *mut c_void,
-    extra: *mut *mut c_void,
-) -> sys::CUresult;
-type Memset =
-    unsafe extern "C" fn(address: u64, value: u8, bytes: usize, stream: sys::CUstream) -> sys::CUresult;
-
-/// Puts an error into words at once, while the driver that knows them is surely there.
-pub(super) fn failed(call: &'static str) -> impl FnOnce(result::DriverError) -> DriverError {
-    move |error| {
-        let code = error.0 as u32;
-        let words = error.error_string().map_or("unknown error".into(), |words| words.to_string_lossy());
-        DriverError::new(call, code, format_args!("{words} ({code})"))
-    }
-}
-
-impl From<result::DriverError> for Error {
-    fn from(error: result::DriverError) -> Self {
-        // Without a driver to ask for its words, cudarc would panic.
-        driver_library().map_or_else(|missing| missing, |_| failed("a call of the driver")(error).into())
-    }
-}
-
-/// The properties of a GPU, which take no context on it.
-pub fn properties(device: sys::CUdevice) -> Result<Gpu> {
-    let get = |which| {
-        // SAFETY: a device is only a number, which the driver checks.
-        unsafe { result::device::get_attribute(device, which) }.map_err(failed("cuDeviceGetAttribute"))
-    };
-    let major = get(Device::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
-    let minor = get(Device::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
-    let multiprocessors = get(Device::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?;
-    // GPUs before Volta have nothing to opt in to.
-    let shared_bytes = get(Device::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?
-        .max(get(Device::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK)?);
-    Ok(Gpu::new(Capability::new(major as u8, minor as u8), multiprocessors as u32, shared_bytes as u32))
-}
-
-/// The CUDA driver in one context.
-pub struct Cuda {
-    context: Arc<CudaContext>,
-    gpu: Gpu,
-    encode_tiled: Option<EncodeTiled>,
-    launch_kernel: LaunchKernel,
-    memset: Memset,
-}
-
-impl Cuda {
-    /// Loads nothing yet.
-    pub fn new(context: &Arc<CudaContext>) -> Result<Self> {
-        let (library, gpu) = (driver_library()?, properties(context.cu_device())?);
-        let missing = |error: libloading::Error| Error::NoDriver { cause: error.to_string() };
-        // SAFETY: each type is the documented prototype, and the library is never unloaded.
-        unsafe {
-            Ok(Self {
-                context: context.clone(),
-                gpu,
-                encode_tiled: library.get("cuTensorMapEncodeTiled").ok().map(|f| *f),
-                launch_kernel: *library.get("cuLaunchKernel").map_err(missing)?,
-                memset: *library.get("cuMemsetD8Async").map_err(missing)?,
-            })
-        }
-    }
-
-    /// The context.
-    pub fn context(&self) -> &Arc<CudaContext> {
-        &self.context
-    }
-
-    /// Makes the context this thread's, as a launch needs it to be.
-    pub fn make_current(&self) -> Result<(), DriverError> {
-        // cudarc reports here what it could not when it happened, such as a wait for an old event in a capture.
-        self.context.bind_to_thread().map_err(failed("cuCtxSetCurrent, or an earlier call of cudarc's,"))
-    }
-}
+/// Values of `CUfunction_attribute`.
+const SHARED_SIZE_BYTES: u32 = 1;
+const MAX_DYNAMIC_SHARED_SIZE_BYTES: u32 = 8;
+const NON_PORTABLE_CLUSTER_SIZE_ALLOWED: u32 = 14;
+/// Values of `CUjit_option`.
+const JIT_ERROR_LOG_BUFFER: u32 = 5;
+const JIT_ERROR_LOG_BUFFER_SIZE_BYTES: u32 = 6;
+/// Values of `CUlaunchAttributeID`.
+const CLUSTER_DIMENSION: u32 = 4;
+const PROGRAMMATIC_STREAM_SERIALIZATION: u32 = 6;
+/// `CU_TENSOR_MAP_INTERLEAVE_NONE`.
+const NO_INTERLEAVE: u32 = 0;
+/// The most blocks in a cluster of a kernel that has not opted in to more.
+const PORTABLE_CLUSTER_BLOCKS: u32 = 8;
 
 /// A kernel that owns its module, which keeps the context alive.
 pub struct Function {
-    handle: sys::CUfunction,
+    handle: Handle,
     module: Module,
+    allows_large_clusters: AtomicBool,
 }
 
 struct Module {
-    handle: sys::CUmodule,
-    context: Arc<CudaContext>,
+    handle: Handle,
+    context: Context,
 }
-
-// SAFETY: the driver's handles may be used from any thread.
-unsafe impl Send for Function {}
-// SAFETY: as above, and a function is not changed once it is loaded.
-unsafe impl Sync for Function {}
 
 impl Drop for Module {
     fn drop(&mut self) {
-        self.context.record_err(self.context.bind_to_thread());
+        self.context.defer(self.context.set_current());
         // SAFETY: the module is loaded, and its one function goes with it.
-        self.context.record_err(unsafe { result::module::unload(self.handle) });
+        self.context.defer(unsafe { (self.context.api().cuModuleUnload)(self.handle) });
     }
 }
 
-impl Driver for Cuda {
+impl Function {
+    /// Lets it use all of `shared_bytes` that it does not hold statically.
+    fn allow_shared(&self, shared_bytes: u32) -> Result<(), DriverError> {
+        let (api, mut held) = (self.module.context.api(), 0);
+        // SAFETY: the function is loaded.
+        api.check("cuFuncGetAttribute", unsafe {
+            (api.cuFuncGetAttribute)(&mut held, SHARED_SIZE_BYTES, self.handle)
+        })?;
+        self.set(MAX_DYNAMIC_SHARED_SIZE_BYTES, shared_bytes.cast_signed().saturating_sub(held))
+    }
+
+    fn allow_cluster(&self, blocks: [u32; 3]) -> Result<(), DriverError> {
+        if blocks.into_iter().fold(1, u32::saturating_mul) > PORTABLE_CLUSTER_BLOCKS
+            && !self.allows_large_clusters.load(Acquire)
+        {
+            self.set(NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1)?;
+            self.allows_large_clusters.store(true, Release);
+        }
+        Ok(())
+    }
+
+    fn set(&self, attribute: u32, value: i32) -> Result<(), DriverError> {
+        let api = self.module.context.api();
+        // SAFETY: the function is loaded, and the driver checks the numbers.
+        api.check("cuFuncSetAttribute", unsafe { (api.cuFuncSetAttribute)(self.handle, attribute, value) })
+    }
+}
+
+/// All but loading need the context to be [current](Context::make_current).
+impl Driver for Context {
     type Function = Function;
-    type Stream = sys::CUstream;
+    type Stream = Stream;
 
     unsafe fn load(&self, image: Image<'_>, entry: &str) -> Result<Function, DriverError> {
         let name =
             CString::new(entry).map_err(|error| DriverError::new("naming a kernel", INVALID_VALUE, error))?;
         // A copy ends PTX with a NUL, and aligns a cubin as an allocation is.
         let (Image::Cubin(bytes) | Image::Ptx(bytes)) = image;
-        let bytes = [bytes, &[0]].concat();
+        let (api, bytes, mut handle) = (self.api(), [bytes, &[0]].concat(), Handle::default());
         self.make_current()?;
         // SAFETY: the caller trusts the image.
-        let handle = unsafe { load_module(&bytes)? };
-        let module = Module { handle, context: self.context.clone() };
-        // SAFETY: the module is loaded.
-        let handle = unsafe { result::module::get_function(module.handle, name) }
-            .map_err(failed("cuModuleGetFunction"))?;
-        if self.gpu.capability.major >= 7 {
-            // SAFETY: the function is loaded, and nothing launches it yet.
-            unsafe { allow_shared(handle, self.gpu.shared_bytes) }.map_err(failed("cuFuncSetAttribute"))?;
+        let module = Module { handle: unsafe { load_module(api, &bytes)? }, context: self.clone() };
+        // SAFETY: the module is loaded, and the name is a C string.
+        api.check("cuModuleGetFunction", unsafe {
+            (api.cuModuleGetFunction)(&mut handle, module.handle, name.as_ptr())
+        })?;
+        let function = Function { handle, module, allows_large_clusters: false.into() };
+        if self.gpu().capability.major >= 7 {
+            function.allow_shared(self.gpu().shared_bytes)?;
         }
-        Ok(Function { handle, module })
+        Ok(function)
     }
 
-    fn encode_tensor_map(&self, tiling: &Tiling<'_>) -> Result<EncodedTensorMap, DriverError> {
-        const CALL: &str = "cuTensorMapEncodeTiled";
-        let encode = self
-            .encode_tiled
-            .ok_or_else(|| DriverError::new(CALL, NOT_FOUND, "it needs a CUDA 12 driver"))?;
-        let mut map = EncodedTensorMap([0; 128]);
-        // SAFETY: the map is aligned, and each array holds at least `rank` entries.
-        let code = unsafe {
-            encode(
-                &mut map,
-                tiling.data_type,
-                tiling.box_sizes.len().min(MAX_RANK) as u32,
-                tiling.address,
-                tiling.sizes.as_ptr(),
-                tiling.stride_bytes.as_ptr(),
-                tiling.box_sizes.as_ptr(),
-                [1; MAX_RANK].as_ptr(),
-                0,
-                tiling.swizzle,
-                L2_PROMOTION,
-                0,
-            )
+    fn encode_tensor_map(&self, arguments: &MapArguments) -> Result<EncodedTensorMap, DriverError> {
+        let MapArguments { address, data_type, swizzle, sizes, stride_bytes, element_strides, .. } =
+            arguments;
+        let (sizes, strides, steps) = (sizes.as_ptr(), stride_bytes.as_ptr(), element_strides.as_ptr());
+        let (rank, l2, fill) =
+            (arguments.rank.min(MAX_RANK) as u32, arguments.l2_promotion as u32, arguments.fill as u32);
+        let (api, mut map) = (self.api(), EncodedTensorMap([0; _]));
+        // SAFETY: each array holds at least `rank` values, and the driver does not follow the address.
+        #[rustfmt::skip]
+        let (call, code) = unsafe {
+            match &arguments.traversal {
+                MapTraversal::Tiled { box_sizes } => {
+                    let call = "cuTensorMapEncodeTiled";
+                    (call, newer(api.cuTensorMapEncodeTiled, call, "12")?(
+                        &mut map, *data_type, rank, *address, sizes, strides, box_sizes.as_ptr(),
+                        steps, NO_INTERLEAVE, *swizzle, l2, fill,
+                    ))
+                }
+                MapTraversal::Im2col { lower_corner, upper_corner, channels, pixels } => {
+                    let call = "cuTensorMapEncodeIm2col";
+                    (call, newer(api.cuTensorMapEncodeIm2col, call, "12")?(
+                        &mut map, *data_type, rank, *address, sizes, strides, lower_corner.as_ptr(),
+                        upper_corner.as_ptr(), *channels, *pixels, steps, NO_INTERLEAVE, *swizzle, l2, fill,
+                    ))
+                }
+            }
         };
-        if code == 0 {
-            Ok(map)
-        } else {
-            Err(DriverError::new(CALL, code, format_args!("{tiling:?} gave error {code}")))
-        }
+        api.check(call, code).map(|()| map).map_err(|error| explained(error, format_args!("{arguments:?}")))
     }
 
     unsafe fn launch(
         &self,
-        stream: &sys::CUstream,
+        stream: &Stream,
         function: &Function,
-        Geometry { grid, block, shared_bytes }: Geometry,
+        geometry: Geometry,
         arguments: &[&[u8]],
     ) -> Result<(), DriverError> {
-        let mut pointers = [ptr::null_mut::<c_void>(); MAX_ARGUMENTS];
+        let mut pointers = [ptr::null(); MAX_ARGUMENTS];
         for (pointer, argument) in pointers.iter_mut().zip(arguments) {
-            *pointer = argument.as_ptr().cast_mut().cast();
+            *pointer = argument.as_ptr();
         }
-        let ([gx, gy, gz], [bx, by, bz], pointers) = (grid, block, pointers.as_mut_ptr());
+        let (api, pointers) = (self.api(), pointers.as_ptr());
+        if geometry.attributes != Attributes::NONE {
+            // SAFETY: the caller's promise is passed on.
+            return unsafe { launch_with_attributes(api, *stream, function, geometry, pointers) };
+        }
+        let Geometry { grid: [gx, gy, gz], block: [bx, by, bz], shared_bytes, .. } = geometry;
         // SAFETY: the driver only reads the arguments, which the caller vouches for.
-        unsafe {
-            (self.launch_kernel)(
+        let code = unsafe {
+            (api.cuLaunchKernel)(
                 function.handle,
                 gx,
                 gy,
@@ -227,34 +165,36 @@ impl Driver for Cuda {
                 by,
                 bz,
                 shared_bytes,
-                *stream,
+                stream.0,
                 pointers,
-                ptr::null_mut(),
+                ptr::null(),
             )
-        }
-        .result()
-        .map_err(failed("cuLaunchKernel"))
+        };
+        api.check("cuLaunchKernel", code)
     }
 
-    unsafe fn zero(&self, stream: &sys::CUstream, address: u64, bytes: usize) -> Result<(), DriverError> {
+    unsafe fn zero(&self, stream: &Stream, address: u64, bytes: usize) -> Result<(), DriverError> {
         // SAFETY: the caller vouches for the range.
-        unsafe { (self.memset)(address, 0, bytes, *stream) }.result().map_err(failed("cuMemsetD8Async"))
+        self.api()
+            .check("cuMemsetD8Async", unsafe { (self.api().cuMemsetD8Async)(address, 0, bytes, stream.0) })
     }
 
     unsafe fn write_symbol(
         &self,
-        stream: &sys::CUstream,
+        stream: &Stream,
         function: &Function,
         name: &str,
         bytes: &[u8],
     ) -> Result<(), DriverError> {
         const CALL: &str = "cuModuleGetGlobal";
         let symbol = CString::new(name).map_err(|error| DriverError::new(CALL, INVALID_VALUE, error))?;
-        let (module, mut address, mut size) = (function.module.handle, 0, 0);
-        // SAFETY: the module is loaded, and the pointers are to live values.
-        match unsafe { sys::cuModuleGetGlobal_v2(&mut address, &mut size, module, symbol.as_ptr()) } {
-            sys::CUresult::CUDA_ERROR_NOT_FOUND => return Ok(()),
-            code => code.result().map_err(failed(CALL))?,
+        let (api, mut address, mut size) = (self.api(), 0, 0);
+        // SAFETY: the module is loaded, and the name is a C string.
+        match unsafe {
+            (api.cuModuleGetGlobal_v2)(&mut address, &mut size, function.module.handle, symbol.as_ptr())
+        } {
+            NOT_FOUND => return Ok(()),
+            code => api.check(CALL, code)?,
         }
         if size < bytes.len() {
             return Err(DriverError::new(
@@ -264,41 +204,60 @@ impl Driver for Cuda {
             ));
         }
         // SAFETY: the symbol has room, and the driver has staged pageable bytes by the time that it returns.
-        unsafe { result::memcpy_htod_async(address, bytes, *stream) }.map_err(failed("cuMemcpyHtoDAsync"))
+        api.check("cuMemcpyHtoDAsync", unsafe {
+            (api.cuMemcpyHtoDAsync_v2)(address, bytes.as_ptr(), bytes.len(), stream.0)
+        })
     }
+}
+
+/// # Safety
+///
+/// As for [`Driver::launch`], with a pointer to each argument.
+#[inline(never)]
+unsafe fn launch_with_attributes(
+    api: &Api,
+    stream: Stream,
+    function: &Function,
+    geometry: Geometry,
+    arguments: *const *const u8,
+) -> Result<(), DriverError> {
+    const CALL: &str = "cuLaunchKernelEx";
+    let launch = newer(api.cuLaunchKernelEx, CALL, "11.8")?;
+    let Geometry { grid, block, shared_bytes, attributes: Attributes { cluster, is_dependent } } = geometry;
+    if let Some(blocks) = cluster {
+        function.allow_cluster(blocks)?;
+    }
+    let given = [
+        cluster.map(|blocks| (CLUSTER_DIMENSION, blocks)),
+        is_dependent.then_some((PROGRAMMATIC_STREAM_SERIALIZATION, [1, 0, 0])),
+    ];
+    let (mut attributes, mut count) = ([LaunchAttribute::default(); 2], 0);
+    for (attribute, (id, value)) in attributes.iter_mut().zip(given.into_iter().flatten()) {
+        attribute.value.iter_mut().zip(value).for_each(|(place, number)| *place = number);
+        (attribute.id, count) = (id, count + 1);
+    }
+    let config =
+        LaunchConfig { grid, block, shared_bytes, stream: stream.0, attributes: attributes.as_ptr(), count };
+    // SAFETY: there are so many attributes, and the caller vouches for the rest.
+    api.check(CALL, unsafe { launch(&config, function.handle, arguments, ptr::null()) })
 }
 
 /// Loads a trusted image that ends with a NUL. An error has what the driver's compiler said.
-unsafe fn load_module(image: &[u8]) -> Result<sys::CUmodule, DriverError> {
-    let (mut module, mut log) = (ptr::null_mut(), [0_u8; 1024]);
-    let mut options = [Jit::CU_JIT_ERROR_LOG_BUFFER, Jit::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES];
-    let mut values = [log.as_mut_ptr().cast(), ptr::without_provenance_mut(log.len() - 1)];
+unsafe fn load_module(api: &Api, image: &[u8]) -> Result<Handle, DriverError> {
+    let (mut module, mut log) = (Handle::default(), [0_u8; 1024]);
+    let options = [JIT_ERROR_LOG_BUFFER, JIT_ERROR_LOG_BUFFER_SIZE_BYTES];
+    let mut values = [log.as_mut_ptr(), ptr::without_provenance_mut(log.len() - 1)];
     // SAFETY: the caller vouches for the image, and the log has the room that its option says.
     let code = unsafe {
-        sys::cuModuleLoadDataEx(
-            &mut module,
-            image.as_ptr().cast(),
-            2,
-            options.as_mut_ptr(),
-            values.as_mut_ptr(),
-        )
+        (api.cuModuleLoadDataEx)(&mut module, image.as_ptr(), 2, options.as_ptr(), values.as_mut_ptr())
     };
-    let Err(mut error) = code.result().map_err(failed("cuModuleLoadData")) else { return Ok(module) };
-    if let Some(log) = CStr::from_bytes_until_nul(&log).ok().filter(|log| !log.is_empty()) {
-        error.message = format!("{}: {}", error.message, log.to_string_lossy().trim_end());
-    }
-    Err(error)
+    let Err(error) = api.check("cuModuleLoadData", code) else { return Ok(module) };
+    Err(match CStr::from_bytes_until_nul(&log).ok().filter(|log| !log.is_empty()) {
+        Some(log) => explained(error, format_args!("{}", log.to_string_lossy().trim_end())),
+        None => error,
+    })
 }
 
-/// Lets a loaded function use all of `shared_bytes` that it does not hold statically.
-unsafe fn allow_shared(function: sys::CUfunction, shared_bytes: u32) -> Result<(), result::DriverError> {
-    let mut held = 0;
-    // SAFETY: the caller vouches for the function.
-    unsafe {
-        sys::cuFuncGetAttribute(&mut held, Attribute::CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, function)
-            .result()?;
-        let dynamic = shared_bytes.cast_signed().saturating_sub(held);
-        sys::cuFuncSetAttribute(function, Attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, dynamic)
-            .result()
-    }
+fn explained(error: DriverError, more: std::fmt::Arguments) -> DriverError {
+    DriverError { message: format!("{}: {more}", error.message), ..error }
 }

@@ -1,20 +1,14 @@
 //! Workspace for calls that bring none.
 //!
 //! A device's default pool gives its memory back at every synchronisation, and its settings are the application's.
-//! So the workspace comes from a pool of our own. Its functions are looked up here: old drivers lack them.
+//! So the workspace comes from a pool of our own, where the driver and the device have pools.
 
-use std::{
-    ffi::c_void,
-    ptr,
-    sync::{Arc, OnceLock},
+use std::sync::OnceLock;
+
+use super::{
+    Context, Stream,
+    library::{Code, Handle, PoolProperties, SUCCESS},
 };
-
-use cudarc::driver::{
-    CudaContext, CudaStream,
-    sys::{CUresult, CUstream, CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE},
-};
-
-use super::{driver::failed, driver_library};
 use crate::{error::Result, launcher::Buffer, problem::Conv};
 
 /// What the pool keeps across a synchronisation, at most: the largest workspace that is planned by default.
@@ -24,105 +18,99 @@ const PINNED: u32 = 1;
 const ON_DEVICE: u32 = 1;
 const RELEASE_THRESHOLD: u32 = 4;
 
-/// `CUmemPoolProps`, whose fields after the location differ between cudarc's bindings. Zeros are their defaults.
-#[repr(C)]
-struct Properties {
-    allocation_type: u32,
-    handle_types: u32,
-    location_type: u32,
-    device: i32,
-    rest: [u64; 9],
-}
-
-type Handle = *mut c_void;
-type Create = unsafe extern "C" fn(pool: *mut Handle, properties: *const Properties) -> CUresult;
-type SetAttribute = unsafe extern "C" fn(pool: Handle, attribute: u32, value: *const u64) -> CUresult;
-type Destroy = unsafe extern "C" fn(pool: Handle) -> CUresult;
-type Allocate =
-    unsafe extern "C" fn(address: *mut u64, bytes: usize, pool: Handle, stream: CUstream) -> CUresult;
-type Free = unsafe extern "C" fn(address: u64, stream: CUstream) -> CUresult;
-
-/// A pool that is made when it is first needed. It holds `None` where the driver or the device has no pools.
+/// A pool that is made when it is first needed. It holds `None` where that fails.
 #[derive(Default)]
-pub(super) struct LazyPool(OnceLock<Option<Pool>>);
+pub(super) struct Scratch(OnceLock<Option<Pool>>);
 
-impl LazyPool {
-    /// Workspace for what is queued on the stream until it is dropped. `None` if there is no pool.
-    pub fn allocate<'a>(&'a self, stream: &'a CudaStream, bytes: usize) -> Result<Option<Allocation<'a>>> {
+impl Scratch {
+    /// Workspace for what is queued on the stream until it is dropped.
+    ///
+    /// # Safety
+    ///
+    /// The context is current, and the same in every call. The stream is of it, and outlives the result.
+    pub unsafe fn allocate<'a>(
+        &self,
+        context: &'a Context,
+        stream: Stream,
+        bytes: usize,
+    ) -> Result<Allocation<'a>> {
         // A graph owns what is allocated in its capture, so that is no time to make a pool.
-        if self.0.get().is_none()
-            && stream.capture_status().map_err(failed("cuStreamIsCapturing"))?
-                != CU_STREAM_CAPTURE_STATUS_NONE
-        {
-            return Ok(None);
-        }
-        let Some(pool) = self.0.get_or_init(|| Pool::new(stream.context())) else { return Ok(None) };
-        let mut address = 0;
-        // SAFETY: the pool and the stream are live, and the pointer is to a live integer.
-        let code = unsafe { (pool.allocate)(&mut address, bytes, pool.handle, stream.cu_stream()) };
-        code.result().map_err(failed("allocating scratch memory"))?;
-        Ok(Some(Allocation { buffer: Buffer::workspace(address, bytes), pool, stream }))
+        // SAFETY: the caller's promise is passed on.
+        let is_too_late = self.0.get().is_none() && unsafe { context.is_capturing(stream)? };
+        let pool = if is_too_late { None } else { self.0.get_or_init(|| Pool::new(context)).as_ref() };
+        let (api, mut address) = (context.api(), 0);
+        let free_in_order = api.cuMemFreeAsync.filter(|_| pool.is_some() || context.has_memory_pools());
+        // SAFETY: the pool and the stream are live.
+        let code = unsafe {
+            match (free_in_order, pool.zip(api.cuMemAllocFromPoolAsync), api.cuMemAllocAsync) {
+                (Some(_), Some((pool, allocate)), _) => allocate(&mut address, bytes, pool.handle, stream.0),
+                (Some(_), None, Some(allocate)) => allocate(&mut address, bytes, stream.0),
+                _ => (api.cuMemAlloc_v2)(&mut address, bytes),
+            }
+        };
+        api.check("allocating scratch memory", code)?;
+        Ok(Allocation { buffer: Buffer::workspace(address, bytes), context, stream, free_in_order })
     }
 }
 
 struct Pool {
     handle: Handle,
-    allocate: Allocate,
-    free: Free,
-    destroy: Destroy,
-    context: Arc<CudaContext>,
+    destroy: unsafe extern "C" fn(Handle) -> Code,
+    context: Context,
 }
 
-// SAFETY: the driver's handles may be used from any thread.
-unsafe impl Send for Pool {}
-// SAFETY: as above, and the driver locks the pool.
-unsafe impl Sync for Pool {}
-
 impl Pool {
-    fn new(context: &Arc<CudaContext>) -> Option<Self> {
-        let (library, mut handle) = (driver_library().ok()?, ptr::null_mut());
-        let device = context.ordinal().try_into().ok()?;
-        let properties = Properties {
+    fn new(context: &Context) -> Option<Self> {
+        let (api, mut handle, device) = (context.api(), Handle::default(), context.device());
+        let (create, set_attribute, destroy) =
+            (api.cuMemPoolCreate?, api.cuMemPoolSetAttribute?, api.cuMemPoolDestroy?);
+        let properties = PoolProperties {
             allocation_type: PINNED,
             handle_types: 0,
             location_type: ON_DEVICE,
             device,
             rest: [0; 9],
         };
-        // SAFETY: each type is the documented prototype, the library is never unloaded, and the pointers are to
-        // live values.
+        // SAFETY: the driver checks the properties, and the threshold is a 64-bit number.
         unsafe {
-            let create = *library.get::<Create>("cuMemPoolCreate").ok()?;
-            let set_attribute = *library.get::<SetAttribute>("cuMemPoolSetAttribute").ok()?;
-            let allocate = *library.get("cuMemAllocFromPoolAsync").ok()?;
-            let free = *library.get("cuMemFreeAsync").ok()?;
-            let destroy = *library.get("cuMemPoolDestroy").ok()?;
-            create(&mut handle, &properties).result().ok()?;
-            let pool = Self { handle, allocate, free, destroy, context: context.clone() };
-            set_attribute(handle, RELEASE_THRESHOLD, &KEPT_BYTES).result().ok().map(|()| pool)
+            let pool = (create(&mut handle, &properties) == SUCCESS).then(|| Self {
+                handle,
+                destroy,
+                context: context.clone(),
+            })?;
+            (set_attribute(handle, RELEASE_THRESHOLD, &KEPT_BYTES) == SUCCESS).then_some(pool)
         }
     }
 }
 
 impl Drop for Pool {
     fn drop(&mut self) {
-        self.context.record_err(self.context.bind_to_thread());
+        self.context.defer(self.context.set_current());
         // SAFETY: the pool is live. The driver keeps its memory until the frees that are queued have run.
-        self.context.record_err(unsafe { (self.destroy)(self.handle) }.result());
+        self.context.defer(unsafe { (self.destroy)(self.handle) });
     }
 }
 
-/// Memory of the pool, which goes back to it in the stream's order.
+/// Memory that is freed once the work on its stream has run.
 pub(super) struct Allocation<'a> {
     pub buffer: Buffer,
-    pool: &'a Pool,
-    stream: &'a CudaStream,
+    context: &'a Context,
+    stream: Stream,
+    /// Without this, the host must wait for the stream.
+    free_in_order: Option<unsafe extern "C" fn(u64, Handle) -> Code>,
 }
 
 impl Drop for Allocation<'_> {
     fn drop(&mut self) {
-        // SAFETY: the memory was allocated on this stream, and all work that uses it is queued there.
-        let code = unsafe { (self.pool.free)(self.buffer.address(), self.stream.cu_stream()) };
-        self.stream.context().record_err(code.result());
+        let (api, address, stream) = (self.context.api(), self.buffer.address(), self.stream.0);
+        // SAFETY: the stream is live, and all work that uses the memory is queued there.
+        unsafe {
+            if let Some(free) = self.free_in_order {
+                self.context.defer(free(address, stream));
+            } else {
+                self.context.defer((api.cuStreamSynchronize)(stream));
+                self.context.defer((api.cuMemFree_v2)(address));
+            }
+        }
     }
 }

@@ -2,10 +2,11 @@
 
 use std::{fmt, sync::Arc};
 
-use cudarc::driver::{CudaStream, SyncOnDrop, sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE};
+use cudarc::driver::{CudaStream, SyncOnDrop};
 
-use super::{Input, Kernels, Output, RawArgument, driver::failed, lend_workspace, room};
+use super::{Input, Kernels, Output, RawArgument, operands::lend_workspace};
 use crate::{
+    cuda::Workspace,
     element::Element,
     error::Result,
     format::{Access, Interface},
@@ -60,7 +61,7 @@ impl Kernels {
         arguments: impl IntoIterator<Item = Argument<'a>>,
         workspace: Option<&mut dyn Output>,
     ) -> Result<()> {
-        self.enter(stream)?;
+        let raw_stream = self.enter(stream)?;
         let interface = problem.interface();
         let mut records = [const { None::<SyncOnDrop> }; Interface::MAX_BUFFERS];
         let (mut parameters, mut places) = (interface.parameters.iter(), records.iter_mut());
@@ -72,13 +73,16 @@ impl Kernels {
                 (Kind::Output(output), Some(_)) => output.write(parameter.name.as_str(), stream)?,
                 _ => return Err(interface.wrong_argument(parameter)),
             };
+            self.report_deferred()?;
             *places.next().ok_or_else(|| interface.wrong_count())? = Some(record);
             Ok(RawArgument::buffer(buffer))
         };
         let workspace = workspace.map(|given| lend_workspace(given, stream)).transpose()?;
-        let (plan, buffers) =
-            self.plan_call(problem, arguments.into_iter().map(lend), room(workspace.as_ref()))?;
-        self.launch_or_allocate(stream, &plan, &buffers, workspace.as_ref())
+        self.report_deferred()?;
+        let room = Workspace::or_allocated(workspace.as_ref().map(|(buffer, _)| *buffer));
+        // SAFETY: all buffers are cudarc's, of this context, and borrowed as the interface uses them. cudarc orders
+        // later uses and their release after the work on this stream.
+        unsafe { self.bound.call(raw_stream, problem, arguments.into_iter().map(lend), room) }
     }
 
     /// Queues a copy of `values` to a `__constant__` symbol, for all later calls of the problem's operation
@@ -91,24 +95,11 @@ impl Kernels {
         name: &str,
         values: &[T],
     ) -> Result<()> {
-        self.enter(stream)?;
-        let interface = like.interface();
-        // A graph would keep the address of the bytes below, and read it after they are freed.
-        if stream.capture_status().map_err(failed("cuStreamIsCapturing"))? != CU_STREAM_CAPTURE_STATUS_NONE {
-            return Err(interface.mismatch("its constants before a graph's capture, not during it"));
-        }
-        let constant = interface.constants.iter().find(|constant| constant.name.as_str() == name);
-        let constant = constant.ok_or_else(|| interface.mismatch(format_args!("no constant `{name}`")))?;
-        let (dtype, elements, given) = (constant.dtype, constant.elements, values.len());
-        if (T::DTYPE, given) != (dtype, elements as usize) {
-            let takes = format_args!("{elements} of {dtype} for `{name}`, not {given} of {}", T::DTYPE);
-            return Err(interface.mismatch(takes));
-        }
+        let stream = self.enter(stream)?;
+        self.report_deferred()?;
         let bytes =
             values.iter().flat_map(|value| value.bits().to_le_bytes().into_iter().take(size_of::<T>()));
-        let (signature, bytes) = (interface.signature.as_str(), Vec::from_iter(bytes));
-        self.launcher.driver().make_current()?;
-        // SAFETY: binding vouched for the pack.
-        unsafe { self.launcher.set_constant(&stream.cu_stream(), signature, name, &bytes) }
+        // SAFETY: the stream is cudarc's, and of this context.
+        unsafe { self.bound.set_constant(stream, like, name, T::DTYPE, &Vec::from_iter(bytes)) }
     }
 }

@@ -17,53 +17,64 @@
 //! ```
 
 mod custom;
-mod driver;
-mod library;
 mod operands;
-mod pool;
 mod raw;
 
-use std::{
-    fmt,
-    sync::{Arc, OnceLock},
-};
+use std::{fmt, sync::Arc};
 
 /// The version of cudarc that this module works with.
 pub use cudarc;
-use cudarc::driver::{CudaContext, CudaSlice, CudaStream, sys::CUstream};
+use cudarc::driver::{CudaContext, CudaSlice, CudaStream, DriverError, sys::CUstream};
 pub use custom::Argument;
-#[doc(hidden)]
-pub use driver::{Cuda, properties};
-pub use library::context;
-#[doc(hidden)]
-pub use library::driver_library;
 pub use operands::{Input, InputOf, Operands, Output, OutputOf};
-pub use raw::{RawArgument, RawOperands};
 
-use self::{
-    operands::{Borrowed, Lent, lend_workspace},
-    pool::LazyPool,
-};
+use self::operands::Borrowed;
+#[doc(inline)]
+pub use crate::cuda::{RawArgument, RawOperands};
 use crate::{
+    cuda::{self, Stream},
     error::{Error, Result},
     gpu::Match,
-    launcher::{Buffer, Launcher},
     pack::{Embedded, Pack},
     planner::{Plan, Planner},
     problem::{
-        Call, Conv, Gemm, Problem,
+        Conv, Gemm, Problem,
         operands::{PREPARED, WEIGHT},
     },
     recorder::Recorder,
 };
 
+/// The primary context of a GPU, like `CudaContext::new`, but an error and no panic on a machine
+/// without the driver.
+pub fn context(ordinal: usize) -> Result<Arc<CudaContext>> {
+    cuda::driver_library()?;
+    CudaContext::new(ordinal).map_err(failed("opening the GPU"))
+}
+
+/// The same context in the terms of the driver layer.
+#[doc(hidden)]
+pub fn driver_context(context: &Arc<CudaContext>) -> Result<cuda::Context> {
+    // SAFETY: a `CudaContext` keeps its context alive, and knows its device.
+    unsafe { cuda::Context::from_raw(context.cu_ctx().cast(), context.cu_device(), context.clone()) }
+}
+
+/// cudarc's own words for an error would panic without a driver.
+fn failed(call: &'static str) -> impl FnOnce(DriverError) -> Error {
+    move |error| cuda::failure(call, error.0 as u32)
+}
+
+impl From<DriverError> for Error {
+    fn from(error: DriverError) -> Self {
+        failed("a call of the driver")(error)
+    }
+}
+
 /// Packs that are bound to one CUDA context. It is `Send` and `Sync`, and runs on the stream that each
 /// call is given. It decodes a table and loads a kernel when that is first needed, or in
 /// [`Kernels::prepare`]. Dropping it unloads them, so keep it as long as any graph that it was captured in.
 pub struct Kernels {
-    launcher: Launcher<Cuda>,
-    recorder: OnceLock<Recorder>,
-    pool: LazyPool,
+    bound: cuda::Kernels,
+    context: Arc<CudaContext>,
 }
 
 impl Kernels {
@@ -75,7 +86,7 @@ impl Kernels {
     /// Binds several embedded packs. [`Planner::with_packs`] says which of them serves a signature.
     pub fn bind_all(packs: &[&'static Embedded], context: &Arc<CudaContext>) -> Result<Self> {
         let packs = packs.iter().map(|pack| pack.open()).collect::<Result<Vec<_>>>()?;
-        if packs.iter().any(|pack| !pack.directory().operations.is_empty()) {
+        if packs.iter().any(|pack| pack.directory().has_user_code()) {
             return Err(Error::CustomKernels);
         }
         // SAFETY: an embedded pack is part of the program, like any of its code, and its kernels are built in.
@@ -94,32 +105,32 @@ impl Kernels {
     /// declares: they stay within each buffer's `length`, and write to no buffer that is declared `in`.
     /// Verification tries only some sizes and data.
     pub unsafe fn bind_trusted(packs: &[Pack], context: &Arc<CudaContext>) -> Result<Self> {
-        let planner = Planner::on_demand(packs, properties(context.cu_device())?)?;
-        let launcher = Launcher::new(planner, Cuda::new(context)?);
-        Ok(Self { launcher, recorder: OnceLock::new(), pool: LazyPool::default() })
+        // SAFETY: the caller's promise is passed on.
+        let bound = unsafe { cuda::Kernels::bind(packs, driver_context(context)?)? };
+        Ok(Self { bound, context: context.clone() })
     }
 
     /// The same kernels, but strict, as in [`Planner::require`]. To know at start-up that a signature is
     /// served, [prepare](Kernels::prepare) it.
     pub fn require(self, required: Match) -> Result<Self> {
-        Ok(Self { launcher: self.launcher.require(required)?, ..self })
+        Ok(Self { bound: self.bound.require(required)?, ..self })
     }
 
     /// The same kernels, but a scale, a bias or a residual with more values than its problem takes is an
     /// [`Error::LongBuffer`]. That catches a bias for each row, or for each output.
     pub fn require_exact_lengths(self) -> Self {
-        Self { launcher: self.launcher.require_exact_lengths(), ..self }
+        Self { bound: self.bound.require_exact_lengths(), ..self }
     }
 
     /// The planner, which also says how well the packs match the GPU, and what a choice is.
     pub fn planner(&self) -> &Planner {
-        self.launcher.planner()
+        self.bound.planner()
     }
 
     /// Counts the shape of every launch from now on, and returns the counts so far. A launch then takes a
     /// lock and allocates, and the replays of a graph are not seen.
     pub fn record(&self) -> &Recorder {
-        self.recorder.get_or_init(Recorder::default)
+        self.bound.record()
     }
 
     /// Decides all about a problem's launches. See [`Planner::plan`].
@@ -130,9 +141,7 @@ impl Kernels {
     /// Loads all kernels for problems of this one's operation, type and layout, in every pack that can serve
     /// them. After that, no launch of such a problem loads anything, so it can be captured in a graph.
     pub fn prepare(&self, like: &impl Problem) -> Result<()> {
-        let signature = Call::new(like, &self.planner().gpu())?.signature;
-        // SAFETY: binding vouched for the packs.
-        unsafe { self.launcher.prepare(signature) }
+        self.bound.prepare(like)
     }
 
     /// Queues `C = activation(alpha * A B + beta * C)`. This is [`Kernels::run`] on three buffers.
@@ -165,12 +174,12 @@ impl Kernels {
         problem: &(impl Problem + Clone),
         operands: Operands<'_>,
     ) -> Result<()> {
-        self.enter(stream)?;
-        let borrowed = operands.borrow(stream)?;
-        let room = room(borrowed.workspace.as_ref());
-        let plan = self.planner().plan_within(&problem.clone().at(borrowed.addresses()), room)?;
-        plan.require_built_in()?;
-        self.launch_or_allocate(stream, &plan, &borrowed.buffers, borrowed.workspace.as_ref())
+        let raw_stream = self.enter(stream)?;
+        let borrowed = operands.borrow(None, stream)?;
+        let plan = self.bound.plan_for(problem.clone(), &borrowed.raw)?;
+        self.report_deferred()?;
+        // SAFETY: as in `launch_lent`.
+        unsafe { self.bound.launch_or_allocate(raw_stream, &plan, borrowed.for_plan(&plan)?) }
     }
 
     /// Plans a convolution, and queues the filter transform or offset tables that it may need.
@@ -180,15 +189,16 @@ impl Kernels {
         conv: &Conv,
         weight: &impl Input,
     ) -> Result<PreparedConv> {
-        self.enter(stream)?;
+        let raw_stream = self.enter(stream)?;
         let plan = self.plan(&conv.prepared())?;
         let mut data = allocate(stream, plan.prepared_bytes())?;
         if let Some(data) = &mut data {
-            let mut borrowed = Borrowed::default();
+            let mut borrowed = Borrowed::new();
             borrowed.read(WEIGHT, weight, stream)?;
             borrowed.write(PREPARED, data, stream)?;
+            self.report_deferred()?;
             // SAFETY: as in `launch_lent`.
-            unsafe { self.queue_preparation(stream.cu_stream(), &plan, &borrowed.buffers)? };
+            unsafe { self.bound.launch_preparation(raw_stream, &plan, &borrowed.raw)? };
         }
         Ok(PreparedConv { plan, data })
     }
@@ -201,96 +211,47 @@ impl Kernels {
         conv: &PreparedConv,
         operands: Operands<'_>,
     ) -> Result<()> {
-        self.enter(stream)?;
-        let mut borrowed = operands.borrow(stream)?;
-        if let Some(data) = &conv.data {
-            borrowed.read(PREPARED, data, stream)?;
-        }
-        self.launch_lent(stream, &conv.plan, &borrowed.buffers, borrowed.workspace.as_ref())
+        self.launch_lent(stream, &conv.plan, operands, conv.data.as_ref())
     }
 
     /// Checks the buffers against a plan and queues it, without allocating. Unless [`Plan::workspace_bytes`] is
     /// 0, the operands must have a [workspace](Operands::workspace) of that size.
     pub fn launch(&self, stream: &CudaStream, plan: &Plan, operands: Operands<'_>) -> Result<()> {
-        self.enter(stream)?;
-        plan.require_built_in()?;
-        let borrowed = operands.borrow(stream)?;
-        self.launch_lent(stream, plan, &borrowed.buffers, borrowed.workspace.as_ref())
+        self.launch_lent(stream, plan, operands, None)
     }
 
-    /// The one way to the launcher. `buffers` are in the order of the operation's operands or parameters.
-    ///
-    /// # Safety
-    ///
-    /// As for [`Kernels::launch_raw`].
-    unsafe fn queue(
-        &self,
-        stream: CUstream,
-        plan: &Plan,
-        buffers: &[Option<Buffer>],
-        workspace: Option<Buffer>,
-    ) -> Result<()> {
-        self.launcher.driver().make_current()?;
-        // SAFETY: binding vouched for the pack, and the caller does for the rest.
-        unsafe { self.launcher.launch(&stream, plan, buffers, workspace)? };
-        self.recorder.get().inspect(|recorder| recorder.add(self.planner(), plan));
-        Ok(())
-    }
-
-    /// # Safety
-    ///
-    /// As for [`Kernels::prepare_conv_raw`].
-    unsafe fn queue_preparation(
-        &self,
-        stream: CUstream,
-        plan: &Plan,
-        buffers: &[Option<Buffer>],
-    ) -> Result<()> {
-        self.launcher.driver().make_current()?;
-        // SAFETY: binding vouched for the pack, and the caller does for the rest.
-        unsafe { self.launcher.launch_preparation(&stream, plan, buffers) }
-    }
-
-    fn enter(&self, stream: &CudaStream) -> Result<()> {
-        if stream.context().cu_ctx() == self.launcher.driver().context().cu_ctx() {
-            Ok(())
-        } else {
-            Err(Error::WrongContext { what: "the stream" })
-        }
-    }
-
-    /// As `launch_lent`, but allocates a workspace that is needed and not given.
-    fn launch_or_allocate(
-        &self,
-        stream: &Arc<CudaStream>,
-        plan: &Plan,
-        buffers: &[Option<Buffer>],
-        workspace: Option<&Lent>,
-    ) -> Result<()> {
-        if workspace.is_some() || plan.workspace_bytes() == 0 {
-            return self.launch_lent(stream, plan, buffers, workspace);
-        }
-        self.launcher.driver().make_current()?;
-        if let Some(pooled) = self.pool.allocate(stream, plan.workspace_bytes())? {
-            // SAFETY: as in `launch_lent`, and the workspace is this call's alone until its work has run.
-            return unsafe { self.queue(stream.cu_stream(), plan, buffers, Some(pooled.buffer)) };
-        }
-        let mut own = allocate(stream, plan.workspace_bytes())?;
-        let own = own.as_mut().map(|own| lend_workspace(own, stream)).transpose()?;
-        self.launch_lent(stream, plan, buffers, own.as_ref())
-    }
-
-    /// `buffers` are borrowed for `stream`, which is of the bound context, and as the plan uses them.
     fn launch_lent(
         &self,
         stream: &CudaStream,
         plan: &Plan,
-        buffers: &[Option<Buffer>],
-        workspace: Option<&Lent>,
+        operands: Operands<'_>,
+        prepared: Option<&CudaSlice<u8>>,
     ) -> Result<()> {
+        let raw_stream = self.enter(stream)?;
+        let borrowed = operands.borrow(prepared, stream)?;
+        self.report_deferred()?;
         // SAFETY: all buffers are cudarc's, of this context, and borrowed as they are used. cudarc
         // orders later uses and their release after the work on this stream.
-        unsafe { self.queue(stream.cu_stream(), plan, buffers, workspace.map(|(buffer, _)| *buffer)) }
+        unsafe { self.bound.launch(raw_stream, plan, borrowed.for_plan(plan)?) }
+    }
+
+    /// Starts a call on one of cudarc's streams, which must be of the bound context.
+    fn enter(&self, stream: &CudaStream) -> Result<Stream> {
+        if stream.context().cu_ctx() != self.context.cu_ctx() {
+            return Err(Error::WrongContext { what: "the stream" });
+        }
+        Ok(Stream::from_raw(stream.cu_stream().cast()))
+    }
+
+    /// Starts a call on a stream that cudarc does not own.
+    fn enter_raw(&self, stream: CUstream) -> Result<Stream> {
+        self.report_deferred().map(|()| Stream::from_raw(stream.cast()))
+    }
+
+    /// cudarc keeps what it could not report when it happened, such as a wait for an old event in a capture.
+    /// Lending a buffer is such a wait, so ask after that, and before anything is queued.
+    fn report_deferred(&self) -> Result<()> {
+        self.context.check_err().map_err(failed("an earlier call of cudarc's"))
     }
 }
 
@@ -309,23 +270,15 @@ impl PreparedConv {
     }
 }
 
-/// The bytes that a plan may ask for, where a workspace that is not given is allocated.
-fn room(workspace: Option<&Lent>) -> u64 {
-    workspace.map_or(u64::MAX, |(buffer, _)| buffer.bytes())
-}
-
-/// Scratch memory, unless none is needed.
+/// Room for prepared data, unless none is needed.
 fn allocate(stream: &Arc<CudaStream>, bytes: usize) -> Result<Option<CudaSlice<u8>>> {
     // SAFETY: kernels write such memory before they read it, and the host never does.
     let allocation = (bytes > 0).then(|| unsafe { stream.alloc(bytes) });
-    Ok(allocation.transpose().map_err(driver::failed("allocating scratch memory"))?)
+    allocation.transpose().map_err(failed("allocating scratch memory"))
 }
 
 impl fmt::Debug for Kernels {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Kernels")
-            .field("packs", &self.planner().packs())
-            .field("gpu", &self.planner().gpu())
-            .finish()
+        self.bound.fmt(f)
     }
 }

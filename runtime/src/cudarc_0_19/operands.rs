@@ -8,9 +8,12 @@ use cudarc::driver::{
 };
 
 use crate::{
+    cuda::RawOperands,
     element::{E4m3, E5m2, Element},
     error::{Error, Result},
+    format::Access,
     launcher::{Buffer, buffer::WORKSPACE},
+    planner::Plan,
     problem::{MAX_OPERANDS, operands},
 };
 
@@ -84,9 +87,13 @@ pub(super) fn lend_workspace<'a>(workspace: &'a mut dyn Output, stream: &'a Cuda
 /// The buffers of one call.
 #[must_use]
 pub struct Operands<'a> {
-    inputs: [Option<&'a dyn Input>; MAX_OPERANDS],
-    output: &'a mut dyn Output,
+    buffers: [Option<Loan<'a>>; MAX_OPERANDS],
     workspace: Option<&'a mut dyn Output>,
+}
+
+enum Loan<'a> {
+    Read(&'a dyn Input),
+    Write(&'a mut dyn Output),
 }
 
 impl<'a> Operands<'a> {
@@ -97,7 +104,7 @@ impl<'a> Operands<'a> {
 
     /// The input and the output of a pooling or a transform.
     pub fn unary(input: &'a impl Input, output: &'a mut impl Output) -> Self {
-        Self { inputs: [None; MAX_OPERANDS], output, workspace: None }.with(operands::INPUT, input)
+        Self::none().with(operands::INPUT, input).with_output(operands::OUTPUT, output)
     }
 
     /// A value to add to each column or channel, of the output's [bias type](crate::DType::bias). Any further
@@ -127,25 +134,55 @@ impl<'a> Operands<'a> {
         Self { workspace: Some(workspace), ..self }
     }
 
-    fn with(mut self, index: u8, input: &'a impl Input) -> Self {
-        if let Some(place) = self.inputs.get_mut(usize::from(index)) {
-            *place = Some(input);
+    /// No buffers yet.
+    #[doc(hidden)]
+    pub fn none() -> Self {
+        Self { buffers: [const { None }; MAX_OPERANDS], workspace: None }
+    }
+
+    /// An input for a place in the operation's schema.
+    #[doc(hidden)]
+    pub fn with(self, place: u8, input: &'a impl Input) -> Self {
+        self.lend(place, Loan::Read(input))
+    }
+
+    /// An output for a place in the operation's schema, which may have any number.
+    #[doc(hidden)]
+    pub fn with_output(self, place: u8, output: &'a mut impl Output) -> Self {
+        self.lend(place, Loan::Write(output))
+    }
+
+    fn lend(mut self, place: u8, loan: Loan<'a>) -> Self {
+        if let Some(buffer) = self.buffers.get_mut(usize::from(place)) {
+            *buffer = Some(loan);
         }
         self
     }
 
-    pub(super) fn borrow<'s>(self, stream: &'s CudaStream) -> Result<Borrowed<'s>>
+    /// What prepared data holds is trusted, so only this crate says what that is.
+    pub(super) fn borrow<'s>(
+        self,
+        prepared: Option<&'s CudaSlice<u8>>,
+        stream: &'s CudaStream,
+    ) -> Result<Borrowed<'s>>
     where
         'a: 's,
     {
-        let mut borrowed = Borrowed::default();
-        for (input, index) in self.inputs.into_iter().zip(0..) {
-            if let Some(input) = input {
-                borrowed.read(index, input, stream)?;
+        let mut borrowed = Borrowed::new();
+        for (loan, place) in self.buffers.into_iter().zip(0..operands::PREPARED) {
+            match loan {
+                Some(Loan::Read(input)) => borrowed.read(place, input, stream)?,
+                Some(Loan::Write(output)) => borrowed.write(place, output, stream)?,
+                None => {}
             }
         }
-        borrowed.write(operands::OUTPUT, self.output, stream)?;
-        borrowed.workspace = self.workspace.map(|given| lend_workspace(given, stream)).transpose()?;
+        if let Some(workspace) = self.workspace {
+            (borrowed.raw.workspace, borrowed.workspace_record) =
+                Some(lend_workspace(workspace, stream)?).unzip();
+        }
+        if let Some(data) = prepared {
+            borrowed.read(operands::PREPARED, data, stream)?;
+        }
         Ok(borrowed)
     }
 }
@@ -156,34 +193,47 @@ impl fmt::Debug for Operands<'_> {
     }
 }
 
-/// Buffers in use on a stream, in the order of [`operands`]. Drop this after the launch.
-#[derive(Default)]
+/// Buffers in use on a stream. Drop this after the launch.
 pub(super) struct Borrowed<'a> {
-    pub buffers: [Option<Buffer>; MAX_OPERANDS],
+    pub raw: RawOperands,
+    /// A bit for each place whose buffer may only be read.
+    read_only: u32,
     records: [Option<SyncOnDrop<'a>>; MAX_OPERANDS],
-    pub workspace: Option<Lent<'a>>,
+    workspace_record: Option<SyncOnDrop<'a>>,
 }
 
 impl<'a> Borrowed<'a> {
-    pub fn read(&mut self, index: u8, input: &'a dyn Input, stream: &'a CudaStream) -> Result<()> {
-        self.lend(index, |name| input.read(name, stream))
+    pub fn new() -> Self {
+        Self { raw: RawOperands::NONE, read_only: 0, records: Default::default(), workspace_record: None }
     }
 
-    pub fn write(&mut self, index: u8, output: &'a mut dyn Output, stream: &'a CudaStream) -> Result<()> {
-        self.lend(index, |name| output.write(name, stream))
+    pub fn read(&mut self, place: u8, input: &'a dyn Input, stream: &'a CudaStream) -> Result<()> {
+        self.read_only |= 1 << place;
+        self.lend(place, |name| input.read(name, stream))
     }
 
-    fn lend(&mut self, index: u8, lend: impl FnOnce(&'static str) -> Result<Lent<'a>>) -> Result<()> {
-        let mut places = self.buffers.iter_mut().zip(&mut self.records).zip(operands::NAMES);
-        if let Some(((buffer, record), name)) = places.nth(index.into()) {
+    pub fn write(&mut self, place: u8, output: &'a mut dyn Output, stream: &'a CudaStream) -> Result<()> {
+        self.lend(place, |name| output.write(name, stream))
+    }
+
+    fn lend(&mut self, place: u8, lend: impl FnOnce(&'static str) -> Result<Lent<'a>>) -> Result<()> {
+        let mut places = self.raw.buffers.iter_mut().zip(&mut self.records).zip(operands::NAMES);
+        if let Some(((buffer, record), name)) = places.nth(place.into()) {
             (*buffer, *record) = Some(lend(name)?).unzip();
         }
         Ok(())
     }
 
-    /// Those of the first input, the second, and the output.
-    pub fn addresses(&self) -> [u64; 3] {
-        let [a, b, output, ..] = self.buffers;
-        [a, b, output].map(|buffer| buffer.map_or(0, |buffer| buffer.address()))
+    /// The buffers, unless the plan would write one that was lent only to be read.
+    pub fn for_plan(&self, plan: &Plan) -> Result<&RawOperands> {
+        let mut outputs =
+            plan.require_built_in()?.operands.iter().filter(|operand| operand.access != Access::In);
+        match outputs.find(|output| self.read_only.unbounded_shr(output.place.into()) & 1 == 1) {
+            None => Ok(&self.raw),
+            Some(output) => Err(Error::WrongArguments {
+                operation: plan.call.signature,
+                takes: format!("an output for {}", output.words),
+            }),
+        }
     }
 }

@@ -2,20 +2,12 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Expr, Frame, Interface, Value, Var, require};
-use crate::error::Result;
-
-/// The most arguments of one launch.
-pub const MAX_ARGUMENTS: usize = 64;
-/// The most tensor maps among them.
-pub const MAX_TENSOR_MAPS: usize = 4;
-/// The most dimensions of a tensor map.
-pub const MAX_RANK: usize = 5;
-/// The most floating-point arguments of a built-in operation.
-pub const MAX_SCALARS: usize = 4;
+use super::{Access, Contract, Expr, Frame, Launch, Memory, Step, Value, Var, require};
+use crate::{error::Result, types::Algorithm};
 
 /// One way to do an operation. It says all that the runtime needs, which knows no kernel.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+// Packs hold the reference of a user's operation as this type in JSON, so a new field needs a default.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Configuration {
     /// The tunable parameters, as one line of `name=value`.
     pub params: String,
@@ -32,94 +24,29 @@ pub struct Configuration {
     pub prepared_bytes: Value,
     /// What runs before the steps, and may run once for many calls. It has no workspace.
     pub preparation: Vec<Step>,
+    /// The position among [`Configuration::launches`] of the one that does the work.
+    #[serde(default)]
+    pub main_launch: u16,
+    /// How it computes, if its operation has several algorithms.
+    #[serde(default)]
+    pub algorithm: Option<Algorithm>,
+    /// Where its results were found right. The runtime does not read it.
+    #[serde(default)]
+    pub verified: Verified,
 }
 
-/// One piece of work for the driver.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Step {
-    /// Runs a kernel, unless its grid is empty.
-    Launch(Launch),
-    /// Sets this many bytes at the start of the workspace to zero.
-    ZeroWorkspace(Value),
-}
-
-/// A kernel with its geometry and its arguments.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Launch {
-    /// An index into the pack's kernels.
-    pub kernel: u32,
-    /// Blocks along x, y and z.
-    pub grid: [Value; 3],
-    /// Threads along x, y and z.
-    pub block: [Value; 3],
-    /// Dynamic shared memory.
-    pub shared_bytes: Value,
-    /// One for each parameter of the kernel.
-    pub arguments: Vec<Argument>,
-}
-
-/// What is passed for one kernel parameter.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Argument {
-    /// An integer that fits 32 bits, signed or not.
-    Int32(Value),
-    /// A 64-bit integer.
-    Int64(Value),
-    /// The call's scalar with this index, as `f32`.
-    ScalarF32(u8),
-    /// The call's scalar with this index, as `f64`.
-    ScalarF64(u8),
-    /// A device address.
-    Pointer(Pointer),
-    /// A `CUtensorMap`, by value.
-    TensorMap(Box<TensorMap>),
-    /// So many of a value's low bytes, up to 8, whatever they mean.
-    Bits(Value, u8),
-}
-
-/// A place in one of a call's buffers.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Pointer {
-    /// The buffer. If that is an optional operand and absent, the pointer is null.
-    pub memory: Memory,
-    /// How far into it.
-    pub offset_bytes: Value,
-}
-
-/// One of a call's buffers.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Memory {
-    /// The operand with this index.
-    Operand(u8),
-    /// The scratch memory of the steps.
+/// Where a configuration's results were compared with a reference.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Verified {
+    /// Nowhere.
     #[default]
-    Workspace,
-    /// What the preparation writes. Unless the caller keeps it, it follows the workspace.
-    Prepared,
-}
-
-impl From<Memory> for Pointer {
-    fn from(memory: Memory) -> Self {
-        Self { memory, offset_bytes: Value::Const(0) }
-    }
-}
-
-/// The arguments of `cuTensorMapEncodeTiled`, innermost dimension first. Reads outside the tensor
-/// give zeros.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct TensorMap {
-    /// The tensor's first element.
-    pub start: Pointer,
-    /// A `CUtensorMapDataType`.
-    pub data_type: u32,
-    /// A `CUtensorMapSwizzle`.
-    pub swizzle: u32,
-    /// Elements along each dimension.
-    pub sizes: Vec<Value>,
-    /// Bytes between neighbours along each dimension but the first.
-    pub stride_bytes: Vec<Value>,
-    /// Elements along each dimension that one copy moves.
-    pub box_sizes: Vec<u32>,
+    No,
+    /// On the emulator or on a GPU. Format 1 does not say which.
+    Somewhere,
+    /// On the emulator.
+    OnEmulator,
+    /// On a real GPU.
+    OnGpu,
 }
 
 /// The memory of one call, besides its operands.
@@ -140,8 +67,13 @@ impl Configuration {
     pub fn launches(&self) -> impl Iterator<Item = &Launch> {
         self.steps.iter().chain(&self.preparation).filter_map(|step| match step {
             Step::Launch(launch) => Some(launch),
-            Step::ZeroWorkspace(_) => None,
+            Step::ZeroWorkspace(_) | Step::Zero(..) => None,
         })
+    }
+
+    /// The index of the kernel that does the work. The others are small, and shared by many configurations.
+    pub fn main_kernel(&self) -> Option<u32> {
+        self.launches().nth(self.main_launch.into()).map(|launch| launch.kernel)
     }
 
     /// Changes the index of every kernel, as moving the configuration into a pack must.
@@ -194,7 +126,7 @@ impl Configuration {
         })
     }
 
-    pub(crate) fn validate(&self, kernels: usize) -> Result<()> {
+    pub(super) fn validate(&self, kernels: usize, contract: &Contract) -> Result<()> {
         let first = usize::from(Var::FIRST_DERIVED.0);
         let known_after = |derived: usize| move |var: Var| usize::from(var.0) < first + derived;
         require(self.derived.len() <= Self::MAX_DERIVED, "a configuration derives too many values")?;
@@ -211,50 +143,18 @@ impl Configuration {
             !self.preparation.iter().any(|step| step.uses(Memory::Workspace)),
             "a preparation has a workspace",
         )?;
-        self.steps.iter().chain(&self.preparation).try_for_each(|step| match step {
-            Step::Launch(launch) => launch.validate(kernels, &known),
-            Step::ZeroWorkspace(bytes) => require(known(bytes), "a memset's size is undefined"),
-        })
-    }
-}
-
-impl Step {
-    /// Whether the step is given a pointer into this buffer.
-    pub(crate) fn uses(&self, memory: Memory) -> bool {
-        let Self::Launch(launch) = self else { return memory == Memory::Workspace };
-        launch.arguments.iter().any(|argument| match argument {
-            Argument::Pointer(pointer) => pointer.memory == memory,
-            Argument::TensorMap(map) => map.start.memory == memory,
-            _ => false,
-        })
-    }
-}
-
-impl Launch {
-    fn validate(&self, kernels: usize, known: &impl Fn(&Value) -> bool) -> Result<()> {
-        let maps = self.arguments.iter().filter(|argument| matches!(argument, Argument::TensorMap(_)));
-        let mut geometry = self.grid.iter().chain(&self.block).chain([&self.shared_bytes]);
-        let points = |Pointer { memory, offset_bytes }: &Pointer| {
-            known(offset_bytes)
-                && !matches!(memory, Memory::Operand(index) if usize::from(*index) >= Interface::MAX_BUFFERS)
-        };
-        let is_defined = |argument: &Argument| match argument {
-            Argument::Int32(value) | Argument::Int64(value) => known(value),
-            Argument::Bits(value, bytes) => known(value) && *bytes <= 8,
-            Argument::ScalarF32(index) | Argument::ScalarF64(index) => usize::from(*index) < MAX_SCALARS,
-            Argument::Pointer(pointer) => points(pointer),
-            Argument::TensorMap(map) => {
-                points(&map.start)
-                    && map.sizes.len() <= MAX_RANK
-                    && map.sizes.len() == map.box_sizes.len()
-                    && map.sizes.len() == map.stride_bytes.len() + 1
-                    && map.sizes.iter().chain(&map.stride_bytes).all(known)
+        require(
+            self.main_launch == 0 || self.main_kernel().is_some(),
+            "a configuration's main launch is missing",
+        )?;
+        for step in self.steps.iter().chain(&self.preparation) {
+            step.validate(kernels, &known)?;
+            if let Some(Memory::Operand(place)) = step.zeroes().map(|(start, _)| start.memory) {
+                let is_output =
+                    contract.operands.iter().any(|one| one.place == place && one.access != Access::In);
+                require(is_output, "a memset is of an input")?;
             }
-        };
-        require((self.kernel as usize) < kernels, "a launch is of a missing kernel")?;
-        require(geometry.all(known), "a launch's geometry is undefined")?;
-        require(self.arguments.len() <= MAX_ARGUMENTS, "a launch has too many arguments")?;
-        require(maps.count() <= MAX_TENSOR_MAPS, "a launch has too many tensor maps")?;
-        require(self.arguments.iter().all(is_defined), "a launch's argument is undefined")
+        }
+        Ok(())
     }
 }

@@ -332,8 +332,8 @@ impl TryFrom<Vec<Token>> for Expr {
 
 #[cfg(test)]
 mod tests {
+    use super::super::codec::{decode, encode};
     use super::*;
-    use crate::format::{decode, encode};
 
     const X: Var = Var(0);
     const Y: Var = Var(1);

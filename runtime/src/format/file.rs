@@ -5,13 +5,13 @@
 //! ```
 //!
 //! Integers are little-endian. The directory holds each section's length and CRC-32, so a checksum
-//! covers every byte.
+//! covers every byte. From version 2 on the directory is compressed: its expanded length, and a zstd frame.
 
 use std::{collections::BTreeMap, ops::Range};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Interface, Kernel, codec, require};
+use super::{Contract, Interface, Kernel, Table, require, v1, v2};
 use crate::{
     error::{Error, Result},
     gpu::Gpu,
@@ -20,19 +20,24 @@ use crate::{
 /// How a pack starts. The line ending shows a transfer in text mode.
 pub const MAGIC: [u8; 8] = *b"\x89KPACK\r\n";
 /// The format that is written, and the newest that is read.
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 
 const HEADER_BYTES: usize = MAGIC.len() + 8;
 /// The most that a section may expand to. The builder aims at 2 MiB.
 const MAX_SECTION_BYTES: u32 = 64 << 20;
 /// Beyond one such section, the most bytes that each byte of a file may expand to: far more than kernels do.
 const MAX_EXPANSION: u64 = 1000;
-/// The memory that a byte of a table may take once it is decoded. The worst is a step: 3 bytes become about 140.
-const TABLE_GROWTH: u64 = 50;
+/// The memory that a byte of a table or a directory may take once it is decoded. The worst is a step: 3 bytes
+/// become about 170.
+const DECODED_GROWTH: u64 = 60;
+
+const EXPANDS_TOO_FAR: &str = "it expands far more than kernels do";
 
 /// All that is read when a pack is opened.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Directory {
+    /// The format of the file.
+    pub version: u32,
     /// Facts about the build for people and tools, such as the assembler's version.
     pub notes: BTreeMap<String, String>,
     /// The GPUs that were tuned for.
@@ -45,6 +50,17 @@ pub struct Directory {
     pub operations: Vec<(Interface, Span)>,
     /// The sections, in the order of the file.
     pub sections: Vec<Section>,
+    /// `None` unless a later release wrote something in the directory that this one does not understand.
+    pub passed_over: Option<PassedOver>,
+}
+
+/// The traces of what a [`Directory`] leaves out.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PassedOver {
+    /// That of each table which is left out.
+    pub signatures: Vec<String>,
+    /// For each kernel in the file, its index in [`Directory::kernels`].
+    pub kernel_positions: Vec<Option<u32>>,
 }
 
 /// A GPU that tables were tuned for.
@@ -57,7 +73,7 @@ pub struct TunedGpu {
 }
 
 /// What a table is for, and where it is.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct TableEntry {
     /// Operation, type and layout, such as `gemm/f16/NT`.
     pub signature: String,
@@ -65,6 +81,8 @@ pub struct TableEntry {
     pub gpu: u16,
     /// The section that holds the table and nothing else.
     pub section: u32,
+    /// That of the table, which is known without decoding it.
+    pub contract: Contract,
 }
 
 /// Some bytes of an expanded section.
@@ -102,22 +120,26 @@ impl Section {
 
     pub(crate) fn expand(&self, stored: &[u8]) -> Result<Vec<u8>> {
         self.check(stored)?;
-        let bytes = zstd::bulk::decompress(stored, self.expanded_bytes as usize).map_err(Error::damaged)?;
-        require(bytes.len() == self.expanded_bytes as usize, "a section is shorter than it claims")?;
-        Ok(bytes)
+        decompress(stored, self.expanded_bytes)
     }
 }
 
-impl Directory {
-    /// The start of a file: all but the sections.
-    pub(crate) fn to_bytes(&self) -> Result<Vec<u8>> {
-        let directory = codec::encode(self)?;
-        let length = u32::try_from(directory.len()).map_err(Error::damaged)?;
-        let mut bytes = [&MAGIC[..], &VERSION.to_le_bytes(), &length.to_le_bytes(), &directory].concat();
-        bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
-        Ok(bytes)
-    }
+fn decompress(frame: &[u8], expanded_bytes: u32) -> Result<Vec<u8>> {
+    let bytes = zstd::bulk::decompress(frame, expanded_bytes as usize).map_err(Error::damaged)?;
+    require(bytes.len() == expanded_bytes as usize, "a section is shorter than it claims")?;
+    Ok(bytes)
+}
 
+/// The start of a file of the newest version: all but the sections.
+pub(super) fn head(directory_bytes: u32, compressed: &[u8]) -> Result<Vec<u8>> {
+    let length = u32::try_from(compressed.len() + 4).map_err(Error::damaged)?;
+    let words = [VERSION, length, directory_bytes].map(u32::to_le_bytes);
+    let mut bytes = [&MAGIC, words.as_flattened(), compressed].concat();
+    bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
+    Ok(bytes)
+}
+
+impl Directory {
     /// The directory of a whole file, and where each section is.
     pub(crate) fn read(file: &[u8]) -> Result<(Self, Vec<Range<usize>>)> {
         let cut = || Error::damaged("it is cut short");
@@ -132,8 +154,18 @@ impl Directory {
         let end = HEADER_BYTES.saturating_add(word(MAGIC.len() + 4).ok_or_else(cut)? as usize);
         let (checksum, head) = word(end).zip(file.get(..end)).ok_or_else(cut)?;
         require(version != 0 && crc32fast::hash(head) == checksum, "the directory's checksum is wrong")?;
-        let directory: Self = codec::decode(head.get(HEADER_BYTES..).ok_or_else(cut)?)?;
-        directory.validate(file.len() as u64)?;
+        let stored = head.get(HEADER_BYTES..).ok_or_else(cut)?;
+        let allowed = 2 * u64::from(MAX_SECTION_BYTES) + (file.len() as u64).saturating_mul(MAX_EXPANSION);
+        let (directory, spent) = if version == 1 {
+            (v1::directory(stored)?, 0)
+        } else {
+            let (length, frame) = stored.split_first_chunk().ok_or_else(cut)?;
+            let length = u32::from_le_bytes(*length);
+            let decoded = u64::from(length) * DECODED_GROWTH;
+            require(length <= MAX_SECTION_BYTES && decoded <= allowed, EXPANDS_TOO_FAR)?;
+            (v2::directory(&decompress(frame, length)?)?, decoded)
+        };
+        directory.validate(allowed - spent)?;
 
         let mut next = end + 4;
         let place = |section: &Section| {
@@ -147,7 +179,32 @@ impl Directory {
         Ok((directory, places))
     }
 
-    fn validate(&self, file_bytes: u64) -> Result<()> {
+    /// The valid table in an expanded section, and whether this runtime understood all of it.
+    pub(crate) fn decode_table(&self, entry: &TableEntry, section: &[u8]) -> Result<(Table, bool)> {
+        if self.version == 1 {
+            let table = v1::table(section, entry)?;
+            table.validate(self.kernels.len()).map(|()| (table, true))
+        } else {
+            v2::table(section, entry, self)
+        }
+    }
+
+    /// The user's operation that has a signature, after its index.
+    pub fn interface(&self, signature: &str) -> Option<(usize, &Interface)> {
+        self.operations
+            .iter()
+            .map(|(one, _)| one)
+            .enumerate()
+            .find(|(_, one)| one.signature.as_str() == signature)
+    }
+
+    /// Whether any of its kernels are a user's.
+    pub fn has_user_code(&self) -> bool {
+        !self.operations.is_empty() || self.tables.iter().any(|table| table.contract.has_user_code)
+    }
+
+    /// `allowed_bytes` is the memory that all of the pack may expand to.
+    fn validate(&self, allowed_bytes: u64) -> Result<()> {
         let section = |index: u32| self.sections.get(index as usize);
         let is_placed =
             |table: &TableEntry| usize::from(table.gpu) < self.gpus.len() && section(table.section).is_some();
@@ -166,10 +223,13 @@ impl Directory {
         let spans = images.clone().chain(references.clone()).map(|span| span.bytes);
         let copied = self.sections.iter().map(|section| section.expanded_bytes).chain(spans).map(u64::from);
         let tables = self.tables.iter().filter_map(|table| section(table.section));
-        let decoded = tables.map(|section| u64::from(section.expanded_bytes) * TABLE_GROWTH);
+        let decoded = tables.map(|section| u64::from(section.expanded_bytes) * DECODED_GROWTH);
         let expanded = copied.chain(decoded).fold(0, u64::saturating_add);
-        let allowed = 2 * u64::from(MAX_SECTION_BYTES) + file_bytes.saturating_mul(MAX_EXPANSION);
-        require(expanded <= allowed, "it expands far more than kernels do")?;
+        require(expanded <= allowed_bytes, EXPANDS_TOO_FAR)?;
+        self.tables.iter().try_for_each(|table| table.contract.validate())?;
+        let mut targets =
+            self.kernels.iter().flat_map(|k| k.cubins.iter().map(|(target, _)| target).chain([&k.target]));
+        require(!targets.any(|target| target.specific && target.family), "a target has two suffixes")?;
         let operations = &self.operations;
         require(operations.is_sorted_by_key(|(one, _)| one.name), "its operations are out of order")?;
         require(references.clone().all(is_inside), "a reference lies outside its section")?;

@@ -8,7 +8,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use super::{Expr, Var, require};
+use super::{Expr, SignatureParts, Var, require};
 use crate::{error::Result, types::DType};
 
 /// A user's operation. One with compiled-in dimensions has an interface for each set of their values.
@@ -109,7 +109,10 @@ impl Interface {
         let mut seen = BTreeSet::new();
         let are_names = names.all(|name| Name::is_identifier(name.0) && seen.insert(name));
         require(are_names && Name::is_identifier(self.name.0), "an operation has a malformed name")?;
-        require(self.signature.0.starts_with(Self::PREFIX), "an operation has a built-in signature")
+        require(
+            SignatureParts::of(self.signature.0).operation == SignatureParts::CUSTOM,
+            "an operation has a built-in signature",
+        )
     }
 }
 

@@ -6,24 +6,45 @@ use serde::{Deserialize, Serialize};
 
 use crate::gpu::Capability;
 
-/// What code was compiled for, such as `sm_80` or `sm_90a`.
+/// What code was compiled for, such as `sm_80`, `sm_90a` or `sm_100f`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Target {
     /// The least capability that runs it.
     pub capability: Capability,
     /// Whether it uses instructions that only this very capability has: the `a` in `sm_90a`.
     pub specific: bool,
+    /// Whether it uses instructions that only the later revisions of this architecture share: the `f` in `sm_100f`.
+    /// A target is never both.
+    #[serde(default)]
+    pub family: bool,
 }
 
 impl Target {
     /// The target `sm_<major><minor>`.
     pub const fn new(major: u8, minor: u8) -> Self {
-        Self { capability: Capability::new(major, minor), specific: false }
+        Self::plain(Capability::new(major, minor))
+    }
+
+    /// The target of a capability, without a suffix.
+    pub const fn plain(capability: Capability) -> Self {
+        Self { capability, specific: false, family: false }
+    }
+
+    /// The target with a name such as `sm_100f`.
+    pub fn parse(name: &str) -> Option<Self> {
+        let digits = name.strip_prefix("sm_")?;
+        let number: u8 = digits.strip_suffix(['a', 'f']).unwrap_or(digits).parse().ok()?;
+        let (specific, family) = (digits.ends_with('a'), digits.ends_with('f'));
+        Some(Self { specific, family, ..Self::new(number / 10, number % 10) })
     }
 
     /// Whether PTX for this target runs on the GPU.
     pub fn ptx_runs_on(self, gpu: Capability) -> bool {
-        gpu == self.capability || (gpu > self.capability && !self.specific)
+        match (self.specific, self.family) {
+            (true, _) => gpu == self.capability,
+            (false, true) => self.capability.serves(gpu),
+            (false, false) => gpu >= self.capability,
+        }
     }
 
     /// Whether machine code for this target runs on the GPU.
@@ -34,7 +55,12 @@ impl Target {
 
 impl fmt::Display for Target {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "sm_{}{}", self.capability.number(), if self.specific { "a" } else { "" })
+        let suffix = match (self.specific, self.family) {
+            (true, _) => "a",
+            (false, true) => "f",
+            (false, false) => "",
+        };
+        write!(f, "sm_{}{suffix}", self.capability.number())
     }
 }
 

@@ -229,15 +229,12 @@ mod tests {
         ) {
             let (one, vars) = (Value::Const(1), Vec::from_iter((Var::FIRST_DERIVED.0..).take(count).map(Var)));
             let grid = [one, vars[count - 1].into(), one];
-            let launch = Launch { kernel: 0, grid, block: [one; 3], shared_bytes: vars[0].into(), arguments: Vec::new() };
+            let launch = Launch { kernel: 0, grid, block: [one; 3], shared_bytes: vars[0].into(), ..Launch::default() };
             let configuration = Configuration {
-                params: String::new(),
                 guards: vec![guard],
                 derived: [vec![first; count - 1], vec![Expr::from(vars[0]).lesser(last)]].concat(),
-                workspace_bytes: Value::default(),
                 steps: vec![Step::Launch(launch)],
-                prepared_bytes: Value::default(),
-                preparation: Vec::new(),
+                ..Configuration::default()
             };
             let derived = |admit: &dyn Fn(&mut Frame) -> bool| {
                 let mut frame = frame;

@@ -2,12 +2,14 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Configuration, Tree, Var, require};
+use super::{Configuration, Contract, Node, Tree, Var, require};
 use crate::{error::Result, types::Source};
 
 /// One tree, the configurations that it ranks, and how good it is.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Table {
+    /// What its kernels were built to take.
+    pub contract: Contract,
     /// All that the tree and the pins can choose.
     pub configurations: Vec<Configuration>,
     /// Ranks them for a call.
@@ -73,8 +75,15 @@ impl Table {
     /// The most variables in a shape.
     pub const MAX_SHAPE_LEN: usize = 32;
 
-    pub(crate) fn validate(&self, kernels: usize) -> Result<()> {
-        let count = self.configurations.len();
+    pub(super) fn validate(&self, kernels: usize) -> Result<()> {
+        self.validate_choices(self.configurations.len())?;
+        self.configurations
+            .iter()
+            .try_for_each(|configuration| configuration.validate(kernels, &self.contract))
+    }
+
+    /// Checks all but the configurations, of which there are `count`.
+    pub(super) fn validate_choices(&self, count: usize) -> Result<()> {
         let pin_is_whole =
             |pin: &Pin| pin.shape.len() == self.shape.len() && usize::from(pin.configuration) < count;
         require(count <= u16::MAX.into(), "a table has too many configurations")?;
@@ -85,7 +94,22 @@ impl Table {
         require(self.evidence.ladder.iter().all(is_known), "the evidence names a missing configuration")?;
         let is_whole = |sample: &Sample| sample.shape.len() == self.shape.len();
         require(self.evidence.samples.iter().all(is_whole), "a sample shape is malformed")?;
-        self.configurations.iter().try_for_each(|configuration| configuration.validate(kernels))?;
         self.tree.validate(count)
+    }
+
+    /// Makes rankings, pins and evidence name each configuration by its new position, and forget those without one.
+    pub(super) fn renumber_choices(&mut self, positions: &[Option<u16>]) {
+        let renumber = |index: &mut u16| {
+            positions.get(usize::from(*index)).copied().flatten().map(|new| *index = new).is_some()
+        };
+        for node in &mut self.tree.nodes {
+            match node {
+                Node::Leaf(ranking) => ranking.retain_mut(renumber),
+                Node::Split { .. } => {}
+            }
+        }
+        self.tree.robust.retain_mut(renumber);
+        self.pins.retain_mut(|pin| renumber(&mut pin.configuration));
+        self.evidence.ladder.retain_mut(|(configuration, _)| renumber(configuration));
     }
 }

@@ -2,9 +2,12 @@
 
 use crate::{
     error::{Error, Result},
-    format::{Frame, Interface, Memory, Pointer, Var},
+    format::{Access, Contract, Frame, Interface, Memory, Pointer, Var},
     planner::Plan,
-    problem::{Operand, operands},
+    problem::{
+        Operand, operands,
+        schema::{OperandSpec, Schema, Surplus},
+    },
     types::DType,
 };
 
@@ -12,7 +15,7 @@ use crate::{
 pub(crate) const WORKSPACE: &str = "the workspace";
 
 /// A scale may be padded to the 16 bytes that buffers are aligned to.
-const PADDED_SCALE_ELEMENTS: u64 = 4;
+const PADDED_BYTES: u64 = 16;
 
 /// Device memory that is known only by its address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,15 +45,15 @@ impl Buffer {
         self.address
     }
 
-    /// The address to pass for an operand, once the buffer is known to suit it.
-    fn address_for(buffer: Option<Self>, needed: Option<Operand>, name: &'static str) -> Result<u64> {
+    /// What a call uses of a buffer, once that is known to suit it.
+    fn extent_for(buffer: Option<Self>, needed: Option<Operand>, name: &'static str) -> Result<Extent> {
         let (buffer, needed) = match (buffer, needed) {
             (Some(buffer), Some(needed)) => (buffer, needed),
             (Some(_), None) => return Err(Error::UnexpectedBuffer { operand: name }),
             (None, Some(Operand { name, optional: false, elements: 1.., .. })) => {
                 return Err(Error::MissingBuffer { operand: name });
             }
-            (None, _) => return Ok(0),
+            (None, _) => return Ok(Extent::default()),
         };
         let (operand, Self { address, dtype, elements }) = (needed.name, buffer);
         if dtype != needed.dtype {
@@ -60,96 +63,143 @@ impl Buffer {
         } else if needed.elements > 0 && !address.is_multiple_of(needed.alignment.into()) {
             Err(Error::Misaligned { operand, address, needed: needed.alignment })
         } else {
-            Ok(address)
+            Ok(Extent { address, bytes: needed.elements.saturating_mul(dtype.bytes().into()) })
         }
     }
 }
 
-/// The checked addresses of one launch of a plan.
-pub(crate) struct Addresses {
-    operands: [u64; Interface::MAX_BUFFERS],
-    pub workspace: u64,
-    prepared: u64,
+/// What a call uses of one buffer. That of an absent one is empty, at address 0.
+#[derive(Clone, Copy, Default)]
+struct Extent {
+    address: u64,
+    bytes: u64,
+}
+
+/// The checked buffers of one launch of a plan, by the places that its table has them in.
+#[derive(Default)]
+pub(super) struct Addresses {
+    operands: [Extent; Interface::MAX_BUFFERS],
+    workspace: Extent,
+    prepared: Extent,
+    /// A bit for each operand that must be zero before the first step.
+    zeroed: u32,
 }
 
 impl Addresses {
-    /// For a call. `buffers` are in the order of [`operands`].
-    pub fn new(plan: &Plan, buffers: &[Option<Buffer>], workspace: Option<Buffer>) -> Result<Self> {
-        let mut addresses = Self::of_operands(plan, buffers, |_| true)?;
-        addresses.workspace = scratch(workspace, WORKSPACE, plan.needs.workspace_bytes)?;
-        if let Some(offset) = plan.needs.prepared_at {
-            addresses.prepared = addresses.workspace.wrapping_add(offset);
-        }
-        Ok(addresses)
-    }
-
-    /// For steps that have no workspace, and read only some operands.
+    /// For a built-in operation. `buffers` are in the places of its schema, and are matched to those of the table by
+    /// name. One that is in a place of the table for which `is_used` is false is left out.
     pub fn of_operands(
         plan: &Plan,
+        schema: &Schema,
+        contract: &Contract,
         buffers: &[Option<Buffer>],
         is_used: impl Fn(u8) -> bool,
     ) -> Result<Self> {
-        let buffer = |index: u8| buffers.get(usize::from(index)).copied().flatten();
-        let mut addresses = [0; Interface::MAX_BUFFERS];
-        let names = operands::NAMES.into_iter().zip(0..operands::PREPARED);
-        for ((address, needed), (name, index)) in addresses.iter_mut().zip(plan.call.operands).zip(names) {
-            if is_used(index) {
-                *address = Buffer::address_for(buffer(index), needed, name)?;
+        let buffer = |place: u8| buffers.get(usize::from(place)).copied().flatten();
+        let mut addresses = Self::default();
+        for ((needed, words), place) in
+            plan.call.operands.into_iter().zip(operands::NAMES).zip(0..operands::PREPARED)
+        {
+            let given = buffer(place);
+            if given.is_none() && needed.is_none_or(|needed| needed.optional) {
+                continue;
             }
+            let spec = schema.operand(place);
+            let listed = spec.and_then(|spec| contract.operand(spec.name));
+            if !is_used(listed.map_or(place, |listed| listed.place)) {
+                continue;
+            }
+            let extent = Buffer::extent_for(given, needed, words)?;
+            // Kernels that do not know a buffer would give a result without it.
+            let (spec, listed) = spec.zip(listed).ok_or_else(|| plan.call.outdated(contract, spec))?;
+            if spec.access == Access::In && listed.access != Access::In {
+                return Err(Error::damaged(format_args!(
+                    "its kernels write {}, which is an input",
+                    spec.words
+                )));
+            }
+            addresses.add(listed.place, listed.access, extent);
         }
-        let prepared = scratch(buffer(operands::PREPARED), "the prepared data", plan.needs.prepared_bytes)?;
-        Ok(Self { operands: addresses, workspace: 0, prepared })
+        addresses.prepared =
+            scratch(buffer(operands::PREPARED), "the prepared data", plan.needs.prepared_bytes)?;
+        Ok(addresses)
     }
 
-    /// For a call of a user's operation. `buffers` are in the order of its interface.
-    pub fn of_custom(
-        interface: &Interface,
-        plan: &Plan,
-        buffers: &[Option<Buffer>],
-        workspace: Option<Buffer>,
-    ) -> Result<Self> {
+    /// For a user's operation. `buffers` are in the order of its interface.
+    pub fn of_custom(interface: &Interface, plan: &Plan, buffers: &[Option<Buffer>]) -> Result<Self> {
         let (frame, mut buffers) = (&plan.call.frame, buffers.iter().copied());
-        let mut addresses = [0; Interface::MAX_BUFFERS];
-        let places = addresses.iter_mut().zip(Interface::FIRST_ALIGNMENT.0..);
-        for ((address, var), (parameter, _, length)) in places.zip(interface.buffers()) {
+        let mut addresses = Self::default();
+        for ((parameter, access, length), place) in interface.buffers().zip(0..Interface::MAX_BUFFERS as u8) {
             let (name, dtype) = (parameter.name.as_str(), parameter.dtype);
             let elements = length.eval(frame).and_then(|length| length.try_into().ok());
             let elements = elements
                 .ok_or_else(|| interface.mismatch(format_args!("sizes that give `{name}` a length")))?;
-            let alignment = frame.get(Var(var)) as u32;
+            let alignment = frame.get(Var(Interface::FIRST_ALIGNMENT.0 + place)) as u32;
             let needed = Operand { name, dtype, elements, alignment, optional: false };
-            *address = Buffer::address_for(buffers.next().flatten(), Some(needed), name)?;
+            addresses.add(place, access, Buffer::extent_for(buffers.next().flatten(), Some(needed), name)?);
         }
-        let workspace = scratch(workspace, WORKSPACE, plan.needs.workspace_bytes)?;
-        Ok(Self { operands: addresses, workspace, prepared: 0 })
+        Ok(addresses)
+    }
+
+    fn add(&mut self, place: u8, access: Access, extent: Extent) {
+        if let Some(operand) = self.operands.get_mut(usize::from(place)) {
+            *operand = extent;
+            self.zeroed |= u32::from(access == Access::Zeroed) << place;
+        }
+    }
+
+    /// Checks the workspace. If each call prepares for itself, the prepared data is the end of it.
+    pub fn add_workspace(&mut self, plan: &Plan, workspace: Option<Buffer>) -> Result<()> {
+        let Extent { address, bytes } = scratch(workspace, WORKSPACE, plan.needs.workspace_bytes)?;
+        self.workspace = Extent { address, bytes: plan.needs.prepared_at.unwrap_or(bytes) };
+        if let Some(offset) = plan.needs.prepared_at {
+            self.prepared =
+                Extent { address: address.wrapping_add(offset), bytes: bytes.saturating_sub(offset) };
+        }
+        Ok(())
+    }
+
+    /// The places of the operands that must be zero before the first step.
+    pub fn to_zero(&self) -> impl Iterator<Item = u8> {
+        (0..(u32::BITS - self.zeroed.leading_zeros()) as u8).filter(|place| self.zeroed >> place & 1 == 1)
     }
 
     pub fn get(&self, pointer: Pointer, frame: &Frame) -> u64 {
-        let start = match pointer.memory {
-            Memory::Operand(index) => self.operands.get(usize::from(index)).copied().unwrap_or(0),
+        let start = self.extent(pointer.memory).address;
+        if start == 0 { 0 } else { start.wrapping_add_signed(frame.get(pointer.offset_bytes)) }
+    }
+
+    pub fn used_bytes(&self, memory: Memory) -> u64 {
+        self.extent(memory).bytes
+    }
+
+    fn extent(&self, memory: Memory) -> Extent {
+        match memory {
+            Memory::Operand(place) => self.operands.get(usize::from(place)).copied().unwrap_or_default(),
             Memory::Workspace => self.workspace,
             Memory::Prepared => self.prepared,
-        };
-        if start == 0 { 0 } else { start.wrapping_add_signed(frame.get(pointer.offset_bytes)) }
+        }
     }
 }
 
-/// Refuses a scale that has values which would not count, and if `is_exact`, a bias or a residual too.
-///
-/// Otherwise those two may be the start of a larger allocation. Their length cannot tell that from a mistake.
-pub(crate) fn check_extra_values(plan: &Plan, buffers: &[Option<Buffer>], is_exact: bool) -> Result<()> {
-    for ((given, needed), index) in buffers.iter().zip(&plan.call.operands).zip(0..) {
-        let Some((given, needed)) = given.zip(*needed) else { continue };
-        let rule = match index {
+/// Refuses a buffer that has values which would not count, where its schema takes that for a mistake.
+pub(super) fn check_extra_values(
+    plan: &Plan,
+    schema: &Schema,
+    buffers: &[Option<Buffer>],
+    is_exact: bool,
+) -> Result<()> {
+    for &OperandSpec { place, surplus, .. } in schema.operands {
+        let place = usize::from(place);
+        let (Some(Some(given)), Some(Some(needed))) = (buffers.get(place), plan.call.operands.get(place))
+        else {
+            continue;
+        };
+        let rule = match surplus {
             _ if given.elements <= needed.elements => continue,
-            operands::INPUT_SCALE | operands::WEIGHT_SCALE
-                if is_exact || given.elements > PADDED_SCALE_ELEMENTS =>
-            {
-                "one factor scales the whole operand"
-            }
-            operands::BIAS if is_exact => "there is one for each column or filter",
-            operands::RESIDUAL if is_exact => "it has only the channels that are written",
-            _ => continue,
+            Surplus::Suspect(rule) | Surplus::Refused(rule) if is_exact => rule,
+            Surplus::Refused(rule) if given.bytes() > PADDED_BYTES => rule,
+            Surplus::Ignored | Surplus::Suspect(_) | Surplus::Refused(_) => continue,
         };
         let (operand, given, needed) = (needed.name, given.elements, needed.elements);
         return Err(Error::LongBuffer { operand, given, needed, rule });
@@ -157,9 +207,9 @@ pub(crate) fn check_extra_values(plan: &Plan, buffers: &[Option<Buffer>], is_exa
     Ok(())
 }
 
-/// The address of a buffer, of any type, that must hold so many bytes.
-fn scratch(buffer: Option<Buffer>, name: &'static str, bytes: u64) -> Result<u64> {
+/// A buffer, of any type, that must hold so many bytes.
+fn scratch(buffer: Option<Buffer>, name: &'static str, bytes: u64) -> Result<Extent> {
     let needed = Operand { name, dtype: DType::U8, elements: bytes, alignment: 16, optional: false };
     let buffer = buffer.map(|buffer| Buffer { dtype: DType::U8, elements: buffer.bytes(), ..buffer });
-    Buffer::address_for(buffer, Some(needed), name)
+    Buffer::extent_for(buffer, Some(needed), name)
 }

@@ -8,10 +8,10 @@ use std::{
     },
 };
 
-use super::{Buffer, Launcher, buffer::Addresses, driver::Driver};
+use super::{Launcher, driver::Driver};
 use crate::{
     error::{Error, Result},
-    format::{Access, Interface},
+    format::Interface,
     planner::Plan,
 };
 
@@ -23,18 +23,8 @@ impl<D: Driver> Launcher<D> {
         Ok((interface, bits.ok_or(Error::UnknownSignature { signature, is_for_other_gpus: false })?))
     }
 
-    /// Checks a call, and queues the zeroing that its interface promises.
-    ///
-    /// # Safety
-    ///
-    /// As for [`Launcher::launch`].
-    pub(super) unsafe fn begin_custom(
-        &self,
-        stream: &D::Stream,
-        plan: &Plan,
-        buffers: &[Option<Buffer>],
-        workspace: Option<Buffer>,
-    ) -> Result<Addresses> {
+    /// The interface of a plan's operation, once all its constants have been set.
+    pub(super) fn ready_interface(&self, plan: &Plan) -> Result<&Interface> {
         let (interface, set) = self.interface(plan.call.signature)?;
         if let Some(unset) = interface.constants.get(set.load(Acquire).trailing_ones() as usize) {
             return Err(Error::UnsetConstant {
@@ -42,16 +32,7 @@ impl<D: Driver> Launcher<D> {
                 name: unset.name.as_str(),
             });
         }
-        let addresses = Addresses::of_custom(interface, plan, buffers, workspace)?;
-        for ((parameter, access, length), buffer) in interface.buffers().zip(buffers) {
-            let elements = (access == Access::Zeroed).then(|| length.eval(&plan.call.frame)).flatten();
-            if let (Some(buffer), Some(elements @ 1..)) = (buffer, elements) {
-                let bytes = (elements as usize).saturating_mul(parameter.dtype.bytes() as usize);
-                // SAFETY: the buffer was just found to be that long, and the caller vouches for it.
-                unsafe { self.driver.zero(stream, buffer.address(), bytes)? }
-            }
-        }
-        Ok(addresses)
+        Ok(interface)
     }
 
     /// Queues a copy to a constant of a user's operation. Each kernel is a module with a symbol of its own,

@@ -1,9 +1,10 @@
-//! What the launcher needs of a driver. cudarc provides it here, and the emulator in the builder.
-//!
-//! Like [`crate::format`], this is the builder's interface and may change with any release.
+//! What the launcher needs of a driver. `cuda` provides it here, and the emulator in the builder.
 
-use crate::error::DriverError;
 pub use crate::format::MAX_RANK;
+use crate::{
+    error::DriverError,
+    format::{Fill, L2Promotion, TensorMap},
+};
 
 /// A driver with a current context.
 pub trait Driver {
@@ -19,8 +20,8 @@ pub trait Driver {
     /// The image is trusted as code is. A driver believes the lengths and offsets in a cubin.
     unsafe fn load(&self, image: Image<'_>, entry: &str) -> Result<Self::Function, DriverError>;
 
-    /// Encodes a tensor map, without interleaving, with element strides of 1 and zero fill.
-    fn encode_tensor_map(&self, tiling: &Tiling<'_>) -> Result<EncodedTensorMap, DriverError>;
+    /// Encodes a tensor map, without interleaving.
+    fn encode_tensor_map(&self, map: &MapArguments) -> Result<EncodedTensorMap, DriverError>;
 
     /// Queues a kernel, with the bytes of each of its parameters.
     ///
@@ -68,7 +69,7 @@ pub enum Image<'a> {
     Ptx(&'a [u8]),
 }
 
-/// The size of a launch.
+/// The size of a launch, and how it is scheduled.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Geometry {
     /// Blocks along x, y and z.
@@ -77,21 +78,56 @@ pub struct Geometry {
     pub block: [u32; 3],
     /// Dynamic shared memory.
     pub shared_bytes: u32,
+    /// Most launches have none.
+    pub attributes: Attributes,
 }
 
-/// A [`TensorMap`](crate::format::TensorMap) for one call. Its rank is the length of `box_sizes`.
-#[derive(Clone, Copy, Debug)]
+impl Geometry {
+    /// One without attributes.
+    pub const fn new(grid: [u32; 3], block: [u32; 3], shared_bytes: u32) -> Self {
+        Self { grid, block, shared_bytes, attributes: Attributes::NONE }
+    }
+}
+
+/// The [attributes](crate::format::Attribute) of a launch, for one call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Attributes {
+    /// The blocks of a cluster along x, y and z.
+    pub cluster: Option<[u32; 3]>,
+    /// Whether the kernel may start before the one in front of it ends.
+    pub is_dependent: bool,
+}
+
+impl Attributes {
+    /// Those of an ordinary launch.
+    pub const NONE: Self = Self { cluster: None, is_dependent: false };
+}
+
+/// A [`TensorMap`] for one call. Each array has as many values as the list there, and then zeros.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[allow(missing_docs, reason = "the fields are those of `TensorMap`")]
-pub struct Tiling<'a> {
+pub struct MapArguments {
     pub address: u64,
     pub data_type: u32,
     pub swizzle: u32,
+    pub rank: usize,
     pub sizes: [u64; MAX_RANK],
     pub stride_bytes: [u64; MAX_RANK],
-    pub box_sizes: &'a [u32],
+    pub element_strides: [u32; MAX_RANK],
+    pub traversal: MapTraversal,
+    pub fill: Fill,
+    pub l2_promotion: L2Promotion,
 }
 
-/// A `CUtensorMap`. Ours, because cudarc has none with CUDA 11's bindings.
+/// A [`Traversal`](crate::format::Traversal) for one call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs, reason = "the fields are those of `Traversal`")]
+pub enum MapTraversal {
+    Tiled { box_sizes: [u32; MAX_RANK] },
+    Im2col { lower_corner: [i32; MAX_RANK], upper_corner: [i32; MAX_RANK], channels: u32, pixels: u32 },
+}
+
+/// A `CUtensorMap`.
 #[derive(Clone, Copy, Debug)]
 #[repr(C, align(128))]
-pub struct EncodedTensorMap(pub [u8; 128]);
+pub struct EncodedTensorMap(pub [u8; TensorMap::BYTES]);

@@ -1,5 +1,6 @@
 //! Turns a plan and its buffers into driver calls.
 
+mod arguments;
 pub(crate) mod buffer;
 mod custom;
 pub(crate) mod driver;
@@ -8,21 +9,17 @@ use std::sync::{OnceLock, atomic::AtomicU32};
 
 pub use self::buffer::Buffer;
 use self::{
+    arguments::{Evaluator, narrow},
     buffer::{Addresses, check_extra_values},
-    driver::{Driver, EncodedTensorMap, Geometry, Image, MAX_RANK, Tiling},
+    driver::{Driver, Image},
 };
 use crate::{
     error::{Error, Result},
-    format::{Argument, Frame, Launch, MAX_ARGUMENTS, MAX_TENSOR_MAPS, Memory, Step, TensorMap, Value},
+    format::{Configuration, Launch, Memory, Pointer, Step, Value},
     gpu::Match,
     pack::Pack,
     planner::{Plan, Planner},
 };
-
-/// The bytes of an argument that is no tensor map, aligned as the driver may read them.
-#[derive(Clone, Copy)]
-#[repr(align(8))]
-struct Word([u8; 8]);
 
 /// A planner with a driver, and the kernels that are loaded so far.
 pub struct Launcher<D: Driver> {
@@ -94,15 +91,19 @@ impl<D: Driver> Launcher<D> {
         buffers: &[Option<Buffer>],
         workspace: Option<Buffer>,
     ) -> Result<()> {
-        let configuration = self.planner.resolve(plan)?;
-        let addresses = match plan.is_custom() {
-            // SAFETY: the caller's promise is passed on.
-            true => unsafe { self.begin_custom(stream, plan, buffers, workspace)? },
-            false => {
-                let addresses = Addresses::new(plan, buffers, workspace)?;
-                check_extra_values(plan, buffers, self.has_exact_lengths).map(|()| addresses)?
+        let (configuration, contract) = self.planner.resolve(plan)?;
+        let mut addresses = match plan.call.schema {
+            Some(schema) => {
+                let addresses = Addresses::of_operands(plan, schema, contract, buffers, |_| true)?;
+                check_extra_values(plan, schema, buffers, self.has_exact_lengths).map(|()| addresses)?
             }
+            None => Addresses::of_custom(self.ready_interface(plan)?, plan, buffers)?,
         };
+        addresses.add_workspace(plan, workspace)?;
+        for place in addresses.to_zero() {
+            // SAFETY: the buffer suits the plan, and the caller vouches for it.
+            unsafe { self.zero(stream, Memory::Operand(place).into(), i64::MAX.into(), plan, &addresses)? };
+        }
         let preparation = configuration.preparation.iter().filter(|_| plan.needs.prepared_at.is_some());
         // SAFETY: the buffers suit the plan, and the caller vouches for them and for the pack.
         unsafe { self.run(stream, preparation.chain(&configuration.steps), plan, &addresses) }
@@ -120,12 +121,12 @@ impl<D: Driver> Launcher<D> {
         plan: &Plan,
         buffers: &[Option<Buffer>],
     ) -> Result<()> {
-        let preparation = &self.planner.resolve(plan)?.preparation;
+        let (Configuration { preparation, .. }, contract) = self.planner.resolve(plan)?;
         if plan.needs.prepared_bytes == 0 {
             return Ok(());
         }
-        let is_used = |index| preparation.iter().any(|step| step.uses(Memory::Operand(index)));
-        let addresses = Addresses::of_operands(plan, buffers, is_used)?;
+        let is_used = |place| preparation.iter().any(|step| step.uses(Memory::Operand(place)));
+        let addresses = Addresses::of_operands(plan, plan.require_built_in()?, contract, buffers, is_used)?;
         // SAFETY: as in `launch`.
         unsafe { self.run(stream, preparation.iter(), plan, &addresses) }
     }
@@ -143,14 +144,32 @@ impl<D: Driver> Launcher<D> {
                 Step::Launch(launch) if launch.grid.iter().any(|blocks| frame.get(*blocks) == 0) => {}
                 // SAFETY: the caller has checked the addresses.
                 Step::Launch(launch) => unsafe { self.launch_kernel(stream, launch, plan, addresses)? },
-                Step::ZeroWorkspace(bytes) => {
-                    let bytes = narrow::<usize>(frame, *bytes)?.min(plan.workspace_bytes());
-                    if bytes > 0 {
-                        // SAFETY: the range lies within the workspace, which the caller vouches for.
-                        unsafe { self.driver.zero(stream, addresses.workspace, bytes)? }
-                    }
-                }
+                // SAFETY: as above.
+                Step::ZeroWorkspace(bytes) => unsafe {
+                    self.zero(stream, Memory::Workspace.into(), *bytes, plan, addresses)?
+                },
+                // SAFETY: as above.
+                Step::Zero(start, bytes) => unsafe { self.zero(stream, *start, *bytes, plan, addresses)? },
             }
+        }
+        Ok(())
+    }
+
+    /// Queues a memset, of no more than the call uses of that buffer.
+    unsafe fn zero(
+        &self,
+        stream: &D::Stream,
+        start: Pointer,
+        bytes: Value,
+        plan: &Plan,
+        at: &Addresses,
+    ) -> Result<()> {
+        let frame = &plan.call.frame;
+        let left = at.used_bytes(start.memory).saturating_sub(narrow(frame, start.offset_bytes)?);
+        let bytes = usize::try_from(left.min(narrow(frame, bytes)?)).unwrap_or(usize::MAX);
+        if bytes > 0 {
+            // SAFETY: the range lies within a buffer that the caller vouches for.
+            unsafe { self.driver.zero(stream, at.get(start, frame), bytes)? }
         }
         Ok(())
     }
@@ -164,41 +183,12 @@ impl<D: Driver> Launcher<D> {
     ) -> Result<()> {
         // SAFETY: the caller trusts the pack.
         let function = unsafe { self.function(plan.choice.pack, launch.kernel)? };
-        let frame = &plan.call.frame;
-        let triple =
-            |[x, y, z]: [Value; 3]| Ok::<_, Error>([narrow(frame, x)?, narrow(frame, y)?, narrow(frame, z)?]);
-        let shared_bytes = narrow(frame, launch.shared_bytes)?;
-        let geometry = Geometry { grid: triple(launch.grid)?, block: triple(launch.block)?, shared_bytes };
-
-        let scalar = |index: &u8| plan.call.scalars.get(usize::from(*index)).copied().unwrap_or(0.0);
-        let mut words = [Word([0; 8]); MAX_ARGUMENTS];
-        let mut maps = [EncodedTensorMap([0; 128]); MAX_TENSOR_MAPS];
-        let mut free_maps = maps.iter_mut();
-        let mut arguments = [[].as_slice(); MAX_ARGUMENTS];
-        for ((argument, word), bytes) in launch.arguments.iter().zip(&mut words).zip(&mut arguments) {
-            let (bits, len) = match argument {
-                Argument::Int32(value) if frame.get(*value) < 0 => {
-                    (narrow::<i32>(frame, *value)?.cast_unsigned().into(), 4)
-                }
-                Argument::Int32(value) => (narrow::<u32>(frame, *value)?.into(), 4),
-                Argument::Int64(value) => (frame.get(*value).cast_unsigned(), 8),
-                Argument::Bits(value, bytes) => (frame.get(*value).cast_unsigned(), (*bytes).into()),
-                Argument::ScalarF32(index) => ((scalar(index) as f32).to_bits().into(), 4),
-                Argument::ScalarF64(index) => (scalar(index).to_bits(), 8),
-                Argument::Pointer(pointer) => (at.get(*pointer, frame), 8),
-                Argument::TensorMap(map) => {
-                    let place = free_maps.next().ok_or_else(|| Error::damaged("too many tensor maps"))?;
-                    *place = self.driver.encode_tensor_map(&tiling(map, frame, at)?)?;
-                    *bytes = &place.0;
-                    continue;
-                }
-            };
-            word.0 = bits.to_le_bytes();
-            *bytes = word.0.get(..len).unwrap_or_default();
-        }
-        let arguments = arguments.get(..launch.arguments.len()).unwrap_or_default();
-        // SAFETY: a trusted pack describes its kernel's parameters, and the caller vouches for the memory.
-        Ok(unsafe { self.driver.launch(stream, function, geometry, arguments) }?)
+        let geometry = arguments::geometry(launch, &plan.call.frame)?;
+        let evaluator = Evaluator { driver: &self.driver, call: &plan.call, addresses: at };
+        evaluator.with_parameters(&launch.arguments, &|parameters| {
+            // SAFETY: a trusted pack describes its kernel's parameters, and the caller vouches for the memory.
+            Ok(unsafe { self.driver.launch(stream, function, geometry, parameters) }?)
+        })
     }
 
     /// Loads a kernel on first use: machine code if the driver takes it, else PTX. The pack must be trusted.
@@ -223,27 +213,4 @@ impl<D: Driver> Launcher<D> {
             Err(source) => Err(Error::Load { kernel: kernel.entry.clone(), cuda: kernel.cuda, source }),
         }
     }
-}
-
-fn tiling<'a>(map: &'a TensorMap, frame: &Frame, at: &Addresses) -> Result<Tiling<'a>> {
-    let evaluate = |values: &[Value]| {
-        let mut results = [0; MAX_RANK];
-        for (result, value) in results.iter_mut().zip(values) {
-            *result = narrow(frame, *value)?;
-        }
-        Ok::<_, Error>(results)
-    };
-    Ok(Tiling {
-        address: at.get(map.start, frame),
-        data_type: map.data_type,
-        swizzle: map.swizzle,
-        sizes: evaluate(&map.sizes)?,
-        stride_bytes: evaluate(&map.stride_bytes)?,
-        box_sizes: &map.box_sizes,
-    })
-}
-
-/// A value that the configuration's guards should have kept within `T`.
-fn narrow<T: TryFrom<i64>>(frame: &Frame, value: Value) -> Result<T> {
-    T::try_from(frame.get(value)).map_err(|_| Error::damaged("a launch value does not fit its type"))
 }

@@ -85,6 +85,14 @@ impl Pack {
     pub(crate) fn entries(&self) -> Result<Entries> {
         self.0.entries()
     }
+
+    /// Proves that the sections which hold no table expand too.
+    #[cfg(feature = "build")]
+    pub(crate) fn check_images(&self) -> Result<()> {
+        let Directory { kernels, operations, .. } = self.directory();
+        kernels.iter().try_for_each(|kernel| kernel.try_map(|_, span| self.image(*span)).map(drop))?;
+        operations.iter().try_for_each(|(_, span)| self.image(*span).map(drop))
+    }
 }
 
 /// For the builder; see [`format`].
@@ -94,9 +102,9 @@ impl Pack {
         &self.0.directory
     }
 
-    /// Decodes the table with this index in the directory.
+    /// Decodes the table with this index in the directory, without the configurations that need a later release.
     pub fn table(&self, index: usize) -> Result<Table> {
-        self.0.table(index)
+        self.0.table(index).map(|(table, _)| table)
     }
 
     /// A kernel image. Its frame is expanded once, and kept.
@@ -113,13 +121,17 @@ impl Pack {
         frame.get(span.range()).ok_or_else(missing)
     }
 
-    /// Expands everything, which also proves that everything expands.
+    /// Expands everything. It refuses a pack that has parts which this release does not understand, since a tool
+    /// that wrote the contents again would lose those.
     pub fn contents(&self) -> Result<Contents> {
-        let Directory { notes, gpus, tables, kernels, operations, .. } = self.directory();
-        let tables = tables
-            .iter()
-            .enumerate()
-            .map(|(i, entry)| Ok((entry.signature.clone(), entry.gpu, self.table(i)?)));
+        let Directory { notes, gpus, tables, kernels, operations, passed_over, .. } = self.directory();
+        let whole =
+            |is_whole: bool| if is_whole { Ok(()) } else { Err(Error::UnknownFeatures { signature: None }) };
+        whole(passed_over.is_none())?;
+        let tables = tables.iter().enumerate().map(|(index, entry)| {
+            let (table, is_whole) = self.0.table(index)?;
+            whole(is_whole).map(|()| (entry.signature.clone(), entry.gpu, table))
+        });
         let kernels = kernels.iter().map(|kernel| kernel.try_map(|_, span| Ok(self.image(*span)?.to_vec())));
         let operations = operations.iter().map(|(one, span)| Ok((one.clone(), self.image(*span)?.to_vec())));
         Ok(Contents {
@@ -161,17 +173,16 @@ impl Inner {
         section.expand(stored)
     }
 
-    fn table(&self, index: usize) -> Result<Table> {
+    /// Also says whether it is all of the table.
+    fn table(&self, index: usize) -> Result<(Table, bool)> {
         let entry = self.directory.tables.get(index).ok_or_else(|| Error::damaged("a table is missing"))?;
-        let table: Table = format::decode(&self.expand(entry.section)?)?;
-        table.validate(self.directory.kernels.len())?;
-        Ok(table)
+        self.directory.decode_table(entry, &self.expand(entry.section)?)
     }
 
     fn entries(&self) -> Result<Entries> {
         let mut entries = Entries::default();
         for (entry, index) in self.directory.tables.iter().zip(0..=u16::MAX) {
-            entries.add(index, &entry.signature, &self.table(index.into())?);
+            entries.add(index, &entry.signature, &self.table(index.into())?.0);
         }
         Ok(entries)
     }

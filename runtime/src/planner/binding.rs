@@ -4,20 +4,23 @@ use std::{
     collections::BTreeMap,
     sync::{
         OnceLock,
-        atomic::{AtomicUsize, Ordering::Relaxed},
+        atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
     },
 };
 
 use super::{Choice, Reason};
 use crate::{
     error::{Error, Result},
-    format::{Configuration, Frame, Interface, Program, Table, Var},
+    format::{Configuration, Frame, Launch, Program, Table, Var},
     gpu::{Capability, Gpu, Match},
     pack::Pack,
+    problem::{Call, schema::OperandSpec},
 };
 
 /// A prime, since addresses are often multiples of a power of two.
 const HINTS: usize = 127;
+/// The first GPUs whose launches take attributes.
+const HOPPER: Capability = Capability::new(9, 0);
 
 /// Packs, with their tables ordered for a GPU. A table is decoded when it is first needed.
 #[derive(Debug)]
@@ -43,6 +46,8 @@ struct Slot {
     taken: OnceLock<Option<Bound>>,
     /// Those of other packs that stand behind it.
     reserves: OnceLock<Vec<Bound>>,
+    /// Whether one of them turned out to have only configurations that need a later release.
+    has_unknown_features: AtomicBool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -114,10 +119,35 @@ impl Binding {
     }
 
     fn unsupported(&self) -> Error {
+        if self.slots.iter().any(|slot| slot.has_unknown_features.load(Relaxed))
+            || self.passed_over().next().is_some()
+        {
+            return Error::UnknownFeatures { signature: None };
+        }
         let gpus = self.packs.iter().flat_map(|pack| &pack.directory().gpus);
         let names: Vec<_> = gpus.map(|gpu| format!("{} ({})", gpu.name, gpu.properties.capability)).collect();
         let built_for = if names.is_empty() { "none".into() } else { names.join(", ") };
         Error::UnsupportedGpu { gpu: self.gpu, built_for }
+    }
+
+    /// The signatures of the tables that the packs' directories leave out.
+    fn passed_over(&self) -> impl Iterator<Item = &String> {
+        self.packs
+            .iter()
+            .filter_map(|pack| pack.directory().passed_over.as_ref())
+            .flat_map(|all| &all.signatures)
+    }
+
+    /// Why a signature has no table in use.
+    #[cold]
+    fn lacking(&self, signature: &'static str, slot: Option<&Slot>) -> Error {
+        if slot.is_some_and(|slot| slot.has_unknown_features.load(Relaxed))
+            || self.passed_over().any(|one| one == signature)
+        {
+            Error::UnknownFeatures { signature: Some(signature) }
+        } else {
+            Error::UnknownSignature { signature, is_for_other_gpus: slot.is_some() }
+        }
     }
 
     /// Decodes every table that a plan can use.
@@ -140,10 +170,8 @@ impl Binding {
 
     #[inline]
     pub fn for_signature(&self, signature: &'static str) -> Result<&Bound> {
-        let Some(slot) = self.slot(signature) else {
-            return Err(Error::UnknownSignature { signature, is_for_other_gpus: false });
-        };
-        let bound = self.take(slot)?.ok_or(Error::UnknownSignature { signature, is_for_other_gpus: true })?;
+        let Some(slot) = self.slot(signature) else { return Err(self.lacking(signature, None)) };
+        let bound = self.take(slot)?.ok_or_else(|| self.lacking(signature, Some(slot)))?;
         self.accept(bound.offer.gpu_match, Some(signature)).map(|()| bound)
     }
 
@@ -161,7 +189,8 @@ impl Binding {
             let number = *packs
                 .find_map(|(pack, slot_of)| slot_of.get(usize::from(pack.index().table(signature)?)))?;
             hint.store(number, Relaxed);
-            self.slots.get(number)
+            // The index of an embedded pack may be the work of another release, which passed over other tables.
+            self.slots.get(number).filter(|slot| slot.signature == signature)
         })
     }
 
@@ -202,33 +231,36 @@ impl Binding {
 
     #[cold]
     fn decode_first(&self, slot: &Slot) -> Result<Option<Bound>> {
-        slot.offers.iter().find_map(|&offer| self.decode(offer).transpose()).transpose()
+        slot.offers.iter().find_map(|&offer| self.decode(slot, offer).transpose()).transpose()
     }
 
     /// One table of each other pack. A user's operation has none: its arguments and constants are one pack's.
     #[cold]
     fn decode_reserves(&self, slot: &Slot) -> Result<Vec<Bound>> {
         let mut reserves = Vec::<Bound>::new();
-        let first = self.take(slot)?.filter(|_| !slot.signature.starts_with(Interface::PREFIX));
+        let first =
+            self.take(slot)?.filter(|first| first.pack.directory().interface(&slot.signature).is_none());
         let Some(first) = first else { return Ok(reserves) };
         for &offer in slot.offers.iter().filter(|offer| offer.may_follow(first.offer, self.gpu.capability)) {
             if reserves.iter().chain([first]).all(|bound| bound.offer.pack != offer.pack) {
-                reserves.extend(self.decode(offer)?);
+                reserves.extend(self.decode(slot, offer)?);
             }
         }
         Ok(reserves)
     }
 
     /// `None` if the GPU can run nothing in the table.
-    fn decode(&self, offer: Offer) -> Result<Option<Bound>> {
+    fn decode(&self, slot: &Slot, offer: Offer) -> Result<Option<Bound>> {
         let Some(pack) = self.packs.get(usize::from(offer.pack)) else { return Ok(None) };
-        let kernel_runs = |index: u32| {
-            let kernel = pack.directory().kernels.get(index as usize);
+        let can_launch = |launch: &Launch| {
+            let kernel = pack.directory().kernels.get(launch.kernel as usize);
             kernel.is_some_and(|kernel| kernel.target.ptx_runs_on(self.gpu.capability))
+                && (launch.attributes.is_empty() || self.gpu.capability >= HOPPER)
         };
         let table = pack.table(offer.table.into())?;
+        slot.has_unknown_features.fetch_or(table.configurations.is_empty(), Relaxed);
         let admission = |configuration: &Configuration| {
-            let runs = configuration.launches().all(|launch| kernel_runs(launch.kernel));
+            let runs = configuration.launches().all(can_launch);
             runs.then(|| Program::of_configuration(configuration, self.gpu))
         };
         let admissions: Vec<_> = table.configurations.iter().map(admission).collect();
@@ -242,6 +274,24 @@ impl Binding {
 }
 
 impl Bound {
+    /// Whether the table's kernels know all that the call asks for. `given` has a bit for each place in which the
+    /// caller is known to have a buffer.
+    #[inline]
+    pub fn understands(&self, call: &Call, given: u32) -> bool {
+        call.revision <= self.table.contract.revision && (given == 0 || self.unlisted(call, given).is_none())
+    }
+
+    /// One of the given operands that the table does not take, though the problem does.
+    pub fn unlisted(&self, call: &Call, given: u32) -> Option<&'static OperandSpec> {
+        let contract = &self.table.contract;
+        let schema = call.schema.filter(|schema| schema.revision > contract.revision)?;
+        let is_given = |place: u8| {
+            given.unbounded_shr(place.into()) & 1 == 1
+                && matches!(call.operands.get(usize::from(place)), Some(Some(_)))
+        };
+        schema.operands.iter().find(|one| is_given(one.place) && contract.operand(one.name).is_none())
+    }
+
     /// Whether a configuration is legal for the call. If so, its derived values are in `frame`.
     #[inline]
     pub fn admits(&self, configuration: u16, frame: &mut Frame) -> bool {

@@ -30,9 +30,8 @@ impl Planner {
     /// The interface of a user's signature, after the positions of its pack and of itself in that.
     pub(crate) fn interface(&self, signature: &'static str) -> Result<(usize, usize, &Interface)> {
         let bound = self.bound(signature)?;
-        let mut interfaces = bound.pack.directory().operations.iter().enumerate();
-        match interfaces.find(|(_, (interface, _))| interface.signature.as_str() == signature) {
-            Some((index, (interface, _))) => Ok((bound.offer.pack.into(), index, interface)),
+        match bound.pack.directory().interface(signature) {
+            Some((index, interface)) => Ok((bound.offer.pack.into(), index, interface)),
             None => Err(Error::UnknownSignature { signature, is_for_other_gpus: false }),
         }
     }

@@ -10,11 +10,11 @@ use std::{iter, slice};
 pub use self::plan::{Choice, Plan, Reason};
 use self::{
     binding::{Binding, Bound},
-    refusal::none_is_legal,
+    refusal::{none_is_legal, outdated},
 };
 use crate::{
     error::{Error, Result},
-    format::{Configuration, Frame, Table},
+    format::{Configuration, Contract, Frame, Table, Var},
     gpu::{Gpu, Match},
     pack::Pack,
     problem::{Call, Problem},
@@ -42,8 +42,8 @@ impl Planner {
     /// before a shipped one, and packs for other GPUs can stand anywhere.
     ///
     /// A built-in problem that lies outside that table's range goes to the next pack whose range holds it, and so
-    /// does one for which the table has nothing legal. A table for another architecture never takes it from one
-    /// for this architecture.
+    /// does one for which the table has nothing legal, or that is newer than the table. A table for another
+    /// architecture never takes it from one for this architecture.
     pub fn with_packs(packs: &[Pack], gpu: Gpu) -> Result<Self> {
         let planner = Self::on_demand(packs, gpu)?;
         planner.binding.decode_all()?;
@@ -76,24 +76,27 @@ impl Planner {
     pub fn choose(&self, problem: &impl Problem) -> Result<Choice> {
         let mut call = Call::default();
         call.describe(problem, &self.binding.gpu)?;
-        self.decide(&mut call).map(|(_, choice)| choice)
+        self.decide(&mut call, 0).map(|(_, choice)| choice)
     }
 
     /// Decides all about the problem's launches.
     pub fn plan(&self, problem: &impl Problem) -> Result<Plan> {
-        self.plan_by(problem, |call| self.decide(call))
+        self.plan_by(problem, |call| self.decide(call, 0))
     }
 
     /// As [`Planner::plan`], for a workspace that may be smaller than the problem's limit. If nothing fits, it is
-    /// the usual plan, whose launch then says how much is needed.
-    #[cfg(feature = "cudarc-0_19")]
-    pub(crate) fn plan_within(&self, problem: &impl Problem, workspace_bytes: u64) -> Result<Plan> {
-        self.plan_by(problem, |call| {
-            let (frame, limit) = (&mut call.frame, crate::format::Var::WORKSPACE_LIMIT);
-            frame.set(limit, frame.get(limit).cast_unsigned().min(workspace_bytes).cast_signed());
-            self.decide(call)
-        })
-        .or_else(|_| self.plan(problem))
+    /// the usual plan, whose launch then says how much is needed. `given` has a bit for each place in which the
+    /// caller has a buffer.
+    #[doc(hidden)]
+    pub fn plan_within(&self, problem: &impl Problem, workspace_bytes: u64, given: u32) -> Result<Plan> {
+        let within = |bytes: u64| {
+            self.plan_by(problem, |call| {
+                let limit = call.frame.get(Var::WORKSPACE_LIMIT).cast_unsigned().min(bytes);
+                call.set(Var::WORKSPACE_LIMIT, limit);
+                self.decide(call, given)
+            })
+        };
+        within(workspace_bytes).or_else(|_| within(u64::MAX))
     }
 
     /// The tunable parameters of a choice, as `kernelpack dump --format params` prints them. The line is for
@@ -124,22 +127,38 @@ impl Planner {
 
     /// The choice for a call, and its table. The configuration's derived values are then in the call.
     #[inline]
-    fn decide(&self, call: &mut Call) -> Result<(&Bound, Choice)> {
+    fn decide(&self, call: &mut Call, given: u32) -> Result<(&Bound, Choice)> {
         let first = self.bound(call.signature)?;
-        match tuned_choice(first, &mut call.frame) {
-            Some(choice) => Ok((first, choice)),
-            None => self.decide_beyond(first, call),
+        if first.understands(call, given)
+            && let Some(choice) = tuned_choice(first, &mut call.frame)
+        {
+            return Ok((first, choice));
         }
+        self.decide_beyond(first, call, given)
     }
 
     /// For a call that the first table was not tuned for: a table that was, or else any with something legal.
     #[inline(never)]
-    fn decide_beyond<'a>(&'a self, first: &'a Bound, call: &mut Call) -> Result<(&'a Bound, Choice)> {
-        let (reserves, frame) = (self.binding.reserves(call.signature)?, &mut call.frame);
-        let tuned = reserves.clone().find_map(|bound| Some((bound, tuned_choice(bound, frame)?)));
-        let mut all = iter::once(first).chain(reserves);
-        let any = tuned.or_else(|| all.find_map(|bound| Some((bound, robust_choice(bound, frame)?))));
-        any.ok_or_else(|| none_is_legal(first, call))
+    fn decide_beyond<'a>(
+        &'a self,
+        first: &'a Bound,
+        call: &mut Call,
+        given: u32,
+    ) -> Result<(&'a Bound, Choice)> {
+        let reserves = self.binding.reserves(call.signature)?;
+        let mut all = iter::once(first).chain(reserves.clone());
+        let mut ask = |bound: &'a Bound, choose: fn(&Bound, &mut Frame) -> Option<Choice>| {
+            bound
+                .understands(call, given)
+                .then(|| choose(bound, &mut call.frame))?
+                .map(|choice| (bound, choice))
+        };
+        let tuned = reserves.into_iter().find_map(|bound| ask(bound, tuned_choice));
+        let any = tuned.or_else(|| all.clone().find_map(|bound| ask(bound, robust_choice)));
+        any.ok_or_else(|| match all.find(|bound| bound.understands(call, given)) {
+            Some(bound) => none_is_legal(bound, call),
+            None => outdated(first, call, given),
+        })
     }
 
     /// Every table that a problem with this signature can be planned in.
@@ -153,12 +172,12 @@ impl Planner {
         self.binding.for_signature(signature)
     }
 
-    /// The configuration of a plan, if the plan is this planner's to launch.
-    pub(crate) fn resolve(&self, plan: &Plan) -> Result<&Configuration> {
+    /// The configuration of a plan and the contract of its table, if the plan is this planner's to launch.
+    pub(crate) fn resolve(&self, plan: &Plan) -> Result<(&Configuration, &Contract)> {
         let is_ours = |bound: &&Bound| plan.gpu == self.gpu() && plan.pack == bound.pack.identity();
         let bound = self.binding.for_choice(plan.choice).filter(is_ours).ok_or(Error::ForeignPlan)?;
         self.binding.accept(bound.offer.gpu_match, Some(plan.call.signature))?;
-        bound.configuration(plan.choice.configuration).ok_or(Error::ForeignPlan)
+        Ok((bound.configuration(plan.choice.configuration).ok_or(Error::ForeignPlan)?, &bound.table.contract))
     }
 }
 
@@ -210,6 +229,9 @@ impl Planner {
     pub fn plan_with(&self, problem: &impl Problem, configuration: u16) -> Result<Plan> {
         self.plan_by(problem, |call| {
             let bound = self.bound(call.signature)?;
+            if !bound.understands(call, 0) {
+                return Err(outdated(bound, call, 0));
+            }
             let choice = first_legal(bound, &[configuration], Reason::Forced, &mut call.frame);
             choice.map(|choice| (bound, choice)).ok_or_else(|| none_is_legal(bound, call))
         })

@@ -1,10 +1,11 @@
 //! The results of planning.
 
 use crate::{
+    error::{Error, Result},
     format::Needs,
     gpu::{Gpu, Match},
     pack::identity::Identity,
-    problem::Call,
+    problem::{Call, schema::Schema},
 };
 
 /// Why a configuration was chosen.
@@ -66,18 +67,12 @@ impl Plan {
         usize::try_from(self.needs.prepared_bytes).unwrap_or(usize::MAX)
     }
 
-    pub(crate) fn is_custom(&self) -> bool {
-        self.call.schema.is_none()
-    }
-
-    /// A user's operation has scalars and buffers of its own, which operands cannot give.
-    #[cfg(feature = "cudarc-0_19")]
-    pub(crate) fn require_built_in(&self) -> crate::error::Result<()> {
-        if self.is_custom() {
-            let takes = "its arguments through `Kernels::call`".into();
-            return Err(crate::error::Error::WrongArguments { operation: self.call.signature, takes });
-        }
-        Ok(())
+    /// The schema of its operation. A user's operation has scalars and buffers of its own, which operands cannot give.
+    pub(crate) fn require_built_in(&self) -> Result<&'static Schema> {
+        self.call.schema.ok_or_else(|| Error::WrongArguments {
+            operation: self.call.signature,
+            takes: "its arguments through `Kernels::call`".into(),
+        })
     }
 
     /// The problem, with the configuration's derived values.

@@ -1,4 +1,4 @@
-//! Puts into words a problem for which a table has nothing legal.
+//! Puts into words a problem that a table cannot take.
 
 use super::binding::Bound;
 use crate::{
@@ -7,10 +7,15 @@ use crate::{
     problem::Call,
 };
 
+/// For a table that does not [understand](Bound::understands) a call.
+#[cold]
+pub(super) fn outdated(bound: &Bound, call: &Call, given: u32) -> Error {
+    call.outdated(&bound.table.contract, bound.unlisted(call, given))
+}
+
 #[cold]
 pub(crate) fn none_is_legal(bound: &Bound, Call { schema, signature, frame, .. }: &Call) -> Error {
-    let mut interfaces = bound.pack.directory().operations.iter().map(|(interface, _)| interface);
-    let interface = interfaces.find(|interface| interface.signature.as_str() == *signature);
+    let interface = bound.pack.directory().interface(signature).map(|(_, interface)| interface);
     let built_in = schema.map(|schema| owned(schema.variables));
     let names = built_in.or(interface.map(own_names)).unwrap_or_default();
     let size = |var: &Var| Some(format!("{}={}", names.get(usize::from(var.0))?, frame.get(*var)));

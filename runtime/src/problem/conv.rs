@@ -1,7 +1,9 @@
 //! The description of a convolution.
 
 use super::{
-    Call, Problem, VECTOR_BYTES, check, operands, output_type, signature, size,
+    Call, Problem, VECTOR_BYTES, check, operands, output_type,
+    revision::Additions,
+    signature, size,
     window::{Geometry, Sizes, Window},
 };
 use crate::{
@@ -179,6 +181,9 @@ impl Conv {
     }
 }
 
+/// Raise the revision in [`variables::SCHEMA`] with each.
+const ADDITIONS: Additions = Additions::NONE;
+
 // SAFETY: `lower` requires of each buffer all that the problem touches.
 unsafe impl Problem for Conv {
     fn at(self, [input, weight, output]: [u64; 3]) -> Self {
@@ -223,6 +228,8 @@ unsafe impl Problem for Conv {
 
         call.scalars = [self.alpha, 1.0, 0.0, 0.0];
         geometry.lower(call);
+        call.needs_revision(ADDITIONS.product(self.dtype, output, self.activation));
+        call.needs_revision(ADDITIONS.any_algorithm(self.algorithms));
         let upsampling = UPSAMPLE.into_iter().zip(geometry.axes.map(|axis| axis.upsample));
         let own = [
             (FILTERS, filters),

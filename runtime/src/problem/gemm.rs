@@ -1,6 +1,8 @@
 //! The description of a matrix product.
 
-use super::{Call, Operand, Problem, VECTOR_BYTES, alignment, check, output_type, signature, size};
+use super::{
+    Call, Operand, Problem, VECTOR_BYTES, alignment, check, output_type, revision::Additions, signature, size,
+};
 use crate::{
     error::Result,
     format::Var,
@@ -182,6 +184,9 @@ impl Gemm {
     }
 }
 
+/// Raise the revision in [`variables::SCHEMA`] with each.
+const ADDITIONS: Additions = Additions::NONE;
+
 // SAFETY: `lower` requires of each buffer all that the problem touches.
 unsafe impl Problem for Gemm {
     fn at(self, [a, b, c]: [u64; 3]) -> Self {
@@ -202,6 +207,7 @@ unsafe impl Problem for Gemm {
         self.lower_matrix(&MATRIX_B, input, b_rows, b_columns, call)?;
         self.lower_matrix(&MATRIX_C, output, m, n, call)?;
         call.allow_bias_and_scales(output, n);
+        call.needs_revision(ADDITIONS.product(self.dtype, output, self.activation));
 
         call.scalars = [self.alpha, self.beta, 0.0, 0.0];
         call.set(M, m);

@@ -5,15 +5,16 @@ mod custom;
 pub(crate) mod gemm;
 pub mod operands;
 pub(crate) mod pool;
+mod revision;
 pub(crate) mod schema;
 pub(crate) mod transform;
 pub(crate) mod window;
 
-use self::schema::Schema;
+use self::schema::{OperandSpec, Schema};
 pub use self::{conv::Conv, custom::Custom, gemm::Gemm, pool::Pool, transform::Transform};
 use crate::{
     error::{Error, Result},
-    format::{Frame, MAX_SCALARS, Var},
+    format::{Contract, Frame, MAX_SCALARS, Var},
     gpu::Gpu,
     types::{Activation, DType},
 };
@@ -105,6 +106,14 @@ impl Call {
         self.set(Var::MULTIPROCESSORS, gpu.multiprocessors.into());
         self.set(Var::SHARED_BYTES, gpu.shared_bytes.into());
         problem.lower(self)
+    }
+
+    /// The error for a table that is of too early a revision, or does not take an operand.
+    #[cold]
+    pub(crate) fn outdated(&self, contract: &Contract, unlisted: Option<&OperandSpec>) -> Error {
+        let needed = unlisted.and(self.schema).map_or(self.revision, |schema| schema.revision);
+        let operand = unlisted.map(|operand| operand.words);
+        Error::OutdatedTable { signature: self.signature, operand, found: contract.revision, needed }
     }
 
     /// Says what is called. [`Problem::lower`] does this before it requires any operand.

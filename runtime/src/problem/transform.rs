@@ -1,6 +1,6 @@
 //! The description of a change of layout and type.
 
-use super::{Call, Problem, VECTOR_BYTES, operands, signature, size, window::Sizes};
+use super::{Call, Problem, VECTOR_BYTES, operands, revision::Additions, signature, size, window::Sizes};
 use crate::{
     error::{Error, Result},
     types::{DType, TensorLayout},
@@ -57,6 +57,9 @@ impl Transform {
     }
 }
 
+/// Raise the revision in [`variables::SCHEMA`] with each.
+const ADDITIONS: Additions = Additions::NONE;
+
 // SAFETY: `lower` requires of each buffer all that the problem touches.
 unsafe impl Problem for Transform {
     fn at(self, [input, _, output]: [u64; 3]) -> Self {
@@ -90,6 +93,7 @@ unsafe impl Problem for Transform {
             .chain([BATCH, CHANNELS, PIXELS].into_iter().zip(extents))
             .for_each(|(var, value)| call.set(var, value));
         call.scalars = [self.scale, 0.0, 0.0, 0.0];
+        call.needs_revision(ADDITIONS.conversion(input, output));
         Ok(())
     }
 }

@@ -2,12 +2,10 @@
 
 use kernelpack::{
     Error, Pack,
-    format::{
-        self, Argument, Contents, Directory, Expr, Interface, Launch, Memory, Name, Node, Step, Table, Var,
-    },
+    format::{Argument, Contents, Expr, Interface, Launch, Memory, Name, Node, Step, Table, Var},
 };
 
-use crate::fixture::contents;
+use crate::fixture::{compress, contents};
 
 fn bytes() -> Vec<u8> {
     contents().to_pack().unwrap().as_bytes().to_vec()
@@ -36,7 +34,7 @@ fn any_flipped_bit_cut_or_extra_byte_is_refused() {
 fn a_newer_format_says_which_version_it_needs() {
     let mut newer = bytes();
     newer[8] = 7;
-    assert!(matches!(Pack::from_bytes(newer), Err(Error::NewerFormat { needed: 7, supported: 1, .. })));
+    assert!(matches!(Pack::from_bytes(newer), Err(Error::NewerFormat { needed: 7, supported: 2, .. })));
 }
 
 #[test]
@@ -77,6 +75,11 @@ fn wrong_contents_under_right_checksums_are_refused() {
     check("argument is undefined", |c| {
         launch(c).arguments.push(Argument::Pointer(Memory::Operand(200).into()))
     });
+    check("main launch", |c| table(c).configurations[0].main_launch = 1);
+    check("no revision", |c| table(c).contract.revision = 0);
+    check("operands clash", |c| table(c).contract.operands[1].place = 0);
+    check("operands clash", |c| table(c).contract.operands[1].name = "a".into());
+    check("two suffixes", |c| c.kernels[2].target.family = true);
     check("no GPU", |c| c.tables[0].1 = 2);
 }
 
@@ -110,12 +113,16 @@ fn operations_that_all_name_one_large_reference_are_refused() {
         parameters: vec![],
         constants: vec![],
     };
-    let pack = Contents { operations: vec![(interface, vec![0; 8 << 20])], ..contents() }.to_pack().unwrap();
-    let operations = vec![pack.directory().operations[0].clone(); 100];
-    let directory = format::encode(&Directory { operations, ..pack.directory().clone() }).unwrap();
-    let head = [&pack.as_bytes()[..12], &(directory.len() as u32).to_le_bytes(), &directory].concat();
-    let stored: u32 = pack.directory().sections.iter().map(|section| section.stored_bytes).sum();
-    let sections = &pack.as_bytes()[pack.as_bytes().len() - stored as usize..];
-    let file = [&head[..], &crc32fast::hash(&head).to_le_bytes(), sections].concat();
-    assert!(Pack::from_bytes(file).unwrap_err().to_string().contains("expands far more"));
+    let mut stored =
+        Contents { operations: vec![(interface, vec![0; 8 << 20])], ..contents() }.to_stored().unwrap();
+    stored.directory.operations = vec![stored.directory.operations[0].clone(); 100];
+    let error = Pack::from_bytes(stored.to_bytes(compress).unwrap()).unwrap_err();
+    assert!(error.to_string().contains("expands far more"));
+}
+
+#[test]
+fn a_small_directory_that_would_decode_to_hundreds_of_megabytes_is_refused() {
+    let mut contents = contents();
+    contents.notes.insert("padding".into(), " ".repeat(8 << 20));
+    assert!(contents.to_pack().unwrap_err().to_string().contains("expands far more"));
 }

@@ -38,16 +38,15 @@ fn configuration(params: &str, kernel: u32, shared_bytes: i64, guards: Vec<Expr>
             Argument::Int32(N.into()),
             Argument::ScalarF32(ALPHA),
         ],
+        attributes: vec![],
     };
     let derived = vec![Expr::from(M).ceil_div(64), M * N * 4];
     Configuration {
         params: params.into(),
         guards,
         derived,
-        workspace_bytes: 0.into(),
         steps: vec![Step::Launch(launch)],
-        prepared_bytes: 0.into(),
-        preparation: vec![],
+        ..Configuration::default()
     }
 }
 
@@ -59,6 +58,7 @@ fn table(wide_kernel: u32) -> Table {
     split.steps.insert(0, Step::ZeroWorkspace(16.into()));
     let wide = configuration("wide", wide_kernel, 147_456, vec![Expr::from(16).at_most(ALIGN_B)]);
     Table {
+        contract: SCHEMA.contract(),
         configurations: vec![configuration("general", 0, 0, vec![]), split, wide],
         tree: Tree {
             features: vec![Feature { name: "m".into(), expr: M.into() }],
@@ -91,6 +91,10 @@ pub fn contents() -> Contents {
         ],
         ..Contents::default()
     }
+}
+
+pub fn compress(sections: &[Vec<u8>]) -> std::io::Result<Vec<Vec<u8>>> {
+    sections.iter().map(|section| zstd::bulk::compress(section, 1)).collect()
 }
 
 pub fn planner(gpu: Gpu) -> Planner {

@@ -4,14 +4,17 @@ use std::cell::RefCell;
 
 use kernelpack::{
     Buffer, DType, DriverError, Error, Gemm, Pack, Planner,
-    driver::{Driver, EncodedTensorMap, Geometry, Image, Launcher, Tiling},
+    driver::{Attributes, Driver, EncodedTensorMap, Geometry, Image, Launcher, MapArguments},
 };
 
 use crate::fixture::{A100, H100, contents, f32_gemm, narrow, planner};
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Notes {
     pub calls: RefCell<Vec<String>>,
+    pub maps: RefCell<Vec<MapArguments>>,
+    /// Those of each launch.
+    pub attributes: RefCell<Vec<Attributes>>,
     /// Images that start with any of these are refused.
     refuses: &'static [&'static str],
 }
@@ -33,8 +36,9 @@ impl Driver for Notes {
         Ok(entry.into())
     }
 
-    fn encode_tensor_map(&self, _: &Tiling<'_>) -> Result<EncodedTensorMap, DriverError> {
-        Ok(EncodedTensorMap([0; 128]))
+    fn encode_tensor_map(&self, map: &MapArguments) -> Result<EncodedTensorMap, DriverError> {
+        self.maps.borrow_mut().push(*map);
+        Ok(EncodedTensorMap([self.maps.borrow().len() as u8; 128]))
     }
 
     unsafe fn launch(
@@ -44,6 +48,7 @@ impl Driver for Notes {
         geometry: Geometry,
         arguments: &[&[u8]],
     ) -> Result<(), DriverError> {
+        self.attributes.borrow_mut().push(geometry.attributes);
         let hex = |bytes: &&[u8]| bytes.iter().rev().map(|byte| format!("{byte:02x}")).collect::<String>();
         let arguments: Vec<_> = arguments.iter().map(hex).collect();
         self.calls.borrow_mut().push(format!("{name} {:?} {}", geometry.grid, arguments.join(" ")));
@@ -164,6 +169,12 @@ fn a_plan_for_another_gpu_is_refused() {
     assert!(matches!(launch(&launcher, f32_gemm(128, 4, 4), &ROOMY, 0), Err(Error::ForeignPlan)));
 }
 
+/// A zstd frame with the bytes as they are, in one block.
+fn uncompressed(bytes: &[u8]) -> Vec<u8> {
+    let (magic, header, length) = (0xfd2f_b528_u32.to_le_bytes(), [0b1010_0000], bytes.len() as u32);
+    [&magic[..], &header, &length.to_le_bytes(), &(length << 3 | 1).to_le_bytes()[..3], bytes].concat()
+}
+
 /// A pack with other launches, and a note that gives its directory the same checksum as `like`.
 fn forged(like: &Pack) -> Pack {
     let end_of_directory = |file: &[u8]| 16 + u32::from_le_bytes(file[12..16].try_into().unwrap()) as usize;
@@ -174,7 +185,10 @@ fn forged(like: &Pack) -> Pack {
         let mut contents = contents.clone();
         let letters = (0..64).map(|bit| if bits >> bit & 1 == 1 { 'c' } else { 'b' });
         contents.notes.insert("padding".into(), letters.collect());
-        contents.to_pack().unwrap()
+        Pack::from_bytes(
+            contents.to_bytes(|sections| Ok(sections.iter().map(|one| uncompressed(one)).collect())).unwrap(),
+        )
+        .unwrap()
     };
     // A CRC is linear, so Gaussian elimination finds the letters to change.
     let base = checksum(with_bits(0).as_bytes());

@@ -2,9 +2,12 @@
 
 mod damage;
 mod fixture;
+mod launch_features;
 mod launching;
 mod mutations;
 mod planning;
 mod problems;
+mod revisions;
 mod schemas;
 mod tensors;
+mod versions;

@@ -9,7 +9,7 @@ use kernelpack::{
     driver::Launcher,
     format::{
         Access, Call, Contents, KeyDefault, OperandSpec, Place, SCHEMAS, Schema, ShapeKey, SignatureParts,
-        Var, operands, size,
+        Table, Var, operands, size,
     },
 };
 
@@ -49,17 +49,17 @@ unsafe impl Problem for Toy {
     }
 }
 
-/// The fixture's table, which takes anything, under other signatures.
-fn renamed(signatures: &[&str]) -> Contents {
+/// The fixture's table, which takes anything, as that of a call.
+fn renamed(call: &Call) -> Contents {
     let mut contents = contents();
-    let table = contents.tables[0].2.clone();
-    contents.tables = signatures.iter().map(|&signature| (signature.into(), 0, table.clone())).collect();
+    let table = Table { contract: call.schema.unwrap().contract(), ..contents.tables[0].2.clone() };
+    contents.tables = vec![(call.signature.into(), 0, table)];
     contents
 }
 
 /// The name and the text of the file that one launch of the problem leaves.
 fn recorded(problem: &impl Problem) -> (String, String) {
-    let contents = renamed(&[Call::new(problem, &A100).unwrap().signature]);
+    let contents = renamed(&Call::new(problem, &A100).unwrap());
     let planner = Planner::new(&contents.to_pack().unwrap(), A100).unwrap();
     let (recorder, folder) = (Recorder::default(), tempfile::tempdir().unwrap());
     recorder.add(&planner, &planner.plan(problem).unwrap());
@@ -69,7 +69,8 @@ fn recorded(problem: &impl Problem) -> (String, String) {
 
 #[test]
 fn an_operation_from_outside_is_planned_launched_and_recorded() {
-    let planner = Planner::new(&renamed(&["toy/f32/flat"]).to_pack().unwrap(), A100).unwrap();
+    let planner =
+        Planner::new(&renamed(&Call::new(&Toy(0), &A100).unwrap()).to_pack().unwrap(), A100).unwrap();
     let (plan, launcher) = (planner.plan(&Toy(130)).unwrap(), Launcher::new(planner, Notes::default()));
     let launch = |outputs| {
         let [x, y] = [(0xa00, 130), (0xb00, outputs)].map(|(at, len)| Some(Buffer::new(at, DType::F32, len)));

@@ -1,0 +1,17 @@
+//! The CUDA driver, and packs that are bound to one of its contexts. It deals in handles and addresses only, so an
+//! interface for any framework or language can stand on it. It may change with any release.
+
+mod context;
+mod custom;
+mod driver;
+mod kernels;
+mod library;
+mod operands;
+mod scratch;
+
+pub use context::{Context, Stream, properties};
+pub use custom::RawArgument;
+pub use driver::Function;
+pub use kernels::{Kernels, Workspace};
+pub use library::{driver_library, failure};
+pub use operands::RawOperands;

@@ -1,0 +1,80 @@
+//! The buffers of a built-in operation, by address.
+
+use crate::{
+    launcher::Buffer,
+    problem::{MAX_OPERANDS, operands},
+};
+
+/// The buffers of one call, as `Operands` has them, but by address.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
+pub struct RawOperands {
+    pub(crate) buffers: [Option<Buffer>; MAX_OPERANDS],
+    pub(crate) workspace: Option<Buffer>,
+}
+
+impl RawOperands {
+    /// No buffers yet.
+    #[doc(hidden)]
+    pub const NONE: Self = Self { buffers: [None; MAX_OPERANDS], workspace: None };
+
+    /// A GEMM's A, B and C, or a convolution's input, weight and output.
+    pub fn new(a: Buffer, b: Buffer, output: Buffer) -> Self {
+        Self::unary(a, output).with(operands::WEIGHT, b)
+    }
+
+    /// The input and the output of a pooling or a transform.
+    pub fn unary(input: Buffer, output: Buffer) -> Self {
+        Self::NONE.with(operands::INPUT, input).with(operands::OUTPUT, output)
+    }
+
+    /// As `Operands::bias`.
+    pub fn bias(self, bias: Buffer) -> Self {
+        self.with(operands::BIAS, bias)
+    }
+
+    /// As `Operands::residual`.
+    pub fn residual(self, residual: Buffer) -> Self {
+        self.with(operands::RESIDUAL, residual)
+    }
+
+    /// As `Operands::scale_a`.
+    pub fn scale_a(self, scale: Buffer) -> Self {
+        self.with(operands::INPUT_SCALE, scale)
+    }
+
+    /// As `Operands::scale_b`.
+    pub fn scale_b(self, scale: Buffer) -> Self {
+        self.with(operands::WEIGHT_SCALE, scale)
+    }
+
+    /// As `Operands::workspace`.
+    pub fn workspace(self, workspace: Buffer) -> Self {
+        Self { workspace: Some(workspace), ..self }
+    }
+
+    /// What `Kernels::prepare_conv_raw` wrote.
+    pub fn prepared(self, data: Buffer) -> Self {
+        self.with(operands::PREPARED, data)
+    }
+
+    /// The buffer for a place in the operation's schema.
+    #[doc(hidden)]
+    pub fn with(mut self, index: u8, buffer: Buffer) -> Self {
+        if let Some(place) = self.buffers.get_mut(usize::from(index)) {
+            *place = Some(buffer);
+        }
+        self
+    }
+
+    /// Those of the first input, the second, and the output.
+    pub(super) fn addresses(&self) -> [u64; 3] {
+        let [a, b, output, ..] = self.buffers;
+        [a, b, output].map(|buffer| buffer.map_or(0, |buffer| buffer.address()))
+    }
+
+    /// A bit for each place that has a buffer.
+    pub(super) fn given(&self) -> u32 {
+        self.buffers.iter().rfold(0, |bits, buffer| bits << 1 | u32::from(buffer.is_some()))
+    }
+}

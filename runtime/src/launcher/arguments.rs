@@ -1,0 +1,157 @@
+//! The geometry and the parameters of one launch, worked out for a call.
+
+use super::{
+    buffer::Addresses,
+    driver::{Attributes, Driver, Geometry, MapArguments, MapTraversal},
+};
+use crate::{
+    error::{Error, Result},
+    format::{
+        Argument, Attribute, Frame, Launch, MAX_AGGREGATE_BYTES, MAX_ARGUMENTS, TensorMap, Traversal, Value,
+    },
+    problem::Call,
+};
+
+/// The bytes of a parameter that is no aggregate, aligned as the driver may read them.
+#[derive(Clone, Copy)]
+#[repr(align(8))]
+struct Word([u8; 8]);
+
+/// Room for a launch's structs and tensor maps.
+#[repr(align(128))]
+struct Aggregates([u8; MAX_AGGREGATE_BYTES]);
+
+/// What the arguments of a call's launches are made from.
+pub(super) struct Evaluator<'a, D> {
+    pub driver: &'a D,
+    pub call: &'a Call,
+    pub addresses: &'a Addresses,
+}
+
+/// Queues a launch, with the bytes of each parameter.
+type Queue<'a> = &'a dyn Fn(&[&[u8]]) -> Result<()>;
+
+impl<D: Driver> Evaluator<'_, D> {
+    /// Calls `queue` with the parameters that the arguments spell.
+    pub fn with_parameters(&self, arguments: &[Argument], queue: Queue) -> Result<()> {
+        match arguments.iter().any(Argument::is_aggregate) {
+            true => self.with_aggregates(arguments, queue),
+            false => self.fill(arguments, &mut [], queue),
+        }
+    }
+
+    /// Out of line, so that an ordinary launch neither clears this room nor has it on its stack.
+    #[inline(never)]
+    fn with_aggregates(&self, arguments: &[Argument], queue: Queue) -> Result<()> {
+        self.fill(arguments, &mut Aggregates([0; MAX_AGGREGATE_BYTES]).0, queue)
+    }
+
+    /// `room` holds zeros.
+    fn fill(&self, arguments: &[Argument], mut room: &mut [u8], queue: Queue) -> Result<()> {
+        let mut words = [Word([0; 8]); MAX_ARGUMENTS];
+        let mut parameters = [[].as_slice(); MAX_ARGUMENTS];
+        let (mut arguments, mut count) = (arguments.iter(), 0);
+        for (parameter, word) in parameters.iter_mut().zip(&mut words) {
+            let Some(argument) = arguments.next() else { break };
+            let bytes = match argument.is_aggregate() {
+                true => room.split_off_mut(..argument.aggregate_bytes()).ok_or_else(misfit)?,
+                false => &mut word.0,
+            };
+            self.write(argument, bytes)?;
+            if let Argument::Struct { offsets, .. } = argument {
+                for (&offset, member) in offsets.iter().zip(&mut arguments) {
+                    let place = bytes.get_mut(offset.into()..usize::from(offset) + member.bytes());
+                    self.write(member, place.ok_or_else(misfit)?)?;
+                }
+            }
+            (*parameter, count) = (bytes.get(..argument.bytes()).ok_or_else(misfit)?, count + 1);
+        }
+        queue(parameters.get(..count).unwrap_or_default())
+    }
+
+    /// Writes an argument into a word, or into a place of its own size. Of a struct that is nothing.
+    #[inline]
+    fn write(&self, argument: &Argument, to: &mut [u8]) -> Result<()> {
+        let frame = &self.call.frame;
+        let scalar = |index: &u8| self.call.scalars.get(usize::from(*index)).copied().unwrap_or(0.0);
+        let bits: u64 = match argument {
+            Argument::Int32(value) if frame.get(*value) < 0 => {
+                narrow::<i32>(frame, *value)?.cast_unsigned().into()
+            }
+            Argument::Int32(value) => narrow::<u32>(frame, *value)?.into(),
+            Argument::Int64(value) | Argument::Bits(value, _) => frame.get(*value).cast_unsigned(),
+            Argument::ScalarF32(index) => (scalar(index) as f32).to_bits().into(),
+            Argument::ScalarF64(index) => scalar(index).to_bits(),
+            Argument::Pointer(pointer) => self.addresses.get(*pointer, frame),
+            Argument::TensorMap(map) => return self.write_tensor_map(map, to),
+            Argument::Struct { .. } => return Ok(()),
+        };
+        match to.first_chunk_mut() {
+            Some(word) => *word = bits.to_le_bytes(),
+            None => to.iter_mut().zip(bits.to_le_bytes()).for_each(|(place, byte)| *place = byte),
+        }
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn write_tensor_map(&self, map: &TensorMap, to: &mut [u8]) -> Result<()> {
+        let frame = &self.call.frame;
+        let traversal = match &map.traversal {
+            Traversal::Tiled { box_sizes } => MapTraversal::Tiled { box_sizes: each(frame, box_sizes)? },
+            Traversal::Im2col { lower_corner, upper_corner, channels, pixels } => MapTraversal::Im2col {
+                lower_corner: each(frame, lower_corner)?,
+                upper_corner: each(frame, upper_corner)?,
+                channels: narrow(frame, *channels)?,
+                pixels: narrow(frame, *pixels)?,
+            },
+        };
+        let arguments = MapArguments {
+            address: self.addresses.get(map.start, frame),
+            data_type: map.data_type,
+            swizzle: map.swizzle,
+            rank: map.sizes.len(),
+            sizes: each(frame, &map.sizes)?,
+            stride_bytes: each(frame, &map.stride_bytes)?,
+            element_strides: each(frame, &map.element_strides)?,
+            traversal,
+            fill: map.fill,
+            l2_promotion: map.l2_promotion,
+        };
+        // The map of an absent operand stays zeros, as its pointer would be null. A driver would refuse it.
+        if arguments.address != 0 {
+            *to.first_chunk_mut().ok_or_else(misfit)? = self.driver.encode_tensor_map(&arguments)?.0;
+        }
+        Ok(())
+    }
+}
+
+pub(super) fn geometry(launch: &Launch, frame: &Frame) -> Result<Geometry> {
+    let mut attributes = Attributes::NONE;
+    for attribute in &launch.attributes {
+        match attribute {
+            Attribute::Cluster(blocks) => attributes.cluster = Some(each(frame, blocks)?),
+            Attribute::DependentLaunch(is_allowed) => attributes.is_dependent = frame.get(*is_allowed) != 0,
+        }
+    }
+    let (grid, block) = (each(frame, &launch.grid)?, each(frame, &launch.block)?);
+    Ok(Geometry { grid, block, shared_bytes: narrow(frame, launch.shared_bytes)?, attributes })
+}
+
+/// The values of a list, and then zeros.
+fn each<T: TryFrom<i64> + Default + Copy, const N: usize>(frame: &Frame, values: &[Value]) -> Result<[T; N]> {
+    let mut results = [T::default(); N];
+    for (result, value) in results.iter_mut().zip(values) {
+        *result = narrow(frame, *value)?;
+    }
+    Ok(results)
+}
+
+/// A value that the configuration's guards should have kept within `T`.
+pub(super) fn narrow<T: TryFrom<i64>>(frame: &Frame, value: Value) -> Result<T> {
+    T::try_from(frame.get(value)).map_err(|_| misfit())
+}
+
+#[cold]
+fn misfit() -> Error {
+    Error::damaged("a launch value does not fit its type")
+}

@@ -1,0 +1,136 @@
+//! Problems and operands that are newer than a table.
+
+use kernelpack::{
+    Activation, Algorithm, Buffer, Conv, DType, Error, Gemm, Planner, Problem, Result,
+    TensorLayout::Nchw,
+    Transform,
+    driver::Launcher,
+    format::{Access, Call, Contents, Contract, OperandSpec, Schema, gemm},
+};
+
+use crate::{
+    fixture::{A100, contents, f32_gemm},
+    launching::Notes,
+};
+
+const GAMMA: u8 = 6;
+
+/// GEMM as a later release might have it, with one more operand.
+static LATER: Schema = Schema {
+    revision: 900,
+    operands: &[
+        OperandSpec::new("a", "A", gemm::A, Access::In),
+        OperandSpec::new("b", "B", gemm::B, Access::In),
+        OperandSpec::new("c", "C", gemm::C, Access::InOut),
+        OperandSpec::new("gamma", "the gamma", GAMMA, Access::Zeroed),
+    ],
+    ..gemm::SCHEMA
+};
+
+/// A product of that release, which needs this revision.
+struct LaterGemm(u16);
+
+// SAFETY: its launches go to a driver that touches no memory.
+unsafe impl Problem for LaterGemm {
+    fn lower(&self, call: &mut Call) -> Result<()> {
+        f32_gemm(128, 4, 4).lower(call)?;
+        call.begin(&LATER, call.signature);
+        call.allow(GAMMA, DType::F32, 4);
+        call.needs_revision(self.0);
+        Ok(())
+    }
+}
+
+fn under(contract: Contract) -> Contents {
+    let mut contents = contents();
+    contents.tables.iter_mut().for_each(|(.., table)| table.contract = contract.clone());
+    contents
+}
+
+fn planner(packs: &[Contents]) -> Planner {
+    Planner::with_packs(&Vec::from_iter(packs.iter().map(|pack| pack.to_pack().unwrap())), A100).unwrap()
+}
+
+fn launch(pack: Contents, has_gamma: bool) -> Result<Vec<String>> {
+    let launcher = Launcher::new(planner(&[pack]), Notes::default());
+    let mut buffers =
+        [0xa00, 0xb00, 0xc00, 0, 0, 0, 0xd00].map(|at| (at > 0).then(|| Buffer::new(at, DType::F32, 512)));
+    buffers[usize::from(GAMMA)].take_if(|_| !has_gamma);
+    // SAFETY: this driver touches no memory.
+    unsafe { launcher.launch(&(), &launcher.planner().plan(&LaterGemm(1))?, &buffers, None)? };
+    Ok(launcher.driver().calls.take())
+}
+
+#[test]
+fn a_problem_that_is_newer_than_its_table_goes_to_the_next_pack_or_says_to_rebuild() {
+    let old = planner(&[under(Contract { revision: 2, ..gemm::SCHEMA.contract() })]);
+    assert!(old.plan(&LaterGemm(2)).is_ok());
+    for error in [old.plan(&LaterGemm(3)).unwrap_err(), old.plan_with(&LaterGemm(3), 0).unwrap_err()] {
+        assert!(matches!(error, Error::OutdatedTable { found: 2, needed: 3, operand: None, .. }));
+        assert_eq!(
+            error.to_string(),
+            "the pack has gemm/f32/NN at revision 2, but this problem needs revision 3; rebuild the pack with this release"
+        );
+    }
+    let both = planner(&[contents(), under(LATER.contract())]);
+    assert_eq!([1, 900].map(|revision| both.choose(&LaterGemm(revision)).unwrap().pack), [0, 1]);
+    assert!(
+        planner(&[under(LATER.contract())]).plan(&f32_gemm(1, 1, 1)).is_ok(),
+        "a table serves earlier revisions"
+    );
+}
+
+#[test]
+fn an_operand_that_a_table_does_not_list_is_never_ignored() {
+    assert!(launch(contents(), false).is_ok());
+    let error = launch(contents(), true).unwrap_err();
+    assert!(matches!(error, Error::OutdatedTable { operand: Some("the gamma"), needed: 900, .. }), "{error}");
+    assert_eq!(launch(under(LATER.contract()), true).unwrap()[0], "zero 16 at d00");
+
+    let plan = |packs: &[Contents], given| planner(packs).plan_within(&LaterGemm(1), 0, given);
+    let both = [contents(), under(LATER.contract())];
+    assert_eq!([0b111, 0b111 | 1 << GAMMA].map(|given| plan(&both, given).unwrap().choice().pack), [0, 1]);
+    assert!(matches!(
+        plan(&both[..1], 1 << GAMMA),
+        Err(Error::OutdatedTable { operand: Some("the gamma"), .. })
+    ));
+}
+
+#[test]
+fn operands_are_matched_by_name_and_an_input_is_never_written() {
+    let mut swapped = gemm::SCHEMA.contract();
+    (swapped.operands[0].place, swapped.operands[1].place) = (1, 0);
+    assert!(launch(under(swapped), false).unwrap()[1].starts_with("wide [2, 1, 1] 0000000000000b00"));
+
+    let mut writing = gemm::SCHEMA.contract();
+    writing.operands[1].access = Access::InOut;
+    assert!(launch(under(writing), false).unwrap_err().to_string().contains("write B, which is an input"));
+}
+
+/// If this fails, list the new activation, type or algorithm among the operation's `ADDITIONS`, with a new revision.
+#[test]
+fn all_that_a_problem_can_ask_for_has_a_revision() {
+    let mut valid = 0;
+    let mut check = |call: Result<Call>, asked: &dyn std::fmt::Debug| {
+        let Ok(Call { revision, schema: Some(schema), .. }) = call else { return };
+        assert!(
+            (1..=schema.revision).contains(&revision),
+            "{asked:?} needs revision {revision} of {schema:?}"
+        );
+        valid += 1;
+    };
+    for (&input, &output) in
+        DType::ALL.iter().flat_map(|input| DType::ALL.iter().map(move |output| (input, output)))
+    {
+        check(Call::new(&Transform::new(input, Nchw, &[1, 1, 1]).to(output, Nchw), &A100), &(input, output));
+        for &activation in Activation::ALL {
+            let gemm = Gemm::new(input, 1, 1, 1).output(output).activation(activation);
+            check(Call::new(&gemm, &A100), &gemm);
+            let conv = Conv::new(input, Nchw, &[1, 1, 1], &[1, 1, 1]).output(output).activation(activation);
+            for conv in Algorithm::ALL.iter().map(|&algorithm| conv.force(algorithm)) {
+                check(Call::new(&conv, &A100), &conv);
+            }
+        }
+    }
+    assert!(valid > 500, "only {valid} problems were valid");
+}
