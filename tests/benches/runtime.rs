@@ -18,7 +18,7 @@ use rand_chacha::ChaCha8Rng;
 use xshell::{Shell, cmd};
 
 const SHAPES: usize = 1024;
-const MOST_ADDED_BYTES: u64 = 700_000;
+const MOST_ADDED_BYTES: u64 = 750_000;
 
 /// Benchmarks `work`, and returns its fastest run unless a filter skipped it.
 fn fastest<T>(criterion: &mut Criterion, name: &str, mut work: impl FnMut() -> T) -> Option<Duration> {

@@ -200,10 +200,11 @@ impl Argument {
 }
 
 impl Attribute {
-    fn values(&self) -> &[Value] {
+    /// Every value that a call decides.
+    pub fn values_mut(&mut self) -> &mut [Value] {
         match self {
             Self::Cluster(blocks) => blocks,
-            Self::DependentLaunch(is_allowed) => std::slice::from_ref(is_allowed),
+            Self::DependentLaunch(is_allowed) => std::slice::from_mut(is_allowed),
         }
     }
 }
@@ -219,11 +220,11 @@ impl Launch {
             self.arguments.iter().all(|one| one.is_defined(is_known)),
             "a launch's argument is undefined",
         )?;
-        for (index, attribute) in self.attributes.iter().enumerate() {
+        for (index, mut attribute) in self.attributes.iter().copied().enumerate() {
             let is_alike =
-                |other: &Attribute| std::mem::discriminant(other) == std::mem::discriminant(attribute);
+                |other: &Attribute| std::mem::discriminant(other) == std::mem::discriminant(&attribute);
             require(!self.attributes.iter().take(index).any(is_alike), "a launch repeats an attribute")?;
-            require(attribute.values().iter().all(is_known), "a launch's attribute is undefined")?;
+            require(attribute.values_mut().iter().all(is_known), "a launch's attribute is undefined")?;
         }
         self.validate_parameters()
     }
