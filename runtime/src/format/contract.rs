@@ -31,7 +31,10 @@ impl Contract {
     /// The operand of this name.
     #[inline]
     pub fn operand(&self, name: &str) -> Option<&TableOperand> {
-        self.operands.iter().find(|operand| operand.name == name)
+        // Each launch asks, and names are so short that a loop is faster than a call of `memcmp`.
+        let is_named =
+            |own: &str| own.len() == name.len() && own.bytes().zip(name.bytes()).all(|(a, b)| a == b);
+        self.operands.iter().find(|operand| is_named(&operand.name))
     }
 
     pub(super) fn validate(&self) -> Result<()> {

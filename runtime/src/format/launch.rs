@@ -163,15 +163,14 @@ impl Argument {
         }
     }
 
-    /// Whether it is a struct or a tensor map, and so may not fit a word.
+    /// The room that a struct or a tensor map takes, so that the next is aligned as a map must be. Else 0.
     #[inline]
-    pub(crate) fn is_aggregate(&self) -> bool {
-        matches!(self, Self::Struct { .. } | Self::TensorMap(_))
-    }
-
-    /// The room that an aggregate takes, so that the next is aligned as a tensor map must be.
     pub(crate) fn aggregate_bytes(&self) -> usize {
-        if self.is_aggregate() { self.bytes().next_multiple_of(64) } else { 0 }
+        if matches!(self, Self::Struct { .. } | Self::TensorMap(_)) {
+            self.bytes().next_multiple_of(64)
+        } else {
+            0
+        }
     }
 
     fn memory(&self) -> Option<Memory> {

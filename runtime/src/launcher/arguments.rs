@@ -28,34 +28,38 @@ pub(super) struct Evaluator<'a, D> {
     pub addresses: &'a Addresses,
 }
 
-/// Queues a launch, with the bytes of each parameter.
-type Queue<'a> = &'a dyn Fn(&[&[u8]]) -> Result<()>;
-
 impl<D: Driver> Evaluator<'_, D> {
-    /// Calls `queue` with the parameters that the arguments spell.
-    pub fn with_parameters(&self, arguments: &[Argument], queue: Queue) -> Result<()> {
-        match arguments.iter().any(Argument::is_aggregate) {
-            true => self.with_aggregates(arguments, queue),
-            false => self.fill(arguments, &mut [], queue),
-        }
-    }
-
-    /// Out of line, so that an ordinary launch neither clears this room nor has it on its stack.
-    #[inline(never)]
-    fn with_aggregates(&self, arguments: &[Argument], queue: Queue) -> Result<()> {
-        self.fill(arguments, &mut Aggregates([0; MAX_AGGREGATE_BYTES]).0, queue)
-    }
-
-    /// `room` holds zeros.
-    fn fill(&self, arguments: &[Argument], mut room: &mut [u8], queue: Queue) -> Result<()> {
+    /// Calls `queue` with the bytes of each parameter that the arguments spell.
+    #[inline]
+    pub fn with_parameters(
+        &self,
+        arguments: &[Argument],
+        queue: impl Fn(&[&[u8]]) -> Result<()>,
+    ) -> Result<()> {
         let mut words = [Word([0; 8]); MAX_ARGUMENTS];
         let mut parameters = [[].as_slice(); MAX_ARGUMENTS];
-        let (mut arguments, mut count) = (arguments.iter(), 0);
+        for ((argument, word), parameter) in arguments.iter().zip(&mut words).zip(&mut parameters) {
+            let Some((bits, bytes)) = self.word(argument)? else {
+                return self.with_aggregates(arguments, &queue);
+            };
+            word.0 = bits.to_le_bytes();
+            *parameter = word.0.get(..bytes).unwrap_or_default();
+        }
+        queue(parameters.get(..arguments.len()).ok_or_else(misfit)?)
+    }
+
+    /// The same for a launch with a struct or a tensor map. It is apart, so that other launches do not pay for its room.
+    #[inline(never)]
+    fn with_aggregates(&self, arguments: &[Argument], queue: &impl Fn(&[&[u8]]) -> Result<()>) -> Result<()> {
+        let (mut words, mut aggregates) =
+            ([Word([0; 8]); MAX_ARGUMENTS], Aggregates([0; MAX_AGGREGATE_BYTES]));
+        let mut parameters = [[].as_slice(); MAX_ARGUMENTS];
+        let (mut arguments, mut room, mut count) = (arguments.iter(), aggregates.0.as_mut_slice(), 0);
         for (parameter, word) in parameters.iter_mut().zip(&mut words) {
             let Some(argument) = arguments.next() else { break };
-            let bytes = match argument.is_aggregate() {
-                true => room.split_off_mut(..argument.aggregate_bytes()).ok_or_else(misfit)?,
-                false => &mut word.0,
+            let bytes = match argument.aggregate_bytes() {
+                0 => &mut word.0,
+                bytes => room.split_off_mut(..bytes).ok_or_else(misfit)?,
             };
             self.write(argument, bytes)?;
             if let Argument::Struct { offsets, .. } = argument {
@@ -69,23 +73,32 @@ impl<D: Driver> Evaluator<'_, D> {
         queue(parameters.get(..count).unwrap_or_default())
     }
 
-    /// Writes an argument into a word, or into a place of its own size. Of a struct that is nothing.
-    #[inline]
-    fn write(&self, argument: &Argument, to: &mut [u8]) -> Result<()> {
+    /// The bits of an argument, and how many of their low bytes count. `None` for an aggregate.
+    #[inline(always)]
+    fn word(&self, argument: &Argument) -> Result<Option<(u64, usize)>> {
         let frame = &self.call.frame;
         let scalar = |index: &u8| self.call.scalars.get(usize::from(*index)).copied().unwrap_or(0.0);
-        let bits: u64 = match argument {
+        Ok(Some(match argument {
             Argument::Int32(value) if frame.get(*value) < 0 => {
-                narrow::<i32>(frame, *value)?.cast_unsigned().into()
+                (narrow::<i32>(frame, *value)?.cast_unsigned().into(), 4)
             }
-            Argument::Int32(value) => narrow::<u32>(frame, *value)?.into(),
-            Argument::Int64(value) | Argument::Bits(value, _) => frame.get(*value).cast_unsigned(),
-            Argument::ScalarF32(index) => (scalar(index) as f32).to_bits().into(),
-            Argument::ScalarF64(index) => scalar(index).to_bits(),
-            Argument::Pointer(pointer) => self.addresses.get(*pointer, frame),
-            Argument::TensorMap(map) => return self.write_tensor_map(map, to),
-            Argument::Struct { .. } => return Ok(()),
-        };
+            Argument::Int32(value) => (narrow::<u32>(frame, *value)?.into(), 4),
+            Argument::Int64(value) => (frame.get(*value).cast_unsigned(), 8),
+            Argument::Bits(value, bytes) => (frame.get(*value).cast_unsigned(), (*bytes).into()),
+            Argument::ScalarF32(index) => ((scalar(index) as f32).to_bits().into(), 4),
+            Argument::ScalarF64(index) => (scalar(index).to_bits(), 8),
+            Argument::Pointer(pointer) => (self.addresses.get(*pointer, frame), 8),
+            Argument::TensorMap(_) | Argument::Struct { .. } => return Ok(None),
+        }))
+    }
+
+    /// Writes an argument into a word, or into a place of its own size. A struct's members come later.
+    #[inline(always)]
+    fn write(&self, argument: &Argument, to: &mut [u8]) -> Result<()> {
+        if let Argument::TensorMap(map) = argument {
+            return self.write_tensor_map(map, to);
+        }
+        let Some((bits, _)) = self.word(argument)? else { return Ok(()) };
         match to.first_chunk_mut() {
             Some(word) => *word = bits.to_le_bytes(),
             None => to.iter_mut().zip(bits.to_le_bytes()).for_each(|(place, byte)| *place = byte),
@@ -125,6 +138,7 @@ impl<D: Driver> Evaluator<'_, D> {
     }
 }
 
+#[inline]
 pub(super) fn geometry(launch: &Launch, frame: &Frame) -> Result<Geometry> {
     let mut attributes = Attributes::NONE;
     for attribute in &launch.attributes {
@@ -138,6 +152,7 @@ pub(super) fn geometry(launch: &Launch, frame: &Frame) -> Result<Geometry> {
 }
 
 /// The values of a list, and then zeros.
+#[inline]
 fn each<T: TryFrom<i64> + Default + Copy, const N: usize>(frame: &Frame, values: &[Value]) -> Result<[T; N]> {
     let mut results = [T::default(); N];
     for (result, value) in results.iter_mut().zip(values) {
@@ -147,6 +162,7 @@ fn each<T: TryFrom<i64> + Default + Copy, const N: usize>(frame: &Frame, values:
 }
 
 /// A value that the configuration's guards should have kept within `T`.
+#[inline]
 pub(super) fn narrow<T: TryFrom<i64>>(frame: &Frame, value: Value) -> Result<T> {
     T::try_from(frame.get(value)).map_err(|_| misfit())
 }

@@ -46,6 +46,7 @@ impl Buffer {
     }
 
     /// What a call uses of a buffer, once that is known to suit it.
+    #[inline]
     fn extent_for(buffer: Option<Self>, needed: Option<Operand>, name: &'static str) -> Result<Extent> {
         let (buffer, needed) = match (buffer, needed) {
             (Some(buffer), Some(needed)) => (buffer, needed),
@@ -88,17 +89,17 @@ pub(super) struct Addresses {
 impl Addresses {
     /// For a built-in operation. `buffers` are in the places of its schema, and are matched to those of the table by
     /// name. One that is in a place of the table for which `is_used` is false is left out.
-    pub fn of_operands(
+    pub fn add_operands(
+        &mut self,
         plan: &Plan,
         schema: &Schema,
         contract: &Contract,
         buffers: &[Option<Buffer>],
         is_used: impl Fn(u8) -> bool,
-    ) -> Result<Self> {
+    ) -> Result<()> {
         let buffer = |place: u8| buffers.get(usize::from(place)).copied().flatten();
-        let mut addresses = Self::default();
         for ((needed, words), place) in
-            plan.call.operands.into_iter().zip(operands::NAMES).zip(0..operands::PREPARED)
+            plan.call.operands.iter().zip(&operands::NAMES).zip(0..operands::PREPARED)
         {
             let given = buffer(place);
             if given.is_none() && needed.is_none_or(|needed| needed.optional) {
@@ -109,7 +110,7 @@ impl Addresses {
             if !is_used(listed.map_or(place, |listed| listed.place)) {
                 continue;
             }
-            let extent = Buffer::extent_for(given, needed, words)?;
+            let extent = Buffer::extent_for(given, *needed, words)?;
             // Kernels that do not know a buffer would give a result without it.
             let (spec, listed) = spec.zip(listed).ok_or_else(|| plan.call.outdated(contract, spec))?;
             if spec.access == Access::In && listed.access != Access::In {
@@ -118,17 +119,20 @@ impl Addresses {
                     spec.words
                 )));
             }
-            addresses.add(listed.place, listed.access, extent);
+            self.add(listed.place, listed.access, extent);
         }
-        addresses.prepared =
-            scratch(buffer(operands::PREPARED), "the prepared data", plan.needs.prepared_bytes)?;
-        Ok(addresses)
+        self.prepared = scratch(buffer(operands::PREPARED), "the prepared data", plan.needs.prepared_bytes)?;
+        Ok(())
     }
 
     /// For a user's operation. `buffers` are in the order of its interface.
-    pub fn of_custom(interface: &Interface, plan: &Plan, buffers: &[Option<Buffer>]) -> Result<Self> {
+    pub fn add_custom(
+        &mut self,
+        interface: &Interface,
+        plan: &Plan,
+        buffers: &[Option<Buffer>],
+    ) -> Result<()> {
         let (frame, mut buffers) = (&plan.call.frame, buffers.iter().copied());
-        let mut addresses = Self::default();
         for ((parameter, access, length), place) in interface.buffers().zip(0..Interface::MAX_BUFFERS as u8) {
             let (name, dtype) = (parameter.name.as_str(), parameter.dtype);
             let elements = length.eval(frame).and_then(|length| length.try_into().ok());
@@ -136,11 +140,12 @@ impl Addresses {
                 .ok_or_else(|| interface.mismatch(format_args!("sizes that give `{name}` a length")))?;
             let alignment = frame.get(Var(Interface::FIRST_ALIGNMENT.0 + place)) as u32;
             let needed = Operand { name, dtype, elements, alignment, optional: false };
-            addresses.add(place, access, Buffer::extent_for(buffers.next().flatten(), Some(needed), name)?);
+            self.add(place, access, Buffer::extent_for(buffers.next().flatten(), Some(needed), name)?);
         }
-        Ok(addresses)
+        Ok(())
     }
 
+    #[inline]
     fn add(&mut self, place: u8, access: Access, extent: Extent) {
         if let Some(operand) = self.operands.get_mut(usize::from(place)) {
             *operand = extent;
@@ -149,6 +154,7 @@ impl Addresses {
     }
 
     /// Checks the workspace. If each call prepares for itself, the prepared data is the end of it.
+    #[inline]
     pub fn add_workspace(&mut self, plan: &Plan, workspace: Option<Buffer>) -> Result<()> {
         let Extent { address, bytes } = scratch(workspace, WORKSPACE, plan.needs.workspace_bytes)?;
         self.workspace = Extent { address, bytes: plan.needs.prepared_at.unwrap_or(bytes) };
@@ -160,10 +166,12 @@ impl Addresses {
     }
 
     /// The places of the operands that must be zero before the first step.
+    #[inline]
     pub fn to_zero(&self) -> impl Iterator<Item = u8> {
         (0..(u32::BITS - self.zeroed.leading_zeros()) as u8).filter(|place| self.zeroed >> place & 1 == 1)
     }
 
+    #[inline]
     pub fn get(&self, pointer: Pointer, frame: &Frame) -> u64 {
         let start = self.extent(pointer.memory).address;
         if start == 0 { 0 } else { start.wrapping_add_signed(frame.get(pointer.offset_bytes)) }
@@ -173,6 +181,7 @@ impl Addresses {
         self.extent(memory).bytes
     }
 
+    #[inline]
     fn extent(&self, memory: Memory) -> Extent {
         match memory {
             Memory::Operand(place) => self.operands.get(usize::from(place)).copied().unwrap_or_default(),
@@ -208,6 +217,7 @@ pub(super) fn check_extra_values(
 }
 
 /// A buffer, of any type, that must hold so many bytes.
+#[inline]
 fn scratch(buffer: Option<Buffer>, name: &'static str, bytes: u64) -> Result<Extent> {
     let needed = Operand { name, dtype: DType::U8, elements: bytes, alignment: 16, optional: false };
     let buffer = buffer.map(|buffer| Buffer { dtype: DType::U8, elements: buffer.bytes(), ..buffer });

@@ -92,13 +92,14 @@ impl<D: Driver> Launcher<D> {
         workspace: Option<Buffer>,
     ) -> Result<()> {
         let (configuration, contract) = self.planner.resolve(plan)?;
-        let mut addresses = match plan.call.schema {
+        let mut addresses = Addresses::default();
+        match plan.call.schema {
             Some(schema) => {
-                let addresses = Addresses::of_operands(plan, schema, contract, buffers, |_| true)?;
-                check_extra_values(plan, schema, buffers, self.has_exact_lengths).map(|()| addresses)?
+                addresses.add_operands(plan, schema, contract, buffers, |_| true)?;
+                check_extra_values(plan, schema, buffers, self.has_exact_lengths)?;
             }
-            None => Addresses::of_custom(self.ready_interface(plan)?, plan, buffers)?,
-        };
+            None => addresses.add_custom(self.ready_interface(plan)?, plan, buffers)?,
+        }
         addresses.add_workspace(plan, workspace)?;
         for place in addresses.to_zero() {
             // SAFETY: the buffer suits the plan, and the caller vouches for it.
@@ -126,7 +127,8 @@ impl<D: Driver> Launcher<D> {
             return Ok(());
         }
         let is_used = |place| preparation.iter().any(|step| step.uses(Memory::Operand(place)));
-        let addresses = Addresses::of_operands(plan, plan.require_built_in()?, contract, buffers, is_used)?;
+        let mut addresses = Addresses::default();
+        addresses.add_operands(plan, plan.require_built_in()?, contract, buffers, is_used)?;
         // SAFETY: as in `launch`.
         unsafe { self.run(stream, preparation.iter(), plan, &addresses) }
     }
@@ -185,7 +187,7 @@ impl<D: Driver> Launcher<D> {
         let function = unsafe { self.function(plan.choice.pack, launch.kernel)? };
         let geometry = arguments::geometry(launch, &plan.call.frame)?;
         let evaluator = Evaluator { driver: &self.driver, call: &plan.call, addresses: at };
-        evaluator.with_parameters(&launch.arguments, &|parameters| {
+        evaluator.with_parameters(&launch.arguments, |parameters| {
             // SAFETY: a trusted pack describes its kernel's parameters, and the caller vouches for the memory.
             Ok(unsafe { self.driver.launch(stream, function, geometry, parameters) }?)
         })
