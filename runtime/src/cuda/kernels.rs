@@ -16,8 +16,14 @@ use crate::{
 /// Packs that are bound to one context. It is `Send` and `Sync`, and each call makes the context current.
 pub struct Kernels {
     pub(super) launcher: Launcher<Context>,
-    recorder: OnceLock<Recorder>,
+    recording: OnceLock<Recording>,
     scratch: Scratch,
+}
+
+/// A launch reaches the recorder through a pointer, so that a program which never records has none of its code.
+struct Recording {
+    recorder: Recorder,
+    add: fn(&Recorder, &Planner, &Plan),
 }
 
 /// Where a call's scratch memory comes from.
@@ -52,7 +58,7 @@ impl Kernels {
     /// The packs are trusted as code is.
     pub unsafe fn bind(packs: &[Pack], context: Context) -> Result<Self> {
         let launcher = Launcher::new(Planner::on_demand(packs, context.gpu())?, context);
-        Ok(Self { launcher, recorder: OnceLock::new(), scratch: Scratch::default() })
+        Ok(Self { launcher, recording: OnceLock::new(), scratch: Scratch::default() })
     }
 
     /// See [`Planner::require`].
@@ -77,7 +83,10 @@ impl Kernels {
 
     /// Counts the shape of every launch from now on, and returns the counts so far.
     pub fn record(&self) -> &Recorder {
-        self.recorder.get_or_init(Recorder::default)
+        &self
+            .recording
+            .get_or_init(|| Recording { recorder: Recorder::default(), add: Recorder::add })
+            .recorder
     }
 
     /// Loads all kernels for problems of this one's signature.
@@ -165,7 +174,9 @@ impl Kernels {
         };
         // SAFETY: binding vouched for the pack, an allocation is this call's alone, and the caller vouches for the rest.
         unsafe { self.launcher.launch(&stream, plan, buffers, workspace)? };
-        self.recorder.get().inspect(|recorder| recorder.add(self.planner(), plan));
+        if let Some(Recording { recorder, add }) = self.recording.get() {
+            add(recorder, self.planner(), plan);
+        }
         Ok(())
     }
 }

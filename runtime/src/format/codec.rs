@@ -28,6 +28,7 @@ pub(super) fn decode<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T> {
 }
 
 /// The record that the bytes start with, and those after it.
+#[inline(never)]
 pub(super) fn decode_start<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<(T, &'a [u8])> {
     let config = config::standard().with_limit::<LIMIT_BYTES>();
     let (value, used) = bincode::serde::borrow_decode_from_slice(bytes, config).map_err(Error::damaged)?;

@@ -105,9 +105,10 @@ impl Interface {
         require(self.buffers().all(|(.., len)| len.reads_only(&is_dimension)), "a length is undefined")?;
         let names = self.dimensions.iter().map(|one| one.name);
         let names = names.chain(self.parameters.iter().map(|one| one.name));
-        let mut names = names.chain(self.constants.iter().map(|one| one.name));
-        let mut seen = BTreeSet::new();
-        let are_names = names.all(|name| Name::is_identifier(name.0) && seen.insert(name));
+        let names = names.chain(self.constants.iter().map(|one| one.name));
+        let is_first = |(index, name): (usize, Name)| !names.clone().take(index).any(|other| other == name);
+        let are_names =
+            names.clone().all(|name| Name::is_identifier(name.0)) && names.clone().enumerate().all(is_first);
         require(are_names && Name::is_identifier(self.name.0), "an operation has a malformed name")?;
         require(
             SignatureParts::of(self.signature.0).operation == SignatureParts::CUSTOM,

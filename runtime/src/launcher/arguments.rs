@@ -7,7 +7,8 @@ use super::{
 use crate::{
     error::{Error, Result},
     format::{
-        Argument, Attribute, Frame, Launch, MAX_AGGREGATE_BYTES, MAX_ARGUMENTS, TensorMap, Traversal, Value,
+        Argument, Attribute, Frame, Launch, MAX_AGGREGATE_BYTES, MAX_ARGUMENTS, MAX_RANK, TensorMap,
+        Traversal, Value,
     },
     problem::Call,
 };
@@ -110,10 +111,12 @@ impl<D: Driver> Evaluator<'_, D> {
     fn write_tensor_map(&self, map: &TensorMap, to: &mut [u8]) -> Result<()> {
         let frame = &self.call.frame;
         let traversal = match &map.traversal {
-            Traversal::Tiled { box_sizes } => MapTraversal::Tiled { box_sizes: each(frame, box_sizes)? },
+            Traversal::Tiled { box_sizes } => {
+                MapTraversal::Tiled { box_sizes: per_dimension(frame, box_sizes)? }
+            }
             Traversal::Im2col { lower_corner, upper_corner, channels, pixels } => MapTraversal::Im2col {
-                lower_corner: each(frame, lower_corner)?,
-                upper_corner: each(frame, upper_corner)?,
+                lower_corner: per_dimension(frame, lower_corner)?,
+                upper_corner: per_dimension(frame, upper_corner)?,
                 channels: narrow(frame, *channels)?,
                 pixels: narrow(frame, *pixels)?,
             },
@@ -123,9 +126,9 @@ impl<D: Driver> Evaluator<'_, D> {
             data_type: map.data_type,
             swizzle: map.swizzle,
             rank: map.sizes.len(),
-            sizes: each(frame, &map.sizes)?,
-            stride_bytes: each(frame, &map.stride_bytes)?,
-            element_strides: each(frame, &map.element_strides)?,
+            sizes: per_dimension(frame, &map.sizes)?,
+            stride_bytes: per_dimension(frame, &map.stride_bytes)?,
+            element_strides: per_dimension(frame, &map.element_strides)?,
             traversal,
             fill: map.fill,
             l2_promotion: map.l2_promotion,
@@ -149,6 +152,12 @@ pub(super) fn geometry(launch: &Launch, frame: &Frame) -> Result<Geometry> {
     }
     let (grid, block) = (each(frame, &launch.grid)?, each(frame, &launch.block)?);
     Ok(Geometry { grid, block, shared_bytes: narrow(frame, launch.shared_bytes)?, attributes })
+}
+
+/// Out of line: encoding the map takes far longer than these calls.
+#[inline(never)]
+fn per_dimension<T: TryFrom<i64> + Default + Copy>(frame: &Frame, values: &[Value]) -> Result<[T; MAX_RANK]> {
+    each(frame, values)
 }
 
 /// The values of a list, and then zeros.

@@ -3,7 +3,7 @@
 use std::{
     collections::BTreeMap,
     sync::{
-        OnceLock,
+        Arc, OnceLock,
         atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
     },
 };
@@ -37,15 +37,16 @@ pub(crate) struct Binding {
     hints: [AtomicUsize; HINTS],
 }
 
+/// Its tables are behind an `Arc` because the code that drops one then exists once, and not in every caller.
 #[derive(Debug, Default)]
 struct Slot {
     signature: String,
     /// The tables for the signature, the most suitable first.
     offers: Vec<Offer>,
     /// The first of them that runs on the GPU.
-    taken: OnceLock<Option<Bound>>,
+    taken: OnceLock<Option<Arc<Bound>>>,
     /// Those of other packs that stand behind it.
-    reserves: OnceLock<Vec<Bound>>,
+    reserves: OnceLock<Vec<Arc<Bound>>>,
     /// Whether one of them turned out to have only configurations that need a later release.
     has_unknown_features: AtomicBool,
 }
@@ -178,7 +179,11 @@ impl Binding {
     /// The tables that serve what the signature's first one was not tuned for, the most suitable first.
     pub fn reserves(&self, signature: &'static str) -> Result<impl Iterator<Item = &Bound> + Clone> {
         let reserves = self.slot(signature).map(|slot| self.take_reserves(slot)).transpose()?;
-        Ok(reserves.unwrap_or_default().iter().filter(|bound| bound.offer.gpu_match <= self.required))
+        Ok(reserves
+            .unwrap_or_default()
+            .iter()
+            .map(Arc::as_ref)
+            .filter(|bound| bound.offer.gpu_match <= self.required))
     }
 
     #[inline]
@@ -209,18 +214,18 @@ impl Binding {
         self.take(slot)
             .ok()?
             .filter(is_chosen)
-            .or_else(|| self.take_reserves(slot).ok()?.iter().find(is_chosen))
+            .or_else(|| self.take_reserves(slot).ok()?.iter().map(Arc::as_ref).find(is_chosen))
     }
 
     #[inline]
     fn take<'a>(&self, slot: &'a Slot) -> Result<Option<&'a Bound>> {
         match slot.taken.get() {
-            Some(taken) => Ok(taken.as_ref()),
-            None => self.decode_first(slot).map(|taken| slot.taken.get_or_init(|| taken).as_ref()),
+            Some(taken) => Ok(taken.as_deref()),
+            None => self.decode_first(slot).map(|taken| slot.taken.get_or_init(|| taken).as_deref()),
         }
     }
 
-    fn take_reserves<'a>(&self, slot: &'a Slot) -> Result<&'a [Bound]> {
+    fn take_reserves<'a>(&self, slot: &'a Slot) -> Result<&'a [Arc<Bound>]> {
         match slot.reserves.get() {
             Some(reserves) => Ok(reserves),
             None => {
@@ -230,19 +235,19 @@ impl Binding {
     }
 
     #[cold]
-    fn decode_first(&self, slot: &Slot) -> Result<Option<Bound>> {
+    fn decode_first(&self, slot: &Slot) -> Result<Option<Arc<Bound>>> {
         slot.offers.iter().find_map(|&offer| self.decode(slot, offer).transpose()).transpose()
     }
 
     /// One table of each other pack. A user's operation has none: its arguments and constants are one pack's.
     #[cold]
-    fn decode_reserves(&self, slot: &Slot) -> Result<Vec<Bound>> {
-        let mut reserves = Vec::<Bound>::new();
+    fn decode_reserves(&self, slot: &Slot) -> Result<Vec<Arc<Bound>>> {
+        let mut reserves = Vec::<Arc<Bound>>::new();
         let first =
             self.take(slot)?.filter(|first| first.pack.directory().interface(&slot.signature).is_none());
         let Some(first) = first else { return Ok(reserves) };
         for &offer in slot.offers.iter().filter(|offer| offer.may_follow(first.offer, self.gpu.capability)) {
-            if reserves.iter().chain([first]).all(|bound| bound.offer.pack != offer.pack) {
+            if reserves.iter().map(Arc::as_ref).chain([first]).all(|bound| bound.offer.pack != offer.pack) {
                 reserves.extend(self.decode(slot, offer)?);
             }
         }
@@ -250,7 +255,7 @@ impl Binding {
     }
 
     /// `None` if the GPU can run nothing in the table.
-    fn decode(&self, slot: &Slot, offer: Offer) -> Result<Option<Bound>> {
+    fn decode(&self, slot: &Slot, offer: Offer) -> Result<Option<Arc<Bound>>> {
         let Some(pack) = self.packs.get(usize::from(offer.pack)) else { return Ok(None) };
         let can_launch = |launch: &Launch| {
             let kernel = pack.directory().kernels.get(launch.kernel as usize);
@@ -269,7 +274,7 @@ impl Binding {
         }
         let features =
             table.tree.features.iter().map(|one| Program::of_feature(&one.expr, self.gpu)).collect();
-        Ok(Some(Bound { offer, pack: pack.clone(), table, admissions, features }))
+        Ok(Some(Arc::new(Bound { offer, pack: pack.clone(), table, admissions, features })))
     }
 }
 
