@@ -1,14 +1,14 @@
 //! Whatever opens as a pack can be bound, planned and launched.
 //!
-//! An input is a directory without its list of sections, and then the expanded sections. The list, the
-//! compression and the checksums are added here, since no mutation would get past them.
+//! An input is a byte that picks the format's version, a directory without its list of sections, and then the
+//! expanded sections. The list, the compression and the checksums are added here, since no mutation would get past them.
 #![no_main]
 
 use kernelpack::{
     Buffer, Capability, Conv, DType, DriverError, Gemm, Gpu, Layout, Pack, Plan, Planner, Pool, Problem,
     TensorLayout, Transform,
-    driver::{Driver, EncodedTensorMap, Geometry, Image, Launcher, Tiling},
-    format::{self, Interface, Section, operands},
+    driver::{Driver, EncodedTensorMap, Geometry, Image, Launcher, MapArguments},
+    format::{self, Interface, Section, SignatureParts, operands},
 };
 use kernelpack_fuzz::{SEPARATOR, fuzz_target};
 
@@ -18,8 +18,15 @@ const SIZES: [usize; 4] = [0, 3, 64, 1 << 20];
 const SCRATCH: Option<Buffer> = Some(Buffer::workspace(1 << 20, usize::MAX));
 
 fuzz_target!(|input: &[u8]| {
-    let Ok(pack) = Pack::from_bytes(file(input)) else { return };
-    _ = pack.contents();
+    let Some((&version, input)) = input.split_first() else { return };
+    let Ok(pack) = Pack::from_bytes(file(if version == 1 { 1 } else { format::VERSION }, input)) else {
+        return;
+    };
+    if let Ok(contents) = pack.contents() {
+        // Its bytes are compared, since a NaN is not equal to itself.
+        let again = contents.to_pack().and_then(|pack| pack.contents()?.to_stored());
+        assert_eq!(again.unwrap(), contents.to_stored().unwrap(), "rewriting changes it");
+    }
     for planner in GPUS.into_iter().filter_map(|gpu| Planner::new(&pack, gpu).ok()) {
         planner.gpu_match();
         let launcher = Launcher::new(planner, Idle);
@@ -34,7 +41,7 @@ fuzz_target!(|input: &[u8]| {
     }
 });
 
-fn file(mut input: &[u8]) -> Vec<u8> {
+fn file(version: u32, mut input: &[u8]) -> Vec<u8> {
     let mut stored = Vec::new();
     let mut sections = Vec::new();
     while let Some(at) = input.windows(SEPARATOR.len()).rposition(|bytes| bytes == SEPARATOR) {
@@ -47,19 +54,25 @@ fn file(mut input: &[u8]) -> Vec<u8> {
     }
     // An input without sections brings its own list, and so can lie in it.
     let list = if sections.is_empty() { Vec::new() } else { format::encode(&sections).unwrap() };
-    let length = (input.len() + list.len()) as u32;
+    let mut directory = [input, &list].concat();
+    if version > 1 {
+        directory =
+            [&(directory.len() as u32).to_le_bytes()[..], &zstd::bulk::compress(&directory, 1).unwrap()]
+                .concat();
+    }
     let head =
-        [&format::MAGIC[..], &format::VERSION.to_le_bytes(), &length.to_le_bytes(), input, &list].concat();
+        [&format::MAGIC[..], &version.to_le_bytes(), &(directory.len() as u32).to_le_bytes(), &directory]
+            .concat();
     [&head[..], &crc32fast::hash(&head).to_le_bytes(), &stored.concat()].concat()
 }
 
 fn built_in(launcher: &Launcher<Idle>, signature: &str, size: usize) {
-    let [_, dtype, layout] = signature.split('/').collect::<Vec<_>>()[..] else { return };
-    let Ok(dtype) = dtype.parse::<DType>() else { return };
-    if let Ok(layout) = layout.parse::<Layout>() {
+    let parts = SignatureParts::of(signature);
+    let Some(dtype) = parts.parse_dtype() else { return };
+    if let Some(layout) = parts.parse_layout::<Layout>() {
         launch(launcher, &Gemm::new(dtype, size, 128, size).layout(layout).workspace_limit(usize::MAX));
     }
-    if let Ok(layout) = layout.parse::<TensorLayout>() {
+    if let Some(layout) = parts.parse_layout::<TensorLayout>() {
         let input = [size, 16, 16, 16];
         let conv = Conv::new(dtype, layout, &input, &[16, 16, 3, 3]).workspace_limit(usize::MAX);
         launch(launcher, &conv);
@@ -126,7 +139,7 @@ impl Driver for Idle {
         if bytes.is_empty() { Err(DriverError::new("loading", 200, "the image is empty")) } else { Ok(()) }
     }
 
-    fn encode_tensor_map(&self, _: &Tiling<'_>) -> Result<EncodedTensorMap, DriverError> {
+    fn encode_tensor_map(&self, _: &MapArguments) -> Result<EncodedTensorMap, DriverError> {
         Ok(EncodedTensorMap([0; 128]))
     }
 
