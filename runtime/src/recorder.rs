@@ -77,7 +77,11 @@ fn built_in(schema: &Schema, signature: SignatureParts, mut frame: Frame) -> Cel
     let lacking =
         (0..2).take_while(|&axis| schema.keys.iter().all(|key| lacks_axis(key, &frame, axis))).count();
     let keys = schema.keys.iter().map(|key| (key.name, cell(key, &frame, lacking)));
-    parts.map(|(name, part)| (name, part.to_owned())).chain(keys).collect()
+    parts
+        .filter(|(_, part)| !part.is_empty())
+        .map(|(name, part)| (name, part.to_owned()))
+        .chain(keys)
+        .collect()
 }
 
 /// Whether the key is as it would be in a problem without this axis.

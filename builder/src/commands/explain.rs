@@ -177,7 +177,7 @@ impl Decision {
             Step::Launch(launch) => {
                 Launch::new(launch, &kernels[launch.kernel as usize], frame, self.planner.gpu())
             }
-            Step::ZeroWorkspace(_) => None,
+            Step::ZeroWorkspace(_) | Step::Zero(..) => None,
         });
         Ok(Explanation {
             signature: (*signature).to_owned(),

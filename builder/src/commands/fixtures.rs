@@ -9,8 +9,8 @@ use std::{
 
 use kernelpack::{
     DType, Gpu,
-    driver::{Driver, Geometry, Image, MAX_RANK, Tiling},
-    format::Target,
+    driver::{Driver, Geometry, Image, MAX_RANK, MapArguments, MapTraversal},
+    format::{Fill, L2Promotion, Target},
 };
 use serde::{Deserialize, Serialize};
 
@@ -153,8 +153,7 @@ impl<'a> FixtureRun<'a> {
 
         let arguments = launch.params.iter().map(|one| self.argument(one)).collect::<Result<Vec<_>>>()?;
         let arguments: Vec<_> = arguments.iter().map(|Argument(bytes, length)| &bytes[..*length]).collect();
-        let geometry =
-            Geometry { grid: launch.grid, block: launch.block, shared_bytes: launch.dynamic_shared_bytes };
+        let geometry = Geometry::new(launch.grid, launch.block, launch.dynamic_shared_bytes);
         // SAFETY: a fixture is code, and whoever runs one trusts it to describe its own parameters.
         unsafe { self.session.launch(&(), &kernel, geometry, &arguments) }.map_err(Error::failed)?;
         self.buffers
@@ -190,15 +189,20 @@ impl<'a> FixtureRun<'a> {
                 let padded = |values: &[u64]| {
                     std::array::from_fn::<_, MAX_RANK, _>(|at| values.get(at).copied().unwrap_or(0))
                 };
-                let tiling = Tiling {
+                let box_sizes = std::array::from_fn(|at| map.box_dim.get(at).copied().unwrap_or(0));
+                let arguments = MapArguments {
                     address: self.upload(&map.buffer)?,
                     data_type: map.data_type,
                     swizzle: map.swizzle,
                     sizes: padded(&map.global_dim),
                     stride_bytes: padded(&map.global_strides),
-                    box_sizes: &map.box_dim,
+                    rank: map.box_dim.len(),
+                    element_strides: [1; MAX_RANK],
+                    traversal: MapTraversal::Tiled { box_sizes },
+                    fill: Fill::Zero,
+                    l2_promotion: L2Promotion::Bytes128,
                 };
-                self.session.encode_tensor_map(&tiling).map_err(Error::failed)?.0.into()
+                self.session.encode_tensor_map(&arguments).map_err(Error::failed)?.0.into()
             }
         };
         Ok(Argument(std::array::from_fn(|at| bytes.get(at).copied().unwrap_or(0)), bytes.len()))

@@ -136,10 +136,8 @@ impl Prober<'_> {
         session.free_all();
         let blocks = self.attached.gpu().multiprocessors * self.effort.blocks_per_multiprocessor;
         let bytes = (blocks * Burner::THREADS * Burner::ROW_BYTES) as usize;
-        let (rows, geometry) = (
-            session.alloc(bytes as u64)?,
-            Geometry { grid: [blocks, 1, 1], block: [Burner::THREADS, 1, 1], shared_bytes: 0 },
-        );
+        let (rows, geometry) =
+            (session.alloc(bytes as u64)?, Geometry::new([blocks, 1, 1], [Burner::THREADS, 1, 1], 0));
         // SAFETY: the kernel was generated here.
         let kernel = unsafe { session.load(Image::Ptx(burner.ptx.text.as_bytes()), &burner.ptx.entry) }
             .map_err(Error::failed)?;

@@ -2,17 +2,17 @@
 
 use std::{
     mem,
-    sync::{Arc, Mutex, OnceLock, PoisonError},
+    sync::{Arc, Mutex, OnceLock},
 };
 
 use cudarc::driver::{
     CudaContext, result,
     sys::{self, CUdevice_attribute as Attribute},
 };
-use kernelpack::{Gpu, Source, cudarc_0_19};
+use kernelpack::{Gpu, Source, cuda, cudarc_0_19};
 
 use super::{Loaded, Session};
-use crate::{Context, Error, Result};
+use crate::{Context, Error, Result, support::lock};
 
 /// What the builder calls beyond the runtime's own needs. cudarc would panic if one were missing.
 const SYMBOLS: [&str; 26] = [
@@ -73,7 +73,7 @@ impl Attached {
 
     /// Every GPU, and at least one. None is touched until it is given work.
     pub fn all() -> Result<Vec<Self>> {
-        let library = cudarc_0_19::driver_library().map_err(Error::failed)?;
+        let library = cuda::driver_library().map_err(Error::failed)?;
         let lacks = |symbol| move |_| Error::failed(format!("the NVIDIA driver lacks {symbol}; update it"));
         for symbol in SYMBOLS {
             // SAFETY: the symbol is only looked for.
@@ -89,7 +89,7 @@ impl Attached {
         unsafe { sys::cuDriverGetVersion(&mut driver_version) }.result().or_failed("cuDriverGetVersion")?;
         let describe = |ordinal: i32| {
             let device = result::device::get(ordinal).or_failed("cuDeviceGet")?;
-            let gpu = cudarc_0_19::properties(device).map_err(Error::failed)?;
+            let gpu = cuda::properties(device).map_err(Error::failed)?;
             let name = result::device::get_name(device).or_failed("cuDeviceGetName")?;
             let (ordinal, context) = (ordinal as usize, Arc::default());
             Ok(Self {
@@ -163,6 +163,6 @@ impl Attached {
     }
 
     pub(super) fn take_loaded(&self) -> Loaded {
-        mem::take(&mut self.loaded.lock().unwrap_or_else(PoisonError::into_inner))
+        mem::take(&mut lock(&self.loaded))
     }
 }

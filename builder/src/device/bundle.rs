@@ -2,7 +2,7 @@
 
 use kernelpack::{
     Gpu, Pack, Plan, Planner, Problem, Source,
-    format::{Call, Configuration, Contents, Interface, Kernel, Table, Tree, TunedGpu},
+    format::{Call, Configuration, Contents, Contract, Interface, Kernel, Schema, Table, Tree, TunedGpu},
 };
 use kernelpack_kernels::{KernelId, Recipe};
 
@@ -19,13 +19,6 @@ pub struct LaunchBundle {
     pub interfaces: Vec<Interface>,
     /// Whether it may drop the low bits of tf32, as the first release's kernels do. Its test data then has none.
     pub may_truncate: bool,
-}
-
-/// The kernel that does a configuration's work, and counts against `max_kernels`.
-pub(crate) fn main_kernel(configuration: &Configuration) -> Option<u32> {
-    // Only Winograd launches something before it: the transform of the input.
-    let earlier = usize::from(configuration.params.starts_with("algorithm=winograd tensors="));
-    configuration.launches().nth(earlier).map(|launch| launch.kernel)
 }
 
 impl LaunchBundle {
@@ -53,7 +46,7 @@ impl LaunchBundle {
     /// Copies a configuration out of a pack.
     pub fn extract(pack: &Pack, configuration: &Configuration) -> Result<Self> {
         let (mut configuration, mut used) =
-            (configuration.clone(), Vec::from_iter(main_kernel(configuration)));
+            (configuration.clone(), Vec::from_iter(configuration.main_kernel()));
         configuration.renumber_kernels(|index| {
             if !used.contains(&index) {
                 used.push(index);
@@ -73,8 +66,9 @@ impl LaunchBundle {
     }
 
     /// A planner whose one table holds only this configuration.
-    pub(crate) fn planner(&self, signature: &str, gpu: Gpu) -> Result<Planner> {
+    pub(crate) fn planner(&self, signature: &str, contract: Contract, gpu: Gpu) -> Result<Planner> {
         let table = Table {
+            contract,
             configurations: vec![self.configuration.clone()],
             tree: Tree::robust_only(vec![0]),
             shape: Vec::new(),
@@ -82,6 +76,7 @@ impl LaunchBundle {
             source: Source::Modelled,
             swept_shapes: 0,
             held_out_regret: None,
+            fingerprint: None,
             evidence: Default::default(),
         };
         let contents = Contents {
@@ -94,9 +89,17 @@ impl LaunchBundle {
         contents.to_pack().and_then(|pack| Planner::new(&pack, gpu)).map_err(Error::input)
     }
 
+    /// The same, for the operation of a call.
+    pub(crate) fn planner_for(&self, call: &Call, gpu: Gpu) -> Result<Planner> {
+        let interface = self.interfaces.iter().find(|one| one.signature.as_str() == call.signature);
+        let contract = call.schema.map(Schema::contract).or(interface.map(Interface::contract));
+        let unknown = || Error::input(format!("the configuration is not of {}", call.signature));
+        self.planner(call.signature, contract.ok_or_else(unknown)?, gpu)
+    }
+
     /// Plans a problem with this configuration, or says that it is not legal for it.
     pub fn plan(&self, problem: &impl Problem, gpu: Gpu) -> Result<(Planner, Plan)> {
-        let planner = self.planner(Call::new(problem, &gpu).map_err(Error::input)?.signature, gpu)?;
+        let planner = self.planner_for(&Call::new(problem, &gpu).map_err(Error::input)?, gpu)?;
         let refused = format!("`{}` is not legal for this problem on this GPU", self.configuration.params);
         let plan = planner.plan_with(problem, 0).map_err(|_| Error::input(refused))?;
         Ok((planner, plan))

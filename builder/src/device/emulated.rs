@@ -4,10 +4,10 @@ use std::cell::{Cell, RefCell};
 
 use kernelpack::{
     Buffer, DriverError, Gpu, Plan,
-    driver::{Driver, EncodedTensorMap, Geometry, Image, Launcher, Tiling},
+    driver::{Driver, EncodedTensorMap, Geometry, Image, Launcher, MapArguments, MapTraversal},
 };
 use kernelpack_emulator::{
-    self as emulator, Counters, FaultKind, Kernel, Launch, Module, Options, TensorMap,
+    self as emulator, Counters, FaultKind, Im2col, Kernel, Launch, Module, Options, TensorMap,
 };
 
 use super::Memory;
@@ -243,19 +243,31 @@ impl Driver for Machine {
         module.kernel(entry).map(|kernel| (module, kernel)).map_err(failed(CALL))
     }
 
-    fn encode_tensor_map(&self, tiling: &Tiling<'_>) -> Result<EncodedTensorMap, DriverError> {
-        let rank = tiling.box_sizes.len();
+    fn encode_tensor_map(&self, given: &MapArguments) -> Result<EncodedTensorMap, DriverError> {
+        fn first<T: Copy>(count: usize, values: &[T]) -> Vec<T> {
+            values.iter().take(count).copied().collect()
+        }
+        let rank = given.rank;
+        let (box_dims, im2col) = match given.traversal {
+            MapTraversal::Tiled { box_sizes } => (first(rank, &box_sizes), None),
+            MapTraversal::Im2col { lower_corner, upper_corner, channels, pixels } => {
+                let [lower_corner, upper_corner] =
+                    [lower_corner, upper_corner].map(|corner| first(rank.saturating_sub(2), &corner));
+                (Vec::new(), Some(Im2col { lower_corner, upper_corner, channels, pixels }))
+            }
+        };
         let map = TensorMap {
-            data_type: tiling.data_type,
-            address: tiling.address,
-            dims: tiling.sizes.iter().take(rank).copied().collect(),
-            strides: tiling.stride_bytes.iter().take(rank.saturating_sub(1)).copied().collect(),
-            box_dims: tiling.box_sizes.to_vec(),
-            element_strides: vec![1; rank],
+            data_type: given.data_type,
+            address: given.address,
+            dims: first(rank, &given.sizes),
+            strides: first(rank.saturating_sub(1), &given.stride_bytes),
+            box_dims,
+            element_strides: first(rank, &given.element_strides),
             interleave: 0,
-            swizzle: tiling.swizzle,
-            l2_promotion: 0,
-            oob_fill: 0,
+            swizzle: given.swizzle,
+            l2_promotion: given.l2_promotion as u32,
+            oob_fill: given.fill as u32,
+            im2col,
         };
         map.encode().map(EncodedTensorMap).map_err(failed("encoding a tensor map"))
     }
@@ -267,7 +279,13 @@ impl Driver for Machine {
         geometry: Geometry,
         params: &[&[u8]],
     ) -> Result<(), DriverError> {
-        let Geometry { grid, block, shared_bytes } = geometry;
+        let Geometry { grid, block, shared_bytes, attributes } = geometry;
+        if let Some(cluster) = attributes.cluster {
+            self.device
+                .borrow()
+                .check_cluster(kernel, grid, cluster)
+                .map_err(failed("an emulated launch"))?;
+        }
         let launch = Launch { grid, block, shared_bytes, params };
         let counters = match self.budget {
             Some(budget) => self.launch_within(budget, kernel, &launch),

@@ -24,7 +24,6 @@ pub use self::{
 };
 pub(crate) use self::{
     buffer::{HostBuffer, POISON},
-    bundle::main_kernel,
     emulated::{Blocks, Machine},
     session::Session,
     stopwatch::{Graph, Stopwatch},

@@ -4,7 +4,7 @@ use std::{
     cell::RefCell,
     collections::BTreeMap,
     rc::Rc,
-    sync::{Arc, Mutex, PoisonError},
+    sync::{Arc, Mutex},
 };
 
 use cudarc::driver::{
@@ -14,14 +14,18 @@ use cudarc::driver::{
 };
 use kernelpack::{
     DriverError, Source,
-    cudarc_0_19::Cuda,
-    driver::{Driver, EncodedTensorMap, Geometry, Image, Tiling},
+    cuda::{self, Stream},
+    cudarc_0_19::driver_context,
+    driver::{Driver, EncodedTensorMap, Geometry, Image, MapArguments},
 };
 
 use super::{Loaded, Memory, POISON, Stopwatch, attached::ElapsedTime};
-use crate::{Context, Error, Result, support::Digest};
+use crate::{
+    Context, Error, Result,
+    support::{Digest, lock},
+};
 
-type Function = Rc<<Cuda as Driver>::Function>;
+type Function = Rc<cuda::Function>;
 
 /// It owns what it allocates and loads.
 pub(crate) struct Session {
@@ -36,7 +40,8 @@ pub(crate) struct Session {
     /// By image, since the configurations of one kernel each come in a pack of their own.
     functions: RefCell<BTreeMap<Digest, Function>>,
     loaded: Arc<Mutex<Loaded>>,
-    cuda: Cuda,
+    cuda: cuda::Context,
+    context: Arc<CudaContext>,
 }
 
 impl Session {
@@ -47,12 +52,22 @@ impl Session {
         elapsed_time: ElapsedTime,
         loaded: Arc<Mutex<Loaded>>,
     ) -> Result<Self> {
-        let cuda = Cuda::new(context).map_err(Error::failed)?;
+        let cuda = driver_context(context).map_err(Error::failed)?;
         cuda.make_current().map_err(Error::failed)?;
         let stream = result::stream::create(StreamKind::Default).or_failed("cuStreamCreate")?;
         let (stopwatch, (allocations, functions)) =
             (Stopwatch::new(stream, elapsed_time), Default::default());
-        Ok(Self { source, l2_bytes, stopwatch, stream, allocations, functions, loaded, cuda })
+        Ok(Self {
+            source,
+            l2_bytes,
+            stopwatch,
+            stream,
+            allocations,
+            functions,
+            loaded,
+            cuda,
+            context: context.clone(),
+        })
     }
 
     /// Where all of its work is queued.
@@ -98,7 +113,7 @@ impl Session {
 
     /// Waits for all work. After a kernel's fault this fails for the rest of the process.
     pub fn synchronize(&self) -> Result<()> {
-        self.cuda.context().synchronize().or_failed("cuCtxSynchronize")
+        self.context.synchronize().or_failed("cuCtxSynchronize")
     }
 }
 
@@ -122,14 +137,14 @@ impl Driver for &Session {
         }
         // SAFETY: the caller's promise is passed on.
         let function = unsafe { self.cuda.load(image, entry) };
-        self.loaded.lock().unwrap_or_else(PoisonError::into_inner).add(image, function.as_ref().err());
+        lock(&self.loaded).add(image, function.as_ref().err());
         let function = Rc::new(function?);
         self.functions.borrow_mut().insert(key, function.clone());
         Ok(function)
     }
 
-    fn encode_tensor_map(&self, tiling: &Tiling<'_>) -> Result<EncodedTensorMap, DriverError> {
-        self.cuda.encode_tensor_map(tiling)
+    fn encode_tensor_map(&self, map: &MapArguments) -> Result<EncodedTensorMap, DriverError> {
+        self.cuda.encode_tensor_map(map)
     }
 
     unsafe fn launch(
@@ -140,12 +155,12 @@ impl Driver for &Session {
         args: &[&[u8]],
     ) -> Result<(), DriverError> {
         // SAFETY: the caller's promise is passed on.
-        unsafe { self.cuda.launch(&self.stream, kernel, geometry, args) }
+        unsafe { self.cuda.launch(&Stream::from_raw(self.stream.cast()), kernel, geometry, args) }
     }
 
     unsafe fn zero(&self, (): &(), address: u64, bytes: usize) -> Result<(), DriverError> {
         // SAFETY: the caller's promise is passed on.
-        unsafe { self.cuda.zero(&self.stream, address, bytes) }
+        unsafe { self.cuda.zero(&Stream::from_raw(self.stream.cast()), address, bytes) }
     }
 
     unsafe fn write_symbol(
@@ -156,7 +171,7 @@ impl Driver for &Session {
         bytes: &[u8],
     ) -> Result<(), DriverError> {
         // SAFETY: the caller's promise is passed on.
-        unsafe { self.cuda.write_symbol(&self.stream, kernel, name, bytes) }
+        unsafe { self.cuda.write_symbol(&Stream::from_raw(self.stream.cast()), kernel, name, bytes) }
     }
 }
 

@@ -3,7 +3,7 @@
 use std::fmt::Debug;
 
 use kernelpack::{
-    Algorithm, DType, Problem,
+    DType, Problem,
     format::{Access, Call, Operand, OperandSpec, operands},
 };
 use rand::{RngExt, SeedableRng};
@@ -109,8 +109,7 @@ impl<P: Problem + Debug> Check<P> {
         let mut after = before.clone();
         let launches = device.execute(planner, &plan, &mut after)?;
 
-        let is_named = |one: &Algorithm| bundle.configuration.params.contains(&format!("algorithm={one}"));
-        let algorithm = Algorithm::ALL.iter().copied().find(is_named);
+        let algorithm = bundle.configuration.algorithm;
         let read = |operand: u8, index| before[usize::from(operand)].as_ref().map(|buffer| buffer.get(index));
         let mut output = Vec::new();
         for expected in operation.outputs(call, Inputs { read: &read, algorithm }) {

@@ -18,7 +18,7 @@ mod tuning;
 
 use kernelpack::{
     DType, Gpu, Problem, Source,
-    format::{Call, Frame, Interface, Var},
+    format::{Call, Contract, Frame, Interface, Var},
 };
 use kernelpack_kernels::{KernelId, Traits, baseline};
 use rand_chacha::ChaCha8Rng;
@@ -131,6 +131,8 @@ pub trait Operation: Send + Sync {
         None
     }
 
+    /// What its tables promise: the revision of today's kernels, and their operands.
+    fn contract(&self) -> Contract;
     fn features(&self) -> Features;
     /// At most 32.
     fn restrictions(&self) -> Vec<Restriction>;

@@ -1,6 +1,6 @@
 //! The one reader of shapes: lists of sizes, inline tables, CSV files and suites. An operation's keys drive it.
 
-use std::ops::RangeInclusive;
+use std::{collections::BTreeSet, ops::RangeInclusive};
 
 use kernelpack::{
     DType,
@@ -254,11 +254,10 @@ impl ShapeFormat {
         {
             rows = product(&rows, &choices, |row| &mut row.values.numbers[index]);
         }
-        if let Some(list) = other("weight").filter(|node| node.is_list()) {
-            return Err(list.error(format_args!(
-                "`weight` is how much a shape matters; its sizes are {}",
-                names.join(", ")
-            )));
+        if let Some(list) = other("weight").filter(|node| node.is_list() && names.contains(&"filters")) {
+            return Err(list.error(
+                "`weight` is how much a shape matters; `filters` and `window` give the filters' shape",
+            ));
         }
         let weight = other("weight").map_or(Ok(1.0), |node| node.number(1.0 / MAX_WEIGHT..=MAX_WEIGHT))?;
         rows.iter_mut().for_each(|row| row.weight *= weight);
@@ -340,7 +339,7 @@ pub(crate) fn unknown_suite(
     suites: impl Iterator<Item = &'static Suite>,
     otherwise: &str,
 ) -> String {
-    let names = Vec::from_iter(suites.map(|suite| suite.name).collect::<std::collections::BTreeSet<_>>());
+    let names = Vec::from_iter(suites.map(|suite| suite.name).collect::<BTreeSet<_>>());
     let advice = match closest(given, names.iter().copied()) {
         Some(name) => format!("did you mean `{name}`?"),
         None => format!("there are {}; or give {otherwise}", names.join(", ")),

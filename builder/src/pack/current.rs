@@ -1,6 +1,9 @@
 //! Whether a configuration in a pack is still what this builder makes.
 
-use kernelpack::{Gpu, Pack, format::Configuration};
+use kernelpack::{
+    Gpu, Pack,
+    format::{Configuration, Verified},
+};
 
 use crate::{Result, device::LaunchBundle, operation::Operation};
 
@@ -17,7 +20,7 @@ pub(crate) fn is_current(
     Ok(by_content(packed) == by_content(generated))
 }
 
-/// A configuration with the PTX of each launch in place of a number.
+/// A configuration with the PTX of each launch in place of a number, wherever it was verified.
 fn by_content(
     LaunchBundle { mut configuration, kernels, .. }: LaunchBundle,
 ) -> (Configuration, Vec<Vec<u8>>) {
@@ -26,5 +29,5 @@ fn by_content(
         texts.push(kernels[index as usize].ptx.clone());
         0
     });
-    (configuration, texts)
+    (Configuration { verified: Verified::No, ..configuration }, texts)
 }

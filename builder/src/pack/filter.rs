@@ -20,7 +20,9 @@ impl Filter {
     pub fn takes(&self, signature: &str, gpu: &str) -> bool {
         let has = |part: &str| {
             let name = part.trim().parse::<DType>().map_or(part.trim(), |dtype| dtype.name());
-            SignatureParts::of(signature).iter().any(|own| own.eq_ignore_ascii_case(name))
+            SignatureParts::of(signature)
+                .iter()
+                .any(|own| own.eq_ignore_ascii_case(name) || own.eq_ignore_ascii_case(part.trim()))
         };
         self.gpu.as_ref().is_none_or(|wanted| wanted.eq_ignore_ascii_case(gpu))
             && (self.signatures.is_empty() || self.signatures.iter().any(|parts| parts.split('/').all(has)))
@@ -34,5 +36,17 @@ impl Filter {
             true => "there is no table".into(),
             false => format!("there is no such table; there are {signatures} for {gpus}"),
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_part_may_be_a_types_alias_or_an_operation_that_is_named_like_one() {
+        let filter = Filter { gpu: None, signatures: vec!["double".into()] };
+        let signatures = ["gemm/f64/NT", "custom/double", "gemm/f16/NT"];
+        assert_eq!(signatures.map(|signature| filter.takes(signature, "")), [true, true, false]);
     }
 }

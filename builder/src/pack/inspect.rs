@@ -9,13 +9,12 @@ use std::{
 use indicatif::DecimalBytes;
 use kernelpack::{
     Pack, Source,
-    format::{Node, Regret, Span, Table, Tree, TunedGpu},
+    format::{Node, Regret, Span, Table, Tree, TunedGpu, Verified},
 };
 use serde::Serialize;
 
 use crate::{
     Error, Result,
-    device::main_kernel,
     support::text::{columns, counted},
 };
 
@@ -63,6 +62,8 @@ pub struct TableSummary {
     pub kernels: usize,
     /// The parameters of each configuration.
     pub configurations: Vec<String>,
+    /// How many of those the build verified on a real GPU. A pack of format 1 does not say.
+    pub verified_on_gpu: usize,
     /// 0 if it asks nothing: there were too few shapes for a tree, or one ranking suits them all.
     pub leaves: usize,
     /// The chosen time over the best that is known, on shapes that the fit had not seen. `None` if nothing
@@ -90,6 +91,11 @@ impl TableSummary {
             swept_shapes: table.swept_shapes,
             pinned_shapes: table.pins.len(),
             kernels: main_kernels(&table),
+            verified_on_gpu: table
+                .configurations
+                .iter()
+                .filter(|one| one.verified == Verified::OnGpu)
+                .count(),
             leaves: leaves(&table.tree),
             held_out_regret: table.held_out_regret,
             configurations: table.configurations.into_iter().map(|one| one.params).collect(),
@@ -131,7 +137,7 @@ pub(crate) fn regret_cells(regret: Option<Regret>) -> [String; 3] {
 }
 
 pub(crate) fn main_kernels(table: &Table) -> usize {
-    let kernels = table.configurations.iter().filter_map(main_kernel);
+    let kernels = table.configurations.iter().filter_map(|one| one.main_kernel());
     kernels.collect::<BTreeSet<_>>().len()
 }
 

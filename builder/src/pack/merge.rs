@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use kernelpack::{
     Gpu, Pack, Source,
-    format::{Contents, Kernel, Table, Target, TunedGpu},
+    format::{Contents, Kernel, Table, Target, TunedGpu, Verified},
 };
 use serde::Serialize;
 
@@ -64,6 +64,13 @@ pub(crate) fn parts(note: &str) -> impl Iterator<Item = &str> {
     note.split(BETWEEN_NOTES)
 }
 
+/// A table without what only says how it was built, in which two builds of it may differ.
+fn essence(table: &Table) -> Table {
+    let mut table = Table { fingerprint: None, ..table.clone() };
+    table.configurations.iter_mut().for_each(|one| one.verified = Verified::No);
+    table
+}
+
 fn conflict(what: String, earlier: &str, later: &str) -> Error {
     Error::failed(format!("{earlier} and {later} differ in {what}; with --replace the later one is kept"))
 }
@@ -90,7 +97,7 @@ impl<'a> Merger<'a> {
             let TunedGpu { name, properties } = gpus[usize::from(gpu)].clone();
             let key = (signature, properties);
             match self.tables.get(&key) {
-                Some(earlier) if earlier.table == table => continue,
+                Some(earlier) if essence(&earlier.table) == essence(&table) => continue,
                 Some(_) if self.replace => self.remove(&key),
                 Some(earlier) => {
                     let (old, new) = (earlier.table.source, table.source);

@@ -101,7 +101,7 @@ impl Assembler {
 
     /// What to assemble PTX of some target for, so that it runs on this GPU and on its later revisions.
     pub fn target(ptx: Target, gpu: Capability) -> Target {
-        Target { capability: gpu.max(ptx.capability), specific: ptx.specific }
+        Target { capability: gpu.max(ptx.capability), ..ptx }
     }
 
     /// Assembles a kernel's PTX, or finds the result in the cache. `None` if this assembler is too old, or too

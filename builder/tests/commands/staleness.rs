@@ -2,7 +2,7 @@
 
 use kernelpack::{
     Pack, Source,
-    format::{Contents, MAGIC},
+    format::{Contents, MAGIC, Verified},
 };
 
 use crate::sandbox::{PROFILE, Sandbox};
@@ -74,4 +74,43 @@ fn a_pack_from_a_log_that_lacks_the_profiles_new_shapes_is_stale() {
             serde_json::from_slice(&sandbox.run("check p.toml p.kpack --json").stdout).unwrap();
         assert_eq!(verdict["stale"], is_stale, "{more}");
     }
+}
+
+#[test]
+fn a_build_reuses_the_tables_that_have_not_changed() {
+    const GEMMS: [&str; 3] = ["gemm/f16/NT", "gemm/f32/NN", "gemm/s8/NN"];
+    let sandbox = Sandbox::new();
+    let write = |channels: u32| {
+        let transform =
+            format!("types = 'f16'\nlayouts = 'nchw'\nshapes = {{ channels = {channels}, size = 49 }}");
+        sandbox.write("p.toml", format!("{PROFILE}\n[[transform]]\n{transform}"));
+    };
+    let build = |pack: &str| sandbox.json(&format!("build p.toml --timing model --reuse -o {pack}"));
+    let reused =
+        |built: serde_json::Value| serde_json::from_value::<Vec<String>>(built["reused"].clone()).unwrap();
+    write(8);
+    assert!(reused(build("p.kpack")).is_empty());
+    let (first, again) = (sandbox.read("p.kpack"), build("p.kpack"));
+    assert_eq!(again["verification"]["problems"], 0);
+    assert_eq!(reused(again), [&GEMMS[..], &["transform/f16/nchw"]].concat());
+    assert!(sandbox.read("p.kpack") == first);
+
+    write(24);
+    let built = build("p.kpack");
+    let verified = &built["verification"]["configurations"]["the emulator"];
+    assert_eq!(*verified, built["tables"][3]["configurations"].as_array().unwrap().len());
+    assert_eq!(reused(built), GEMMS);
+    assert!(reused(build("fresh.kpack")).is_empty());
+    assert!(sandbox.read("p.kpack") == sandbox.read("fresh.kpack"));
+
+    rewrite_pack(&sandbox, |contents| contents.kernels[0].ptx.extend(b"// older\n"));
+    assert_eq!(reused(build("p.kpack")), [&GEMMS[1..], &["transform/f16/nchw"]].concat());
+    assert!(sandbox.read("p.kpack") == sandbox.read("fresh.kpack"));
+    let tables = Pack::from_bytes(sandbox.read("p.kpack")).unwrap().contents().unwrap().tables;
+    assert!(
+        tables
+            .iter()
+            .flat_map(|table| &table.2.configurations)
+            .all(|one| one.verified == Verified::OnEmulator)
+    );
 }

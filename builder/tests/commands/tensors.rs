@@ -183,7 +183,10 @@ fn every_problem_of_the_suites_plans_and_can_be_forced() {
         call.frame.set(var, value);
         planner.plan(&Lowered(&call)).unwrap()
     };
-    assert_eq!(suite("deepbench", "conv/f32/nhwc").len(), 217);
+    // Some of its rows are alike.
+    let deepbench =
+        Lists::read(&["deepbench".into()], &[]).unwrap().of(&*ops::built_in("conv/f32/nhwc").unwrap());
+    assert_eq!(deepbench.unwrap().iter().map(|(_, weight)| weight).sum::<f64>(), 217.0);
     for name in ["general", "deepbench", "resnet", "mobilenet"] {
         for call in suite(name, "conv/f32/nhwc") {
             assert_eq!(plan_with(call, Var::WORKSPACE_LIMIT, 0).workspace_bytes(), 0);

@@ -6,8 +6,8 @@ use clap::Parser;
 use kernelpack::{
     DType, Gpu, Pack, Problem, Reason, Recorder, Source,
     format::{
-        Access, Argument, Call, Configuration, KeyDefault, Launch, Memory, OperandSpec, Schema, ShapeKey,
-        Step, Target, Var,
+        Access, Argument, Call, Configuration, Contract, KeyDefault, Launch, Memory, OperandSpec, Schema,
+        ShapeKey, Step, Target, Var,
         operands::{INPUT, OUTPUT},
     },
 };
@@ -130,6 +130,10 @@ struct Reversal;
 impl Operation for Reversal {
     fn signature(&self) -> &str {
         SIGNATURE
+    }
+
+    fn contract(&self) -> Contract {
+        SCHEMA.contract()
     }
 
     fn names(&self) -> Names {

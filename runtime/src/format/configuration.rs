@@ -76,6 +76,11 @@ impl Configuration {
         self.launches().nth(self.main_launch.into()).map(|launch| launch.kernel)
     }
 
+    /// Whether the two are equal but for where they were verified.
+    pub fn runs_as(&self, other: &Self) -> bool {
+        *self == Self { verified: self.verified, ..other.clone() }
+    }
+
     /// Changes the index of every kernel, as moving the configuration into a pack must.
     pub fn renumber_kernels(&mut self, mut new_index: impl FnMut(u32) -> u32) {
         for step in self.steps.iter_mut().chain(&mut self.preparation) {

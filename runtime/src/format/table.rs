@@ -26,6 +26,8 @@ pub struct Table {
     pub held_out_regret: Option<Regret>,
     /// More of what the timings showed, for reports. The runtime does not read it.
     pub evidence: Evidence,
+    /// Names what the table was built from, so that a later build can reuse it. The runtime does not read it.
+    pub fingerprint: Option<String>,
 }
 
 /// What a report needs of a table's timings, so that it can be made from the pack alone.

@@ -133,6 +133,7 @@ pub(super) fn table(bytes: &[u8], entry: &super::TableEntry) -> Result<super::Ta
         swept_shapes,
         held_out_regret,
         evidence,
+        fingerprint: None,
     })
 }
 

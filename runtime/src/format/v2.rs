@@ -54,6 +54,7 @@ pub struct StoredTable<'a> {
     pub swept_shapes: u32,
     pub held_out_regret: Option<Regret>,
     pub evidence: Evidence,
+    pub fingerprint: Option<String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -81,7 +82,8 @@ struct StoredConfiguration {
 /// Moves the fields of a configuration from one of its two types to the other.
 macro_rules! convert {
     ($from:ident -> $to:ident, $value:expr) => {
-        convert!($from -> $to, $value, params guards derived workspace_bytes steps prepared_bytes preparation main_launch algorithm verified)
+        convert!($from -> $to, $value,
+            params guards derived workspace_bytes steps prepared_bytes preparation main_launch algorithm verified)
     };
     ($from:ident -> $to:ident, $value:expr, $($field:ident)+) => {{
         let $from { $($field),+ } = $value;
@@ -135,6 +137,7 @@ pub(super) fn encode_table(table: &Table) -> Result<Vec<u8>> {
         swept_shapes,
         held_out_regret,
         evidence,
+        fingerprint,
     } = table.clone();
     let configurations = configurations.iter().map(Record::of_configuration).collect::<Result<_>>()?;
     codec::encode(&StoredTable {
@@ -146,6 +149,7 @@ pub(super) fn encode_table(table: &Table) -> Result<Vec<u8>> {
         swept_shapes,
         held_out_regret,
         evidence,
+        fingerprint,
     })
 }
 
@@ -224,6 +228,7 @@ pub(super) fn table(bytes: &[u8], entry: &TableEntry, directory: &Directory) -> 
         swept_shapes,
         held_out_regret,
         evidence,
+        fingerprint,
     } = reader.start(bytes)?;
     let (contract, configurations) = (entry.contract.clone(), Vec::new());
     let mut table = Table {
@@ -236,6 +241,7 @@ pub(super) fn table(bytes: &[u8], entry: &TableEntry, directory: &Directory) -> 
         swept_shapes,
         held_out_regret,
         evidence,
+        fingerprint,
     };
     table.validate_choices(records.len())?;
 

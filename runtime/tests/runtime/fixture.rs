@@ -76,6 +76,7 @@ fn table(wide_kernel: u32) -> Table {
         swept_shapes: 2,
         held_out_regret: None,
         evidence: Default::default(),
+        fingerprint: None,
     }
 }
 

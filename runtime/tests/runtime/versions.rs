@@ -41,6 +41,7 @@ fn everything() -> Contents {
         table.held_out_regret = Some(Regret { geomean: 1.25, p95: 1.5, worst: 2.0 });
         let samples = vec![Sample { shape: vec![1, 2, 3, 4], weight: 0.5, nanoseconds: 700.0 }];
         table.evidence = Evidence { losses: vec![0, 300], ladder: vec![(2, 1.5), (1, 1.0)], samples };
+        table.fingerprint = Some("0123abcd".into());
         let [general, _, wide] = &mut table.configurations[..] else { unreachable!() };
         (general.preparation, general.prepared_bytes) = (wide.steps.clone(), 256.into());
         (general.main_launch, general.algorithm, general.verified) =
@@ -70,6 +71,13 @@ fn a_pack_of_format_2_reads_as_it_was_first_written() {
     assert_eq!((pack.directory().version, pack.contents().unwrap()), (2, everything()));
     assert_eq!(everything().to_pack().unwrap().contents().unwrap(), everything());
     assert_eq!(pack.table(0).unwrap().configurations[0].main_kernel(), Some(1));
+}
+
+#[test]
+fn where_a_configuration_was_verified_does_not_change_what_it_runs() {
+    let all = everything().tables.remove(0).2.configurations;
+    let unverified = Configuration { verified: Verified::No, ..all[2].clone() };
+    assert!(unverified != all[2] && unverified.runs_as(&all[2]) && !unverified.runs_as(&all[1]));
 }
 
 #[test]

@@ -118,6 +118,7 @@ fn pack() -> Pack {
         swept_shapes: 0,
         held_out_regret: None,
         evidence: Evidence::default(),
+        fingerprint: None,
     };
     let kernel = Kernel {
         entry: "split".into(),

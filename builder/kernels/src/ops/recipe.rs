@@ -151,14 +151,25 @@ impl RecipeBuilder {
             block: triple(task.block),
             shared_bytes: task.shared_bytes,
             arguments: task.parameters.arguments,
+            attributes: Vec::new(),
         })
     }
 
     pub fn finish(self) -> Recipe {
         let Self { draft, params, kernels, formulas, steps, preparation } = self;
         let Draft { guards, derived, workspace_bytes, prepared_bytes } = draft;
-        let configuration =
-            Configuration { params, guards, derived, workspace_bytes, steps, prepared_bytes, preparation };
+        let mut configuration = Configuration {
+            params,
+            guards,
+            derived,
+            workspace_bytes,
+            steps,
+            prepared_bytes,
+            preparation,
+            ..Configuration::default()
+        };
+        let main = configuration.launches().position(|launch| launch.kernel == 0);
+        configuration.main_launch = main.unwrap_or(0) as u16;
         Recipe { configuration, kernels, interface: None, formulas }
     }
 }

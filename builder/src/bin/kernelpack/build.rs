@@ -11,6 +11,7 @@ use kernelpack_builder::{
     log::Log,
     profile,
     progress::Progress,
+    text,
 };
 
 use crate::{destination, output::Output, pipeline::Pipeline};
@@ -48,6 +49,9 @@ pub struct Args {
     #[arg(long, value_name = "PACK")]
     keep: Option<PathBuf>,
 
+    /// Take from the existing pack the modelled tables that would come out the same, and build only the others
+    #[arg(long, conflicts_with = "force")]
+    reuse: bool,
     /// Replace an existing pack even if its timings are measured and the new ones are not
     #[arg(long)]
     force: bool,
@@ -79,6 +83,7 @@ pub fn run(args: Args, output: Output) -> Result<()> {
         require: args.require,
         keep: keep.as_ref(),
         replaces: old.as_ref(),
+        reuses: args.reuse,
     };
     let built = build::build(&profile, log, &options, &progress)?;
     drop(progress);
@@ -89,10 +94,17 @@ pub fn run(args: Args, output: Output) -> Result<()> {
     output.result(&built, format_args!("Wrote {}: {}", args.output.display(), describe(&built)))
 }
 
-fn describe(Built { summary, budget, verification, .. }: &Built) -> String {
+fn describe(Built { summary, budget, reused, verification, .. }: &Built) -> String {
     let cost = budget.map(|BudgetCost { unlimited_bytes, dropped_kernels, slowdown }| {
         let (size, percent) = (DecimalBytes(unlimited_bytes), 100.0 * (slowdown - 1.0));
         format!("Without `max_bytes` it would be {size}: dropping {dropped_kernels} kernels costs {percent:.1}% in time.\n")
     });
-    format!("{summary}{}{verification}", cost.unwrap_or_default())
+    let reuse = (!reused.is_empty()).then(|| {
+        format!(
+            "The tables of {} are unchanged, and were reused.\n",
+            text::counted(reused.len(), "signature")
+        )
+    });
+    let verification = (!verification.configurations.is_empty()).then(|| verification.to_string());
+    format!("{summary}{}", [cost, reuse, verification].map(Option::unwrap_or_default).concat())
 }

@@ -264,9 +264,8 @@ fn all_series<'a>(
         if calls.iter().any(|call| workload.operation.flop(call) == Some(0.0)) {
             return Err(Error::input("a shape with a size of 0 has nothing to time"));
         }
-        let launcher = |bundle: LaunchBundle| {
-            bundle.planner(calls[0].signature, gpu).map(|own| Launcher::new(own, session))
-        };
+        let launcher =
+            |bundle: LaunchBundle| bundle.planner_for(&calls[0], gpu).map(|own| Launcher::new(own, session));
         let own =
             options.params.as_deref().map(|params| workload.bundle(params.trim(), &planner.packs()[0], &gpu));
         let own = match (own.transpose(), planner.plan(&Lowered(&calls[0]))) {

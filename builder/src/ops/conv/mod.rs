@@ -6,7 +6,7 @@ mod trials;
 
 use kernelpack::{
     Algorithm, Conv, DType, Gpu, TensorLayout, Transform,
-    format::{Call, Expr, Frame, Var, conv::*},
+    format::{Call, Contract, Expr, Frame, Var, conv::*},
 };
 use kernelpack_kernels::{
     KernelId, Traits, baseline,
@@ -114,6 +114,10 @@ fn candidate(config: &Config) -> Candidate {
 impl Operation for Convolution {
     fn signature(&self) -> &str {
         Conv::signature(self.dtype, self.layout)
+    }
+
+    fn contract(&self) -> Contract {
+        SCHEMA.contract()
     }
 
     fn names(&self) -> Names {

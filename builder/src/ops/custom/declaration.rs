@@ -146,8 +146,16 @@ impl Declaration {
                 .error("these launches take more arithmetic than a pack has room for"));
         }
         let (prepared_bytes, preparation) = Default::default();
-        let whole =
-            Configuration { params, guards, derived, workspace_bytes, steps, prepared_bytes, preparation };
+        let whole = Configuration {
+            params,
+            guards,
+            derived,
+            workspace_bytes,
+            steps,
+            prepared_bytes,
+            preparation,
+            ..Configuration::default()
+        };
         Ok(is_legal.then_some(whole))
     }
 }
@@ -249,6 +257,13 @@ impl Draft<'_> {
             self.guard((shared_bytes.clone() + static_bytes as i64).at_most(Var::SHARED_BYTES));
         }
         let [grid, block] = [grid, block].map(|extents| extents.map(|extent| self.derive(extent)));
-        Ok(Launch { kernel: 0, grid, block, shared_bytes: self.derive(shared_bytes), arguments })
+        Ok(Launch {
+            kernel: 0,
+            grid,
+            block,
+            shared_bytes: self.derive(shared_bytes),
+            arguments,
+            attributes: Vec::new(),
+        })
     }
 }

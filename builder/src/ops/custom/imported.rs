@@ -10,9 +10,7 @@ use crate::{
     Result,
     input::{
         gpu::properties,
-        table::{
-            TunerResults, {self},
-        },
+        table::{self, TunerResults},
         toml::Node,
     },
     operation::{ImportedTimes, Shape, sizes},

@@ -20,12 +20,12 @@ mod witnesses;
 
 use std::{
     collections::BTreeMap,
-    sync::{Arc, Mutex, OnceLock, PoisonError},
+    sync::{Arc, Mutex, OnceLock},
 };
 
 use kernelpack::{
     Capability, Gpu, Source,
-    format::{Call, Configuration, Interface, Kernel, Target, Var},
+    format::{Call, Configuration, Contract, Interface, Kernel, Target, Var},
 };
 use kernelpack_kernels::{KernelId, Ptx, Recipe};
 use rand_chacha::ChaCha8Rng;
@@ -48,7 +48,7 @@ use crate::{
     operation::{
         Candidate, ImportedTimes, Names, Operation, Restriction, Scrutiny, Shape, Tuning, shape::jittered,
     },
-    support::{Digest, Progress},
+    support::{Digest, Progress, lock},
     toolchain::ptxas::Assembler,
 };
 
@@ -131,7 +131,7 @@ impl Custom {
         gpu: Capability,
     ) -> Result<(Configuration, Vec<&'static Ptx>)> {
         let (declaration, signature) = (&self.declared()?.declaration, self.signature());
-        let target = declaration.target.unwrap_or(Target { capability: gpu, specific: false });
+        let target = declaration.target.unwrap_or(Target::plain(gpu));
         let steps =
             program.steps.iter().map(|step| compile::compile(declaration, signature, step, values, target));
         let (kernels, shared): (Vec<_>, Vec<_>) =
@@ -183,6 +183,10 @@ impl Declared {
 impl Operation for Custom {
     fn signature(&self) -> &str {
         self.interface.signature.as_str()
+    }
+
+    fn contract(&self) -> Contract {
+        self.interface.contract()
     }
 
     fn names(&self) -> Names {
@@ -264,9 +268,7 @@ impl Operation for Custom {
     }
 
     fn required(&self, gpu: &Gpu) -> Vec<Candidate> {
-        let of = |declared: &Declared| {
-            declared.required.lock().unwrap_or_else(PoisonError::into_inner).get(gpu).cloned()
-        };
+        let of = |declared: &Declared| lock(&declared.required).get(gpu).cloned();
         self.declared.as_ref().and_then(of).unwrap_or_default()
     }
 

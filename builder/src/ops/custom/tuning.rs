@@ -1,9 +1,6 @@
 //! The candidates of one table. Each is compiled, and compared with the reference, when it is first wanted.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::PoisonError,
-};
+use std::collections::{BTreeMap, BTreeSet};
 
 use kernelpack::{
     Gpu, Source,
@@ -23,7 +20,7 @@ use crate::{
     device::{Device, Emulator, LaunchBundle},
     input::table,
     operation::{Candidate, Operation, Tuning},
-    support::Progress,
+    support::{Progress, lock},
     toolchain::ptxas::Assembler,
 };
 
@@ -174,12 +171,12 @@ impl Tuning for Compiler<'_> {
         let Cover { kept, gap } = self.cover()?;
         let required = kept.into_iter().filter_map(|index| self.candidate(index).cloned()).collect();
         self.gap = gap;
-        self.declared.required.lock().unwrap_or_else(PoisonError::into_inner).insert(self.gpu, required);
+        lock(&self.declared.required).insert(self.gpu, required);
         Ok(())
     }
 
     fn caveats(&self, pool: &[Candidate], max_kernels: usize) -> Result<Vec<String>> {
-        let required = self.declared.required.lock().unwrap_or_else(PoisonError::into_inner);
+        let required = lock(&self.declared.required);
         let kernels = required.values().flatten().map(Candidate::kernel).collect::<BTreeSet<_>>().len();
         let over = (kernels > max_kernels).then(|| {
             format!("it keeps at least {kernels} kernels, though `max_kernels` allows {max_kernels}: for some sizes, each is the only one that is legal")

@@ -6,7 +6,7 @@ mod trials;
 
 use kernelpack::{
     DType, Gemm, Gpu, Layout,
-    format::{Call, Expr, Var, gemm as var},
+    format::{Call, Contract, Expr, Var, gemm as var},
 };
 use kernelpack_kernels::{
     KernelId, Traits, baseline,
@@ -84,6 +84,10 @@ pub fn features() -> Features {
 impl Operation for Product {
     fn signature(&self) -> &str {
         Gemm::signature(self.dtype, self.layout)
+    }
+
+    fn contract(&self) -> Contract {
+        var::SCHEMA.contract()
     }
 
     fn names(&self) -> Names {

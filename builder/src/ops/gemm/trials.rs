@@ -56,8 +56,9 @@ pub(super) fn verify(
     let config = product.config(params).ok();
     let traits = config.map(|config| config.blueprint.traits());
     let (block, stages) = traits.map_or((USUAL_BLOCK, USUAL_STAGES), |traits| (traits.block, traits.stages));
-    let recipe =
-        config.map(|config| config.recipe()).filter(|recipe| recipe.configuration == bundle.configuration);
+    let recipe = config
+        .map(|config| config.recipe())
+        .filter(|recipe| recipe.configuration.runs_as(&bundle.configuration));
     let block = [block.m, block.n, block.k].map(|size| size as usize);
     let verifier = Verifier { product, bundle, gpu: device.gpu(), block, recipe };
 

@@ -7,7 +7,7 @@ mod reference;
 
 use kernelpack::{
     DType, Gpu, Pool, TensorLayout, Transform,
-    format::{Call, Frame, pool::*},
+    format::{Call, Contract, Frame, pool::*},
 };
 use kernelpack_kernels::{
     KernelId, baseline,
@@ -113,6 +113,10 @@ impl Operation for Pooling {
             Reduction::Max => Pool::max_signature(self.dtype, self.layout),
             Reduction::Average => Pool::average_signature(self.dtype, self.layout),
         }
+    }
+
+    fn contract(&self) -> Contract {
+        SCHEMA.contract()
     }
 
     fn names(&self) -> Names {

@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use kernelpack::{
     Activation, DType, Gpu, TensorLayout, Transform,
-    format::{Call, Frame, operands, transform::*},
+    format::{Call, Contract, Frame, operands, transform::*},
 };
 use kernelpack_kernels::{
     KernelId,
@@ -86,6 +86,10 @@ fn candidate(config: &Config) -> Candidate {
 impl Operation for Conversion {
     fn signature(&self) -> &str {
         Transform::signature(self.dtype, self.layout)
+    }
+
+    fn contract(&self) -> Contract {
+        SCHEMA.contract()
     }
 
     fn names(&self) -> Names {

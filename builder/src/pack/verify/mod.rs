@@ -11,7 +11,10 @@ use std::{
     time::{Duration, Instant},
 };
 
-use kernelpack::Pack;
+use kernelpack::{
+    Pack, Source,
+    format::{Contents, Verified},
+};
 use rayon::prelude::*;
 use serde::Serialize;
 
@@ -21,7 +24,7 @@ use crate::{
     Error, Result,
     device::{Attached, Device, Emulator, Loaded},
     pack::filter::Filter,
-    support::{Progress, text::counted},
+    support::{Progress, lock, text::counted},
 };
 
 /// What is verified, how, and for how long.
@@ -80,6 +83,15 @@ pub fn verify(pack: &Pack, attached: Option<&Attached>, progress: &Progress) -> 
     verify_with(pack, attached, &Options::default(), progress)
 }
 
+/// Writes into each configuration where [`verify`] will run it. A pack that then fails is never written.
+pub(crate) fn mark(Contents { tables, kernels, .. }: &mut Contents, attached: Option<&Attached>) {
+    let real = attached.filter(|one| one.source() == Source::Measured);
+    for configuration in tables.iter_mut().flat_map(|(.., table)| &mut table.configurations) {
+        let is_on_gpu = real.is_some_and(|one| task::runs_on(configuration, kernels, &one.gpu()));
+        configuration.verified = if is_on_gpu { Verified::OnGpu } else { Verified::OnEmulator };
+    }
+}
+
 /// As [`verify`]. Each failure is also a note as soon as it is found.
 pub fn verify_with(
     pack: &Pack,
@@ -89,7 +101,9 @@ pub fn verify_with(
 ) -> Result<Verification> {
     let (started, tasks) = (Instant::now(), task::all(pack, &options.filter, options.method)?);
     let is_in_time = || started.elapsed() < options.time_limit;
-    let suits = |task: &&Task| attached.is_some_and(|attached| task.runs_on(pack, &attached.gpu()));
+    let suits = |task: &&Task| {
+        attached.is_some_and(|one| task::runs_on(&task.configuration, &pack.directory().kernels, &one.gpu()))
+    };
     let (on_gpu, mut emulated): (Vec<_>, Vec<_>) = tasks.iter().partition(suits);
     let for_other_gpus = if options.only_on_gpu { emulated.drain(..).count() } else { 0 };
     let count = on_gpu.len() + emulated.len();
@@ -104,7 +118,7 @@ pub fn verify_with(
         if let Err(failure) = &outcome {
             progress.note(format_args!("wrong on {device}: {failure}"));
         }
-        verification.lock().unwrap_or_else(PoisonError::into_inner).add(device, outcome);
+        lock(&verification).add(device, outcome);
         progress.step();
     };
     if let Some(attached) = attached {

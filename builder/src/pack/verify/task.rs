@@ -4,14 +4,14 @@ use std::{cmp::Reverse, collections::BTreeSet};
 
 use kernelpack::{
     DType, Gpu, Pack,
-    format::{Configuration, Launch, SignatureParts, TableEntry, Value},
+    format::{Configuration, Kernel, Launch, SignatureParts, TableEntry, Value},
 };
 use serde::{Deserialize, Serialize};
 
 use super::repeat;
 use crate::{
     Error, Result,
-    device::{Device, LaunchBundle, Loaded, main_kernel},
+    device::{Device, LaunchBundle, Loaded},
     operation::Scrutiny,
     ops,
     pack::{filter::Filter, is_current},
@@ -58,15 +58,15 @@ pub(super) fn all(pack: &Pack, filter: &Filter, method: Method) -> Result<Vec<Ta
     for (index, entry) in wanted.filter(|(_, entry)| filter.takes(&entry.signature, &gpu_of(entry).name)) {
         let (operation, tuned) = (ops::for_table(pack, &entry.signature)?, gpu_of(entry).properties);
         let table = pack.table(index).map_err(Error::input)?;
-        let kernel = |at: u16| main_kernel(&table.configurations[usize::from(at)]);
+        let kernel = |at: u16| table.configurations[usize::from(at)].main_kernel();
         // A ladder starts with the general kernel, which an application seldom runs.
         let mut ladder: Vec<_> = table.evidence.ladder.iter().map(|&(at, _)| kernel(at)).collect();
         ladder.rotate_left(table.evidence.ladder.len().min(1));
         for configuration in
             table.configurations.iter().filter(|one| seen.insert(Digest::of(&(&entry.signature, one))))
         {
-            let turn = ladder.iter().take_while(|&&other| other != main_kernel(configuration)).count();
-            let thorough = kernels.insert(main_kernel(configuration));
+            let turn = ladder.iter().take_while(|&&other| other != configuration.main_kernel()).count();
+            let thorough = kernels.insert(configuration.main_kernel());
             let task = Task {
                 signature: entry.signature.clone(),
                 configuration: configuration.clone(),
@@ -88,18 +88,18 @@ pub(super) fn all(pack: &Pack, filter: &Filter, method: Method) -> Result<Vec<Ta
     Ok(tasks.into_iter().map(|(_, task)| task).collect())
 }
 
-impl Task {
-    pub(super) fn runs_on(&self, pack: &Pack, gpu: &Gpu) -> bool {
-        let has_room = |launch: &Launch| match launch.shared_bytes {
-            Value::Const(bytes) => bytes <= gpu.shared_bytes.into(),
-            Value::Var(_) => true,
-        };
-        self.configuration.launches().all(|launch| {
-            has_room(launch)
-                && pack.directory().kernels[launch.kernel as usize].target.ptx_runs_on(gpu.capability)
-        })
-    }
+/// Whether a GPU can run a configuration of a pack with these kernels.
+pub(super) fn runs_on<Image>(configuration: &Configuration, kernels: &[Kernel<Image>], gpu: &Gpu) -> bool {
+    let has_room = |launch: &Launch| match launch.shared_bytes {
+        Value::Const(bytes) => bytes <= gpu.shared_bytes.into(),
+        Value::Var(_) => true,
+    };
+    configuration
+        .launches()
+        .all(|launch| has_room(launch) && kernels[launch.kernel as usize].target.ptx_runs_on(gpu.capability))
+}
 
+impl Task {
     /// On a GPU this may hang, or ruin the process's context.
     pub fn run(&self, pack: &Pack, device: &Device, method: Method) -> Result<Passed> {
         let operation = ops::for_table(pack, &self.signature)?;

@@ -7,29 +7,22 @@ use kernelpack_kernels::KernelId;
 use rayon::prelude::*;
 
 use super::{
-    finalists::SignatureTables,
     machine_code::{MachineCode, Use},
     tables::Fitted,
 };
 use crate::{Result, device::LaunchBundle, input::gpu::properties, pipeline::profile::Profile};
 
-/// `fitted` has each signature's tables.
+/// `fitted` has the tables of some of the profile's jobs, by the index of each.
 pub(super) fn link(
     profile: &Profile,
-    signatures: &[SignatureTables],
-    fitted: &[Vec<Fitted>],
+    fitted: &BTreeMap<usize, Vec<Fitted>>,
     code: &MachineCode,
     notes: BTreeMap<String, String>,
 ) -> Result<Contents> {
-    let tables = signatures.iter().flat_map(|signature| &signature.tables).zip(fitted.iter().flatten());
     // Kernels sort so that alike ones stand side by side, and so share a frame.
     let mut uses = BTreeMap::<KernelId, BTreeSet<Use>>::new();
-    for ((_, swept), fitted) in tables.clone() {
-        for kernel in fitted.candidates.iter().flat_map(|candidate| &candidate.recipe.kernels) {
-            uses.entry(*kernel)
-                .or_default()
-                .insert(code.shared(&(*kernel, swept.subject.properties.capability)));
-        }
+    for used in fitted.values().flatten().flat_map(|table| table.uses(profile)) {
+        uses.entry(used.0).or_default().insert(code.shared(&used));
     }
     let order: Vec<KernelId> = uses.keys().copied().collect();
     let kernel = |id: &KernelId| {
@@ -38,24 +31,17 @@ pub(super) fn link(
         kernel.cubins.extend(cubins.map(|(target, assembled)| (*target, assembled.cubin.clone())));
         kernel
     };
-    let own = signatures.iter().filter_map(|signature| signature.job.operation.definition().transpose());
+    let own = fitted.keys().filter_map(|&job| profile.jobs[job].operation.definition().transpose());
     let mut operations = own.collect::<Result<Vec<_>>>()?;
     operations.sort_by_key(|(interface, _)| interface.name);
-    Ok(Contents {
-        notes,
-        gpus: profile
-            .gpus
-            .iter()
-            .map(|gpu| TunedGpu { name: gpu.name.clone(), properties: properties(gpu) })
-            .collect(),
-        tables: tables
-            .map(|((gpu, swept), fitted)| {
-                (swept.subject.signature.clone(), *gpu as u16, renumbered(fitted, &order))
-            })
-            .collect(),
-        kernels: order.par_iter().map(kernel).collect(),
-        operations,
-    })
+    let gpus =
+        profile.gpus.iter().map(|gpu| TunedGpu { name: gpu.name.clone(), properties: properties(gpu) });
+    let tables = fitted.iter().flat_map(|(&job, tables)| tables.iter().map(move |table| (job, table)));
+    let tables = tables.map(|(job, table)| {
+        (profile.jobs[job].operation.signature().to_owned(), table.gpu as u16, renumbered(table, &order))
+    });
+    let kernels = order.par_iter().map(kernel).collect();
+    Ok(Contents { notes, gpus: gpus.collect(), tables: tables.collect(), kernels, operations })
 }
 
 fn renumbered(fitted: &Fitted, order: &[KernelId]) -> Table {

@@ -5,20 +5,22 @@ mod finalists;
 mod kept;
 mod link;
 mod machine_code;
+mod reuse;
 mod tables;
 
 use std::collections::BTreeMap;
 
 use kernelpack::{Pack, Source};
-use rayon::prelude::*;
 use serde::Serialize;
 
 use self::{finalists::SignatureTables, kept::Kept, machine_code::MachineCode, tables::Fitted};
 use crate::{
     Error, Result,
+    device::Attached,
     input::gpu::properties,
     pack::{
         compress,
+        filter::Filter,
         inspect::Summary,
         verify::{self, Verification},
     },
@@ -49,6 +51,8 @@ pub struct Options<'a> {
     pub keep: Option<&'a Pack>,
     /// The pack that the new one replaces. Fail if that would lose measured timings.
     pub replaces: Option<&'a Pack>,
+    /// Take from that pack the modelled tables that would come out the same, and let the next build do likewise.
+    pub reuses: bool,
 }
 
 /// A pack that has passed verification.
@@ -62,7 +66,9 @@ pub struct Built {
     pub summary: Summary,
     /// What `max_bytes` cost, if it made a difference.
     pub budget: Option<BudgetCost>,
-    /// How it was verified.
+    /// The signatures whose tables are those of the previous pack, which was verified.
+    pub reused: Vec<String>,
+    /// How the others were verified.
     pub verification: Verification,
 }
 
@@ -95,36 +101,73 @@ pub fn build(profile: &Profile, log: Log, options: &Options, progress: &Progress
         let advice = "keep that GPU in the profile and give its log with --log, take its tables with --keep, or allow it with --force";
         stale::keep_measured(old, &Vec::from_iter(all_tasks().map(table)), advice)?;
     }
-    let mut swept: Vec<Vec<(usize, Swept)>> = profile.jobs.iter().map(|_| Vec::new()).collect();
+    let (mut fingerprints, mut reused) = (BTreeMap::new(), BTreeMap::new());
+    // An attached GPU would verify what the previous build may only have emulated.
+    let reuses = options.reuses && sources.attached.is_empty();
+    let is_modelled = |job: usize| {
+        all_tasks()
+            .filter(|task| task.0 == job)
+            .all(|task| task.2 == Source::Modelled && !is_logged(profile, &log, task))
+    };
+    progress.stage("Comparing", profile.jobs.len());
+    for (index, job) in profile.jobs.iter().enumerate().filter(|&(job, _)| reuses && is_modelled(job)) {
+        let fingerprint = reuse::fingerprint(profile, job, options.assembler)?;
+        let tables = options.replaces.map(|previous| reuse::tables(previous, profile, job, &fingerprint));
+        reused.extend(tables.transpose()?.flatten().map(|tables| (index, tables)));
+        fingerprints.insert(index, fingerprint);
+        progress.step();
+    }
+    let tasks = Vec::from_iter(tasks.into_iter().filter(|task| !reused.contains_key(&task.0)));
+
+    let mut swept = BTreeMap::<usize, Vec<(usize, Swept)>>::new();
     let sweeper = Sweeper { profile, sources: &sources, log: log.into(), writer: None, progress };
     for ((job, gpu, _), table) in sweeper.run(&tasks, |task, table, _| (task, table))? {
-        swept[job].push((gpu, table));
+        swept.entry(job).or_default().push((gpu, table));
     }
 
     let mut notes = notes(profile, options.assembler);
-    if swept.iter().flatten().any(|(_, table)| table.lacks_new_shapes)
+    if swept.values().flatten().any(|(_, table)| table.lacks_new_shapes)
         || kept.as_ref().is_some_and(|kept| kept.is_of_another_profile)
     {
         notes.insert(stale::UNSWEPT.into(), profile.digest().to_string());
     }
 
-    let swept = profile.jobs.iter().zip(swept).filter(|(_, tables)| !tables.is_empty());
+    let mut code = MachineCode::new(profile, options.assembler);
+    code.assemble(reused.values().flatten().flat_map(|table| table.uses(profile)).collect(), progress)?;
+    let attached = profile.gpus.iter().find_map(|gpu| sources.attached_as(gpu)).or(sources.attached.first());
+    let (jobs, signatures) = swept
+        .into_iter()
+        .map(|(job, tables)| (job, SignatureTables::new(&profile.jobs[job], tables)))
+        .unzip();
+    let fitted = BTreeMap::new();
     let mut packer = Packer {
         profile,
-        signatures: swept.map(|(job, tables)| SignatureTables::new(job, tables)).collect(),
-        code: MachineCode::new(profile, options.assembler),
-        fitted: BTreeMap::new(),
+        jobs,
+        signatures,
+        code,
+        fitted,
+        reused,
+        fingerprints,
         notes,
         kept,
+        attached,
         progress,
     };
     let (pack, budget) = packer.pack_within_budget()?;
     packer.signatures.iter().for_each(|signature| signature.note_slow_outside(profile, progress));
     let summary = Summary::new(&pack)?;
-    let attached = profile.gpus.iter().find_map(|gpu| sources.attached_as(gpu)).or(sources.attached.first());
-    let verification = verify::verify(&pack, attached, progress)?;
+    let signature = |job: usize| profile.jobs[job].operation.signature().to_owned();
+    let (reused, new): (Vec<_>, Vec<_>) =
+        (0..profile.jobs.len()).partition(|job| packer.reused.contains_key(job));
+    let filter = Filter { gpu: None, signatures: new.iter().copied().map(signature).collect() };
+    let verification = match new.is_empty() {
+        true => Verification::default(),
+        false => {
+            verify::verify_with(&pack, attached, &verify::Options { filter, ..Default::default() }, progress)?
+        }
+    };
     verification.require_success()?;
-    Ok(Built { pack, summary, budget, verification })
+    Ok(Built { pack, summary, budget, reused: reused.into_iter().map(signature).collect(), verification })
 }
 
 /// Every table that is not `kept`, with its source.
@@ -176,12 +219,19 @@ fn notes(profile: &Profile, assembler: Option<&Assembler>) -> BTreeMap<String, S
 
 struct Packer<'a> {
     profile: &'a Profile,
+    /// The index in the profile of each of the `signatures`.
+    jobs: Vec<usize>,
     signatures: Vec<SignatureTables<'a>>,
     code: MachineCode<'a>,
     /// By signature and kept kernels, since a tighter budget leaves most signatures as they were.
     fitted: BTreeMap<(usize, Vec<usize>), Vec<Fitted>>,
+    /// Both are by the index of the job.
+    reused: BTreeMap<usize, Vec<Fitted>>,
+    fingerprints: BTreeMap<usize, String>,
     notes: BTreeMap<String, String>,
     kept: Option<Kept>,
+    /// Where the pack will be verified.
+    attached: Option<&'a Attached>,
     progress: &'a Progress,
 }
 
@@ -204,7 +254,8 @@ impl Packer<'_> {
                 return Ok((pack, cost));
             };
             if chosen.bytes == 0 || budget.is_some_and(|budget| chosen.bytes > budget) {
-                let kept = if self.kept.is_some() { " beside the kept tables" } else { "" };
+                let is_beside = self.kept.is_some() || !self.reused.is_empty();
+                let kept = if is_beside { " beside the kept tables" } else { "" };
                 return Err(Error::failed(format!(
                     "with only general and pinned kernels{kept} the pack has {bytes} bytes, and `max_bytes` is {max_bytes}; \
                      raise it, list fewer types or layouts, or set `cubins = false`"
@@ -223,7 +274,10 @@ impl Packer<'_> {
         let fit = |key: &(usize, Vec<usize>)| {
             let signature = &self.signatures[key.0];
             self.progress.working_on(signature.job.operation.signature());
-            let fitted = tables::fit_tables(self.profile, signature)?;
+            let mut fitted = tables::fit_tables(self.profile, signature)?;
+            fitted
+                .iter_mut()
+                .for_each(|one| one.table.fingerprint = self.fingerprints.get(&self.jobs[key.0]).cloned());
             self.progress.step();
             Ok((key.clone(), fitted))
         };
@@ -231,8 +285,10 @@ impl Packer<'_> {
         self.fitted.extend(new);
 
         self.progress.stage("Compressing", 1);
-        let fitted: Vec<_> = keys.par_iter().map(|key| self.fitted[key].clone()).collect();
-        let contents = link::link(self.profile, &self.signatures, &fitted, &self.code, self.notes.clone())?;
+        let mut fitted = self.reused.clone();
+        fitted.extend(keys.iter().map(|key| (self.jobs[key.0], self.fitted[key].clone())));
+        let mut contents = link::link(self.profile, &fitted, &self.code, self.notes.clone())?;
+        verify::mark(&mut contents, self.attached);
         self.kept.as_ref().map_or_else(|| compress(&contents), |kept| kept.joined_to(&contents))
     }
 }

@@ -3,9 +3,10 @@
 use kernelpack::format::{Evidence, Node, Pin, Table, Tree};
 use rayon::prelude::*;
 
-use super::{evidence, finalists::SignatureTables};
+use super::{evidence, finalists::SignatureTables, machine_code::Use};
 use crate::{
     Result,
+    input::gpu::properties,
     learn::fit::{self, Dataset, Score},
     operation::{Candidate, Operation},
     pipeline::{
@@ -18,8 +19,18 @@ use crate::{
 /// recipes do.
 #[derive(Clone)]
 pub(super) struct Fitted {
+    /// An index into the profile's GPUs.
+    pub gpu: usize,
     pub table: Table,
     pub candidates: Vec<Candidate>,
+}
+
+impl Fitted {
+    /// Each kernel that it launches, on its GPU.
+    pub fn uses(&self, profile: &Profile) -> impl Iterator<Item = Use> {
+        let capability = properties(&profile.gpus[self.gpu]).capability;
+        self.candidates.iter().flat_map(|one| &one.recipe.kernels).map(move |&kernel| (kernel, capability))
+    }
 }
 
 /// A table for each of the signature's GPUs, with its regret on the profile's own shapes when they are held out.
@@ -31,7 +42,7 @@ pub(super) fn fit_tables(profile: &Profile, signature: &SignatureTables) -> Resu
         let dataset = Dataset { outside: Vec::from_iter(outside), ..swept.dataset.clone() };
         let tree =
             fit::fit(&dataset, &signature.kept, &profile.tree).map_err(|error| error.at(&swept.subject))?;
-        Ok((assemble(signature.job.operation.as_ref(), swept, tree, &kept), dataset))
+        Ok((assemble(signature.job.operation.as_ref(), *gpu, swept, tree, &kept), dataset))
     };
     let (mut fitted, datasets): (Vec<_>, _) =
         signature.tables.par_iter().map(fit_table).collect::<Result<_>>()?;
@@ -56,7 +67,7 @@ fn against_the_best_known(scores: Vec<Score>, swept: &Swept) -> Vec<Score> {
 }
 
 /// Adds the pins, and keeps only the configurations that they or the tree can choose.
-fn assemble(operation: &dyn Operation, swept: &Swept, mut tree: Tree, kept: &[usize]) -> Fitted {
+fn assemble(operation: &dyn Operation, gpu: usize, swept: &Swept, mut tree: Tree, kept: &[usize]) -> Fitted {
     let variables = operation.names().shape;
     let pin = |shape: &fit::Shape| {
         let configuration = fastest(shape, kept.iter().copied())? as u16;
@@ -82,6 +93,7 @@ fn assemble(operation: &dyn Operation, swept: &Swept, mut tree: Tree, kept: &[us
     let candidates: Vec<_> =
         columns.iter().map(|&column| swept.candidates[usize::from(column)].clone()).collect();
     let table = Table {
+        contract: operation.contract(),
         configurations: candidates.iter().map(|candidate| candidate.recipe.configuration.clone()).collect(),
         tree,
         shape: variables.to_vec(),
@@ -89,7 +101,8 @@ fn assemble(operation: &dyn Operation, swept: &Swept, mut tree: Tree, kept: &[us
         source: swept.subject.source,
         swept_shapes: swept.origins.len() as u32,
         held_out_regret: None,
+        fingerprint: None,
         evidence: Evidence { losses: Vec::new(), ladder: evidence::ladder(swept, &columns), samples },
     };
-    Fitted { table, candidates }
+    Fitted { gpu, table, candidates }
 }

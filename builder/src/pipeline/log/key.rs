@@ -7,7 +7,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use kernelpack::format::{
-    Argument, Configuration, Expr, Launch, Memory, Op, Pointer, Step, TensorMap, Token, Value, Var,
+    Argument, Attribute, Configuration, Expr, Fill, L2Promotion, Launch, Memory, Op, Pointer, Step,
+    TensorMap, Token, Traversal, Value, Var,
 };
 use kernelpack_kernels::KernelId;
 use rayon::prelude::*;
@@ -41,8 +42,19 @@ fn key(launches: &Configuration, kernels: &[&Digest], model: Option<[String; 2]>
 }
 
 fn configuration(configuration: &Configuration) -> String {
-    let Configuration { params, guards, derived, workspace_bytes, steps, prepared_bytes, preparation } =
-        configuration;
+    // The last three describe the launches, and change none.
+    let Configuration {
+        params,
+        guards,
+        derived,
+        workspace_bytes,
+        steps,
+        prepared_bytes,
+        preparation,
+        main_launch: _,
+        algorithm: _,
+        verified: _,
+    } = configuration;
     object([
         ("params", quoted(params)),
         ("guards", list(guards, expression)),
@@ -56,17 +68,26 @@ fn configuration(configuration: &Configuration) -> String {
 
 fn step(step: &Step) -> String {
     match step {
-        Step::Launch(Launch { kernel, grid, block, shared_bytes, arguments }) => tagged(
-            "Launch",
-            object([
+        Step::Launch(Launch { kernel, grid, block, shared_bytes, arguments, attributes }) => {
+            let first = [
                 ("kernel", kernel.to_string()),
                 ("grid", list(grid, value)),
                 ("block", list(block, value)),
                 ("shared_bytes", value(shared_bytes)),
                 ("arguments", list(arguments, argument)),
-            ]),
-        ),
+            ];
+            let later = (!attributes.is_empty()).then(|| ("attributes", list(attributes, attribute)));
+            tagged("Launch", object(first.into_iter().chain(later)))
+        }
         Step::ZeroWorkspace(bytes) => tagged("ZeroWorkspace", value(bytes)),
+        Step::Zero(start, bytes) => tagged("Zero", format!("[{},{}]", pointer(start), value(bytes))),
+    }
+}
+
+fn attribute(attribute: &Attribute) -> String {
+    match attribute {
+        Attribute::Cluster(blocks) => tagged("Cluster", list(blocks, value)),
+        Attribute::DependentLaunch(is_allowed) => tagged("DependentLaunch", value(is_allowed)),
     }
 }
 
@@ -79,18 +100,50 @@ fn argument(argument: &Argument) -> String {
         Argument::Pointer(place) => tagged("Pointer", pointer(place)),
         Argument::TensorMap(map) => tagged("TensorMap", tensor_map(map)),
         Argument::Bits(bits, bytes) => tagged("Bits", format!("[{},{bytes}]", value(bits))),
+        Argument::Struct { bytes, offsets } => {
+            tagged("Struct", format!("[{bytes},{}]", list(offsets, u16::to_string)))
+        }
     }
 }
 
-fn tensor_map(TensorMap { start, data_type, swizzle, sizes, stride_bytes, box_sizes }: &TensorMap) -> String {
-    object([
+fn tensor_map(map: &TensorMap) -> String {
+    let TensorMap {
+        start,
+        data_type,
+        swizzle,
+        sizes,
+        stride_bytes,
+        element_strides,
+        traversal,
+        fill,
+        l2_promotion,
+    } = map;
+    // A box's sizes were plain numbers before they could be variables.
+    let box_size = |size: &Value| match size {
+        Value::Const(size) => size.to_string(),
+        Value::Var(_) => value(size),
+    };
+    let first = [
         ("start", pointer(start)),
         ("data_type", data_type.to_string()),
         ("swizzle", swizzle.to_string()),
         ("sizes", list(sizes, value)),
         ("stride_bytes", list(stride_bytes, value)),
-        ("box_sizes", list(box_sizes, u32::to_string)),
-    ])
+        match traversal {
+            Traversal::Tiled { box_sizes } => ("box_sizes", list(box_sizes, box_size)),
+            Traversal::Im2col { lower_corner, upper_corner, channels, pixels } => {
+                ("im2col", list(&[&lower_corner[..], upper_corner, &[*channels, *pixels]].concat(), value))
+            }
+        },
+    ];
+    let is_dense = element_strides.iter().all(|stride| *stride == Value::Const(1));
+    let later = [
+        (!is_dense).then(|| ("element_strides", list(element_strides, value))),
+        (*fill != Fill::Zero).then(|| ("fill", (*fill as u32).to_string())),
+        (*l2_promotion != L2Promotion::Bytes128)
+            .then(|| ("l2_promotion", (*l2_promotion as u32).to_string())),
+    ];
+    object(first.into_iter().chain(later.into_iter().flatten()))
 }
 
 fn pointer(Pointer { memory, offset_bytes }: &Pointer) -> String {
@@ -138,8 +191,9 @@ fn value(value: &Value) -> String {
     }
 }
 
-fn object<const N: usize>(fields: [(&str, String); N]) -> String {
-    format!("{{{}}}", fields.map(|(name, text)| format!(r#""{name}":{text}"#)).join(","))
+fn object<'a>(fields: impl IntoIterator<Item = (&'a str, String)>) -> String {
+    let fields = fields.into_iter().map(|(name, text)| format!(r#""{name}":{text}"#));
+    format!("{{{}}}", Vec::from_iter(fields).join(","))
 }
 
 fn tagged(tag: &str, content: impl ToString) -> String {
@@ -166,14 +220,8 @@ mod tests {
             Add, Sub, Mul, FloorDiv, CeilDiv, Mod, Min, Max, BitAnd, BitOr, Less, AtMost, Equal, And, Or,
             Pow, CeilLog,
         ];
-        let map = TensorMap {
-            start: Pointer { memory: Memory::Operand(1), offset_bytes: variable },
-            data_type: 6,
-            swizzle: 3,
-            sizes: vec![variable, constant],
-            stride_bytes: vec![variable],
-            box_sizes: vec![64, 128],
-        };
+        let start = Pointer { memory: Memory::Operand(1), offset_bytes: variable };
+        let map = TensorMap::tiled(start, 6, 3, vec![variable, constant], vec![variable], &[64, 128]);
         let arguments = vec![
             Argument::Int32(constant),
             Argument::Int64(variable),
@@ -190,9 +238,17 @@ mod tests {
             guards: ops.map(|op| Expr::from(variable).binary(op, Expr::from(Var(8)) + 3)).into(),
             derived: vec![constant.into()],
             workspace_bytes: variable,
-            steps: vec![Step::Launch(Launch { kernel: 1, grid, block, shared_bytes: constant, arguments })],
+            steps: vec![Step::Launch(Launch {
+                kernel: 1,
+                grid,
+                block,
+                shared_bytes: constant,
+                arguments,
+                attributes: Vec::new(),
+            })],
             prepared_bytes: constant,
             preparation: vec![Step::ZeroWorkspace(variable)],
+            ..Configuration::default()
         }
     }
 
@@ -204,5 +260,34 @@ mod tests {
             key(&every_kind_of_launch(), &kernels.each_ref(), None).to_string(),
             "8ca78c0fd18fbc0fe20b22e5"
         );
+    }
+
+    #[test]
+    fn what_format_2_added_counts_where_it_changes_a_launch() {
+        fn launch(configuration: &mut Configuration) -> &mut Launch {
+            let Step::Launch(launch) = &mut configuration.steps[0] else { unreachable!() };
+            launch
+        }
+        fn map(configuration: &mut Configuration) -> &mut TensorMap {
+            let Argument::TensorMap(map) = &mut launch(configuration).arguments[6] else { unreachable!() };
+            map
+        }
+        let changed = |change: fn(&mut Configuration)| {
+            let mut configuration = every_kind_of_launch();
+            change(&mut configuration);
+            key(&configuration, &[], None)
+        };
+        assert_eq!(
+            changed(|one| (one.main_launch, one.verified) = (1, kernelpack::format::Verified::OnGpu)),
+            changed(|_| {})
+        );
+        let changes: [fn(&mut Configuration); 5] = [
+            |_| {},
+            |one| launch(one).attributes.push(Attribute::DependentLaunch(1.into())),
+            |one| map(one).element_strides[1] = 2.into(),
+            |one| map(one).fill = Fill::Nan,
+            |one| map(one).l2_promotion = L2Promotion::None,
+        ];
+        assert_eq!(BTreeSet::from(changes.map(changed)).len(), changes.len());
     }
 }

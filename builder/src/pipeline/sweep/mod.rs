@@ -26,6 +26,7 @@ pub use self::forecast::Forecast;
 use self::table::TableSweep;
 pub(crate) use self::{
     recall::current_pool,
+    screening::space_digest,
     shapes::Origin,
     sweeper::Sweeper,
     swept::{Swept, fastest},

@@ -19,11 +19,12 @@ use crate::{
     Result,
     input::gpu::properties,
     learn::fit::{self, Dataset, Pool, Timing},
-    operation::{Family, Operation},
+    operation::{Candidate, Family, Operation},
     pipeline::{
         profile::{Job, Profile},
         timing::Model,
     },
+    support::Digest,
 };
 
 /// The whole space is modelled on at least this many shapes.
@@ -32,6 +33,9 @@ const SCREENED_SHAPES: usize = 32;
 const RUNNERS_UP: usize = 8;
 /// They are modelled on enough shapes to tell which go well together.
 const RESCREENED_SHAPES: usize = 192;
+
+/// So many tell whether the model sees a space as it did before.
+const DIGESTED_SHAPES: usize = 4;
 
 /// A search may try the model's best kernels on any of those shapes: one more for so many of its evaluations.
 const EVALUATIONS_PER_KERNEL: usize = 4;
@@ -225,6 +229,23 @@ impl<'a> ModelScreening<'a> {
         let datasets = spaces.values().map(screening).collect::<Result<_>>()?;
         Ok(Self { all_rounders: all_rounders(datasets, &all, job.max_kernels)?, spaces })
     }
+}
+
+/// Names what a modelled sweep rests on besides the profile, far sooner than it could be run: the shapes, the tree's
+/// features, and each candidate's parameters and estimates on a few of the shapes.
+pub(crate) fn space_digest(profile: &Profile, job: &Job) -> Result<Digest> {
+    let entries = shapes::entries(profile, job);
+    let of_gpu = |&gpu: &usize| {
+        let space = KernelSpace::new(profile, job, gpu);
+        let frames = space.frames(&shapes::searched(&entries, DIGESTED_SHAPES))?;
+        let of_family = |family: Family, estimates| {
+            Digest::of(&(Vec::from_iter(family.iter().map(Candidate::params)), estimates))
+        };
+        Ok(space.scan(&space.kernels, &frames, of_family))
+    };
+    let questions = (job.operation.features(), job.operation.restrictions(), job.operation.yardsticks());
+    let spaces = job.gpus.iter().map(of_gpu).collect::<Result<Vec<_>>>()?;
+    Ok(Digest::of(&(format!("{entries:?} {questions:?}"), spaces)))
 }
 
 fn fastest_first(timings: &[Timing], kernels: &[KernelId]) -> Vec<KernelId> {

@@ -58,7 +58,9 @@ impl GpuTimer<'_, '_> {
                 ahead.add_cubin(id, kernel, self.progress)?;
             }
         }
-        Ok(bundle.planner(self.operation.signature(), self.worker.attached.gpu())?.packs()[0]
+        Ok(bundle
+            .planner(self.operation.signature(), self.operation.contract(), self.worker.attached.gpu())?
+            .packs()[0]
             .as_bytes()
             .to_vec())
     }
@@ -172,24 +174,23 @@ fn launches(candidate: &Candidate, call: &Call) -> (Vec<KernelId>, Digest) {
     steps.retain_mut(|step| {
         let launch = match step {
             Step::Launch(launch) => launch,
+            Step::Zero(start, bytes) => {
+                [&mut start.offset_bytes, bytes].into_iter().for_each(settle);
+                return true;
+            }
             Step::ZeroWorkspace(bytes) => {
                 settle(bytes);
                 return true;
             }
         };
         launch.grid.iter_mut().chain(&mut launch.block).chain([&mut launch.shared_bytes]).for_each(settle);
+        launch.attributes.iter_mut().flat_map(|attribute| attribute.values_mut()).for_each(settle);
         for argument in &mut launch.arguments {
             match argument {
                 Argument::Int32(value) | Argument::Int64(value) | Argument::Bits(value, _) => settle(value),
                 Argument::Pointer(pointer) => settle(&mut pointer.offset_bytes),
-                Argument::TensorMap(map) => {
-                    map.sizes
-                        .iter_mut()
-                        .chain(&mut map.stride_bytes)
-                        .chain([&mut map.start.offset_bytes])
-                        .for_each(settle);
-                }
-                Argument::ScalarF32(_) | Argument::ScalarF64(_) => {}
+                Argument::TensorMap(map) => map.values_mut().for_each(settle),
+                Argument::ScalarF32(_) | Argument::ScalarF64(_) | Argument::Struct { .. } => {}
             }
         }
         let runs = !launch.grid.contains(&Value::Const(0));

@@ -112,7 +112,9 @@ impl Config {
             Method::Winograd(tile, config) => winograd::add(&mut recipe, self.layout, *tile, config),
             Method::Direct(config) => config.add(&mut recipe, self.layout),
         }
-        recipe.finish()
+        let mut recipe = recipe.finish();
+        recipe.configuration.algorithm = Some(self.algorithm());
+        recipe
     }
 
     /// The tunables as numbers, for a search. All configurations have the same names.

@@ -275,21 +275,17 @@ fn tensor_map(
     let row_bytes = draft.value((matrices.leading * element_bytes + 15) & -16);
     let matrix_bytes = draft.value(replace_zero(matrices.stride * element_bytes, rows * row_bytes));
     let batch_unless_shared = zero_unless(matrices.stride, product.batch);
-    TensorMap {
-        start: matrices.start,
-        // `CUtensorMapDataType`. With `TFLOAT32`, TMA rounds to nearest what `wgmma` would truncate.
-        // Otherwise it only moves the bits, so 8-bit types are all `UINT8`.
-        data_type: match tile.dtype {
-            DType::F16 => 6,
-            DType::Bf16 => 9,
-            DType::Tf32 => 11,
-            _ => 0,
-        },
-        swizzle: TMA_SWIZZLE,
-        sizes: vec![columns, rows, draft.value(replace_zero(batch_unless_shared, 1))],
-        stride_bytes: vec![row_bytes, matrix_bytes],
-        box_sizes: Boxes::of(tile).sizes().to_vec(),
-    }
+    // `CUtensorMapDataType`. With `TFLOAT32`, TMA rounds to nearest what `wgmma` would truncate.
+    // Otherwise it only moves the bits, so 8-bit types are all `UINT8`.
+    let data_type = match tile.dtype {
+        DType::F16 => 6,
+        DType::Bf16 => 9,
+        DType::Tf32 => 11,
+        _ => 0,
+    };
+    let sizes = vec![columns, rows, draft.value(replace_zero(batch_unless_shared, 1))];
+    let stride_bytes = vec![row_bytes, matrix_bytes];
+    TensorMap::tiled(matrices.start, data_type, TMA_SWIZZLE, sizes, stride_bytes, &Boxes::of(tile).sizes())
 }
 
 fn add_reducer(recipe: &mut RecipeBuilder, blueprint: &Blueprint, arguments: &Arguments) {

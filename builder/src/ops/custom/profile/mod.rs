@@ -98,7 +98,7 @@ fn read_group<'a>(
     shapes.extend(imported.values().flat_map(|one| one.times.keys()).map(|shape| (shape.clone(), 1.0)));
     let features = read_features(fields.get("features"), &scope)?;
 
-    let own = capabilities.iter().map(|&capability| Target { capability, specific: false });
+    let own = capabilities.iter().map(|&capability| Target::plain(capability));
     let targets = target.map_or_else(|| own.collect(), |target| vec![target]);
     let all_shapes: Vec<_> = shapes.iter().chain(&pinned).map(|(shape, _)| shape).collect();
     let declaration = Arc::new(read_declaration(fields, name, scope, &listed, &all_shapes, &targets)?);

@@ -1,9 +1,6 @@
 //! One call of a configuration, held against the reference's or against the user's arrays.
 
-use std::{
-    collections::BTreeSet,
-    sync::{Arc, PoisonError},
-};
+use std::{collections::BTreeSet, sync::Arc};
 
 use kernelpack::format::{Access, Parameter};
 
@@ -16,6 +13,7 @@ use crate::{
     device::{Blocks, Device, LaunchBundle, harness::Expected},
     input::array::element,
     operation::Lowered,
+    support::lock,
 };
 
 /// The warp instructions that the emulator may take for one call: about a second's worth.
@@ -69,7 +67,7 @@ impl Tester {
     fn reference_results(&self, case: Case, device: &Device) -> Result<Arc<Results>> {
         let (case, key) = (Case { is_offset: false, ..case }, (case.shape.to_vec(), case.is_budgeted));
         let is_kept = matches!(device, Device::Emulated(_));
-        let kept = || self.results.lock().unwrap_or_else(PoisonError::into_inner);
+        let kept = || lock(&self.results);
         if let Some(known) = kept().get(&key).filter(|_| is_kept) {
             return Ok(known.clone());
         }

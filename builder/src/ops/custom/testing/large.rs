@@ -2,7 +2,7 @@
 //!
 //! A capped grid, a narrow index or an overflow shows only on these.
 
-use std::{collections::BTreeSet, sync::PoisonError};
+use std::collections::BTreeSet;
 
 use kernelpack::Source;
 
@@ -18,6 +18,7 @@ use crate::{
     Result,
     device::{Device, LaunchBundle},
     operation::Shape,
+    support::lock,
 };
 
 /// The most bytes of a call on the stand-in driver, which cannot be told to run only some blocks.
@@ -58,7 +59,7 @@ impl Tester {
         }
         let added = largest.map(|(shape, one)| self.verify_below(bundle, shape, &one, device)).transpose()?;
 
-        let mut least = self.extents.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut least = lock(&self.extents);
         for &(shape, extent) in &extents {
             least.entry(shape.clone()).and_modify(|known| *known = extent.min(*known)).or_insert(extent);
         }
@@ -140,7 +141,7 @@ impl Tester {
 
     /// What the comparisons on the profile's shapes have left out so far, for one configuration or another.
     pub fn shortfall(&self) -> Option<String> {
-        let extents = self.extents.lock().unwrap_or_else(PoisonError::into_inner);
+        let extents = lock(&self.extents);
         let is_given = |shape: &Shape| self.tests.examples.iter().any(|example| example.shape == *shape);
         let part = |(extent, how): (Extent, &str)| {
             let has_it = |shape: &&Shape| !is_given(shape) && extents.get(*shape) == Some(&extent);

@@ -1,0 +1,61 @@
+//! The modelled tables of the previous pack that would come out the same, and so need no sweep, fit or verification.
+
+use kernelpack::{
+    Pack,
+    format::{Configuration, Table, TableEntry},
+};
+use rayon::prelude::*;
+
+use super::tables::Fitted;
+use crate::{
+    Error, Result,
+    input::gpu::properties,
+    pack::is_current,
+    pipeline::{
+        profile::{Job, Profile},
+        sweep,
+    },
+    support::Digest,
+    toolchain::ptxas::Assembler,
+};
+
+/// Names what decides a signature's modelled tables: the profile, the tools, and the model's view of its space.
+pub(super) fn fingerprint(profile: &Profile, job: &Job, assembler: Option<&Assembler>) -> Result<String> {
+    let tools = (env!("CARGO_PKG_VERSION"), assembler.map(Assembler::version));
+    let inputs =
+        (profile.sweep_digest(job), &profile.gpus, profile.max_bytes, job.operation.contract(), tools);
+    Ok(Digest::of(&(inputs, sweep::space_digest(profile, job)?)).to_string())
+}
+
+/// A signature's tables, if the pack has all with this fingerprint, and their kernels and launches are today's.
+pub(super) fn tables(
+    previous: &Pack,
+    profile: &Profile,
+    job: &Job,
+    fingerprint: &str,
+) -> Result<Option<Vec<Fitted>>> {
+    let (directory, operation) = (previous.directory(), job.operation.as_ref());
+    let reuse = |&gpu: &usize| {
+        let own = properties(&profile.gpus[gpu]);
+        let is_own = |entry: &TableEntry| {
+            entry.signature == operation.signature()
+                && directory.gpus[usize::from(entry.gpu)].properties == own
+        };
+        let table = directory.tables.iter().position(is_own).map(|index| previous.table(index));
+        let table = table.transpose().map_err(Error::input)?;
+        let Some(table) = table.filter(|table| table.fingerprint.as_deref() == Some(fingerprint)) else {
+            return Ok(None);
+        };
+        let candidate = |packed: &Configuration| match is_current(previous, operation, packed, &own)? {
+            true => operation.regenerate(&packed.params, &own),
+            false => Ok(None),
+        };
+        let candidates: Option<Vec<_>> =
+            table.configurations.par_iter().map(candidate).collect::<Result<_>>()?;
+        Ok(candidates.map(|candidates| {
+            let configurations = candidates.iter().map(|one| one.recipe.configuration.clone()).collect();
+            Fitted { gpu, table: Table { configurations, ..table }, candidates }
+        }))
+    };
+    job.gpus.iter().map(reuse).collect()
+}
