@@ -99,7 +99,7 @@ impl Assembler {
         all.filter(|other| other.serves(gpu)).min().unwrap_or(gpu)
     }
 
-    /// What to assemble PTX of some target for, so that it runs on this GPU and on its later revisions.
+    /// What to assemble PTX of some target for, so that it runs on this GPU and on later minor versions.
     pub fn target(ptx: Target, gpu: Capability) -> Target {
         Target { capability: gpu.max(ptx.capability), ..ptx }
     }

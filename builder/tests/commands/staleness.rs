@@ -94,6 +94,14 @@ fn a_build_reuses_the_tables_that_have_not_changed() {
     assert_eq!(again["verification"]["problems"], 0);
     assert_eq!(reused(again), [&GEMMS[..], &["transform/f16/nchw"]].concat());
     assert!(sandbox.read("p.kpack") == first);
+    // Neither the fingerprint nor the place of verification makes a table another one.
+    sandbox.write("first.kpack", &first);
+    rewrite_pack(&sandbox, |Contents { tables, .. }| {
+        tables[0].2.fingerprint = None;
+        tables[1].2.configurations[0].verified = Verified::OnGpu;
+    });
+    sandbox.json("merge first.kpack p.kpack -o merged.kpack");
+    sandbox.write("p.kpack", &first);
 
     write(24);
     let built = build("p.kpack");
@@ -103,7 +111,10 @@ fn a_build_reuses_the_tables_that_have_not_changed() {
     assert!(reused(build("fresh.kpack")).is_empty());
     assert!(sandbox.read("p.kpack") == sandbox.read("fresh.kpack"));
 
-    rewrite_pack(&sandbox, |contents| contents.kernels[0].ptx.extend(b"// older\n"));
+    rewrite_pack(&sandbox, |contents| {
+        let kernel = contents.tables[0].2.configurations[0].main_kernel().unwrap();
+        contents.kernels[kernel as usize].ptx.extend(b"// older\n");
+    });
     assert_eq!(reused(build("p.kpack")), [&GEMMS[1..], &["transform/f16/nchw"]].concat());
     assert!(sandbox.read("p.kpack") == sandbox.read("fresh.kpack"));
     let tables = Pack::from_bytes(sandbox.read("p.kpack")).unwrap().contents().unwrap().tables;

@@ -21,7 +21,7 @@ use crate::{
 
 /// What the builder sees of problems, as a part of `kernelpack::format`.
 pub(crate) mod lowered {
-    pub use super::{
+    pub use crate::problem::{
         Call, Operand, SCHEMAS, alignment, check, conv::variables as conv, gemm::variables as gemm, operands,
         pool::variables as pool, schema::*, size, transform::variables as transform,
         window::variables as window,

@@ -62,13 +62,13 @@ struct Batch<'a> {
 
 impl<'a> TimingHarness<'a> {
     /// Frees all that the session has allocated. `None` if the GPU has too little memory even then.
-    pub fn new(session: &'a Session, trial: &TimingData) -> Result<Option<Self>> {
+    pub fn new(session: &'a Session, data: &TimingData) -> Result<Option<Self>> {
         session.free_all();
         let effort = match session.source {
             Source::Emulated => Effort { most_calls: 2, warm_up_ms: 0.0, flush_bytes: 16 << 10 },
             _ => Effort { most_calls: 32, warm_up_ms: 30.0, flush_bytes: 2 * session.l2_bytes },
         };
-        let set_bytes = Operands::set_bytes(trial);
+        let set_bytes = Operands::set_bytes(data);
         let fitting = session.spare_bytes()?.saturating_sub(effort.flush_bytes) / set_bytes;
         // A sample starts with a flush. Within it, a set comes round again only after as many other bytes.
         let sets = (1 + effort.flush_bytes.div_ceil(set_bytes)).min(effort.most_calls as u64);
@@ -79,8 +79,8 @@ impl<'a> TimingHarness<'a> {
         Ok(Some(Self {
             session,
             effort,
-            operands: Operands::new(session, trial, sets.min(fitting) as usize)?,
-            constants: trial.constants.clone(),
+            operands: Operands::new(session, data, sets.min(fitting) as usize)?,
+            constants: data.constants.clone(),
             flush_address: session.alloc(effort.flush_bytes)?,
             scratch: Cell::default(),
         }))

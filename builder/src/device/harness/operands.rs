@@ -27,13 +27,13 @@ fn stride(contents: &BufferData) -> u64 {
 
 impl<'a> Operands<'a> {
     /// The memory of one set.
-    pub fn set_bytes(trial: &TimingData) -> u64 {
-        trial.operands.iter().flatten().map(stride).fold(0, u64::saturating_add).max(1)
+    pub fn set_bytes(data: &TimingData) -> u64 {
+        data.operands.iter().flatten().map(stride).fold(0, u64::saturating_add).max(1)
     }
 
-    pub fn new(session: &'a Session, trial: &TimingData, sets: usize) -> Result<Self> {
+    pub fn new(session: &'a Session, data: &TimingData, sets: usize) -> Result<Self> {
         let mut operands = Self { session, places: Vec::new(), sets: vec![Vec::new(); sets] };
-        for contents in &trial.operands {
+        for contents in &data.operands {
             let place = contents
                 .as_ref()
                 .map(|one| Ok::<_, Error>((one.clone(), session.alloc(sets as u64 * stride(one))?)));

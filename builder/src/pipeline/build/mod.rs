@@ -13,7 +13,7 @@ use std::collections::BTreeMap;
 use kernelpack::{Pack, Source};
 use serde::Serialize;
 
-use self::{finalists::SignatureTables, kept::Kept, machine_code::MachineCode, tables::Fitted};
+use self::{finalists::SignatureTables, kept::Kept, machine_code::MachineCode, reuse::Reuse, tables::Fitted};
 use crate::{
     Error, Result,
     device::Attached,
@@ -101,23 +101,16 @@ pub fn build(profile: &Profile, log: Log, options: &Options, progress: &Progress
         let advice = "keep that GPU in the profile and give its log with --log, take its tables with --keep, or allow it with --force";
         stale::keep_measured(old, &Vec::from_iter(all_tasks().map(table)), advice)?;
     }
-    let (mut fingerprints, mut reused) = (BTreeMap::new(), BTreeMap::new());
     // An attached GPU would verify what the previous build may only have emulated.
-    let reuses = options.reuses && sources.attached.is_empty();
-    let is_modelled = |job: usize| {
-        all_tasks()
-            .filter(|task| task.0 == job)
-            .all(|task| task.2 == Source::Modelled && !is_logged(profile, &log, task))
+    let is_reusable = |job: &usize| {
+        let is_modelled = |task: &Task| task.2 == Source::Modelled && !is_logged(profile, &log, task);
+        options.reuses
+            && sources.attached.is_empty()
+            && all_tasks().filter(|task| task.0 == *job).all(is_modelled)
     };
-    progress.stage("Comparing", profile.jobs.len());
-    for (index, job) in profile.jobs.iter().enumerate().filter(|&(job, _)| reuses && is_modelled(job)) {
-        let fingerprint = reuse::fingerprint(profile, job, options.assembler)?;
-        let tables = options.replaces.map(|previous| reuse::tables(previous, profile, job, &fingerprint));
-        reused.extend(tables.transpose()?.flatten().map(|tables| (index, tables)));
-        fingerprints.insert(index, fingerprint);
-        progress.step();
-    }
-    let tasks = Vec::from_iter(tasks.into_iter().filter(|task| !reused.contains_key(&task.0)));
+    let reusable = Vec::from_iter((0..profile.jobs.len()).filter(is_reusable));
+    let reuse = Reuse::find(profile, &reusable, options, progress)?;
+    let tasks = Vec::from_iter(tasks.into_iter().filter(|task| !reuse.tables.contains_key(&task.0)));
 
     let mut swept = BTreeMap::<usize, Vec<(usize, Swept)>>::new();
     let sweeper = Sweeper { profile, sources: &sources, log: log.into(), writer: None, progress };
@@ -133,41 +126,12 @@ pub fn build(profile: &Profile, log: Log, options: &Options, progress: &Progress
     }
 
     let mut code = MachineCode::new(profile, options.assembler);
-    code.assemble(reused.values().flatten().flat_map(|table| table.uses(profile)).collect(), progress)?;
+    code.assemble(reuse.tables.values().flatten().flat_map(|table| table.uses(profile)).collect(), progress)?;
     let attached = profile.gpus.iter().find_map(|gpu| sources.attached_as(gpu)).or(sources.attached.first());
-    let (jobs, signatures) = swept
-        .into_iter()
-        .map(|(job, tables)| (job, SignatureTables::new(&profile.jobs[job], tables)))
-        .unzip();
+    let gather = |(job, tables): (usize, _)| (job, SignatureTables::new(&profile.jobs[job], tables));
+    let (jobs, signatures) = swept.into_iter().map(gather).unzip();
     let fitted = BTreeMap::new();
-    let mut packer = Packer {
-        profile,
-        jobs,
-        signatures,
-        code,
-        fitted,
-        reused,
-        fingerprints,
-        notes,
-        kept,
-        attached,
-        progress,
-    };
-    let (pack, budget) = packer.pack_within_budget()?;
-    packer.signatures.iter().for_each(|signature| signature.note_slow_outside(profile, progress));
-    let summary = Summary::new(&pack)?;
-    let signature = |job: usize| profile.jobs[job].operation.signature().to_owned();
-    let (reused, new): (Vec<_>, Vec<_>) =
-        (0..profile.jobs.len()).partition(|job| packer.reused.contains_key(job));
-    let filter = Filter { gpu: None, signatures: new.iter().copied().map(signature).collect() };
-    let verification = match new.is_empty() {
-        true => Verification::default(),
-        false => {
-            verify::verify_with(&pack, attached, &verify::Options { filter, ..Default::default() }, progress)?
-        }
-    };
-    verification.require_success()?;
-    Ok(Built { pack, summary, budget, reused: reused.into_iter().map(signature).collect(), verification })
+    Packer { profile, jobs, signatures, code, fitted, reuse, notes, kept, attached, progress }.finish()
 }
 
 /// Every table that is not `kept`, with its source.
@@ -225,9 +189,7 @@ struct Packer<'a> {
     code: MachineCode<'a>,
     /// By signature and kept kernels, since a tighter budget leaves most signatures as they were.
     fitted: BTreeMap<(usize, Vec<usize>), Vec<Fitted>>,
-    /// Both are by the index of the job.
-    reused: BTreeMap<usize, Vec<Fitted>>,
-    fingerprints: BTreeMap<usize, String>,
+    reuse: Reuse,
     notes: BTreeMap<String, String>,
     kept: Option<Kept>,
     /// Where the pack will be verified.
@@ -236,6 +198,29 @@ struct Packer<'a> {
 }
 
 impl Packer<'_> {
+    /// Makes the pack, and verifies all of it that is not reused.
+    fn finish(mut self) -> Result<Built> {
+        let (pack, budget) = self.pack_within_budget()?;
+        let Self { profile, progress, .. } = self;
+        self.signatures.iter().for_each(|signature| signature.note_slow_outside(profile, progress));
+        let summary = Summary::new(&pack)?;
+        let (mut reused, mut filter) = (Vec::new(), Filter::default());
+        for (index, job) in profile.jobs.iter().enumerate() {
+            let list =
+                if self.reuse.tables.contains_key(&index) { &mut reused } else { &mut filter.signatures };
+            list.push(job.operation.signature().to_owned());
+        }
+        let verification = match filter.signatures.is_empty() {
+            true => Verification::default(),
+            false => {
+                let options = verify::Options { filter, ..Default::default() };
+                verify::verify_with(&pack, self.attached, &options, progress)?
+            }
+        };
+        verification.require_success()?;
+        Ok(Built { pack, summary, budget, reused, verification })
+    }
+
     /// A kernel's share of a solid frame cannot be known beforehand, so the budget is scaled by how far each
     /// real pack is over, until one fits.
     fn pack_within_budget(&mut self) -> Result<(Pack, Option<BudgetCost>)> {
@@ -254,7 +239,7 @@ impl Packer<'_> {
                 return Ok((pack, cost));
             };
             if chosen.bytes == 0 || budget.is_some_and(|budget| chosen.bytes > budget) {
-                let is_beside = self.kept.is_some() || !self.reused.is_empty();
+                let is_beside = self.kept.is_some() || !self.reuse.tables.is_empty();
                 let kept = if is_beside { " beside the kept tables" } else { "" };
                 return Err(Error::failed(format!(
                     "with only general and pinned kernels{kept} the pack has {bytes} bytes, and `max_bytes` is {max_bytes}; \
@@ -275,9 +260,8 @@ impl Packer<'_> {
             let signature = &self.signatures[key.0];
             self.progress.working_on(signature.job.operation.signature());
             let mut fitted = tables::fit_tables(self.profile, signature)?;
-            fitted
-                .iter_mut()
-                .for_each(|one| one.table.fingerprint = self.fingerprints.get(&self.jobs[key.0]).cloned());
+            let fingerprint = self.reuse.fingerprints.get(&self.jobs[key.0]);
+            fitted.iter_mut().for_each(|one| one.table.fingerprint = fingerprint.cloned());
             self.progress.step();
             Ok((key.clone(), fitted))
         };
@@ -285,7 +269,7 @@ impl Packer<'_> {
         self.fitted.extend(new);
 
         self.progress.stage("Compressing", 1);
-        let mut fitted = self.reused.clone();
+        let mut fitted = self.reuse.tables.clone();
         fitted.extend(keys.iter().map(|key| (self.jobs[key.0], self.fitted[key].clone())));
         let mut contents = link::link(self.profile, &fitted, &self.code, self.notes.clone())?;
         verify::mark(&mut contents, self.attached);

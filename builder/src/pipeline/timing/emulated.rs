@@ -31,11 +31,11 @@ pub(crate) struct EmulatedTimer<'a> {
 }
 
 impl EmulatedTimer<'_> {
-    fn time_ms(&self, candidate: &Candidate, call: &Call, trial: &TimingData) -> Result<f64> {
+    fn time_ms(&self, candidate: &Candidate, call: &Call, data: &TimingData) -> Result<f64> {
         let bundle = LaunchBundle::generate(&candidate.recipe);
         // A later step may not survive what the blocks that were left out did not write.
-        let launches = match self.run(&bundle, call, trial, Some(SAMPLED_BLOCKS)) {
-            Err(_) if bundle.kernels.len() > 1 => self.run(&bundle, call, trial, None),
+        let launches = match self.run(&bundle, call, data, Some(SAMPLED_BLOCKS)) {
+            Err(_) if bundle.kernels.len() > 1 => self.run(&bundle, call, data, None),
             outcome => outcome,
         };
         let clock = Clock {
@@ -62,7 +62,7 @@ impl EmulatedTimer<'_> {
         &self,
         bundle: &LaunchBundle,
         call: &Call,
-        trial: &TimingData,
+        data: &TimingData,
         blocks: Option<u64>,
     ) -> Result<Vec<Launched>> {
         let gpu = properties(self.gpu);
@@ -70,9 +70,10 @@ impl EmulatedTimer<'_> {
         let emulator = Emulator { gpu, options: Options { hazards: false, ..Options::default() } };
         let launcher = Launcher::new(planner, emulator.machine().sampling(blocks));
         let machine = launcher.driver();
-        let buffers = trial.operands.iter().flatten().map(|contents| upload(machine, contents).map(Some));
+        let buffers =
+            data.operands.iter().map(|one| one.as_ref().map(|one| upload(machine, one)).transpose());
         let buffers = buffers.collect::<Result<Vec<_>>>()?;
-        Machine::call(&launcher, &plan, &buffers, &trial.constants)?;
+        Machine::call(&launcher, &plan, &buffers, &data.constants)?;
         Ok(machine.take_launches())
     }
 }
@@ -107,9 +108,9 @@ impl Timer for EmulatedTimer<'_> {
         for (index, request) in
             requests.iter().enumerate().filter(|(_, request)| !request.candidates.is_empty())
         {
-            let trial = self.operation.timing_inputs(request.call)?;
+            let data = self.operation.timing_inputs(request.call)?;
             let outcome = |candidate: &&Candidate| {
-                let milliseconds = self.time_ms(candidate, request.call, &trial);
+                let milliseconds = self.time_ms(candidate, request.call, &data);
                 let cause = milliseconds.as_ref().err().map(Error::to_string);
                 Some(Outcome { time: milliseconds.ok().and_then(from_ms), spread: None, cause })
             };

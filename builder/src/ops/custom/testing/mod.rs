@@ -138,8 +138,8 @@ pub(super) fn variables(interface: &Interface) -> Vec<&'static str> {
     variables
 }
 
-fn bytes(trial: &TimingData) -> u64 {
-    trial.operands.iter().flatten().map(BufferData::bytes).fold(0, u64::saturating_add)
+fn bytes(data: &TimingData) -> u64 {
+    data.operands.iter().flatten().map(BufferData::bytes).fold(0, u64::saturating_add)
 }
 
 fn frame(shape: &[i64]) -> Frame {
@@ -358,23 +358,23 @@ impl Tester {
 
     /// That data, with some of what the reference makes of it on the GPU, if it takes the shape.
     pub fn timing_data(&self, shape: &[i64], attached: Attached) -> Result<TimingData> {
-        let (mut trial, device) = (self.timing_inputs(shape)?, Device::Attached(attached));
+        let (mut data, device) = (self.timing_inputs(shape)?, Device::Attached(attached));
         let mut frame = self.tests.call(&self.interface, shape, &device.gpu())?.frame;
-        let is_checked = bytes(&trial) <= MAX_BYTES
+        let is_checked = bytes(&data) <= MAX_BYTES
             && self.tests.reference.as_ref().is_some_and(|(reference, _)| reference.admit(&mut frame));
         if !is_checked {
-            return Ok(trial);
+            return Ok(data);
         }
         let results =
             self.run_reference(Case::plain(shape), &device).map_err(|error| error.at("the reference"))?;
         for (position, buffer) in self.outputs() {
-            let Some(contents) = &mut trial.operands[buffer] else { continue };
+            let Some(contents) = &mut data.operands[buffer] else { continue };
             let (elements, size) = (contents.elements as usize, contents.dtype.bytes() as usize);
             let expected =
                 |index| self.expected(position, &results.outputs[buffer].from((index * size) as u64)[..size]);
             let spots = (0..elements).rev().step_by((elements / SPOT_CHECKS) | 1);
             contents.expected = spots.map(|index| (index, expected(index))).collect();
         }
-        Ok(trial)
+        Ok(data)
     }
 }
