@@ -1,9 +1,6 @@
 //! Whether a configuration in a pack is still what this builder makes.
 
-use kernelpack::{
-    Gpu, Pack,
-    format::{Configuration, Verified},
-};
+use kernelpack::{Gpu, Pack, format::Configuration};
 
 use crate::{Result, device::LaunchBundle, operation::Operation};
 
@@ -29,5 +26,5 @@ fn by_content(
         texts.push(kernels[index as usize].ptx.clone());
         0
     });
-    (Configuration { verified: Verified::No, ..configuration }, texts)
+    (configuration.unverified(), texts)
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use kernelpack::{
     Gpu, Pack, Source,
-    format::{Contents, Kernel, Table, Target, TunedGpu, Verified},
+    format::{Configuration, Contents, Kernel, Table, Target, TunedGpu},
 };
 use serde::Serialize;
 
@@ -66,9 +66,8 @@ pub(crate) fn parts(note: &str) -> impl Iterator<Item = &str> {
 
 /// A table without what only says how it was built, in which two builds of it may differ.
 fn essence(table: &Table) -> Table {
-    let mut table = Table { fingerprint: None, ..table.clone() };
-    table.configurations.iter_mut().for_each(|one| one.verified = Verified::No);
-    table
+    let configurations = table.configurations.iter().map(Configuration::unverified).collect();
+    Table { configurations, fingerprint: None, ..table.clone() }
 }
 
 fn conflict(what: String, earlier: &str, later: &str) -> Error {

@@ -94,14 +94,6 @@ fn a_build_reuses_the_tables_that_have_not_changed() {
     assert_eq!(again["verification"]["problems"], 0);
     assert_eq!(reused(again), [&GEMMS[..], &["transform/f16/nchw"]].concat());
     assert!(sandbox.read("p.kpack") == first);
-    // Neither the fingerprint nor the place of verification makes a table another one.
-    sandbox.write("first.kpack", &first);
-    rewrite_pack(&sandbox, |Contents { tables, .. }| {
-        tables[0].2.fingerprint = None;
-        tables[1].2.configurations[0].verified = Verified::OnGpu;
-    });
-    sandbox.json("merge first.kpack p.kpack -o merged.kpack");
-    sandbox.write("p.kpack", &first);
 
     write(24);
     let built = build("p.kpack");
@@ -124,4 +116,18 @@ fn a_build_reuses_the_tables_that_have_not_changed() {
             .flat_map(|table| &table.2.configurations)
             .all(|one| one.verified == Verified::OnEmulator)
     );
+}
+
+#[test]
+fn a_table_is_the_same_wherever_it_was_verified_and_whatever_its_fingerprint() {
+    let sandbox = Sandbox::with_pack();
+    sandbox.write("first.kpack", sandbox.read("p.kpack"));
+    rewrite_pack(&sandbox, |Contents { tables, .. }| {
+        tables[0].2.fingerprint = Some("0123".into());
+        tables[1].2.configurations[0].verified = Verified::OnGpu;
+        tables[2].2.configurations[0].verified = Verified::Somewhere;
+    });
+    assert_eq!(sandbox.json("diff first.kpack p.kpack")["unchanged_tables"], 3);
+    assert_eq!(sandbox.json("merge first.kpack p.kpack -o all.kpack")["tables"].as_array().unwrap().len(), 3);
+    assert_eq!(sandbox.json("check p.toml p.kpack")["stale"], false);
 }

@@ -76,9 +76,9 @@ impl Configuration {
         self.launches().nth(self.main_launch.into()).map(|launch| launch.kernel)
     }
 
-    /// Whether the two are equal but for where they were verified.
-    pub fn runs_as(&self, other: &Self) -> bool {
-        *self == Self { verified: self.verified, ..other.clone() }
+    /// A copy to compare with others: where it was verified does not change what it runs.
+    pub fn unverified(&self) -> Self {
+        Self { verified: Verified::No, ..self.clone() }
     }
 
     /// Changes the index of every kernel, as moving the configuration into a pack must.

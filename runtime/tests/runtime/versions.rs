@@ -74,13 +74,6 @@ fn a_pack_of_format_2_reads_as_it_was_first_written() {
 }
 
 #[test]
-fn where_a_configuration_was_verified_does_not_change_what_it_runs() {
-    let all = everything().tables.remove(0).2.configurations;
-    let unverified = Configuration { verified: Verified::No, ..all[2].clone() };
-    assert!(unverified != all[2] && unverified.runs_as(&all[2]) && !unverified.runs_as(&all[1]));
-}
-
-#[test]
 fn each_record_states_the_features_that_it_uses() {
     let stored = everything().to_stored().unwrap();
     let features = |records: &[Record]| Vec::from_iter(records.iter().map(|record| record.features));

@@ -175,7 +175,7 @@ fn is_unchanged(old: &Dispatch, new: &Dispatch) -> bool {
 /// Whether two configurations launch the same code in the same way, wherever it lies in their packs.
 fn runs_alike(old: (&Dispatch, u16), new: (&Dispatch, u16)) -> bool {
     let [old, new] = [old, new].map(|(dispatch, index)| {
-        let mut configuration = dispatch.table.configurations[usize::from(index)].clone();
+        let mut configuration = dispatch.table.configurations[usize::from(index)].unverified();
         configuration.renumber_kernels(|_| 0);
         (configuration, dispatch.code(index))
     });

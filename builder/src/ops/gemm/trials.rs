@@ -58,7 +58,7 @@ pub(super) fn verify(
     let (block, stages) = traits.map_or((USUAL_BLOCK, USUAL_STAGES), |traits| (traits.block, traits.stages));
     let recipe = config
         .map(|config| config.recipe())
-        .filter(|recipe| recipe.configuration.runs_as(&bundle.configuration));
+        .filter(|recipe| recipe.configuration == bundle.configuration.unverified());
     let block = [block.m, block.n, block.k].map(|size| size as usize);
     let verifier = Verifier { product, bundle, gpu: device.gpu(), block, recipe };
 
