@@ -186,10 +186,6 @@ impl<'a> FixtureRun<'a> {
             }
             Parameter::Buffer(data) => self.upload(data)?.to_le_bytes().into(),
             Parameter::TensorMap(map) => {
-                let padded = |values: &[u64]| {
-                    std::array::from_fn::<_, MAX_RANK, _>(|at| values.get(at).copied().unwrap_or(0))
-                };
-                let box_sizes = std::array::from_fn(|at| map.box_dim.get(at).copied().unwrap_or(0));
                 let arguments = MapArguments {
                     address: self.upload(&map.buffer)?,
                     data_type: map.data_type,
@@ -198,14 +194,14 @@ impl<'a> FixtureRun<'a> {
                     stride_bytes: padded(&map.global_strides),
                     rank: map.box_dim.len(),
                     element_strides: [1; MAX_RANK],
-                    traversal: MapTraversal::Tiled { box_sizes },
+                    traversal: MapTraversal::Tiled { box_sizes: padded(&map.box_dim) },
                     fill: Fill::Zero,
                     l2_promotion: L2Promotion::Bytes128,
                 };
                 self.session.encode_tensor_map(&arguments).map_err(Error::failed)?.0.into()
             }
         };
-        Ok(Argument(std::array::from_fn(|at| bytes.get(at).copied().unwrap_or(0)), bytes.len()))
+        Ok(Argument(padded(&bytes), bytes.len()))
     }
 
     /// Bit for bit, but for the sign of a zero.
@@ -227,4 +223,9 @@ impl<'a> FixtureRun<'a> {
             data.file
         )))
     }
+}
+
+/// The values, and then zeros.
+fn padded<T: Copy + Default, const N: usize>(values: &[T]) -> [T; N] {
+    std::array::from_fn(|at| values.get(at).copied().unwrap_or_default())
 }

@@ -35,6 +35,8 @@ pub struct ShapeFormat {
     pub has_types: bool,
     /// It may also be for only one of each of these.
     pub choices: &'static [Choice],
+    /// What to tell someone who gives `weight` a list, where that may be meant as a tensor's shape.
+    pub weight_advice: Option<&'static str>,
 }
 
 /// A part of a signature besides the type, such as the layout.
@@ -171,7 +173,7 @@ fn product<T: Clone>(all: &[T], choices: &[Vec<usize>], place: impl Fn(&mut T) -
 
 impl ShapeFormat {
     pub const fn of(schema: &Schema, header: &'static [&'static str], choices: &'static [Choice]) -> Self {
-        Self { name: schema.name, keys: schema.keys, header, has_types: true, choices }
+        Self { name: schema.name, keys: schema.keys, header, has_types: true, choices, weight_advice: None }
     }
 
     /// Whether a shape is a few numbers, as a GEMM's is. Those can stand in a list, and suit any type and layout.
@@ -254,10 +256,8 @@ impl ShapeFormat {
         {
             rows = product(&rows, &choices, |row| &mut row.values.numbers[index]);
         }
-        if let Some(list) = other("weight").filter(|node| node.is_list() && names.contains(&"filters")) {
-            return Err(list.error(
-                "`weight` is how much a shape matters; `filters` and `window` give the filters' shape",
-            ));
+        if let Some((list, advice)) = other("weight").filter(|node| node.is_list()).zip(self.weight_advice) {
+            return Err(list.error(format_args!("`weight` is how much a shape matters; {advice}")));
         }
         let weight = other("weight").map_or(Ok(1.0), |node| node.number(1.0 / MAX_WEIGHT..=MAX_WEIGHT))?;
         rows.iter_mut().for_each(|row| row.weight *= weight);

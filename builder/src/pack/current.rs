@@ -2,19 +2,23 @@
 
 use kernelpack::{Gpu, Pack, format::Configuration};
 
-use crate::{Result, device::LaunchBundle, operation::Operation};
+use crate::{
+    Result,
+    device::LaunchBundle,
+    operation::{Candidate, Operation},
+};
 
-/// Whether a pack's configuration is what its parameters generate now.
-pub(crate) fn is_current(
+/// What the parameters of a pack's configuration generate now, if that is still the same.
+pub(crate) fn current_candidate(
     pack: &Pack,
     operation: &dyn Operation,
     configuration: &Configuration,
     gpu: &Gpu,
-) -> Result<bool> {
-    let Some(candidate) = operation.regenerate(&configuration.params, gpu)? else { return Ok(false) };
+) -> Result<Option<Candidate>> {
+    let Some(candidate) = operation.regenerate(&configuration.params, gpu)? else { return Ok(None) };
     let (packed, generated) =
         (LaunchBundle::extract(pack, configuration)?, LaunchBundle::generate(&candidate.recipe));
-    Ok(by_content(packed) == by_content(generated))
+    Ok((by_content(packed) == by_content(generated)).then_some(candidate))
 }
 
 /// A configuration with the PTX of each launch in place of a number, wherever it was verified.

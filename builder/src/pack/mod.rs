@@ -8,4 +8,4 @@ pub mod inspect;
 pub mod merge;
 pub mod verify;
 
-pub(crate) use self::{compress::compress, current::is_current};
+pub(crate) use self::{compress::compress, current::current_candidate};

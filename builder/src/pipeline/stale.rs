@@ -9,7 +9,7 @@ use serde::Serialize;
 use crate::{
     Error, Result,
     input::gpu::properties,
-    pack::{is_current, merge},
+    pack::{current_candidate, merge},
     pipeline::profile::{Job, Profile},
     support::Digest,
 };
@@ -66,13 +66,15 @@ fn changed_configurations(profile: &Profile, pack: &Pack) -> Result<Option<Strin
         };
         let Some(job) = profile.jobs.iter().find(is_its_own) else { continue };
         for configuration in pack.table(index).map_err(Error::input)?.configurations {
-            if seen.insert(Digest::of(&(&entry.signature, &configuration))) {
+            if seen.insert(Digest::of(&(&entry.signature, configuration.unverified()))) {
                 unique.push((job.operation.as_ref(), configuration, gpu));
             }
         }
     }
     let changed = |(operation, configuration, gpu): &(_, Configuration, _)| {
-        Ok((!is_current(pack, *operation, configuration, gpu)?).then(|| configuration.params.clone()))
+        Ok(current_candidate(pack, *operation, configuration, gpu)?
+            .is_none()
+            .then(|| configuration.params.clone()))
     };
     let changed: Vec<_> =
         unique.par_iter().filter_map(|one| changed(one).transpose()).collect::<Result<_>>()?;

@@ -52,6 +52,7 @@ pub struct Args {
     /// Take from the existing pack the modelled tables that would come out the same, and build only the others
     #[arg(long, conflicts_with = "force")]
     reuse: bool,
+
     /// Replace an existing pack even if its timings are measured and the new ones are not
     #[arg(long)]
     force: bool,

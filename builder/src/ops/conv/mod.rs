@@ -28,7 +28,10 @@ use crate::{
 };
 
 pub(super) static KIND: Catalogue = Catalogue {
-    shapes: ShapeFormat::of(&SCHEMA, tensor::HEADER, &[tensor::LAYOUT]),
+    shapes: ShapeFormat {
+        weight_advice: Some("`filters` and `window` give the filters' shape"),
+        ..ShapeFormat::of(&SCHEMA, tensor::HEADER, &[tensor::LAYOUT])
+    },
     takes: |dtype| Transform::TYPES.contains(&dtype) || dtype == DType::Tf32,
     operations: |dtype| {
         TensorLayout::ALL.iter().map(|&layout| Box::new(Convolution { dtype, layout }) as _).collect()

@@ -145,17 +145,8 @@ impl Declaration {
                 .place
                 .error("these launches take more arithmetic than a pack has room for"));
         }
-        let (prepared_bytes, preparation) = Default::default();
-        let whole = Configuration {
-            params,
-            guards,
-            derived,
-            workspace_bytes,
-            steps,
-            prepared_bytes,
-            preparation,
-            ..Configuration::default()
-        };
+        let whole =
+            Configuration { params, guards, derived, workspace_bytes, steps, ..Configuration::default() };
         Ok(is_legal.then_some(whole))
     }
 }

@@ -14,7 +14,7 @@ use crate::{
     device::{Device, LaunchBundle, Loaded},
     operation::Scrutiny,
     ops,
-    pack::{filter::Filter, is_current},
+    pack::{current_candidate, filter::Filter},
     support::Digest,
 };
 
@@ -62,9 +62,8 @@ pub(super) fn all(pack: &Pack, filter: &Filter, method: Method) -> Result<Vec<Ta
         // A ladder starts with the general kernel, which an application seldom runs.
         let mut ladder: Vec<_> = table.evidence.ladder.iter().map(|&(at, _)| kernel(at)).collect();
         ladder.rotate_left(table.evidence.ladder.len().min(1));
-        for configuration in
-            table.configurations.iter().filter(|one| seen.insert(Digest::of(&(&entry.signature, one))))
-        {
+        let is_new = |one: &&Configuration| seen.insert(Digest::of(&(&entry.signature, one.unverified())));
+        for configuration in table.configurations.iter().filter(is_new) {
             let turn = ladder.iter().take_while(|&&other| other != configuration.main_kernel()).count();
             let thorough = kernels.insert(configuration.main_kernel());
             let task = Task {
@@ -105,7 +104,7 @@ impl Task {
         let operation = ops::for_table(pack, &self.signature)?;
         let mut bundle = LaunchBundle::extract(pack, &self.configuration)?;
         bundle.may_truncate = SignatureParts::of(&self.signature).parse_dtype() == Some(DType::Tf32)
-            && !is_current(pack, operation.as_ref(), &self.configuration, &self.tuned)?;
+            && current_candidate(pack, operation.as_ref(), &self.configuration, &self.tuned)?.is_none();
         if method.as_ptx {
             bundle.kernels.iter_mut().for_each(|kernel| kernel.cubins.clear());
         }

@@ -12,7 +12,7 @@ use super::{Options, tables::Fitted};
 use crate::{
     Error, Result,
     input::gpu::properties,
-    pack::is_current,
+    pack::current_candidate,
     pipeline::{
         profile::{Job, Profile},
         sweep,
@@ -71,10 +71,7 @@ fn tables(previous: &Pack, profile: &Profile, job: &Job, fingerprint: &str) -> R
         let Some(table) = table.filter(|table| table.fingerprint.as_deref() == Some(fingerprint)) else {
             return Ok(None);
         };
-        let candidate = |packed: &Configuration| match is_current(previous, operation, packed, &own)? {
-            true => operation.regenerate(&packed.params, &own),
-            false => Ok(None),
-        };
+        let candidate = |packed: &Configuration| current_candidate(previous, operation, packed, &own);
         let candidates: Option<Vec<_>> =
             table.configurations.par_iter().map(candidate).collect::<Result<_>>()?;
         Ok(candidates.map(|candidates| {

@@ -151,8 +151,9 @@ fn read_shapes(list: Node, scope: &Scope) -> Result<Vec<(Shape, f64)>> {
         Vec::from_iter(scope.dimensions.iter().map(|(name, _)| Name::new(name).as_str())).leak();
     let key = |(&name, var)| ShapeKey::count(name, Var(var), KeyDefault::Required { example: "1024" });
     let keys = Vec::from_iter(header.iter().zip(Interface::FIRST_DIMENSION.0..).map(key)).leak();
-    ShapeList::read(list, &ShapeFormat { name: "custom", keys, header, has_types: false, choices: &[] })?
-        .sizes()
+    let format =
+        ShapeFormat { name: "custom", keys, header, has_types: false, choices: &[], weight_advice: None };
+    ShapeList::read(list, &format)?.sizes()
 }
 
 /// A name that is fit for C, Python and Rust, and is not `taken`.
