@@ -200,6 +200,8 @@ named_enum!(
     Silu = "silu" | "swish",
     /// GELU in its tanh form.
     Gelu = "gelu",
+    /// GELU in its exact form, `x * (1 + erf(x / sqrt(2))) / 2`, which is PyTorch's default.
+    GeluErf = "gelu-erf",
 });
 
 named_enum!(

@@ -1,7 +1,13 @@
 //! What the references of all operations share: where elements lie, sums and activations in f64, and how close
 //! is close enough.
 
-use std::{cell::RefCell, f64::consts::PI, hash::Hash, ops::Range, rc::Rc};
+use std::{
+    cell::RefCell,
+    f64::consts::{FRAC_1_SQRT_2, PI},
+    hash::Hash,
+    ops::Range,
+    rc::Rc,
+};
 
 use kernelpack::{Activation, Algorithm, DType, format::operands};
 use rustc_hash::FxHashMap;
@@ -154,6 +160,7 @@ fn activate(activation: Activation, x: f64) -> f64 {
         Activation::Sigmoid => sigmoid(x),
         Activation::Silu => x * sigmoid(x),
         Activation::Gelu => x / 2.0 * (1.0 + libm::tanh(libm::sqrt(2.0 / PI) * (x + 0.044715 * x * x * x))),
+        Activation::GeluErf => x / 2.0 * (1.0 + libm::erf(x * FRAC_1_SQRT_2)),
         _ => x,
     }
 }

@@ -110,6 +110,11 @@ impl<D: Driver> Evaluator<'_, D> {
     #[inline(never)]
     fn write_tensor_map(&self, map: &TensorMap, to: &mut [u8]) -> Result<()> {
         let frame = &self.call.frame;
+        let address = self.addresses.get(map.start, frame);
+        // A driver would refuse the map of an absent operand or of an empty tensor, so those stay zeros.
+        if address == 0 || map.sizes.iter().any(|size| frame.get(*size) == 0) {
+            return Ok(());
+        }
         let traversal = match &map.traversal {
             Traversal::Tiled { box_sizes } => {
                 MapTraversal::Tiled { box_sizes: per_dimension(frame, box_sizes)? }
@@ -122,7 +127,7 @@ impl<D: Driver> Evaluator<'_, D> {
             },
         };
         let arguments = MapArguments {
-            address: self.addresses.get(map.start, frame),
+            address,
             data_type: map.data_type,
             swizzle: map.swizzle,
             rank: map.sizes.len(),
@@ -133,10 +138,7 @@ impl<D: Driver> Evaluator<'_, D> {
             fill: map.fill,
             l2_promotion: map.l2_promotion,
         };
-        // The map of an absent operand stays zeros, as its pointer would be null. A driver would refuse it.
-        if arguments.address != 0 {
-            *to.first_chunk_mut().ok_or_else(misfit)? = self.driver.encode_tensor_map(&arguments)?.0;
-        }
+        *to.first_chunk_mut().ok_or_else(misfit)? = self.driver.encode_tensor_map(&arguments)?.0;
         Ok(())
     }
 }

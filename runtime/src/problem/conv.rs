@@ -182,7 +182,7 @@ impl Conv {
 }
 
 /// Raise the revision in [`variables::SCHEMA`] with each.
-const ADDITIONS: Additions = Additions::NONE;
+const ADDITIONS: Additions = Additions { activations: &[(Activation::GeluErf, 2)], ..Additions::NONE };
 
 // SAFETY: `lower` requires of each buffer all that the problem touches.
 unsafe impl Problem for Conv {
@@ -304,7 +304,7 @@ pub mod variables {
 
     pub static SCHEMA: Schema = Schema {
         name: "conv",
-        revision: 1,
+        revision: 2,
         variants: None,
         variables: &NAMES,
         shape: &SHAPE,

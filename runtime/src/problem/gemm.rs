@@ -185,7 +185,7 @@ impl Gemm {
 }
 
 /// Raise the revision in [`variables::SCHEMA`] with each.
-const ADDITIONS: Additions = Additions::NONE;
+const ADDITIONS: Additions = Additions { activations: &[(Activation::GeluErf, 2)], ..Additions::NONE };
 
 // SAFETY: `lower` requires of each buffer all that the problem touches.
 unsafe impl Problem for Gemm {
@@ -216,6 +216,9 @@ unsafe impl Problem for Gemm {
         call.set(K, if self.alpha == 0.0 { 0 } else { k });
         call.set(BATCH, batch);
         call.set(OUTPUT_TYPE, output as u64);
+        call.set(BIAS_TYPE, output.bias() as u64);
+        call.set(LD_RESIDUAL, n);
+        call.set(STRIDE_RESIDUAL, if batch > 1 { m * n } else { 0 });
         call.set(ACTIVATION, self.activation as u64);
         call.set(Var::WORKSPACE_LIMIT, self.workspace_limit);
         Ok(())
@@ -282,15 +285,29 @@ pub mod variables {
     pub const OUTPUT_TYPE: Var = Var(17);
     /// An `Activation`'s number.
     pub const ACTIVATION: Var = Var(18);
+    /// A `DType`'s number: the type of both biases.
+    pub const BIAS_TYPE: Var = Var(19);
+    /// In elements. Below 2^31, as the other leading dimensions are.
+    pub const LD_RESIDUAL: Var = Var(20);
+    /// In elements, and 0 without a batch.
+    pub const STRIDE_RESIDUAL: Var = Var(21);
+    /// 1 if a row's bits must not depend on `M` or `BATCH`, else 0. A configuration whose sums or whose legality
+    /// depend on them is guarded by this being 0.
+    pub const IS_BATCH_INVARIANT: Var = Var(22);
+    /// 1 if no work that still runs on the stream writes B, else 0.
+    pub const HAS_CONSTANT_WEIGHTS: Var = Var(23);
+    /// 1 if fp8 products may be summed without promotion to f32, else 0.
+    pub const HAS_FAST_ACCUMULATION: Var = Var(24);
 
     /// The variables that a pinned shape fixes.
     pub const SHAPE: [Var; 4] = [M, N, K, BATCH];
     /// The name of each variable.
     #[rustfmt::skip]
-    pub const NAMES: [&str; 19] = [
+    pub const NAMES: [&str; 25] = [
         "multiprocessors", "shared_bytes", "workspace_limit", "is_prepared", "m", "n", "k", "batch",
         "lda", "ldb", "ldc", "stride_a", "stride_b", "stride_c", "align_a", "align_b", "align_c",
-        "output_type", "activation",
+        "output_type", "activation", "bias_type", "ld_residual", "stride_residual", "is_batch_invariant",
+        "has_constant_weights", "has_fast_accumulation",
     ];
 
     pub const A: u8 = operands::INPUT;
@@ -299,8 +316,10 @@ pub mod variables {
     pub const BIAS: u8 = operands::BIAS;
     pub const SCALE_A: u8 = operands::INPUT_SCALE;
     pub const SCALE_B: u8 = operands::WEIGHT_SCALE;
+    pub const RESIDUAL: u8 = operands::RESIDUAL;
+    pub const ROW_BIAS: u8 = operands::ROW_BIAS;
     /// The name of each operand.
-    pub const OPERANDS: [&str; 6] = ["a", "b", "c", "bias", "scale_a", "scale_b"];
+    pub const OPERANDS: [&str; 8] = ["a", "b", "c", "bias", "scale_a", "scale_b", "residual", "row_bias"];
 
     pub const ALPHA: u8 = 0;
     pub const BETA: u8 = 1;
@@ -309,7 +328,7 @@ pub mod variables {
 
     pub static SCHEMA: Schema = Schema {
         name: "gemm",
-        revision: 1,
+        revision: 2,
         variants: None,
         variables: &NAMES,
         shape: &SHAPE,
@@ -326,6 +345,8 @@ pub mod variables {
             operands::BIAS_SPEC,
             operands::INPUT_SCALE_SPEC,
             operands::WEIGHT_SCALE_SPEC,
+            OperandSpec::new("residual", "the residual", RESIDUAL, Access::In),
+            operands::ROW_BIAS_SPEC,
         ],
         scalars: &["alpha", "beta"],
         to_recordable: None,

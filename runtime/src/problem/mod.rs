@@ -28,7 +28,7 @@ pub(crate) mod lowered {
     };
 }
 
-pub(crate) const MAX_OPERANDS: usize = 8;
+pub(crate) const MAX_OPERANDS: usize = operands::NAMES.len();
 /// The widest access of any kernel, and so the greatest alignment that matters.
 const VECTOR_BYTES: u64 = 16;
 

@@ -11,11 +11,12 @@ pub const BIAS: u8 = 3;
 pub const INPUT_SCALE: u8 = 4;
 pub const WEIGHT_SCALE: u8 = 5;
 pub const RESIDUAL: u8 = 6;
+pub const ROW_BIAS: u8 = 7;
 /// No operation's own: it holds what a preparation wrote.
-pub const PREPARED: u8 = 7;
+pub const PREPARED: u8 = 8;
 
 /// What errors call them, unless the operation has its own words.
-pub const NAMES: [&str; 8] = [
+pub const NAMES: [&str; 9] = [
     "the input",
     "the weight",
     "the output",
@@ -23,6 +24,7 @@ pub const NAMES: [&str; 8] = [
     "the first scale",
     "the second scale",
     "the residual",
+    "the row bias",
     "the prepared data",
 ];
 
@@ -42,3 +44,5 @@ pub const INPUT_SCALE_SPEC: OperandSpec = usual("scale_a", INPUT_SCALE, Access::
 pub const WEIGHT_SCALE_SPEC: OperandSpec = usual("scale_b", WEIGHT_SCALE, Access::In, ONE_FACTOR);
 pub const RESIDUAL_SPEC: OperandSpec =
     usual("residual", RESIDUAL, Access::In, Surplus::Suspect("it has only the channels that are written"));
+pub const ROW_BIAS_SPEC: OperandSpec =
+    usual("row_bias", ROW_BIAS, Access::In, Surplus::Suspect("there is one for each row"));

@@ -175,6 +175,21 @@ fn a_launch_takes_sixteen_tensor_maps_and_one_of_an_absent_operand_is_zeros() {
 }
 
 #[test]
+fn a_tensor_map_with_a_size_of_0_is_zeros_whatever_its_strides_are() {
+    for dimension in 0..2 {
+        let mut empty = tiled(C);
+        (empty.sizes[dimension], empty.stride_bytes[0]) = (0.into(), (-3).into());
+        let arguments = vec![Argument::TensorMap(empty.into()), Argument::TensorMap(tiled(A).into())];
+        let notes = launched(|_, launch| launch.arguments = arguments.clone());
+        // The driver fills each map with its number, so the second was the first that it saw.
+        assert_eq!(
+            notes.calls.take(),
+            [format!("general [1, 1, 1] {} {}", "00".repeat(128), "01".repeat(128))]
+        );
+    }
+}
+
+#[test]
 fn zeroing_stays_within_what_the_call_uses_of_an_output() {
     let zeroed = |start, bytes: i64| {
         let mut calls = launched(|steps, _| steps.push(Step::Zero(start, bytes.into()))).calls.take();
