@@ -27,12 +27,17 @@ pub(super) struct BlockCost {
     pub most_in_flight: f64,
     /// The part of a step that passes before the next tile is asked for, and so adds to its latency.
     pub copy_delay: f64,
-    /// The busy time of prologue and epilogue, without the global stores.
-    pub ends_busy: f64,
-    /// Their idle time, without the wait for the first tile.
-    pub ends_idle: f64,
+    /// With a C whose rows are aligned to 16 bytes, and with any other.
+    pub ends: [Ends; 2],
     /// The wait for instructions when a multiprocessor first runs the kernel.
     pub first_fetch: f64,
+}
+
+/// Prologue and epilogue, without the wait for the first tile and without the global stores.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Ends {
+    pub busy: f64,
+    pub idle: f64,
 }
 
 impl BlockCost {
@@ -57,10 +62,7 @@ impl BlockCost {
         let step_alone = overlap(step.cycles(warps, busiest, constants), chain, constants.latency_leak);
 
         let (in_flight, copy_delay) = counter.pipeline(&main_loop);
-        let ends = counter.ends(&main_loop, copies, in_flight);
-        let ends_busy = ends.cycles(warps, evenly, constants);
-        let ends_alone =
-            ends.cycles(warps, busiest, constants).max(ends.other_slots * constants.lone_issue_cycles);
+        let ends = [false, true].map(|is_ragged| counter.ends(&main_loop, copies, in_flight, is_ragged));
         let barrier_cycles = counter.barrier_cycles(&main_loop);
         let meetings = if traits.warps.k > 1 { ours::SPLIT_K_BARRIERS * barrier_cycles } else { 0.0 };
         // A persistent block starts and ends only once.
@@ -72,9 +74,14 @@ impl BlockCost {
             in_flight,
             most_in_flight: counter.tiles_in_l1(machine::resident_blocks(gpu, traits)?),
             copy_delay: copy_delay * step_alone,
-            ends_busy,
-            ends_idle: ends_alone - ends_busy + meetings + start_and_end,
-            first_fetch: (step.math_slots + step.other_slots + ends.other_slots)
+            ends: ends.map(|ends| {
+                let busy = ends.cycles(warps, evenly, constants);
+                let alone = ends
+                    .cycles(warps, busiest, constants)
+                    .max(ends.other_slots * constants.lone_issue_cycles);
+                Ends { busy, idle: alone - busy + meetings + start_and_end }
+            }),
+            first_fetch: (step.math_slots + step.other_slots + ends[0].other_slots)
                 * hand_set::COLD_INSTRUCTION_CYCLES,
         })
     }

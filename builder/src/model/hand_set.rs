@@ -10,12 +10,16 @@
 pub const LAUNCH_US: f64 = 1.5;
 /// The gap between two dependent launches on one stream, with the second one's start and end. A guess.
 pub const SECOND_LAUNCH_US: f64 = 2.0;
-/// The parts of one element that split-K's reduction has in flight: our reducer's 16 adders, with 4 loads each.
-pub const REDUCTION_LOADS: f64 = 64.0;
-/// Its waits for L2 besides those for the parts. A guess.
-pub const REDUCTION_ROUND_TRIPS: f64 = 2.0;
-/// Cycles to add one part, with a share of passing it through shared memory. A guess.
-pub const REDUCTION_PART_CYCLES: f64 = 10.0;
+
+// Clusters.
+
+/// Cycles to reach another block's shared memory. Measured on Hopper by Luo and others, "Benchmarking and
+/// Dissecting the Nvidia Hopper GPU Architecture via Microbenchmarking" (2024).
+pub const CLUSTER_LATENCY_CYCLES: f64 = 180.0;
+/// What each multiprocessor reads from there when all do. From the same paper's 3.3 TB/s.
+pub const CLUSTER_BYTES_PER_CYCLE: f64 = 16.0;
+/// A cluster lies within one processing cluster of the chip, and an H100's have this many multiprocessors, or 18.
+pub const GPC_MULTIPROCESSORS: u64 = 16;
 
 // A warp and a block.
 
@@ -109,10 +113,30 @@ pub mod ours {
     /// A K step's first so many slices issue its copies. From the generator.
     pub const COPYING_SLICES: f64 = 2.0;
     /// The barriers at which warps that split k add their sums. From the generator.
-    pub const SPLIT_K_BARRIERS: f64 = 2.0;
+    pub const SPLIT_K_BARRIERS: f64 = 1.0;
     /// What a producer warpgroup keeps for each thread. The consumers get the rest. From the generator.
     pub const PRODUCER_REGISTERS: f64 = 40.0;
-    /// Trips to memory before TMA's first tile arrives: one for the tensor map, and one for the tile.
+    /// Slots for each sum in an epilogue without options: through TMA, by the threads' own vectors, and in the rolled
+    /// loop. Counted in machine code.
+    pub const TMA_EPILOGUE_SLOTS: f64 = 1.0;
+    pub const VECTOR_EPILOGUE_SLOTS: f64 = 2.0;
+    pub const ROLLED_EPILOGUE_SLOTS: f64 = 8.0;
+    /// What the rolled loop takes where C's rows are not aligned. Counted in the same way.
+    pub const RAGGED_EPILOGUE_SLOTS: f64 = 15.0;
+    /// What a warp's buffers for TMA's stores hold. It waits for the rest of its outputs to leave. From the generator.
+    pub const STORE_BUFFER_BYTES: f64 = 4096.0;
+    /// Slots for each register of a tf32 operand that passes through registers: a load and a selection.
+    pub const TRANSPOSING_SLOTS: f64 = 2.0;
+    /// The most parts of a split tile that one block adds. From the generator.
+    pub const REDUCTION_FAN_IN: u64 = 8;
+    /// The words of those that a thread has on their way. From the generator.
+    pub const REDUCTION_WORDS_IN_FLIGHT: f64 = 32.0;
+    /// Trips to L2 in which a part counts itself in: its stores land, and its addition returns.
+    pub const COUNTER_ROUND_TRIPS: f64 = 2.0;
+    /// The barriers of a cluster that adds its parts. From the generator.
+    pub const CLUSTER_BARRIERS: f64 = 2.0;
+    /// Trips to memory before TMA's first tile arrives: one for the tensor map, and one for the tile. A dependent launch
+    /// makes the first while the launch in front still runs.
     pub const TMA_FIRST_ROUND_TRIPS: f64 = 2.0;
 }
 

@@ -5,10 +5,11 @@ use kernelpack_profiles::GpuSpec;
 
 use super::{
     Author, Constants, Workload,
-    block::BlockCost,
-    hand_set::{self, LAUNCH_US, REDUCTION_LOADS, SECOND_LAUNCH_US, ours},
+    block::{BlockCost, Ends},
+    hand_set::{self, LAUNCH_US, SECOND_LAUNCH_US, ours},
     hardware::{VECTOR_BYTES, WARP},
     machine, overlap,
+    reduction::Partial,
     traffic::{Front, Reader},
 };
 
@@ -24,9 +25,16 @@ pub struct KernelCost {
     resident: u64,
     multiprocessors: u64,
     persistent: bool,
-    /// The wait for the first instructions and the first tile, and the last block's idle end.
+    takes_turns: bool,
+    /// The blocks that one fetch of A, and of B, serves.
+    sharers: [f64; 2],
+    /// What a stage's way back to its producers adds to the latency of its next tile.
+    release_latency: f64,
+    /// The outputs of a tile that TMA still stores while the warps go on.
+    buffered_bytes: f64,
+    /// The wait for the first instructions and the first tile.
     start: f64,
-    accumulator_bytes: f64,
+    partial: Partial,
     /// The time in which the power limit supplies a unit of a block's energy.
     cycles_per_energy: f64,
     l2_latency: f64,
@@ -47,6 +55,8 @@ struct Demand {
     busy: f64,
     idle: f64,
     energy: f64,
+    /// Into or out of its multiprocessor, and at L2. Multicast makes the second less.
+    port_bytes: f64,
     l2_bytes: f64,
     dram_bytes: f64,
 }
@@ -56,8 +66,12 @@ struct Feed {
     in_flight: f64,
     /// The idle time of a K step that waits for its tile.
     step_idle: f64,
-    /// The idle time between one block's last product and its successor's first, spread over all blocks.
+    ends: Ends,
+    /// The idle time between one block's last product and its successor's first.
     changeover: f64,
+    /// The share of all blocks that have a successor.
+    followed: f64,
+    step_port_bytes: f64,
     step_l2_bytes: f64,
     tile_dram_bytes: f64,
 }
@@ -66,7 +80,9 @@ struct Feed {
 #[derive(Clone, Copy)]
 struct Store {
     bytes: f64,
-    vector_bytes: f64,
+    /// Those that the threads store themselves, and those that they wait for.
+    by_threads: f64,
+    awaited: f64,
     dram_bytes: f64,
 }
 
@@ -91,8 +107,10 @@ impl KernelCost {
             [constants.l2_latency_ns, constants.dram_latency_ns].map(|ns| ns * cycles_per_ns);
         let fetches = match traits.transfer {
             Transfer::Staged | Transfer::Async => 1.0,
-            Transfer::Tma => ours::TMA_FIRST_ROUND_TRIPS,
+            Transfer::Tma => ours::TMA_FIRST_ROUND_TRIPS - f64::from(traits.is_dependent),
         };
+        let release_latency = if traits.cluster == [1, 1] { 0.0 } else { hand_set::CLUSTER_LATENCY_CYCLES };
+        let warps = f64::from(traits.warps.m * traits.warps.n);
         let l2_bytes_per_cycle = constants.l2_bytes_per_cycle * machine::l2_width(gpu, resident);
         let least_cycles_per_byte = cycles_per_ns / f64::from(gpu.dram_gb_per_s);
         Some(Self {
@@ -102,8 +120,17 @@ impl KernelCost {
             resident: resident.into(),
             multiprocessors: gpu.multiprocessors.into(),
             persistent: traits.persistent,
-            start: fetches * (l2_latency + dram_latency) + block_cost.ends_idle + block_cost.first_fetch,
-            accumulator_bytes: traits.dtype.accumulator().bytes().into(),
+            takes_turns: traits.consumers > 1,
+            sharers: [traits.cluster[1], traits.cluster[0]].map(f64::from),
+            release_latency,
+            buffered_bytes: if traits.transfer == Transfer::Tma {
+                warps * ours::STORE_BUFFER_BYTES
+            } else {
+                0.0
+            },
+            // A cluster meets before its first load, and before it ends.
+            start: fetches * (l2_latency + dram_latency) + block_cost.first_fetch + 2.0 * release_latency,
+            partial: Partial::new(traits),
             cycles_per_energy: machine::power_slowdown(gpu, traits.math) * constants.math_power
                 / multiprocessors,
             l2_latency,
@@ -141,7 +168,7 @@ impl KernelCost {
     }
 
     fn cycles(&self, workload: &Workload, schedule: Schedule) -> f64 {
-        let Schedule { whole_tiles, split_tiles, splits, .. } = schedule;
+        let Schedule { whole_tiles, split_tiles, splits, in_clusters, .. } = schedule;
         let tiles = whole_tiles as f64 + split_tiles as f64;
         if tiles == 0.0 || outputs(workload) == 0.0 {
             return 0.0;
@@ -149,28 +176,36 @@ impl KernelCost {
         let steps = workload.k.div_ceil(self.tile.k.into());
         let feed = self.feed(workload, schedule, steps.max(1) as f64);
 
-        let tile_outputs = outputs(workload) / tiles;
-        let out_bytes = tile_outputs * f64::from(workload.out_bytes);
-        let vector_bytes = workload.align_bytes[2].clamp(1, VECTOR_BYTES).max(workload.out_bytes).into();
-        let output = Store { bytes: out_bytes, vector_bytes, dram_bytes: out_bytes };
-        let mut cycles = self.start + feed.step_l2_bytes * self.cycles_per_port_byte;
+        let bytes = outputs(workload) / tiles * f64::from(workload.out_bytes);
+        let buffered = if is_ragged(workload) { 0.0 } else { self.buffered_bytes };
+        let by_threads = if buffered > 0.0 { 0.0 } else { bytes };
+        let awaited = bytes - buffered.min(bytes) * feed.followed;
+        let output = Store { bytes, by_threads, awaited, dram_bytes: bytes };
+        // The last block's idle end is in no changeover.
+        let mut cycles = self.start + feed.ends.idle + feed.step_port_bytes * self.cycles_per_port_byte;
         if whole_tiles > 0 {
-            cycles += self.waves(whole_tiles, self.demand(&feed, steps as f64, 1.0, output));
+            cycles +=
+                self.waves(whole_tiles, self.multiprocessors, self.demand(&feed, steps as f64, 1.0, output));
         }
         if split_tiles > 0 {
             let (blocks, splits) = (split_tiles.saturating_mul(splits.max(1)), splits.max(1));
-            let bytes = tile_outputs * self.accumulator_bytes;
-            let dram_bytes = bytes * self.reader.misses(bytes * blocks as f64);
-            let partial = Store { bytes, vector_bytes: VECTOR_BYTES.into(), dram_bytes };
-            cycles +=
-                self.waves(blocks, self.demand(&feed, steps.div_ceil(splits) as f64, splits as f64, partial));
-            cycles += self.reduction(split_tiles as f64, splits as f64, partial, output);
+            let part = |store| self.demand(&feed, steps.div_ceil(splits) as f64, splits as f64, store);
+            cycles += match in_clusters {
+                true => self.in_clusters(blocks, splits, part(output.share(splits as f64))),
+                false => {
+                    let bytes = self.partial.bytes;
+                    let dram_bytes = bytes * self.reader.misses(bytes * blocks as f64);
+                    let partial = Store { bytes, by_threads: bytes, awaited: bytes, dram_bytes };
+                    self.waves(blocks, self.multiprocessors, part(partial))
+                        + self.reduction(split_tiles, splits, partial, output)
+                }
+            };
         }
         cycles
     }
 
     fn feed(&self, workload: &Workload, schedule: Schedule, steps: f64) -> Feed {
-        let Schedule { whole_tiles, split_tiles, splits, band } = schedule;
+        let Schedule { whole_tiles, split_tiles, splits, band, in_clusters } = schedule;
         let (whole_tiles, split_tiles, splits) =
             (whole_tiles as f64, split_tiles as f64, splits.max(1) as f64);
         let (blocks, capacity) =
@@ -191,21 +226,26 @@ impl KernelCost {
         };
         let (dram_bytes, miss_share) = self.reader.dram(workload, front);
         // The ragged end of k is masked, and fetches nothing.
-        let step_l2_bytes =
-            self.reader.l2_step_bytes(workload) * workload.k as f64 / (steps * f64::from(self.tile.k));
+        let whole_share = workload.k as f64 / (steps * f64::from(self.tile.k));
+        let [a_bytes, b_bytes] = self.reader.l2_step_bytes(workload).map(|bytes| bytes * whole_share);
+        let step_port_bytes = a_bytes + b_bytes;
 
         let block = &self.block;
         let latency =
-            self.l2_latency + self.dram_latency * miss_share + step_l2_bytes * self.cycles_per_port_byte;
+            self.l2_latency + self.dram_latency * miss_share + step_port_bytes * self.cycles_per_port_byte;
         let in_flight = block.in_flight.min(block.most_in_flight / resident);
-        let arrival = (latency + block.copy_delay) / in_flight;
+        let arrival = (latency + self.release_latency + block.copy_delay) / in_flight;
         // A persistent block has its next tile on the way during an epilogue.
-        let changeover = if self.persistent { block.ends_idle } else { block.ends_idle + latency };
+        let ends = block.ends[usize::from(is_ragged(workload))];
+        let changeover = if self.persistent && !in_clusters { ends.idle } else { ends.idle + latency };
         Feed {
             in_flight,
             step_idle: overlap(block.step_alone, arrival, self.constants.latency_leak) - block.step_busy,
-            changeover: changeover * (1.0 - 1.0 / waves),
-            step_l2_bytes,
+            ends,
+            changeover,
+            followed: 1.0 - 1.0 / waves,
+            step_port_bytes,
+            step_l2_bytes: a_bytes / self.sharers[0] + b_bytes / self.sharers[1],
             tile_dram_bytes: dram_bytes / (whole_tiles + split_tiles),
         }
     }
@@ -216,23 +256,34 @@ impl KernelCost {
         // The tiles that the prologue asked for arrive together with the first.
         let waiting = (steps - feed.in_flight).max(0.0);
         let loop_idle = waiting * feed.step_idle + (steps - waiting) * (block.step_alone - block.step_busy);
-        let store_instructions = store.bytes / (store.vector_bytes * f64::from(WARP));
+        let store_instructions = store.by_threads / f64::from(VECTOR_BYTES * WARP);
         let (l2_bytes, dram_bytes) = (steps * feed.step_l2_bytes, feed.tile_dram_bytes / parts);
         let traffic_energy = (l2_bytes + hand_set::DRAM_ENERGY * dram_bytes) * self.constants.l2_byte_energy;
+        let (loop_busy, ends_busy) =
+            (steps * block.step_busy, feed.ends.busy + store_instructions * hand_set::STORE_CYCLES);
+        let storing = store.awaited * self.cycles_per_port_byte;
+        // Where another tile follows, the other consumer multiplies meanwhile, as another block would.
+        let (main_loop, between) = (loop_busy + loop_idle, ends_busy + feed.changeover + storing);
+        let hidden = match self.takes_turns {
+            true => main_loop + between - overlap(main_loop, between, self.constants.block_leak),
+            false => 0.0,
+        };
         Demand {
-            busy: steps * block.step_busy + block.ends_busy + store_instructions * hand_set::STORE_CYCLES,
-            idle: loop_idle + feed.changeover + store.bytes * self.cycles_per_port_byte,
+            busy: loop_busy + ends_busy - hidden * feed.followed,
+            idle: loop_idle + feed.changeover * feed.followed + storing,
             energy: steps * block.step_energy + traffic_energy,
+            port_bytes: steps * feed.step_port_bytes + store.bytes,
             l2_bytes: l2_bytes + store.bytes,
             dram_bytes: dram_bytes + store.dram_bytes,
         }
     }
 
-    fn waves(&self, blocks: u64, demand: Demand) -> f64 {
-        let capacity = self.resident * self.multiprocessors;
+    /// The time of so many blocks on so many multiprocessors.
+    fn waves(&self, blocks: u64, multiprocessors: u64, demand: Demand) -> f64 {
+        let capacity = self.resident * multiprocessors;
         let (full, rest) = (blocks / capacity, blocks % capacity);
         // Both are worked out even if one is empty: side by side they take no longer than one.
-        let waves = [(capacity, self.resident), (rest, rest.div_ceil(self.multiprocessors))];
+        let waves = [(capacity, self.resident), (rest, rest.div_ceil(multiprocessors))];
         let [full_wave, last_wave] =
             waves.map(|(blocks, resident)| self.wave(blocks as f64, resident as f64, demand));
         full as f64 * full_wave + if rest > 0 { last_wave } else { 0.0 }
@@ -245,20 +296,48 @@ impl KernelCost {
         let others = (resident - 1.0) * demand.busy;
         let work = demand.busy + overlap(demand.idle, others, block_leak);
         let work = overlap(work, blocks * demand.energy * self.cycles_per_energy, hand_set::POWER_LEAK);
-        let l2 =
-            demand.l2_bytes * (blocks * self.cycles_per_l2_byte).max(resident * self.cycles_per_port_byte);
+        let l2 = (blocks * demand.l2_bytes * self.cycles_per_l2_byte)
+            .max(resident * demand.port_bytes * self.cycles_per_port_byte);
         let dram = blocks * demand.dram_bytes * self.cycles_per_dram_byte;
         overlap(work, overlap(l2, dram, memory_leak), memory_leak)
     }
 
-    /// The second launch of split-K: it reads all parts back, and adds them in order.
-    fn reduction(&self, tiles: f64, splits: f64, partial: Store, output: Store) -> f64 {
-        let l2 = tiles * (splits * partial.bytes + output.bytes) * self.cycles_per_l2_byte;
-        let dram = tiles * (splits * partial.dram_bytes + output.dram_bytes) * self.cycles_per_dram_byte;
-        let chain = (hand_set::REDUCTION_ROUND_TRIPS + splits / REDUCTION_LOADS) * self.l2_latency
-            + splits.min(REDUCTION_LOADS) * hand_set::REDUCTION_PART_CYCLES;
-        SECOND_LAUNCH_US * self.cycles_per_us + chain + l2.max(dram)
+    /// The time of blocks in clusters of `parts`, each of which adds up its tile.
+    fn in_clusters(&self, blocks: u64, parts: u64, part: Demand) -> f64 {
+        // Multiprocessors come in pairs. Larger clusters leave some of each processing cluster unused.
+        let size = hand_set::GPC_MULTIPROCESSORS.min(self.multiprocessors);
+        let usable = if parts <= 2 {
+            self.multiprocessors
+        } else {
+            self.multiprocessors / size * (size - size % parts)
+        };
+        let idle = part.idle + self.partial.within_cluster(parts as f64);
+        self.waves(blocks, usable.max(1), Demand { idle, ..part })
     }
+
+    /// After their parts, the blocks that arrive last read all of them back, add them in order, and store the tiles.
+    fn reduction(&self, tiles: u64, parts: u64, partial: Store, output: Store) -> f64 {
+        let one = self.partial.through_workspace(parts, self.l2_latency, self.cycles_per_port_byte)
+            + output.bytes * self.cycles_per_port_byte;
+        let in_turn = tiles.div_ceil(self.multiprocessors * self.resident) as f64;
+        let (tiles, parts) = (tiles as f64, parts as f64);
+        let l2 = tiles * (parts * partial.bytes + output.bytes) * self.cycles_per_l2_byte;
+        let dram = tiles * (parts * partial.dram_bytes + output.dram_bytes) * self.cycles_per_dram_byte;
+        overlap(in_turn * one, l2.max(dram), self.constants.memory_leak)
+    }
+}
+
+impl Store {
+    fn share(self, parts: f64) -> Self {
+        let [bytes, by_threads, awaited, dram_bytes] =
+            [self.bytes, self.by_threads, self.awaited, self.dram_bytes].map(|all| all / parts);
+        Self { bytes, by_threads, awaited, dram_bytes }
+    }
+}
+
+/// Whether C's rows are not all aligned for vectors.
+fn is_ragged(workload: &Workload) -> bool {
+    workload.align_bytes[2] < VECTOR_BYTES
 }
 
 fn outputs(workload: &Workload) -> f64 {

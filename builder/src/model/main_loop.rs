@@ -21,8 +21,9 @@ pub(super) struct LoopCost {
     pub dependent_cycles: f64,
     /// The sums that one thread takes through the epilogue.
     pub sums: f64,
-    /// A thread's additions that move coarse sums of fp8 to f32.
-    pub promotions: f64,
+    /// A thread's instructions that wait for all of a step's products: those that move coarse sums of fp8 to f32, or
+    /// that load the next operand into the same registers.
+    pub after_drain: f64,
     pub reads: Reads,
 }
 
@@ -75,7 +76,7 @@ impl Counter<'_> {
             products: m * n * warp_k,
             dependent_cycles: warp_k * hand_set::FMA_LATENCY_CYCLES,
             sums: thread_m * thread_n,
-            promotions: 0.0,
+            after_drain: 0.0,
             reads: Reads::Slices(warp_k / hand_set::FMA_VECTOR_ELEMENTS),
         }
     }
@@ -115,7 +116,17 @@ impl Counter<'_> {
 
     /// Each instruction reads its rows of A and all of its B from shared memory, once for its four warps.
     fn wgmma(&self) -> LoopCost {
-        let (Traits { block, transfer, .. }, tile @ [m, n, k]) = (*self.traits, self.warp_tile(TENSOR_TILE));
+        let (Traits { block, warps, transfer, .. }, [least_m, least_n]) = (*self.traits, TENSOR_TILE);
+        // With a warpgroup's warps along n, the operands are swapped.
+        let is_swapped = warps.m < hardware::WARPGROUP_WARPS;
+        let [m, n, k] = self.warp_tile(if is_swapped { [least_n, least_m] } else { TENSOR_TILE });
+        let tile @ [m, n, _] = if is_swapped { [n, m, k] } else { [m, n, k] };
+        let is_transposed = self.traits.dtype == DType::Tf32 && !self.k_major()[usize::from(is_swapped)];
+        let transposing = if is_transposed && self.author == Author::Ours {
+            ours::TRANSPOSING_SLOTS * m * k / f64::from(WARP)
+        } else {
+            0.0
+        };
         let (rows_of_instructions, k_bytes) = (m / f64::from(TENSOR_TILE[0]), k * self.element_bytes);
         let instructions =
             rows_of_instructions * libm::ceil(n / hardware::WGMMA_MOST_COLUMNS) * k_bytes / TENSOR_K_BYTES;
@@ -130,22 +141,23 @@ impl Counter<'_> {
             math_slots: instructions,
             other_slots: hand_set::WGMMA_SLOTS * instructions
                 + promotions
+                + transposing
                 + self.rounding_slots(rounded)
                 + rounded_bytes / WARP_VECTOR_BYTES,
             shared_cycles: (read_bytes + rounded_bytes) / WAVEFRONT_BYTES,
             ..Work::default()
         };
-        self.on_tensor_cores(tile, work, promotions, Reads::InPlace)
+        self.on_tensor_cores(tile, work, promotions + transposing, Reads::InPlace)
     }
 
-    fn on_tensor_cores(&self, [m, n, k]: [f64; 3], work: Work, promotions: f64, reads: Reads) -> LoopCost {
+    fn on_tensor_cores(&self, [m, n, k]: [f64; 3], work: Work, after_drain: f64, reads: Reads) -> LoopCost {
         let dependent_cycles = k * self.element_bytes / TENSOR_K_BYTES * hand_set::MMA_LATENCY_CYCLES;
         LoopCost {
             work,
             products: m * n * k,
             dependent_cycles,
             sums: m * n / f64::from(WARP),
-            promotions,
+            after_drain,
             reads,
         }
     }
@@ -165,7 +177,7 @@ impl Counter<'_> {
     /// Tensor cores sum fp8 coarsely, so each sum moves to f32 every so many `terms`.
     fn promotions(&self, [m, n, k]: [f64; 3], terms: f64) -> f64 {
         let is_fp8 = matches!(self.traits.dtype, DType::E4m3 | DType::E5m2);
-        if is_fp8 { m * n / f64::from(WARP) * k / terms } else { 0.0 }
+        if is_fp8 && !self.traits.has_coarse_sums { m * n / f64::from(WARP) * k / terms } else { 0.0 }
     }
 
     fn rounds_tf32(&self) -> bool {

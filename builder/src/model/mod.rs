@@ -1,7 +1,8 @@
 //! An analytical cost model for tiled kernels: milliseconds from a GPU, a kernel's traits and a problem.
 //!
 //! [`KernelCost::new`] counts what each `warp` with its `main_loop`, and so a `block`, asks of a `machine`.
-//! [`KernelCost::estimate_ms`] deals blocks out in waves (`launch`) and adds the memory `traffic`.
+//! [`KernelCost::estimate_ms`] deals blocks out in waves (`launch`) and adds the memory `traffic` and the
+//! `reduction` of split tiles.
 //! Kernels without tiles have a simpler model, in `streaming`.
 //!
 //! What cannot be counted is one of the [`Constants`], which [`calibrate`] fits to timings, or a number in
@@ -15,6 +16,7 @@ mod hardware;
 mod launch;
 mod machine;
 mod main_loop;
+mod reduction;
 mod samples;
 mod streaming;
 #[cfg(test)]

@@ -227,7 +227,7 @@ impl Columns {
         // A loop of one step is no loop to Triton, and gets a single buffer.
         let stages = if k <= block.k.into() { 1 } else { stages?.min(16) };
         let kernel = TritonKernel { dtype, byte_b, layout, block, stages, warps: warps?, align_bytes };
-        Ok((kernel, workload, Schedule { whole_tiles, split_tiles, splits, band }))
+        Ok((kernel, workload, Schedule { whole_tiles, split_tiles, splits, band, in_clusters: false }))
     }
 
     /// The type of A, and whether B is in bytes instead, as in `f16xi8`.

@@ -1,7 +1,7 @@
 //! What any fit of the constants must leave true.
 
 use kernelpack::{DType, Layout};
-use kernelpack_kernels::{Math, Schedule, Tile, Traits, Transfer, gemm};
+use kernelpack_kernels::{Math, Schedule, Store, Tile, Traits, Transfer, gemm};
 use kernelpack_profiles::GpuSpec;
 use proptest::prelude::*;
 
@@ -27,6 +27,11 @@ fn mma(block: [u32; 3], warps: [u32; 3], stages: u32) -> Traits {
         shared_bytes: stages * (block[0] + block[1]) * block[2] * 2,
         registers: m * n / 32 + (m + n) / 2 + 40,
         persistent: false,
+        consumers: 1,
+        cluster: [1, 1],
+        store: Store::Vectors,
+        is_dependent: false,
+        has_coarse_sums: false,
         gather_instructions: [0; 2],
     }
 }
@@ -44,7 +49,7 @@ fn schedule(traits: &Traits, workload: &Workload, splits: u64) -> Schedule {
         * workload.n.div_ceil(traits.block.n.into())
         * workload.batch;
     let (whole_tiles, split_tiles) = if splits > 1 { (0, tiles) } else { (tiles, 0) };
-    Schedule { whole_tiles, split_tiles, splits, band: 8 }
+    Schedule { whole_tiles, split_tiles, splits, band: 8, in_clusters: false }
 }
 
 fn cost(gpu: &str, traits: &Traits) -> Option<KernelCost> {
@@ -127,7 +132,7 @@ fn splitting_k_pays_only_where_tiles_are_few() {
 fn one_tile_past_a_wave_costs_a_wave_unless_it_is_split() {
     let (full, over) = ([128, 108 * 128, 8192], [128, 109 * 128, 8192]);
     assert!(a100_ms(large(), over, 1) > 1.5 * a100_ms(large(), full, 1));
-    let tail = Schedule { whole_tiles: 108, split_tiles: 1, splits: 16, band: 8 };
+    let tail = Schedule { whole_tiles: 108, split_tiles: 1, splits: 16, band: 8, in_clusters: false };
     assert!(
         cost("a100", &large()).unwrap().estimate_ms(&workload(over), tail) < 1.2 * a100_ms(large(), full, 1)
     );

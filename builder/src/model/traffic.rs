@@ -1,6 +1,6 @@
 //! The bytes that a launch's loads cost L2 and DRAM.
 
-use kernelpack_kernels::Traits;
+use kernelpack_kernels::{Traits, Transfer};
 use kernelpack_profiles::GpuSpec;
 
 use super::{
@@ -25,6 +25,8 @@ struct Operand {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Reader {
     operands: [Operand; 2],
+    /// TMA fetches nothing past the edge of m or n.
+    skips_edges: bool,
     reusable_l2_bytes: f64,
     request_bytes: f64,
     misalignment: f64,
@@ -61,6 +63,7 @@ impl Reader {
                 operand(traits.block.m, !traits.layout.a_transposed(), a_bytes),
                 operand(traits.block.n, traits.layout.b_transposed(), b_bytes),
             ],
+            skips_edges: traits.transfer == Transfer::Tma,
             reusable_l2_bytes: f64::from(gpu.l2_bytes) * constants.l2_share,
             request_bytes: constants.l2_request_bytes,
             misalignment: constants.misalignment,
@@ -69,13 +72,13 @@ impl Reader {
         }
     }
 
-    /// What one block's K step costs L2. A misaligned run touches one more sector and line.
-    pub fn l2_step_bytes(&self, workload: &Workload) -> f64 {
+    /// What one block's tiles of A and of B cost L2 in a K step. A misaligned run touches one more sector and line.
+    pub fn l2_step_bytes(&self, workload: &Workload) -> [f64; 2] {
         let cost = |index: usize| {
             let Operand { extent, k_major, run_bytes, runs, .. } = self.operands[index];
             let inside = ([workload.m, workload.n][index] as f64).min(extent) / extent;
             let (run_bytes, runs) = match k_major {
-                true if extent <= MASKED_EXTENT => (run_bytes, runs * inside),
+                true if extent <= MASKED_EXTENT || self.skips_edges => (run_bytes, runs * inside),
                 true => (run_bytes, runs),
                 false => (run_bytes * inside, runs),
             };
@@ -85,7 +88,7 @@ impl Reader {
             runs * straddling
                 * (touched(SECTOR_BYTES) + touched(LINE_BYTES) * (self.request_bytes / LINE_BYTES))
         };
-        cost(0) + cost(1)
+        [cost(0), cost(1)]
     }
 
     /// The size of A and B in all.

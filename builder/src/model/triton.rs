@@ -4,7 +4,7 @@
 //! our own kernels uses this file.
 
 use kernelpack::{DType, Layout};
-use kernelpack_kernels::{Math, Tile, Traits, Transfer};
+use kernelpack_kernels::{Math, Store, Tile, Traits, Transfer};
 use kernelpack_profiles::GpuSpec;
 
 use super::{
@@ -61,6 +61,11 @@ impl TritonKernel {
             shared_bytes: buffers * (tile_bytes[0] + tile_bytes[1]),
             registers: self.registers(warps, fragments, copies, pipelined),
             persistent: false,
+            consumers: 1,
+            cluster: [1, 1],
+            store: Store::Vectors,
+            is_dependent: false,
+            has_coarse_sums: false,
             gather_instructions: [0; 2],
         }
     }

@@ -1,6 +1,6 @@
 //! Counts what one warp of a kernel executes: instructions, math cycles and shared-memory traffic.
 
-use kernelpack_kernels::{Traits, Transfer};
+use kernelpack_kernels::{Store, Traits, Transfer};
 use kernelpack_profiles::GpuSpec;
 
 use super::{
@@ -132,12 +132,12 @@ impl<'a> Counter<'a> {
     }
 
     /// The time in each K step in which none of a block's warps multiplies.
-    pub fn barrier_cycles(&self, &LoopCost { reads, promotions, .. }: &LoopCost) -> f64 {
+    pub fn barrier_cycles(&self, &LoopCost { reads, after_drain, .. }: &LoopCost) -> f64 {
         let barrier = self.constants.barrier_cycles + hand_set::BARRIER_CYCLES_PER_WARP * self.warps;
         match (reads, self.traits.stages) {
-            // Only another warpgroup can multiply while one drains and promotes its sums.
-            (Reads::InPlace, _) if promotions > 0.0 && self.warps <= WARPGROUP_WARPS.into() => {
-                barrier + hand_set::DRAIN_LATENCIES * hand_set::MMA_LATENCY_CYCLES + promotions
+            // Only another warpgroup can multiply while one drains, and then works on its registers.
+            (Reads::InPlace, _) if after_drain > 0.0 && self.warps <= WARPGROUP_WARPS.into() => {
+                barrier + hand_set::DRAIN_LATENCIES * hand_set::MMA_LATENCY_CYCLES + after_drain
             }
             // Warps wait for the next stage while their last instruction still runs.
             (Reads::InPlace, 3..) => barrier * hand_set::OVERLAPPED_BARRIER_SHARE,
@@ -153,27 +153,46 @@ impl<'a> Counter<'a> {
             producers => {
                 let kept = ours::PRODUCER_REGISTERS * f64::from(producers);
                 let free = f64::from(self.gpu.registers_per_multiprocessor) - kept;
-                (free / (self.warps * f64::from(WARP))).min(MAX_REGISTERS.into())
+                (free / (self.warps * f64::from(WARP * self.traits.consumers))).min(MAX_REGISTERS.into())
             }
         };
         (f64::from(self.traits.registers) - limit).max(0.0)
     }
 
-    /// Prologue and epilogue. The pipeline's last copies fetch nothing, but are issued all the same.
-    pub fn ends(&self, &LoopCost { sums, .. }: &LoopCost, copies: Work, in_flight: f64) -> Work {
-        let sum_bytes = sums * f64::from(WARP * self.traits.dtype.accumulator().bytes());
-        let generality_slots = match self.author {
-            Author::Ours => ours::GENERALITY_SLOTS,
-            Author::Triton { .. } => 0.0,
+    /// Prologue and epilogue, for an aligned C or for a `ragged` one. The pipeline's last copies fetch nothing, but
+    /// are issued all the same.
+    pub fn ends(
+        &self,
+        &LoopCost { sums, .. }: &LoopCost,
+        copies: Work,
+        in_flight: f64,
+        is_ragged: bool,
+    ) -> Work {
+        let Traits { dtype, store, warps, .. } = *self.traits;
+        let sum_bytes = f64::from(dtype.accumulator().bytes());
+        let (generality_slots, slots_per_sum, bytes_per_sum) = match self.author {
+            Author::Triton { .. } => (0.0, self.constants.epilogue_slots, sum_bytes),
+            Author::Ours => {
+                let slots = match store {
+                    _ if is_ragged => ours::RAGGED_EPILOGUE_SLOTS,
+                    Store::Rolled => ours::ROLLED_EPILOGUE_SLOTS,
+                    Store::Vectors => ours::VECTOR_EPILOGUE_SLOTS,
+                    Store::Tma => ours::TMA_EPILOGUE_SLOTS,
+                };
+                // Of the warps that split k, one adds the others' sums and stores them.
+                let (others, output_bytes) = (f64::from(warps.k - 1), f64::from(dtype.outputs()[0].bytes()));
+                (ours::GENERALITY_SLOTS, slots + others, (output_bytes + others * sum_bytes) / (others + 1.0))
+            }
         };
         Work {
             other_slots: self.constants.prologue_slots
                 + generality_slots
                 + f64::from(self.traits.gather_instructions[0])
                 + copies.other_slots * (in_flight + 1.0)
-                + sums * self.constants.epilogue_slots,
-            // The sums are written to shared memory, and read back.
-            shared_cycles: 2.0 * sum_bytes / WAVEFRONT_BYTES * machine::wavefront_cycles(self.gpu),
+                + sums * slots_per_sum,
+            // The outputs are written to shared memory, and read back.
+            shared_cycles: 2.0 * sums * f64::from(WARP) * bytes_per_sum / WAVEFRONT_BYTES
+                * machine::wavefront_cycles(self.gpu),
             ..Work::default()
         }
     }

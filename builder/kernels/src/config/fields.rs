@@ -46,6 +46,15 @@ impl<'a> Fields<'a> {
         self.0.contains_key(key)
     }
 
+    pub fn take_if_given<T>(
+        &mut self,
+        key: &'static str,
+        example: &'static str,
+        parse: impl Fn(&str) -> Option<T>,
+    ) -> Result<Option<T>, ParseError> {
+        self.has(key).then(|| self.take(key, example, parse)).transpose()
+    }
+
     pub fn take<T>(
         &mut self,
         key: &'static str,

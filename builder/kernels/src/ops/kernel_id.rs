@@ -1,6 +1,6 @@
 //! The name of every kernel that this crate can generate.
 
-use kernelpack::{DType, TensorLayout};
+use kernelpack::TensorLayout;
 
 use super::{baseline, conv, gemm, pool, transform};
 use crate::ptx::Ptx;
@@ -10,8 +10,7 @@ use crate::ptx::Ptx;
 pub enum KernelId {
     /// A matrix product, or a convolution that is computed as one.
     Gemm(gemm::Blueprint),
-    /// The second launch of a split-K product with inputs of this type. All tile sizes share it.
-    Reduce(DType),
+
     /// Writes the tables of a precomputed convolution.
     GatherTables(TensorLayout),
     /// One of the three transforms of a Winograd convolution.
@@ -34,7 +33,7 @@ impl KernelId {
         match self {
             Self::Gemm(blueprint) => gemm::generate(blueprint),
             Self::Given(ptx) => (*ptx).clone(),
-            Self::Reduce(dtype) => gemm::generate_reducer(*dtype),
+
             Self::GatherTables(layout) => conv::tables::generate(*layout),
             Self::Winograd(transform) => transform.generate(),
             Self::Direct(kernel) => kernel.generate(),

@@ -5,7 +5,7 @@ use crate::{
     tiled::traits::{Schedule, Traits},
 };
 
-/// One launch; or two, for a tiled kernel and the reducer of its split tiles.
+/// One launch.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Pass {
     /// Whether a caller can run it once for many calls.

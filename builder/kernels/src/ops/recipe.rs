@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use kernelpack::format::{Configuration, Expr, Frame, Interface, Launch, Step, Value};
+use kernelpack::format::{Attribute, Configuration, Expr, Frame, Interface, Launch, Step, Value};
 
 use super::{
     kernel_id::KernelId,
@@ -58,7 +58,7 @@ impl Recipe {
             is_preparation: *is_preparation,
             work: match formula {
                 Formula::Tiled(traits, tiling, sizes) => {
-                    Work::Tiled(*traits, tiling.schedule(frame), sizes.map(value))
+                    Work::Tiled(*traits, tiling.schedule(frame, traits.cluster), sizes.map(value))
                 }
                 Formula::Streaming(streaming) => Work::Streaming(streaming.map(value)),
             },
@@ -75,11 +75,11 @@ impl Recipe {
 
     /// How the tiles of an admitted call are dealt out. Without a tiled kernel there are none.
     pub fn schedule(&self, frame: &Frame) -> Schedule {
-        let tiling = self.formulas.iter().find_map(|(formula, _)| match formula {
-            Formula::Tiled(_, tiling, _) => Some(**tiling),
+        let schedule = self.formulas.iter().find_map(|(formula, _)| match formula {
+            Formula::Tiled(traits, tiling, _) => Some(tiling.schedule(frame, traits.cluster)),
             Formula::Streaming(_) => None,
         });
-        tiling.unwrap_or_default().schedule(frame)
+        schedule.unwrap_or_default()
     }
 }
 
@@ -90,6 +90,7 @@ pub(crate) struct Task {
     pub grid: [Value; 2],
     pub block: [Value; 2],
     pub shared_bytes: Value,
+    pub attributes: Vec<Attribute>,
     pub parameters: KernelParameters,
     /// `None` if another task's formula covers this one.
     pub formula: Option<Formula>,
@@ -100,7 +101,15 @@ impl Task {
     pub fn streaming(kernel: KernelId, launch: streaming::Launch) -> Self {
         let formula = Some(Formula::Streaming(launch.work().into()));
         let streaming::Launch { grid, block, shared_bytes, parameters, .. } = launch;
-        Self { kernel, grid, block: block.map(constant), shared_bytes, parameters, formula }
+        Self {
+            kernel,
+            grid,
+            block: block.map(constant),
+            shared_bytes,
+            attributes: Vec::new(),
+            parameters,
+            formula,
+        }
     }
 }
 
@@ -151,7 +160,7 @@ impl RecipeBuilder {
             block: triple(task.block),
             shared_bytes: task.shared_bytes,
             arguments: task.parameters.arguments,
-            attributes: Vec::new(),
+            attributes: task.attributes,
         })
     }
 

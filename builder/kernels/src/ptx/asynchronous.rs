@@ -1,9 +1,11 @@
 //! Copies that run beside the thread: `cp.async`, and TMA with its barriers.
 
+use std::fmt::Display;
+
 use super::{
-    Declaration, Feature, GlobalAddress, Param, Reg, SharedAddress, Val,
+    Declaration, Feature, GlobalAddress, Param, Reg, SharedAddress,
     function::{Braces, compute, emit, require},
-    repeat,
+    predicated, repeat,
 };
 
 /// Starts to copy 4, 8 or 16 bytes. Only the first `valid_bytes` are read; the rest become zeros.
@@ -46,6 +48,12 @@ impl Mbarrier {
         emit(&["mbarrier.arrive.shared::cta.b64"], &[&"_", &self.0]);
     }
 
+    /// Where the condition holds, arrives at its twin in the block of the cluster that has this rank.
+    pub fn arrive_in_if(self, condition: Reg<bool>, rank: Reg<u32>) {
+        let twin = self.0.in_block(rank).0;
+        predicated(condition, || emit(&["mbarrier.arrive.shared::cluster.b64"], &[&"_", &twin]));
+    }
+
     /// Arrives, and makes the phase wait for this many bytes of TMA copies too.
     pub fn arrive_expecting(self, bytes: u32) {
         require(Feature::Tma);
@@ -75,14 +83,52 @@ impl Param<TensorMap> {
 }
 
 impl TensorMap {
-    /// Starts to copy the box at these coordinates, innermost first. `done` counts its bytes.
-    pub fn load(self, to: SharedAddress, coordinates: &[Val<u32>], done: Mbarrier) {
+    /// Fetches the map into the cache that TMA reads it from.
+    pub fn prefetch(self) {
         require(Feature::Tma);
-        // Within one block `shared::cluster` means `shared::cta`, which needs a much newer driver.
-        let rank = format!("{}d", coordinates.len());
-        emit(
-            &["cp.async.bulk.tensor", &rank, "shared::cluster.global.mbarrier::complete_tx::bytes"],
-            &[&to, &format_args!("[{}, {}]", self.0, Braces(coordinates)), &done.0],
-        );
+        emit(&["prefetch.tensormap"], &[&format_args!("[{}]", self.0)]);
     }
+
+    /// Starts to copy the box at these coordinates, innermost first. `done` counts its bytes. With a `multicast`
+    /// mask of ranks, the box and the count go to the same places in each of those blocks.
+    pub fn load(self, to: SharedAddress, at: &[Reg<u32>], done: Mbarrier, multicast: Option<u16>) {
+        // Within one block `shared::cluster` means `shared::cta`, which needs a much newer driver.
+        let (spaces, from) = ("shared::cluster.global.mbarrier::complete_tx::bytes", self.at(at));
+        match multicast {
+            None => bulk("", at, &[spaces], &[&to, &from, &done.0]),
+            Some(mask) => {
+                bulk("", at, &[spaces, "multicast::cluster"], &[&to, &from, &done.0, &Reg::new(mask)])
+            }
+        }
+    }
+
+    /// Starts to bring a box into L2.
+    pub fn prefetch_box(self, at: &[Reg<u32>]) {
+        bulk("prefetch", at, &["L2.global"], &[&self.at(at)]);
+    }
+
+    /// Starts to write as much of a box as lies inside the tensor.
+    pub fn store(self, at: &[Reg<u32>], from: SharedAddress) {
+        bulk("", at, &["global.shared::cta.bulk_group"], &[&self.at(at), &from]);
+    }
+
+    fn at(self, coordinates: &[Reg<u32>]) -> String {
+        format!("[{}, {}]", self.0, Braces(coordinates))
+    }
+}
+
+fn bulk(action: &str, coordinates: &[Reg<u32>], qualifiers: &[&str], operands: &[&dyn Display]) {
+    require(Feature::Tma);
+    let rank = format!("{}d", coordinates.len());
+    emit(&[&["cp.async.bulk", action, "tensor", &rank], qualifiers].concat(), operands);
+}
+
+/// Makes a group of this thread's TMA stores since the last one.
+pub fn commit_stores() {
+    emit(&["cp.async.bulk.commit_group"], &[]);
+}
+
+/// Waits until only the newest `groups` groups of this thread's TMA stores may still read shared memory.
+pub fn wait_for_store_reads(groups: u32) {
+    emit(&["cp.async.bulk.wait_group.read"], &[&groups]);
 }

@@ -1,7 +1,9 @@
 //! Branches, loops, barriers, and a thread's place in the grid.
 
+use std::ops::Range;
+
 use super::{
-    Feature, Reg,
+    Feature, Reg, Val,
     function::{Label, compute, emit, require, with},
 };
 
@@ -44,6 +46,16 @@ pub fn either(condition: Reg<bool>, then: impl FnOnce(), otherwise: impl FnOnce(
     place(end);
 }
 
+/// Emits `body` for each of some numbers, at least one, of which that in `index` runs.
+pub fn switch(index: Reg<u32>, numbers: Range<usize>, body: &dyn Fn(usize)) {
+    if numbers.len() == 1 {
+        return body(numbers.start);
+    }
+    let middle = numbers.start.midpoint(numbers.end);
+    let (lower, upper) = (numbers.start..middle, middle..numbers.end);
+    either(index.lt(middle as u32), || switch(index, lower, body), || switch(index, upper, body));
+}
+
 /// Runs `body` once, and again while what it returns holds.
 pub fn repeat(body: impl FnOnce() -> Reg<bool>) {
     let start = new_label();
@@ -61,6 +73,24 @@ pub fn sync_block() {
 /// The same for the lanes of a warp.
 pub fn sync_warp() {
     emit(&["bar.warp.sync"], &[&"0xffffffff"]);
+}
+
+/// A barrier for some of a block's warps. Number 0 is that of [`sync_block`].
+#[derive(Clone, Copy)]
+pub struct NamedBarrier {
+    pub number: Val<u32>,
+    pub threads: u32,
+}
+
+impl NamedBarrier {
+    pub fn sync(self) {
+        emit(&["bar.sync"], &[&self.number, &self.threads]);
+    }
+
+    /// Counts as there, and goes on.
+    pub fn arrive(self) {
+        emit(&["bar.arrive"], &[&self.number, &self.threads]);
+    }
 }
 
 /// Lane 0's value. The assembler then knows that all lanes agree, and can use its uniform registers.

@@ -98,12 +98,7 @@ impl Scalar for f64 {
 
     fn pack(dtype: DType, values: &[Reg<f64>], _: Packing) -> Vec<Word> {
         assert_eq!(dtype, DType::F64);
-        let split = |value| {
-            let pair = [Word::fresh(), Word::fresh()];
-            emit(&["mov.b64"], &[&Braces(&pair), value]);
-            pair
-        };
-        values.iter().flat_map(|value| split(value)).collect()
+        values.iter().flat_map(|value| value.bits_as::<u64>().halves()).collect()
     }
 }
 

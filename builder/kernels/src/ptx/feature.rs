@@ -5,8 +5,12 @@ use kernelpack::format::Target;
 /// Instructions that not every GPU has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Feature {
+    /// Atomics that acquire and release.
+    MemoryOrders,
     /// `ldmatrix`.
     MatrixLoads,
+    /// `stmatrix`.
+    MatrixStores,
     /// `mma.sync` in `m16n8k8` for f16, and in `m8n8k16` for s8.
     SmallMma,
     /// `mma.sync` in its larger shapes, and for bf16, tf32 and f64.
@@ -27,6 +31,10 @@ pub enum Feature {
     Tma,
     /// `fence.proxy.async`.
     ProxyFence,
+    /// Barriers of a cluster, and its blocks' shared memory.
+    Clusters,
+    /// `griddepcontrol`.
+    DependentLaunch,
     /// `setmaxnreg`.
     MovingRegisters,
     /// `wgmma`.
@@ -48,6 +56,7 @@ impl Feature {
         let from = Target::new;
         let only = |major, minor| Target { specific: true, ..Target::new(major, minor) };
         let (target, isa, cuda) = match self {
+            Self::MemoryOrders => (from(7, 0), (6, 0), (9, 0)),
             Self::MatrixLoads | Self::SmallMma => (from(7, 5), (6, 5), (10, 2)),
             Self::Mma | Self::Conversions | Self::NanMaximum | Self::AsyncCopies => {
                 (from(8, 0), (7, 0), (11, 0))
@@ -55,8 +64,10 @@ impl Feature {
             // The spelling `shared::cta` is newer than the instruction.
             Self::Mbarrier => (from(8, 0), (7, 8), (11, 8)),
             Self::Fp8Mma => (from(8, 9), (8, 4), (12, 4)),
-            Self::MbarrierTryWait => (from(9, 0), (7, 8), (11, 8)),
-            Self::Tma | Self::ProxyFence => (from(9, 0), (8, 0), (12, 0)),
+            Self::MbarrierTryWait | Self::MatrixStores | Self::DependentLaunch => {
+                (from(9, 0), (7, 8), (11, 8))
+            }
+            Self::Tma | Self::ProxyFence | Self::Clusters => (from(9, 0), (8, 0), (12, 0)),
             Self::MovingRegisters | Self::Wgmma => (only(9, 0), (8, 0), (12, 0)),
         };
         Requirements { target, isa, cuda }

@@ -8,8 +8,8 @@ use std::{
 use kernelpack::DType;
 
 use super::{
-    Mut, Reg,
-    function::{Braces, SHARED, compute, emit},
+    Feature, Mut, Reg, Val,
+    function::{Braces, SHARED, compute, emit, require},
     predicated,
 };
 
@@ -34,6 +34,11 @@ macro_rules! address {
                 Self { base, offset_bytes: 0 }
             }
 
+            /// The address as a number.
+            pub fn bits(self) -> Reg<$bits> {
+                self.base + <$bits>::from(self.offset_bytes)
+            }
+
             /// Stores a power of two of bytes. The address is a multiple of that, or of 16.
             pub fn store(self, bytes: u32, words: &[Word]) {
                 self.access("st", bytes, words);
@@ -41,8 +46,12 @@ macro_rules! address {
 
             /// Loads as `store` stores.
             pub fn load(self, bytes: u32) -> Vec<Word> {
+                self.load_in($space, bytes)
+            }
+
+            fn load_in(self, space: &str, bytes: u32) -> Vec<Word> {
                 let words: Vec<Word> = (0..bytes.div_ceil(4)).map(|_| Reg::fresh()).collect();
-                self.access("ld", bytes, &words);
+                self.access_in("ld", space, bytes, &words);
                 words
             }
 
@@ -130,10 +139,28 @@ impl GlobalAddress {
         Self::new(array) + index * u64::from(dtype.bytes())
     }
 
+    /// So many bytes further, as a product that may take more than 32 bits.
+    pub fn plus_product(self, a: Reg<u32>, b: impl Into<Val<u32>>) -> Self {
+        match b.into() {
+            Val::Const(0) => self,
+            b => Self { base: a.wide_mul_add(b, self.base), ..self },
+        }
+    }
+
     /// As `load`, from memory that the launch does not write. Pascal keeps only such loads in L1.
     pub fn read(self, bytes: u32) -> Vec<Word> {
-        let words: Vec<Word> = (0..bytes.div_ceil(4)).map(|_| Reg::fresh()).collect();
-        self.access_in("ld", "global.nc", bytes, &words);
+        self.load_in("global.nc", bytes)
+    }
+
+    /// As `load`, past L1: for what other blocks of the launch have written, and is read once.
+    pub fn load_from_l2(self, bytes: u32) -> Vec<Word> {
+        self.load_in("global.cg", bytes)
+    }
+
+    /// As `load_if`, past L1.
+    pub fn load_from_l2_if(self, condition: Reg<bool>, bytes: u32) -> Vec<Word> {
+        let words = Mut::all(&zeros(bytes));
+        predicated(condition, || self.access_in("ld", "global.cg", bytes, &words));
         words
     }
 
@@ -156,8 +183,20 @@ impl SharedAddress {
         Self::new(compute(&["mov.u32"], &[&SHARED]))
     }
 
-    /// The address as a number.
-    pub fn bits(self) -> Reg<u32> {
-        self.base + self.offset_bytes
+    /// The same place in the block of the cluster that has this rank.
+    pub fn in_block(self, rank: Reg<u32>) -> ClusterAddress {
+        require(Feature::Clusters);
+        ClusterAddress(Self { base: compute(&["mapa.shared::cluster.u32"], &[&self.base, &rank]), ..self })
+    }
+}
+
+/// An address in the shared memory of any block of the cluster.
+#[derive(Clone, Copy)]
+pub struct ClusterAddress(pub(super) SharedAddress);
+
+impl ClusterAddress {
+    /// See [`SharedAddress::load`].
+    pub fn load(self, offset_bytes: u32, bytes: u32) -> Vec<Word> {
+        (self.0 + offset_bytes).load_in("shared::cluster", bytes)
     }
 }

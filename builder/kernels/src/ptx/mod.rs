@@ -6,6 +6,7 @@
 //! the module gets the oldest target and ISA version that have them all.
 
 mod asynchronous;
+mod cluster;
 mod control;
 mod convert;
 mod feature;
@@ -14,14 +15,20 @@ mod memory;
 mod register;
 mod tensor;
 
-pub use asynchronous::{Mbarrier, TensorMap, commit_copies, copy_async, fence_async_proxy, wait_for_copies};
+pub use asynchronous::{
+    Mbarrier, TensorMap, commit_copies, commit_stores, copy_async, fence_async_proxy, wait_for_copies,
+    wait_for_store_reads,
+};
+pub use cluster::{
+    Atomic, let_next_launch_start, sync_cluster, sync_cluster_barriers, wait_for_earlier_launches,
+};
 pub use control::{
-    Axis, WARPGROUP_THREADS, block_index, block_size, either, grid_size, limit_registers, predicated, repeat,
-    sync_block, sync_warp, thread_index, warp_uniform, when,
+    Axis, NamedBarrier, WARPGROUP_THREADS, block_index, block_size, either, grid_size, limit_registers,
+    predicated, repeat, switch, sync_block, sync_warp, thread_index, warp_uniform, when,
 };
 pub use convert::{Packing, Scalar, join_bytes, max_or_nan, round_to_tf32};
 pub use feature::{Feature, Requirements};
 pub use function::{Bounds, Declaration, Param, Ptx, comment, kernel};
 pub use memory::{GlobalAddress, SharedAddress, Word};
 pub use register::{Float, Mut, Number, Reg, Val};
-pub use tensor::{Descriptor, Mma, Tile, Wgmma, load_matrices};
+pub use tensor::{Descriptor, Mma, Tile, Wgmma, WgmmaA, load_matrices, store_matrices};

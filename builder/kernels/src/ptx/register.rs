@@ -6,7 +6,7 @@ use std::{
     ops,
 };
 
-use super::function::{compute, emit, with};
+use super::function::{Braces, compute, emit, with};
 
 /// A register file. Types of one width share it, so that reinterpreting bits is free.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -184,6 +184,11 @@ impl<T: Type> Mut<T> {
         registers.iter().map(|register| register.0).collect()
     }
 
+    /// See [`Reg::bits_as`].
+    pub fn bits_as<U: Type>(self) -> Mut<U> {
+        Mut(self.0.bits_as())
+    }
+
     pub fn set(self, value: impl Into<Val<T>>) {
         emit(&["mov", T::NAME], &[&self, &value.into()]);
     }
@@ -198,6 +203,11 @@ impl<T: Number> Mut<T> {
     /// `self -= value`.
     pub fn decrease(self, value: impl Into<Val<T>>) {
         emit(&["sub", T::NAME], &[&self, &self, &value.into()]);
+    }
+
+    /// `self = self * factor + addend`, rounded once.
+    pub fn scale_and_add(self, factor: Reg<T>, addend: impl Into<Val<T>>) {
+        emit(&[multiply_add::<T>(), T::NAME], &[&self, &self, &factor, &addend.into()]);
     }
 
     /// `self += a * b`, rounded once.
@@ -243,6 +253,10 @@ impl<T: Number> Reg<T> {
         compute(&[opcode, T::NAME], &[&self, &other])
     }
 
+    pub fn abs(self) -> Self {
+        compute(&["abs", T::NAME], &[&self])
+    }
+
     pub fn min(self, other: impl Into<Val<T>>) -> Self {
         self.binary("min", other.into())
     }
@@ -278,6 +292,15 @@ impl Reg<u32> {
         compute(&["mul.hi.u32"], &[&self, &factor])
     }
 
+    pub fn leading_zeros(self) -> Self {
+        compute(&["clz.b32"], &[&self])
+    }
+
+    /// The low word of `high` and `self` together, moved down by `bits` modulo 32.
+    pub fn funnel_shift(self, high: Self, bits: Self) -> Self {
+        compute(&["shf.r.wrap.b32"], &[&self, &high, &bits])
+    }
+
     /// Two to this power, or 0 from 32 on.
     pub fn bit(self) -> Self {
         compute(&["shl.b32"], &[&1, &self])
@@ -301,6 +324,13 @@ impl Reg<u32> {
 impl Reg<u64> {
     pub fn shifted_right(self, bits: Reg<u32>) -> Self {
         compute(&["shr.u64"], &[&self, &bits])
+    }
+
+    /// The low half, and the high one.
+    pub fn halves(self) -> [Reg<u32>; 2] {
+        let halves = [Reg::fresh(), Reg::fresh()];
+        emit(&["mov.b64"], &[&Braces(&halves), &self]);
+        halves
     }
 
     /// The low half.

@@ -33,6 +33,16 @@ pub fn load_matrices(row: SharedAddress, count: u32, transposed: bool) -> Vec<Wo
     words
 }
 
+/// `stmatrix`: stores 1, 2 or 4 matrices as [`load_matrices`] loads them.
+pub fn store_matrices(row: SharedAddress, words: &[Word], transposed: bool) {
+    require(Feature::MatrixStores);
+    let transpose = if transposed { "trans" } else { "" };
+    emit(
+        &["stmatrix.sync.aligned.m8n8", &format!("x{}", words.len()), transpose, "shared.b16"],
+        &[&row, &Braces(words)],
+    );
+}
+
 fn shape_name(Tile { m, n, k }: Tile) -> String {
     format!("m{m}n{n}k{k}")
 }
@@ -110,6 +120,14 @@ impl Descriptor {
     }
 }
 
+/// The first operand of a [`Wgmma`].
+#[derive(Clone, Copy)]
+pub enum WgmmaA<'a> {
+    Shared(Descriptor),
+    /// Each warp's 16 rows, as [`Mma`] takes them.
+    Registers(&'a [Word]),
+}
+
 /// `wgmma`: four warps multiply matrices in shared memory, asynchronously.
 #[derive(Clone, Copy)]
 pub struct Wgmma {
@@ -124,10 +142,14 @@ impl Wgmma {
     pub const K_BYTES: u32 = 32;
 
     /// Starts `sums += a b`, or `sums = a b` unless `accumulate`.
-    pub fn multiply<T: Scalar>(self, sums: &[Mut<T>], a: Descriptor, b: Descriptor, accumulate: bool) {
+    pub fn multiply<T: Scalar>(self, sums: &[Mut<T>], a: WgmmaA<'_>, b: Descriptor, accumulate: bool) {
         require(Feature::Wgmma);
         let shape = Tile { m: Self::M, n: self.n, k: Self::K_BYTES / self.dtype.bytes() };
-        let (sums, a, b, accumulate) = (Braces(sums), a.bits(), b.bits(), Reg::<bool>::new(accumulate));
+        let a = match a {
+            WgmmaA::Shared(descriptor) => descriptor.bits().to_string(),
+            WgmmaA::Registers(words) => Braces(words).to_string(),
+        };
+        let (sums, b, accumulate) = (Braces(sums), b.bits(), Reg::<bool>::new(accumulate));
         let [transpose_a, transpose_b] = self.transposed.map(u8::from);
         let mut operands: Vec<&dyn Display> = vec![&sums, &a, &b, &accumulate];
         if T::IS_FLOAT {

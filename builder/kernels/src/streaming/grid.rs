@@ -5,7 +5,7 @@
 
 use kernelpack::format::{Expr, Value};
 
-use super::divisor::{Divisor, divisor};
+use crate::launch::divisor::Divisor;
 use crate::{
     launch::{
         draft::{Draft, constant, of},
@@ -15,7 +15,7 @@ use crate::{
 };
 
 const ROWS: Param<u64> = Param::new("seat_rows");
-const COLUMNS: Divisor = divisor!("seat_columns");
+const COLUMNS: Divisor = Divisor::new("seat_columns");
 const CHUNK_ROWS: Param<u32> = Param::new("chunk_rows");
 
 /// The parameters and the grid for a table with fewer than 2^31 columns.

@@ -2,7 +2,6 @@
 //! transforms and direct convolution. Memory bounds them only if they spend few instructions on
 //! indices, so none of them divides.
 
-pub mod divisor;
 pub mod grid;
 pub mod taps;
 pub mod team;

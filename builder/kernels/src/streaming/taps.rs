@@ -6,10 +6,8 @@ use std::ops::Range;
 
 use kernelpack::format::{Expr, pool as call};
 
-use super::{
-    divisor::{Divisor, divisor},
-    team::Team,
-};
+use super::team::Team;
+use crate::launch::divisor::Divisor;
 use crate::{
     launch::{
         draft::{Draft, constant, of},
@@ -19,8 +17,10 @@ use crate::{
     ptx::{self, Mut, Param, Reg},
 };
 
-pub const OUTPUT: [Divisor; 3] = [divisor!("output_d"), divisor!("output_h"), divisor!("output_w")];
-pub const WINDOW: [Divisor; 3] = [divisor!("window_d"), divisor!("window_h"), divisor!("window_w")];
+pub const OUTPUT: [Divisor; 3] =
+    [Divisor::new("output_d"), Divisor::new("output_h"), Divisor::new("output_w")];
+pub const WINDOW: [Divisor; 3] =
+    [Divisor::new("window_d"), Divisor::new("window_h"), Divisor::new("window_w")];
 pub const TAPS: Param<u32> = Param::new("taps");
 
 /// The taps of any window that are visited together.
@@ -86,11 +86,11 @@ impl Taps {
         self.axes().fold(parameters, |parameters, axis| {
             let names = [INPUT, STRIDE, PADDING, DILATION].map(|list| list[axis]);
             let values = [call::INPUT, call::STRIDE, call::PADDING, call::DILATION].map(|list| list[axis]);
-            let parameters = parameters.ints(names, values).divisor(draft, OUTPUT[axis], call::OUTPUT[axis]);
-            match (self, axis) {
-                (Self::Any, 1..) => parameters.divisor(draft, WINDOW[axis], call::WINDOW[axis]),
-                _ => parameters.int(WINDOW[axis].value, call::WINDOW[axis]),
-            }
+            parameters.ints(names, values).divisor(draft, OUTPUT[axis], call::OUTPUT[axis]).divisor(
+                draft,
+                WINDOW[axis],
+                call::WINDOW[axis],
+            )
         })
     }
 

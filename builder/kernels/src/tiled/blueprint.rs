@@ -3,28 +3,28 @@
 use kernelpack::{DType, Gpu, Layout, format::Target};
 
 use super::{
-    epilogue::Store,
+    epilogue::{self, Store},
     loader::{
         Transfer,
         gather::{self, Gather},
     },
-    main_loop::{Math, Needs},
+    main_loop::{Math, Needs, is_fp8},
     pipeline::{Roles, specialised::Ring},
     scheduler::Grid,
-    sums::Slab,
+    sums::Spread,
     tile::OperandTile,
     traits::Traits,
 };
 use crate::{
-    config::{Unfit, require},
+    config::{Unfit, require, require_all},
     ptx::{Feature, Packing, Requirements, Tile, WARPGROUP_THREADS},
 };
 
 /// The registers of a multiprocessor, on every GPU so far.
 const REGISTER_FILE: u32 = 65_536;
 /// A multiprocessor's shared memory on Hopper, and what the driver keeps of it for each block.
-const HOPPER_SHARED_BYTES: u32 = 228 << 10;
-const RESERVED_SHARED_BYTES: u32 = 1 << 10;
+pub(super) const HOPPER_SHARED_BYTES: u32 = 228 << 10;
+pub(super) const RESERVED_SHARED_BYTES: u32 = 1 << 10;
 
 /// The free choices that change a tiled kernel's code. Threads, swizzles and the rest follow.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -40,13 +40,17 @@ pub struct Blueprint {
     pub roles: Roles,
     /// How blocks get their tiles.
     pub grid: Grid,
-    /// How outputs leave.
-    pub store: Store,
+    /// The blocks along m and along n that share their loads, by multicast.
+    pub cluster: [u32; 2],
+    /// Whether the kernel may start while the one in front of it on the stream still runs.
+    pub is_dependent: bool,
+    /// Whether the tensor cores sum all of k in fp8 products, with no promotion to f32.
+    pub has_coarse_sums: bool,
     /// The type of the product. The main loop says in which types it reads A and B.
     pub dtype: DType,
     /// A block's output tile, and its K step.
     pub block: Tile,
-    /// The multiplying warps along each axis. With `wgmma`, four along m are a warpgroup.
+    /// The warps that multiply one tile, along each axis. With `wgmma`, four along m or n are a warpgroup.
     pub warps: Tile,
     /// Bytes of A and of B in one copy. Every row of the operand must be aligned to that.
     pub load_bytes: [u32; 2],
@@ -72,16 +76,23 @@ impl Blueprint {
     /// Checks that the blueprint is a kernel. All other methods assume so.
     pub fn validate(&self) -> Result<(), Unfit> {
         let Self { block, warps, dtype, .. } = *self;
-        let sizes =
-            [block.m, block.n, block.k, warps.m, warps.n, warps.k, self.load_bytes[0], self.load_bytes[1]];
+        let sizes = [block.k, warps.m, warps.n, warps.k, self.load_bytes[0], self.load_bytes[1]];
         require(
             sizes.iter().all(|size| size.is_power_of_two() && *size <= 512),
-            "sizes are powers of two up to 512",
+            "the K step, the warps and the copies are powers of two up to 512",
         )?;
+        for side in 0..2 {
+            let is_k_major = [!self.layout.a_transposed(), self.layout.b_transposed()][side];
+            let (extent, takes_odd) = (self.extent(side), is_k_major && self.gather_of(side).is_none());
+            require(
+                (1..=512).contains(&extent) && (extent.is_power_of_two() || (takes_odd && extent % 16 == 0)),
+                "a tile's side is a power of two up to 512, or a multiple of 16 where its dense operand runs along k",
+            )?;
+        }
         require(!dtype.outputs().is_empty(), "s32 is only an output type")?;
         require(
-            warps.m <= block.m && warps.n <= block.n && warps.k <= block.k,
-            "every warp needs a part of the tile",
+            block.m % warps.m == 0 && block.n % warps.n == 0 && warps.k <= block.k,
+            "every warp needs an equal part of the tile",
         )?;
         require(self.multiplying_warps() <= 16, "a block has at most 16 multiplying warps")?;
         require((2..=12).contains(&self.stages), "there are 2 to 12 stages")?;
@@ -105,17 +116,28 @@ impl Blueprint {
         require(self.needs().sum_registers <= 128, "a thread holds at most 128 registers of sums")
     }
 
-    /// Which ways to load, to share the work and to deal out tiles have been built to go together. A line of
-    /// parameters names only the transfer, so one that gains a second pairing needs a key for that.
+    /// Which ways to load, to share the work and to deal out tiles have been built to go together.
     fn validate_pairings(&self) -> Result<(), Unfit> {
-        require(
-            (self.roles, self.grid) == Self::pairing(self.transfer),
-            "TMA has a producer warp and a persistent grid, and other copies have neither",
-        )?;
-        require(
-            self.roles == Roles::Uniform || self.math.main_loop().takes_producer(),
-            "TMA feeds only wgmma",
-        )
+        let (is_tma, is_ping_pong) = (self.transfer == Transfer::Tma, self.roles == Roles::PingPong);
+        let roles = if is_ping_pong { Roles::Specialised } else { self.roles };
+        require_all([
+            (
+                (roles, self.grid) == Self::pairing(self.transfer),
+                "TMA has a producer warp and a persistent grid, and other copies have neither",
+            ),
+            (!is_tma || self.math.main_loop().takes_producer(), "TMA feeds only wgmma"),
+            (
+                !is_ping_pong || self.multiplying_warps() == 4,
+                "consumers that take turns are one warpgroup each",
+            ),
+            (matches!(self.cluster, [1, 1] | [2, 1] | [1, 2]), "two blocks share their loads, or none do"),
+            (self.cluster == [1, 1] || is_tma, "only TMA can multicast"),
+            (
+                (0..2).all(|side| self.cluster[1 - side] == 1 || self.extent(side) % 16 == 0),
+                "each block's half of a shared tile is a multiple of 8 rows",
+            ),
+            (!self.has_coarse_sums || (is_tma && is_fp8(self.dtype)), "only fp8 with TMA has coarse sums"),
+        ])
     }
 
     /// What goes with a transfer.
@@ -149,9 +171,13 @@ impl Blueprint {
     pub fn target(&self) -> Target {
         let pipeline: &[Feature] = match self.roles {
             Roles::Uniform => &[],
-            Roles::Specialised => &Ring::FEATURES,
+            Roles::Specialised | Roles::PingPong => &Ring::FEATURES,
         };
-        let others = [self.transfer.feature(), self.moves_registers().then_some(Feature::MovingRegisters)];
+        let others = [
+            self.transfer.feature(),
+            self.moves_registers().then_some(Feature::MovingRegisters),
+            self.is_dependent.then_some(Feature::DependentLaunch),
+        ];
         let features = self.needs().features.into_iter().chain(pipeline.iter().copied());
         Requirements::of(features.chain(others.into_iter().flatten())).target
     }
@@ -174,6 +200,11 @@ impl Blueprint {
             shared_bytes,
             registers,
             persistent,
+            consumers: self.consumers(),
+            cluster: self.cluster,
+            store: self.store(),
+            is_dependent: self.is_dependent,
+            has_coarse_sums: self.has_coarse_sums,
             gather_instructions: self.gather_cost().instructions,
         }
     }
@@ -182,6 +213,33 @@ impl Blueprint {
     pub fn is_general(&self) -> bool {
         self.load_bytes == self.tiles().map(OperandTile::element_bytes)
             && matches!(self.gather, None | Some(Gather::General))
+    }
+
+    /// How outputs leave. Straight-line code is as large as the tile, so it is kept for where the epilogue's time shows:
+    /// beside a main loop that neither narrow copies nor f64 slow down.
+    pub fn store(&self) -> Store {
+        let has_wide_copies =
+            (0..2).all(|side| self.load_bytes[side] == 16 || self.gather_of(side).is_some());
+        match self.transfer {
+            Transfer::Tma => Store::Tma,
+            _ if has_wide_copies && self.dtype != DType::F64 => Store::Vectors,
+            _ => Store::Rolled,
+        }
+    }
+
+    /// Whether the parts of a tile can be one cluster, and meet in the stages when those are done.
+    pub(crate) fn can_split_in_cluster(&self) -> bool {
+        let sum_bytes = self.multiplying_warps() * self.warp_sum_bytes();
+        self.roles == Roles::Specialised && self.cluster == [1, 1] && sum_bytes <= self.ring_bytes()
+    }
+
+    /// The tile's rows or its columns.
+    pub(crate) fn extent(&self, side: usize) -> u32 {
+        [self.block.m, self.block.n][side]
+    }
+
+    pub(crate) fn cluster_blocks(&self) -> u32 {
+        self.cluster[0] * self.cluster[1]
     }
 
     /// The operand that is a convolution's input.
@@ -241,22 +299,27 @@ impl Blueprint {
         self.warps.m * self.warps.n * self.warps.k
     }
 
-    /// Those of the main loop, which come before any producer's.
+    /// The tiles that a block works on at one time.
+    fn consumers(&self) -> u32 {
+        if self.roles == Roles::PingPong { 2 } else { 1 }
+    }
+
+    /// Those that multiply. They come before any producer's.
     pub(crate) fn consumer_threads(&self) -> u32 {
-        self.needs().threads
+        32 * self.multiplying_warps() * self.consumers()
     }
 
     /// Whether the producer hands registers to the consumers. That takes a whole warpgroup of it,
     /// and is needed only beside two consumers.
     pub(crate) fn moves_registers(&self) -> bool {
-        self.roles == Roles::Specialised && self.consumer_threads() == 2 * WARPGROUP_THREADS
+        self.roles != Roles::Uniform && self.consumer_threads() == 2 * WARPGROUP_THREADS
     }
 
     pub(crate) fn threads(&self) -> u32 {
         let producer = match self.roles {
             Roles::Uniform => 0,
-            Roles::Specialised if self.moves_registers() => WARPGROUP_THREADS,
-            Roles::Specialised => 32,
+            _ if self.moves_registers() => WARPGROUP_THREADS,
+            _ => 32,
         };
         self.consumer_threads() + producer
     }
@@ -275,8 +338,12 @@ impl Blueprint {
         warp.m * warp.n / 32 * self.sum_bytes() / 4
     }
 
-    pub(crate) fn slab(&self) -> Slab {
-        self.needs().slab
+    pub(crate) fn warp_sum_bytes(&self) -> u32 {
+        32 * 4 * self.sum_words_per_thread()
+    }
+
+    pub(crate) fn spread(&self) -> Spread {
+        self.needs().spread
     }
 
     pub(crate) fn stage_bytes(&self) -> u32 {
@@ -287,27 +354,23 @@ impl Blueprint {
         self.stages * self.stage_bytes()
     }
 
-    /// Where the epilogue's shared memory starts. It reuses the stages, unless a producer may be filling them.
-    pub(crate) fn staging_offset(&self) -> u32 {
-        match self.roles {
-            Roles::Uniform => 0,
-            Roles::Specialised => self.needs().shared_bytes,
-        }
-    }
-
+    /// Each multiplying warp's shared memory after the main loop. Warps that split k pass their sums through it.
     pub(crate) fn staging_bytes(&self) -> u32 {
-        match self.store {
-            Store::Slabs => self.multiplying_warps() * self.slab().bytes(self.sum_bytes()),
-        }
+        epilogue::room_bytes(self).max(if self.warps.k > 1 { self.warp_sum_bytes() } else { 0 })
     }
 
-    /// The main loop's, the epilogue's, and after those the barriers of a producer.
+    /// With a producer, which may be filling the stages during an epilogue: where its barriers follow both.
+    pub(crate) fn barrier_offset(&self) -> u32 {
+        self.ring_bytes() + self.consumer_threads() / 32 * self.staging_bytes()
+    }
+
     pub(crate) fn shared_bytes(&self) -> u32 {
-        let barrier_bytes = match self.roles {
-            Roles::Uniform => 0,
-            Roles::Specialised => self.stages * Ring::BARRIER_BYTES_PER_STAGE,
-        };
-        self.needs().shared_bytes.max(self.staging_offset() + self.staging_bytes()) + barrier_bytes
+        match self.roles {
+            Roles::Uniform => self.ring_bytes().max(self.multiplying_warps() * self.staging_bytes()),
+            Roles::Specialised | Roles::PingPong => {
+                self.barrier_offset() + self.stages * Ring::BARRIER_BYTES_PER_STAGE
+            }
+        }
     }
 
     /// The copies of A and of B that a multiplying thread makes in each K step.
@@ -317,7 +380,7 @@ impl Blueprint {
                 let (tiles, threads) = (self.tiles(), self.threads());
                 [0, 1].map(|side| (tiles[side].bytes() / self.load_bytes[side]).div_ceil(threads))
             }
-            Roles::Specialised => [0; 2],
+            Roles::Specialised | Roles::PingPong => [0; 2],
         }
     }
 
@@ -329,7 +392,8 @@ impl Blueprint {
         let per_copy =
             |side: usize| if self.is_async(side) { 2 } else { 2 + self.load_bytes[side].div_ceil(4) };
         let copying = copies_a * per_copy(0) + copies_b * per_copy(1) + self.gather_cost().registers;
-        needs.sum_registers + (needs.working_registers + copying + LOOP_STATE).max(EPILOGUE)
+        let state = LOOP_STATE + epilogue::held_registers(self);
+        needs.sum_registers + (needs.working_registers + copying + state).max(EPILOGUE)
     }
 
     /// The blocks that the assembler must fit on a multiprocessor.
@@ -337,7 +401,7 @@ impl Blueprint {
         // Registers are allotted in eights, and for the same number of warps on all four schedulers.
         let threads = match self.roles {
             Roles::Uniform => self.threads(),
-            Roles::Specialised => self.threads().next_multiple_of(WARPGROUP_THREADS),
+            Roles::Specialised | Roles::PingPong => self.threads().next_multiple_of(WARPGROUP_THREADS),
         };
         let by_registers = REGISTER_FILE / (threads * self.registers().next_multiple_of(8));
         // Hopper has the most shared memory, and Turing the fewest threads.

@@ -6,6 +6,7 @@
 //! | `loader` | `Transfer`, `Gather` | Brings operand tiles into shared memory, laid out as `tile` says |
 //! | `pipeline` | `Roles` | Which warps do that, and how far ahead |
 //! | `main_loop` | `Math` | Multiplies the tiles into `sums` |
+//! | `reduction` | | Adds up the parts of sums that are split along k |
 //! | `epilogue` | `Store` | Scales, activates, converts and stores those |
 
 pub mod blueprint;
@@ -13,6 +14,7 @@ pub mod epilogue;
 pub mod loader;
 pub mod main_loop;
 pub mod pipeline;
+pub mod reduction;
 pub mod scheduler;
 pub mod space;
 pub mod sums;

@@ -2,40 +2,38 @@
 //!
 //! Work items are numbered: first the whole tiles, then each part of the split ones. Splitting all
 //! tiles is classic split-K. Splitting only those of the last wave keeps every multiprocessor busy
-//! to the end, as stream-K does, and no block ever waits for another.
+//! to the end, as stream-K does. Blocks that share their loads take one item together, and a tile
+//! is then all of theirs.
 
 use kernelpack::format::{Frame, Pointer, Value};
 
-use super::traits::Schedule;
+use super::{blueprint::Blueprint, traits::Schedule};
 use crate::{
-    launch::parameters::KernelParameters,
-    ptx::{self, Axis, GlobalAddress, Mut, Param, Reg, Val, comment},
+    launch::{
+        divisor::{Divisor, DivisorArgument},
+        parameters::KernelParameters,
+    },
+    ptx::{self, Axis, Mut, Param, Reg, comment},
 };
 
 pub const M: Param<u32> = Param::new("m");
 pub const N: Param<u32> = Param::new("n");
 pub const K: Param<u32> = Param::new("k");
-/// The products for each matrix of the batch: a convolution's groups, and else 1.
-pub const GROUPS: Param<u32> = Param::new("groups");
-pub const TILES_M: Param<u32> = Param::new("tiles_m");
-pub const TILES_N: Param<u32> = Param::new("tiles_n");
-/// At least 1, and at most `TILES_M`.
-pub const BAND: Param<u32> = Param::new("band");
-pub const WHOLE_TILES: Param<u32> = Param::new("whole_tiles");
-pub const SPLIT_TILES: Param<u32> = Param::new("split_tiles");
+/// A convolution's products for each matrix of the batch.
+const GROUPS: Divisor = Divisor::new("groups");
+const PRODUCT_TILES: Divisor = Divisor::new("product_tiles");
+const BAND_TILES: Divisor = Divisor::new("band_tiles");
+/// Rows of tiles in a whole band, and in the lower one that a product may end with.
+const BAND_ROWS: [Divisor; 2] = [Divisor::new("band_rows"), Divisor::new("last_band_rows")];
+const WHOLE_TILES: Param<u32> = Param::new("whole_tiles");
+pub const SPLIT_TILES: Divisor = Divisor::new("split_tiles");
+/// Of each split tile.
+pub const PARTS: Param<u32> = Param::new("parts");
 /// The length of each part but the last: a multiple of the K step.
-pub const PART_K: Param<u32> = Param::new("part_k");
+const PART_K: Param<u32> = Param::new("part_k");
 pub const WORKSPACE: Param<u64> = Param::new("workspace");
-/// A slot of the workspace holds one part's sums, for as much of a tile as the problem can fill.
-pub const SLOT_ROWS: Param<u32> = Param::new("slot_rows");
-/// A multiple of [`SLOT_ALIGNMENT`].
-pub const SLOT_COLUMNS: Param<u32> = Param::new("slot_columns");
-
-/// All work items, for a persistent grid.
-pub const WORK_ITEMS: Param<u32> = Param::new("work_items");
-
-/// Elements that a slot's rows are padded to, so that they hold whole vectors.
-pub const SLOT_ALIGNMENT: u32 = 8;
+/// All of them, for a persistent grid.
+const WORK_ITEMS: Param<u32> = Param::new("work_items");
 
 /// The values of the parameters above for one call, and what follows from them.
 #[derive(Clone, Copy, Debug, Default)]
@@ -43,43 +41,70 @@ pub struct Tiling {
     pub m: Value,
     pub n: Value,
     pub k: Value,
-    pub groups: Value,
-    pub tiles_m: Value,
-    pub tiles_n: Value,
+    pub order: Order,
     pub band: Value,
     pub whole_tiles: Value,
     pub split_tiles: Value,
-    /// Of each split tile.
+    pub per_split_tiles: DivisorArgument,
     pub parts: Value,
     pub part_k: Value,
     pub work_items: Value,
     pub workspace: Option<Pointer>,
-    pub slot_rows: Value,
-    pub slot_columns: Value,
+    /// Whether a tile's parts are one cluster, along y of the grid.
+    pub in_clusters: bool,
+}
+
+/// The divisors that take a tile's number to its place.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Order {
+    pub groups: DivisorArgument,
+    pub product_tiles: DivisorArgument,
+    pub band_tiles: DivisorArgument,
+    pub band_rows: [DivisorArgument; 2],
 }
 
 impl Tiling {
-    pub fn add_to(&self, parameters: KernelParameters) -> KernelParameters {
-        parameters
-            .ints([M, N, K, GROUPS], [self.m, self.n, self.k, self.groups])
-            .ints([TILES_M, TILES_N, BAND], [self.tiles_m, self.tiles_n, self.band])
-            .ints([WHOLE_TILES, SPLIT_TILES, PART_K], [self.whole_tiles, self.split_tiles, self.part_k])
-            .ints([SLOT_ROWS, SLOT_COLUMNS], [self.slot_rows, self.slot_columns])
-            .pointer(WORKSPACE, self.workspace)
+    pub fn add_to(&self, parameters: KernelParameters, blueprint: &Blueprint) -> KernelParameters {
+        let Order { groups, product_tiles, band_tiles, band_rows } = self.order;
+        let mut parameters = parameters
+            .ints([M, N, K], [self.m, self.n, self.k])
+            .ints([WHOLE_TILES, PARTS, PART_K], [self.whole_tiles, self.parts, self.part_k])
+            .divisors(
+                [PRODUCT_TILES, BAND_TILES, SPLIT_TILES],
+                [product_tiles, band_tiles, self.per_split_tiles],
+            )
+            .divisors(BAND_ROWS, band_rows)
+            .pointer(WORKSPACE, self.workspace);
+        if blueprint.gather.is_some() {
+            parameters = parameters.divisors([GROUPS], [groups]);
+        }
+        match blueprint.grid {
+            Grid::BlockPerItem => parameters,
+            Grid::Persistent => parameters.int(WORK_ITEMS, self.work_items),
+        }
     }
 
-    pub fn schedule(&self, frame: &Frame) -> Schedule {
+    /// For a kernel whose clusters have so many blocks along m and n.
+    pub fn schedule(&self, frame: &Frame, cluster: [u32; 2]) -> Schedule {
         let values = [self.whole_tiles, self.split_tiles, self.parts, self.band];
         let [whole_tiles, split_tiles, splits, band] = values.map(|value| frame.get(value).unsigned_abs());
-        Schedule { whole_tiles, split_tiles, splits, band }
+        let [along_m, along_n] = cluster.map(u64::from);
+        Schedule {
+            whole_tiles: whole_tiles * along_m * along_n,
+            split_tiles: split_tiles * along_m * along_n,
+            splits,
+            band: band * along_m,
+            in_clusters: self.in_clusters,
+        }
     }
 }
 
-/// An output tile.
+/// A block's output tile. In a cluster it may lie wholly outside the problem.
 #[derive(Clone, Copy)]
 pub struct Place {
     pub batch: Reg<u32>,
-    pub group: Reg<u32>,
+    /// In a kernel that gathers.
+    pub group: Option<Reg<u32>>,
     /// Its first row in its product's output.
     pub row: Reg<u32>,
     /// Its first column there.
@@ -87,23 +112,31 @@ pub struct Place {
 }
 
 impl Place {
-    /// The start of one matrix of the batch, for a kernel that has neither tiles nor groups.
-    pub fn origin(batch: Reg<u32>) -> Self {
-        let zero = Reg::new(0);
-        Self { batch, group: zero, row: zero, column: zero }
-    }
-
     /// Tiles are walked in bands of a few rows, column by column. The blocks that run at one time
     /// then cover a near square, and find each other's operands in L2.
-    pub fn of_tile(tile: Reg<u32>, rows: impl Into<Val<u32>>, columns: impl Into<Val<u32>>) -> Self {
-        let (tiles_m, tiles_n, band) = (TILES_M.load(), TILES_N.load(), BAND.load());
-        let (product, in_matrix) = tile.div_rem(tiles_m * tiles_n);
-        let (batch, group) = product.div_rem(GROUPS.load());
-        let (band_index, in_band) = in_matrix.div_rem(band * tiles_n);
-        let first_row = band_index * band;
-        let (tile_n, row_in_band) = in_band.div_rem(band.min(tiles_m - first_row));
-        Self { batch, group, row: (first_row + row_in_band) * rows.into(), column: tile_n * columns.into() }
+    fn of_tile(blueprint: &Blueprint, tile: Reg<u32>) -> Self {
+        let (product, in_product) = PRODUCT_TILES.div_rem(tile);
+        let (band, in_band) = BAND_TILES.div_rem(in_product);
+        let is_last = (PRODUCT_TILES.load() - (in_product - in_band)).lt(BAND_TILES.load());
+        let (column, row_in_band) = Divisor::div_rem_by_either(is_last, BAND_ROWS[1], BAND_ROWS[0], in_band);
+        let row = band.mul_add(BAND_ROWS[0].load(), row_in_band);
+        let [row, column] = [(row, 0), (column, 1)].map(|(index, side)| match blueprint.cluster[side] {
+            1 => index * blueprint.extent(side),
+            blocks => index.mul_add(blocks, rank(blueprint)) * blueprint.extent(side),
+        });
+        let grouped = blueprint.gather.map(|_| GROUPS.div_rem(product));
+        Self {
+            batch: grouped.map_or(product, |(batch, _)| batch),
+            group: grouped.map(|(_, group)| group),
+            row,
+            column,
+        }
     }
+}
+
+/// This block's place among those that share their loads.
+pub fn rank(blueprint: &Blueprint) -> Reg<u32> {
+    ptx::block_index(Axis::X) % blueprint.cluster_blocks()
 }
 
 /// One work item.
@@ -113,27 +146,25 @@ pub struct WorkItem {
     pub first_k: Reg<u32>,
     /// The number of terms to sum. It is 0 only if the problem's k is.
     pub depth: Reg<u32>,
-    /// Whether the sums go to the workspace, and not to C.
+    /// Whether other items have the rest of the sum. If so, its number among them, and the tile's among the split ones.
     pub is_part: Reg<bool>,
-    /// Their slot there.
-    pub slot: Reg<u32>,
+    pub part: Reg<u32>,
+    pub split_tile: Reg<u32>,
+    /// Whether it is this block's first, and whether another follows it.
+    pub is_first: Reg<bool>,
+    pub has_next: Reg<bool>,
 }
 
 impl WorkItem {
-    fn new(index: Reg<u32>, rows: u32, columns: u32) -> Self {
+    fn new(blueprint: &Blueprint, index: Reg<u32>, [is_first, has_next]: [Reg<bool>; 2]) -> Self {
         let (k, whole_tiles, part_k) = (K.load(), WHOLE_TILES.load(), PART_K.load());
         let is_part = index.ge(whole_tiles);
-        let slot = index.saturating_sub(whole_tiles);
         // Neighbours take the same part of different tiles, which share operands.
-        let (part, split_tile) = slot.div_rem(SPLIT_TILES.load().max(1));
+        let (part, split_tile) = SPLIT_TILES.div_rem(index.saturating_sub(whole_tiles));
         let first_k = part * part_k;
-        Self {
-            place: Place::of_tile(index.min(whole_tiles) + split_tile, rows, columns),
-            first_k,
-            depth: is_part.select(part_k.min(k - first_k), k),
-            is_part,
-            slot,
-        }
+        let depth = is_part.select(part_k.min(k - first_k), k);
+        let place = Place::of_tile(blueprint, index.min(whole_tiles) + split_tile);
+        Self { place, first_k, depth, is_part, part, split_tile, is_first, has_next }
     }
 }
 
@@ -142,31 +173,29 @@ impl WorkItem {
 pub enum Grid {
     /// Each has a block of its own.
     BlockPerItem,
-    /// Blocks take them in turn. There are no more blocks than items, or than the GPU holds at once.
+    /// Blocks take them in turn. There are no more blocks than items.
     Persistent,
 }
 
-impl Grid {
-    /// Emits `body` for each of this block's work items, in tiles of so many rows and columns.
-    pub(crate) fn for_each_item(self, [rows, columns]: [u32; 2], body: impl FnOnce(&WorkItem)) {
-        let first = ptx::block_index(Axis::X);
-        match self {
-            Self::BlockPerItem => body(&WorkItem::new(first, rows, columns)),
-            Self::Persistent => {
-                let index = Mut::new(first);
-                ptx::repeat(|| {
-                    comment("find the next tile");
-                    body(&WorkItem::new(index.get(), rows, columns));
-                    index.increase(ptx::grid_size(Axis::X));
-                    index.get().lt(WORK_ITEMS.load())
-                });
-            }
+/// Emits `body` for each of this block's work items.
+pub fn for_each_item(blueprint: &Blueprint, body: impl FnOnce(&WorkItem)) {
+    match blueprint.grid {
+        Grid::BlockPerItem => {
+            body(&WorkItem::new(blueprint, ptx::block_index(Axis::X), [true, false].map(Reg::new)))
+        }
+        Grid::Persistent => {
+            let [x, width] =
+                [ptx::block_index, ptx::grid_size].map(|of| of(Axis::X) / blueprint.cluster_blocks());
+            let (index, step) =
+                (Mut::new(ptx::block_index(Axis::Y).mul_add(width, x)), width * ptx::grid_size(Axis::Y));
+            ptx::repeat(|| {
+                comment("find the next tile");
+                let next = index.get() + step;
+                let has_next = next.lt(WORK_ITEMS.load());
+                body(&WorkItem::new(blueprint, index.get(), [index.get().lt(step), has_next]));
+                index.set(next);
+                has_next
+            });
         }
     }
-}
-
-/// The address of an element of a slot.
-pub fn slot_address(slot: Reg<u32>, element: Reg<u32>, sum_bytes: u32) -> GlobalAddress {
-    let start = slot.wide_mul_add(SLOT_ROWS.load() * SLOT_COLUMNS.load() * sum_bytes, WORKSPACE.load());
-    GlobalAddress::new(element.wide_mul_add(sum_bytes, start))
 }

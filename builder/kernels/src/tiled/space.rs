@@ -9,6 +9,8 @@ const MAX_REGISTERS: u32 = 255;
 
 /// Every main loop's tilings and pipelines of a general kernel, valid or not.
 pub fn variants(general: Blueprint, gpu: &Gpu) -> impl Iterator<Item = Blueprint> {
+    // A dependent launch costs nothing, so every kernel has it where the GPU does.
+    let general = Blueprint { is_dependent: gpu.capability.major >= 9, ..general };
     Math::KINDS.into_iter().flat_map(move |kind| kind.main_loop().variants(general, gpu))
 }
 
@@ -29,10 +31,13 @@ pub(super) fn pairs<A: Copy, B>(
 }
 
 /// Of the ways to cut `m` by `n` into `parts` parts of at least `least`, the squarest: it reads the
-/// fewest operands for each product.
+/// fewest operands for each product. An odd side is cut into multiples of 16.
 pub(super) fn squarest_cut([m, n]: [u32; 2], parts: u32, least: [u32; 2]) -> Option<[u32; 2]> {
     let cuts = powers_of_two(1, parts).map(|along_m| [along_m, parts / along_m]);
-    cuts.filter(|cut| m / cut[0] >= least[0] && n / cut[1] >= least[1])
+    let is_whole = |extent: u32, parts, least| {
+        extent.is_multiple_of(parts * if extent.is_power_of_two() { least } else { 16 })
+    };
+    cuts.filter(|cut| is_whole(m, cut[0], least[0]) && is_whole(n, cut[1], least[1]))
         .min_by_key(|cut| m / cut[0] + n / cut[1])
 }
 
@@ -72,7 +77,7 @@ pub(super) fn suits_warps(blueprint: &Blueprint) -> bool {
         // Splitting k within the block is for tiles too small to give every warp a good part.
         warps.k == 1 || outputs <= 64 * 64,
         // A long, thin tile is for a skinny problem, where many blocks matter more than reuse.
-        block.m.max(block.n) <= 128 || block.m.min(block.n) >= 64,
+        block.m.max(block.n) <= 128 || block.m.min(block.n) >= 48,
         // More copies than this crowd the multiplications out of the issue slots.
         blueprint.copies().iter().sum::<u32>() <= 32,
     ];

@@ -1,4 +1,4 @@
-//! How tiles lie in shared memory. Every size here is a power of two.
+//! How tiles lie in shared memory. The length of a row is a power of two.
 
 use std::collections::BTreeMap;
 

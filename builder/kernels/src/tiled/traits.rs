@@ -2,7 +2,7 @@
 
 use kernelpack::{DType, Layout};
 
-use super::{loader::Transfer, main_loop::Math};
+use super::{epilogue::Store, loader::Transfer, main_loop::Math};
 use crate::ptx::Tile;
 
 /// The properties of a kernel that decide its speed.
@@ -33,6 +33,16 @@ pub struct Traits {
     pub registers: u32,
     /// Whether a block works through many tiles, and loads the next during an epilogue.
     pub persistent: bool,
+    /// The sets of multiplying warps. Two take turns, each with a tile of its own.
+    pub consumers: u32,
+    /// The blocks along m and along n that share their loads. Tiles are padded to whole clusters.
+    pub cluster: [u32; 2],
+    /// How outputs leave in the common cases.
+    pub store: Store,
+    /// Whether it may start while the launch in front of it still runs.
+    pub is_dependent: bool,
+    /// Whether sums of fp8 products stay on the tensor cores, with no promotion to f32.
+    pub has_coarse_sums: bool,
     /// Instructions that gathering a convolution's input adds for each thread: before the main loop, and in
     /// each K step.
     pub gather_instructions: [u32; 2],
@@ -41,22 +51,23 @@ pub struct Traits {
 impl Traits {
     /// The threads that do not multiply. A kernel whose warps are specialised has some, to copy.
     pub fn producer_threads(&self) -> u32 {
-        self.threads.saturating_sub(32 * self.warps.m * self.warps.n * self.warps.k)
+        self.threads.saturating_sub(32 * self.warps.m * self.warps.n * self.warps.k * self.consumers)
     }
 }
 
 /// How one launch deals out the output tiles of one problem, over all of its batch.
 ///
-/// A split tile is summed in `splits` parts by as many blocks. They write accumulators to the
-/// workspace, and a second launch adds these up.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// A split tile is summed in `splits` parts by as many blocks. One of those adds the parts up.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Schedule {
     /// Tiles that one block sums over all of k. They run first.
     pub whole_tiles: u64,
-    /// Tiles that are split along k. Without any, there is no second launch.
+    /// Tiles that are split along k.
     pub split_tiles: u64,
     /// Parts of each split tile.
     pub splits: u64,
     /// Rows of tiles in a band; blocks walk a band column by column. 1 is plain row-major order.
     pub band: u64,
+    /// Whether a tile's parts are one cluster, and meet in its shared memory. Otherwise they meet in the workspace.
+    pub in_clusters: bool,
 }

@@ -86,6 +86,7 @@ impl Kernel {
             grid,
             block: [constant(SIDE); 2],
             shared_bytes,
+            attributes: Vec::new(),
             parameters,
             formula: None,
         });

@@ -9,7 +9,7 @@ use super::tables;
 use crate::{
     launch::draft::{Draft, constant, is_multiple, of, operand},
     ops::{
-        gemm::{self, Matrix, Product},
+        gemm::{self, Matrix, Product, Requests},
         recipe::RecipeBuilder,
     },
     tiled::{
@@ -45,8 +45,10 @@ pub(super) fn destination(draft: &mut Draft, layout: TensorLayout) -> Destinatio
         addend: Some(residual),
         alignment: draft.value(((steps * call::OUTPUT_BYTES) | call::ALIGN_OUTPUT) & 31),
         output_type: call::OUTPUT_TYPE.into(),
-        channels_are_rows,
-        channels_per_group: call::GROUP_FILTERS.into(),
+        residual: None,
+        biases: [channels_are_rows, !channels_are_rows]
+            .map(|is_there| is_there.then(|| operand(operands::BIAS))),
+        bias_type: call::OUTPUT_TYPE.into(),
         activation: Some(call::ACTIVATION),
     }
 }
@@ -76,8 +78,17 @@ pub(super) fn add(recipe: &mut RecipeBuilder, layout: TensorLayout, config: &gem
         _ => (filters, pixels, call::BATCH.into(), [weight, input]),
     };
     let (destination, output_bytes) = (destination(draft, layout), of(call::OUTPUT_BYTES));
-    let product =
-        Product { m, n, k, batch, groups: call::GROUPS.into(), operands, destination, output_bytes };
+    let product = Product {
+        m,
+        n,
+        k,
+        batch,
+        groups: call::GROUPS.into(),
+        operands,
+        destination,
+        output_bytes,
+        requests: Requests::default(),
+    };
     config.add_product(recipe, &product);
 }
 

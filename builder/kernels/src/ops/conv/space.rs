@@ -8,7 +8,7 @@ use crate::{
     ptx::Tile,
     tiled::{
         blueprint::Blueprint,
-        loader::gather::Gather,
+        loader::{Transfer, gather::Gather},
         space::{is_promising, variants},
     },
 };
@@ -61,12 +61,14 @@ fn suits(kernel: &Blueprint) -> bool {
     let (side, Blueprint { block, load_bytes, stages, .. }) = (kernel.gathered_side(), *kernel);
     let (pixels, filters) = if side == 0 { (block.m, block.n) } else { (block.n, block.m) };
     let rules = [
+        // Odd tiles and clusters would multiply the space, and are for the long sums of linear layers.
+        (block.m * block.n).is_power_of_two() && kernel.cluster == [1, 1],
         // Even a last layer has dozens of pixels, and the direct kernels take few filters.
         pixels >= 32 && filters >= 16,
         // With channels last, both operands are aligned as the channels are.
         side == 1 || load_bytes[0] == load_bytes[1],
         // Sums over a window are short, so a deeper pipeline would hardly fill.
-        stages <= 5,
+        stages <= 5 || kernel.transfer == Transfer::Tma,
         // Coordinates are for upsampling and for huge windows: too rare for more than a few tiles.
         kernel.gather != Some(Gather::General) || (kernel.warps.k == 1 && stages <= 4 && filters >= 64),
     ];

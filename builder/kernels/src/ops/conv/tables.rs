@@ -54,6 +54,7 @@ pub(super) fn add(recipe: &mut RecipeBuilder, layout: TensorLayout, k: Value, ve
         grid: [blocks, constant(1)],
         block: [THREADS, 1].map(constant),
         shared_bytes: constant(0),
+        attributes: Vec::new(),
         parameters: parameters(tables, entries[1], vector),
         formula: Some(Formula::Streaming(work.into())),
     });

@@ -3,15 +3,21 @@
 use std::{fmt, str::FromStr};
 
 use crate::{
-    config::fields::{Fields, ParseError, listed, named, number, numbers},
+    config::{
+        fields::{Fields, ParseError, listed, named, number, numbers},
+        require,
+    },
     ptx::Tile,
     tiled::{
         blueprint::Blueprint,
-        epilogue::Store,
         loader::{Transfer, gather::Gather},
         main_loop::Math,
+        pipeline::Roles,
     },
 };
+
+/// The most that every GPU with clusters allows.
+const MAX_CLUSTER_BLOCKS: u32 = 8;
 
 /// How the sum over k is shared between blocks. A part is never shorter than a few K steps, so a
 /// shallow problem is split less than this says, or not at all.
@@ -21,6 +27,8 @@ pub enum Split {
     None,
     /// Every tile is split into so many parts.
     Ways(u32),
+    /// The same, with the parts as one cluster. This needs no workspace either.
+    Cluster(u32),
     /// Only the tiles of the last, partial wave are split, into as many parts as fill the GPU. With
     /// fewer tiles than one wave, that is all of them.
     Fill {
@@ -48,15 +56,19 @@ impl Blueprint {
         let plain = Config::plain(*self);
         let fills = [(1, 1), (2, 1), (4, 1), (8, 1), (1, 2), (2, 2)]
             .map(|(blocks, waves)| Split::Fill { blocks, waves });
+        // More blocks than the kernel's registers and shared memory let a multiprocessor hold only make more waves.
+        let can_fill = |fill: &Split| !matches!(*fill, Split::Fill { blocks, .. } if blocks > 2 * self.resident_blocks());
+        let clusters = [2, 3, 4, 8].map(Split::Cluster).into_iter().filter(|_| self.can_split_in_cluster());
         let splits =
-            [2, 4, 8].map(Split::Ways).into_iter().chain(fills).map(|split| Config { split, ..plain });
+            [2, 4, 8].map(Split::Ways).into_iter().chain(fills.into_iter().filter(can_fill)).chain(clusters);
+        let splits = splits.map(|split| Config { split, ..plain });
         [plain].into_iter().chain([1, 4, 16].map(|band| Config { band, ..plain })).chain(splits).collect()
     }
 }
 
 impl Config {
     /// The names of [`Config::parameters`].
-    pub(crate) const PARAMETERS: [&str; 15] = [
+    pub(crate) const PARAMETERS: [&str; 20] = [
         "math",
         "transfer",
         "block_m",
@@ -72,6 +84,11 @@ impl Config {
         "fill_blocks",
         "fill_waves",
         "band",
+        "split_in_cluster",
+        "ping_pong",
+        "cluster_m",
+        "cluster_n",
+        "coarse_sums",
     ];
 
     /// The kernel with no split and the usual tile order.
@@ -81,10 +98,21 @@ impl Config {
 
     /// The tunables as numbers, for a search. All configurations have the same names.
     pub fn parameters(&self) -> Vec<(&'static str, i64)> {
-        let Blueprint { math, transfer, block, warps, load_bytes, stages, .. } = self.blueprint;
+        let Blueprint {
+            math,
+            transfer,
+            block,
+            warps,
+            load_bytes,
+            stages,
+            roles,
+            cluster,
+            has_coarse_sums,
+            ..
+        } = self.blueprint;
         let (ways, fill_blocks, fill_waves) = match self.split {
             Split::None => (1, 0, 0),
-            Split::Ways(ways) => (ways, 0, 0),
+            Split::Ways(ways) | Split::Cluster(ways) => (ways, 0, 0),
             Split::Fill { blocks, waves } => (1, blocks, waves),
         };
         let values = [
@@ -103,6 +131,11 @@ impl Config {
             fill_blocks,
             fill_waves,
             self.band,
+            matches!(self.split, Split::Cluster(_)).into(),
+            (roles == Roles::PingPong).into(),
+            cluster[0],
+            cluster[1],
+            has_coarse_sums.into(),
         ];
         Self::PARAMETERS.into_iter().zip(values.map(i64::from)).collect()
     }
@@ -112,6 +145,11 @@ const GATHERS: [(Gather, &str); 3] =
     [(Gather::General, "general"), (Gather::Counted, "counted"), (Gather::Tabled, "tabled")];
 const TRANSFERS: [(Transfer, &str); 3] =
     [(Transfer::Staged, "staged"), (Transfer::Async, "async"), (Transfer::Tma, "tma")];
+
+/// Keys that have only one value.
+const PING_PONG: (&str, &str) = ("consumers", "pingpong");
+const COARSE: (&str, &str) = ("sums", "coarse");
+const DEPENDENT: (&str, &str) = ("launch", "dependent");
 
 impl Blueprint {
     /// Each key of a `params` line with its value.
@@ -129,18 +167,34 @@ impl Blueprint {
         ]
     }
 
+    /// The keys that a line has only where they apply, each with its value.
+    fn options(&self) -> impl Iterator<Item = (&'static str, String)> {
+        let cluster = format!("{}x{}", self.cluster[0], self.cluster[1]);
+        let word =
+            |(key, value): (&'static str, &str), applies: bool| applies.then(|| (key, value.to_owned()));
+        let options = [
+            word(PING_PONG, self.roles == Roles::PingPong),
+            word(("cluster", &cluster), self.cluster_blocks() > 1),
+            word(COARSE, self.has_coarse_sums),
+            word(DEPENDENT, self.is_dependent),
+        ];
+        options.into_iter().flatten()
+    }
+
     /// The kernel's name, as a profiler shows it.
     pub fn entry(&self) -> String {
         let [dtype, layout, math, block, warps, transfer, stages, load] =
             self.fields().map(|(_, value)| value);
         let name = self.gather.map_or("gemm".into(), |gather| format!("conv_{}", GATHERS[gather as usize].1));
-        format!("{name}_{dtype}_{layout}_{math}_{block}_w{warps}_{transfer}{stages}_l{load}")
+        let entry = format!("{name}_{dtype}_{layout}_{math}_{block}_w{warps}_{transfer}{stages}_l{load}");
+        self.options().fold(entry, |entry, (_, value)| format!("{entry}_{value}"))
     }
 }
 
 impl fmt::Display for Blueprint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.fields().map(|(key, value)| format!("{key}={value}")).join(" "))?;
+        let fields = self.fields().into_iter().chain(self.options());
+        f.write_str(&Vec::from_iter(fields.map(|(key, value)| format!("{key}={value}"))).join(" "))?;
         self.gather.map_or(Ok(()), |gather| write!(f, " gather={}", GATHERS[gather as usize].1))
     }
 }
@@ -150,6 +204,7 @@ impl fmt::Display for Config {
         let split = match self.split {
             Split::None => "none".into(),
             Split::Ways(ways) => ways.to_string(),
+            Split::Cluster(ways) => format!("cluster{ways}"),
             Split::Fill { blocks, waves } => format!("fill{blocks}x{waves}"),
         };
         write!(f, "{} split={split} band={}", self.blueprint, self.band)
@@ -163,12 +218,12 @@ impl Config {
         let split = |text: &str| match text.strip_prefix("fill") {
             Some(rest) => numbers(rest).map(|[blocks, waves]| Split::Fill { blocks, waves }),
             None if text == "none" => Some(Split::None),
-            None => number(text).map(Split::Ways),
+            None => text
+                .strip_prefix("cluster")
+                .map_or(number(text).map(Split::Ways), |ways| number(ways).map(Split::Cluster)),
         };
-        let gather = fields
-            .has("gather")
-            .then(|| fields.take("gather", "general|counted|tabled", |text| listed(&GATHERS, text)));
-        let gather = gather.transpose()?;
+        let gather =
+            fields.take_if_given("gather", "general|counted|tabled", |text| listed(&GATHERS, text))?;
         let dtype = fields.take("dtype", "f16", named)?;
         let layout = fields.take("layout", "NT", named)?;
         let math = fields.take("math", "mma|wgmma|fma8x8", Math::parse)?;
@@ -177,14 +232,23 @@ impl Config {
         let transfer = fields.take("transfer", "async|staged|tma", |text| listed(&TRANSFERS, text))?;
         let stages = fields.take("stages", "3", number)?;
         let load_bytes = fields.take("load", "16x16", numbers)?;
-        let ((roles, grid), store) = (Blueprint::pairing(transfer), Store::Slabs);
+        let cluster = fields.take_if_given("cluster", "2x1", numbers)?.unwrap_or([1, 1]);
+        let mut has = |(key, value)| {
+            Ok(fields.take_if_given(key, value, |text| (text == value).then_some(()))?.is_some())
+        };
+        let [is_ping_pong, has_coarse_sums, is_dependent]: [Result<_, ParseError>; 3] =
+            [PING_PONG, COARSE, DEPENDENT].map(&mut has);
+        let (roles, grid) = Blueprint::pairing(transfer);
+        let roles = if is_ping_pong? { Roles::PingPong } else { roles };
         let blueprint = Blueprint {
             gather,
             math,
             transfer,
             roles,
             grid,
-            store,
+            cluster,
+            is_dependent: is_dependent?,
+            has_coarse_sums: has_coarse_sums?,
             dtype,
             block,
             warps,
@@ -193,11 +257,15 @@ impl Config {
             layout,
         };
         blueprint.validate()?;
-        Ok(Self {
-            blueprint,
-            split: fields.take("split", "none|4|fill2x1", split)?,
-            band: fields.take("band", "8", number)?,
-        })
+        let split = fields.take("split", "none|4|fill2x1|cluster4", split)?;
+        if let Split::Cluster(ways) = split {
+            require(ways <= MAX_CLUSTER_BLOCKS, "a cluster has at most 8 blocks")?;
+            require(
+                blueprint.can_split_in_cluster(),
+                "a split within a cluster needs TMA, no multicast, no ping-pong, and stages that can hold the tile's sums",
+            )?;
+        }
+        Ok(Self { blueprint, split, band: fields.take("band", "8", number)? })
     }
 }
 
@@ -213,7 +281,7 @@ impl FromStr for Config {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::tiled::{pipeline::Roles, scheduler::Grid};
+    use crate::tiled::scheduler::Grid;
 
     #[test]
     fn a_line_stands_for_the_only_valid_pairing_of_its_transfer() {

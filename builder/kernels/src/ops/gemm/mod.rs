@@ -5,16 +5,41 @@
 //! into a pack.
 
 mod config;
-mod kernel;
+
 mod parameters;
 mod recipe;
-mod reducer;
 mod space;
+mod specialised;
+mod tensor_maps;
+mod uniform;
+
+use kernelpack::DType;
 
 pub use config::{Config, Split};
-pub(crate) use kernel::generate;
-pub(crate) use recipe::{Matrix, Product};
-pub(crate) use reducer::generate as generate_reducer;
+
+pub(crate) use recipe::{Matrix, Product, Requests};
+
 pub use space::space;
 
 pub use crate::{config::Unfit, tiled::blueprint::Blueprint};
+use crate::{
+    ptx::{self, Bounds, Ptx},
+    tiled::{epilogue::output::Finish, pipeline::Roles},
+};
+
+/// A scheduler, loaders, a pipeline, a main loop and the epilogue, put together.
+pub(crate) fn generate(blueprint: &Blueprint) -> Ptx {
+    fn body<T: Finish>(blueprint: &Blueprint) {
+        match blueprint.roles {
+            Roles::Uniform => uniform::emit::<T>(blueprint),
+            Roles::Specialised | Roles::PingPong => specialised::emit::<T>(blueprint),
+        }
+    }
+    let parameters = parameters::Arguments::default().of(blueprint).declarations;
+    let bounds = Bounds { threads: blueprint.threads(), blocks: blueprint.resident_blocks() };
+    ptx::kernel(blueprint.entry(), parameters, bounds, || match blueprint.dtype.accumulator() {
+        DType::F64 => body::<f64>(blueprint),
+        DType::S32 => body::<i32>(blueprint),
+        _ => body::<f32>(blueprint),
+    })
+}

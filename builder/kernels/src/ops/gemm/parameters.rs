@@ -1,18 +1,15 @@
-//! The parameters of the tiled kernels and of their reducer.
+//! The parameters of the tiled kernels.
 
-use kernelpack::{
-    DType,
-    format::{self, Argument},
-};
+use kernelpack::format::{self, Argument, Value};
 
 use crate::{
-    launch::{draft::constant, parameters::KernelParameters},
+    launch::parameters::KernelParameters,
     ptx::{Param, TensorMap},
     tiled::{
         blueprint::Blueprint,
-        epilogue::destination::{Destination, Matrices, MatrixParams},
+        epilogue::destination::{Destination, MAP_C, Matrices, MatrixParams},
         loader::{Transfer, gather},
-        scheduler::{Grid, Tiling, WORK_ITEMS},
+        scheduler::Tiling,
     },
 };
 
@@ -20,10 +17,7 @@ use crate::{
 pub const OPERANDS: [MatrixParams; 2] =
     [MatrixParams::new("a", "lda", "stride_a"), MatrixParams::new("b", "ldb", "stride_b")];
 pub const MAPS: [Param<TensorMap>; 2] = [Param::new("map_a"), Param::new("map_b")];
-/// What the reducer must be told, since it serves every kernel.
-pub const TILE_ROWS: Param<u32> = Param::new("tile_rows");
-pub const TILE_COLUMNS: Param<u32> = Param::new("tile_columns");
-pub const PARTS: Param<u32> = Param::new("parts");
+pub const HAS_CONSTANT_WEIGHTS: Param<u32> = Param::new("has_constant_weights");
 
 /// What a launch of a tiled kernel is given. The default is enough to declare the parameters.
 #[derive(Default)]
@@ -33,17 +27,16 @@ pub struct Arguments {
     pub gather: gather::Arguments,
     pub tiling: Tiling,
     pub destination: Destination,
+    pub has_constant_weights: Value,
 }
 
 impl Arguments {
-    pub fn main(&self, blueprint: &Blueprint) -> KernelParameters {
+    pub fn of(&self, blueprint: &Blueprint) -> KernelParameters {
         let mut parameters = KernelParameters::default();
         if blueprint.transfer == Transfer::Tma {
-            parameters.declarations.extend(MAPS.map(Param::map_declaration));
+            parameters.declarations.extend(MAPS.into_iter().chain([MAP_C]).map(Param::map_declaration));
             parameters.arguments.extend(self.maps.iter().map(|map| Argument::TensorMap(map.clone().into())));
-        }
-        if blueprint.grid == Grid::Persistent {
-            parameters = parameters.int(WORK_ITEMS, self.tiling.work_items);
+            parameters = parameters.int(HAS_CONSTANT_WEIGHTS, self.has_constant_weights);
         }
         for (side, operand) in OPERANDS.iter().enumerate() {
             parameters = match blueprint.gather_of(side) {
@@ -51,14 +44,7 @@ impl Arguments {
                 None => operand.add_to(parameters, self.operands[side]),
             };
         }
-        self.destination.add_to(self.tiling.add_to(parameters), blueprint.dtype)
-    }
-
-    /// For tiles of so many rows and columns.
-    pub fn reducer(&self, dtype: DType, tile: [u32; 2]) -> KernelParameters {
-        let own = KernelParameters::default()
-            .ints([TILE_ROWS, TILE_COLUMNS], tile.map(constant))
-            .int(PARTS, self.tiling.parts);
-        self.destination.add_to(self.tiling.add_to(own), dtype)
+        let parameters = self.destination.add_to(self.tiling.add_to(parameters, blueprint), blueprint.dtype);
+        if blueprint.gather.is_some() { parameters } else { self.destination.add_dense_to(parameters) }
     }
 }

@@ -2,13 +2,14 @@
 
 use kernelpack::{
     DType,
-    format::{Expr, Memory, TensorMap, Value, Var, conv, gemm as call},
+    format::{Attribute, Expr, Memory, Value, Var, conv, gemm as call},
 };
 
-use super::{Config, Split, parameters::Arguments, reducer};
+use super::{Config, Split, parameters::Arguments, tensor_maps};
 use crate::{
     launch::{
-        draft::{Draft, constant, is_multiple, of, operand, replace_zero, zero_unless},
+        divisor::DivisorArgument,
+        draft::{Draft, constant, is_multiple, of, operand},
         work::Tiled,
     },
     ops::{
@@ -17,21 +18,15 @@ use crate::{
     },
     tiled::{
         blueprint::Blueprint,
-        epilogue::{
-            destination::{Destination, Matrices},
-            output::vector_elements,
-        },
-        loader::{Transfer, gather, tma::Boxes},
-        scheduler::{Grid, SLOT_ALIGNMENT, Tiling},
+        epilogue::destination::{Destination, Matrices},
+        loader::{Transfer, gather},
+        reduction,
+        scheduler::{Grid, Order, Tiling},
     },
 };
 
 /// A part with fewer K steps spends more on filling its pipeline and on its sums than it saves.
 const MIN_STEPS_PER_PART: i64 = 4;
-/// A tensor map's strides are below this.
-const TMA_STRIDE_LIMIT_BYTES: i64 = 1 << 40;
-/// `CU_TENSOR_MAP_SWIZZLE_128B`.
-const TMA_SWIZZLE: u32 = 3;
 
 /// An operand of a product.
 pub(crate) enum Matrix {
@@ -51,11 +46,20 @@ pub(crate) struct Product {
     pub operands: [Matrix; 2],
     pub destination: Destination,
     pub output_bytes: Expr,
+    pub requests: Requests,
+}
+
+/// What the caller of a GEMM can ask for or promise, each as 0 or 1. By default, nothing.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Requests {
+    is_batch_invariant: Value,
+    has_constant_weights: Value,
+    has_fast_accumulation: Value,
 }
 
 impl Product {
     /// The rows and columns of A or B as it is stored.
-    fn stored(&self, blueprint: &Blueprint, side: usize) -> (Value, Value) {
+    pub(super) fn stored(&self, blueprint: &Blueprint, side: usize) -> (Value, Value) {
         let extent = [self.m, self.n][side];
         if blueprint.tiles()[side].k_major { (extent, self.k) } else { (self.k, extent) }
     }
@@ -76,7 +80,9 @@ impl Config {
             alignment: call::ALIGN_C.into(),
             output_type: call::OUTPUT_TYPE.into(),
             activation: Some(call::ACTIVATION),
-            ..Destination::default()
+            residual: Some(matrices(call::RESIDUAL, call::LD_RESIDUAL, call::STRIDE_RESIDUAL)),
+            biases: [call::ROW_BIAS, call::BIAS].map(|place| Some(operand(place))),
+            bias_type: call::BIAS_TYPE.into(),
         };
         let size_if = |dtype: &DType| of(call::OUTPUT_TYPE).equals(*dtype as i64) * constant(dtype.bytes());
         let product = Product {
@@ -97,137 +103,163 @@ impl Config {
                 .iter()
                 .map(size_if)
                 .fold(of(0), |sum, size| size + sum),
+            requests: Requests {
+                is_batch_invariant: call::IS_BATCH_INVARIANT.into(),
+                has_constant_weights: call::HAS_CONSTANT_WEIGHTS.into(),
+                has_fast_accumulation: call::HAS_FAST_ACCUMULATION.into(),
+            },
         };
         let mut recipe = RecipeBuilder::new(self, KernelId::Gemm(self.blueprint));
         self.add_product(&mut recipe, &product);
         recipe.finish()
     }
 
-    /// Adds the guards and the steps that compute a product with this configuration.
+    /// Adds the guards and the step that compute a product with this configuration.
     pub(crate) fn add_product(&self, recipe: &mut RecipeBuilder, product: &Product) {
         let (draft, blueprint) = (&mut recipe.draft, &self.blueprint);
-        add_guards(draft, blueprint, product);
-        let tiling = self.tiling(draft, product);
-        let mut arguments = Arguments { tiling, destination: product.destination, ..Arguments::default() };
+        self.add_guards(draft, product);
+        let (tiling, destination) = (self.tiling(draft, product), product.destination);
+        let has_constant_weights = product.requests.has_constant_weights;
+        let mut arguments = Arguments { tiling, destination, has_constant_weights, ..Arguments::default() };
         for (side, operand) in product.operands.iter().enumerate() {
             match operand {
                 Matrix::Dense(matrices, _) => arguments.operands[side] = Some(*matrices),
                 Matrix::Gathered(gather, _) => arguments.gather = **gather,
             }
         }
-        let blocks = match blueprint.grid {
-            Grid::BlockPerItem => tiling.work_items,
-            Grid::Persistent => {
-                let resident = Var::MULTIPROCESSORS * constant(blueprint.resident_blocks());
-                draft.value(resident.lesser(tiling.work_items))
-            }
-        };
-        if blueprint.transfer == Transfer::Tma {
-            let operands = arguments.operands.into_iter().flatten().enumerate();
-            arguments.maps = operands
-                .map(|(side, matrices)| tensor_map(draft, blueprint, product, side, matrices))
-                .collect();
+        if let (Transfer::Tma, [Some(a), Some(b)]) = (blueprint.transfer, arguments.operands) {
+            arguments.maps = tensor_maps::all(draft, blueprint, product, [a, b]);
         }
+        let (grid, cluster) = self.grid(draft, &tiling);
+        let dependent = blueprint.is_dependent.then_some(Attribute::DependentLaunch(constant(1)));
         recipe.launch(Task {
             kernel: KernelId::Gemm(*blueprint),
-            grid: [blocks, constant(1)],
+            grid,
             block: [blueprint.threads(), 1].map(constant),
             shared_bytes: constant(blueprint.shared_bytes()),
-            parameters: arguments.main(blueprint),
+            attributes: cluster
+                .map(|[x, y]| Attribute::Cluster([x, y, constant(1)]))
+                .into_iter()
+                .chain(dependent)
+                .collect(),
+            parameters: arguments.of(blueprint),
             formula: Some(Formula::Tiled(
                 blueprint.traits(),
                 tiling.into(),
                 sizes(blueprint, product).into(),
             )),
         });
-        if self.split != Split::None {
-            add_reducer(recipe, blueprint, &arguments);
+    }
+
+    /// The blocks of the grid along x and y, and those of a cluster.
+    fn grid(&self, draft: &mut Draft, tiling: &Tiling) -> ([Value; 2], Option<[Value; 2]>) {
+        let (sharers, one) = (self.blueprint.cluster_blocks(), constant(1));
+        if tiling.in_clusters {
+            return (
+                [draft.value(tiling.whole_tiles + tiling.split_tiles), tiling.parts],
+                Some([one, tiling.parts]),
+            );
+        }
+        let items = match self.blueprint.grid {
+            Grid::BlockPerItem => of(tiling.work_items),
+            Grid::Persistent => self.wave(self.blueprint.resident_blocks()).lesser(tiling.work_items),
+        };
+        match sharers {
+            1 => ([draft.value(items), one], None),
+            _ => ([draft.value(items * constant(sharers)), one], Some([constant(sharers), one])),
+        }
+    }
+
+    /// The work items that run at once, with so many blocks on each multiprocessor.
+    fn wave(&self, blocks: u32) -> Expr {
+        match self.blueprint.cluster_blocks() {
+            1 => Var::MULTIPROCESSORS * constant(blocks),
+            sharers => (Var::MULTIPROCESSORS / constant(sharers)).greater(1) * constant(blocks),
         }
     }
 
     fn tiling(&self, draft: &mut Draft, product: &Product) -> Tiling {
-        let (&Product { m, n, k, batch, groups, .. }, block) = (product, self.blueprint.block);
-        let tiles_m = draft.value(of(m).ceil_div(constant(block.m)));
-        let tiles_n = draft.value(of(n).ceil_div(constant(block.n)));
-        let tiles = draft.value(tiles_m * tiles_n * batch * groups);
-        let band = draft.value(of(tiles_m).lesser(constant(self.band)));
-        let (whole_tiles, work_items, parts) = (tiles, tiles, constant(1));
-        let whole = Tiling {
-            m,
-            n,
-            k,
-            groups,
-            tiles_m,
-            tiles_n,
-            band,
-            whole_tiles,
-            work_items,
-            parts,
-            ..Tiling::default()
+        let (&Product { m, n, k, batch, groups, .. }, blueprint) = (product, &self.blueprint);
+        let [tiles_m, tiles_n] = [(m, 0), (n, 1)].map(|(size, side)| {
+            draft.value(of(size).ceil_div(constant(blueprint.extent(side) * blueprint.cluster[side])))
+        });
+        let product_tiles = draft.value(tiles_m * tiles_n);
+        let tiles = draft.value(product_tiles * batch * groups);
+        let band = draft.value(of(tiles_m).lesser(constant(self.band.div_ceil(blueprint.cluster[0]))));
+        let order = Order {
+            groups: blueprint.gather.map(|_| DivisorArgument::new(draft, groups)).unwrap_or_default(),
+            product_tiles: DivisorArgument::new(draft, product_tiles),
+            band_tiles: DivisorArgument::new(draft, band * tiles_n),
+            band_rows: [of(band), tiles_m % of(band).greater(1)]
+                .map(|rows| DivisorArgument::new(draft, rows)),
         };
+        let (whole_tiles, work_items, parts) = (tiles, tiles, constant(1));
+        let whole = Tiling { m, n, k, order, band, whole_tiles, work_items, parts, ..Tiling::default() };
 
         let (candidates, wanted) = match self.split {
             Split::None => return whole,
-            Split::Ways(ways) => (tiles, of(constant(ways))),
+            Split::Ways(ways) | Split::Cluster(ways) => (tiles, of(constant(ways.min(reduction::MAX_PARTS)))),
             Split::Fill { blocks, waves } => {
-                let wave = Var::MULTIPROCESSORS * constant(blocks);
-                let last_wave = draft.value(tiles % wave.clone());
-                (last_wave, wave * constant(waves) / of(last_wave).greater(1))
+                let last_wave = draft.value(tiles % self.wave(blocks));
+                let filling = self.wave(blocks) * constant(waves) / of(last_wave).greater(1);
+                (last_wave, filling.lesser(constant(reduction::MAX_PARTS)))
             }
         };
         // Parts are whole K steps, and none is empty.
-        let deepest = k / (i64::from(block.k) * MIN_STEPS_PER_PART);
-        let steps = of(k).ceil_div(wanted.lesser(deepest).greater(1) * constant(block.k));
-        let part_k = draft.value(steps.greater(1) * constant(block.k));
+        let step = constant(blueprint.block.k);
+        let deepest = k / (i64::from(blueprint.block.k) * MIN_STEPS_PER_PART);
+        let part_k = draft.value(of(k).ceil_div(wanted.lesser(deepest).greater(1) * step).greater(1) * step);
         let parts = draft.value(of(k).ceil_div(part_k));
         let split_tiles = draft.value(of(1).less_than(parts) * candidates);
         let whole_tiles = draft.value(tiles - split_tiles);
         let work_items = draft.value(split_tiles * parts + whole_tiles);
-        let padded_columns = (n + i64::from(SLOT_ALIGNMENT - 1)) & -i64::from(SLOT_ALIGNMENT);
-        let slot_rows = draft.value(of(m).lesser(constant(block.m)));
-        let slot_columns = draft.value(padded_columns.lesser(constant(block.n.max(SLOT_ALIGNMENT))));
-        let bytes = split_tiles * parts * slot_rows * slot_columns * constant(self.blueprint.sum_bytes());
-        let workspace = Some(draft.reserve(Memory::Workspace, bytes));
+        let in_clusters = matches!(self.split, Split::Cluster(_));
+        let bytes = split_tiles * parts * constant(reduction::part_bytes(blueprint));
+        let workspace = (!in_clusters).then(|| draft.reserve(Memory::Workspace, bytes));
+        let per_split_tiles = DivisorArgument::new(draft, split_tiles);
         Tiling {
             whole_tiles,
             split_tiles,
+            per_split_tiles,
             parts,
             part_k,
             work_items,
             workspace,
-            slot_rows,
-            slot_columns,
+            in_clusters,
             ..whole
         }
     }
-}
 
-fn add_guards(draft: &mut Draft, blueprint: &Blueprint, product: &Product) {
-    for (side, operand) in product.operands.iter().enumerate() {
-        let element_bytes = blueprint.tiles()[side].element_bytes();
-        let (width, (rows, columns)) = (blueprint.load_bytes[side], product.stored(blueprint, side));
-        let Matrix::Dense(matrices, alignment) = operand else { continue };
-        draft.guard(if width == element_bytes { of(1) } else { is_multiple(alignment.clone(), width) });
-        if let Some(most) = blueprint.most_extents()[side] {
-            draft.guard(of(columns).at_most(constant(most)));
+    fn add_guards(&self, draft: &mut Draft, product: &Product) {
+        let (blueprint, requests) = (&self.blueprint, product.requests);
+        if blueprint.has_coarse_sums {
+            draft.guard(of(requests.has_fast_accumulation));
         }
-        if blueprint.transfer == Transfer::Tma {
-            let stride = (rows * matrices.leading).greater(matrices.stride);
-            draft.guard(stride.less_than(TMA_STRIDE_LIMIT_BYTES / i64::from(element_bytes) - 16));
-        } else if !blueprint.is_async(side) {
-            // A load into registers cannot stop within a vector.
-            draft.guard(is_multiple(columns, width / element_bytes));
+        // Whether the workspace suffices depends on m, and so does whether a narrow tile spans A.
+        let depends_on_m = matches!(self.split, Split::Ways(_) | Split::Fill { .. })
+            || blueprint.most_extents()[0].is_some();
+        if depends_on_m && requests.is_batch_invariant != constant(0) {
+            draft.guard(of(requests.is_batch_invariant).equals(0));
         }
-    }
-    if blueprint.transfer == Transfer::Tma {
-        // A tensor map cannot be empty.
-        draft.guard(of(product.k));
-    }
-    if blueprint.grid == Grid::Persistent {
-        // A block counts its work items in 32 bits.
-        draft.guard(
-            (of(product.m).ceil_div(64) * of(product.n).ceil_div(8) * product.batch).less_than(1 << 30),
-        );
+        for (side, operand) in product.operands.iter().enumerate() {
+            let element_bytes = blueprint.tiles()[side].element_bytes();
+            let (width, (_, columns)) = (blueprint.load_bytes[side], product.stored(blueprint, side));
+            let Matrix::Dense(_, alignment) = operand else { continue };
+            draft.guard(if width == element_bytes { of(1) } else { is_multiple(alignment.clone(), width) });
+            if let Some(most) = blueprint.most_extents()[side] {
+                draft.guard(of(columns).at_most(constant(most)));
+            }
+            if blueprint.transfer != Transfer::Tma && !blueprint.is_async(side) {
+                // A load into registers cannot stop within a vector.
+                draft.guard(is_multiple(columns, width / element_bytes));
+            }
+        }
+        if blueprint.grid == Grid::Persistent {
+            // A block counts its work items in 31 bits.
+            let [rows, columns] = [(product.m, 0), (product.n, 1)]
+                .map(|(size, side)| of(size).ceil_div(constant(blueprint.extent(side))));
+            draft.guard((rows * columns * product.batch).less_than(1 << 27));
+        }
     }
 }
 
@@ -259,48 +291,4 @@ fn sizes(blueprint: &Blueprint, product: &Product) -> Tiled<Expr> {
         stored_bytes_a,
         stored_bytes_b,
     }
-}
-
-/// Columns, rows and batch of A or B. An operand that the batch shares has one matrix.
-fn tensor_map(
-    draft: &mut Draft,
-    blueprint: &Blueprint,
-    product: &Product,
-    side: usize,
-    matrices: Matrices,
-) -> TensorMap {
-    let ((rows, columns), tile) = (product.stored(blueprint, side), blueprint.tiles()[side]);
-    let element_bytes = constant(tile.element_bytes());
-    // The leading dimension of a single row may be anything, but a stride must be aligned.
-    let row_bytes = draft.value((matrices.leading * element_bytes + 15) & -16);
-    let matrix_bytes = draft.value(replace_zero(matrices.stride * element_bytes, rows * row_bytes));
-    let batch_unless_shared = zero_unless(matrices.stride, product.batch);
-    // `CUtensorMapDataType`. With `TFLOAT32`, TMA rounds to nearest what `wgmma` would truncate.
-    // Otherwise it only moves the bits, so 8-bit types are all `UINT8`.
-    let data_type = match tile.dtype {
-        DType::F16 => 6,
-        DType::Bf16 => 9,
-        DType::Tf32 => 11,
-        _ => 0,
-    };
-    let sizes = vec![columns, rows, draft.value(replace_zero(batch_unless_shared, 1))];
-    let stride_bytes = vec![row_bytes, matrix_bytes];
-    TensorMap::tiled(matrices.start, data_type, TMA_SWIZZLE, sizes, stride_bytes, &Boxes::of(tile).sizes())
-}
-
-fn add_reducer(recipe: &mut RecipeBuilder, blueprint: &Blueprint, arguments: &Arguments) {
-    let Tiling { split_tiles, parts, slot_rows, slot_columns, .. } = arguments.tiling;
-    let draft = &mut recipe.draft;
-    let adders =
-        draft.value(of(parts).ceil_div(constant(reducer::UNROLL)).lesser(constant(reducer::MAX_ADDERS)));
-    let per_block = reducer::PIECES_PER_BLOCK * vector_elements(blueprint.dtype);
-    let task = Task {
-        kernel: KernelId::Reduce(blueprint.dtype),
-        grid: [split_tiles, draft.value((slot_rows * slot_columns).ceil_div(constant(per_block)))],
-        block: [constant(reducer::PIECES_PER_BLOCK), adders],
-        shared_bytes: draft.value(adders * constant(per_block * blueprint.sum_bytes())),
-        parameters: arguments.reducer(blueprint.dtype, [blueprint.block.m, blueprint.block.n]),
-        formula: None,
-    };
-    recipe.launch(task);
 }

@@ -6,7 +6,6 @@ use crate::{
     ptx::Tile,
     tiled::{
         blueprint::Blueprint,
-        epilogue::Store,
         loader::Transfer,
         main_loop::Math,
         pipeline::Roles,
@@ -60,7 +59,9 @@ impl Blueprint {
             transfer,
             roles: Roles::Uniform,
             grid: Grid::BlockPerItem,
-            store: Store::Slabs,
+            cluster: [1, 1],
+            is_dependent: false,
+            has_coarse_sums: false,
             dtype,
             block: Tile { m: 64, n: 64, k },
             warps,

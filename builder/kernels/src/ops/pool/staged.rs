@@ -11,6 +11,7 @@ use super::{
     config::{SOURCE, TARGET},
     reducer::Reducer,
 };
+use crate::launch::divisor::Divisor;
 use crate::{
     launch::{
         draft::{Draft, constant, of},
@@ -20,7 +21,6 @@ use crate::{
     ptx::{self, Axis, GlobalAddress, Mut, Param, Reg, SharedAddress, comment, predicated},
     streaming::{
         Launch, SECTOR_BYTES, VECTOR_BYTES,
-        divisor::{Divisor, divisor},
         taps::{Tap, Taps},
     },
 };
@@ -28,11 +28,11 @@ use crate::{
 const ELEMENTS: Param<u32> = Param::new("elements");
 const BLOCK_ELEMENTS: Param<u32> = Param::new("block_elements");
 /// Only with channels last.
-const PIXEL_ELEMENTS: Divisor = divisor!("pixel_elements");
-const OUTPUT_SLICE_ELEMENTS: Divisor = divisor!("output_slice_elements");
+const PIXEL_ELEMENTS: Divisor = Divisor::new("pixel_elements");
+const OUTPUT_SLICE_ELEMENTS: Divisor = Divisor::new("output_slice_elements");
 const INPUT_SLICE_BYTES: Param<u32> = Param::new("input_slice_bytes");
 /// The geometry along the slowest axis.
-const OUTPUT_SLICES: Divisor = divisor!("output_slices");
+const OUTPUT_SLICES: Divisor = Divisor::new("output_slices");
 const INPUT_SLICES: Param<u32> = Param::new("input_slices");
 const SLICE_STRIDE: Param<u32> = Param::new("slice_stride");
 const SLICE_PADDING: Param<u32> = Param::new("slice_padding");

@@ -13,22 +13,20 @@ use super::{
     Kernel,
     convert::{self, Exact, Run, SOURCE},
 };
+use crate::launch::divisor::Divisor;
 use crate::{
     launch::{
         draft::{Draft, constant, is_multiple, of},
         parameters::KernelParameters,
     },
     ptx::{self, Axis, GlobalAddress, Param, Reg, SharedAddress, comment},
-    streaming::{
-        Launch,
-        divisor::{Divisor, divisor},
-    },
+    streaming::Launch,
 };
 
 /// Each along the input's rows, and then its columns.
 const IMAGE: [Param<u32>; 2] = [Param::new("rows"), Param::new("columns")];
-const TILE: [Divisor; 2] = [divisor!("tile_rows"), divisor!("tile_columns")];
-const TILES: [Divisor; 2] = [divisor!("tiles_down"), divisor!("tiles_across")];
+const TILE: [Divisor; 2] = [Divisor::new("tile_rows"), Divisor::new("tile_columns")];
+const TILES: [Divisor; 2] = [Divisor::new("tiles_down"), Divisor::new("tiles_across")];
 
 /// A tile's rows, unless the image is narrow or short.
 const USUAL_ROWS: i64 = 64;

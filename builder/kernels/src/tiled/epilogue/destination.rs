@@ -5,12 +5,13 @@ use kernelpack::{
     format::{Argument, Pointer, Value, Var, gemm, operands},
 };
 
+use super::corner::Loaded;
 use crate::{
     launch::{
         draft::{constant, operand},
         parameters::KernelParameters,
     },
-    ptx::Param,
+    ptx::{Param, TensorMap},
 };
 
 /// A batch of row-major matrices. Its leading dimension and its stride count elements.
@@ -31,6 +32,10 @@ impl MatrixParams {
         Self { start: Param::new(start), leading: Param::new(leading), stride: Param::new(stride) }
     }
 
+    pub(super) fn load(self) -> Loaded {
+        Loaded { start: self.start.load(), leading: self.leading.load(), stride: self.stride.load() }
+    }
+
     /// `None` passes a null pointer.
     pub fn add_to(&self, parameters: KernelParameters, matrices: Option<Matrices>) -> KernelParameters {
         let (leading, stride) =
@@ -41,15 +46,17 @@ impl MatrixParams {
 }
 
 pub(super) const C: MatrixParams = MatrixParams::new("c", "ldc", "stride_c");
-/// What beta multiplies: the old C, or a residual. Like the bias and the scales, it may be null.
+pub const MAP_C: Param<TensorMap> = Param::new("map_c");
+/// What beta multiplies: the old C, or a convolution's residual. Like all that follow, it may be null.
 pub(super) const ADDEND: MatrixParams = MatrixParams::new("addend", "ld_addend", "stride_addend");
+pub(super) const RESIDUAL: MatrixParams = MatrixParams::new("residual", "ld_residual", "stride_residual");
+/// With a value for each row, and for each column.
+pub(super) const BIASES: [Param<u64>; 2] = [Param::new("row_bias"), Param::new("bias")];
+pub(super) const SCALES: [Param<u64>; 2] = [Param::new("scale_a"), Param::new("scale_b")];
 pub(super) const ALIGNMENT: Param<u32> = Param::new("alignment");
 pub(super) const OUTPUT_TYPE: Param<u32> = Param::new("output_type");
 pub(super) const ACTIVATION: Param<u32> = Param::new("activation");
-pub(super) const CHANNELS_ARE_ROWS: Param<u32> = Param::new("channels_are_rows");
-pub(super) const CHANNELS_PER_GROUP: Param<u32> = Param::new("channels_per_group");
-pub(super) const BIAS: Param<u64> = Param::new("bias");
-pub(super) const SCALES: [Param<u64>; 2] = [Param::new("scale_a"), Param::new("scale_b")];
+pub(super) const BIAS_TYPE: Param<u32> = Param::new("bias_type");
 
 pub(super) const fn alpha<R>() -> Param<R> {
     Param::new("alpha")
@@ -69,28 +76,30 @@ pub struct Destination {
     /// addend, or any group's offset.
     pub alignment: Value,
     pub output_type: Value,
-    /// The bias runs along the channels, and groups follow each other along them. They are the
-    /// columns, except in a channels-first convolution.
-    pub channels_are_rows: bool,
-    pub channels_per_group: Value,
-    /// The variable with the activation, if the call's scalars, scales and bias apply too. Otherwise
+    pub residual: Option<Matrices>,
+    /// For the rows, and for the columns.
+    pub biases: [Option<Pointer>; 2],
+    pub bias_type: Value,
+    /// The variable with the activation, if the call's scalars and scales apply too. Otherwise
     /// the sums are stored as they are.
     pub activation: Option<Var>,
 }
 
 impl Destination {
+    /// Adds the parameters that only a kernel with dense operands has, since only a GEMM needs them.
+    pub fn add_dense_to(&self, parameters: KernelParameters) -> KernelParameters {
+        RESIDUAL.add_to(parameters, self.residual).int(BIAS_TYPE, self.bias_type)
+    }
+
     /// Adds the parameters of an epilogue for inputs of this type.
     pub fn add_to(&self, parameters: KernelParameters, input: DType) -> KernelParameters {
         let fused = |index| self.activation.map(|_| operand(index));
         let parameters = ADDEND
             .add_to(C.add_to(parameters, self.c), self.addend)
-            .ints(
-                [ALIGNMENT, OUTPUT_TYPE, CHANNELS_PER_GROUP],
-                [self.alignment, self.output_type, self.channels_per_group],
-            )
-            .int(CHANNELS_ARE_ROWS, constant(self.channels_are_rows.into()))
+            .ints([ALIGNMENT, OUTPUT_TYPE], [self.alignment, self.output_type])
             .int(ACTIVATION, self.activation.map_or(constant(Activation::Identity as u32), Value::Var))
-            .pointer(BIAS, fused(operands::BIAS))
+            .pointer(BIASES[0], self.biases[0])
+            .pointer(BIASES[1], self.biases[1])
             .pointer(SCALES[0], fused(operands::INPUT_SCALE))
             .pointer(SCALES[1], fused(operands::WEIGHT_SCALE));
 

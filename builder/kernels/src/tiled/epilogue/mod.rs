@@ -1,171 +1,259 @@
-//! From a main loop's sums to elements in memory.
+//! From a main loop's sums to elements in memory: `C = activation(alpha * sums + biases + beta * addend + residual)`.
 //!
-//! A main loop leaves sums scattered over the lanes. They go through shared memory, a slab at a
-//! time, and come back as vectors along rows, so that global accesses use whole sectors. Warps that
-//! split k within the block add their sums on the way. All slabs share one copy of the code that
-//! follows, which keeps every type and activation in every kernel at little cost in size.
+//! Each warp finishes its own sums, in the registers where they are. It then sorts the elements into rows in shared
+//! memory, a slab at a time, so that global accesses use whole sectors. The common cases are straight-line code. All
+//! others share one loop over slabs, which keeps every type and activation in every kernel at little cost in size.
+//! Both do the same arithmetic in the same order, and so give the same bits.
+//!
+//! Kernels without tiles store [`pieces`].
 
 mod activation;
+mod addend;
+mod bias;
+mod corner;
 pub mod destination;
 pub mod output;
+pub mod pieces;
+mod staging;
 
-use self::output::{Finish, Output, Piece};
-use super::{
-    scheduler::{self, WorkItem},
-    sums::{Run, Slab, Sums, SumsOrigin},
-    tile::Swizzle,
+use kernelpack::DType;
+
+use self::{
+    addend::{Addends, Columns},
+    bias::Biases,
+    corner::Corner,
+    destination::{ACTIVATION, MAP_C, OUTPUT_TYPE},
+    output::{Finish, Output, for_type, whole},
+    staging::Staging,
 };
-use crate::ptx::{self, Mut, Reg, Scalar, SharedAddress, comment, predicated};
+use super::{
+    blueprint::Blueprint,
+    reduction::Reduction,
+    scheduler::WorkItem,
+    sums::{Run, Slab, Sums},
+};
+use crate::ptx::{self, Mut, Reg, SharedAddress, comment};
 
-/// The sums that a thread takes through the output's uniform branches at once, and so the loads
-/// that it has in flight.
-const BATCH_BYTES: u32 = 64;
-const BATCH_PIECES: u32 = 4;
+/// The longest row that TMA swizzles, and a whole line of global memory.
+const ROW_BYTES: u32 = 128;
+/// Straight-line code fills one buffer of this size while another is on its way out.
+const BUFFER_BYTES: u32 = 2048;
+/// A warp's sums in one turn of the rolled loop.
+const ROLLED_BYTES: u32 = 2048;
 
-/// Spreads both the lanes' scattered writes and their reads of 32 bytes each over the banks.
-const SWIZZLE: Swizzle = Swizzle::WIDE;
-
-/// How a block's outputs reach global memory.
+/// How a block's outputs reach global memory in the common cases.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Store {
-    /// By the threads' own stores, after each warp has sorted a slab of its sums in shared memory.
-    Slabs,
+    /// Through the loop over slabs that serves all cases.
+    Rolled,
+    /// In straight-line code, by the threads' own stores.
+    Vectors,
+    /// In straight-line code, by `stmatrix` and TMA.
+    Tma,
 }
 
-/// A block's way to its output.
-pub struct Epilogue {
-    pub slab: Slab,
-    /// One slab for each warp.
-    pub staging: SharedAddress,
-    pub thread: Reg<u32>,
-    /// The neighbouring warps that hold parts of the same sums, and write them as a team.
-    pub team_warps: u32,
+fn default_output(blueprint: &Blueprint) -> DType {
+    blueprint.dtype.outputs()[0]
 }
 
-/// The slab that is in shared memory.
-#[derive(Clone, Copy)]
-struct Staged {
-    /// Where it starts in the block's tile.
-    row: Reg<u32>,
-    column: Reg<u32>,
-    /// How much of it is inside the problem.
-    rows: Reg<u32>,
-    columns: Reg<u32>,
+/// The slabs of straight-line code. With TMA, each is one box.
+pub fn straight_slab(blueprint: &Blueprint) -> Slab {
+    let bytes = default_output(blueprint).bytes();
+    blueprint.spread().slab(BUFFER_BYTES / bytes, ROW_BYTES / bytes)
 }
 
-impl Epilogue {
-    pub fn run<T: Finish>(&self, sums: &dyn Sums<T>, work: &WorkItem, output: &Output<T>) {
-        let (origin, slabs) = (sums.origin(), sums.slab_starts(self.slab));
-        let (rows, columns) = (scheduler::M.load() - work.place.row, scheduler::N.load() - work.place.column);
-        let (index, row, column) = (Mut::new(0), Mut::new(0), Mut::new(0));
-        ptx::repeat(|| {
-            comment("stage a slab of sums");
-            for (&start @ [first_row, first_column], number) in slabs.iter().zip(0..) {
-                ptx::when(index.get().eq(number), || {
-                    self.stage(origin, &sums.read(self.slab, start));
-                    row.set(origin.warp_row + first_row);
-                    column.set(origin.warp_column + first_column);
-                });
+fn rolled_slab(blueprint: &Blueprint) -> Slab {
+    blueprint
+        .spread()
+        .slab(ROLLED_BYTES / blueprint.sum_bytes(), ROW_BYTES / default_output(blueprint).bytes())
+}
+
+/// The shared memory that one warp needs.
+pub fn room_bytes(blueprint: &Blueprint) -> u32 {
+    let (sum_bytes, warp) = (blueprint.sum_bytes(), blueprint.warp_tile());
+    let biases = 32 * bias::per_lane(blueprint).into_iter().max().unwrap_or(0) * sum_bytes;
+    let outputs = warp.m * warp.n * default_output(blueprint).bytes();
+    let straight = match blueprint.store() {
+        Store::Rolled => 0,
+        _ if outputs <= BUFFER_BYTES => outputs,
+        _ => 2 * BUFFER_BYTES,
+    };
+    // The hardware's swizzle repeats every 1,024 bytes.
+    let alignment = if blueprint.store() == Store::Tma { 1024 } else { ROW_BYTES };
+    (rolled_slab(blueprint).elements() * sum_bytes).max(biases).max(straight).next_multiple_of(alignment)
+}
+
+/// The registers that a thread holds for the epilogue during the main loop.
+pub fn held_registers(blueprint: &Blueprint) -> u32 {
+    bias::per_lane(blueprint).into_iter().sum::<u32>() * blueprint.sum_bytes() / 4
+}
+
+/// A warp's way to its outputs.
+pub struct Epilogue<'a> {
+    pub blueprint: &'a Blueprint,
+    /// Among those that work on one tile.
+    pub warp: Reg<u32>,
+    pub lane: Reg<u32>,
+    /// Its own [`room_bytes`].
+    pub room: SharedAddress,
+}
+
+impl Epilogue<'_> {
+    /// Stores the sums that `multiply` gives for a work item.
+    pub fn around<T: Finish>(&self, work: &WorkItem, multiply: impl FnOnce() -> Sums<T>) {
+        let (blueprint, warp, lane) = (self.blueprint, self.warp, self.lane);
+        let corner =
+            Corner::new(blueprint, work.place, blueprint.math.main_loop().warp_origin(blueprint, warp));
+        let biases = Biases::fetch(blueprint, corner, lane);
+        let sums = multiply();
+        let reduction = Reduction { blueprint, sums: sums.registers(), warp, lane };
+        ptx::when(reduction.run(work, corner.is_inside()), || self.finish(&sums, &biases, corner));
+    }
+
+    /// Waits until the warp's room is free. A block must do so before it ends.
+    pub fn drain(&self) {
+        if self.blueprint.store() == Store::Tma {
+            ptx::wait_for_store_reads(0);
+            ptx::sync_warp();
+        }
+    }
+
+    fn finish<T: Finish>(&self, sums: &Sums<T>, biases: &Biases, corner: Corner) {
+        let blueprint = self.blueprint;
+        let (output, values) =
+            (Output::<T>::new(blueprint.dtype, blueprint.packing()), sums.bits_as::<T::Real>());
+        self.drain();
+        let exact = || {
+            let alpha = whole(output.alpha);
+            ptx::when(alpha.ne(1), || {
+                sums.bits_as().registers().iter().for_each(|sum| sum.scale_and_add(alpha, 0))
+            });
+        };
+        output.exact_or_real(exact, || {
+            if T::DTYPE == DType::S32 {
+                sums.registers().into_iter().for_each(|sum| sum.bits_as().set(T::to_real(sum.get())));
             }
-            self.sync_team();
-            let staged = Staged {
-                row: row.get(),
-                column: column.get(),
-                rows: rows.saturating_sub(row.get()).min(self.slab.rows),
-                columns: columns.saturating_sub(column.get()).min(self.slab.columns),
-            };
-            ptx::either(
-                work.is_part,
-                || self.write_part::<T>(staged, work),
-                || self.write(staged, work, output),
-            );
-            self.sync_team();
+            biases.apply(&values, output.alpha, self.room);
+        });
+        let addends = Addends::new(blueprint);
+        let rolled = || self.rolled(&output, &values, &addends, corner);
+        if blueprint.store() == Store::Rolled {
+            return rolled();
+        }
+        let staging = Staging { slab: straight_slab(blueprint), dtype: default_output(blueprint) };
+        let columns = blueprint.spread().span[1];
+        let is_common = Mut::new(
+            OUTPUT_TYPE.load().eq(staging.dtype as u32)
+                & activation::is_common(ACTIVATION.load())
+                & staging.takes_vectors(corner, columns),
+        );
+        ptx::when(addends.any(), || {
+            let takes_runs = addends.are_aligned(values.runs[0].sums.len() as u32, staging.dtype);
+            is_common.set(is_common.get() & takes_runs & corner.left[1].ge(columns));
+        });
+        let straight = || {
+            addends.add_to(&values, corner, staging.dtype, Columns::AllInside);
+            if staging.dtype != DType::S32 {
+                activation::apply_common(ACTIVATION.load(), &values.registers());
+            }
+            self.store_straight(&output, &values, staging, corner);
+        };
+        ptx::either(is_common.get(), straight, rolled);
+    }
+
+    fn store_straight<T: Finish>(
+        &self,
+        output: &Output<T>,
+        values: &Sums<T::Real>,
+        staging: Staging,
+        corner: Corner,
+    ) {
+        comment("store in straight-line code");
+        let has_tma = self.blueprint.store() == Store::Tma;
+        let stage: Box<dyn Fn(&_, _)> = match staging.dtype.bytes() {
+            2 if has_tma => {
+                Box::new(staging.by_blocks(output, self.lane, self.blueprint.spread().is_transposed))
+            }
+            _ => Box::new(staging.by_runs(output, values.lane)),
+        };
+        let vectors = (!has_tma).then(|| staging.vectors(corner, self.lane));
+        let slabs = values.slabs(staging.slab);
+        for (slabs, round) in slabs.chunks((BUFFER_BYTES / staging.bytes()) as usize).zip(0..) {
+            let places = (0..).map(|index| self.room + (round % 2 * BUFFER_BYTES + index * staging.bytes()));
+            let staged = slabs.iter().zip(places);
+            if has_tma && round >= 2 {
+                ptx::wait_for_store_reads(1);
+                ptx::sync_warp();
+            }
+            staged.clone().for_each(|((_, values), place)| stage(values, place));
+            if let Some(vectors) = &vectors {
+                ptx::sync_warp();
+                staged.for_each(|((start, _), place)| vectors.copy(place, *start));
+                continue;
+            }
+            ptx::fence_async_proxy();
+            ptx::sync_warp();
+            ptx::when(self.lane.eq(0), || {
+                for (&([row, column], _), place) in staged {
+                    MAP_C.map().store(&[corner.at[1] + column, corner.at[0] + row, corner.batch], place);
+                }
+                ptx::commit_stores();
+            });
+        }
+    }
+
+    fn rolled<T: Finish>(
+        &self,
+        output: &Output<T>,
+        values: &Sums<T::Real>,
+        addends: &Addends<T::Real>,
+        corner: Corner,
+    ) {
+        let (slab, types) = (rolled_slab(self.blueprint), self.blueprint.dtype.outputs());
+        let slabs = values.slabs(slab);
+        let twin = |run: &Run<_>| Run {
+            sums: run.sums.iter().map(|_| Mut::new(T::Real::default())).collect(),
+            ..*run
+        };
+        let current = Sums { runs: slabs[0].1.runs.iter().map(twin).collect(), lane: values.lane };
+        let (index, start) = (Mut::new(0), [Mut::new(0), Mut::new(0)]);
+        ptx::repeat(|| {
+            comment("finish any other case, a slab at a time");
+            ptx::switch(index.get(), 0..slabs.len(), &|number| {
+                let (place, values) = &slabs[number];
+                start.iter().zip(place).for_each(|(start, place)| start.set(*place));
+                current.registers().iter().zip(values.registers()).for_each(|(twin, value)| twin.set(value));
+            });
+            let corner = corner.moved(start.map(Mut::get));
+            ptx::when(corner.is_inside(), || {
+                let single = current.singly();
+                for_type(OUTPUT_TYPE, types, &|dtype| {
+                    addends.add_to(&single, corner, dtype, Columns::MayBeRagged)
+                });
+                activation::apply(ACTIVATION.load(), &current.registers());
+                for_type(OUTPUT_TYPE, types, &|dtype| {
+                    self.store_slab(output, &current, Staging { slab, dtype }, corner)
+                });
+                ptx::sync_warp();
+            });
             index.increase(1);
             index.get().lt(slabs.len() as u32)
         });
     }
 
-    /// Writes to the workspace, for a later launch to add up.
-    fn write_part<T: Scalar>(&self, staged: Staged, work: &WorkItem) {
-        comment("store partial sums");
-        let (sum_bytes, slot_columns) = (T::DTYPE.bytes(), scheduler::SLOT_COLUMNS.load());
-        let width = (16 / sum_bytes).min(self.slab.columns);
-        self.for_pieces::<T>(staged, width, |pieces| {
-            for piece in pieces {
-                let address = scheduler::slot_address(
-                    work.slot,
-                    piece.row.mul_add(slot_columns, piece.column),
-                    sum_bytes,
-                );
-                let words = T::to_words(&piece.sums);
-                predicated(piece.is_inside, || address.store(width * sum_bytes, &words));
-            }
-        });
-    }
-
-    fn write<T: Finish>(&self, staged: Staged, work: &WorkItem, output: &Output<T>) {
-        let width = output.vector_elements().min(self.slab.columns);
-        let write = |width| self.for_pieces(staged, width, |pieces| T::finish(output, work.place, &pieces));
-        let vectors = || {
-            comment("scale, activate and store vectors");
-            write(width);
-        };
-        let elements = || {
-            comment("the same by elements, for an unaligned or ragged output");
-            write(1);
-        };
-        ptx::either(output.takes_vectors(width) & (staged.columns % width).eq(0), vectors, elements);
-    }
-
-    fn sync_team(&self) {
-        if self.team_warps == 1 { ptx::sync_warp() } else { ptx::sync_block() }
-    }
-
-    fn stage<T: Scalar>(&self, origin: SumsOrigin, runs: &[Run<T>]) {
-        let (Slab { rows, columns }, sum_bytes) = (self.slab, T::DTYPE.bytes());
-        let lane = origin.lane_row.mul_add(columns, origin.lane_column) * sum_bytes;
-        let start = self.staging + self.thread / 32 * self.slab.bytes(sum_bytes);
-        let mut addresses = SWIZZLE.for_lane(lane).within(start);
-        for run in runs {
-            let values: Vec<_> = run.sums.iter().map(|sum| sum.get()).collect();
-            let address = addresses.at((run.row % rows * columns + run.column % columns) * sum_bytes);
-            address.store(values.len() as u32 * sum_bytes, &T::to_words(&values));
-        }
-    }
-
-    /// Deals the slab out to the team in pieces of `width` sums, and calls `write` on a few at a time.
-    fn for_pieces<T: Scalar>(&self, staged: Staged, width: u32, write: impl FnOnce(Vec<Piece<T>>)) {
-        let (sum_bytes, team_threads) = (T::DTYPE.bytes(), 32 * self.team_warps);
-        let (slab_bytes, piece_bytes) = (self.slab.bytes(sum_bytes), width * sum_bytes);
-        let (per_row, in_slab) = (self.slab.columns / width, slab_bytes / piece_bytes);
-        let batch = (BATCH_BYTES / piece_bytes).min(BATCH_PIECES).min(in_slab.div_ceil(team_threads));
-        let start = self.staging + self.thread / team_threads * (self.team_warps * slab_bytes);
-
-        let done = Mut::new(0);
-        ptx::repeat(|| {
-            let first = done.get() + self.thread % team_threads;
-            let mut addresses = SWIZZLE.for_lane(first % in_slab * piece_bytes).within(start);
-            let piece = |number: u32| {
-                let mut read = |warp: u32| {
-                    let offsets =
-                        (0..piece_bytes).step_by(16).map(|byte| number * team_threads * piece_bytes + byte);
-                    let words = offsets
-                        .flat_map(|at| (addresses.at(at) + warp * slab_bytes).load(piece_bytes.min(16)));
-                    T::from_words(&words.collect::<Vec<_>>())
-                };
-                let add = |sums: Vec<Reg<T>>, more: Vec<Reg<T>>| {
-                    sums.into_iter().zip(more).map(|(a, b)| a + b).collect()
-                };
-                let own = read(0);
-                let sums = (1..self.team_warps).map(read).fold(own, add);
-                let index = first + number * team_threads;
-                let (row, column) = (index / per_row, index % per_row * width);
-                let is_inside = row.lt(staged.rows) & column.lt(staged.columns);
-                Piece { row: staged.row + row, column: staged.column + column, is_inside, sums }
-            };
-            write((0..batch).map(piece).collect());
-            done.increase(batch * team_threads);
-            done.get().lt(staged.rows * per_row)
-        });
+    fn store_slab<T: Finish>(
+        &self,
+        output: &Output<T>,
+        values: &Sums<T::Real>,
+        staging: Staging,
+        corner: Corner,
+    ) {
+        staging.by_runs(output, values.lane)(values, self.room);
+        ptx::sync_warp();
+        ptx::either(
+            staging.takes_vectors(corner, staging.slab.columns),
+            || staging.vectors(corner, self.lane).copy(self.room, [0, 0]),
+            || staging.copy_ragged(self.room, corner, self.lane),
+        );
     }
 }

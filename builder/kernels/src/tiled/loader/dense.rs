@@ -79,11 +79,7 @@ impl Dense {
     }
 
     fn address(&self, vector: &Vector, cursor: Reg<u64>) -> GlobalAddress {
-        let row = match vector.row_factor {
-            Val::Const(0) => cursor,
-            factor => self.leading.wide_mul_add(factor, cursor),
-        };
-        GlobalAddress::new(row) + vector.offset_bytes
+        GlobalAddress::new(cursor).plus_product(self.leading, vector.row_factor) + vector.offset_bytes
     }
 
     /// A cursor, moved by so many elements along k.

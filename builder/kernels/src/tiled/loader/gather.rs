@@ -206,9 +206,10 @@ pub fn loader(kind: Gather, share: Share, panel: Panel, place: Place, thread: Re
     let pixels: Vec<_> =
         (0..share.counts().0).map(|copy| pixel((position + copy * share.row_step()).min(last))).collect();
     let coords = GatherCoords { share, panel, term };
+    let group = place.group.expect("a kernel that gathers has groups");
     match kind {
-        Gather::General => Box::new(ByCoordinates::new(coords, &pixels, place.group)),
-        Gather::Counted | Gather::Tabled => Box::new(ByOffsets::new(coords, kind, &pixels, place.group)),
+        Gather::General => Box::new(ByCoordinates::new(coords, &pixels, group)),
+        Gather::Counted | Gather::Tabled => Box::new(ByOffsets::new(coords, kind, &pixels, group)),
     }
 }
 

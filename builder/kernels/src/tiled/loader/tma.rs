@@ -2,7 +2,7 @@
 
 use crate::{
     ptx::{Descriptor, Mbarrier, Reg, SharedAddress, TensorMap},
-    tiled::tile::OperandTile,
+    tiled::{blueprint::Blueprint, tile::OperandTile},
 };
 
 /// The width of the hardware's swizzle, and so of a box.
@@ -13,36 +13,56 @@ pub const BOX_ROW_BYTES: u32 = 128;
 #[derive(Clone, Copy)]
 pub struct Boxes {
     pub tile: OperandTile,
+    /// The blocks that need the tile. Each loads its share of every box's rows for all of them.
+    sharers: u32,
 }
 
 impl Boxes {
-    pub fn of(tile: OperandTile) -> Self {
-        Self { tile }
+    /// Those of A and of B. Blocks that are neighbours along n share A.
+    pub fn of(blueprint: &Blueprint) -> [Self; 2] {
+        [0, 1].map(|side| Self { tile: blueprint.tiles()[side], sharers: blueprint.cluster[1 - side] })
     }
 
-    /// Elements along a box's rows, its rows, and its one matrix of the batch.
+    /// Of what one instruction copies: the elements along a row, the rows, and one matrix of the batch.
     pub fn sizes(self) -> [u32; 3] {
-        let Self { tile } = self;
-        [BOX_ROW_BYTES / tile.element_bytes(), tile.bytes() / tile.row_bytes(), 1]
+        [BOX_ROW_BYTES / self.tile.element_bytes(), self.box_bytes() / BOX_ROW_BYTES / self.sharers, 1]
     }
 
     fn box_bytes(self) -> u32 {
-        self.sizes()[1] * BOX_ROW_BYTES
+        self.tile.bytes() / self.tile.row_bytes() * BOX_ROW_BYTES
     }
 
-    /// Starts to copy the tile from this position along m or n, and this k.
+    /// Starts to copy the tile from a position along m or n, a k and a matrix. `rank` is the block's in its cluster.
     pub fn load(
         self,
         map: TensorMap,
         to: SharedAddress,
-        [position, k, batch]: [Reg<u32>; 3],
+        from: [Reg<u32>; 3],
+        rank: Reg<u32>,
         done: Mbarrier,
     ) {
-        let (column, row) = if self.tile.k_major { (k, position) } else { (position, k) };
-        for index in 0..self.tile.row_bytes() / BOX_ROW_BYTES {
-            let column = column + index * self.sizes()[0];
-            map.load(to + index * self.box_bytes(), &[column, row, batch].map(Into::into), done);
+        let multicast = (self.sharers > 1).then_some((1 << self.sharers) - 1);
+        let to = if self.sharers > 1 { to + rank * (self.box_bytes() / self.sharers) } else { to };
+        for (at, index) in self.shares(from, rank).zip(0..) {
+            map.load(to + index * self.box_bytes(), &at, done, multicast);
         }
+    }
+
+    /// Starts to bring the same into L2.
+    pub fn prefetch(self, map: TensorMap, from: [Reg<u32>; 3], rank: Reg<u32>) {
+        self.shares(from, rank).for_each(|at| map.prefetch_box(&at));
+    }
+
+    /// The coordinates of this block's share of each box.
+    fn shares(
+        self,
+        [position, k, batch]: [Reg<u32>; 3],
+        rank: Reg<u32>,
+    ) -> impl Iterator<Item = [Reg<u32>; 3]> {
+        let ([columns, rows, _], (column, row)) =
+            (self.sizes(), if self.tile.k_major { (k, position) } else { (position, k) });
+        let row = if self.sharers > 1 { rank.mul_add(rows, row) } else { row };
+        (0..self.tile.row_bytes() / BOX_ROW_BYTES).map(move |index| [column + index * columns, row, batch])
     }
 
     pub fn descriptor(self, start: SharedAddress) -> Descriptor {

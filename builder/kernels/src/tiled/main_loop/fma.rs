@@ -10,7 +10,7 @@ use crate::{
         blueprint::Blueprint,
         pipeline::uniform::{Multiplier, Pipeline},
         space::{WARP_COUNTS, pairs, pipelines, powers_of_two, squarest_cut, suits_warps},
-        sums::{RegisterSums, Run, Slab, Sums, SumsOrigin},
+        sums::{Run, Spread, Sums},
         tile::{Addresses, OperandTile, Swizzle, Swizzled},
     },
 };
@@ -36,14 +36,15 @@ impl MainLoop for FmaLoop {
 
     fn validate(&self, blueprint: &Blueprint) -> Result<(), Unfit> {
         let (&Self { thread_m, thread_n }, warp) = (self, blueprint.warp_tile());
-        let divides = |part: u32, whole: u32| part.is_power_of_two() && part <= whole;
+        let divides =
+            |part: u32, whole: u32| part.is_power_of_two() && whole.is_power_of_two() && part <= whole;
         require(
             !matches!(blueprint.dtype, DType::Tf32 | DType::E4m3 | DType::E5m2),
             "this type needs tensor cores",
         )?;
         require(
             divides(thread_m, warp.m) && divides(thread_n, warp.n),
-            "a thread's tile divides its warp's",
+            "a thread's tile divides its warp's, whose sides are powers of two",
         )?;
         require((warp.m / thread_m) * (warp.n / thread_n) == 32, "a warp's tile is 32 thread tiles")?;
         require(blueprint.block.k * blueprint.dtype.bytes() >= 16, "a K step has at least 16 bytes")?;
@@ -57,12 +58,11 @@ impl MainLoop for FmaLoop {
         let periods = [period(a, warp.m, thread_m), period(b, warp.n, thread_n)];
         Needs {
             features: Vec::new(),
-            threads: 32 * blueprint.multiplying_warps(),
-            shared_bytes: blueprint.ring_bytes(),
+
             sum_registers: blueprint.sum_words_per_thread(),
             // One slice is multiplied while the next is read.
             working_registers: 2 * slice_registers,
-            slab: Slab::new([warp.m, warp.n], periods, blueprint.sum_bytes()),
+            spread: Spread::solid([warp.m, warp.n], periods),
         }
     }
 
@@ -92,13 +92,13 @@ impl MainLoop for FmaLoop {
 }
 
 impl<T: Scalar> Emit<T> for FmaLoop {
-    fn uniform(&self, blueprint: &Blueprint, pipeline: &Pipeline<'_>, steps: Reg<u32>) -> Box<dyn Sums<T>> {
+    fn uniform(&self, blueprint: &Blueprint, pipeline: &Pipeline<'_>, steps: Reg<u32>) -> Sums<T> {
         let (coords, thread_tile) =
             (ThreadCoords::new(blueprint, pipeline.thread), [self.thread_m, self.thread_n]);
         let warp =
             WarpFma::new(blueprint.dtype, blueprint.tiles(), blueprint.warp_tile(), thread_tile, coords);
         pipeline.run(steps, &warp);
-        Box::new(warp.sums)
+        warp.sums
     }
 }
 
@@ -177,7 +177,7 @@ struct WarpFma<T> {
     slices: u32,
     operands: [Operand; 2],
     /// The thread's tile, row by row.
-    sums: RegisterSums<T>,
+    sums: Sums<T>,
 }
 
 impl<T: Scalar> WarpFma<T> {
@@ -203,8 +203,7 @@ impl<T: Scalar> WarpFma<T> {
             sums: (0..b.group).map(|_| Mut::new(T::default())).collect(),
         };
         let runs = starts.map(run).collect();
-        let origin = SumsOrigin { warp_row: coords.row, warp_column: coords.column, lane_row, lane_column };
-        let sums = RegisterSums { runs, origin };
+        let sums = Sums { runs, lane: [lane_row, lane_column] };
         Self { dtype, depth, slices: warp_tile.k / depth, operands: [a, b], sums }
     }
 }

@@ -18,7 +18,7 @@ use crate::{
         loader::Transfer,
         pipeline::uniform::{Multiplier, Pipeline},
         space::{WARP_COUNTS, pairs, pipelines, powers_of_two, squarest_cut, suits_warps},
-        sums::{RegisterSums, Run, Slab, Sums, SumsOrigin},
+        sums::{Run, Spread, Sums},
         tile::{Addresses, OperandTile, Swizzle, Swizzled},
     },
 };
@@ -54,7 +54,10 @@ impl MainLoop for MmaLoop {
     fn validate(&self, blueprint: &Blueprint) -> Result<(), Unfit> {
         let (dtype, warp) = (blueprint.dtype, blueprint.warp_tile());
         require(dtype != DType::F32, "tensor cores multiply tf32, not f32")?;
-        require(warp.m >= 16 && warp.n >= 8, "a warp's tile is at least 16 by 8")?;
+        require(
+            warp.m % 16 == 0 && (warp.n == 8 || warp.n % 16 == 0),
+            "a warp's tile is a multiple of 16 by 8, or by one of 16",
+        )?;
         require(warp.k * dtype.bytes() >= SLICE_BYTES, "a warp's K step has at least 32 bytes")?;
         require(
             blueprint.tiles().iter().all(|tile| tile.row_bytes() >= 16),
@@ -68,12 +71,11 @@ impl MainLoop for MmaLoop {
         let coarse_registers = if is_fp8(blueprint.dtype) { sum_registers } else { 0 };
         Needs {
             features: vec![Feature::MatrixLoads, instruction(blueprint).feature],
-            threads: 32 * blueprint.multiplying_warps(),
-            shared_bytes: blueprint.ring_bytes(),
+
             sum_registers,
             // One slice is multiplied while the next is read.
             working_registers: 2 * slice_registers + coarse_registers,
-            slab: Slab::new([warp.m, warp.n], [BLOCK; 2], blueprint.sum_bytes()),
+            spread: Spread::solid([warp.m, warp.n], [BLOCK; 2]),
         }
     }
 
@@ -81,7 +83,11 @@ impl MainLoop for MmaLoop {
         if !general.math.uses_tensor_cores() {
             return Vec::new();
         }
-        let tiles = pairs(powers_of_two(16, 256), powers_of_two(8, 256));
+        // One side may be any multiple of 16, so that some tile fills the last wave.
+        let odd_tiles =
+            pairs((48..=240).step_by(16).filter(|odd: &u32| !odd.is_power_of_two()), [64, 128, 256]);
+        let odd_tiles = odd_tiles.flat_map(|(odd, even)| [(odd, even), (even, odd)]);
+        let tiles = pairs(powers_of_two(16, 256), powers_of_two(8, 256)).chain(odd_tiles);
         let tilings = pairs(pairs(tiles, WARP_COUNTS), powers_of_two(32, 512)).filter_map(
             |(((m, n), (across, along_k)), k_bytes)| {
                 let [warps_m, warps_n] = squarest_cut([m, n], across, [16, 8])?;
@@ -100,17 +106,20 @@ impl MainLoop for MmaLoop {
             blueprint.stage_bytes() >= 4 << 10 || blueprint.multiplying_warps() == 1,
             // With a single slice, nothing hides the latency of the barrier.
             slices >= 2 || blueprint.load_bytes.iter().any(|width| *width < 4),
+            // Odd tiles are for the aligned layers of middle size, whose sums are deep enough without warps along k.
+            (blueprint.block.m * blueprint.block.n).is_power_of_two()
+                || (blueprint.load_bytes == [16, 16] && blueprint.warps.k == 1 && slices <= 4),
         ];
         !rules.contains(&false) && suits_warps(blueprint)
     }
 }
 
 impl<T: Scalar> Emit<T> for MmaLoop {
-    fn uniform(&self, blueprint: &Blueprint, pipeline: &Pipeline<'_>, steps: Reg<u32>) -> Box<dyn Sums<T>> {
+    fn uniform(&self, blueprint: &Blueprint, pipeline: &Pipeline<'_>, steps: Reg<u32>) -> Sums<T> {
         let coords = ThreadCoords::new(blueprint, pipeline.thread);
         let warp = WarpMma::new(instruction(blueprint), blueprint.tiles(), blueprint.warp_tile(), coords);
         pipeline.run(steps, &warp);
-        Box::new(warp.sums)
+        warp.sums
     }
 }
 
@@ -203,7 +212,7 @@ struct WarpMma<T> {
     warp_tile: Tile,
     operands: [Operand; 2],
     /// One run for each block, row by row.
-    sums: RegisterSums<T>,
+    sums: Sums<T>,
     /// For fp8, a twin of each of those sums, which the tensor cores add to in its place.
     coarse: Option<Vec<Vec<Mut<T>>>>,
 }
@@ -217,27 +226,10 @@ impl<T: Scalar> WarpMma<T> {
         let rows = (0..warp_tile.m).step_by(BLOCK as usize);
         let blocks =
             rows.flat_map(|row| (0..warp_tile.n).step_by(BLOCK as usize).map(move |column| (row, column)));
-        let sums = zeroed_blocks(blocks, coords);
+        let sums = Sums::in_blocks(blocks, coords.lane);
         let twins = |run: &Run<T>| run.sums.iter().map(|_| Mut::new(T::default())).collect();
         let coarse = is_fp8(instruction.dtype).then(|| sums.runs.iter().map(twins).collect());
         Self { instruction, warp_tile, operands, sums, coarse }
-    }
-}
-
-/// Blocks of sums at these rows and columns of a warp's tile.
-pub(super) fn zeroed_blocks<T: Scalar>(
-    blocks: impl Iterator<Item = (u32, u32)>,
-    coords: ThreadCoords,
-) -> RegisterSums<T> {
-    let zeros = || vec![Mut::new(T::default()), Mut::new(T::default())];
-    RegisterSums {
-        runs: blocks.map(|(row, column)| Run { row, column, sums: zeros() }).collect(),
-        origin: SumsOrigin {
-            warp_row: coords.row,
-            warp_column: coords.column,
-            lane_row: coords.lane / 4,
-            lane_column: coords.lane % 4 * 2,
-        },
     }
 }
 

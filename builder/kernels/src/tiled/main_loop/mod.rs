@@ -17,7 +17,7 @@ use super::{
         specialised::{Consumer, Ring},
         uniform::Pipeline,
     },
-    sums::{Slab, Sums},
+    sums::{Spread, Sums},
 };
 use crate::{
     config::Unfit,
@@ -101,6 +101,11 @@ pub trait MainLoop {
     /// What it needs in a blueprint that it has validated.
     fn needs(&self, blueprint: &Blueprint) -> Needs;
 
+    /// The row and the column of the block's tile at which a warp's sums start. It counts among that tile's warps.
+    fn warp_origin(&self, blueprint: &Blueprint, warp: Reg<u32>) -> [Reg<u32>; 2] {
+        ThreadCoords::warp_origin(blueprint, warp)
+    }
+
     /// Every blueprint with this kind of loop that might stand in for a general one, valid or not.
     fn variants(&self, general: Blueprint, gpu: &Gpu) -> Vec<Blueprint>;
 
@@ -112,32 +117,28 @@ pub trait MainLoop {
 pub struct Needs {
     /// Its instructions. The kernel's target follows from these and from those of the other parts.
     pub features: Vec<Feature>,
-    /// Its threads, which come first in the block.
-    pub threads: u32,
-    /// From the start of shared memory: the stages, and whatever it keeps after them.
-    pub shared_bytes: u32,
     /// A thread's registers that hold sums.
     pub sum_registers: u32,
     /// Those for operands and whatever else passes through during the loop.
     pub working_registers: u32,
-    /// The pieces in which the epilogue can read its [`Sums`].
-    pub slab: Slab,
+    /// How its [`Sums`] lie.
+    pub spread: Spread,
 }
 
 /// A main loop's code, with sums of type `T`. It has one method for each choice of the warps' roles.
 pub trait Emit<T>: MainLoop {
     /// Multiplies `steps` tiles, at least one, in a block whose threads all copy too. Afterwards the stages
     /// are free.
-    fn uniform(&self, blueprint: &Blueprint, pipeline: &Pipeline<'_>, steps: Reg<u32>) -> Box<dyn Sums<T>>;
+    fn uniform(&self, blueprint: &Blueprint, pipeline: &Pipeline<'_>, steps: Reg<u32>) -> Sums<T>;
 
-    /// Sets up a thread of a warpgroup that multiplies what a producer brings. `None` unless
+    /// Sets up a thread that multiplies what a producer brings. `None` unless
     /// [`MainLoop::takes_producer`].
     fn consumer(
         &self,
         _blueprint: &Blueprint,
         _ring: Ring,
-        _warpgroup: Reg<u32>,
-        _thread: Reg<u32>,
+        _warp: Reg<u32>,
+        _lane: Reg<u32>,
     ) -> Option<Consumer<T>> {
         None
     }
@@ -154,20 +155,21 @@ struct ThreadCoords {
 }
 
 impl ThreadCoords {
-    /// Warps that share outputs, and differ only along k, are neighbours.
     fn new(blueprint: &Blueprint, thread: Reg<u32>) -> Self {
-        let (warp, warps, warp_tile) = (thread / 32, blueprint.warps, blueprint.warp_tile());
-        Self {
-            lane: thread % 32,
-            row: warp / warps.k % warps.m * warp_tile.m,
-            column: warp / (warps.k * warps.m) * warp_tile.n,
-            k: warp % warps.k * warp_tile.k,
-        }
+        let warp = thread / 32;
+        let [row, column] = Self::warp_origin(blueprint, warp);
+        Self { lane: thread % 32, row, column, k: warp % blueprint.warps.k * blueprint.warp_tile().k }
+    }
+
+    /// Warps that share outputs, and differ only along k, are neighbours.
+    fn warp_origin(blueprint: &Blueprint, warp: Reg<u32>) -> [Reg<u32>; 2] {
+        let (warps, tile) = (blueprint.warps, blueprint.warp_tile());
+        [warp / warps.k % warps.m * tile.m, warp / (warps.k * warps.m) * tile.n]
     }
 }
 
 /// Tensor cores sum products of these types with fewer bits than f32 has.
-fn is_fp8(dtype: DType) -> bool {
+pub(super) fn is_fp8(dtype: DType) -> bool {
     matches!(dtype, DType::E4m3 | DType::E5m2)
 }
 

@@ -10,4 +10,6 @@ pub enum Roles {
     Uniform,
     /// A producer warp copies and the others multiply. They meet only at the barriers of each stage.
     Specialised,
+    /// The same with two consumers that take turns, each with a tile of its own. One stores while the other multiplies.
+    PingPong,
 }

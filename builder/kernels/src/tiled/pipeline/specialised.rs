@@ -1,16 +1,26 @@
 //! The pipeline of kernels in which a producer thread fills the stages, and consumer warps multiply from them.
 //!
 //! Each stage has two barriers. *Full* completes when its tiles have arrived, and *empty* when
-//! every consumer warp is done with them. Both sides keep their place in the ring from one output
-//! tile to the next, so the producer loads ahead while the consumers store.
+//! every consumer warp is done with them: in a cluster those of every block, since each producer writes
+//! to all. Both sides keep their place in the ring from one output tile to the next, so the producer
+//! loads ahead while the consumers store.
 
 use crate::{
     ptx::{self, Feature, Mbarrier, Mut, Reg, SharedAddress, comment, predicated},
     tiled::{loader::tma::Boxes, sums::Sums},
 };
 
-/// Emits the main loop for one work item: it multiplies the next so many stages, at least one.
-pub type Consumer<T> = Box<dyn Fn(&Position, Reg<u32>) -> Box<dyn Sums<T>>>;
+/// Emits the main loop for one work item.
+pub type Consumer<T> = Box<dyn Fn(&Turn<'_>) -> Sums<T>>;
+
+/// A consumer's turn at the ring.
+pub struct Turn<'a> {
+    pub position: &'a Position,
+    /// The stages that it multiplies, at least one.
+    pub steps: Reg<u32>,
+    /// Emits what follows once the last of them has been started.
+    pub pass_on: &'a dyn Fn(),
+}
 
 /// The stages and their barriers.
 #[derive(Clone, Copy)]
@@ -19,6 +29,8 @@ pub struct Ring {
     pub stages: u32,
     pub start: SharedAddress,
     pub barriers: SharedAddress,
+    /// Those that share their loads.
+    pub blocks: u32,
 }
 
 /// One side's place in the ring.
@@ -31,7 +43,7 @@ impl Ring {
     pub const FEATURES: [Feature; 3] = [Feature::Mbarrier, Feature::MbarrierTryWait, Feature::ProxyFence];
     pub const BARRIER_BYTES_PER_STAGE: u32 = 2 * Mbarrier::BYTES;
 
-    fn stage_bytes(self) -> u32 {
+    pub fn stage_bytes(self) -> u32 {
         self.tiles.iter().map(|boxes| boxes.tile.bytes()).sum()
     }
 
@@ -43,16 +55,17 @@ impl Ring {
         Mbarrier(self.full(stage).0 + Mbarrier::BYTES)
     }
 
-    /// All threads of the block call this, once. It returns the start of the ring.
-    pub fn init(self, thread: Reg<u32>, consumer_warps: u32) -> Position {
+    /// All threads of the block call this, once. So many of its warps read each stage. It returns the start of the ring.
+    pub fn init(self, thread: Reg<u32>, reading_warps: u32) -> Position {
         comment("set up the barriers");
-        ptx::when(thread.eq(0), || {
-            for stage in (0..self.stages).map(Reg::new) {
-                self.full(stage).init(1);
-                self.empty(stage).init(consumer_warps);
-            }
+        ptx::when(thread.lt(self.stages), || {
+            self.full(thread).init(1);
+            self.empty(thread).init(reading_warps * self.blocks);
             ptx::fence_async_proxy();
         });
+        if self.blocks > 1 {
+            ptx::sync_cluster_barriers();
+        }
         ptx::sync_block();
         Position { stage: Mut::new(0), parity: Mut::new(0) }
     }
@@ -63,34 +76,70 @@ impl Ring {
         parity.set(wraps.select(parity.get() ^ 1, *parity));
     }
 
+    /// Moves past so many stages that another consumer takes.
+    pub fn skip(self, Position { stage, parity }: &Position, steps: Reg<u32>) {
+        let end = stage.get() + steps;
+        let laps = end / self.stages;
+        stage.set(end - laps * self.stages);
+        parity.set(parity.get() ^ (laps % 2));
+    }
+
+    /// A lap behind the consumers, so that the first lap does not wait.
+    fn wait_until_free(self, position: &Position) {
+        self.empty(position.stage.get()).wait(position.parity.get() ^ 1);
+    }
+
     /// Waits for a free stage, and has `load` start the copies into its tiles of A and B.
     pub fn produce(self, position: &Position, load: impl FnOnce([SharedAddress; 2], Mbarrier)) {
         let stage = position.stage.get();
-        // A lap behind the consumers, so that the first lap does not wait.
-        self.empty(stage).wait(position.parity.get() ^ 1);
+        self.wait_until_free(position);
         let (full, a) = (self.full(stage), self.start + stage * self.stage_bytes());
         full.arrive_expecting(self.stage_bytes());
         load([a, a + self.tiles[0].tile.bytes()], full);
         self.advance(position);
     }
 
-    /// Waits for each of the `remaining` stages in turn, at least one, and has `multiply` read it.
-    pub fn consume(self, position: &Position, remaining: Mut<u32>, multiply: impl FnOnce(Reg<u32>)) {
+    /// The producer's last act. Its block must not end while another may still arrive at its barriers.
+    pub fn close(self, position: &Position) {
+        if self.blocks > 1 {
+            comment("wait for the cluster's last releases");
+            let left = Mut::new(self.stages);
+            ptx::repeat(|| {
+                self.wait_until_free(position);
+                self.advance(position);
+                left.decrease(1);
+                left.get().ne(0)
+            });
+        }
+    }
+
+    /// Waits for each stage of a turn, and has `multiply` read it. That is also told whether it is not the first.
+    pub fn consume(
+        self,
+        &Turn { position, steps, pass_on }: &Turn<'_>,
+        multiply: impl FnOnce(Reg<u32>, Reg<bool>),
+    ) {
+        let remaining = Mut::new(steps);
         comment("main loop");
         ptx::repeat(|| {
             let stage = position.stage.get();
             self.full(stage).wait(position.parity.get());
-            multiply(stage);
+            multiply(stage, remaining.get().ne(steps));
             self.advance(position);
             remaining.decrease(1);
             remaining.get().ne(0)
         });
         comment("drain the pipeline");
+        pass_on();
     }
 
-    /// Gives a stage back to the producer. The `condition` holds in one lane of each warp that is done with it.
-    pub fn release(self, stage: Reg<u32>, condition: Reg<bool>) {
-        let empty = self.empty(stage);
-        predicated(condition, || empty.arrive());
+    /// Gives a stage back to the producers, where the condition holds. Each warp calls this when it is done with it.
+    pub fn release(self, stage: Reg<u32>, lane: Reg<u32>, condition: impl Into<Option<Reg<bool>>>) {
+        let (empty, has_block) = (self.empty(stage), lane.lt(self.blocks));
+        let arrives = condition.into().map_or(has_block, |condition| condition & has_block);
+        match self.blocks {
+            1 => predicated(arrives, || empty.arrive()),
+            _ => empty.arrive_in_if(arrives, lane % self.blocks),
+        }
     }
 }

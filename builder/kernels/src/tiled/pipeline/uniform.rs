@@ -155,8 +155,8 @@ pub struct Copier<'a> {
     count: u32,
     /// Bytes from one of the thread's vectors to its next.
     stride_bytes: u32,
-    /// In a tile with fewer vectors than the block has threads: whether this thread has one.
-    has_work: Option<Reg<bool>>,
+    /// Where the vectors do not come out even: whether this thread has its last.
+    has_last: Option<Reg<bool>>,
     /// Without `cp.async`, the registers that each vector passes through.
     staging: Option<Vec<Vec<Mut<u32>>>>,
 }
@@ -164,16 +164,21 @@ pub struct Copier<'a> {
 impl<'a> Copier<'a> {
     fn new(pipeline: &Pipeline<'_>, feed: &'a Feed<'a>, swizzle: Swizzle) -> Self {
         let vectors = feed.tile.bytes() / feed.width_bytes;
-        let count = vectors.div_ceil(pipeline.threads);
+        let (count, rest) = (vectors.div_ceil(pipeline.threads), vectors % pipeline.threads);
         let zeros = |_| (0..feed.width_bytes.div_ceil(4)).map(|_| Mut::new(0)).collect();
         Self {
             feed,
             destination: swizzle.for_lane(pipeline.thread * feed.width_bytes),
             count,
             stride_bytes: pipeline.threads * feed.width_bytes,
-            has_work: (vectors < pipeline.threads).then(|| pipeline.thread.lt(vectors)),
+            has_last: (rest > 0).then(|| pipeline.thread.lt(rest)),
             staging: (!feed.is_async).then(|| (0..count).map(zeros).collect()),
         }
+    }
+
+    /// Whether this thread has a vector with this number, unless all do.
+    fn has(&self, index: u32) -> Option<Reg<bool>> {
+        self.has_last.filter(|_| index + 1 == self.count)
     }
 
     pub fn start_next(&self, exists: Reg<bool>, tile: SharedAddress) {
@@ -193,13 +198,13 @@ impl<'a> Copier<'a> {
                 // first, and later whatever was there, which no output that is stored depends on.
                 let valid = valid_bytes.ne(0);
                 address.reload_if(
-                    self.has_work.map_or(valid, |has| has & valid),
+                    self.has(index).map_or(valid, |has| has & valid),
                     bytes,
                     &staging[index as usize],
                 );
             } else {
                 let to = destination.at(index * self.stride_bytes);
-                predicated(self.has_work, || ptx::copy_async(to, address, bytes, valid_bytes));
+                predicated(self.has(index), || ptx::copy_async(to, address, bytes, valid_bytes));
             }
         }
     }
@@ -207,18 +212,17 @@ impl<'a> Copier<'a> {
     /// Rounds the vectors that this thread has copied to `tile`, where they are.
     pub fn round_to_tf32(&self, tile: SharedAddress) {
         let (bytes, mut destination) = (self.feed.width_bytes, self.destination.within(tile));
-        let places: Vec<_> = (0..self.count).map(|index| destination.at(index * self.stride_bytes)).collect();
-        let round = || {
-            for places in places.chunks(ROUNDED_VECTORS as usize) {
-                let vectors: Vec<_> = places.iter().map(|place| place.load(bytes)).collect();
-                for (place, words) in places.iter().zip(vectors) {
-                    place.store(bytes, &words.into_iter().map(ptx::round_to_tf32).collect::<Vec<_>>());
-                }
+        let places: Vec<_> = (0..self.count)
+            .map(|index| (destination.at(index * self.stride_bytes), self.has(index)))
+            .collect();
+        for places in places.chunks(ROUNDED_VECTORS as usize) {
+            let load = |&(place, exists): &(SharedAddress, Option<_>)| {
+                exists.map_or_else(|| place.load(bytes), |exists| place.load_if(exists, bytes))
+            };
+            for ((place, exists), words) in places.iter().zip(Vec::from_iter(places.iter().map(load))) {
+                let rounded: Vec<_> = words.into_iter().map(ptx::round_to_tf32).collect();
+                predicated(*exists, || place.store(bytes, &rounded));
             }
-        };
-        match self.has_work {
-            Some(has_work) => ptx::when(has_work, round),
-            None => round(),
         }
     }
 
@@ -228,7 +232,7 @@ impl<'a> Copier<'a> {
         for (words, index) in self.staging.iter().flatten().zip(0..) {
             let (to, words) =
                 (destination.at(index * self.stride_bytes), words.iter().map(|word| word.get()));
-            predicated(self.has_work, || to.store(self.feed.width_bytes, &words.collect::<Vec<Word>>()));
+            predicated(self.has(index), || to.store(self.feed.width_bytes, &words.collect::<Vec<Word>>()));
         }
     }
 }

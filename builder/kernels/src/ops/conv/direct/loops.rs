@@ -7,6 +7,7 @@ use super::{
     config::{Role, SOURCE, THREADS, WEIGHT},
     store::{self, Outputs},
 };
+use crate::launch::divisor::Divisor;
 use crate::{
     launch::{
         draft::{Draft, constant, of},
@@ -15,15 +16,15 @@ use crate::{
     ptx::{self, Axis, GlobalAddress, Mut, Reg, comment},
     streaming::{
         Launch, SECTOR_BYTES,
-        divisor::{Divisor, divisor},
         grid::{self, TableCoords},
         taps::{TAPS, Tap, Taps},
     },
     tiled::epilogue::output::Finish,
 };
 
-pub const GROUP_FILTERS: Divisor = divisor!("group_filters");
-const UPSAMPLE: [Divisor; 3] = [divisor!("upsample_d"), divisor!("upsample_h"), divisor!("upsample_w")];
+pub const GROUP_FILTERS: Divisor = Divisor::new("group_filters");
+const UPSAMPLE: [Divisor; 3] =
+    [Divisor::new("upsample_d"), Divisor::new("upsample_h"), Divisor::new("upsample_w")];
 
 pub fn registers(kernel: Kernel) -> u32 {
     if kernel.vector() == 1 { 64 } else { 96 }

@@ -10,6 +10,7 @@ use super::{
     store::{self, Outputs},
     weights,
 };
+use crate::launch::divisor::Divisor;
 use crate::{
     launch::{
         draft::{Draft, constant, of},
@@ -18,19 +19,14 @@ use crate::{
     },
     ops::conv::product::all_one,
     ptx::{self, Axis, GlobalAddress, Mut, Param, Reg, Scalar, Word, comment},
-    streaming::{
-        Launch, SECTOR_BYTES,
-        divisor::{Divisor, divisor},
-        taps::Taps,
-        team::Team,
-    },
+    streaming::{Launch, SECTOR_BYTES, taps::Taps, team::Team},
     tiled::epilogue::output::Finish,
 };
 
 /// The tiles, times the vectors of filters.
 const WORK_ITEMS: Param<u32> = Param::new("seats");
-const FILTER_VECTORS: Divisor = divisor!("filter_vectors");
-const TILES: [Divisor; 2] = [divisor!("tiles_y"), divisor!("tiles_x")];
+const FILTER_VECTORS: Divisor = Divisor::new("filter_vectors");
+const TILES: [Divisor; 2] = [Divisor::new("tiles_y"), Divisor::new("tiles_x")];
 
 /// With more channels and more filters than this in a group, a product reuses far more.
 const FEW: i64 = 4;

@@ -7,9 +7,9 @@ use crate::{
     launch::{draft::Draft, parameters::KernelParameters},
     ops::conv::product::destination,
     ptx::{self, Mut, Reg, comment},
-    tiled::{
-        epilogue::output::{Finish, Output, Piece},
-        scheduler::Place,
+    tiled::epilogue::{
+        output::{Finish, Output},
+        pieces::Piece,
     },
 };
 
@@ -67,7 +67,7 @@ pub fn store<T: Finish>(
             };
             let (front, rest) = queue.split_at(batch as usize);
             let pieces: Vec<_> = front.chunks(width as usize).zip(0..).map(piece).collect();
-            T::finish(&output, Place::origin(to.image), &pieces);
+            output.write(to.image, &pieces);
             queue.iter().zip(rest).for_each(|(place, later)| place.set(*later));
             done.increase(batch);
             done.get().lt(sums.len() as u32)

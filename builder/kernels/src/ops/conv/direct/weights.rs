@@ -6,6 +6,7 @@ use super::{
     Kernel,
     config::{Role, THREADS, WEIGHT},
 };
+use crate::launch::divisor::Divisor;
 use crate::{
     launch::{
         draft::{Draft, constant},
@@ -13,12 +14,11 @@ use crate::{
         parameters::KernelParameters,
     },
     ptx::{self, Axis, GlobalAddress, Mut, Param, Reg, Scalar, SharedAddress, comment, predicated},
-    streaming::divisor::{Divisor, divisor},
 };
 
 const FILTERS: Param<u32> = Param::new("filters");
 /// The weights of one filter.
-const TERMS: Divisor = divisor!("terms");
+const TERMS: Divisor = Divisor::new("terms");
 /// The loads that a thread has in flight while it stages.
 const UNROLL: u32 = 4;
 

@@ -13,12 +13,10 @@ use crate::{
         parameters::KernelParameters,
     },
     ptx::{self, Axis, Bounds, GlobalAddress, Packing, Param, Ptx, Reg, Scalar, comment},
-    tiled::{
-        epilogue::{
-            destination::{Destination, Matrices, MatrixParams},
-            output::{Finish, Output, Piece},
-        },
-        scheduler::Place,
+    tiled::epilogue::{
+        destination::{Destination, Matrices, MatrixParams},
+        output::Output,
+        pieces::Piece,
     },
 };
 
@@ -226,7 +224,7 @@ impl Transform {
                 }
             }
             // With channels last the batch's stride is 0.
-            f32::finish(&output, Place::origin(coords.image), &pieces);
+            output.write(coords.image, &pieces);
         };
         match self.layout {
             TensorLayout::Nhwc => store(1),

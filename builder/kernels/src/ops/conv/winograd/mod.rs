@@ -20,7 +20,7 @@ use crate::{
         work::Streaming,
     },
     ops::{
-        gemm::{self, Matrix, Product},
+        gemm::{self, Matrix, Product, Requests},
         kernel_id::KernelId,
         recipe::{Formula, RecipeBuilder, Task},
     },
@@ -82,6 +82,7 @@ impl Transform {
             grid: [blocks, constant(1)],
             block: [THREADS, 1].map(constant),
             shared_bytes: constant(0),
+            attributes: Vec::new(),
             parameters: Arguments { planes: Some(matrices), elements, columns, ..arguments }.parameters(self),
             formula: Some(Formula::Streaming(self.work(blocks, elements).into())),
         };
@@ -149,6 +150,7 @@ pub(super) fn add(recipe: &mut RecipeBuilder, layout: TensorLayout, tile: u32, c
             ..Destination::default()
         },
         output_bytes: of(4),
+        requests: Requests::default(),
     };
     recipe.prepare(filter_task);
     recipe.launch(input_task);

@@ -1,0 +1,128 @@
+//! The kernel whose first warpgroups multiply while one thread of its last warp copies.
+
+use super::parameters::{HAS_CONSTANT_WEIGHTS, MAPS, OPERANDS};
+use crate::{
+    ptx::{self, Axis, Mut, NamedBarrier, Reg, SharedAddress, WARPGROUP_THREADS, comment},
+    tiled::{
+        blueprint::Blueprint,
+        epilogue::{Epilogue, destination::MAP_C, output::Finish},
+        loader::tma::Boxes,
+        pipeline::{
+            Roles,
+            specialised::{Position, Ring, Turn},
+        },
+        scheduler::{self, WorkItem},
+    },
+};
+
+/// Three warpgroups start with 168 registers each. What the producer gives up, the consumers take.
+const LAUNCH_REGISTERS: u32 = 168;
+const PRODUCER_REGISTERS: u32 = 40;
+const CONSUMER_REGISTERS: u32 = 232;
+
+pub fn emit<T: Finish>(blueprint: &Blueprint) {
+    let (start, thread) = (SharedAddress::start(), ptx::thread_index(Axis::X));
+    let is_producer = thread.eq(blueprint.consumer_threads());
+    ptx::when(is_producer, || MAPS.into_iter().chain([MAP_C]).for_each(|map| map.map().prefetch()));
+    let (tiles, barriers) = (Boxes::of(blueprint), start + blueprint.barrier_offset());
+    let ring = Ring { tiles, stages: blueprint.stages, start, barriers, blocks: blueprint.cluster_blocks() };
+    let position = ring.init(thread, blueprint.multiplying_warps());
+
+    let warp = ptx::warp_uniform(thread / 32);
+    let limit_registers = |count| {
+        if blueprint.moves_registers() {
+            ptx::limit_registers(LAUNCH_REGISTERS, count);
+        }
+    };
+    let producer = || {
+        comment("producer");
+        limit_registers(PRODUCER_REGISTERS);
+        ptx::when(is_producer, || {
+            scheduler::for_each_item(blueprint, |work| produce(blueprint, ring, &position, work));
+            if blueprint.is_dependent {
+                ptx::let_next_launch_start();
+            }
+            ring.close(&position);
+        });
+    };
+    let consumers = || {
+        comment("consumers");
+        limit_registers(CONSUMER_REGISTERS);
+        consume::<T>(blueprint, ring, &position, warp, thread % 32);
+    };
+    ptx::either(warp.ge(blueprint.consumer_threads() / 32), producer, consumers);
+}
+
+fn produce(blueprint: &Blueprint, ring: Ring, position: &Position, work: &WorkItem) {
+    let (maps, places) = (MAPS.map(|parameter| parameter.map()), [work.place.row, work.place.column]);
+    let batches = OPERANDS.map(|operand| operand.stride.load().eq(0).select(0, work.place.batch));
+    let (rank, step) = (scheduler::rank(blueprint), blueprint.block.k);
+    let for_each_step = |depth: Reg<u32>, body: &dyn Fn(Reg<u32>)| {
+        let (k, end) = (Mut::new(work.first_k), work.first_k + depth);
+        ptx::repeat(|| {
+            body(k.get());
+            k.increase(step);
+            k.get().lt(end)
+        });
+    };
+    if blueprint.is_dependent {
+        ptx::when(work.is_first, || {
+            ptx::when(HAS_CONSTANT_WEIGHTS.load().ne(0), || {
+                comment("bring the first weights into L2, while the launch in front is still running");
+                let depth = work.depth.min(ring.stages * step);
+                for_each_step(depth, &|k| ring.tiles[1].prefetch(maps[1], [places[1], k, batches[1]], rank));
+            });
+            ptx::wait_for_earlier_launches();
+        });
+    }
+    for_each_step(work.depth, &|k| {
+        comment("load a stage");
+        ring.produce(position, |tiles, full| {
+            for side in 0..2 {
+                ring.tiles[side].load(maps[side], tiles[side], [places[side], k, batches[side]], rank, full);
+            }
+        });
+    });
+}
+
+fn consume<T: Finish>(
+    blueprint: &Blueprint,
+    ring: Ring,
+    position: &Position,
+    warp: Reg<u32>,
+    lane: Reg<u32>,
+) {
+    let room = ring.start + blueprint.ring_bytes() + warp * blueprint.staging_bytes();
+    let epilogue = Epilogue { blueprint, warp: warp % blueprint.multiplying_warps(), lane, room };
+    let consumer = blueprint.math.emitter::<T>().consumer(blueprint, ring, epilogue.warp, lane);
+    let multiply = consumer.expect("a main loop that takes a producer has a consumer");
+    let steps = |work: &WorkItem| work.depth.div_ceil(blueprint.block.k);
+    if blueprint.is_dependent {
+        ptx::wait_for_earlier_launches();
+    }
+    if blueprint.roles == Roles::PingPong {
+        let group = warp / blueprint.multiplying_warps();
+        let turn_of =
+            |group: Reg<u32>| NamedBarrier { number: (group + 1).into(), threads: 2 * WARPGROUP_THREADS };
+        let is_own = Mut::new(group.eq(0));
+        scheduler::for_each_item(blueprint, |work| {
+            let pass_on = || ptx::when(work.has_next, || turn_of(group ^ 1).arrive());
+            let take_turn = || {
+                comment("wait until the other consumer has started its last step");
+                ptx::when(!work.is_first, || turn_of(group).sync());
+                multiply(&Turn { position, steps: steps(work), pass_on: &pass_on })
+            };
+            ptx::either(
+                is_own.get(),
+                || epilogue.around(work, take_turn),
+                || ring.skip(position, steps(work)),
+            );
+            is_own.set(!is_own.get());
+        });
+    } else {
+        scheduler::for_each_item(blueprint, |work| {
+            epilogue.around(work, || multiply(&Turn { position, steps: steps(work), pass_on: &|| {} }));
+        });
+    }
+    epilogue.drain();
+}

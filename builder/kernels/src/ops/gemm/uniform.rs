@@ -1,0 +1,78 @@
+//! The kernel whose threads all both copy and multiply.
+
+use super::parameters::OPERANDS;
+use crate::{
+    ptx::{self, Axis, Reg, SharedAddress, comment},
+    tiled::{
+        blueprint::Blueprint,
+        epilogue::{Epilogue, output::Finish},
+        loader::{Loader, Panel, dense::Dense, gather},
+        pipeline::uniform::{Feed, Pipeline},
+        scheduler::{self, WorkItem},
+    },
+};
+
+pub fn emit<T: Finish>(blueprint: &Blueprint) {
+    let Blueprint { block, stages, load_bytes, .. } = *blueprint;
+
+    comment("find this block's tile");
+    let thread = ptx::thread_index(Axis::X);
+    scheduler::for_each_item(blueprint, |work| {
+        let steps = work.depth.div_ceil(block.k).max(1);
+        if blueprint.is_dependent {
+            ptx::wait_for_earlier_launches();
+        }
+
+        comment("find this thread's vectors of A and B");
+        let loaders = [0, 1].map(|side| loader(blueprint, side, work, steps, thread));
+        let feeds = [0, 1].map(|side| Feed {
+            tile: blueprint.tiles()[side],
+            width_bytes: load_bytes[side],
+            is_async: blueprint.is_async(side),
+            loader: &*loaders[side],
+        });
+        let pipeline = Pipeline { feeds, stages, thread, threads: blueprint.threads() };
+
+        // The epilogue takes the place of the stages.
+        let warp = thread / 32;
+        let room = SharedAddress::start() + warp * blueprint.staging_bytes();
+        Epilogue { blueprint, warp, lane: thread % 32, room }.around(work, || {
+            comment("find this thread's operands in shared memory, and clear its sums");
+            let sums = blueprint.math.emitter::<T>().uniform(blueprint, &pipeline, steps);
+            if blueprint.is_dependent {
+                ptx::let_next_launch_start();
+            }
+            sums
+        });
+    });
+}
+
+fn loader(
+    blueprint: &Blueprint,
+    side: usize,
+    work: &WorkItem,
+    steps: Reg<u32>,
+    thread: Reg<u32>,
+) -> Box<dyn Loader> {
+    let (first, size) = [(work.place.row, scheduler::M), (work.place.column, scheduler::N)][side];
+    let last_tile_k = (steps - 1) * blueprint.block.k;
+    let last_tile_depth = work.depth - last_tile_k;
+    let panel =
+        Panel { first, remaining: size.load() - first, first_k: work.first_k, last_tile_k, last_tile_depth };
+    if let Some(kind) = blueprint.gather_of(side) {
+        return gather::loader(kind, blueprint.gather_share(), panel, work.place, thread);
+    }
+    let (operand, tile) = (OPERANDS[side], blueprint.tiles()[side]);
+    let index = work.place.group.unwrap_or(work.place.batch);
+    let matrix =
+        index.widen().mul_add(operand.stride.load() * u64::from(tile.element_bytes()), operand.start.load());
+    let width_bytes = blueprint.load_bytes[side];
+    Box::new(Dense::new(
+        tile,
+        width_bytes,
+        panel,
+        (matrix, operand.leading.load()),
+        thread,
+        blueprint.threads(),
+    ))
+}

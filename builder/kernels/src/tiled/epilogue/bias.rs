@@ -1,0 +1,90 @@
+//! A warp's biases: loaded before its main loop, a few in each lane, and shared out through shared memory after it.
+
+use kernelpack::DType;
+
+use super::{
+    activation::Real,
+    corner::Corner,
+    destination::{BIAS_TYPE, BIASES, OUTPUT_TYPE},
+    output::for_type,
+};
+use crate::{
+    ptx::{self, GlobalAddress, Mut, Param, Reg, SharedAddress, comment},
+    tiled::{blueprint::Blueprint, sums::Sums},
+};
+
+/// The values for the warp's rows, and for its columns, as they are stored. A lane has every 32nd, or zeros.
+pub struct Biases {
+    words: [Vec<Vec<Mut<u32>>>; 2],
+    type_parameter: Param<u32>,
+    types: Vec<DType>,
+    lane: Reg<u32>,
+}
+
+/// How many values a lane holds for the rows, and for the columns.
+pub fn per_lane(blueprint: &Blueprint) -> [u32; 2] {
+    blueprint.spread().span.map(|span| span.div_ceil(32))
+}
+
+impl Biases {
+    /// Starts the loads, and waits for none.
+    pub fn fetch(blueprint: &Blueprint, warp: Corner, lane: Reg<u32>) -> Self {
+        comment("fetch the biases");
+        let outputs = blueprint.dtype.outputs().iter().filter(|output| **output != DType::S32);
+        let types: Vec<_> = outputs.map(|output| output.bias()).collect();
+        // A convolution's bias has the type that goes with its output.
+        let type_parameter = if blueprint.gather.is_some() { OUTPUT_TYPE } else { BIAS_TYPE };
+        let zeros = |_| (0..blueprint.sum_bytes() / 4).map(|_| Mut::new(0)).collect();
+        let words: [Vec<Vec<_>>; 2] = per_lane(blueprint).map(|count| (0..count).map(zeros).collect());
+        for (side, bias) in BIASES.map(Param::load).into_iter().enumerate() {
+            ptx::when(bias.ne(0), || {
+                let (first, left) = (warp.at[side] + lane, warp.left[side].saturating_sub(lane));
+                for_type(type_parameter, &types, &|dtype| {
+                    let start = GlobalAddress::new(first.wide_mul_add(dtype.bytes(), bias));
+                    for (words, at) in words[side].iter().zip((0..).step_by(32)) {
+                        (start + at * dtype.bytes()).reload_if(left.gt(at), dtype.bytes(), words);
+                    }
+                });
+            });
+        }
+        Self { words, type_parameter, types, lane }
+    }
+
+    /// `values = alpha * values + biases`. The warp's `room` in shared memory is free again afterwards.
+    pub fn apply<R: Real>(&self, values: &Sums<R>, alpha: Reg<R>, room: SharedAddress) {
+        let [has_rows, has_columns] = BIASES.map(|bias| bias.load().ne(0));
+        let bytes = R::DTYPE.bytes();
+        ptx::when(has_columns | alpha.ne(R::from_f64(1.0)), || {
+            comment("scale, and add the columns' bias");
+            let own = self.share::<R>(1, room) + values.lane[1] * bytes;
+            for (column, runs) in values.grouped(|run| run.column) {
+                let biases = R::from_words(&(own + column * bytes).load(runs[0].sums.len() as u32 * bytes));
+                let pairs = runs.iter().flat_map(|run| run.sums.iter().zip(&biases));
+                pairs.for_each(|(value, bias)| value.scale_and_add(alpha, *bias));
+            }
+            ptx::sync_warp();
+        });
+        ptx::when(has_rows, || {
+            comment("add the rows' bias");
+            let own = self.share::<R>(0, room) + values.lane[0] * bytes;
+            for (row, runs) in values.grouped(|run| run.row) {
+                let bias = R::from_words(&(own + row * bytes).load(bytes))[0];
+                runs.iter().flat_map(|run| &run.sums).for_each(|value| value.increase(bias));
+            }
+            ptx::sync_warp();
+        });
+    }
+
+    /// Leaves one side's values in `room`, as numbers, for all lanes to read.
+    fn share<R: Real>(&self, side: usize, room: SharedAddress) -> SharedAddress {
+        let bytes = R::DTYPE.bytes();
+        let own = room + self.lane * bytes;
+        for_type(self.type_parameter, &self.types, &|dtype| {
+            for (words, at) in self.words[side].iter().zip((0..).step_by(32)) {
+                (own + at * bytes).store(bytes, &R::to_words(&R::unpack(dtype, &Mut::all(words), 1)));
+            }
+        });
+        ptx::sync_warp();
+        room
+    }
+}
