@@ -6,12 +6,13 @@ use kernelpack::{
     Gpu, Pack, Plan, Planner, Problem, Reason, Source,
     format::{Call, Configuration, Frame, Kernel, Step, Table, TunedGpu, Var},
 };
+use kernelpack_kernels::{self as kernels, Tile, Work};
 use serde::Serialize;
 
 use crate::{
     Error, Result,
     device::LaunchBundle,
-    operation::{params, refusal},
+    operation::{Operation, params, refusal},
     ops,
 };
 
@@ -55,8 +56,20 @@ pub struct Explanation {
     pub params: String,
     /// The scratch memory that it needs.
     pub workspace_bytes: usize,
+    /// How its tiles fall on the GPU. `None` without a tiled kernel, or if this builder cannot read `params`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub schedule: Option<Schedule>,
     /// The kernels that run, in order.
     pub launches: Vec<Launch>,
+}
+
+/// How the tiles of a product fall on the multiprocessors.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub struct Schedule {
+    /// The rows and columns of C in one block.
+    pub tile: [u32; 2],
+    /// The work of the multiprocessor that gets most, padding included.
+    pub busiest_multiply_adds: u64,
 }
 
 /// One split on the path through the tree.
@@ -190,6 +203,7 @@ impl Decision {
             passed_over,
             reason: format!("{:?}", choice.reason).to_lowercase(),
             workspace_bytes: self.plan.workspace_bytes(),
+            schedule: Schedule::of(&*operation, &configuration.params, frame, self.planner.gpu()),
             launches: launches.collect(),
             params: configuration.params,
         })
@@ -240,6 +254,36 @@ fn none_is_legal(
     );
     lines.extend((table.len() > NAMED).then(|| format!("and {} more", table.len() - NAMED)));
     Ok(lines.join("\n  "))
+}
+
+impl Schedule {
+    fn of(operation: &dyn Operation, params: &str, frame: &Frame, gpu: Gpu) -> Option<Self> {
+        let candidate = operation.is_modelled().then(|| operation.candidate(params, &gpu))?.ok()?;
+        let mut frame = *frame;
+        candidate.admit(&mut frame).then_some(())?;
+        candidate.passes(&frame).find_map(|pass| match pass.work {
+            Work::Tiled(traits, items, sizes) => {
+                Some(Self::deal(traits.block, items, sizes.k, gpu.multiprocessors))
+            }
+            Work::Streaming(_) => None,
+        })
+    }
+
+    /// Deals out the whole tiles and then the parts in turn, so the first multiprocessor gets most. Every part
+    /// counts as long as the longest.
+    fn deal(block: Tile, items: kernels::Schedule, k: u64, multiprocessors: u32) -> Self {
+        let first_gets = |items: u64| items.div_ceil(multiprocessors.max(1).into());
+        let whole_tiles = first_gets(items.whole_tiles);
+        let parts = first_gets(items.whole_tiles + items.split_tiles * items.splits) - whole_tiles;
+        let tile_steps = k.div_ceil(block.k.into());
+        let steps = whole_tiles
+            .saturating_mul(tile_steps)
+            .saturating_add(parts * tile_steps.div_ceil(items.splits.max(1)));
+        Self {
+            tile: [block.m, block.n],
+            busiest_multiply_adds: steps.saturating_mul((block.m * block.n * block.k).into()),
+        }
+    }
 }
 
 impl Launch {
@@ -294,10 +338,40 @@ impl fmt::Display for Explanation {
             _ => "it does well on most shapes; nothing in the tree's leaf is legal",
         };
         writeln!(f, "Choice     {params}\n           {reason}: {why}\nWorkspace  {workspace_bytes} bytes")?;
+        if let Some(Schedule { tile: [rows, columns], busiest_multiply_adds }) = self.schedule {
+            writeln!(
+                f,
+                "Schedule   tiles of {rows}x{columns}; {busiest_multiply_adds} multiply-adds on the busiest multiprocessor"
+            )?;
+        }
         for Launch { entry, image, grid, block, shared_bytes } in &self.launches {
             writeln!(f, "Launch     {entry} ({image})")?;
             writeln!(f, "           grid {grid:?}, block {block:?}, {shared_bytes} bytes of shared memory")?;
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_busiest_multiprocessor_gets_whole_tiles_first_and_parts_in_whole_steps() {
+        let block = Tile { m: 16, n: 32, k: 64 };
+        // Whole tiles, split tiles and their parts; and the K steps of the first of 4 multiprocessors.
+        for (whole_tiles, split_tiles, splits, steps) in [
+            (0, 0, 1, 0),
+            (4, 0, 1, 10),
+            (5, 0, 1, 20),
+            (0, 1, 4, 3),
+            (0, 3, 3, 12),
+            (4, 1, 4, 13),
+            (5, 1, 2, 20),
+        ] {
+            let items = kernels::Schedule { whole_tiles, split_tiles, splits, band: 1 };
+            let expected = Schedule { tile: [16, 32], busiest_multiply_adds: steps * 16 * 32 * 64 };
+            assert_eq!(Schedule::deal(block, items, 9 * 64 + 1, 4), expected, "{items:?}");
+        }
     }
 }

@@ -48,6 +48,17 @@ fn explain_gives_the_reason_the_match_and_the_range() {
     );
 }
 
+#[test]
+fn explain_counts_the_padded_work_of_the_busiest_multiprocessor() {
+    let sandbox = Sandbox::with_pack();
+    // Misaligned, so the general kernel: 9 by 9 tiles on 40 multiprocessors, and k padded to 128.
+    let command = format!("explain {F16} --shape 513,513,99 --workspace 0");
+    let explained = sandbox.json(&command);
+    assert_eq!(explained["schedule"]["tile"], serde_json::json!([64, 64]), "{explained}");
+    assert_eq!(explained["schedule"]["busiest_multiply_adds"], 3 * 64 * 64 * 128);
+    assert!(sandbox.text(&command).contains("tiles of 64x64; 1572864 multiply-adds"));
+}
+
 /// vllm-project/vllm#52192: swept for decoding, called for a long prompt.
 #[test]
 fn a_shape_out_of_range_is_said_to_be_and_gets_no_skinny_kernel() {
