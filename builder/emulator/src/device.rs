@@ -55,6 +55,15 @@ pub struct Launch<'a> {
     pub params: &'a [&'a [u8]],
 }
 
+/// What `cuLaunchKernelEx` adds to a launch.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Attributes {
+    /// The blocks of a cluster along x, y and z.
+    pub cluster: Option<[u32; 3]>,
+    /// Whether it may overlap the launch before it, until `griddepcontrol.wait`.
+    pub is_dependent: bool,
+}
+
 /// How a launch is emulated.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Options {
@@ -63,7 +72,7 @@ pub struct Options {
     pub hazards: bool,
     /// Decides the order of the blocks, and of the warps in each.
     pub seed: u64,
-    /// Runs only these blocks of the grid.
+    /// Runs only these blocks of the grid, each with the rest of its cluster.
     pub blocks: Option<Vec<[u32; 3]>>,
     /// The warp instructions after which a block counts as endless; 2^28 by default.
     pub step_limit: u64,
@@ -195,11 +204,26 @@ impl Device {
         Ok(())
     }
 
-    /// Checks the clusters of a launch, which have so many blocks along x, y and z. Each block still runs as a cluster
-    /// of its own, so a kernel that could tell is refused.
-    pub fn check_cluster(&self, kernel: &Kernel, grid: [u32; 3], cluster: [u32; 3]) -> Result<(), Error> {
-        let (name, most) = (kernel.name(), self.gpu.max_cluster_blocks());
+    /// The blocks of each cluster along x, y and z, checked: those that the launch asks for, or else the kernel.
+    pub fn check_cluster(
+        &self,
+        kernel: &Kernel,
+        grid: [u32; 3],
+        asked: Option<[u32; 3]>,
+    ) -> Result<[u32; 3], Error> {
+        let (name, limits, most) = (kernel.name(), kernel.program.limits, self.gpu.max_cluster_blocks());
+        let Some(cluster) = asked.or(limits.required_cluster) else {
+            require!(!limits.needs_cluster, "`{name}` is .explicitcluster, so its launch needs a cluster");
+            return Ok([1; 3]);
+        };
+        if let Some(required) = limits.required_cluster {
+            require!(
+                cluster == required,
+                "`{name}`: the cluster {cluster:?} is not its .reqnctapercluster {required:?}"
+            );
+        }
         require!(most > 0, "`{name}`: clusters need compute capability 9.0");
+        let most = most.min(limits.max_cluster_blocks.unwrap_or(most));
         let blocks = cluster.into_iter().fold(1, u32::saturating_mul);
         require!(
             (1..=most).contains(&blocks),
@@ -207,21 +231,38 @@ impl Device {
         );
         let divides = grid.iter().zip(cluster).all(|(extent, blocks)| extent % blocks == 0);
         require!(divides, "`{name}`: the grid {grid:?} is not a multiple of the cluster {cluster:?}");
-        require!(
-            blocks == 1 || !kernel.program.reads_cluster_registers,
-            "`{name}` reads the registers of a cluster, which are emulated only for clusters of one block"
-        );
-        Ok(())
+        Ok(cluster)
     }
 
     /// Runs a kernel to its end, or to its first fault.
     pub fn launch(&mut self, kernel: &Kernel, launch: &Launch, options: &Options) -> Result<Counters, Error> {
+        self.launch_with(kernel, launch, Attributes::default(), options)
+    }
+
+    /// [`Self::launch`] in clusters, or as a dependent launch.
+    pub fn launch_with(
+        &mut self,
+        kernel: &Kernel,
+        launch: &Launch,
+        attributes: Attributes,
+        options: &Options,
+    ) -> Result<Counters, Error> {
         self.check_launch(kernel, launch)?;
+        let cluster = Some(self.check_cluster(kernel, launch.grid, attributes.cluster)?);
         for block in options.blocks.iter().flatten() {
             let inside = block.iter().zip(launch.grid).all(|(&index, extent)| index < extent);
             require!(inside, "the chosen block {block:?} is outside the grid {:?}", launch.grid);
         }
         let variables = self.place(&kernel.variables)?;
-        grid::run(&grid::Grid::new(&kernel.program, launch, options, &self.gpu, &self.memory, variables))
+        let attributes = Attributes { cluster, ..attributes };
+        grid::run(&grid::Grid::new(
+            &kernel.program,
+            launch,
+            attributes,
+            options,
+            &self.gpu,
+            &self.memory,
+            variables,
+        ))
     }
 }

@@ -69,6 +69,10 @@ pub enum FaultKind {
     Unwritten,
     /// Two accesses to shared memory, one of them a write, that nothing orders.
     Race,
+    /// A use of another block's shared memory while that block may not have started, or may have ended.
+    AbsentBlock,
+    /// A global access of a dependent launch that no `griddepcontrol.wait` comes before.
+    BeforeWait,
     /// Data touched while a `cp.async`, TMA or `wgmma` operation on it may be in flight.
     InFlight,
     /// A missing `fence.proxy.async` or `wgmma.fence`.
@@ -90,6 +94,8 @@ impl fmt::Display for FaultKind {
             Self::Misaligned => "misaligned address",
             Self::Unwritten => "unwritten data",
             Self::Race => "shared-memory race",
+            Self::AbsentBlock => "absent block",
+            Self::BeforeWait => "access before the wait",
             Self::InFlight => "data in flight",
             Self::MissingFence => "missing fence",
             Self::Deadlock => "deadlock",

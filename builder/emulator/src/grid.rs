@@ -1,13 +1,16 @@
-//! Runs the blocks of a launch on rayon, in a seeded order.
+//! Runs the clusters of a launch on rayon, in a seeded order.
 
+use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use rayon::prelude::*;
 
-use crate::machine::Multiprocessor;
+use crate::error::Trap;
+use crate::lanes::{WARP, array};
+use crate::machine::{Multiprocessor, WARPGROUP};
 use crate::memory::Memory;
-use crate::program::Program;
-use crate::{Counters, Error, Gpu, Launch, Options};
+use crate::program::{Instruction, Program};
+use crate::{Attributes, Counters, Error, Fault, Gpu, Launch, Options};
 
 /// What all blocks of a launch share.
 pub struct Grid<'a> {
@@ -20,12 +23,18 @@ pub struct Grid<'a> {
     pub params: Vec<u8>,
     /// The address of each of the module's variables.
     pub variables: Vec<u64>,
+    /// The blocks of a cluster along x, y and z.
+    pub cluster: [u32; 3],
+    pub is_dependent: bool,
+    /// The clusters of the blocks that the options choose.
+    chosen: Option<Vec<[u32; 3]>>,
 }
 
 impl<'a> Grid<'a> {
     pub fn new(
         program: &'a Program,
         launch: &'a Launch<'a>,
+        attributes: Attributes,
         options: &'a Options,
         gpu: &'a Gpu,
         memory: &'a Memory,
@@ -36,26 +45,64 @@ impl<'a> Grid<'a> {
             params.resize(place.start, 0);
             params.extend_from_slice(value);
         }
-        Self { program, launch, options, gpu, memory, params, variables }
+        let (cluster, is_dependent) = (attributes.cluster.unwrap_or([1; 3]), attributes.is_dependent);
+        let chosen = options.blocks.as_ref().map(|blocks| {
+            let mut seen = BTreeSet::new();
+            let clusters = blocks.iter().map(|block| array(|axis| block[axis] / cluster[axis]));
+            clusters.filter(|&cluster| seen.insert(cluster)).collect()
+        });
+        Self { program, launch, options, gpu, memory, params, variables, cluster, is_dependent, chosen }
     }
 
     pub fn threads(&self) -> usize {
         self.launch.block.iter().product::<u32>() as usize
     }
 
-    fn block_count(&self) -> u64 {
-        match &self.options.blocks {
+    /// The blocks of a cluster.
+    pub fn ranks(&self) -> usize {
+        self.cluster.iter().product::<u32>() as usize
+    }
+
+    /// Warps are numbered through a cluster, with so many for each block that no warpgroup lies in two.
+    pub fn warps_per_rank(&self) -> usize {
+        self.threads().div_ceil(WARP).next_multiple_of(if self.ranks() > 1 { WARPGROUP } else { 1 })
+    }
+
+    /// The clusters along x, y and z.
+    pub fn clusters(&self) -> [u32; 3] {
+        array(|axis| self.launch.grid[axis] / self.cluster[axis])
+    }
+
+    /// The index in the grid of a cluster's block.
+    pub fn block(&self, cluster: [u32; 3], rank: usize) -> [u32; 3] {
+        let within = coordinates(rank as u64, self.cluster);
+        array(|axis| cluster[axis] * self.cluster[axis] + within[axis])
+    }
+
+    fn turns(&self) -> u64 {
+        match &self.chosen {
             Some(chosen) => chosen.len() as u64,
-            None => self.launch.grid.iter().map(|&extent| u64::from(extent)).product(),
+            None => self.clusters().into_iter().map(u64::from).product(),
         }
     }
 
-    fn block(&self, turn: u64) -> [u32; 3] {
-        let index = shuffled(turn, self.block_count(), self.options.seed);
-        match &self.options.blocks {
+    /// The cluster that has this place in the seeded order.
+    pub fn cluster_at(&self, turn: u64) -> [u32; 3] {
+        let index = shuffled(turn, self.turns(), self.options.seed);
+        match &self.chosen {
             Some(chosen) => chosen[index as usize],
-            None => coordinates(index, self.launch.grid),
+            None => coordinates(index, self.clusters()),
         }
+    }
+
+    /// Gives a trap its place. Its lane counts from `warp`, which is numbered through the cluster.
+    pub fn fault(&self, turn: u64, warp: usize, pc: usize, trap: Trap) -> Box<Fault> {
+        let Trap { kind, lane, address, message } = trap;
+        let Instruction { line, opcode, .. } = &self.program.instructions[pc];
+        let (kernel, opcode) = (self.program.name.clone(), opcode.to_string());
+        let block = self.block(self.cluster_at(turn), warp / self.warps_per_rank());
+        let thread = coordinates((warp % self.warps_per_rank() * WARP + lane) as u64, self.launch.block);
+        Box::new(Fault { kind, kernel, line: *line, opcode, block, thread, address, message })
     }
 }
 
@@ -85,9 +132,9 @@ pub fn shuffled(index: u64, count: u64, seed: u64) -> u64 {
     }
 }
 
-/// Runs every block. Of several faults, the one earliest in the seeded order is reported, however threads race.
+/// Runs every cluster. Of several faults, the one earliest in the seeded order is reported, however threads race.
 pub fn run(grid: &Grid) -> Result<Counters, Error> {
-    let count = grid.block_count();
+    let count = grid.turns();
     let (next, end) = (AtomicU64::new(0), AtomicU64::new(count));
     let work = |_| {
         let mut multiprocessor = None;
@@ -97,7 +144,7 @@ pub fn run(grid: &Grid) -> Result<Counters, Error> {
                 return Ok(multiprocessor.as_ref().map(Multiprocessor::counters).unwrap_or_default());
             }
             let running = multiprocessor.get_or_insert_with(|| Multiprocessor::new(grid));
-            if let Err(fault) = running.run(grid.block(turn), grid.options.seed.wrapping_add(turn)) {
+            if let Err(fault) = running.run(turn) {
                 end.fetch_min(turn, Relaxed);
                 return Err((turn, fault));
             }
@@ -108,7 +155,7 @@ pub fn run(grid: &Grid) -> Result<Counters, Error> {
     if let Some((_, fault)) = results.iter().filter_map(|r| r.as_ref().err()).min_by_key(|(turn, _)| *turn) {
         return Err(Error::Fault(fault.clone()));
     }
-    let mut counters = Counters { blocks: count, ..Counters::default() };
+    let mut counters = Counters { blocks: count * grid.ranks() as u64, ..Counters::default() };
     results.iter().flatten().for_each(|part| counters += part);
     Ok(counters)
 }

@@ -24,7 +24,7 @@
 //! ```
 //!
 //! Text goes through `syntax` to statements, which `decode` turns into a program once, with the meaning that
-//! `isa` gives each instruction. `machine` runs a block of it a warp at a time, watched by `hazards`.
+//! `isa` gives each instruction. `machine` runs a cluster of blocks a warp at a time, watched by `hazards`.
 //!
 //! This library is a part of `kernelpack-standin` and the `kernelpack` command, and changes with any release.
 #![doc(hidden)]
@@ -48,7 +48,7 @@ mod tensor_map;
 
 pub use clock::Clock;
 pub use counters::{ByClass, Class, Counters, Counts};
-pub use device::{Device, Gpu, Launch, Options};
+pub use device::{Attributes, Device, Gpu, Launch, Options};
 pub use error::{Error, Fault, FaultKind};
 pub use module::{Kernel, Module};
 pub use tensor_map::{Im2col, TensorMap};

@@ -90,6 +90,11 @@ impl Kernel {
         self.program.local_bytes
     }
 
+    /// The blocks of a cluster along x, y and z, if the kernel fixes them.
+    pub fn required_cluster(&self) -> Option<[u32; 3]> {
+        self.program.limits.required_cluster
+    }
+
     /// The most threads that a block may have.
     pub fn max_threads(&self) -> u32 {
         let limits = &self.program.limits;

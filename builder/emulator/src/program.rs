@@ -5,7 +5,7 @@ use std::ops::Range;
 use crate::Class;
 use crate::error::Outcome;
 use crate::lanes::Lanes;
-use crate::machine::{Block, Registers, Step, Warp};
+use crate::machine::{Cluster, Registers, Step, Warp};
 use crate::syntax::{Limits, Target, Type};
 
 /// A row of the register file. A 64-bit value takes two: its low words, then its high words.
@@ -33,8 +33,13 @@ pub struct Program {
     pub slot_names: Vec<Box<str>>,
     pub presets: Vec<(Slot, Preset)>,
     pub has_wgmma: bool,
-    /// Whether it asks for its place in a cluster, or for the cluster's in the grid.
-    pub reads_cluster_registers: bool,
+}
+
+impl Program {
+    /// The first instruction on a line.
+    pub fn at_line(&self, line: u32) -> usize {
+        self.instructions.iter().position(|instruction| instruction.line == line).unwrap_or(0)
+    }
 }
 
 /// What a slot holds before the first instruction. Literals and special registers are slots like any other.
@@ -44,6 +49,8 @@ pub enum Preset {
     Wide(u64),
     /// The address of the module's variable with this index.
     Variable(usize),
+    /// The address of the shared variable at this offset.
+    Shared(u64),
     DynamicShared,
     Special(Special),
 }
@@ -54,6 +61,12 @@ pub enum Special {
     BlockExtent(usize),
     Block(usize),
     GridExtent(usize),
+    Cluster(usize),
+    ClusterCount(usize),
+    BlockInCluster(usize),
+    ClusterExtent(usize),
+    Rank,
+    RankCount,
     Lane,
     Warp,
     /// The lanes below, equal to and above this one, as chosen.
@@ -75,8 +88,8 @@ pub struct Instruction {
 }
 
 type Compute = dyn Fn(&mut Registers, Lanes) + Send + Sync;
-type Effect = dyn Fn(&mut Warp, &mut Block, Lanes) -> Outcome<Step> + Send + Sync;
-type Warpgroup = dyn Fn(&mut [Warp], &mut Block) -> Outcome + Send + Sync;
+type Effect = dyn Fn(&mut Warp, &mut Cluster, Lanes) -> Outcome<Step> + Send + Sync;
+type Warpgroup = dyn Fn(&mut [Warp], &mut Cluster) -> Outcome + Send + Sync;
 
 pub enum Op {
     /// Touches only registers, and cannot fail.
@@ -103,12 +116,12 @@ impl Op {
     }
 
     /// An effect that never has to wait.
-    pub fn effect(work: impl Fn(&mut Warp, &mut Block, Lanes) -> Outcome + Send + Sync + 'static) -> Self {
-        Self::waiting(move |warp, block, lanes| work(warp, block, lanes).map(|()| Step::Next))
+    pub fn effect(work: impl Fn(&mut Warp, &mut Cluster, Lanes) -> Outcome + Send + Sync + 'static) -> Self {
+        Self::waiting(move |warp, cluster, lanes| work(warp, cluster, lanes).map(|()| Step::Next))
     }
 
     pub fn waiting(
-        work: impl Fn(&mut Warp, &mut Block, Lanes) -> Outcome<Step> + Send + Sync + 'static,
+        work: impl Fn(&mut Warp, &mut Cluster, Lanes) -> Outcome<Step> + Send + Sync + 'static,
     ) -> Self {
         Self::Effect(Box::new(work))
     }

@@ -1,6 +1,7 @@
 //! Tensor maps: the descriptions of tensors that TMA copies work from.
 
 use crate::error::{Error, require};
+use crate::syntax::Type::{self, *};
 
 /// The arguments of `cuTensorMapEncodeTiled` or `cuTensorMapEncodeIm2col`: innermost dimension first, enumerations
 /// as the driver's numbers.
@@ -27,7 +28,7 @@ pub struct TensorMap {
     pub l2_promotion: u32,
     /// `CUtensorMapFloatOOBfill`: 0 for zeros, 1 for NaN.
     pub oob_fill: u32,
-    /// What an im2col map has in place of a box. No instruction that takes one is emulated.
+    /// What an im2col map has in place of a box.
     pub im2col: Option<Im2col>,
 }
 
@@ -46,7 +47,7 @@ pub struct Im2col {
 
 const MAX_RANK: usize = 5;
 const MAGIC: u64 = u64::from_le_bytes(*b"emulated");
-const ELEMENT_BYTES: [u32; 13] = [1, 2, 4, 4, 8, 8, 2, 4, 8, 2, 4, 4, 4];
+const ELEMENT_TYPES: [Type; 13] = [U8, U16, U32, S32, U64, S64, F16, F32, F64, Bf16, F32, F32, F32];
 
 impl TensorMap {
     /// Checks the limits that the driver documents, and gives the bytes to pass to a kernel.
@@ -114,7 +115,16 @@ impl TensorMap {
     }
 
     pub(crate) fn element_bytes(&self) -> u32 {
-        ELEMENT_BYTES[self.data_type as usize]
+        self.element_type().bytes()
+    }
+
+    pub(crate) fn element_type(&self) -> Type {
+        ELEMENT_TYPES[self.data_type as usize]
+    }
+
+    /// Whether a reduction flushes subnormals to zero.
+    pub(crate) fn flushes(&self) -> bool {
+        matches!(self.data_type, 10 | 12)
     }
 
     pub(crate) fn is_tf32(&self) -> bool {
@@ -128,7 +138,7 @@ impl TensorMap {
 
     fn check_modes(&self) -> Result<(), Error> {
         let modes = [
-            ("data type", self.data_type, ELEMENT_BYTES.len() as u32 - 1),
+            ("data type", self.data_type, ELEMENT_TYPES.len() as u32 - 1),
             ("interleave", self.interleave, 0),
             ("swizzle", self.swizzle, 3),
             ("L2 promotion", self.l2_promotion, 3),

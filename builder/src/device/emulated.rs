@@ -7,7 +7,7 @@ use kernelpack::{
     driver::{Driver, EncodedTensorMap, Geometry, Image, Launcher, MapArguments, MapTraversal},
 };
 use kernelpack_emulator::{
-    self as emulator, Counters, FaultKind, Im2col, Kernel, Launch, Module, Options, TensorMap,
+    self as emulator, Attributes, Counters, FaultKind, Im2col, Kernel, Launch, Module, Options, TensorMap,
 };
 
 use super::Memory;
@@ -157,30 +157,36 @@ impl Machine {
         })
     }
 
-    /// Runs blocks from both ends of the grid inwards, for as long as the rest promise to fit in the budget.
+    /// Runs clusters from both ends of the grid inwards, for as long as the rest promise to fit in the budget.
     fn launch_within(
         &self,
         budget: u64,
         kernel: &Kernel,
         launch: &Launch,
+        attributes: Attributes,
     ) -> Result<Counters, emulator::Error> {
         let (before, mut counters) = (self.progress.get(), Counters::default());
         if before.blocks != Blocks::All {
             self.progress.set(Progress { blocks: Blocks::Few, ..before });
             return Ok(counters);
         }
-        let [x, y, z] = launch.grid.map(u64::from);
-        let (all, mut now) = (x * y * z, before);
-        let block = |turn: u64| {
-            let index = if turn.is_multiple_of(2) { turn / 2 } else { all - 1 - turn / 2 };
-            [index % x, index / x % y, index / x / y].map(|along| along as u32)
+        let cluster = self.device.borrow().check_cluster(kernel, launch.grid, attributes.cluster)?;
+        let [x, y, z] = [0, 1, 2].map(|axis| u64::from(launch.grid[axis] / cluster[axis]));
+        let (clusters, ranks) = (x * y * z, u64::from(cluster.iter().product::<u32>()));
+        let (all, mut now) = (clusters * ranks, before);
+        let first_block = |turn: u64| {
+            let index = if turn.is_multiple_of(2) { turn / 2 } else { clusters - 1 - turn / 2 };
+            let place = [index % x, index / x % y, index / x / y];
+            [0, 1, 2].map(|axis| place[axis] as u32 * cluster[axis])
         };
         while counters.blocks < all && now.blocks == Blocks::All {
-            let turns = counters.blocks..all.min(counters.blocks + counters.blocks.clamp(2, BATCH_BLOCKS));
-            let (blocks, step_limit) = (Some(turns.map(block).collect()), budget / 2);
-            match self.device.borrow_mut().launch(
+            let done = counters.blocks / ranks;
+            let turns = done..clusters.min(done + done.clamp(2, BATCH_BLOCKS / ranks));
+            let (blocks, step_limit) = (Some(turns.map(first_block).collect()), budget / 2);
+            match self.device.borrow_mut().launch_with(
                 kernel,
                 launch,
+                attributes,
                 &Options { blocks, step_limit, ..self.options },
             ) {
                 Err(emulator::Error::Fault(fault)) if fault.kind == FaultKind::Endless => {
@@ -280,16 +286,13 @@ impl Driver for Machine {
         params: &[&[u8]],
     ) -> Result<(), DriverError> {
         let Geometry { grid, block, shared_bytes, attributes } = geometry;
-        if let Some(cluster) = attributes.cluster {
-            self.device
-                .borrow()
-                .check_cluster(kernel, grid, cluster)
-                .map_err(failed("an emulated launch"))?;
-        }
+        let attributes = Attributes { cluster: attributes.cluster, is_dependent: attributes.is_dependent };
         let launch = Launch { grid, block, shared_bytes, params };
         let counters = match self.budget {
-            Some(budget) => self.launch_within(budget, kernel, &launch),
-            None => self.device.borrow_mut().launch(kernel, &launch, &self.options_for(grid)),
+            Some(budget) => self.launch_within(budget, kernel, &launch, attributes),
+            None => {
+                self.device.borrow_mut().launch_with(kernel, &launch, attributes, &self.options_for(grid))
+            }
         };
         let counters = counters.map_err(failed("an emulated launch"))?;
         self.launches.borrow_mut().push(Launched { entry: kernel.name().to_owned(), geometry, counters });

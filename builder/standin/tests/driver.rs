@@ -310,9 +310,12 @@ fn a_launch_with_attributes_is_checked_and_reported() {
     assert_eq!(activity.last_attributes.cluster, Some([1, 4, 1]));
 
     assert_eq!(launch_in_clusters(&Bench::new("a100"), "ret;", 8, 4, false), CUDA_ERROR_NOT_SUPPORTED);
-    let ranks = |cluster| launch_in_clusters(&hopper, "mov.u32 %r, %cluster_ctarank;", 8, cluster, false);
-    assert_eq!([ranks(1), ranks(2)], [CUDA_SUCCESS, CUDA_ERROR_INVALID_CLUSTER_SIZE]);
-    assert!(hopper.gpu.last_error().unwrap().contains("only for clusters of one block"));
+    let body = ".reg .pred %p; mov.u32 %r, %cluster_ctarank; setp.eq.u32 %p, %r, 3; @%p trap;";
+    let traps = |cluster| {
+        assert_eq!(launch_in_clusters(&hopper, body, 8, cluster, false), CUDA_SUCCESS);
+        hopper.context.synchronize().is_err()
+    };
+    assert_eq!([traps(2), traps(4)], [false, true]);
 }
 
 #[test]

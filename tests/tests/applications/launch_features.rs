@@ -30,6 +30,7 @@ const PTX: &str = ".version 8.4
     mad.wide.u32 %d0, %r0, 4, %d0;
     mad.wide.u32 %d1, %r0, 4, %d1;
     mad.wide.u32 %d2, %r0, 4, %d2;
+    griddepcontrol.wait;
     red.global.add.u32 [%d1], %r1;
     ld.global.u32 %r2, [%d0];
     st.global.u32 [%d2], %r2;

@@ -156,22 +156,13 @@ impl<'d, 'a> Form<'d, 'a> {
         })
     }
 
-    /// Lets the next state space be `.shared::cluster`, which without clusters is the block's own shared memory.
-    pub fn allow_cluster(&mut self) -> Decoded<bool> {
-        let Some(space) = self.modifiers.iter_mut().find(|modifier| **modifier == "shared::cluster") else {
-            return Ok(false);
-        };
-        *space = "shared";
-        self.needs(90, (7, 8)).map(|()| true)
-    }
-
     /// Takes a state space; none means generic addressing.
     pub fn space(&mut self, allowed: &[Space]) -> Decoded<Space> {
         let found = self.modifier(|modifier| match modifier {
             "global" => Some((Space::Global, (0, 0))),
             "shared" => Some((Space::Shared, (0, 0))),
             "shared::cta" => Some((Space::Shared, (7, 8))),
-
+            "shared::cluster" => Some((Space::Cluster, (7, 8))),
             "local" => Some((Space::Local, (0, 0))),
             "const" => Some((Space::Const, (0, 0))),
             "param" => Some((Space::Param, (0, 0))),
@@ -179,7 +170,7 @@ impl<'d, 'a> Form<'d, 'a> {
             _ => None,
         });
         let (space, version) = found.unwrap_or((Space::Generic, (0, 0)));
-        self.needs(0, version)?;
+        self.needs(if space == Space::Cluster { 90 } else { 0 }, version)?;
         if allowed.contains(&space) {
             Ok(space)
         } else {
@@ -394,13 +385,14 @@ impl<'d, 'a> Form<'d, 'a> {
                         | (Meaning::Address(home @ Space::Local, _), Space::Param) => {
                             space = home;
                         }
+                        (Meaning::Address(Space::Shared, _), Space::Cluster) => {}
                         (Meaning::Address(home, _), _) if home != space => {
                             return Err(format!("`{name}` is in another state space"));
                         }
                         _ => {}
                     }
                     let short = matches!(meaning, Meaning::Register(_, ty) if ty.bits() == 32)
-                        && matches!(space, Space::Shared | Space::Local | Space::Param);
+                        && matches!(space, Space::Shared | Space::Cluster | Space::Local | Space::Param);
                     self.read(&Operand::Name(name), if short { Type::U32 } else { Type::U64 })?
                 }
             };

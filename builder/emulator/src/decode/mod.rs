@@ -11,9 +11,8 @@ pub use form::{Address, Decoded, Form};
 pub use globals::Globals;
 use names::{Meaning, Scope};
 
-use crate::machine::SHARED_START;
 use crate::program::{Flow, Instruction, Members, Op, Preset, Program, Slot};
-use crate::syntax::{self, Function, Operand, Source, Space, Statement, Variable};
+use crate::syntax::{self, Function, Limits, Operand, Source, Space, Statement, Variable};
 use crate::{Class, Error, Gpu, isa};
 
 const MAX_LOCAL_BYTES: u64 = 512 * 1024;
@@ -36,7 +35,6 @@ pub struct Decoder<'a> {
     local_bytes: u64,
     /// The carry flag of extended-precision arithmetic, once something uses it.
     carry: Option<Slot>,
-    reads_cluster_registers: bool,
 }
 
 pub fn program<'a>(
@@ -57,7 +55,6 @@ pub fn program<'a>(
         dynamic_align: 1,
         local_bytes: 0,
         carry: None,
-        reads_cluster_registers: false,
     };
     let params = decoder.declare_params(entry)?;
     decoder.body(&entry.body)?;
@@ -99,7 +96,7 @@ impl<'a> Decoder<'a> {
             }
             Space::Shared => {
                 let offset = append(&mut self.shared_bytes, variable);
-                Meaning::Address(Space::Shared, Preset::Wide(u64::from(SHARED_START) + offset))
+                Meaning::Address(Space::Shared, Preset::Shared(offset))
             }
             _ => Meaning::Address(Space::Local, Preset::Wide(append(&mut self.local_bytes, variable))),
         }
@@ -232,6 +229,11 @@ impl<'a> Decoder<'a> {
                 format!("{bytes} bytes of {what} memory are above the limit of {most}"),
             ));
         }
+        let Limits { required_cluster, max_cluster_blocks, needs_cluster, .. } = entry.limits;
+        let has_cluster = required_cluster.is_some() || max_cluster_blocks.is_some() || needs_cluster;
+        if has_cluster && self.source.target.sm < 90 {
+            return Err(Error::at(entry.line, "a directive about clusters needs sm_90 or later"));
+        }
         for instruction in &mut self.instructions {
             match &mut instruction.op {
                 Op::Branch { to, .. } => *to = self.labels[*to],
@@ -258,7 +260,6 @@ impl<'a> Decoder<'a> {
             params,
             static_shared_bytes: self.shared_bytes.next_multiple_of(self.dynamic_align) as u32,
             local_bytes: self.local_bytes.next_multiple_of(4) as u32,
-            reads_cluster_registers: self.reads_cluster_registers,
             has_wgmma: self.instructions.iter().any(|instruction| matches!(instruction.op, Op::Warpgroup(_))),
             instructions: self.instructions,
             slot_names: self.slot_names,

@@ -51,11 +51,12 @@ fn fixed(name: &str) -> Option<Preset> {
         ("%ntid", _) => Special::BlockExtent(axis?),
         ("%ctaid", _) => Special::Block(axis?),
         ("%nctaid", _) => Special::GridExtent(axis?),
-        // Every block is a cluster of its own.
-        ("%clusterid", _) => Special::Block(axis?),
-        ("%nclusterid", _) => Special::GridExtent(axis?),
-        ("%cluster_ctaid", "x" | "y" | "z") | ("%cluster_ctarank", "") => return Some(Preset::Word(0)),
-        ("%cluster_nctaid", "x" | "y" | "z") | ("%cluster_nctarank", "") => return Some(Preset::Word(1)),
+        ("%clusterid", _) => Special::Cluster(axis?),
+        ("%nclusterid", _) => Special::ClusterCount(axis?),
+        ("%cluster_ctaid", _) => Special::BlockInCluster(axis?),
+        ("%cluster_nctaid", _) => Special::ClusterExtent(axis?),
+        ("%cluster_ctarank", "") => Special::Rank,
+        ("%cluster_nctarank", "") => Special::RankCount,
         // Time stands still, which suits the back-off loops that read it.
         ("%clock" | "%clock64" | "%globaltimer", "") => return Some(Preset::Wide(0)),
         ("%laneid", "") => Special::Lane,
@@ -129,7 +130,6 @@ impl<'a> Decoder<'a> {
             self.scopes[depth].names.insert(name, meaning);
             return Ok(meaning);
         }
-        self.reads_cluster_registers |= name.starts_with("%cluster") || name.starts_with("%ncluster");
         fixed(name).map(Meaning::Fixed).ok_or_else(|| format!("`{name}` is not declared"))
     }
 }

@@ -1,11 +1,12 @@
-//! Global memory that the block's own asynchronous copies may still be using.
+//! Global memory that the cluster's own asynchronous copies may still be using.
 
 use std::ops::Range;
 
 use super::{Kind, Monitor};
 use crate::FaultKind;
 use crate::error::Outcome;
-use crate::lanes::WARP;
+use crate::lanes::{Lanes, WARP, each};
+use crate::memory::region_of;
 
 struct Transfer {
     bytes: Range<u64>,
@@ -16,16 +17,16 @@ struct Transfer {
 }
 
 /// The transfers in one allocation, and a range that covers them all, which rules out most accesses at once.
-struct Cluster {
+struct Region {
     hull: Range<u64>,
     written: bool,
     transfers: Vec<Transfer>,
 }
 
 #[derive(Default)]
-pub struct InFlight(Vec<Cluster>);
+pub struct InFlight(Vec<Region>);
 
-/// A cluster forgets its older half at this size. That is far more than a pipeline keeps in flight.
+/// A region forgets its older half at this size. That is far more than a pipeline keeps in flight.
 const MAX_TRANSFERS: usize = 1 << 15;
 
 fn overlap(a: &Range<u64>, b: &Range<u64>) -> bool {
@@ -33,22 +34,35 @@ fn overlap(a: &Range<u64>, b: &Range<u64>) -> bool {
 }
 
 impl Monitor {
+    /// `griddepcontrol.wait`.
+    pub fn wait_for_earlier_launches(&mut self, warp: usize, lanes: Lanes) {
+        self.change_clocks(warp, lanes, |clock| clock.progress.has_waited = true);
+    }
+
+    /// Checks a global access of a dependent launch.
+    pub fn check_waited(&self, warp: usize, lanes: Lanes) -> Outcome {
+        let message =
+            "the launch before this one may still be running: no griddepcontrol.wait comes before this";
+        match each(lanes).find(|lane| !self.clocks[warp * WARP + lane].progress.has_waited) {
+            Some(lane) => Err(FaultKind::BeforeWait.by(lane, message)),
+            None => Ok(()),
+        }
+    }
+
     /// Notes the global side of an asynchronous copy.
     #[inline]
     pub fn transfer(&mut self, kind: Kind, thread: usize, bytes: Range<u64>, line: u32) {
-        let (agent, time) =
-            if kind == Kind::BulkLoad { self.loading } else { (self.agent(kind.queue(), thread), self.now) };
-        let clusters = &mut self.global.0;
-        let region = crate::memory::region_of(bytes.start);
-        let index =
-            clusters.iter().position(|cluster| crate::memory::region_of(cluster.hull.start) == region);
+        let (agent, time) = self.stamp(kind, thread);
+        let regions = &mut self.global.0;
+        let number = region_of(bytes.start);
+        let index = regions.iter().position(|region| region_of(region.hull.start) == number);
         let index = index.unwrap_or_else(|| {
-            clusters.push(Cluster { hull: bytes.clone(), written: false, transfers: Vec::new() });
-            clusters.len() - 1
+            regions.push(Region { hull: bytes.clone(), written: false, transfers: Vec::new() });
+            regions.len() - 1
         });
-        let Cluster { hull, written, transfers } = &mut clusters[index];
+        let Region { hull, written, transfers } = &mut regions[index];
         *hull = hull.start.min(bytes.start)..hull.end.max(bytes.end);
-        *written |= kind == Kind::BulkStore;
+        *written |= kind == Kind::BulkWrite;
         if transfers.len() == MAX_TRANSFERS {
             transfers.drain(..MAX_TRANSFERS / 2);
         }
@@ -58,16 +72,12 @@ impl Monitor {
     /// Checks an ordinary access: nothing may write what a copy reads, or touch what it writes, until it is done.
     #[inline]
     pub fn check_global(&self, thread: usize, bytes: Range<u64>, writes: bool) -> Outcome {
-        let clusters = self
-            .global
-            .0
-            .iter()
-            .filter(|cluster| (writes || cluster.written) && overlap(&cluster.hull, &bytes));
-        for Transfer { bytes: used, kind, agent, time, line } in
-            clusters.flat_map(|cluster| &cluster.transfers)
+        let regions =
+            self.global.0.iter().filter(|region| (writes || region.written) && overlap(&region.hull, &bytes));
+        for Transfer { bytes: used, kind, agent, time, line } in regions.flat_map(|region| &region.transfers)
         {
             if overlap(used, &bytes)
-                && (writes || *kind == Kind::BulkStore)
+                && (writes || *kind == Kind::BulkWrite)
                 && !self.knows(thread, *kind, *agent, *time)
             {
                 let message =

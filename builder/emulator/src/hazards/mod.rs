@@ -4,9 +4,10 @@
 //! a stream of asynchronous work: a thread's `cp.async` copies, its bulk stores, a warpgroup's `wgmma`, or the
 //! loads that signal one mbarrier. Each thread has a vector clock that says up to what time it knows each agent's
 //! work to be done. Waits advance it, barriers pass it on, and an access is in order after a record only if the
-//! clock covers that record.
+//! clock covers that record. Threads are numbered through a cluster, so all this holds across its blocks.
 
 mod clock;
+mod cluster;
 mod global;
 mod registers;
 mod shadow;
@@ -16,14 +17,16 @@ use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
 
 use clock::Clock;
+use cluster::{ClusterSignals, Visit};
 use global::InFlight;
 pub use registers::RegisterMonitor;
 use shadow::Record;
 
+use crate::grid::Grid;
 use crate::lanes::WARP;
 use crate::machine::{Barriers, WARPGROUP};
 
-/// What an access to shared memory is.
+/// What an access is.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
     Load,
@@ -31,10 +34,16 @@ pub enum Kind {
     Atomic,
     /// The write of a `cp.async`.
     Copy,
-    /// The write of a bulk or tensor copy from global memory.
+    /// The write of a bulk or tensor copy to shared memory.
     BulkLoad,
     /// The read of a bulk or tensor copy to global memory.
     BulkStore,
+    /// The write of that copy, which may go on after its read.
+    BulkWrite,
+    /// The read of a bulk copy to another block.
+    BulkSend,
+    /// `st.async`.
+    AsyncStore,
     /// The read of a `wgmma`.
     Multiply,
     /// `mbarrier.init`, which reserves its bytes until they are invalidated.
@@ -48,22 +57,31 @@ pub enum Kind {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Queue {
     Copies,
+    /// Bulk stores, as far as they read shared memory.
     BulkStores,
+    /// The same, until they have written global memory.
+    BulkWrites,
     Multiplies,
 }
 
-const QUEUES: [Queue; 3] = [Queue::Copies, Queue::BulkStores, Queue::Multiplies];
+const QUEUES: [Queue; 4] = [Queue::Copies, Queue::BulkStores, Queue::BulkWrites, Queue::Multiplies];
 
 impl Kind {
     #[inline(always)]
     fn writes(self) -> bool {
-        !matches!(self, Self::Load | Self::BulkStore | Self::Multiply | Self::Signal)
+        !matches!(self, Self::Load | Self::BulkStore | Self::BulkSend | Self::Multiply | Self::Signal)
     }
 
     /// Whether it goes through the async proxy, which sees ordinary writes only after a proxy fence.
     #[inline(always)]
     fn in_async_proxy(self) -> bool {
-        matches!(self, Self::BulkLoad | Self::BulkStore | Self::Multiply)
+        matches!(self, Self::BulkLoad | Self::BulkStore | Self::BulkSend | Self::Multiply)
+    }
+
+    /// Whether it is done when a phase of an mbarrier is.
+    #[inline(always)]
+    fn signals(self) -> bool {
+        matches!(self, Self::BulkLoad | Self::BulkSend | Self::AsyncStore)
     }
 
     #[inline(always)]
@@ -71,6 +89,7 @@ impl Kind {
         match self {
             Self::Copy => Some(Queue::Copies),
             Self::BulkStore => Some(Queue::BulkStores),
+            Self::BulkWrite => Some(Queue::BulkWrites),
             Self::Multiply => Some(Queue::Multiplies),
             _ => None,
         }
@@ -83,7 +102,9 @@ impl Kind {
             Self::Atomic => "atomic operation",
             Self::Copy => "cp.async",
             Self::BulkLoad => "TMA load",
-            Self::BulkStore => "TMA store",
+            Self::BulkStore | Self::BulkWrite => "TMA store",
+            Self::BulkSend => "copy to another block",
+            Self::AsyncStore => "st.async",
             Self::Multiply => "wgmma",
             Self::Init => "mbarrier.init",
             Self::Signal => "mbarrier operation",
@@ -123,49 +144,90 @@ struct Signals {
     gathering: Clock,
     /// What a successful wait acquires.
     completed: Rc<Clock>,
-    /// The phase, thread and line of the last bulk load.
-    last_load: Option<(u32, usize, u32)>,
+    /// For each block whose memory they use, the phase, thread and line of the last copy that signals it.
+    last_copies: BTreeMap<usize, (u32, usize, u32)>,
 }
 
-/// Watches the shared memory and the synchronisation of one block.
+/// A thread's side of the patterns in which a fence and a relaxed operation make a release or an acquire.
+#[derive(Clone, Default)]
+struct Fences {
+    /// What came before its last fence.
+    published: Option<Rc<Clock>>,
+    /// What its next fence acquires.
+    observed: Option<Rc<Clock>>,
+}
+
+/// Watches the memory and the synchronisation of one cluster.
+#[derive(Default)]
 pub struct Monitor {
-    /// A multiple of the warp size.
+    /// Of the cluster, and of each block. Both are multiples of the warp size.
     threads: usize,
+    threads_per_block: usize,
+    chunks_per_block: usize,
     /// Logical time. It advances whenever something is released or committed.
     now: u32,
     /// Each thread's clock. Threads that synchronised together share one.
     clocks: Vec<Rc<Clock>>,
+    /// For each thread, or empty until one of them needs it.
     groups: [Vec<Groups>; QUEUES.len()],
-    barriers: [Clock; Barriers::COUNT],
+    fences: Vec<Fences>,
+    /// The named barriers of each block in turn.
+    barriers: Vec<Clock>,
+    cluster_barrier: ClusterSignals,
     mbarriers: BTreeMap<u32, Signals>,
-    /// The agent and the phase that the bulk load being made is stamped with.
+    /// The agent and the phase that the copy being made is stamped with.
     loading: (usize, u32),
     /// For each 16-byte chunk, the accesses that a later one could conflict with.
     chunks: Vec<Vec<Record>>,
+    /// For each block and each thread of another, its last access to that block; empty until there is one.
+    visits: Vec<Option<Visit>>,
     global: InFlight,
 }
 
 impl Monitor {
-    pub fn new(warps: usize, chunks: usize) -> Self {
-        let threads = warps * WARP;
+    /// It needs a [`Self::reset`] before each cluster.
+    pub fn new(grid: &Grid, chunks_per_block: usize) -> Self {
+        let threads_per_block = grid.warps_per_rank() * WARP;
         Self {
-            threads,
-            now: 1,
-            clocks: vec![Rc::default(); threads],
-            groups: QUEUES.map(|_| vec![Groups::default(); threads]),
-            barriers: Default::default(),
-            mbarriers: BTreeMap::new(),
-            loading: (0, 0),
-            chunks: vec![Vec::new(); chunks],
-            global: InFlight::default(),
+            threads: grid.ranks() * threads_per_block,
+            threads_per_block,
+            chunks_per_block,
+            chunks: vec![Vec::new(); grid.ranks() * chunks_per_block],
+            ..Self::default()
         }
     }
 
-    /// Forgets the last block, and keeps the storage.
+    /// Forgets the last cluster, and keeps the storage.
     pub fn reset(&mut self) {
+        let Self { threads, threads_per_block, chunks_per_block, .. } = *self;
         let mut chunks = std::mem::take(&mut self.chunks);
         chunks.iter_mut().for_each(Vec::clear);
-        *self = Self { chunks, ..Self::new(self.threads / WARP, 0) };
+        *self = Self {
+            threads,
+            threads_per_block,
+            chunks_per_block,
+            now: 1,
+            clocks: vec![Rc::default(); threads],
+            barriers: vec![Clock::default(); threads / threads_per_block * Barriers::COUNT],
+            chunks,
+            ..Self::default()
+        };
+    }
+
+    fn rank(&self, thread: usize) -> usize {
+        thread / self.threads_per_block
+    }
+
+    fn groups(&mut self, queue: Queue) -> &mut [Groups] {
+        let groups = &mut self.groups[queue as usize];
+        groups.resize_with(self.threads, Groups::default);
+        groups
+    }
+
+    /// The agent and the time that an access is recorded with.
+    #[inline(always)]
+    fn stamp(&self, kind: Kind, thread: usize) -> (usize, u32) {
+        if kind.signals() { self.loading } else { (self.agent(kind.queue(), thread), self.now) }
     }
 
     /// The agent that does a thread's work: itself, or one of its queues.
@@ -175,8 +237,9 @@ impl Monitor {
             None => thread,
             Some(Queue::Copies) => self.threads + thread,
             Some(Queue::BulkStores) => 2 * self.threads + thread,
+            Some(Queue::BulkWrites) => 3 * self.threads + thread,
             // The warps of a warpgroup multiply together, so a wait by any of them covers the whole operation.
-            Some(Queue::Multiplies) => 3 * self.threads + thread / (WARPGROUP * WARP),
+            Some(Queue::Multiplies) => 4 * self.threads + thread / (WARPGROUP * WARP),
         }
     }
 
@@ -189,6 +252,8 @@ impl Monitor {
     fn knows(&self, thread: usize, kind: Kind, agent: usize, time: u32) -> bool {
         self.clocks[thread].done.get(agent) >= time
             || agent == self.agent(kind.queue(), thread)
-                && kind.queue().is_none_or(|queue| self.groups[queue as usize][thread].done >= time)
+                && kind.queue().is_none_or(|queue| {
+                    self.groups[queue as usize].get(thread).is_some_and(|groups| groups.done >= time)
+                })
     }
 }

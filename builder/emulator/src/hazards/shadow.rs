@@ -6,7 +6,7 @@ use super::{Access, Kind, Monitor, Queue};
 use crate::FaultKind;
 use crate::error::{Outcome, Trap};
 use crate::lanes::{Lanes, WARP, each, equal_to, first};
-use crate::machine::{Row, WARPGROUP};
+use crate::machine::{Row, WARPGROUP, chunk_index};
 
 /// Accesses of one kind, at one time, to the same bytes of a chunk, by agents among 32 neighbours.
 #[derive(Clone, Copy)]
@@ -35,11 +35,6 @@ impl Access {
         (((1u32 << self.bytes) - 1) << (self.address % 16)) as u16
     }
 
-    #[inline(always)]
-    fn chunk(&self) -> usize {
-        self.address as usize / 16
-    }
-
     fn fault(&self, kind: FaultKind, bytes: u16, message: String) -> Box<Trap> {
         kind.at(self.thread % WARP, self.address / 16 * 16 + bytes.trailing_zeros(), message)
     }
@@ -51,6 +46,11 @@ fn unchanged([before, after]: [&[u32; 4]; 2], bytes: u16) -> bool {
 }
 
 impl Monitor {
+    #[inline(always)]
+    fn chunk(&self, access: Access) -> usize {
+        chunk_index(access.address, self.chunks_per_block)
+    }
+
     /// The loads of one instruction. Lanes with the same address and the same clock are checked as one.
     pub fn read_by_lanes(
         &mut self,
@@ -72,7 +72,7 @@ impl Monitor {
             if let Some(other) = each(same).nth(1) {
                 self.check_read(Access { thread: warp * WARP + other, ..access })?;
             }
-            self.note_read(access, warp * WARP, same);
+            self.note_read(access, warp * WARP, same, self.now);
         }
         Ok(())
     }
@@ -80,8 +80,8 @@ impl Monitor {
     /// A read by one thread, or by the asynchronous operation that it issues.
     pub fn read(&mut self, access: Access) -> Outcome {
         self.check_read(access)?;
-        let agent = self.agent(access.kind.queue(), access.thread);
-        self.note_read(access, agent / WARP * WARP, 1 << (agent % WARP));
+        let (agent, time) = self.stamp(access.kind, access.thread);
+        self.note_read(access, agent / WARP * WARP, 1 << (agent % WARP), time);
         Ok(())
     }
 
@@ -102,7 +102,7 @@ impl Monitor {
     #[inline(always)]
     fn check_read(&self, access: Access) -> Outcome {
         let mut unwritten = access.mask();
-        for record in &self.chunks[access.chunk()] {
+        for record in &self.chunks[self.chunk(access)] {
             if record.kind.writes() && record.bytes & access.mask() != 0 {
                 self.check_order(access, record)?;
                 unwritten &= !record.bytes;
@@ -113,16 +113,17 @@ impl Monitor {
 
     /// Records a read, in place of the same agents' earlier ones.
     #[inline(always)]
-    fn note_read(&mut self, access: Access, base: usize, agents: Lanes) {
+    fn note_read(&mut self, access: Access, base: usize, agents: Lanes, time: u32) {
         let new = Record {
-            time: self.now,
+            time,
             agents,
             line: access.line,
             base: base as u32,
             bytes: access.mask(),
             kind: access.kind,
         };
-        let records = &mut self.chunks[access.chunk()];
+        let chunk = self.chunk(access);
+        let records = &mut self.chunks[chunk];
         let mut place = None;
         for (index, record) in records.iter_mut().enumerate() {
             if (record.base, record.bytes, record.kind) == (new.base, new.bytes, new.kind) {
@@ -141,7 +142,8 @@ impl Monitor {
     /// A write, with the chunk's contents before and after it.
     pub fn write(&mut self, access: Access, contents: [&[u32; 4]; 2]) -> Outcome {
         let (mask, mut unwritten) = (access.mask(), access.mask());
-        let mut records = std::mem::take(&mut self.chunks[access.chunk()]);
+        let chunk = self.chunk(access);
+        let mut records = std::mem::take(&mut self.chunks[chunk]);
         for record in records.iter_mut().filter(|record| record.bytes & mask != 0) {
             unwritten &= !record.bytes;
             if self.in_order(access, record) {
@@ -164,10 +166,7 @@ impl Monitor {
             return Err(unwritten_fault(access, unwritten));
         }
         records.retain(|record| record.bytes != 0 && record.agents != 0);
-        let (agent, time) = match access.kind {
-            Kind::BulkLoad => self.loading,
-            kind => (self.agent(kind.queue(), access.thread), self.now),
-        };
+        let (agent, time) = self.stamp(access.kind, access.thread);
         let (base, agents) = ((agent / WARP * WARP) as u32, 1 << (agent % WARP));
         let new = Record { time, agents, line: access.line, base, bytes: mask, kind: access.kind };
         match records.last_mut() {
@@ -176,7 +175,7 @@ impl Monitor {
             }
             _ => records.push(new),
         }
-        self.chunks[access.chunk()] = records;
+        self.chunks[chunk] = records;
         Ok(())
     }
 
@@ -191,19 +190,33 @@ impl Monitor {
             access.kind.in_async_proxy() && record.kind.writes() && !record.kind.in_async_proxy();
         !is_reserved(access, record)
             && record.agents().all(|agent| {
-                self.knows(access.thread, record.kind, agent, record.time)
+                self.covers(access, record, agent)
                     && (!needs_fence || self.clocks[access.thread].fenced.get(agent) >= record.time)
             })
     }
 
+    /// Whether one agent's part of a record is over. An mbarrier's own operations need less than a release.
+    #[inline(always)]
+    fn covers(&self, access: Access, record: &Record, agent: usize) -> bool {
+        self.knows(access.thread, record.kind, agent, record.time)
+            || match record.kind {
+                Kind::Init => self.clocks[access.thread].progress.initialised.get(agent) >= record.time,
+                Kind::Signal => self.clocks[access.thread].has_executed(agent, record.time),
+                _ => false,
+            }
+    }
+
     #[cold]
     fn order_fault(&self, access: Access, record: &Record) -> Box<Trap> {
-        let unknown =
-            record.agents().find(|&agent| !self.knows(access.thread, record.kind, agent, record.time));
+        let unknown = record.agents().find(|&agent| !self.covers(access, record, agent));
         let agent = unknown.or(record.agents().next()).unwrap_or_default();
-        let who = match record.kind {
-            Kind::BulkLoad | Kind::Multiply => String::new(),
-            _ => format!(" by thread {}", agent % self.threads),
+        let thread = agent % self.threads;
+        let who = if record.kind.signals() || record.kind == Kind::Multiply {
+            String::new()
+        } else if self.threads == self.threads_per_block {
+            format!(" by thread {thread}")
+        } else {
+            format!(" by thread {} of rank {}", thread % self.threads_per_block, self.rank(thread))
         };
         let (this, other) =
             (access.kind.name(), format!("the {}{who} at line {}", record.kind.name(), record.line));
@@ -214,7 +227,7 @@ impl Monitor {
             )
         } else if unknown.is_none() {
             (FaultKind::MissingFence, format!("no fence.proxy.async comes between {other} and this {this}"))
-        } else if record.kind == Kind::Copy || record.kind.in_async_proxy() {
+        } else if record.kind.queue().is_some() || record.kind.signals() {
             (FaultKind::InFlight, format!("{other} may not be done: no wait for it comes before this {this}"))
         } else {
             (FaultKind::Race, format!("no barrier orders this {this} and {other}"))

@@ -3,43 +3,105 @@
 use std::rc::Rc;
 
 use super::clock::Clock;
-use super::{Monitor, QUEUES, Queue, Signals};
-use crate::FaultKind;
-use crate::error::Trap;
+use super::{Fences, Monitor, QUEUES, Queue, Signals};
 use crate::lanes::{ALL, Lanes, WARP, each};
+use crate::machine::{Barriers, rank_of};
 
-fn threads(warp: usize, lanes: Lanes) -> impl Iterator<Item = usize> {
+pub fn threads(warp: usize, lanes: Lanes) -> impl Iterator<Item = usize> {
     each(lanes).map(move |lane| warp * WARP + lane)
+}
+
+/// Each clock once, where neighbours share it.
+fn distinct<'c>(clocks: impl Iterator<Item = &'c Rc<Clock>>) -> impl Iterator<Item = &'c Rc<Clock>> {
+    let mut last = None;
+    clocks.filter(move |clock| last.replace(Rc::as_ptr(clock)) != Some(Rc::as_ptr(clock)))
 }
 
 impl Monitor {
     /// Adds to `clock` all that these lanes have done or know of.
-    fn release(&mut self, clock: &mut Clock, warp: usize, lanes: Lanes) {
-        let mut joined = None;
-        for thread in threads(warp, lanes) {
-            let own = &self.clocks[thread];
-            if joined.replace(Rc::as_ptr(own)) != Some(Rc::as_ptr(own)) {
-                clock.join(own);
-            }
-            clock.done.raise(thread, self.now);
-            for queue in QUEUES {
-                clock.done.raise(self.agent(Some(queue), thread), self.groups[queue as usize][thread].done);
+    pub(super) fn release(&mut self, clock: &mut Clock, warp: usize, lanes: Lanes) {
+        let base = warp * WARP;
+        distinct(threads(warp, lanes).map(|thread| &self.clocks[thread])).for_each(|own| clock.join(own));
+        clock.done.raise_lanes(base, lanes, |_| self.now);
+        for (queue, groups) in QUEUES.into_iter().zip(&self.groups).filter(|(_, groups)| !groups.is_empty()) {
+            let (agent, done) = (self.agent(Some(queue), base), |lane: usize| groups[base + lane].done);
+            match queue {
+                Queue::Multiplies => clock.done.raise(agent, each(lanes).map(done).max().unwrap_or(0)),
+                _ => clock.done.raise_lanes(agent, lanes, done),
             }
         }
+        clock.progress.started |= 1 << self.rank(base);
         self.now += 1;
     }
 
-    /// Replaces the clocks of these lanes, calling `change` once for each run of lanes that share one.
-    fn change_clocks(&mut self, warp: usize, lanes: Lanes, mut change: impl FnMut(&Clock) -> Clock) {
+    /// Adds to `clock` only how far these lanes have got.
+    pub(super) fn report_progress(&mut self, clock: &mut Clock, warp: usize, lanes: Lanes) {
+        distinct(threads(warp, lanes).map(|thread| &self.clocks[thread]))
+            .for_each(|own| clock.join_progress(own));
+        clock.progress.executed.raise_lanes(warp * WARP, lanes, |_| self.now);
+        clock.progress.started |= 1 << self.rank(warp * WARP);
+        self.now += 1;
+    }
+
+    /// An arrival. A relaxed one releases only what came before a fence.
+    pub(super) fn arrive(&mut self, clock: &mut Clock, warp: usize, lanes: Lanes, releases: bool) {
+        if releases {
+            return self.release(clock, warp, lanes);
+        }
+        self.report_progress(clock, warp, lanes);
+        let published = threads(warp, lanes).filter_map(|thread| self.fences.get(thread)?.published.as_ref());
+        distinct(published).for_each(|published| clock.join(published));
+    }
+
+    /// Changes the clocks of these lanes, calling `change` once for each run of lanes that share one.
+    pub(super) fn change_clocks(&mut self, warp: usize, lanes: Lanes, mut change: impl FnMut(&mut Clock)) {
         let mut last: Option<(Rc<Clock>, Rc<Clock>)> = None;
         for thread in threads(warp, lanes) {
             let own = &mut self.clocks[thread];
             let (_, changed) = match last.take().filter(|(before, _)| Rc::ptr_eq(before, own)) {
                 Some(same) => last.insert(same),
-                None => last.insert((own.clone(), Rc::new(change(own)))),
+                None => {
+                    let mut clock = Clock::clone(own);
+                    change(&mut clock);
+                    last.insert((own.clone(), Rc::new(clock)))
+                }
             };
             *own = changed.clone();
         }
+    }
+
+    /// Leaves a clock for the next fence of these lanes to acquire.
+    pub(super) fn observe(&mut self, clock: &Rc<Clock>, warp: usize, lanes: Lanes) {
+        self.fences.resize_with(self.threads, Fences::default);
+        for thread in threads(warp, lanes) {
+            match &mut self.fences[thread].observed {
+                Some(observed) if Rc::ptr_eq(observed, clock) => {}
+                Some(observed) => Rc::make_mut(observed).join(clock),
+                none => *none = Some(clock.clone()),
+            }
+        }
+    }
+
+    /// A fence whose scope reaches beyond the block.
+    pub fn fence(&mut self, warp: usize, lanes: Lanes, acquires: bool, releases: bool) {
+        self.fences.resize_with(self.threads, Fences::default);
+        for lane in each(lanes).filter(|_| acquires) {
+            if let Some(observed) = self.fences[warp * WARP + lane].observed.take() {
+                self.change_clocks(warp, 1 << lane, |clock| clock.join(&observed));
+            }
+        }
+        if releases {
+            let mut before = Clock::default();
+            self.release(&mut before, warp, lanes);
+            let before = Rc::new(before);
+            threads(warp, lanes).for_each(|thread| self.fences[thread].published = Some(before.clone()));
+        }
+    }
+
+    pub fn fence_mbarrier_init(&mut self, warp: usize, lanes: Lanes) {
+        let mut before = Clock::default();
+        self.release(&mut before, warp, lanes);
+        self.change_clocks(warp, lanes, |clock| clock.progress.initialised.join(&before.done));
     }
 
     pub fn sync_lanes(&mut self, warp: usize, lanes: Lanes) {
@@ -50,44 +112,43 @@ impl Monitor {
     }
 
     pub fn arrive_at_barrier(&mut self, id: usize, warp: usize, lanes: Lanes) {
+        let id = self.rank(warp * WARP) * Barriers::COUNT + id;
         let mut clock = std::mem::take(&mut self.barriers[id]);
         self.release(&mut clock, warp, lanes);
         self.barriers[id] = clock;
     }
 
     /// The waiting warps released their own clocks into the barrier's, so they can simply take it.
-    pub fn complete_barrier(&mut self, id: usize, waiting_warps: u32) {
+    pub fn complete_barrier(&mut self, id: usize, first_warp: usize, waiting_warps: u32) {
+        let id = self.rank(first_warp * WARP) * Barriers::COUNT + id;
         let clock = Rc::new(std::mem::take(&mut self.barriers[id]));
         each(waiting_warps)
-            .flat_map(|warp| threads(warp, ALL))
+            .flat_map(|warp| threads(first_warp + warp, ALL))
             .for_each(|thread| self.clocks[thread] = clock.clone());
     }
 
     pub fn fence_proxy(&mut self, warp: usize, lanes: Lanes) {
         let mut before = Clock::default();
         self.release(&mut before, warp, lanes);
-        self.change_clocks(warp, lanes, |own| {
-            let mut clock = own.clone();
-            clock.fenced.join(&before.done);
-            clock
-        });
+        self.change_clocks(warp, lanes, |clock| clock.fenced.join(&before.done));
     }
 
     /// Notes an operation that its thread has to wait for before the block ends.
     pub fn issue(&mut self, queue: Queue, thread: usize, line: u32) {
-        self.groups[queue as usize][thread].last = Some((self.now, line));
+        self.groups(queue)[thread].last = Some((self.now, line));
     }
 
     pub fn commit(&mut self, queue: Queue, warp: usize, lanes: Lanes) {
-        threads(warp, lanes)
-            .for_each(|thread| self.groups[queue as usize][thread].committed.push_back(self.now));
+        let (now, groups) = (self.now, self.groups(queue));
+        threads(warp, lanes).for_each(|thread| groups[thread].committed.push_back(now));
         self.now += 1;
     }
 
     /// Waits until at most `pending` groups are unfinished.
     pub fn wait(&mut self, queue: Queue, warp: usize, lanes: Lanes, pending: usize) {
+        let all = self.groups(queue);
         for thread in threads(warp, lanes) {
-            let groups = &mut self.groups[queue as usize][thread];
+            let groups = &mut all[thread];
             while groups.committed.len() > pending {
                 groups.done = groups.committed.pop_front().unwrap_or(groups.done);
             }
@@ -104,9 +165,9 @@ impl Monitor {
         (signals.gathering, signals.completed) = Default::default();
     }
 
-    pub fn arrive_at_mbarrier(&mut self, mbarrier: u32, warp: usize, lanes: Lanes) {
+    pub fn arrive_at_mbarrier(&mut self, mbarrier: u32, warp: usize, lanes: Lanes, releases: bool) {
         let mut clock = std::mem::take(&mut self.signals(mbarrier).gathering);
-        self.release(&mut clock, warp, lanes);
+        self.arrive(&mut clock, warp, lanes, releases);
         self.signals(mbarrier).gathering = clock;
     }
 
@@ -114,13 +175,24 @@ impl Monitor {
     pub fn attach_copies(&mut self, mbarrier: u32, thread: usize) {
         let (agent, now) = (self.agent(Some(Queue::Copies), thread), self.now);
         self.signals(mbarrier).gathering.done.raise(agent, now);
-        self.now += 1;
+        self.signal_progress(mbarrier, thread);
     }
 
-    /// The bulk load whose writes follow is done when the current phase of this mbarrier is.
-    pub fn begin_bulk_load(&mut self, mbarrier: u32, thread: usize, line: u32) {
+    /// Whoever waits for the current phase learns that the thread has got this far, and no more.
+    pub fn signal_progress(&mut self, mbarrier: u32, thread: usize) {
+        let mut clock = std::mem::take(&mut self.signals(mbarrier).gathering);
+        self.report_progress(&mut clock, thread / WARP, 1 << (thread % WARP));
+        self.signals(mbarrier).gathering = clock;
+    }
+
+    /// The copy whose accesses follow is done when the current phase of this mbarrier is. Until then it uses the
+    /// memory of the mbarrier's block, and that at `source`.
+    pub fn begin_signalling_copy(&mut self, mbarrier: u32, source: Option<u32>, thread: usize, line: u32) {
+        self.signal_progress(mbarrier, thread);
         let signals = self.signals(mbarrier);
-        signals.last_load = Some((signals.phase, thread, line));
+        for address in source.into_iter().chain([mbarrier]) {
+            signals.last_copies.insert(rank_of(address), (signals.phase, thread, line));
+        }
         self.loading = (signals.agent, signals.phase);
     }
 
@@ -131,36 +203,14 @@ impl Monitor {
         signals.phase += 1;
     }
 
-    pub fn acquire_mbarrier(&mut self, mbarrier: u32, warp: usize, lanes: Lanes) {
+    /// A successful wait. A relaxed one leaves the acquiring to a fence.
+    pub fn pass_mbarrier(&mut self, mbarrier: u32, warp: usize, lanes: Lanes, acquires: bool) {
         let completed = self.signals(mbarrier).completed.clone();
-        self.change_clocks(warp, lanes, |own| {
-            let mut clock = own.clone();
-            clock.join(&completed);
-            clock
-        });
-    }
-
-    /// Shared memory goes to another block at the end, so nothing may still use it. Gives the thread and the line.
-    pub fn check_exit(&self) -> Result<(), (usize, u32, Box<Trap>)> {
-        let unfinished = |thread: usize, line| {
-            Err((
-                thread,
-                line,
-                FaultKind::InFlight.by(thread % WARP, "the block ends, and nothing has waited for this"),
-            ))
-        };
-        for (thread, groups) in self.groups.iter().flat_map(|queue| queue.iter().enumerate()) {
-            if let Some((_, line)) = groups.last.filter(|&(time, _)| time > groups.done) {
-                return unfinished(thread, line);
-            }
+        if acquires {
+            self.change_clocks(warp, lanes, |clock| clock.join(&completed));
+        } else {
+            self.change_clocks(warp, lanes, |clock| clock.join_progress(&completed));
+            self.observe(&completed, warp, lanes);
         }
-        for Signals { agent, last_load, .. } in self.mbarriers.values() {
-            if let Some((phase, thread, line)) = *last_load
-                && self.clocks.iter().all(|clock| clock.done.get(*agent) < phase)
-            {
-                return unfinished(thread, line);
-            }
-        }
-        Ok(())
     }
 }

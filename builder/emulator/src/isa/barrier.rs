@@ -1,4 +1,4 @@
-//! Named barriers, fences and `setmaxnreg`.
+//! Named barriers, fences, `griddepcontrol` and `setmaxnreg`.
 
 use std::sync::atomic::{self, Ordering};
 
@@ -6,6 +6,7 @@ use super::transfer::ordering;
 use crate::FaultKind;
 use crate::decode::{Decoded, Form};
 use crate::error::Outcome;
+use crate::hazards::Monitor;
 use crate::lanes::{Lanes, WARP, each, equal_to, first};
 use crate::machine::{Barriers, Step, Wait, Warp};
 use crate::program::{Members, Op, Value};
@@ -58,21 +59,24 @@ pub fn decode(form: &mut Form) -> Decoded<Op> {
     let count = has_count.then(|| form.source(U32)).transpose()?;
     let vote = reduction.map(|_| form.source(Pred)).transpose()?;
     form.members = Members::Live;
-    Ok(Op::waiting(move |warp, block, lanes| {
+    Ok(Op::waiting(move |warp, cluster, lanes| {
         let undefined = |message| FaultKind::Undefined.by(first(lanes), message);
         let id = check_id(uniform(warp, id, lanes, "the barrier's number")?).map_err(undefined)?;
-        if !block.barriers.holds(id, warp.index) {
+        if !cluster.blocks[warp.rank].barriers.holds(id, warp.index) {
             let count =
                 count.map(|count| uniform(warp, count, lanes, "the barrier's thread count")).transpose()?;
             let warps = count.map(check_count).transpose().map_err(undefined)?;
             let ayes = vote.map_or(0, |vote| warp.registers.predicate(vote) & lanes);
             let votes = [ayes, lanes].map(u32::count_ones);
-            block.barriers.arrive(id, warp.index, warps, waits, votes).map_err(undefined)?;
-            block.monitor.iter_mut().for_each(|monitor| monitor.arrive_at_barrier(id, warp.index, lanes));
-            block.barriers.settle(id, &mut block.monitor);
+            cluster.blocks[warp.rank]
+                .barriers
+                .arrive(id, warp.index, warps, waits, votes)
+                .map_err(undefined)?;
+            cluster.monitor.iter_mut().for_each(|monitor| monitor.arrive_at_barrier(id, warp.index, lanes));
+            cluster.blocks[warp.rank].barriers.settle(id, &mut cluster.monitor);
         }
         if waits {
-            let Some(votes) = block.barriers.leave(warp.index) else {
+            let Some(votes) = cluster.blocks[warp.rank].barriers.leave(warp.index) else {
                 return Ok(Step::Wait(Wait::Barrier(id as u32)));
             };
             if let Some((dest, tally)) = reduction {
@@ -99,9 +103,9 @@ fn sync_warp(form: &mut Form) -> Decoded<Op> {
     form.needs(30, (6, 0))?;
     form.flags(&["sync"])?;
     let members = form.member_mask()?;
-    Ok(Op::effect(move |warp, block, mut lanes| {
+    Ok(Op::effect(move |warp, cluster, mut lanes| {
         let masks = warp.registers.row(members);
-        while let Some(monitor) = block.monitor.as_mut().filter(|_| lanes != 0) {
+        while let Some(monitor) = cluster.monitor.as_mut().filter(|_| lanes != 0) {
             let together = equal_to(masks, masks[first(lanes)]) & lanes;
             monitor.sync_lanes(warp.index, together);
             lanes &= !together;
@@ -111,28 +115,51 @@ fn sync_warp(form: &mut Form) -> Decoded<Op> {
 }
 
 pub fn fence(form: &mut Form) -> Decoded<Op> {
-    if form.name == "membar" {
-        form.one_of(&["cta", "gl", "sys"])?;
+    let watched = |work: fn(&mut Monitor, usize, Lanes)| {
+        Op::effect(move |warp, cluster, lanes| {
+            cluster.monitor.iter_mut().for_each(|monitor| work(monitor, warp.index, lanes));
+            Ok(())
+        })
+    };
+    let (semantics, scope) = if form.name == "membar" {
+        (None, form.one_of(&["cta", "gl", "sys"])?)
     } else if form.flag("proxy") {
         form.needs(90, (8, 0))?;
         form.flags(&["async"])?;
-        if form.any_of(&["global", "shared::cta", "shared::cluster"]) == Some("global") {
-            return Ok(Op::nothing());
-        }
-        return Ok(Op::effect(|warp, block, lanes| {
-            block.monitor.iter_mut().for_each(|monitor| monitor.fence_proxy(warp.index, lanes));
-            Ok(())
-        }));
+        let is_global = form.any_of(&["global", "shared::cta", "shared::cluster"]) == Some("global");
+        return Ok(if is_global { Op::nothing() } else { watched(Monitor::fence_proxy) });
     } else if form.flag("mbarrier_init") {
         form.needs(90, (8, 0))?;
         form.flags(&["release", "cluster"])?;
+        return Ok(watched(Monitor::fence_mbarrier_init));
     } else {
         form.needs(70, (6, 0))?;
-        let [_, true] = ordering(form, &["sc", "acq_rel", "acquire", "release"])? else {
-            return Err("expected a scope".into());
-        };
+        let (semantics, scope) = ordering(form, &["sc", "acq_rel", "acquire", "release"])?;
+        (semantics, scope.ok_or("expected a scope")?)
+    };
+    let (acquires, releases, is_wide) =
+        (semantics != Some("release"), semantics != Some("acquire"), scope != "cta");
+    Ok(Op::effect(move |warp, cluster, lanes| {
+        atomic::fence(Ordering::SeqCst);
+        if let Some(monitor) = cluster.monitor.as_mut().filter(|_| is_wide) {
+            monitor.fence(warp.index, lanes, acquires, releases);
+        }
+        Ok(())
+    }))
+}
+
+/// `griddepcontrol`. Launches run one after another here, so only the monitor has a use for it.
+pub fn grid_dependency(form: &mut Form) -> Decoded<Op> {
+    form.needs(90, (7, 8))?;
+    if form.one_of(&["wait", "launch_dependents"])? != "wait" {
+        return Ok(Op::nothing());
     }
-    Ok(Op::compute(|_, _| atomic::fence(Ordering::SeqCst)))
+    Ok(Op::effect(|warp, cluster, lanes| {
+        if let Some(monitor) = cluster.monitor.as_mut().filter(|_| cluster.grid.is_dependent) {
+            monitor.wait_for_earlier_launches(warp.index, lanes);
+        }
+        Ok(())
+    }))
 }
 
 /// Registers move between the warps of a block through a pool, and a warp that asks for more waits for them.
@@ -147,15 +174,15 @@ pub fn set_register_budget(form: &mut Form) -> Decoded<Op> {
         u32::try_from(form.constant()?).ok().filter(|count| (24..=256).contains(count) && count % 8 == 0);
     let wanted = wanted.ok_or("the count is a multiple of 8 from 24 to 256")?;
     form.members = Members::Full;
-    Ok(Op::waiting(move |warp, block, _| {
+    Ok(Op::waiting(move |warp, cluster, _| {
         let held = warp.register_budget;
         if wanted != held && grows != (wanted > held) {
             return Err(FaultKind::Undefined.by(0, format!("the warp has {held} registers for each thread")));
         }
-        let Some(spare) = (block.spare_registers + held).checked_sub(wanted) else {
+        let Some(spare) = (cluster.blocks[warp.rank].spare_registers + held).checked_sub(wanted) else {
             return Ok(Step::Wait(Wait::Registers));
         };
-        (block.spare_registers, warp.register_budget) = (spare, wanted);
+        (cluster.blocks[warp.rank].spare_registers, warp.register_budget) = (spare, wanted);
         Ok(Step::Next)
     }))
 }

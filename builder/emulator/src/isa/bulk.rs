@@ -1,17 +1,18 @@
-//! TMA: `cp.async.bulk`, of plain bytes or of a box of a tensor.
+//! TMA: `cp.async.bulk` and `cp.reduce.async.bulk`, of plain bytes or through a tensor map.
 
-use std::ops::Range;
-
-use super::mbarrier::{advance, signal};
+use super::atomic::{self, Update};
+use super::mbarrier::{advance, begin_copy};
+use super::tensor::{Line, Plan, tensor_map};
 use super::transfer::cache_policy;
 use crate::decode::{Address, Decoded, Form};
 use crate::error::Outcome;
 use crate::hazards::{Access, Kind, Queue};
 use crate::lanes::{WARP, each};
-use crate::machine::{Block, Warp};
+use crate::machine::{Cluster, Warp, in_block, rank_of};
+use crate::memory::Allocation;
 use crate::program::{Op, Value};
 use crate::syntax::Space;
-use crate::syntax::Type::U32;
+use crate::syntax::Type::{self, *};
 use crate::{FaultKind, TensorMap};
 
 /// Permutes the 16-byte chunks of each span of 32, 64 or 128 bytes by the address bits from 7 up.
@@ -21,169 +22,164 @@ pub fn swizzle(address: u32, span: u32) -> u32 {
     address ^ address >> 3 & (span - 16)
 }
 
-/// A copy as rows that follow each other in shared memory.
-struct Plan {
-    rows: Vec<Line>,
-    row_bytes: u32,
-    span: u32,
-    align: u32,
-    /// The word that a load repeats where the box is outside the tensor.
-    fill: u32,
-    /// Whether a load rounds each word to tf32.
-    rounds: bool,
+/// The operands that say which global memory a copy moves.
+struct Extent {
+    /// Of the data, or of a tensor map.
+    address: Address,
+    /// Only a plain copy has one.
+    size: Option<Value>,
+    coordinates: Vec<Value>,
+    /// Only an im2col copy has them.
+    offsets: Option<Vec<Value>>,
 }
 
-/// The bytes of a row that are inside the tensor, and the global address of the first of them.
-struct Line {
-    inside: Range<usize>,
-    address: u64,
-}
+impl Extent {
+    /// Takes the address. Its other operands come later in the instruction.
+    fn decode(form: &mut Form, rank: usize) -> Decoded<Self> {
+        let (address, coordinates) =
+            form.tensor_address(if rank > 0 { Space::Generic } else { Space::Global }, rank)?;
+        Ok(Self { address, size: None, coordinates, offsets: None })
+    }
 
-enum Source {
-    Bytes(Value),
-    Tensor(Vec<Value>),
+    fn take_size(&mut self, form: &mut Form) -> Decoded<()> {
+        self.size = self.coordinates.is_empty().then(|| form.source(U32)).transpose()?;
+        Ok(())
+    }
+
+    /// Takes the mode of a tensor copy, with its offsets.
+    fn take_mode(&mut self, form: &mut Form, im2col: &str) -> Decoded<()> {
+        if self.coordinates.is_empty() || form.any_of(&["tile", im2col]) != Some(im2col) {
+            return Ok(());
+        }
+        let count = self
+            .coordinates
+            .len()
+            .checked_sub(2)
+            .filter(|&count| count > 0)
+            .ok_or("im2col needs .3d to .5d")?;
+        self.offsets = Some(match im2col {
+            "im2col" => form.vector(count, U16, Form::read)?,
+            _ => vec![form.literal(0, U16); count],
+        });
+        Ok(())
+    }
+
+    fn plan(&self, warp: &Warp, cluster: &Cluster, lane: usize, stores: bool) -> Outcome<Plan> {
+        let address = warp.registers.addresses(self.address)[lane];
+        let word = |value: &Value| warp.registers.row(value.slot)[lane];
+        let numbers = |values: &Vec<Value>| -> Vec<i64> {
+            values.iter().map(|value| value.ty.extend(word(value).into()) as i64).collect()
+        };
+        let plan = match &self.size {
+            Some(size) => Plan::of_bytes(address, word(size)),
+            None => {
+                let (map, offsets) =
+                    (tensor_map(warp, cluster, self.address, lane)?, self.offsets.as_ref().map(numbers));
+                Plan::of_tensor(map, &numbers(&self.coordinates), offsets.as_deref(), stores)
+            }
+        };
+        plan.map_err(|message| FaultKind::Undefined.at(lane, address, message))
+    }
 }
 
 pub fn decode(form: &mut Form) -> Decoded<Op> {
     let ranks = [("1d", 1), ("2d", 2), ("3d", 3), ("4d", 4), ("5d", 5)];
     let rank = if form.flag("tensor") { form.choice(&ranks).ok_or("expected .1d to .5d")? } else { 0 };
-    if rank > 0 {
-        form.flag("tile");
-    }
-    let loads = match [(); 2].map(|()| form.one_of(&["global", "shared::cta", "shared::cluster"])) {
-        [Ok("shared::cluster"), Ok("global")] => true,
-        [Ok("shared::cta"), Ok("global")] => form.needs(90, (8, 6)).map(|()| true)?,
-        [Ok("global"), Ok("shared::cta")] => false,
-        _ => return Err("expected a copy between global and shared memory".into()),
+    let op = match [(); 2].map(|()| form.any_of(&["global", "shared::cta", "shared::cluster"])) {
+        [Some("global"), None] if form.flag("prefetch") => prefetch(form, rank)?,
+        [Some("shared::cluster"), Some("global")] => load(form, rank, Space::Cluster)?,
+        [Some("shared::cta"), Some("global")] => {
+            form.needs(90, (8, 6)).and_then(|()| load(form, rank, Space::Shared))?
+        }
+        [Some("global"), Some("shared::cta")] => store(form, rank)?,
+        [Some("shared::cluster"), Some("shared::cta")] if rank == 0 => return send(form),
+        _ => return Err("expected a copy between global and shared memory, or to another block".into()),
     };
-    form.flags(&[if loads { "mbarrier::complete_tx::bytes" } else { "bulk_group" }])?;
-    let destination = loads.then(|| form.address(Space::Shared)).transpose()?;
-    let (global, coordinates) =
-        form.tensor_address(if rank > 0 { Space::Generic } else { Space::Global }, rank)?;
-    let shared = destination.map_or_else(|| form.address(Space::Shared), Ok)?;
-    let source = if rank > 0 { Source::Tensor(coordinates) } else { Source::Bytes(form.source(U32)?) };
-    let mbarrier = loads.then(|| form.address(Space::Shared)).transpose()?;
-    cache_policy(form)?;
-    Ok(Op::effect(move |warp, block, lanes| {
+    cache_policy(form).map(|()| op)
+}
+
+/// It moves nothing that a kernel could see, but needs the operands that a copy would.
+fn prefetch(form: &mut Form, rank: usize) -> Decoded<Op> {
+    form.flags(&["L2"])?;
+    let mut extent = Extent::decode(form, rank)?;
+    extent.take_size(form)?;
+    extent.take_mode(form, "im2col")?;
+    Ok(Op::effect(move |warp, cluster, lanes| {
+        each(lanes).try_for_each(|lane| extent.plan(warp, cluster, lane, false).map(drop))
+    }))
+}
+
+/// Checks the start of a copy's bytes, which have to be in the block of this rank.
+fn start(
+    warp: &Warp,
+    cluster: &Cluster,
+    (lane, rank): (usize, usize),
+    address: Address,
+    plan: &Plan,
+) -> Outcome<u32> {
+    cluster.shared.check(rank, lane, warp.registers.addresses(address)[lane], plan.bytes(), plan.align)
+}
+
+fn load(form: &mut Form, rank: usize, space: Space) -> Decoded<Op> {
+    form.flags(&["mbarrier::complete_tx::bytes"])?;
+    let (to, mut extent) = (form.address(space)?, Extent::decode(form, rank)?);
+    extent.take_size(form)?;
+    let mbarrier = form.address(space)?;
+    extent.take_mode(form, "im2col")?;
+    let is_multicast = space == Space::Cluster && form.flag("multicast::cluster");
+    let mask = is_multicast.then(|| form.source(U16)).transpose()?;
+    Ok(Op::effect(move |warp, cluster, lanes| {
+        cluster.check_waited(warp.index, lanes)?;
         each(lanes).try_for_each(|lane| {
-            let plan = plan(warp, block, lane, global, &source, loads)?;
-            let bytes = (plan.rows.len() as u32).saturating_mul(plan.row_bytes);
-            let start =
-                block.shared.check(lane, warp.registers.addresses(shared)[lane], bytes, plan.align)?;
-            match mbarrier {
-                Some(mbarrier) => {
-                    let mbarrier = block.shared_addresses(warp, mbarrier, 1 << lane, 8)?[lane];
-                    load(block, warp.thread(lane), &plan, start, mbarrier)
-                }
-                None => store(block, warp.thread(lane), &plan, start),
+            let plan = extent.plan(warp, cluster, lane, false)?;
+            let mbarrier = cluster.cluster_addresses(warp, mbarrier, 1 << lane, 8)?[lane];
+            let (start, thread) =
+                (start(warp, cluster, (lane, rank_of(mbarrier)), to, &plan)?, warp.thread(lane));
+            let ranks =
+                mask.map_or(1 << rank_of(mbarrier), |mask| warp.registers.row(mask.slot)[lane] & 0xFFFF);
+            if ranks == 0 || ranks >> cluster.blocks.len() != 0 {
+                let message = format!(
+                    "the mask {ranks:#x} does not name blocks of a cluster of {}",
+                    cluster.blocks.len()
+                );
+                return Err(FaultKind::Undefined.by(lane, message));
             }
+            let mut data = None;
+            for rank in each(ranks) {
+                let mbarrier = in_block(mbarrier, rank);
+                if let Some(monitor) = cluster.monitor.as_mut().filter(|_| rank != warp.rank) {
+                    monitor.visit(thread, mbarrier, cluster.line)?;
+                }
+                begin_copy(cluster, thread, mbarrier, None)?;
+                // A multicast reads global memory once.
+                let chunks = data.take().map_or_else(|| fetch(cluster, thread, &plan), Ok)?;
+                deliver(cluster, thread, &plan, data.insert(chunks), [in_block(start, rank), mbarrier])?;
+            }
+            Ok(())
         })
     }))
 }
 
-pub fn tensor_map(warp: &Warp, block: &Block, address: Address, lane: usize) -> Outcome<TensorMap> {
-    let at = warp.registers.addresses(address)[lane];
-    TensorMap::decode(&block.tensor_map_bytes(lane, address.space, at)?)
-        .ok_or_else(|| FaultKind::Undefined.at(lane, at, "these bytes are not an encoded tensor map"))
-}
+/// Sixteen bytes of a copy.
+type Chunk = [[u8; 4]; 4];
 
-fn plan(
-    warp: &Warp,
-    block: &Block,
-    lane: usize,
-    global: Address,
-    source: &Source,
-    loads: bool,
-) -> Outcome<Plan> {
-    let address = warp.registers.addresses(global)[lane];
-    let word = |value: &Value| warp.registers.row(value.slot)[lane];
-    let plan = match source {
-        Source::Bytes(size) if word(size) % 16 != 0 => {
-            Err(format!("the size {} is not a multiple of 16", word(size)))
-        }
-        Source::Bytes(size) => {
-            let rows = vec![Line { inside: 0..word(size) as usize, address }];
-            Ok(Plan { rows, row_bytes: word(size), span: 16, align: 16, fill: 0, rounds: false })
-        }
-        Source::Tensor(coordinates) => {
-            let corner: Vec<i64> = coordinates.iter().map(|value| (word(value) as i32).into()).collect();
-            plan_box(&tensor_map(warp, block, global, lane)?, &corner, loads)
-        }
-    };
-    plan.map_err(|message| FaultKind::Undefined.at(lane, address, message))
-}
-
-fn plan_box(map: &TensorMap, corner: &[i64], loads: bool) -> Result<Plan, String> {
-    if map.im2col.is_some() {
-        return Err("the instruction copies a box, but its tensor map is for im2col".into());
+/// The checks and counts of one row's global side. Gives its allocation, unless it is outside the tensor.
+fn reach<'a>(
+    cluster: &mut Cluster<'a>,
+    kind: Kind,
+    thread: usize,
+    line: &Line,
+) -> Outcome<Option<&'a Allocation>> {
+    let (address, bytes) = (line.address, line.inside.len() as u64);
+    if bytes == 0 {
+        return Ok(None);
     }
-    let (size, rank) = (i64::from(map.element_bytes()), map.dims.len());
-    let (row_bytes, span) = (map.box_dims[0] * map.element_bytes(), map.swizzle_bytes());
-    // Without interleaving, TMA ignores the element stride of the first dimension.
-    let counts: Vec<u32> =
-        (1..rank).map(|axis| map.box_dims[axis].div_ceil(map.element_strides[axis])).collect();
-    let row_count: u64 = counts.iter().map(|&count| u64::from(count)).product();
-    if corner.len() != rank {
-        return Err(format!("{} coordinates for a tensor map of rank {rank}", corner.len()));
-    } else if corner[0] * size % 16 != 0 {
-        return Err(format!(
-            "the box starts at element {} of a row, which is not a multiple of 16 bytes",
-            corner[0]
-        ));
-    } else if !loads && corner.iter().any(|&coordinate| coordinate < 0) {
-        return Err(format!("a store cannot start at the negative coordinates {corner:?}"));
-    } else if map.swizzle != 0 && row_bytes != span {
-        return Err(format!("box rows of {row_bytes} bytes with a {span}-byte swizzle are not emulated"));
-    } else if row_count * u64::from(row_bytes) > 1 << 20 {
-        return Err(format!("the box {:?} is larger than any shared memory", map.box_dims));
+    let allocation = cluster.global(&mut None, thread % WARP, address, (bytes, 16))?;
+    cluster.events.add_global_run(address, bytes);
+    if let Some(monitor) = &mut cluster.monitor {
+        monitor.transfer(kind, thread, address..address + bytes, cluster.line);
     }
-    let column = |element: i64| ((element - corner[0]) * size).clamp(0, row_bytes.into()) as usize;
-    let line = |mut row: u32| {
-        let mut address = map.address.wrapping_add_signed(corner[0].max(0) * size);
-        for (axis, &count) in (1..).zip(&counts) {
-            let index = corner[axis] + i64::from(row % count * map.element_strides[axis]);
-            if !(0..map.dims[axis] as i64).contains(&index) {
-                return Line { inside: 0..0, address: 0 };
-            }
-            address = address.wrapping_add(map.strides[axis - 1].wrapping_mul(index as u64));
-            row /= count;
-        }
-        Line { inside: column(0)..column(map.dims[0] as i64), address }
-    };
-    let fill = if map.oob_fill == 0 { 0 } else { 0x7FF7_7FF7 };
-    Ok(Plan {
-        rows: (0..row_count as u32).map(line).collect(),
-        row_bytes,
-        span,
-        align: 128,
-        fill,
-        rounds: map.is_tf32(),
-    })
-}
-
-impl Plan {
-    /// The shared address of each chunk of a row.
-    fn chunks(&self, start: u32, row: usize) -> impl Iterator<Item = u32> {
-        let first = start + row as u32 * self.row_bytes;
-        (first..first + self.row_bytes).step_by(16).map(|address| swizzle(address, self.span))
-    }
-}
-
-/// Moves one row between global memory and `row`, with the checks and counts of that side.
-fn transfer(block: &mut Block, kind: Kind, thread: usize, line: &Line, row: &mut [u8]) -> Outcome {
-    let (Line { inside, address }, bytes) = (line, line.inside.len() as u64);
-    if bytes > 0 {
-        let allocation = block.global(&mut None, thread % WARP, *address, (bytes, 16))?;
-        match kind {
-            Kind::BulkLoad => allocation.read(*address, &mut row[inside.clone()]),
-            _ => allocation.write(*address, &row[inside.clone()]),
-        }
-        block.events.add_global_run(*address, bytes);
-        if let Some(monitor) = &mut block.monitor {
-            monitor.transfer(kind, thread, *address..address + bytes, block.line);
-        }
-    }
-    Ok(())
+    Ok(Some(allocation))
 }
 
 /// To nearest, and a tie to even. Infinities and NaNs stay as they are (triton-lang/triton#11751).
@@ -191,40 +187,162 @@ fn round_to_tf32(bits: u32) -> u32 {
     if f32::from_bits(bits).is_finite() { (bits + 0xFFF + (bits >> 13 & 1)) & !0x1FFF } else { bits }
 }
 
-fn load(block: &mut Block, thread: usize, plan: &Plan, start: u32, mbarrier: u32) -> Outcome {
-    signal(block, thread, mbarrier)?;
-    if let Some(monitor) = &mut block.monitor {
-        monitor.begin_bulk_load(mbarrier, thread, block.line);
-    }
-    let mut row = vec![[[0; 4]; 4]; plan.row_bytes as usize / 16];
+/// The rows of a load, filled where they are outside the tensor.
+fn fetch(cluster: &mut Cluster, thread: usize, plan: &Plan) -> Outcome<Vec<Chunk>> {
+    let fill: u32 = if plan.map.as_ref().is_some_and(|map| map.oob_fill != 0) { 0x7FF7_7FF7 } else { 0 };
+    let mut chunks = vec![[fill.to_le_bytes(); 4]; plan.bytes() as usize / 16];
+    let bytes = chunks.as_flattened_mut().as_flattened_mut();
     for (index, line) in plan.rows.iter().enumerate() {
-        row.fill([plan.fill.to_le_bytes(); 4]);
-        transfer(block, Kind::BulkLoad, thread, line, row.as_flattened_mut().as_flattened_mut())?;
-        for (address, chunk) in plan.chunks(start, index).zip(&row) {
-            block.shared.check(thread % WARP, address.into(), 16, 16)?;
-            let words = chunk.map(u32::from_le_bytes);
-            let words = if plan.rounds { words.map(round_to_tf32) } else { words };
-            block.write_shared(Kind::BulkLoad, thread, address, 16, words)?;
+        if let Some(allocation) = reach(cluster, Kind::BulkLoad, thread, line)? {
+            allocation.read(line.address, &mut bytes[index * plan.row_bytes as usize..][line.inside.clone()]);
         }
     }
-    advance(block, thread, mbarrier, -(plan.rows.len() as i64 * i64::from(plan.row_bytes)), 0).map(drop)
+    if plan.map.as_ref().is_some_and(TensorMap::is_tf32) {
+        for word in chunks.as_flattened_mut() {
+            *word = round_to_tf32(u32::from_le_bytes(*word)).to_le_bytes();
+        }
+    }
+    Ok(chunks)
 }
 
-fn store(block: &mut Block, thread: usize, plan: &Plan, start: u32) -> Outcome {
-    if let Some(monitor) = &mut block.monitor {
-        monitor.issue(Queue::BulkStores, thread, block.line);
+/// Writes a copy's rows to one block, and counts them at its mbarrier.
+fn deliver(
+    cluster: &mut Cluster,
+    thread: usize,
+    plan: &Plan,
+    chunks: &[Chunk],
+    [start, mbarrier]: [u32; 2],
+) -> Outcome {
+    let mut chunks = chunks.iter();
+    for row in 0..plan.rows.len() {
+        for (address, chunk) in plan.chunks(start, row).zip(&mut chunks) {
+            cluster.shared.check(rank_of(start), thread % WARP, address.into(), 16, 16)?;
+            cluster.write_shared(Kind::BulkLoad, thread, address, 16, chunk.map(u32::from_le_bytes))?;
+        }
     }
-    let mut row = vec![[[0; 4]; 4]; plan.row_bytes as usize / 16];
-    for (index, line) in plan.rows.iter().enumerate() {
-        for (offset, address) in (0..line.inside.end).step_by(16).zip(plan.chunks(start, index)) {
-            block.shared.check(thread % WARP, address.into(), 16, 16)?;
-            row[offset / 16] = block.shared.chunk(address).map(u32::to_le_bytes);
-            if let Some(monitor) = &mut block.monitor {
-                let bytes = (line.inside.end - offset).min(16) as u32;
-                monitor.read(Access { kind: Kind::BulkStore, thread, address, bytes, line: block.line })?;
+    advance(cluster, thread, mbarrier, -i64::from(plan.bytes()), 0).map(drop)
+}
+
+/// Reads a row from shared memory, as far as it is inside the tensor.
+fn collect(
+    cluster: &mut Cluster,
+    (kind, thread): (Kind, usize),
+    plan: &Plan,
+    start: u32,
+    row: usize,
+) -> Outcome<Vec<Chunk>> {
+    let end = plan.rows[row].inside.end;
+    let read = |(offset, address): (usize, u32)| {
+        cluster.shared.check(rank_of(start), thread % WARP, address.into(), 16, 16)?;
+        if let Some(monitor) = &mut cluster.monitor {
+            let bytes = (end - offset).min(16) as u32;
+            monitor.read(Access { kind, thread, address, bytes, line: cluster.line })?;
+        }
+        Ok(cluster.shared.chunk(address).map(u32::to_le_bytes))
+    };
+    (0..end).step_by(16).zip(plan.chunks(start, row)).map(read).collect()
+}
+
+/// A copy from the block's shared memory to another's.
+fn send(form: &mut Form) -> Decoded<Op> {
+    form.flags(&["mbarrier::complete_tx::bytes"])?;
+    let (to, from) = (form.address(Space::Cluster)?, form.address(Space::Shared)?);
+    let (size, mbarrier) = (form.source(U32)?, form.address(Space::Cluster)?);
+    Ok(Op::effect(move |warp, cluster, lanes| {
+        each(lanes).try_for_each(|lane| {
+            let plan = Plan::of_bytes(0, warp.registers.row(size.slot)[lane]);
+            let (plan, thread) =
+                (plan.map_err(|message| FaultKind::Undefined.by(lane, message))?, warp.thread(lane));
+            let mbarrier = cluster.cluster_addresses(warp, mbarrier, 1 << lane, 8)?[lane];
+            let from = start(warp, cluster, (lane, warp.rank), from, &plan)?;
+            let to = start(warp, cluster, (lane, rank_of(mbarrier)), to, &plan)?;
+            begin_copy(cluster, thread, mbarrier, Some(from))?;
+            let chunks = collect(cluster, (Kind::BulkSend, thread), &plan, from, 0)?;
+            deliver(cluster, thread, &plan, &chunks, [to, mbarrier])
+        })
+    }))
+}
+
+/// How a store combines its elements with those in global memory.
+#[derive(Clone, Copy)]
+struct Reduction {
+    types: &'static [Type],
+    update: Update,
+    adds: bool,
+    /// A tensor's is in its map.
+    ty: Option<Type>,
+}
+
+impl Reduction {
+    fn decode(form: &mut Form, rank: usize) -> Decoded<Self> {
+        let name = form.one_of(&["add", "min", "max", "inc", "dec", "and", "or", "xor"])?;
+        let types: &[_] = match name {
+            "add" => &[U32, S32, U64, F16, Bf16, F32, F64],
+            "min" | "max" => &[U32, S32, U64, S64, F16, Bf16],
+            "inc" | "dec" => &[U32],
+            _ if rank > 0 => &[U32, S32, U64, S64],
+            _ => &[B32, B64],
+        };
+        let (adds, ty) = (name == "add", (rank == 0).then(|| form.ty(types)).transpose()?);
+        if adds && matches!(ty, Some(F16 | Bf16)) {
+            form.flags(&["noftz"])?;
+        }
+        Ok(Self { types, update: atomic::operation(name).1, adds, ty })
+    }
+
+    /// Replaces `data` with what the reduction makes of it and of the memory at `address`.
+    fn combine(
+        &self,
+        plan: &Plan,
+        allocation: &Allocation,
+        address: u64,
+        data: &mut [u8],
+    ) -> Result<(), String> {
+        let ty =
+            self.ty.or(plan.map.as_ref().map(TensorMap::element_type)).filter(|ty| self.types.contains(ty));
+        let ty = ty.ok_or("this reduction does not take the data type of the tensor map")?;
+        let flushes = plan.map.as_ref().map_or(ty == F32, TensorMap::flushes);
+        let (size, mut before) = (ty.bytes() as usize, vec![0; data.len()]);
+        allocation.read(address, &mut before);
+        let value =
+            |bytes: &[u8]| ty.extend(bytes.iter().rfold(0, |value, &byte| value << 8 | u64::from(byte)));
+        for (element, before) in data.chunks_mut(size).zip(before.chunks(size)) {
+            let (old, new) = (value(before), value(element));
+            let after =
+                if self.adds { atomic::add(ty, flushes, old, new) } else { (self.update)(ty, old, [new; 2]) };
+            element.copy_from_slice(&after.to_le_bytes()[..size]);
+        }
+        Ok(())
+    }
+}
+
+fn store(form: &mut Form, rank: usize) -> Decoded<Op> {
+    form.flags(&["bulk_group"])?;
+    let reduction = form.flag("reduce").then(|| Reduction::decode(form, rank)).transpose()?;
+    let (mut extent, from) = (Extent::decode(form, rank)?, form.address(Space::Shared)?);
+    extent.take_size(form)?;
+    extent.take_mode(form, "im2col_no_offs")?;
+    Ok(Op::effect(move |warp, cluster, lanes| {
+        cluster.check_waited(warp.index, lanes)?;
+        let _exclusive = reduction.map(|_| cluster.grid.memory.lock_for_atomics());
+        for lane in each(lanes) {
+            let (plan, thread) = (extent.plan(warp, cluster, lane, true)?, warp.thread(lane));
+            let start = start(warp, cluster, (lane, warp.rank), from, &plan)?;
+            cluster
+                .monitor
+                .iter_mut()
+                .for_each(|monitor| monitor.issue(Queue::BulkStores, thread, cluster.line));
+            for (row, line) in plan.rows.iter().enumerate() {
+                let mut chunks = collect(cluster, (Kind::BulkStore, thread), &plan, start, row)?;
+                let Some(allocation) = reach(cluster, Kind::BulkWrite, thread, line)? else { continue };
+                let data = &mut chunks.as_flattened_mut().as_flattened_mut()[line.inside.clone()];
+                if let Some(reduction) = reduction {
+                    let combined = reduction.combine(&plan, allocation, line.address, data);
+                    combined.map_err(|message| FaultKind::Undefined.by(lane, message))?;
+                }
+                allocation.write(line.address, data);
             }
         }
-        transfer(block, Kind::BulkStore, thread, line, row.as_flattened_mut().as_flattened_mut())?;
-    }
-    Ok(())
+        Ok(())
+    }))
 }

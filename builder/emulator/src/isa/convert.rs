@@ -2,10 +2,9 @@
 
 use super::bits::bitwise;
 use super::float::{self, Output, ROUNDINGS};
-use super::{SCALARS, lanewise, operands};
-use crate::FaultKind;
+use super::{SCALARS, lanewise};
 use crate::decode::{Decoded, Form};
-use crate::lanes::{WARP, array, equal_to, first};
+use crate::lanes::{WARP, array};
 use crate::machine::window;
 use crate::numbers::{Rounding, to_odd};
 use crate::program::{Op, Value};
@@ -76,32 +75,19 @@ fn unpack(form: &mut Form, ty: Type, count: usize) -> Decoded<Op> {
 
 pub fn convert_address(form: &mut Form) -> Decoded<Op> {
     let to_space = form.flag("to");
-    form.allow_cluster()?;
-    let space = form.space(&[Space::Global, Space::Shared, Space::Local, Space::Const, Space::Param])?;
+    let space = form.space(&[
+        Space::Global,
+        Space::Shared,
+        Space::Cluster,
+        Space::Local,
+        Space::Const,
+        Space::Param,
+    ])?;
     if space == Space::Param {
         form.needs(70, (7, 7))?;
     }
     let ty = form.ty(&[U64])?;
     offset(form, ty, if to_space { window(space).wrapping_neg() } else { window(space) })
-}
-
-/// `mapa` to the one block that a cluster has here.
-pub fn map_address(form: &mut Form) -> Decoded<Op> {
-    form.needs(90, (7, 8))?;
-    let is_shared = form.flag("shared::cluster");
-    let ty = form.ty(if is_shared { &[U32, U64] } else { &[U64] })?;
-    let (dest, [address, rank]) = operands(form, ty, [ty, U32])?;
-    Ok(Op::effect(move |warp, _, lanes| {
-        let elsewhere = lanes & !equal_to(warp.registers.row(rank.slot), 0);
-        if elsewhere != 0 {
-            return Err(
-                FaultKind::Undefined.by(first(elsewhere), "clusters of more than one block are not emulated")
-            );
-        }
-        let addresses = warp.registers.get(address);
-        warp.registers.set(dest, lanes, &addresses);
-        Ok(())
-    }))
 }
 
 pub fn convert(form: &mut Form) -> Decoded<Op> {

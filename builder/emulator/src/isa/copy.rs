@@ -6,7 +6,7 @@ use crate::decode::{Address, Decoded, Form};
 use crate::error::Outcome;
 use crate::hazards::{Kind, Queue};
 use crate::lanes::{Lanes, WARP, array, contains, each};
-use crate::machine::{Block, Row, Warp};
+use crate::machine::{Cluster, Row, Warp};
 use crate::program::Op;
 use crate::syntax::Space;
 use crate::syntax::Type::*;
@@ -16,7 +16,9 @@ pub fn decode(form: &mut Form) -> Decoded<Op> {
     form.flags(&["async"])?;
     let is_bulk = form.flag("bulk");
     if is_bulk { form.needs(90, (8, 0)) } else { form.needs(80, (7, 0)) }?;
-    let queue = if is_bulk { Queue::BulkStores } else { Queue::Copies };
+    if form.has_modifier("reduce") && is_bulk {
+        return super::bulk::decode(form);
+    }
     let (commits, pending) = match form.any_of(&["commit_group", "wait_group"]) {
         Some("commit_group") => (true, None),
         Some(_) => (false, Some(pending_groups(form)?)),
@@ -25,17 +27,21 @@ pub fn decode(form: &mut Form) -> Decoded<Op> {
         None if form.flag("mbarrier") => return arrive_when_done(form),
         None => return copy(form),
     };
-    if is_bulk && !commits {
-        form.flag("read");
-    }
+    let queues: &[_] = match is_bulk {
+        true if !commits && form.flag("read") => &[Queue::BulkStores],
+        true => &[Queue::BulkStores, Queue::BulkWrites],
+        false => &[Queue::Copies],
+    };
     form.class = Class::Sync;
-    Ok(Op::effect(move |warp, block, lanes| {
-        let Some(monitor) = &mut block.monitor else { return Ok(()) };
-        if commits {
-            monitor.commit(queue, warp.index, lanes);
-        }
-        if let Some(pending) = pending {
-            monitor.wait(queue, warp.index, lanes, pending as usize);
+    Ok(Op::effect(move |warp, cluster, lanes| {
+        let Some(monitor) = &mut cluster.monitor else { return Ok(()) };
+        for &queue in queues {
+            if commits {
+                monitor.commit(queue, warp.index, lanes);
+            }
+            if let Some(pending) = pending {
+                monitor.wait(queue, warp.index, lanes, pending as usize);
+            }
         }
         Ok(())
     }))
@@ -62,25 +68,25 @@ fn copy(form: &mut Form) -> Decoded<Op> {
     };
     prefetch_size(form)?;
     cache_policy(form)?;
-    Ok(Op::effect(move |warp, block, lanes| {
+    Ok(Op::effect(move |warp, cluster, lanes| {
         let sizes = match size.ty {
             Pred => array(|lane| if contains(warp.registers.predicate(size), lane) { 0 } else { bytes }),
             _ => *warp.registers.row(size.slot),
         };
-        copy_lanes(warp, block, lanes, [to, from], bytes, &sizes)
+        copy_lanes(warp, cluster, lanes, [to, from], bytes, &sizes)
     }))
 }
 
 /// Each lane reads its size from global memory, and fills the rest of `bytes` with zeros.
 fn copy_lanes(
     warp: &Warp,
-    block: &mut Block,
+    cluster: &mut Cluster,
     lanes: Lanes,
     [to, from]: [Address; 2],
     bytes: u32,
     sizes: &Row,
 ) -> Outcome {
-    let (to, from) = (block.shared_addresses(warp, to, lanes, bytes)?, warp.registers.addresses(from));
+    let (to, from) = (cluster.shared_addresses(warp, to, lanes, bytes)?, warp.registers.addresses(from));
     let (mut recent, mut accesses, mut count) = (None, [(0, 0); WARP], 0);
     for lane in each(lanes) {
         let (address, size, mut data) = (from[lane], sizes[lane], [0; 4]);
@@ -92,26 +98,27 @@ fn copy_lanes(
             ));
         }
         if size > 0 {
+            cluster.check_waited(warp.index, 1 << lane)?;
             let words = size.div_ceil(4) as usize;
-            block
+            cluster
                 .global(&mut recent, lane, address, (size.into(), bytes))?
                 .load_words(address, &mut data[..words]);
             data[words - 1] &= u32::MAX >> (size.wrapping_neg() % 4 * 8);
             accesses[count] = (address, size);
             count += 1;
-            if let Some(monitor) = &mut block.monitor {
+            if let Some(monitor) = &mut cluster.monitor {
                 monitor.transfer(
                     Kind::Copy,
                     warp.thread(lane),
                     address..address + u64::from(size),
-                    block.line,
+                    cluster.line,
                 );
             }
         }
-        block.write_shared(Kind::Copy, warp.thread(lane), to[lane], bytes, data)?;
+        cluster.write_shared(Kind::Copy, warp.thread(lane), to[lane], bytes, data)?;
     }
-    block.events.add_shared(&to, lanes, bytes);
-    block.events.add_global(&mut accesses[..count]);
+    cluster.events.add_shared(&to, lanes, bytes);
+    cluster.events.add_global(&mut accesses[..count]);
     Ok(())
 }
 
@@ -122,12 +129,13 @@ fn arrive_when_done(form: &mut Form) -> Decoded<Op> {
     let (arrivals, space) = (form.flag("noinc").into(), form.space(&[Space::Generic, Space::Shared])?);
     let address = form.address(space)?;
     form.class = Class::Sync;
-    Ok(Op::effect(move |warp, block, lanes| {
-        each_mbarrier(warp, block, (address, lanes), |block, address, lanes| {
+    Ok(Op::effect(move |warp, cluster, lanes| {
+        let addresses = cluster.shared_addresses(warp, address, lanes, 8)?;
+        each_mbarrier(cluster, &addresses, lanes, |cluster, address, lanes| {
             each(lanes).map(|lane| warp.thread(lane)).try_for_each(|thread| {
-                signal(block, thread, address)?;
-                block.monitor.iter_mut().for_each(|monitor| monitor.attach_copies(address, thread));
-                advance(block, thread, address, 0, arrivals).map(drop)
+                signal(cluster, thread, address)?;
+                cluster.monitor.iter_mut().for_each(|monitor| monitor.attach_copies(address, thread));
+                advance(cluster, thread, address, 0, arrivals).map(drop)
             })
         })
     }))

@@ -6,7 +6,7 @@ use crate::decode::{Address, Decoded, Form};
 use crate::error::{Outcome, Trap};
 use crate::hazards::{Access, Kind};
 use crate::lanes::{Lanes, WARP, each, equal_to, first};
-use crate::machine::{Block, Mbarrier, Step, Wait, Warp};
+use crate::machine::{Cluster, Mbarrier, Row, Step, Wait};
 use crate::program::{Op, Value};
 use crate::syntax::Space;
 use crate::syntax::Type::*;
@@ -18,18 +18,33 @@ fn invalid(thread: usize, address: u32) -> Box<Trap> {
 }
 
 /// Checks that a thread may use the mbarrier at this address, and gives its state.
-pub fn signal<'b>(block: &'b mut Block, thread: usize, address: u32) -> Outcome<&'b mut Mbarrier> {
-    let mbarrier = block.mbarriers.get_mut(&address).ok_or_else(|| invalid(thread, address))?;
-    if let Some(monitor) = &mut block.monitor {
-        monitor.read(Access { kind: Kind::Signal, thread, address, bytes: BYTES, line: block.line })?;
+pub fn signal<'b>(cluster: &'b mut Cluster, thread: usize, address: u32) -> Outcome<&'b mut Mbarrier> {
+    let mbarrier = cluster.mbarriers.get_mut(&address).ok_or_else(|| invalid(thread, address))?;
+    if let Some(monitor) = &mut cluster.monitor {
+        monitor.read(Access { kind: Kind::Signal, thread, address, bytes: BYTES, line: cluster.line })?;
     }
     Ok(mbarrier)
 }
 
+/// Starts a copy that counts its bytes at an mbarrier, and perhaps reads shared memory at `source`.
+pub fn begin_copy(cluster: &mut Cluster, thread: usize, mbarrier: u32, source: Option<u32>) -> Outcome {
+    signal(cluster, thread, mbarrier)?;
+    if let Some(monitor) = &mut cluster.monitor {
+        monitor.begin_signalling_copy(mbarrier, source, thread, cluster.line);
+    }
+    Ok(())
+}
+
 /// Adds pending bytes and takes away arrivals. Returns the phase in which that happened.
-pub fn advance(block: &mut Block, thread: usize, address: u32, bytes: i64, arrivals: u32) -> Outcome<u64> {
+pub fn advance(
+    cluster: &mut Cluster,
+    thread: usize,
+    address: u32,
+    bytes: i64,
+    arrivals: u32,
+) -> Outcome<u64> {
     let undefined = |message| FaultKind::Undefined.at(thread % WARP, address, message);
-    let mbarrier = block.mbarriers.get_mut(&address).ok_or_else(|| invalid(thread, address))?;
+    let mbarrier = cluster.mbarriers.get_mut(&address).ok_or_else(|| invalid(thread, address))?;
     let (phase, pending) = (mbarrier.phase, mbarrier.pending);
     mbarrier.pending_bytes += bytes;
     if mbarrier.pending_bytes.abs() > Mbarrier::MAX_COUNT.into() {
@@ -42,24 +57,23 @@ pub fn advance(block: &mut Block, thread: usize, address: u32, bytes: i64, arriv
         .checked_sub(arrivals)
         .ok_or_else(|| undefined(format!("{arrivals} arrive at an mbarrier whose phase awaits {pending}")))?;
     if mbarrier.settle() {
-        block.stalls = 0;
-        block.monitor.iter_mut().for_each(|monitor| monitor.complete_phase(address));
+        cluster.stalls = 0;
+        cluster.monitor.iter_mut().for_each(|monitor| monitor.complete_phase(address));
     }
     Ok(phase)
 }
 
 /// Calls `action` for each mbarrier that the lanes name, with the lanes that name it.
 pub fn each_mbarrier(
-    warp: &Warp,
-    block: &mut Block,
-    (address, mut lanes): (Address, Lanes),
-    mut action: impl FnMut(&mut Block, u32, Lanes) -> Outcome,
+    cluster: &mut Cluster,
+    addresses: &Row,
+    mut lanes: Lanes,
+    mut action: impl FnMut(&mut Cluster, u32, Lanes) -> Outcome,
 ) -> Outcome {
-    let addresses = block.shared_addresses(warp, address, lanes, BYTES)?;
     while lanes != 0 {
         let address = addresses[first(lanes)];
-        let same = equal_to(&addresses, address) & lanes;
-        action(block, address, same)?;
+        let same = equal_to(addresses, address) & lanes;
+        action(cluster, address, same)?;
         lanes &= !same;
     }
     Ok(())
@@ -68,13 +82,15 @@ pub fn each_mbarrier(
 pub fn decode(form: &mut Form) -> Decoded<Op> {
     form.needs(80, (7, 0))?;
     let action = form.one_of(&["init", "inval", "arrive", "expect_tx", "test_wait", "try_wait"])?;
-    if matches!(action, "arrive" | "expect_tx") && form.allow_cluster()? {
+    let may_be_remote = matches!(action, "arrive" | "expect_tx");
+    let space =
+        form.space(&[Space::Generic, Space::Shared, Space::Cluster][..2 + usize::from(may_be_remote)])?;
+    if space == Space::Cluster {
         form.needs(90, (8, 0))?;
         if action == "arrive" && !form.is_sink_next() {
             return Err("an arrival through .shared::cluster returns nothing".into());
         }
     }
-    let space = form.space(&[Space::Generic, Space::Shared])?;
     form.ty(&[B64])?;
     match action {
         "init" | "inval" => {
@@ -86,12 +102,17 @@ pub fn decode(form: &mut Form) -> Decoded<Op> {
             form.needs(90, (8, 0))?;
             scoped_ordering(form, &["relaxed"])?;
             let (address, bytes) = (form.address(space)?, form.source(U32)?);
-            Ok(Op::effect(move |warp, block, lanes| {
+            Ok(Op::effect(move |warp, cluster, lanes| {
                 let bytes = warp.registers.row(bytes.slot);
-                each_mbarrier(warp, block, (address, lanes), |block, address, lanes| {
+                let addresses = cluster.cluster_addresses(warp, address, lanes, BYTES)?;
+                each_mbarrier(cluster, &addresses, lanes, |cluster, address, lanes| {
                     each(lanes).try_for_each(|lane| {
-                        signal(block, warp.thread(lane), address)?;
-                        advance(block, warp.thread(lane), address, bytes[lane].into(), 0).map(drop)
+                        signal(cluster, warp.thread(lane), address)?;
+                        cluster
+                            .monitor
+                            .iter_mut()
+                            .for_each(|monitor| monitor.signal_progress(address, warp.thread(lane)));
+                        advance(cluster, warp.thread(lane), address, bytes[lane].into(), 0).map(drop)
                     })
                 })
             }))
@@ -102,14 +123,14 @@ pub fn decode(form: &mut Form) -> Decoded<Op> {
 
 /// `init` with a count, and `inval` without.
 fn set_up(address: Address, count: Option<Value>) -> Op {
-    Op::effect(move |warp, block, lanes| {
-        let addresses = block.shared_addresses(warp, address, lanes, BYTES)?;
+    Op::effect(move |warp, cluster, lanes| {
+        let addresses = cluster.shared_addresses(warp, address, lanes, BYTES)?;
         for lane in each(lanes) {
             let (thread, address) = (warp.thread(lane), addresses[lane]);
             let Some(expected) = count.map(|count| warp.registers.row(count.slot)[lane]) else {
-                signal(block, thread, address)?;
-                block.write_shared(Kind::Invalidate, thread, address, BYTES, [!0; 4])?;
-                block.mbarriers.remove(&address);
+                signal(cluster, thread, address)?;
+                cluster.write_shared(Kind::Invalidate, thread, address, BYTES, [!0; 4])?;
+                cluster.mbarriers.remove(&address);
                 continue;
             };
             if !(1..=Mbarrier::MAX_COUNT).contains(&expected) {
@@ -119,11 +140,11 @@ fn set_up(address: Address, count: Option<Value>) -> Op {
                     format!("an mbarrier cannot await {expected} arrivals"),
                 ));
             }
-            block.write_shared(Kind::Init, thread, address, BYTES, [!0; 4])?;
-            block
+            cluster.write_shared(Kind::Init, thread, address, BYTES, [!0; 4])?;
+            cluster
                 .mbarriers
                 .insert(address, Mbarrier { expected, pending: expected, pending_bytes: 0, phase: 0 });
-            block.monitor.iter_mut().for_each(|monitor| monitor.init_mbarrier(address));
+            cluster.monitor.iter_mut().for_each(|monitor| monitor.init_mbarrier(address));
         }
         Ok(())
     })
@@ -152,17 +173,19 @@ fn arrive(form: &mut Form, space: Space) -> Decoded<Op> {
         form.needs(90, (7, 8))?;
         count = form.source(U32)?;
     }
-    Ok(Op::effect(move |warp, block, lanes| {
+    Ok(Op::effect(move |warp, cluster, lanes| {
         let (bytes, counts, mut phases) =
             (warp.registers.row(bytes.slot), warp.registers.row(count.slot), [0; WARP]);
-        each_mbarrier(warp, block, (address, lanes), |block, address, lanes| {
+        let addresses = cluster.cluster_addresses(warp, address, lanes, BYTES)?;
+        each_mbarrier(cluster, &addresses, lanes, |cluster, address, lanes| {
             // The uses are recorded first, so that the release covers them.
-            each(lanes).try_for_each(|lane| signal(block, warp.thread(lane), address).map(drop))?;
-            if let Some(monitor) = block.monitor.as_mut().filter(|_| releases) {
-                monitor.arrive_at_mbarrier(address, warp.index, lanes);
+            each(lanes).try_for_each(|lane| signal(cluster, warp.thread(lane), address).map(drop))?;
+            if let Some(monitor) = &mut cluster.monitor {
+                monitor.arrive_at_mbarrier(address, warp.index, lanes, releases);
             }
             for lane in each(lanes) {
-                phases[lane] = advance(block, warp.thread(lane), address, bytes[lane].into(), counts[lane])?;
+                phases[lane] =
+                    advance(cluster, warp.thread(lane), address, bytes[lane].into(), counts[lane])?;
             }
             Ok(())
         })?;
@@ -181,10 +204,11 @@ fn wait(form: &mut Form, space: Space, may_sleep: bool) -> Decoded<Op> {
     if may_sleep && form.has_operand() {
         form.source(U32)?;
     }
-    Ok(Op::waiting(move |warp, block, lanes| {
+    Ok(Op::waiting(move |warp, cluster, lanes| {
         let (phases, mut done, mut unfinished) = (warp.registers.get(phase), 0, None);
-        each_mbarrier(warp, block, (address, lanes), |block, address, lanes| {
-            let current = signal(block, warp.thread(first(lanes)), address)?.phase;
+        let addresses = cluster.shared_addresses(warp, address, lanes, BYTES)?;
+        each_mbarrier(cluster, &addresses, lanes, |cluster, address, lanes| {
+            let current = signal(cluster, warp.thread(first(lanes)), address)?.phase;
             for lane in each(lanes) {
                 // Only the lowest bit of a parity counts: Triton passes -1 for 1.
                 if (phases[lane] ^ current) % 2 == 1 { done |= 1 << lane } else { unfinished = Some(address) }
@@ -194,10 +218,10 @@ fn wait(form: &mut Form, space: Space, may_sleep: bool) -> Decoded<Op> {
         if let Some(address) = unfinished.filter(|_| !std::mem::take(&mut warp.impatient)) {
             return Ok(Step::Wait(Wait::Mbarrier(address)));
         }
-        each_mbarrier(warp, block, (address, done), |block, address, lanes| {
-            each(lanes).try_for_each(|lane| signal(block, warp.thread(lane), address).map(drop))?;
-            if let Some(monitor) = block.monitor.as_mut().filter(|_| acquires) {
-                monitor.acquire_mbarrier(address, warp.index, lanes);
+        each_mbarrier(cluster, &addresses, done, |cluster, address, lanes| {
+            each(lanes).try_for_each(|lane| signal(cluster, warp.thread(lane), address).map(drop))?;
+            if let Some(monitor) = &mut cluster.monitor {
+                monitor.pass_mbarrier(address, warp.index, lanes, acquires);
             }
             Ok(())
         })?;

@@ -65,9 +65,9 @@ pub fn decode(form: &mut Form) -> Decoded<Op> {
         tiles,
     };
     form.members = Members::Full;
-    Ok(Op::effect(move |warp, block, _| {
-        block.events.multiply_adds += (m * n * k) as u64;
-        let is_coarse = matches!(left, E4m3 | E5m2) && block.grid.gpu.capability == (8, 9);
+    Ok(Op::effect(move |warp, cluster, _| {
+        cluster.events.multiply_adds += (m * n * k) as u64;
+        let is_coarse = matches!(left, E4m3 | E5m2) && cluster.grid.gpu.capability == (8, 9);
         let accumulator = Accumulator { is_coarse, ..accumulator };
         vectorised(
             #[inline(always)]

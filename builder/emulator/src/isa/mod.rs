@@ -5,6 +5,7 @@ mod atomic;
 mod barrier;
 mod bits;
 mod bulk;
+mod cluster;
 mod compare;
 mod convert;
 mod copy;
@@ -12,6 +13,7 @@ mod float;
 mod fragment;
 mod mbarrier;
 mod mma;
+mod tensor;
 mod transfer;
 mod warp;
 mod wgmma;
@@ -54,8 +56,10 @@ pub fn decode(form: &mut Form) -> Decoded<Op> {
         "mov" => (Class::Move, convert::mov),
         "cvt" => (Class::Move, convert::convert),
         "cvta" => (Class::Move, convert::convert_address),
-        "mapa" => (Class::Move, convert::map_address),
+        "mapa" => (Class::Move, cluster::map_address),
+        "getctarank" => (Class::Move, cluster::rank),
         "ld" | "ldu" => (Class::Global, transfer::load),
+        "st" if form.has_modifier("async") => (Class::Shared, cluster::store_async),
         "st" => (Class::Global, transfer::store),
         "prefetch" => (Class::Global, transfer::prefetch),
         "ldmatrix" | "stmatrix" => (Class::Shared, transfer::matrix),
@@ -67,6 +71,8 @@ pub fn decode(form: &mut Form) -> Decoded<Op> {
         "redux" => (Class::Integer, warp::reduce),
         "elect" => (Class::Move, warp::elect),
         "activemask" => (Class::Move, warp::active_mask),
+        "barrier" if form.has_modifier("cluster") => (Class::Sync, cluster::barrier),
+        "griddepcontrol" => (Class::Sync, barrier::grid_dependency),
         "bar" | "barrier" => (Class::Sync, barrier::decode),
         "fence" | "membar" => (Class::Sync, barrier::fence),
         "setmaxnreg" => (Class::Sync, barrier::set_register_budget),

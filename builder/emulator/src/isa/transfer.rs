@@ -5,16 +5,19 @@ use crate::Class;
 use crate::decode::{Decoded, Form};
 use crate::hazards::Kind;
 use crate::lanes::{ALL, WARP, array, each};
-use crate::machine::{Row, Words};
-use crate::program::{Members, Op};
+use crate::machine::{Row, Warp, Words};
+use crate::program::{Members, Op, Value};
 use crate::syntax::Space;
 use crate::syntax::Type::{self, *};
 
 const TYPES: &[Type] = &[B8, B16, B32, B64, U8, U16, U32, U64, S8, S16, S32, S64, F32, F64];
 
-/// Takes the semantics and the scope that order an access among blocks, and says which of them were there.
+/// Takes the semantics and the scope that order an access among blocks.
 /// The emulator's own ordering is stronger than any of them.
-pub fn ordering(form: &mut Form, semantics: &[&str]) -> Decoded<[bool; 2]> {
+pub fn ordering<'a>(
+    form: &mut Form<'_, 'a>,
+    semantics: &[&str],
+) -> Decoded<(Option<&'a str>, Option<&'a str>)> {
     let (semantics, scope) = (form.any_of(semantics), form.any_of(&["cta", "cluster", "gpu", "sys"]));
     match (semantics, scope) {
         (_, Some("cluster")) => form.needs(90, (7, 8))?,
@@ -22,13 +25,13 @@ pub fn ordering(form: &mut Form, semantics: &[&str]) -> Decoded<[bool; 2]> {
         (_, Some(_)) => form.needs(60, (5, 0))?,
         _ => {}
     }
-    Ok([semantics.is_some(), scope.is_some()])
+    Ok((semantics, scope))
 }
 
 /// [`ordering`] for the instructions that take both modifiers or neither.
 pub fn scoped_ordering(form: &mut Form, semantics: &[&str]) -> Decoded<bool> {
     match ordering(form, semantics)? {
-        [has_semantics, has_scope] if has_semantics == has_scope => Ok(has_scope),
+        (semantics, scope) if semantics.is_some() == scope.is_some() => Ok(scope.is_some()),
         _ => Err(format!("a scope and one of .{} go together", semantics.join(", ."))),
     }
 }
@@ -49,7 +52,7 @@ pub fn cache_policy(form: &mut Form) -> Decoded<()> {
 
 pub fn class_of(space: Space) -> Class {
     match space {
-        Space::Shared => Class::Shared,
+        Space::Shared | Space::Cluster => Class::Shared,
         Space::Param | Space::Const => Class::Move,
         _ => Class::Global,
     }
@@ -60,7 +63,7 @@ fn qualifiers(form: &mut Form, space: Space) -> Decoded<()> {
     const EVICTION: &[&str] =
         &["L1::evict_normal", "L1::evict_unchanged", "L1::evict_first", "L1::evict_last", "L1::no_allocate"];
     let (loads, is_cached) = (form.name != "st", matches!(space, Space::Generic | Space::Global));
-    let is_shared_among_threads = is_cached || space == Space::Shared;
+    let is_shared_among_threads = is_cached || matches!(space, Space::Shared | Space::Cluster);
     if loads && space == Space::Global && form.flag("nc") {
         form.any_of(&["ca", "cg", "cs"]);
     } else if is_shared_among_threads && form.flag("volatile") {
@@ -78,7 +81,6 @@ fn qualifiers(form: &mut Form, space: Space) -> Decoded<()> {
 
 /// The state space, the element type and the number of elements.
 fn shape(form: &mut Form, spaces: &[Space]) -> Decoded<(Space, Type, usize)> {
-    form.allow_cluster()?;
     let space = form.space(spaces)?;
     qualifiers(form, space)?;
     let (count, ty) = (form.choice(&[("v2", 2), ("v4", 4)]).unwrap_or(1), form.ty(TYPES)?);
@@ -90,8 +92,11 @@ fn shape(form: &mut Form, spaces: &[Space]) -> Decoded<(Space, Type, usize)> {
 
 pub fn load(form: &mut Form) -> Decoded<Op> {
     use Space::*;
-    let spaces: &[_] =
-        if form.name == "ldu" { &[Generic, Global] } else { &[Generic, Global, Shared, Local, Const, Param] };
+    let spaces: &[_] = if form.name == "ldu" {
+        &[Generic, Global]
+    } else {
+        &[Generic, Global, Shared, Cluster, Local, Const, Param]
+    };
     let (space, ty, count) = shape(form, spaces)?;
     let (dests, address) = (form.vector(count, ty, Form::write_extended)?, form.address(space)?);
     if matches!(space, Generic | Global) {
@@ -99,8 +104,8 @@ pub fn load(form: &mut Form) -> Decoded<Op> {
         cache_policy(form)?;
     }
     form.class = class_of(space);
-    Ok(Op::effect(move |warp, block, lanes| {
-        let words = block.load(warp, address, lanes, count as u32 * ty.bytes())?;
+    Ok(Op::effect(move |warp, cluster, lanes| {
+        let words = cluster.load(warp, address, lanes, count as u32 * ty.bytes())?;
         for (index, &dest) in dests.iter().enumerate() {
             let (word, shift) = (index * ty.bits() as usize / 32, index as u32 * ty.bits() % 32);
             if ty.bits() >= 32 && ty.bits() == dest.ty.bits() {
@@ -121,24 +126,30 @@ pub fn load(form: &mut Form) -> Decoded<Op> {
 
 pub fn store(form: &mut Form) -> Decoded<Op> {
     use Space::*;
-    let (space, ty, count) = shape(form, &[Generic, Global, Shared, Local, Param])?;
+    let (space, ty, count) = shape(form, &[Generic, Global, Shared, Cluster, Local, Param])?;
     let (address, sources) = (form.address(space)?, form.vector(count, ty, Form::read_low)?);
     if matches!(space, Generic | Global) {
         cache_policy(form)?;
     }
     form.class = class_of(space);
-    Ok(Op::effect(move |warp, block, lanes| {
-        let mut words: Words = [[0; WARP]; 4];
-        for (index, source) in sources.iter().enumerate() {
-            let (word, shift) = (index * ty.bits() as usize / 32, index as u32 * ty.bits() % 32);
-            let (row, mask) = (warp.registers.row(source.slot), u32::MAX >> (32 - ty.bits().min(32)));
-            words[word] = array(|lane| words[word][lane] | (row[lane] & mask) << shift);
-            if ty.bits() == 64 {
-                words[word + 1] = *warp.registers.row(source.slot + 1);
-            }
-        }
-        block.store(warp, address, lanes, count as u32 * ty.bytes(), &words)
+    Ok(Op::effect(move |warp, cluster, lanes| {
+        let words = pack(warp, &sources, ty);
+        cluster.store(warp, address, lanes, count as u32 * ty.bytes(), &words)
     }))
+}
+
+/// The elements of a vector, side by side as memory holds them.
+pub fn pack(warp: &Warp, sources: &[Value], ty: Type) -> Words {
+    let mut words: Words = [[0; WARP]; 4];
+    for (index, source) in sources.iter().enumerate() {
+        let (word, shift) = (index * ty.bits() as usize / 32, index as u32 * ty.bits() % 32);
+        let (row, mask) = (warp.registers.row(source.slot), u32::MAX >> (32 - ty.bits().min(32)));
+        words[word] = array(|lane| words[word][lane] | (row[lane] & mask) << shift);
+        if ty.bits() == 64 {
+            words[word + 1] = *warp.registers.row(source.slot + 1);
+        }
+    }
+    words
 }
 
 /// A prefetch of data has no effect and cannot fault. That of a tensor map needs a valid one.
@@ -147,8 +158,8 @@ pub fn prefetch(form: &mut Form) -> Decoded<Op> {
         form.needs(90, (8, 0))?;
         let space = form.space(&[Space::Generic, Space::Const, Space::Param])?;
         let address = form.address(space)?;
-        return Ok(Op::effect(move |warp, block, lanes| {
-            each(lanes).try_for_each(|lane| super::bulk::tensor_map(warp, block, address, lane).map(drop))
+        return Ok(Op::effect(move |warp, cluster, lanes| {
+            each(lanes).try_for_each(|lane| super::tensor::tensor_map(warp, cluster, address, lane).map(drop))
         }));
     }
     let space = form.space(&[Space::Generic, Space::Global, Space::Local])?;
@@ -172,22 +183,22 @@ pub fn matrix(form: &mut Form) -> Decoded<Op> {
         let (dests, address) = (form.vector(count, B32, Form::write)?, form.address(space)?);
         // On sm_75, the lanes that name no row need valid addresses too.
         let checked = if form.target().sm == 75 { ALL } else { rows };
-        return Ok(Op::effect(move |warp, block, _| {
-            let addresses = block.shared_addresses(warp, address, checked, 16)?;
-            block.read_shared(warp.index, &addresses, rows, 16)?;
+        return Ok(Op::effect(move |warp, cluster, _| {
+            let addresses = cluster.shared_addresses(warp, address, checked, 16)?;
+            cluster.read_shared(warp.index, &addresses, rows, 16)?;
             for (dest, addresses) in dests.iter().zip(addresses.as_chunks::<8>().0) {
-                warp.registers.set_row(dest.slot, ALL, &orient(block.shared.matrix(addresses)));
+                warp.registers.set_row(dest.slot, ALL, &orient(cluster.shared.matrix(addresses)));
             }
             Ok(())
         }));
     }
     let (address, sources) = (form.address(space)?, form.vector(count, B32, Form::read)?);
-    Ok(Op::effect(move |warp, block, _| {
-        let addresses = block.shared_addresses(warp, address, rows, 16)?;
-        block.events.add_shared(&addresses, rows, 16);
+    Ok(Op::effect(move |warp, cluster, _| {
+        let addresses = cluster.shared_addresses(warp, address, rows, 16)?;
+        cluster.events.add_shared(&addresses, rows, 16);
         for (index, source) in sources.iter().enumerate() {
             for (lane, &data) in (8 * index..).zip(orient(*warp.registers.row(source.slot)).as_chunks().0) {
-                block.write_shared(Kind::Store, warp.thread(lane), addresses[lane], 16, data)?;
+                cluster.write_shared(Kind::Store, warp.thread(lane), addresses[lane], 16, data)?;
             }
         }
         Ok(())

@@ -9,7 +9,7 @@ use crate::decode::{Decoded, Form};
 use crate::error::Outcome;
 use crate::hazards::Queue;
 use crate::lanes::{ALL, WARP, array, vectorised};
-use crate::machine::{Block, Warp};
+use crate::machine::{Cluster, Warp, in_block};
 use crate::program::{Flow, Members, Op, Value};
 use crate::syntax::Operand;
 use crate::syntax::Type::{self, *};
@@ -30,16 +30,19 @@ pub fn decode(form: &mut Form) -> Decoded<Op> {
     form.members = Members::Full;
     Ok(match form.one_of(&["mma_async", "fence", "commit_group", "wait_group"])? {
         "fence" => Op::compute(|registers, _| registers.monitor.fence()),
-        "commit_group" => Op::effect(|warp, block, lanes| {
+        "commit_group" => Op::effect(|warp, cluster, lanes| {
             warp.registers.monitor.commit();
-            block.monitor.iter_mut().for_each(|monitor| monitor.commit(Queue::Multiplies, warp.index, lanes));
+            cluster
+                .monitor
+                .iter_mut()
+                .for_each(|monitor| monitor.commit(Queue::Multiplies, warp.index, lanes));
             Ok(())
         }),
         "wait_group" => {
             let pending = pending_groups(form)?;
-            Op::effect(move |warp, block, lanes| {
+            Op::effect(move |warp, cluster, lanes| {
                 warp.registers.monitor.wait(pending);
-                if let Some(monitor) = &mut block.monitor {
+                if let Some(monitor) = &mut cluster.monitor {
                     monitor.wait(Queue::Multiplies, warp.index, lanes, pending as usize);
                 }
                 Ok(())
@@ -48,7 +51,7 @@ pub fn decode(form: &mut Form) -> Decoded<Op> {
         _ => {
             (form.class, form.flow) = (Class::Tensor, Some(Flow::Pick));
             let product = Product::decode(form)?;
-            Op::Warpgroup(Box::new(move |warps, block| product.run(warps, block)))
+            Op::Warpgroup(Box::new(move |warps, cluster| product.run(warps, cluster)))
         }
     })
 }
@@ -110,28 +113,28 @@ impl Product {
         Ok(Self { n, accumulator, d, a, b, adds })
     }
 
-    fn run(&self, warps: &mut [Warp], block: &mut Block) -> Outcome {
-        let adds = agreed(warps, block, self.adds, "scale-d")? != 0;
+    fn run(&self, warps: &mut [Warp], cluster: &mut Cluster) -> Outcome {
+        let adds = agreed(warps, cluster, self.adds, "scale-d")? != 0;
         let in_registers = self.a.values.len() > 1;
         let mut reads = Vec::with_capacity((64 + self.n) * STEPS);
         let a = match in_registers {
             true => self.a.panels_in_registers(warps),
-            false => self.a.panels_in_shared(warps, block, 64, &mut reads)?,
+            false => self.a.panels_in_shared(warps, cluster, 64, &mut reads)?,
         };
-        let b = self.b.panels_in_shared(warps, block, self.n, &mut reads)?;
-        if let Some(monitor) = &mut block.monitor {
-            monitor.read_by_warpgroup(warps[0].index, &reads, block.line)?;
+        let b = self.b.panels_in_shared(warps, cluster, self.n, &mut reads)?;
+        if let Some(monitor) = &mut cluster.monitor {
+            monitor.read_by_warpgroup(warps[0].index, &reads, cluster.line)?;
             for warp in warps.iter_mut() {
-                warp.registers.monitor.lend(block.grid.program, &self.d, adds)?;
+                warp.registers.monitor.lend(cluster.grid.program, &self.d, adds)?;
                 warp.registers.monitor.lend(
-                    block.grid.program,
+                    cluster.grid.program,
                     if in_registers { &self.a.values } else { &[] },
                     true,
                 )?;
             }
         }
         let k = STEPS * depth(self.a.ty);
-        block.events.multiply_adds += (64 * self.n * k) as u64;
+        cluster.events.multiply_adds += (64 * self.n * k) as u64;
         vectorised(
             #[inline(always)]
             || {
@@ -153,11 +156,11 @@ impl Product {
 }
 
 /// The value of an operand that the whole warpgroup has to agree on.
-fn agreed(warps: &[Warp], block: &Block, value: Value, what: &str) -> Outcome<u64> {
+fn agreed(warps: &[Warp], cluster: &Cluster, value: Value, what: &str) -> Outcome<u64> {
     let agreed = uniform(&warps[0], value, ALL, what)?;
     for (index, warp) in warps.iter().enumerate() {
-        if block.monitor.is_some() {
-            warp.registers.monitor.require_written(block.grid.program, value.slot, ALL)?;
+        if cluster.monitor.is_some() {
+            warp.registers.monitor.require_written(cluster.grid.program, value.slot, ALL)?;
         }
         if uniform(warp, value, ALL, what)? != agreed {
             return Err(
@@ -195,21 +198,23 @@ impl Input {
     fn panels_in_shared(
         &self,
         warps: &[Warp],
-        block: &Block,
+        cluster: &Cluster,
         rows: usize,
         reads: &mut Vec<u32>,
     ) -> Outcome<Vec<Panel>> {
-        let descriptor = Descriptor::new(agreed(warps, block, self.values[0], "a matrix descriptor")?)?;
+        let descriptor = Descriptor::new(agreed(warps, cluster, self.values[0], "a matrix descriptor")?)?;
+        let rank = warps[0].rank;
         let mut panels = Vec::with_capacity(rows / 8);
         for panel in 0..rows as u32 / 8 {
             let mut matrices = [[0; WARP]; STEPS];
             for (step, matrix) in (0..).zip(&mut matrices) {
-                let addresses = array(|row| descriptor.address(self.transposed, panel, step, row as u32));
-                addresses
-                    .iter()
-                    .try_for_each(|&address| block.shared.check(0, address.into(), 16, 16).map(drop))?;
+                let addresses =
+                    array(|row| in_block(descriptor.address(self.transposed, panel, step, row as u32), rank));
+                addresses.iter().try_for_each(|&address| {
+                    cluster.shared.check(rank, 0, address.into(), 16, 16).map(drop)
+                })?;
                 reads.extend(addresses);
-                *matrix = block.shared.matrix(&addresses);
+                *matrix = cluster.shared.matrix(&addresses);
             }
             panels.push(self.panel(if self.transposed {
                 matrices.map(|matrix| transpose(&matrix))

@@ -1,7 +1,7 @@
 //! A warp's loads and stores in each state space: checked, counted and shown to the monitor.
 
 use super::shared::Chunk;
-use super::{Block, Row, Warp};
+use super::{Cluster, Row, Warp};
 use crate::FaultKind;
 use crate::decode::Address;
 use crate::error::Outcome;
@@ -14,11 +14,12 @@ use crate::syntax::Space;
 pub type Words = [Row; 4];
 
 /// The spaces that have a window among generic addresses, below every global allocation.
-const WINDOWS: [Space; 3] = [Space::Shared, Space::Local, Space::Param];
+const WINDOWS: [Space; 3] = [Space::Cluster, Space::Local, Space::Param];
 const WINDOW_BITS: u32 = 36;
 
 /// What to add to an address in this space to make it generic.
 pub fn window(space: Space) -> u64 {
+    let space = if space == Space::Shared { Space::Cluster } else { space };
     WINDOWS
         .iter()
         .position(|&windowed| windowed == space)
@@ -27,6 +28,15 @@ pub fn window(space: Space) -> u64 {
 
 fn space_of(generic: u64) -> Space {
     *WINDOWS.get(((generic >> WINDOW_BITS) as usize).wrapping_sub(1)).unwrap_or(&Space::Global)
+}
+
+/// The shared addresses that an operand names, whether or not it is generic.
+fn in_window(warp: &Warp, address: Address) -> [u64; WARP] {
+    let addresses = warp.registers.addresses(address);
+    match address.space {
+        Space::Generic => addresses.map(|generic| generic.wrapping_sub(window(Space::Shared))),
+        _ => addresses,
+    }
 }
 
 /// Calls `access` for each space that the lanes address, with their addresses in it.
@@ -82,7 +92,7 @@ fn put_bytes(words: &mut Words, lane: usize, bytes: &[u8]) {
     }
 }
 
-impl<'a> Block<'a> {
+impl<'a> Cluster<'a> {
     /// Checks a global access. `recent` spares the search when lanes use one allocation.
     #[inline(always)]
     pub fn global(
@@ -110,20 +120,59 @@ impl<'a> Block<'a> {
         Ok(*recent.insert(allocation))
     }
 
-    /// The checked addresses of an operand that has to be in shared memory.
-    pub fn shared_addresses(&self, warp: &Warp, address: Address, lanes: Lanes, bytes: u32) -> Outcome<Row> {
-        let mut addresses = warp.registers.addresses(address);
-        if address.space == Space::Generic {
-            addresses = addresses.map(|generic| generic.wrapping_sub(window(Space::Shared)));
+    /// In a dependent launch, checks that these lanes may touch global memory by now.
+    #[inline]
+    pub fn check_waited(&self, warp: usize, lanes: Lanes) -> Outcome {
+        match &self.monitor {
+            Some(monitor) if self.grid.is_dependent => monitor.check_waited(warp, lanes),
+            _ => Ok(()),
         }
-        self.check_shared(&addresses, lanes, bytes)
+    }
+
+    /// The checked addresses of an operand that has to be in the shared memory of the warp's block.
+    pub fn shared_addresses(
+        &mut self,
+        warp: &Warp,
+        address: Address,
+        lanes: Lanes,
+        bytes: u32,
+    ) -> Outcome<Row> {
+        self.check_shared(warp, Space::Shared, &in_window(warp, address), lanes, bytes)
+    }
+
+    /// The same in any block of the cluster, unless the operand's state space is the block's own.
+    pub fn cluster_addresses(
+        &mut self,
+        warp: &Warp,
+        address: Address,
+        lanes: Lanes,
+        bytes: u32,
+    ) -> Outcome<Row> {
+        self.check_shared(warp, address.space, &in_window(warp, address), lanes, bytes)
     }
 
     /// Lanes that take no part get address 0, which can be read.
-    fn check_shared(&self, addresses: &[u64; WARP], lanes: Lanes, bytes: u32) -> Outcome<Row> {
+    fn check_shared(
+        &mut self,
+        warp: &Warp,
+        space: Space,
+        addresses: &[u64; WARP],
+        lanes: Lanes,
+        bytes: u32,
+    ) -> Outcome<Row> {
         let mut checked = [0; WARP];
+        if space == Space::Shared {
+            for lane in each(lanes) {
+                checked[lane] = self.shared.check(warp.rank, lane, addresses[lane], bytes, bytes)?;
+            }
+            return Ok(checked);
+        }
         for lane in each(lanes) {
-            checked[lane] = self.shared.check(lane, addresses[lane], bytes, bytes)?;
+            let rank = self.shared.owner(addresses[lane]);
+            checked[lane] = self.shared.check(rank, lane, addresses[lane], bytes, bytes)?;
+            if let Some(monitor) = self.monitor.as_mut().filter(|_| rank != warp.rank) {
+                monitor.visit(warp.thread(lane), checked[lane], self.line)?;
+            }
         }
         Ok(checked)
     }
@@ -158,8 +207,8 @@ impl<'a> Block<'a> {
         let count = bytes.div_ceil(4) as usize;
         by_space(address.space, &warp.registers.addresses(address), lanes, |space, addresses, lanes| {
             match space {
-                Space::Shared => {
-                    let addresses = self.check_shared(addresses, lanes, bytes)?;
+                Space::Shared | Space::Cluster => {
+                    let addresses = self.check_shared(warp, space, addresses, lanes, bytes)?;
                     self.read_shared(warp.index, &addresses, lanes, bytes)?;
                     for lane in each(lanes) {
                         let (address, chunk) = (addresses[lane] as usize, self.shared.chunk(addresses[lane]));
@@ -188,6 +237,9 @@ impl<'a> Block<'a> {
                     }
                 }
                 _ => {
+                    if space == Space::Global {
+                        self.check_waited(warp.index, lanes)?;
+                    }
                     self.each_global(warp, addresses, lanes, (bytes, false), |allocation, lane, address| {
                         let mut data = [0; 4];
                         allocation.load_words(address, &mut data[..count]);
@@ -212,8 +264,8 @@ impl<'a> Block<'a> {
         let data = |lane: usize| -> Chunk { array(|index| words[index][lane]) };
         by_space(address.space, &warp.registers.addresses(address), lanes, |space, addresses, lanes| {
             match space {
-                Space::Shared => {
-                    let addresses = self.check_shared(addresses, lanes, bytes)?;
+                Space::Shared | Space::Cluster => {
+                    let addresses = self.check_shared(warp, space, addresses, lanes, bytes)?;
                     self.events.add_shared(&addresses, lanes, bytes);
                     each(lanes).try_for_each(|lane| {
                         self.write_shared(Kind::Store, warp.thread(lane), addresses[lane], bytes, data(lane))
@@ -227,6 +279,7 @@ impl<'a> Block<'a> {
                     Ok(())
                 }),
                 Space::Global => {
+                    self.check_waited(warp.index, lanes)?;
                     self.each_global(warp, addresses, lanes, (bytes, true), |allocation, lane, address| {
                         allocation.store(address, bytes, data(lane));
                     })
@@ -253,8 +306,8 @@ impl<'a> Block<'a> {
         };
         by_space(address.space, &warp.registers.addresses(address), lanes, |space, addresses, lanes| {
             match space {
-                Space::Shared => {
-                    let addresses = self.check_shared(addresses, lanes, bytes)?;
+                Space::Shared | Space::Cluster => {
+                    let addresses = self.check_shared(warp, space, addresses, lanes, bytes)?;
                     self.events.add_shared(&addresses, lanes, bytes);
                     each(lanes).try_for_each(|lane| {
                         let at = addresses[lane];
@@ -263,6 +316,7 @@ impl<'a> Block<'a> {
                     })
                 }
                 Space::Global => {
+                    self.check_waited(warp.index, lanes)?;
                     let _exclusive = self.grid.memory.lock_for_atomics();
                     self.each_global(warp, addresses, lanes, (bytes, true), |allocation, lane, address| {
                         let mut words = [0; 2];

@@ -1,6 +1,7 @@
-//! The counting of named barriers and of mbarriers.
+//! The counting of named barriers, of the cluster's barrier and of mbarriers.
 
 use crate::hazards::Monitor;
+use crate::lanes::{Lanes, each};
 
 /// A set of the warps of a block, one bit for each.
 type Warps = u32;
@@ -16,8 +17,10 @@ struct Barrier {
     votes: [u32; 2],
 }
 
+/// The named barriers of a block. Its methods take warps as the cluster numbers them.
 #[derive(Default)]
 pub struct Barriers {
+    first_warp: usize,
     barriers: [Barrier; Self::COUNT],
     live: Warps,
     /// For a warp whose barrier has completed and that has not yet moved on: the votes there.
@@ -27,12 +30,13 @@ pub struct Barriers {
 impl Barriers {
     pub const COUNT: usize = 16;
 
-    pub fn new(warps: usize) -> Self {
-        Self { live: Warps::MAX >> (32 - warps), ..Self::default() }
+    pub fn new(first_warp: usize, warps: usize) -> Self {
+        Self { first_warp, live: Warps::MAX >> (32 - warps), ..Self::default() }
     }
 
     /// Whether the warp has arrived at this barrier already, and is trying its instruction again.
     pub fn holds(&self, id: usize, warp: usize) -> bool {
+        let warp = warp - self.first_warp;
         self.barriers[id].waiting >> warp & 1 != 0 || self.released[warp].is_some()
     }
 
@@ -44,7 +48,7 @@ impl Barriers {
         waits: bool,
         votes: [u32; 2],
     ) -> Result<(), String> {
-        let all = self.live.count_ones();
+        let (all, warp) = (self.live.count_ones(), warp - self.first_warp);
         let barrier = &mut self.barriers[id];
         if barrier.arrived >> warp & 1 != 0 {
             return Err(format!("the warp arrives at barrier {id} twice before it completes"));
@@ -66,21 +70,21 @@ impl Barriers {
             expected.map_or(arrived & self.live == self.live, |count| arrived.count_ones() == count);
         if arrived != 0 && complete {
             self.barriers[id] = Barrier::default();
-            crate::lanes::each(waiting).for_each(|warp| self.released[warp] = Some(votes));
+            each(waiting).for_each(|warp| self.released[warp] = Some(votes));
             if let Some(monitor) = monitor {
-                monitor.complete_barrier(id, waiting);
+                monitor.complete_barrier(id, self.first_warp, waiting);
             }
         }
     }
 
     /// Lets a released warp move on, with the votes.
     pub fn leave(&mut self, warp: usize) -> Option<[u32; 2]> {
-        self.released[warp].take()
+        self.released[warp - self.first_warp].take()
     }
 
     /// A barrier of the whole block does not wait for a warp that has exited.
     pub fn exit(&mut self, warp: usize, monitor: &mut Option<Monitor>) {
-        self.live &= !(1 << warp);
+        self.live &= !(1 << (warp - self.first_warp));
         (0..Self::COUNT).for_each(|id| self.settle(id, monitor));
     }
 
@@ -88,6 +92,63 @@ impl Barriers {
         let Barrier { arrived, expected, .. } = self.barriers[id];
         let expected = expected.unwrap_or(self.live.count_ones());
         format!("barrier {id} has {} of its {expected} warps, and no other can arrive", arrived.count_ones())
+    }
+}
+
+/// `barrier.cluster`, which counts threads. Each list has the lanes of every warp of the cluster.
+#[derive(Default)]
+pub struct ClusterBarrier {
+    live: Vec<Lanes>,
+    /// The live threads that have yet to arrive in this phase.
+    missing: Vec<Lanes>,
+    /// Those that have arrived, and not waited since.
+    arrived: Vec<Lanes>,
+}
+
+impl ClusterBarrier {
+    pub fn new(live: Vec<Lanes>) -> Self {
+        Self { missing: live.clone(), arrived: vec![0; live.len()], live }
+    }
+
+    /// Fails with the lanes that have not waited since they last arrived.
+    pub fn arrive(&mut self, warp: usize, lanes: Lanes, monitor: &mut Option<Monitor>) -> Result<(), Lanes> {
+        if self.arrived[warp] & lanes != 0 {
+            return Err(self.arrived[warp] & lanes);
+        }
+        self.arrived[warp] |= lanes;
+        self.count(warp, lanes, monitor);
+        Ok(())
+    }
+
+    /// A thread that exits counts as arrived, in this phase and in every later one.
+    pub fn exit(&mut self, warp: usize, lanes: Lanes, monitor: &mut Option<Monitor>) {
+        self.live[warp] &= !lanes;
+        if let Some(monitor) = monitor {
+            monitor.exit(warp, lanes & self.missing[warp], lanes & !self.missing[warp]);
+        }
+        self.count(warp, lanes, monitor);
+    }
+
+    fn count(&mut self, warp: usize, lanes: Lanes, monitor: &mut Option<Monitor>) {
+        self.missing[warp] &= !lanes;
+        if self.missing.iter().all(|&lanes| lanes == 0) {
+            self.missing.clone_from(&self.live);
+            monitor.iter_mut().for_each(Monitor::complete_cluster_barrier);
+        }
+    }
+
+    /// Lets lanes move on if the phase in which they arrived is complete, and says whether it did.
+    pub fn leave(&mut self, warp: usize, lanes: Lanes) -> bool {
+        let is_complete = lanes & self.arrived[warp] & self.missing[warp] == lanes;
+        if is_complete {
+            self.arrived[warp] &= !lanes;
+        }
+        is_complete
+    }
+
+    pub fn describe(&self) -> String {
+        let missing: u32 = self.missing.iter().map(|lanes| lanes.count_ones()).sum();
+        format!("{missing} threads of the cluster neither arrive at its barrier nor exit")
     }
 }
 

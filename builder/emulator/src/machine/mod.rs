@@ -1,7 +1,8 @@
-//! The state of one running block, and the scheduler that advances its warps.
+//! The state of one running cluster, and the scheduler that advances its warps.
 
 mod access;
 mod barriers;
+mod presets;
 mod registers;
 mod scheduler;
 mod shared;
@@ -10,10 +11,10 @@ mod traffic;
 use std::collections::BTreeMap;
 
 pub use access::{Words, window};
-pub use barriers::{Barriers, Mbarrier};
+pub use barriers::{Barriers, ClusterBarrier, Mbarrier};
 pub use registers::{Registers, Row};
 pub use scheduler::Multiprocessor;
-pub use shared::{SHARED_START, Shared};
+pub use shared::{SHARED_START, Shared, chunk_index, in_block, rank_of};
 
 use crate::Counts;
 use crate::grid::Grid;
@@ -24,7 +25,10 @@ use crate::lanes::{Lanes, WARP};
 pub const WARPGROUP: usize = 4;
 
 pub struct Warp {
+    /// Counted through the cluster; see [`Grid::warps_per_rank`].
     pub index: usize,
+    /// Its block's place in the cluster.
+    pub rank: usize,
     pub registers: Registers,
     /// The lanes that exist and have not exited.
     pub live: Lanes,
@@ -41,7 +45,7 @@ pub struct Warp {
 }
 
 impl Warp {
-    /// The index in the block of a lane's thread.
+    /// The index in the cluster of a lane's thread.
     pub fn thread(&self, lane: usize) -> usize {
         self.index * WARP + lane
     }
@@ -71,19 +75,27 @@ pub enum Wait {
     Mbarrier(u32),
     Warpgroup,
     Barrier(u32),
+    ClusterBarrier,
 }
 
-/// What the warps of a block share.
-pub struct Block<'a> {
+/// What a block has to itself.
+pub struct Block {
+    pub barriers: Barriers,
+    /// Registers that `setmaxnreg` has released, for each thread of one warp.
+    pub spare_registers: u32,
+}
+
+/// What the warps of a cluster share. A launch without clusters has one block in each.
+pub struct Cluster<'a> {
     pub grid: &'a Grid<'a>,
     pub shared: Shared,
-    pub barriers: Barriers,
+    /// By rank.
+    pub blocks: Vec<Block>,
+    pub barrier: ClusterBarrier,
     /// By address. Their state is kept here, not in shared memory.
     pub mbarriers: BTreeMap<u32, Mbarrier>,
     /// Present when hazards are checked.
     pub monitor: Option<Monitor>,
-    /// Registers that `setmaxnreg` has released, for each thread of one warp.
-    pub spare_registers: u32,
     /// The rounds in which nothing could run, since an mbarrier last completed a phase.
     pub stalls: u32,
     /// The line of the running instruction, and the events that it has caused.

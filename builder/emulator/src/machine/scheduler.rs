@@ -1,30 +1,29 @@
-//! Runs a block: each warp in turn until it has to wait, and the lanes of a divergent warp lowest address first.
+//! Runs a cluster: each warp in turn until it has to wait, and the lanes of a divergent warp lowest address first.
 
-use std::cmp::Ordering;
 use std::collections::BTreeMap;
 
-use super::{Barriers, Block, Path, Registers, SHARED_START, Shared, Step, WARPGROUP, Wait, Warp};
+use super::presets::{preset_values, register_budget};
+use super::{Barriers, Block, Cluster, ClusterBarrier, Path, Registers, Shared, Step, WARPGROUP, Wait, Warp};
 use crate::error::{Outcome, Trap};
-use crate::grid::{Grid, coordinates, shuffled};
+use crate::grid::{Grid, shuffled};
 use crate::hazards::Monitor;
-use crate::lanes::{ALL, Lanes, WARP, array, each, first};
-use crate::program::{Instruction, Members, Op, Preset, Slot, Special, Value};
-use crate::syntax::Type;
+use crate::lanes::{ALL, Lanes, WARP, each, first};
+use crate::program::{Members, Op, Slot, Value};
 use crate::{Counters, Counts, Fault, FaultKind};
 
 /// The instructions after which a warp lets the others run, in case it spins on something that they will do.
 const TIME_SLICE: u64 = 1 << 16;
 /// How often the waits on mbarriers may all time out before the block counts as deadlocked.
 const MAX_STALLS: u32 = 256;
-const REGISTER_FILE: u32 = 65_536;
 
 /// A trap with the warp and the instruction that raised it.
 type Stop = (usize, usize, Box<Trap>);
 
-/// Runs blocks of one launch, one after another, reusing its storage.
+/// Runs clusters of one launch, one after another, reusing its storage.
 pub struct Multiprocessor<'a> {
+    /// By their index. Those that only fill up a block's last warpgroup have no live lane.
     warps: Vec<Warp>,
-    block: Block<'a>,
+    cluster: Cluster<'a>,
     profile: Profile,
 }
 
@@ -33,7 +32,7 @@ struct Profile {
     executed: Vec<u64>,
     /// Multiply-adds, shared requests, bank conflicts, sectors and bytes.
     events: Vec<[u64; 5]>,
-    /// The instructions executed in the current block.
+    /// The instructions executed in the current cluster.
     steps: u64,
     /// See [`Counters::longest_warps`].
     longest_warps: u64,
@@ -54,6 +53,7 @@ impl<'a> Multiprocessor<'a> {
         let program = grid.program;
         let warp = |index| Warp {
             index,
+            rank: index / grid.warps_per_rank(),
             registers: Registers::new(program.slot_names.len()),
             live: 0,
             local: vec![0; WARP * program.local_bytes as usize],
@@ -62,15 +62,15 @@ impl<'a> Multiprocessor<'a> {
             steps: 0,
             paths: Vec::new(),
         };
-        let warps: Vec<Warp> = (0..grid.threads().div_ceil(WARP)).map(warp).collect();
-        let shared = Shared::new(program.static_shared_bytes + grid.launch.shared_bytes);
-        let block = Block {
+        let warps: Vec<Warp> = (0..grid.ranks() * grid.warps_per_rank()).map(warp).collect();
+        let shared = Shared::new(program.static_shared_bytes + grid.launch.shared_bytes, grid.ranks());
+        let cluster = Cluster {
             grid,
-            monitor: grid.options.hazards.then(|| Monitor::new(warps.len(), shared.chunk_count())),
+            monitor: grid.options.hazards.then(|| Monitor::new(grid, shared.chunks_per_block)),
             shared,
-            barriers: Barriers::default(),
+            blocks: Vec::new(),
+            barrier: ClusterBarrier::default(),
             mbarriers: BTreeMap::new(),
-            spare_registers: 0,
             stalls: 0,
             line: 0,
             events: Counts::default(),
@@ -78,7 +78,7 @@ impl<'a> Multiprocessor<'a> {
         let length = program.instructions.len();
         Self {
             warps,
-            block,
+            cluster,
             profile: Profile {
                 executed: vec![0; length],
                 events: vec![[0; 5]; length],
@@ -91,7 +91,7 @@ impl<'a> Multiprocessor<'a> {
     /// What all blocks so far have done.
     pub fn counters(&self) -> Counters {
         let mut counters = Counters { longest_warps: self.profile.longest_warps, ..Counters::default() };
-        for (pc, instruction) in self.block.grid.program.instructions.iter().enumerate() {
+        for (pc, instruction) in self.cluster.grid.program.instructions.iter().enumerate() {
             let [multiply_adds, shared_requests, bank_conflicts, global_sectors, global_bytes] =
                 self.profile.events[pc];
             let mut counts = Counts {
@@ -110,79 +110,94 @@ impl<'a> Multiprocessor<'a> {
         counters
     }
 
-    pub fn run(&mut self, index: [u32; 3], seed: u64) -> Result<(), Box<Fault>> {
-        self.reset(index);
-        self.run_warps(seed).map_err(|(warp, pc, trap)| {
-            let (grid, Trap { kind, lane, address, message }) = (self.block.grid, *trap);
-            let Instruction { line, opcode, .. } = &grid.program.instructions[pc];
-            let (kernel, opcode) = (grid.program.name.clone(), opcode.to_string());
-            let thread = coordinates((warp * WARP + lane) as u64, grid.launch.block);
-            Box::new(Fault { kind, kernel, line: *line, opcode, block: index, thread, address, message })
-        })
+    /// Runs the cluster that has this place in the launch's order.
+    pub fn run(&mut self, turn: u64) -> Result<(), Box<Fault>> {
+        let grid = self.cluster.grid;
+        self.reset(turn);
+        self.run_blocks(grid.options.seed.wrapping_add(turn))
+            .map_err(|(warp, pc, trap)| grid.fault(turn, warp, pc, *trap))
     }
 
-    fn reset(&mut self, index: [u32; 3]) {
-        let (block, grid) = (&mut self.block.shared, self.block.grid);
-        block.poison();
-        self.block.barriers = Barriers::new(self.warps.len());
-        self.block.mbarriers.clear();
-        self.block.monitor.iter_mut().for_each(Monitor::reset);
-        (self.block.spare_registers, self.block.stalls, self.profile.steps) = (0, 0, 0);
+    fn reset(&mut self, turn: u64) {
+        let (grid, cluster) = (self.cluster.grid, &mut self.cluster);
+        let (index, stride) = (grid.cluster_at(turn), grid.warps_per_rank());
         for warp in &mut self.warps {
-            warp.live = ALL >> (WARP - (grid.threads() - warp.thread(0)).min(WARP));
-            warp.paths = vec![Path { pc: 0, lanes: warp.live, wait: None }];
+            let threads = grid.threads().saturating_sub(warp.index % stride * WARP).min(WARP);
+            warp.live = ALL.unbounded_shr((WARP - threads) as u32);
+            warp.paths =
+                Vec::from_iter((threads > 0).then_some(Path { pc: 0, lanes: warp.live, wait: None }));
             warp.local.fill(0xFF);
             warp.register_budget = register_budget(grid);
             warp.registers.monitor.reset();
             for &(slot, preset) in &grid.program.presets {
-                let (ty, values) = preset_values(preset, grid, index, warp.index);
+                let (ty, values) = preset_values(preset, grid, index, warp.rank, warp.index % stride);
                 warp.registers.set(Value { slot, ty, negated: false }, ALL, &values);
                 warp.registers.monitor.set_written(slot, ALL, ALL);
             }
         }
+        let barriers = |rank| Barriers::new(rank * stride, grid.threads().div_ceil(WARP));
+        cluster.blocks =
+            (0..grid.ranks()).map(|rank| Block { barriers: barriers(rank), spare_registers: 0 }).collect();
+        cluster.barrier = ClusterBarrier::new(self.warps.iter().map(|warp| warp.live).collect());
+        cluster.shared.poison();
+        cluster.mbarriers.clear();
+        cluster.monitor.iter_mut().for_each(Monitor::reset);
+        (cluster.stalls, self.profile.steps) = (0, 0);
     }
 
-    fn run_warps(&mut self, seed: u64) -> Result<(), Stop> {
-        let count = self.warps.len() as u64;
-        let order: Vec<usize> = (0..count).map(|turn| shuffled(turn, count, seed) as usize).collect();
+    fn run_blocks(&mut self, seed: u64) -> Result<(), Stop> {
+        let grid = self.cluster.grid;
+        let order =
+            |count: usize| (0..count as u64).map(move |turn| shuffled(turn, count as u64, seed) as usize);
+        let warps =
+            |rank| order(grid.threads().div_ceil(WARP)).map(move |warp| rank * grid.warps_per_rank() + warp);
+        let blocks: Vec<Vec<usize>> = order(grid.ranks()).map(|rank| warps(rank).collect()).collect();
         while self.warps.iter().any(|warp| warp.live != 0) {
             let before = self.profile.steps;
-            for &index in &order {
-                self.run_warp(index)?;
-                // A warpgroup goes on until it waits for another, which takes it as far ahead as it could get.
-                let (start, until) = (index / WARPGROUP * WARPGROUP, self.profile.steps + TIME_SLICE);
-                while self.run_warpgroup(start)? && self.profile.steps < until {
-                    order
-                        .iter()
-                        .filter(|&&other| other / WARPGROUP == index / WARPGROUP)
-                        .try_for_each(|&other| self.run_warp(other))?;
-                }
-            }
+            blocks.iter().try_for_each(|order| self.run_block(order))?;
             if self.profile.steps == before {
                 self.stall()?;
             }
         }
-        self.profile.longest_warps +=
-            self.warps.iter_mut().map(|warp| std::mem::take(&mut warp.steps)).max().unwrap_or(0);
-        let Some(Err((thread, line, trap))) = self.block.monitor.as_ref().map(Monitor::check_exit) else {
-            return Ok(());
-        };
-        let instructions = &self.block.grid.program.instructions;
-        Err((thread / WARP, instructions.iter().position(|i| i.line == line).unwrap_or(0), trap))
+        for block in self.warps.chunks_mut(grid.warps_per_rank()) {
+            self.profile.longest_warps +=
+                block.iter_mut().map(|warp| std::mem::take(&mut warp.steps)).max().unwrap_or(0);
+        }
+        match self.cluster.monitor.as_ref().map(Monitor::check_exit) {
+            Some(Err((thread, line, trap))) => Err((thread / WARP, grid.program.at_line(line), trap)),
+            _ => Ok(()),
+        }
+    }
+
+    /// Gives each warp of a block a turn, in this order.
+    fn run_block(&mut self, order: &[usize]) -> Result<(), Stop> {
+        for &index in order {
+            self.run_warp(index)?;
+            // A warpgroup goes on until it waits for another, which takes it as far ahead as it could get.
+            let (start, until) = (index / WARPGROUP * WARPGROUP, self.profile.steps + TIME_SLICE);
+            while self.run_warpgroup(start)? && self.profile.steps < until {
+                order
+                    .iter()
+                    .filter(|&&other| other / WARPGROUP == index / WARPGROUP)
+                    .try_for_each(|&other| self.run_warp(other))?;
+            }
+        }
+        Ok(())
     }
 
     fn run_warp(&mut self, index: usize) -> Result<(), Stop> {
-        let (warp, limit) = (&mut self.warps[index], self.block.grid.options.step_limit);
+        let (warp, block_limit) = (&mut self.warps[index], self.cluster.grid.options.step_limit);
+        let limit = block_limit.saturating_mul(self.cluster.blocks.len() as u64);
         warp.paths.iter_mut().for_each(|path| path.wait = None);
         let until = self.profile.steps + TIME_SLICE;
         while self.profile.steps < until
             && let Some(mut path) = take_lowest(&mut warp.paths)
         {
             if self.profile.steps >= limit {
-                let message = format!("the block has not ended after {limit} warp instructions");
+                let message = format!("the block has not ended after {block_limit} warp instructions");
                 return Err((index, path.pc, FaultKind::Endless.by(first(path.lanes), message)));
             }
-            run_path(warp, &mut self.block, &mut self.profile, &mut path, until.min(limit))
+            run_path(warp, &mut self.cluster, &mut self.profile, &mut path, until.min(limit))
                 .map_err(|trap| (index, path.pc, trap))?;
             warp.paths.extend((path.lanes != 0).then_some(path));
         }
@@ -195,12 +210,12 @@ impl<'a> Multiprocessor<'a> {
         let Some(warps) = self.warps.get_mut(start..start + WARPGROUP) else { return Ok(false) };
         let Some(&Path { pc, .. }) = warps[0].paths.first() else { return Ok(false) };
         let waits = |warp: &Warp| matches!(warp.paths[..], [path] if path.pc == pc && path.wait == Some(Wait::Warpgroup));
-        let instruction = &self.block.grid.program.instructions[pc];
+        let instruction = &self.cluster.grid.program.instructions[pc];
         if let (Op::Warpgroup(work), true) = (&instruction.op, warps.iter().all(waits)) {
-            self.block.line = instruction.line;
-            work(warps, &mut self.block).map_err(|trap| (start, pc, trap))?;
+            self.cluster.line = instruction.line;
+            work(warps, &mut self.cluster).map_err(|trap| (start, pc, trap))?;
             warps.iter_mut().for_each(|warp| warp.paths[0] = Path { pc: pc + 1, lanes: ALL, wait: None });
-            self.profile.collect(pc, &mut self.block.events);
+            self.profile.collect(pc, &mut self.cluster.events);
             self.profile.executed[pc] += WARPGROUP as u64;
             self.profile.steps += WARPGROUP as u64;
             return Ok(true);
@@ -210,11 +225,11 @@ impl<'a> Multiprocessor<'a> {
 
     /// Nothing could run: lets waits on mbarriers time out, or reports the deadlock.
     fn stall(&mut self) -> Result<(), Stop> {
-        self.block.stalls += 1;
+        self.cluster.stalls += 1;
         for warp in &mut self.warps {
             warp.impatient = warp.paths.iter().any(|path| matches!(path.wait, Some(Wait::Mbarrier(_))));
         }
-        if self.block.stalls < MAX_STALLS && self.warps.iter().any(|warp| warp.impatient) {
+        if self.cluster.stalls < MAX_STALLS && self.warps.iter().any(|warp| warp.impatient) {
             return Ok(());
         }
         let on_mbarrier = self.warps.iter().any(|warp| warp.impatient);
@@ -234,9 +249,12 @@ impl<'a> Multiprocessor<'a> {
             Wait::Warpgroup => {
                 deadlock("the four warps of a warpgroup do not all reach this instruction".into())
             }
-            Wait::Barrier(id) => deadlock(self.block.barriers.describe(id as usize)),
+            Wait::Barrier(id) => {
+                deadlock(self.cluster.blocks[self.warps[warp].rank].barriers.describe(id as usize))
+            }
+            Wait::ClusterBarrier => deadlock(self.cluster.barrier.describe()),
             Wait::Mbarrier(address) => {
-                let state = self.block.mbarriers.get(&address).map(super::Mbarrier::describe);
+                let state = self.cluster.mbarriers.get(&address).map(super::Mbarrier::describe);
                 FaultKind::Deadlock.at(lane, address, state.unwrap_or_default())
             }
         };
@@ -254,12 +272,12 @@ fn take_lowest(paths: &mut Vec<Path>) -> Option<Path> {
 /// Runs lanes until they wait, exit, diverge, catch up with other lanes or use up their time.
 fn run_path(
     warp: &mut Warp,
-    block: &mut Block,
+    cluster: &mut Cluster,
     profile: &mut Profile,
     path: &mut Path,
     until: u64,
 ) -> Outcome {
-    let (program, checked) = (block.grid.program, block.monitor.is_some());
+    let (program, checked) = (cluster.grid.program, cluster.monitor.is_some());
     let meeting = warp.paths.iter().map(|other| other.pc).filter(|&pc| pc > path.pc).min();
     while Some(path.pc) != meeting {
         let (pc, instruction) = (path.pc, &program.instructions[path.pc]);
@@ -281,12 +299,12 @@ fn run_path(
                 path.pc += 1;
             }
             Op::Effect(work) => {
-                block.line = instruction.line;
-                if let Step::Wait(wait) = work(warp, block, lanes)? {
+                cluster.line = instruction.line;
+                if let Step::Wait(wait) = work(warp, cluster, lanes)? {
                     path.wait = Some(wait);
                     return Ok(());
                 }
-                profile.collect(pc, &mut block.events);
+                profile.collect(pc, &mut cluster.events);
                 path.pc += 1;
             }
             Op::Warpgroup(_) => {
@@ -302,7 +320,7 @@ fn run_path(
                 goes_on = false;
             }
             Op::Exit => {
-                exit(warp, block, path, lanes);
+                exit(warp, cluster, path, lanes);
                 goes_on = false;
             }
         }
@@ -364,48 +382,11 @@ fn scatter(warp: &mut Warp, path: &mut Path, taken: Lanes, index: Slot, targets:
     Ok(())
 }
 
-fn exit(warp: &mut Warp, block: &mut Block, path: &mut Path, lanes: Lanes) {
+fn exit(warp: &mut Warp, cluster: &mut Cluster, path: &mut Path, lanes: Lanes) {
     (path.pc, path.lanes) = (path.pc + 1, path.lanes & !lanes);
     warp.live &= !lanes;
+    cluster.barrier.exit(warp.index, lanes, &mut cluster.monitor);
     if warp.live == 0 {
-        block.barriers.exit(warp.index, &mut block.monitor);
-    }
-}
-
-/// The registers that each thread starts with, as far as the kernel's directives tell.
-fn register_budget(grid: &Grid) -> u32 {
-    let limits = grid.program.limits;
-    let block = limits.max_block.or(limits.required_block).unwrap_or(grid.launch.block);
-    let threads = block.into_iter().fold(limits.min_blocks.unwrap_or(1), u32::saturating_mul);
-    limits.max_registers.unwrap_or(REGISTER_FILE / threads.max(1)).min(256) / 8 * 8
-}
-
-fn preset_values(preset: Preset, grid: &Grid, block: [u32; 3], warp: usize) -> (Type, [u64; WARP]) {
-    let special = |special, lane: usize| match special {
-        Special::Thread(axis) => coordinates((warp * WARP + lane) as u64, grid.launch.block)[axis],
-        Special::BlockExtent(axis) => grid.launch.block[axis],
-        Special::Block(axis) => block[axis],
-        Special::GridExtent(axis) => grid.launch.grid[axis],
-        Special::Lane => lane as u32,
-        Special::Warp => warp as u32,
-        Special::LaneMask([below, equal, above]) => (0..WARP).fold(0, |mask, other| {
-            let chosen = match other.cmp(&lane) {
-                Ordering::Less => below,
-                Ordering::Equal => equal,
-                Ordering::Greater => above,
-            };
-            mask | u32::from(chosen) << other
-        }),
-        Special::Multiprocessors => grid.gpu.multiprocessors,
-        Special::DynamicSharedBytes => grid.launch.shared_bytes,
-    };
-    match preset {
-        Preset::Word(value) => (Type::B32, [value.into(); WARP]),
-        Preset::Wide(value) => (Type::B64, [value; WARP]),
-        Preset::Variable(index) => (Type::B64, [grid.variables[index]; WARP]),
-        Preset::DynamicShared => {
-            (Type::B64, [(SHARED_START + grid.program.static_shared_bytes).into(); WARP])
-        }
-        Preset::Special(which) => (Type::B32, array(|lane| special(which, lane).into())),
+        cluster.blocks[warp.rank].barriers.exit(warp.index, &mut cluster.monitor);
     }
 }

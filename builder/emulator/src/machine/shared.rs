@@ -1,4 +1,4 @@
-//! A block's shared memory.
+//! The shared memory of a cluster's blocks.
 
 use crate::FaultKind;
 use crate::error::Outcome;
@@ -9,32 +9,55 @@ pub const SHARED_START: u32 = 1024;
 /// Sixteen aligned bytes: the most that a lane accesses at once, and the unit that swizzles move.
 pub type Chunk = [u32; 4];
 
+/// An address carries its block's rank from this bit up, as on a GPU. Compilers rely on that.
+const RANK_SHIFT: u32 = 24;
+
+#[inline(always)]
+pub fn rank_of(address: u32) -> usize {
+    (address >> RANK_SHIFT) as usize
+}
+
+/// The same place in the block of this rank.
+#[inline(always)]
+pub fn in_block(address: u32, rank: usize) -> u32 {
+    address % (1 << RANK_SHIFT) | (rank as u32) << RANK_SHIFT
+}
+
+/// Numbers the chunks of all blocks.
+#[inline(always)]
+pub fn chunk_index(address: u32, chunks_per_block: usize) -> usize {
+    rank_of(address) * chunks_per_block + in_block(address, 0) as usize / 16
+}
+
 pub struct Shared {
     chunks: Vec<Chunk>,
-    end: u32,
+    pub chunks_per_block: usize,
+    ranks: usize,
+    /// Of one block.
+    bytes: u32,
 }
 
 impl Shared {
-    pub fn new(bytes: u32) -> Self {
-        let end = SHARED_START + bytes;
-        Self { chunks: vec![[!0; 4]; end.div_ceil(16) as usize], end }
-    }
-
-    pub fn chunk_count(&self) -> usize {
-        self.chunks.len()
+    pub fn new(bytes: u32, ranks: usize) -> Self {
+        let chunks_per_block = (SHARED_START + bytes).div_ceil(16) as usize;
+        Self { chunks: vec![[!0; 4]; chunks_per_block * ranks], chunks_per_block, ranks, bytes }
     }
 
     pub fn poison(&mut self) {
         self.chunks.fill([!0; 4]);
     }
 
-    /// Checks bounds and alignment; `align` is a power of two.
+    /// The block that an address of the cluster is in, or the nearest to it.
+    pub fn owner(&self, address: u64) -> usize {
+        (address >> RANK_SHIFT).min(self.ranks as u64 - 1) as usize
+    }
+
+    /// Checks that an access is aligned, and inside the block of this rank. `align` is a power of two.
     #[inline(always)]
-    pub fn check(&self, lane: usize, address: u64, bytes: u32, align: u32) -> Outcome<u32> {
-        if address < SHARED_START.into() || address.saturating_add(bytes.into()) > self.end.into() {
-            let (offset, size) = (address.wrapping_sub(SHARED_START.into()) as i64, self.end - SHARED_START);
-            let message = format!("{bytes} bytes at offset {offset} of {size} bytes of shared memory");
-            return Err(FaultKind::OutOfBounds.at(lane, address, message));
+    pub fn check(&self, rank: usize, lane: usize, address: u64, bytes: u32, align: u32) -> Outcome<u32> {
+        let offset = address.wrapping_sub(in_block(SHARED_START, rank).into());
+        if offset.saturating_add(bytes.into()) > self.bytes.into() {
+            return Err(FaultKind::OutOfBounds.at(lane, address, self.describe(rank, address, bytes)));
         }
         if address as u32 & (align - 1) != 0 {
             return Err(FaultKind::Misaligned.at(
@@ -46,10 +69,21 @@ impl Shared {
         Ok(address as u32)
     }
 
+    #[cold]
+    fn describe(&self, rank: usize, address: u64, bytes: u32) -> String {
+        let (offset, owner) =
+            (address.wrapping_sub(in_block(SHARED_START, rank).into()) as i64, self.owner(address));
+        if owner == rank {
+            format!("{bytes} bytes at offset {offset} of {} bytes of shared memory", self.bytes)
+        } else {
+            format!("this has to be in the shared memory of the block of rank {rank}, not {owner}")
+        }
+    }
+
     /// The chunk that holds an address.
     #[inline(always)]
     pub fn chunk(&self, address: u32) -> &Chunk {
-        &self.chunks[address as usize / 16]
+        &self.chunks[chunk_index(address, self.chunks_per_block)]
     }
 
     /// Eight chunks in a row, which is how a warp holds an 8 x 16-byte matrix.
@@ -68,13 +102,13 @@ impl Shared {
     /// The word that holds an address.
     #[inline(always)]
     pub fn word(&self, address: u32) -> u32 {
-        self.chunks.as_flattened()[address as usize / 4]
+        self.chunk(address)[address as usize / 4 % 4]
     }
 
     /// Stores the first `bytes` of `data` at an aligned address, and returns what the chunk held.
     #[inline(always)]
     pub fn store(&mut self, address: u32, bytes: u32, data: Chunk) -> Chunk {
-        let chunk = &mut self.chunks[address as usize / 16];
+        let chunk = &mut self.chunks[chunk_index(address, self.chunks_per_block)];
         let (before, word) = (*chunk, address as usize / 4 % 4);
         match bytes {
             16 => *chunk = data,

@@ -48,6 +48,10 @@ pub struct Limits {
     pub required_block: Option<[u32; 3]>,
     pub max_registers: Option<u32>,
     pub min_blocks: Option<u32>,
+    pub required_cluster: Option<[u32; 3]>,
+    pub max_cluster_blocks: Option<u32>,
+    /// `.explicitcluster`: the kernel or its launch has to give a cluster's size.
+    pub needs_cluster: bool,
 }
 
 pub enum Statement<'a> {

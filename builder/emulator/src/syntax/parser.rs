@@ -148,6 +148,12 @@ impl<'a> Lexer<'a> {
                 limits.max_registers = Some(self.count()?);
             } else if self.eat(".minnctapersm") {
                 limits.min_blocks = Some(self.count()?);
+            } else if self.eat(".reqnctapercluster") {
+                limits.required_cluster = Some(self.extents()?);
+            } else if self.eat(".maxclusterrank") {
+                limits.max_cluster_blocks = Some(self.count()?);
+            } else if self.eat(".explicitcluster") {
+                limits.needs_cluster = true;
             } else if self.eat(".pragma") {
                 self.skip_past(";")?;
             } else if !self.eat(".noreturn") {

@@ -7,6 +7,8 @@ pub enum Space {
     Generic,
     Global,
     Shared,
+    /// The shared memory of every block of the cluster.
+    Cluster,
     Local,
     Const,
     Param,

@@ -109,17 +109,12 @@ unsafe fn launch(
             Code::NOT_SUPPORTED.because("clusters and dependent launches need compute capability 9.0")
         );
     }
-    if let Some(cluster) = attributes.cluster {
-        context
-            .device
-            .check_cluster(&kernel, grid, cluster)
-            .map_err(|error| Code::INVALID_CLUSTER_SIZE.because(error.to_string()))?;
-        if cluster.iter().product::<u32>() > Limits::PORTABLE_CLUSTER_BLOCKS && !allows_large_clusters {
-            let cause = format!(
-                "the cluster {cluster:?} is not portable, and cuFuncSetAttribute has not allowed that"
-            );
-            return Err(Code::INVALID_CLUSTER_SIZE.because(cause));
-        }
+    let cluster = context.device.check_cluster(&kernel, grid, attributes.cluster);
+    let cluster = cluster.map_err(|error| Code::INVALID_CLUSTER_SIZE.because(error.to_string()))?;
+    if cluster.iter().product::<u32>() > Limits::PORTABLE_CLUSTER_BLOCKS && !allows_large_clusters {
+        let cause =
+            format!("the cluster {cluster:?} is not portable, and cuFuncSetAttribute has not allowed that");
+        return Err(Code::INVALID_CLUSTER_SIZE.because(cause));
     }
     let params = params.into_iter().map(Vec::from).collect();
     context.submit(stream, Work::Launch { kernel, grid, block, shared_bytes, params, attributes })

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use kernelpack_emulator::{Device, Error, Kernel, Launch, Module, Options};
+use kernelpack_emulator::{Attributes, Device, Error, Kernel, Launch, Module, Options};
 
 use super::capture::{Capture, Work};
 use super::{Answer, Code, Gpu, clock};
@@ -223,7 +223,13 @@ impl Context {
             blocks.retain(|block| block.iter().zip(launch.grid).all(|(&index, extent)| index < extent));
         }
         self.gpu.state().activity.count_launch(attributes);
-        match self.device.launch(kernel, launch, &Options { hazards, seed, blocks, step_limit }) {
+        let attributes = Attributes { cluster: attributes.cluster, is_dependent: attributes.is_dependent };
+        match self.device.launch_with(
+            kernel,
+            launch,
+            attributes,
+            &Options { hazards, seed, blocks, step_limit },
+        ) {
             Ok(counters) => {
                 let state = &mut *self.gpu.state();
                 state.activity.bank_conflicts += counters.total.bank_conflicts;
