@@ -69,6 +69,8 @@ pub enum FaultKind {
     Unwritten,
     /// Two accesses to shared memory, one of them a write, that nothing orders.
     Race,
+    /// Two accesses to global memory by different blocks, one of them a write, that nothing orders.
+    GlobalRace,
     /// A use of another block's shared memory while that block may not have started, or may have ended.
     AbsentBlock,
     /// A global access of a dependent launch that no `griddepcontrol.wait` comes before.
@@ -94,6 +96,7 @@ impl fmt::Display for FaultKind {
             Self::Misaligned => "misaligned address",
             Self::Unwritten => "unwritten data",
             Self::Race => "shared-memory race",
+            Self::GlobalRace => "global-memory race",
             Self::AbsentBlock => "absent block",
             Self::BeforeWait => "access before the wait",
             Self::InFlight => "data in flight",

@@ -1,15 +1,17 @@
 //! Runs the clusters of a launch on rayon, in a seeded order.
 
 use std::collections::BTreeSet;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use rayon::prelude::*;
 
 use crate::error::Trap;
+use crate::hazards::{Releases, find_race};
 use crate::lanes::{WARP, array};
 use crate::machine::{Multiprocessor, WARPGROUP};
 use crate::memory::Memory;
 use crate::program::{Instruction, Program};
+use crate::turns::Turns;
 use crate::{Attributes, Counters, Error, Fault, Gpu, Launch, Options};
 
 /// What all blocks of a launch share.
@@ -28,6 +30,8 @@ pub struct Grid<'a> {
     pub is_dependent: bool,
     /// The clusters of the blocks that the options choose.
     chosen: Option<Vec<[u32; 3]>>,
+    pub order: Turns,
+    releases: Mutex<Releases>,
 }
 
 impl<'a> Grid<'a> {
@@ -51,7 +55,25 @@ impl<'a> Grid<'a> {
             let clusters = blocks.iter().map(|block| array(|axis| block[axis] / cluster[axis]));
             clusters.filter(|&cluster| seen.insert(cluster)).collect()
         });
-        Self { program, launch, options, gpu, memory, params, variables, cluster, is_dependent, chosen }
+        let (order, releases) = Default::default();
+        Self {
+            program,
+            launch,
+            options,
+            gpu,
+            memory,
+            params,
+            variables,
+            cluster,
+            is_dependent,
+            chosen,
+            order,
+            releases,
+        }
+    }
+
+    pub fn releases(&self) -> MutexGuard<'_, Releases> {
+        self.releases.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub fn threads(&self) -> usize {
@@ -79,7 +101,8 @@ impl<'a> Grid<'a> {
         array(|axis| cluster[axis] * self.cluster[axis] + within[axis])
     }
 
-    fn turns(&self) -> u64 {
+    /// The clusters that run.
+    pub fn turns(&self) -> u64 {
         match &self.chosen {
             Some(chosen) => chosen.len() as u64,
             None => self.clusters().into_iter().map(u64::from).product(),
@@ -135,29 +158,31 @@ pub fn shuffled(index: u64, count: u64, seed: u64) -> u64 {
 /// Runs every cluster. Of several faults, the one earliest in the seeded order is reported, however threads race.
 pub fn run(grid: &Grid) -> Result<Counters, Error> {
     let count = grid.turns();
-    let (next, end) = (AtomicU64::new(0), AtomicU64::new(count));
     let work = |_| {
-        let mut multiprocessor = None;
-        loop {
-            let turn = next.fetch_add(1, Relaxed);
-            if turn >= end.load(Relaxed) {
-                return Ok(multiprocessor.as_ref().map(Multiprocessor::counters).unwrap_or_default());
-            }
-            let running = multiprocessor.get_or_insert_with(|| Multiprocessor::new(grid));
-            if let Err(fault) = running.run(turn) {
-                end.fetch_min(turn, Relaxed);
-                return Err((turn, fault));
+        let (mut multiprocessor, mut logs) = (None, Vec::new());
+        while let Some(turn) = grid.order.take(count) {
+            match multiprocessor.get_or_insert_with(|| Multiprocessor::new(grid)).run(turn.number) {
+                Ok(log) => logs.extend(log),
+                Err(fault) => {
+                    grid.order.stop();
+                    return Err((turn.number, fault));
+                }
             }
         }
+        Ok((multiprocessor.as_ref().map(Multiprocessor::counters).unwrap_or_default(), logs))
     };
     let workers = count.min(rayon::current_num_threads() as u64) as usize;
-    let results: Vec<Result<Counters, _>> = (0..workers).into_par_iter().map(work).collect();
+    let results: Vec<Result<_, _>> = (0..workers).into_par_iter().map(work).collect();
     if let Some((_, fault)) = results.iter().filter_map(|r| r.as_ref().err()).min_by_key(|(turn, _)| *turn) {
         return Err(Error::Fault(fault.clone()));
     }
-    let mut counters = Counters { blocks: count * grid.ranks() as u64, ..Counters::default() };
-    results.iter().flatten().for_each(|part| counters += part);
-    Ok(counters)
+    let (mut counters, mut logs) =
+        (Counters { blocks: count * grid.ranks() as u64, ..Counters::default() }, Vec::new());
+    for (counted, logged) in results.into_iter().flatten() {
+        counters += &counted;
+        logs.extend(logged);
+    }
+    find_race(grid, logs, &grid.releases()).map_or(Ok(counters), |fault| Err(Error::Fault(fault)))
 }
 
 #[cfg(test)]

@@ -45,6 +45,7 @@ mod numbers;
 mod program;
 mod syntax;
 mod tensor_map;
+mod turns;
 
 pub use clock::Clock;
 pub use counters::{ByClass, Class, Counters, Counts};

@@ -1,8 +1,8 @@
 //! Global memory: sparse, bounded to the byte, and shared by the blocks that run at once.
 
 use std::collections::BTreeMap;
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
-use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
 use crate::error::{Error, require};
 
@@ -150,18 +150,12 @@ pub struct Memory {
     /// Regions are used in turn, so a freed address stays invalid for a long time.
     turn: u64,
     pub free_bytes: u64,
-    atomics: Mutex<()>,
 }
 
 impl Memory {
     pub fn new(bytes: u64, ordinal: u8) -> Self {
         let first_region = u64::from(ordinal % 32) * REGIONS_PER_DEVICE + 1;
-        Self { regions: BTreeMap::new(), first_region, turn: 0, free_bytes: bytes, atomics: Mutex::new(()) }
-    }
-
-    /// Makes an atomic instruction of any width indivisible, and orders it with those of other blocks.
-    pub fn lock_for_atomics(&self) -> MutexGuard<'_, ()> {
-        self.atomics.lock().unwrap_or_else(PoisonError::into_inner)
+        Self { regions: BTreeMap::new(), first_region, turn: 0, free_bytes: bytes }
     }
 
     pub fn alloc(&mut self, bytes: u64) -> Result<u64, Error> {

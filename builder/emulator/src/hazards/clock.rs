@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::releases::ReleaseId;
 use crate::lanes::{Lanes, WARP, each, vectorised};
 
 const PAGE_AGENTS: usize = 128;
@@ -98,14 +99,29 @@ pub struct Clock {
     pub done: Times,
     /// The work that happened before a proxy fence that happened before, whichever thread executed that fence.
     pub fenced: Times,
+    /// The same for a fence whose scope reaches beyond its block. A relaxed operation releases this much.
+    pub published: Times,
     pub progress: Progress,
+    /// The releases through global memory that happened before, in ascending order.
+    pub acquired: Vec<ReleaseId>,
 }
 
 impl Clock {
     pub fn join(&mut self, other: &Self) {
         self.done.join(&other.done);
         self.fenced.join(&other.fenced);
+        self.published.join(&other.published);
         self.progress.join(&other.progress);
+        if !other.acquired.is_empty() && self.acquired != other.acquired {
+            self.acquired.extend(&other.acquired);
+            self.acquired.sort();
+            self.acquired.dedup();
+        }
+    }
+
+    /// What a relaxed operation of a thread with this clock releases, if a fence has come before it.
+    pub fn released_by_fences(&self) -> Option<Self> {
+        (!self.published.0.is_empty()).then(|| Self { done: self.published.clone(), ..self.clone() })
     }
 
     /// Takes what a relaxed signal tells.

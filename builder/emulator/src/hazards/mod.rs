@@ -9,7 +9,10 @@
 mod clock;
 mod cluster;
 mod global;
+mod logging;
+mod races;
 mod registers;
+mod releases;
 mod shadow;
 mod sync;
 
@@ -19,7 +22,11 @@ use std::rc::Rc;
 use clock::Clock;
 use cluster::{ClusterSignals, Visit};
 use global::InFlight;
+use logging::Logger;
+pub use logging::Use;
+pub use races::{Log, find_race};
 pub use registers::RegisterMonitor;
+pub use releases::{Releases, Strong};
 use shadow::Record;
 
 use crate::grid::Grid;
@@ -148,15 +155,6 @@ struct Signals {
     last_copies: BTreeMap<usize, (u32, usize, u32)>,
 }
 
-/// A thread's side of the patterns in which a fence and a relaxed operation make a release or an acquire.
-#[derive(Clone, Default)]
-struct Fences {
-    /// What came before its last fence.
-    published: Option<Rc<Clock>>,
-    /// What its next fence acquires.
-    observed: Option<Rc<Clock>>,
-}
-
 /// Watches the memory and the synchronisation of one cluster.
 #[derive(Default)]
 pub struct Monitor {
@@ -170,7 +168,8 @@ pub struct Monitor {
     clocks: Vec<Rc<Clock>>,
     /// For each thread, or empty until one of them needs it.
     groups: [Vec<Groups>; QUEUES.len()],
-    fences: Vec<Fences>,
+    /// Likewise, what its relaxed operations have seen, for its next fence to acquire.
+    observed: Vec<Option<Rc<Clock>>>,
     /// The named barriers of each block in turn.
     barriers: Vec<Clock>,
     cluster_barrier: ClusterSignals,
@@ -182,6 +181,7 @@ pub struct Monitor {
     /// For each block and each thread of another, its last access to that block; empty until there is one.
     visits: Vec<Option<Visit>>,
     global: InFlight,
+    logger: Option<Logger>,
 }
 
 impl Monitor {
@@ -198,7 +198,7 @@ impl Monitor {
     }
 
     /// Forgets the last cluster, and keeps the storage.
-    pub fn reset(&mut self) {
+    pub fn reset(&mut self, grid: &Grid, turn: u64) {
         let Self { threads, threads_per_block, chunks_per_block, .. } = *self;
         let mut chunks = std::mem::take(&mut self.chunks);
         chunks.iter_mut().for_each(Vec::clear);
@@ -210,6 +210,7 @@ impl Monitor {
             clocks: vec![Rc::default(); threads],
             barriers: vec![Clock::default(); threads / threads_per_block * Barriers::COUNT],
             chunks,
+            logger: Logger::new(grid, turn),
             ..Self::default()
         };
     }

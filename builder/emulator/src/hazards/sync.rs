@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use super::clock::Clock;
-use super::{Fences, Monitor, QUEUES, Queue, Signals};
+use super::{Monitor, QUEUES, Queue, Signals};
 use crate::lanes::{ALL, Lanes, WARP, each};
 use crate::machine::{Barriers, rank_of};
 
@@ -49,8 +49,8 @@ impl Monitor {
             return self.release(clock, warp, lanes);
         }
         self.report_progress(clock, warp, lanes);
-        let published = threads(warp, lanes).filter_map(|thread| self.fences.get(thread)?.published.as_ref());
-        distinct(published).for_each(|published| clock.join(published));
+        let clocks = distinct(threads(warp, lanes).map(|thread| &self.clocks[thread]));
+        clocks.filter_map(|own| own.released_by_fences()).for_each(|released| clock.join(&released));
     }
 
     /// Changes the clocks of these lanes, calling `change` once for each run of lanes that share one.
@@ -72,9 +72,9 @@ impl Monitor {
 
     /// Leaves a clock for the next fence of these lanes to acquire.
     pub(super) fn observe(&mut self, clock: &Rc<Clock>, warp: usize, lanes: Lanes) {
-        self.fences.resize_with(self.threads, Fences::default);
+        self.observed.resize(self.threads, None);
         for thread in threads(warp, lanes) {
-            match &mut self.fences[thread].observed {
+            match &mut self.observed[thread] {
                 Some(observed) if Rc::ptr_eq(observed, clock) => {}
                 Some(observed) => Rc::make_mut(observed).join(clock),
                 none => *none = Some(clock.clone()),
@@ -84,17 +84,15 @@ impl Monitor {
 
     /// A fence whose scope reaches beyond the block.
     pub fn fence(&mut self, warp: usize, lanes: Lanes, acquires: bool, releases: bool) {
-        self.fences.resize_with(self.threads, Fences::default);
         for lane in each(lanes).filter(|_| acquires) {
-            if let Some(observed) = self.fences[warp * WARP + lane].observed.take() {
+            if let Some(observed) = self.observed.get_mut(warp * WARP + lane).and_then(Option::take) {
                 self.change_clocks(warp, 1 << lane, |clock| clock.join(&observed));
             }
         }
         if releases {
             let mut before = Clock::default();
             self.release(&mut before, warp, lanes);
-            let before = Rc::new(before);
-            threads(warp, lanes).for_each(|thread| self.fences[thread].published = Some(before.clone()));
+            self.change_clocks(warp, lanes, |clock| clock.published.join(&before.done));
         }
     }
 

@@ -3,6 +3,7 @@
 use super::float::{self, Output};
 use super::transfer::{cache_policy, class_of, ordering};
 use crate::decode::{Decoded, Form};
+use crate::machine::Order;
 use crate::numbers::{Rounding, sum};
 use crate::program::Op;
 use crate::syntax::Space;
@@ -65,7 +66,8 @@ pub fn decode(form: &mut Form) -> Decoded<Op> {
     let names = ["exch", "cas", "add", "min", "max", "inc", "dec", "and", "or", "xor"];
     let name = form.one_of(if form.name == "atom" { &names } else { &names[2..] })?;
     let (types, update) = operation(name);
-    ordering(form, &["relaxed", "acquire", "release", "acq_rel"])?;
+    let (semantics, scope) = ordering(form, &["relaxed", "acquire", "release", "acq_rel"])?;
+    let order = Order::new(semantics, scope);
     let (space, ty) =
         (form.space(&[Space::Generic, Space::Global, Space::Shared, Space::Cluster])?, form.ty(types)?);
     match ty {
@@ -85,7 +87,7 @@ pub fn decode(form: &mut Form) -> Decoded<Op> {
     Ok(Op::effect(move |warp, cluster, lanes| {
         let [first, second] = [first, second].map(|source| warp.registers.get(source));
         let update = |lane: usize, old| update(ty, ty.extend(old), [first[lane], second[lane]]);
-        let before = cluster.update(warp, address, (lanes, ty.bytes()), &update)?;
+        let before = cluster.update(warp, address, lanes, (ty.bytes(), order), &update)?;
         if let Some(dest) = dest {
             warp.registers.set(dest, lanes, &before);
         }

@@ -1,7 +1,5 @@
 //! Named barriers, fences, `griddepcontrol` and `setmaxnreg`.
 
-use std::sync::atomic::{self, Ordering};
-
 use super::transfer::ordering;
 use crate::FaultKind;
 use crate::decode::{Decoded, Form};
@@ -140,7 +138,6 @@ pub fn fence(form: &mut Form) -> Decoded<Op> {
     let (acquires, releases, is_wide) =
         (semantics != Some("release"), semantics != Some("acquire"), scope != "cta");
     Ok(Op::effect(move |warp, cluster, lanes| {
-        atomic::fence(Ordering::SeqCst);
         if let Some(monitor) = cluster.monitor.as_mut().filter(|_| is_wide) {
             monitor.fence(warp.index, lanes, acquires, releases);
         }

@@ -6,7 +6,7 @@ use super::tensor::{Line, Plan, tensor_map};
 use super::transfer::cache_policy;
 use crate::decode::{Address, Decoded, Form};
 use crate::error::Outcome;
-use crate::hazards::{Access, Kind, Queue};
+use crate::hazards::{Access, Kind, Queue, Use};
 use crate::lanes::{WARP, each};
 use crate::machine::{Cluster, Warp, in_block, rank_of};
 use crate::memory::Allocation;
@@ -182,6 +182,13 @@ fn reach<'a>(
     Ok(Some(allocation))
 }
 
+fn log(cluster: &mut Cluster, (kind, is_strong): (Kind, bool), thread: usize, row: &Line, data: &[u8]) {
+    if let Some(monitor) = &mut cluster.monitor {
+        let what = Use { kind, is_strong, line: cluster.line };
+        monitor.log_row(what, thread, row.address, row.inside.len() as u32, data);
+    }
+}
+
 /// To nearest, and a tie to even. Infinities and NaNs stay as they are (triton-lang/triton#11751).
 fn round_to_tf32(bits: u32) -> u32 {
     if f32::from_bits(bits).is_finite() { (bits + 0xFFF + (bits >> 13 & 1)) & !0x1FFF } else { bits }
@@ -195,6 +202,7 @@ fn fetch(cluster: &mut Cluster, thread: usize, plan: &Plan) -> Outcome<Vec<Chunk
     for (index, line) in plan.rows.iter().enumerate() {
         if let Some(allocation) = reach(cluster, Kind::BulkLoad, thread, line)? {
             allocation.read(line.address, &mut bytes[index * plan.row_bytes as usize..][line.inside.clone()]);
+            log(cluster, (Kind::BulkLoad, false), thread, line, &[]);
         }
     }
     if plan.map.as_ref().is_some_and(TensorMap::is_tf32) {
@@ -324,7 +332,9 @@ fn store(form: &mut Form, rank: usize) -> Decoded<Op> {
     extent.take_mode(form, "im2col_no_offs")?;
     Ok(Op::effect(move |warp, cluster, lanes| {
         cluster.check_waited(warp.index, lanes)?;
-        let _exclusive = reduction.map(|_| cluster.grid.memory.lock_for_atomics());
+        if reduction.is_some() {
+            cluster.take_turn();
+        }
         for lane in each(lanes) {
             let (plan, thread) = (extent.plan(warp, cluster, lane, true)?, warp.thread(lane));
             let start = start(warp, cluster, (lane, warp.rank), from, &plan)?;
@@ -341,6 +351,7 @@ fn store(form: &mut Form, rank: usize) -> Decoded<Op> {
                     combined.map_err(|message| FaultKind::Undefined.by(lane, message))?;
                 }
                 allocation.write(line.address, data);
+                log(cluster, (Kind::BulkWrite, reduction.is_some()), thread, line, data);
             }
         }
         Ok(())

@@ -4,8 +4,8 @@ use super::mbarrier::{advance, each_mbarrier, signal};
 use super::transfer::{cache_policy, prefetch_size};
 use crate::decode::{Address, Decoded, Form};
 use crate::error::Outcome;
-use crate::hazards::{Kind, Queue};
-use crate::lanes::{Lanes, WARP, array, contains, each};
+use crate::hazards::{Kind, Queue, Use};
+use crate::lanes::{Lanes, WARP, array, contains, each, equal_to};
 use crate::machine::{Cluster, Row, Warp};
 use crate::program::Op;
 use crate::syntax::Space;
@@ -116,6 +116,14 @@ fn copy_lanes(
             }
         }
         cluster.write_shared(Kind::Copy, warp.thread(lane), to[lane], bytes, data)?;
+    }
+    if let Some(monitor) = &mut cluster.monitor {
+        let (what, whole) =
+            (Use { kind: Kind::Copy, is_strong: false, line: cluster.line }, equal_to(sizes, bytes));
+        monitor.log_lanes(what, warp.index, &from, (lanes & whole, bytes), None);
+        for lane in each(lanes & !whole).filter(|&lane| sizes[lane] > 0) {
+            monitor.log_row(what, warp.thread(lane), from[lane], sizes[lane], &[]);
+        }
     }
     cluster.events.add_shared(&to, lanes, bytes);
     cluster.events.add_global(&mut accesses[..count]);

@@ -153,7 +153,7 @@ fn set_up(address: Address, count: Option<Value>) -> Op {
 /// Whether the operation orders memory, which it does unless it is `.relaxed`.
 fn orders(form: &mut Form, semantics: &str) -> Decoded<bool> {
     let is_relaxed = form.has_modifier("relaxed");
-    if scoped_ordering(form, &[semantics, "relaxed"])? {
+    if scoped_ordering(form, &[semantics, "relaxed"])?.is_some() {
         if is_relaxed { form.needs(90, (8, 6)) } else { form.needs(80, (8, 0)) }?;
     }
     Ok(!is_relaxed)

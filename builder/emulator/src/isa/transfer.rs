@@ -5,7 +5,7 @@ use crate::Class;
 use crate::decode::{Decoded, Form};
 use crate::hazards::Kind;
 use crate::lanes::{ALL, WARP, array, each};
-use crate::machine::{Row, Warp, Words};
+use crate::machine::{Order, Row, Warp, Words};
 use crate::program::{Members, Op, Value};
 use crate::syntax::Space;
 use crate::syntax::Type::{self, *};
@@ -13,7 +13,6 @@ use crate::syntax::Type::{self, *};
 const TYPES: &[Type] = &[B8, B16, B32, B64, U8, U16, U32, U64, S8, S16, S32, S64, F32, F64];
 
 /// Takes the semantics and the scope that order an access among blocks.
-/// The emulator's own ordering is stronger than any of them.
 pub fn ordering<'a>(
     form: &mut Form<'_, 'a>,
     semantics: &[&str],
@@ -29,9 +28,10 @@ pub fn ordering<'a>(
 }
 
 /// [`ordering`] for the instructions that take both modifiers or neither.
-pub fn scoped_ordering(form: &mut Form, semantics: &[&str]) -> Decoded<bool> {
+pub fn scoped_ordering(form: &mut Form, semantics: &[&str]) -> Decoded<Option<Order>> {
     match ordering(form, semantics)? {
-        (semantics, scope) if semantics.is_some() == scope.is_some() => Ok(scope.is_some()),
+        (None, None) => Ok(None),
+        (semantics @ Some(_), scope @ Some(_)) => Ok(Some(Order::new(semantics, scope))),
         _ => Err(format!("a scope and one of .{} go together", semantics.join(", ."))),
     }
 }
@@ -59,35 +59,41 @@ pub fn class_of(space: Space) -> Class {
 }
 
 /// Takes the modifiers on ordering and caching that can go together. Any other is left over, and so refused.
-fn qualifiers(form: &mut Form, space: Space) -> Decoded<()> {
+fn qualifiers(form: &mut Form, space: Space) -> Decoded<Order> {
     const EVICTION: &[&str] =
         &["L1::evict_normal", "L1::evict_unchanged", "L1::evict_first", "L1::evict_last", "L1::no_allocate"];
     let (loads, is_cached) = (form.name != "st", matches!(space, Space::Generic | Space::Global));
     let is_shared_among_threads = is_cached || matches!(space, Space::Shared | Space::Cluster);
+    let mut order = Order::default();
     if loads && space == Space::Global && form.flag("nc") {
         form.any_of(&["ca", "cg", "cs"]);
     } else if is_shared_among_threads && form.flag("volatile") {
-        return Ok(());
-    } else if !(is_shared_among_threads
-        && scoped_ordering(form, &["relaxed", if loads { "acquire" } else { "release" }])?)
+        return Ok(Order::new(None, None));
+    } else if is_shared_among_threads
+        && let Some(scoped) = scoped_ordering(form, &["relaxed", if loads { "acquire" } else { "release" }])?
     {
+        order = scoped;
+    } else {
         if form.flag("weak") {
             form.needs(70, (6, 0))?;
         }
         form.any_of(if loads { &["ca", "cg", "cs", "lu", "cv"] } else { &["wb", "cg", "cs", "wt"] });
     }
-    if is_cached && form.any_of(EVICTION).is_some() { form.needs(70, (7, 4)) } else { Ok(()) }
+    if is_cached && form.any_of(EVICTION).is_some() {
+        form.needs(70, (7, 4))?;
+    }
+    Ok(order)
 }
 
-/// The state space, the element type and the number of elements.
-fn shape(form: &mut Form, spaces: &[Space]) -> Decoded<(Space, Type, usize)> {
+/// The state space, the ordering, the element type and the number of elements.
+fn shape(form: &mut Form, spaces: &[Space]) -> Decoded<(Space, Order, Type, usize)> {
     let space = form.space(spaces)?;
-    qualifiers(form, space)?;
+    let order = qualifiers(form, space)?;
     let (count, ty) = (form.choice(&[("v2", 2), ("v4", 4)]).unwrap_or(1), form.ty(TYPES)?);
     if count * ty.bytes() > 16 {
         return Err("an access has at most 128 bits".into());
     }
-    Ok((space, ty, count as usize))
+    Ok((space, order, ty, count as usize))
 }
 
 pub fn load(form: &mut Form) -> Decoded<Op> {
@@ -97,7 +103,7 @@ pub fn load(form: &mut Form) -> Decoded<Op> {
     } else {
         &[Generic, Global, Shared, Cluster, Local, Const, Param]
     };
-    let (space, ty, count) = shape(form, spaces)?;
+    let (space, order, ty, count) = shape(form, spaces)?;
     let (dests, address) = (form.vector(count, ty, Form::write_extended)?, form.address(space)?);
     if matches!(space, Generic | Global) {
         prefetch_size(form)?;
@@ -105,7 +111,7 @@ pub fn load(form: &mut Form) -> Decoded<Op> {
     }
     form.class = class_of(space);
     Ok(Op::effect(move |warp, cluster, lanes| {
-        let words = cluster.load(warp, address, lanes, count as u32 * ty.bytes())?;
+        let words = cluster.load(warp, address, lanes, (count as u32 * ty.bytes(), order))?;
         for (index, &dest) in dests.iter().enumerate() {
             let (word, shift) = (index * ty.bits() as usize / 32, index as u32 * ty.bits() % 32);
             if ty.bits() >= 32 && ty.bits() == dest.ty.bits() {
@@ -126,7 +132,7 @@ pub fn load(form: &mut Form) -> Decoded<Op> {
 
 pub fn store(form: &mut Form) -> Decoded<Op> {
     use Space::*;
-    let (space, ty, count) = shape(form, &[Generic, Global, Shared, Cluster, Local, Param])?;
+    let (space, order, ty, count) = shape(form, &[Generic, Global, Shared, Cluster, Local, Param])?;
     let (address, sources) = (form.address(space)?, form.vector(count, ty, Form::read_low)?);
     if matches!(space, Generic | Global) {
         cache_policy(form)?;
@@ -134,7 +140,7 @@ pub fn store(form: &mut Form) -> Decoded<Op> {
     form.class = class_of(space);
     Ok(Op::effect(move |warp, cluster, lanes| {
         let words = pack(warp, &sources, ty);
-        cluster.store(warp, address, lanes, count as u32 * ty.bytes(), &words)
+        cluster.store(warp, address, lanes, (count as u32 * ty.bytes(), order), &words)
     }))
 }
 

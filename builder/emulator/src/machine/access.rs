@@ -1,13 +1,13 @@
 //! A warp's loads and stores in each state space: checked, counted and shown to the monitor.
 
+use super::global::Request;
 use super::shared::Chunk;
-use super::{Cluster, Row, Warp};
+use super::{Cluster, Order, Row, Warp};
 use crate::FaultKind;
 use crate::decode::Address;
 use crate::error::Outcome;
 use crate::hazards::{Access, Kind};
 use crate::lanes::{Lanes, WARP, array, each, first};
-use crate::memory::Allocation;
 use crate::syntax::Space;
 
 /// Up to 16 bytes for each lane, as a row for each word.
@@ -92,43 +92,7 @@ fn put_bytes(words: &mut Words, lane: usize, bytes: &[u8]) {
     }
 }
 
-impl<'a> Cluster<'a> {
-    /// Checks a global access. `recent` spares the search when lanes use one allocation.
-    #[inline(always)]
-    pub fn global(
-        &self,
-        recent: &mut Option<&'a Allocation>,
-        lane: usize,
-        address: u64,
-        (bytes, align): (u64, u32),
-    ) -> Outcome<&'a Allocation> {
-        let allocation = match *recent {
-            Some(allocation) if allocation.holds(address, bytes) => allocation,
-            _ => self
-                .grid
-                .memory
-                .find(address, bytes)
-                .map_err(|why| FaultKind::OutOfBounds.at(lane, address, why))?,
-        };
-        if address as u32 & (align - 1) != 0 {
-            return Err(FaultKind::Misaligned.at(
-                lane,
-                address,
-                format!("this global access needs a multiple of {align}"),
-            ));
-        }
-        Ok(*recent.insert(allocation))
-    }
-
-    /// In a dependent launch, checks that these lanes may touch global memory by now.
-    #[inline]
-    pub fn check_waited(&self, warp: usize, lanes: Lanes) -> Outcome {
-        match &self.monitor {
-            Some(monitor) if self.grid.is_dependent => monitor.check_waited(warp, lanes),
-            _ => Ok(()),
-        }
-    }
-
+impl Cluster<'_> {
     /// The checked addresses of an operand that has to be in the shared memory of the warp's block.
     pub fn shared_addresses(
         &mut self,
@@ -202,7 +166,13 @@ impl<'a> Cluster<'a> {
         )
     }
 
-    pub fn load(&mut self, warp: &Warp, address: Address, lanes: Lanes, bytes: u32) -> Outcome<Words> {
+    pub fn load(
+        &mut self,
+        warp: &Warp,
+        address: Address,
+        lanes: Lanes,
+        (bytes, order): (u32, Order),
+    ) -> Outcome<Words> {
         let mut words = [[0; WARP]; 4];
         let count = bytes.div_ceil(4) as usize;
         by_space(address.space, &warp.registers.addresses(address), lanes, |space, addresses, lanes| {
@@ -240,7 +210,8 @@ impl<'a> Cluster<'a> {
                     if space == Space::Global {
                         self.check_waited(warp.index, lanes)?;
                     }
-                    self.each_global(warp, addresses, lanes, (bytes, false), |allocation, lane, address| {
+                    let request = Request { kind: Kind::Load, bytes, order, data: None };
+                    self.each_global(warp, addresses, lanes, request, |allocation, lane, address| {
                         let mut data = [0; 4];
                         allocation.load_words(address, &mut data[..count]);
                         data[0] >>= address % 4 * 8;
@@ -258,7 +229,7 @@ impl<'a> Cluster<'a> {
         warp: &mut Warp,
         address: Address,
         lanes: Lanes,
-        bytes: u32,
+        (bytes, order): (u32, Order),
         words: &Words,
     ) -> Outcome {
         let data = |lane: usize| -> Chunk { array(|index| words[index][lane]) };
@@ -280,7 +251,8 @@ impl<'a> Cluster<'a> {
                 }),
                 Space::Global => {
                     self.check_waited(warp.index, lanes)?;
-                    self.each_global(warp, addresses, lanes, (bytes, true), |allocation, lane, address| {
+                    let request = Request { kind: Kind::Store, bytes, order, data: Some(words) };
+                    self.each_global(warp, addresses, lanes, request, |allocation, lane, address| {
                         allocation.store(address, bytes, data(lane));
                     })
                 }
@@ -294,7 +266,8 @@ impl<'a> Cluster<'a> {
         &mut self,
         warp: &Warp,
         address: Address,
-        (lanes, bytes): (Lanes, u32),
+        lanes: Lanes,
+        (bytes, order): (u32, Order),
         update: &dyn Fn(usize, u64) -> u64,
     ) -> Outcome<[u64; WARP]> {
         let mut before = [0; WARP];
@@ -317,8 +290,8 @@ impl<'a> Cluster<'a> {
                 }
                 Space::Global => {
                     self.check_waited(warp.index, lanes)?;
-                    let _exclusive = self.grid.memory.lock_for_atomics();
-                    self.each_global(warp, addresses, lanes, (bytes, true), |allocation, lane, address| {
+                    let request = Request { kind: Kind::Atomic, bytes, order, data: None };
+                    self.each_global(warp, addresses, lanes, request, |allocation, lane, address| {
                         let mut words = [0; 2];
                         allocation.load_words(address, &mut words[..bytes.div_ceil(4) as usize]);
                         allocation.store(address, bytes, apply(lane, address, words));
@@ -328,29 +301,6 @@ impl<'a> Cluster<'a> {
             }
         })?;
         Ok(before)
-    }
-
-    #[inline(always)]
-    fn each_global(
-        &mut self,
-        warp: &Warp,
-        addresses: &[u64; WARP],
-        lanes: Lanes,
-        (bytes, writes): (u32, bool),
-        mut access: impl FnMut(&Allocation, usize, u64),
-    ) -> Outcome {
-        let (mut recent, mut accesses) = (None, [(0, 0); WARP]);
-        for (lane, noted) in each(lanes).zip(&mut accesses) {
-            let address = addresses[lane];
-            let allocation = self.global(&mut recent, lane, address, (bytes.into(), bytes))?;
-            if let Some(monitor) = &self.monitor {
-                monitor.check_global(warp.thread(lane), address..address + u64::from(bytes), writes)?;
-            }
-            access(allocation, lane, address);
-            *noted = (address, bytes);
-        }
-        self.events.add_global(&mut accesses[..lanes.count_ones() as usize]);
-        Ok(())
     }
 
     /// Reads the 128 bytes of a tensor map, from the parameters or from global memory.

@@ -2,6 +2,7 @@
 
 mod access;
 mod barriers;
+mod global;
 mod presets;
 mod registers;
 mod scheduler;
@@ -12,6 +13,7 @@ use std::collections::BTreeMap;
 
 pub use access::{Words, window};
 pub use barriers::{Barriers, ClusterBarrier, Mbarrier};
+pub use global::Order;
 pub use registers::{Registers, Row};
 pub use scheduler::Multiprocessor;
 pub use shared::{SHARED_START, Shared, chunk_index, in_block, rank_of};
@@ -88,6 +90,9 @@ pub struct Block {
 /// What the warps of a cluster share. A launch without clusters has one block in each.
 pub struct Cluster<'a> {
     pub grid: &'a Grid<'a>,
+    /// Its place in the launch's order, and whether all clusters before it are known to have ended.
+    turn: u64,
+    is_foremost: bool,
     pub shared: Shared,
     /// By rank.
     pub blocks: Vec<Block>,

@@ -6,7 +6,7 @@ use super::presets::{preset_values, register_budget};
 use super::{Barriers, Block, Cluster, ClusterBarrier, Path, Registers, Shared, Step, WARPGROUP, Wait, Warp};
 use crate::error::{Outcome, Trap};
 use crate::grid::{Grid, shuffled};
-use crate::hazards::Monitor;
+use crate::hazards::{Log, Monitor};
 use crate::lanes::{ALL, Lanes, WARP, each, first};
 use crate::program::{Members, Op, Slot, Value};
 use crate::{Counters, Counts, Fault, FaultKind};
@@ -67,6 +67,8 @@ impl<'a> Multiprocessor<'a> {
         let cluster = Cluster {
             grid,
             monitor: grid.options.hazards.then(|| Monitor::new(grid, shared.chunks_per_block)),
+            turn: 0,
+            is_foremost: false,
             shared,
             blocks: Vec::new(),
             barrier: ClusterBarrier::default(),
@@ -111,11 +113,12 @@ impl<'a> Multiprocessor<'a> {
     }
 
     /// Runs the cluster that has this place in the launch's order.
-    pub fn run(&mut self, turn: u64) -> Result<(), Box<Fault>> {
+    pub fn run(&mut self, turn: u64) -> Result<Option<Log>, Box<Fault>> {
         let grid = self.cluster.grid;
         self.reset(turn);
         self.run_blocks(grid.options.seed.wrapping_add(turn))
-            .map_err(|(warp, pc, trap)| grid.fault(turn, warp, pc, *trap))
+            .map_err(|(warp, pc, trap)| grid.fault(turn, warp, pc, *trap))?;
+        Ok(self.cluster.monitor.as_mut().and_then(Monitor::take_log))
     }
 
     fn reset(&mut self, turn: u64) {
@@ -141,7 +144,8 @@ impl<'a> Multiprocessor<'a> {
         cluster.barrier = ClusterBarrier::new(self.warps.iter().map(|warp| warp.live).collect());
         cluster.shared.poison();
         cluster.mbarriers.clear();
-        cluster.monitor.iter_mut().for_each(Monitor::reset);
+        cluster.monitor.iter_mut().for_each(|monitor| monitor.reset(grid, turn));
+        (cluster.turn, cluster.is_foremost) = (turn, false);
         (cluster.stalls, self.profile.steps) = (0, 0);
     }
 

@@ -20,7 +20,7 @@ pub fn rank_of(address: u32) -> usize {
 /// The same place in the block of this rank.
 #[inline(always)]
 pub fn in_block(address: u32, rank: usize) -> u32 {
-    address % (1 << RANK_SHIFT) | (rank as u32) << RANK_SHIFT
+    address % (1 << RANK_SHIFT) + ((rank as u32) << RANK_SHIFT)
 }
 
 /// Numbers the chunks of all blocks.

@@ -2,29 +2,13 @@
 
 use expect_test::expect;
 use kernelpack_emulator::FaultKind::{self, *};
-use kernelpack_emulator::{Error, Options};
+use kernelpack_emulator::Options;
 
-use crate::snippet::run_grid;
+use crate::snippet::{Shape, run_grid};
 
-fn verdict(body: &str, threads: u32, seed: u64) -> Option<FaultKind> {
-    match run_grid(body, 1, threads, &Options { seed, step_limit: 100_000, ..Options::default() }) {
-        Ok(_) => None,
-        Err(Error::Fault(fault)) => Some(fault.kind),
-        Err(other) => panic!("{other}\n{body}"),
-    }
-}
-
-/// In `template`, `«right¦wrong»` marks the difference between a right kernel and a wrong one.
-/// The verdict on both has to hold in every order of the warps.
 #[track_caller]
 fn check(threads: u32, kind: FaultKind, template: &str) {
-    let (before, rest) = template.split_once('«').unwrap();
-    let (choices, after) = rest.split_once('»').unwrap();
-    let (right, wrong) = choices.split_once('¦').unwrap();
-    for seed in 0..8 {
-        let verdicts = [right, wrong].map(|part| verdict(&format!("{before}{part}{after}"), threads, seed));
-        assert_eq!(verdicts, [None, Some(kind)], "with seed {seed}: {template}");
-    }
+    Shape::blocks(1, threads).check(kind, template);
 }
 
 /// Writes all of shared memory's first words, for 128 threads.
@@ -212,6 +196,29 @@ fn what_cannot_complete_is_reported() {
 }
 
 #[test]
+fn a_buffer_is_not_reused_under_a_tma_store() {
+    let stored = format!("{FILLED} fence.proxy.async; bar.sync 0; {BULK_STORE}");
+    let (read, done) = ("cp.async.bulk.wait_group.read", "cp.async.bulk.wait_group 0;");
+    check(128, InFlight, &format!("{stored} bar.sync 0; {read} 0; «bar.sync 0;¦» st.shared.u32 [%s], 1;"));
+    check(128, InFlight, &format!("{stored} {read} «0¦1»; bar.sync 0; st.shared.u32 [%s], 1; {done}"));
+    check(128, InFlight, &format!("{stored} «{read} 0;¦»"));
+    // Having read shared memory, it may not yet have written global memory.
+    check(128, InFlight, &format!("{stored} «{done}¦{read} 0;» bar.sync 0; ld.global.u32 %r0, [%g];"));
+}
+
+#[test]
+fn warpgroups_take_turns_at_named_barriers() {
+    // Each waits at its own barrier, adds to a word that both use, and lets the other go on.
+    let turns = "shr.u32 %r0, %t, 7; add.u32 %r1, %r0, 1; sub.u32 %r2, 2, %r0; and.b32 %r3, %t, 127; \
+        mov.u32 %r4, smem; mad.lo.u32 %r4, %r3, 4, %r4; setp.eq.u32 %p0, %r0, 1; mov.u32 %r5, 0; \
+        @%p0 st.shared.u32 [%r4], 0; @%p0 bar.arrive 1, 256; \
+        again: bar.sync %r1, 256; «¦bar.arrive %r2, 256;» \
+        ld.shared.u32 %r6, [%r4]; add.u32 %r6, %r6, 1; st.shared.u32 [%r4], %r6; «bar.arrive %r2, 256;¦» \
+        add.u32 %r5, %r5, 1; setp.lt.u32 %p1, %r5, 3; @%p1 bra again;";
+    check(256, Race, turns);
+}
+
+#[test]
 fn undefined_operands_are_reported() {
     check(32, Undefined, "@«%low¦%first» bra.uni next; next: ret;");
     check(32, Undefined, "@«%low¦%first» bar.sync 0;");
@@ -232,10 +239,8 @@ fn undefined_operands_are_reported() {
 #[test]
 fn a_kernel_that_depends_on_the_order_of_blocks_gives_itself_away() {
     let record = "atom.global.add.u32 %r0, [%out], 1; mad.wide.u32 %d0, %r0, 4, %out; mov.u32 %r1, %ctaid.x; st.global.u32 [%d0+4], %r1;";
-    let pool = rayon::ThreadPoolBuilder::new().num_threads(1).build().unwrap();
     let order = |blocks, seed| {
-        let (words, _) =
-            pool.install(|| run_grid(record, blocks, 1, &Options { seed, ..Options::default() })).unwrap();
+        let (words, _) = run_grid(record, blocks, 1, &Options { seed, ..Options::default() }).unwrap();
         words[1..=blocks as usize].to_vec()
     };
     assert!((2..40).all(|blocks| !order(blocks, 0).is_sorted()));

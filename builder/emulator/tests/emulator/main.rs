@@ -1,6 +1,8 @@
 //! The emulator through its public interface.
 
+mod blocks;
 mod case;
+mod clusters;
 mod corpus;
 mod counters;
 mod hazards;
@@ -8,6 +10,7 @@ mod instructions;
 mod limits;
 mod mutations;
 mod snippet;
+mod tensors;
 
 use kernelpack_emulator::Gpu;
 

@@ -1,6 +1,6 @@
 //! Runs a few lines of PTX as the body of a kernel.
 
-use kernelpack_emulator::{Counters, Device, Error, Gpu, Launch, Module, Options};
+use kernelpack_emulator::{Attributes, Counters, Device, Error, FaultKind, Gpu, Launch, Module, Options};
 
 /// All on one line, so that a body's lines keep their numbers. In each thread `%t` is its index and `%w` its
 /// warp's, `%out` the start of 4096 bytes of zeros and `%g` its word there, `%s` its word of the 4096 bytes of
@@ -17,6 +17,59 @@ pub fn module(body: &str) -> String {
     format!("{PRELUDE}{body}\n}}")
 }
 
+/// How a body is launched.
+#[derive(Clone, Copy)]
+pub struct Shape {
+    pub grid: [u32; 3],
+    pub threads: u32,
+    pub attributes: Attributes,
+}
+
+impl Shape {
+    pub const fn blocks(blocks: u32, threads: u32) -> Self {
+        Self { grid: [blocks, 1, 1], threads, attributes: Attributes { cluster: None, is_dependent: false } }
+    }
+
+    /// One cluster.
+    pub const fn cluster(blocks: u32, threads: u32) -> Self {
+        let attributes = Attributes { cluster: Some([blocks, 1, 1]), is_dependent: false };
+        Self { attributes, ..Self::blocks(blocks, threads) }
+    }
+
+    pub const fn dependent(mut self) -> Self {
+        self.attributes.is_dependent = true;
+        self
+    }
+
+    /// The words of the output, and the counters.
+    pub fn run(self, body: &str, options: &Options) -> Result<(Vec<u32>, Counters), Error> {
+        launch(crate::H100, &module(body), self, options, |_, _| Ok(()))
+    }
+
+    /// In `template`, `«right¦wrong»` marks each difference between a right kernel and a wrong one.
+    /// The verdict on both has to hold in every order of the blocks and the warps.
+    #[track_caller]
+    pub fn check(self, kind: FaultKind, template: &str) {
+        for (side, expected) in [None, Some(kind)].into_iter().enumerate() {
+            let parts = template.split(['«', '»']);
+            let body: String = parts.map(|part| part.split('¦').nth(side).unwrap_or(part)).collect();
+            for seed in 0..8 {
+                let fault =
+                    match self.run(&body, &Options { seed, step_limit: 100_000, ..Options::default() }) {
+                        Ok(_) => None,
+                        Err(Error::Fault(fault)) => Some(fault),
+                        Err(other) => panic!("{other}\n{body}"),
+                    };
+                assert_eq!(
+                    fault.as_ref().map(|fault| fault.kind),
+                    expected,
+                    "with seed {seed}: {body}\n{fault:?}"
+                );
+            }
+        }
+    }
+}
+
 /// The words of the output, and the counters.
 pub fn run_grid(
     body: &str,
@@ -24,14 +77,14 @@ pub fn run_grid(
     threads: u32,
     options: &Options,
 ) -> Result<(Vec<u32>, Counters), Error> {
-    launch(crate::H100, &module(body), [blocks, threads], options, |_, _| Ok(()))
+    Shape::blocks(blocks, threads).run(body, options)
 }
 
 /// `prepare` is given the address of the output, and may write to it.
-fn launch(
+pub fn launch(
     gpu: Gpu,
     module: &str,
-    [blocks, threads]: [u32; 2],
+    Shape { grid, threads, attributes }: Shape,
     options: &Options,
     prepare: impl FnOnce(&mut Device, u64) -> Result<(), Error>,
 ) -> Result<(Vec<u32>, Counters), Error> {
@@ -41,8 +94,8 @@ fn launch(
     device.fill(out, BYTES as u64, &[0])?;
     prepare(&mut device, out)?;
     let params: &[&[u8]] = &[&out.to_le_bytes()];
-    let launch = Launch { grid: [blocks, 1, 1], block: [threads, 1, 1], shared_bytes: BYTES as u32, params };
-    let counters = device.launch(&kernel, &launch, options)?;
+    let launch = Launch { grid, block: [threads, 1, 1], shared_bytes: BYTES as u32, params };
+    let counters = device.launch_with(&kernel, &launch, attributes, options)?;
     let mut words = vec![[0; 4]; BYTES / 4];
     device.read(out, words.as_flattened_mut())?;
     Ok((words.into_iter().map(u32::from_le_bytes).collect(), counters))
@@ -54,10 +107,10 @@ pub fn run(body: &str, threads: u32) -> (Vec<u32>, Counters) {
 
 pub fn run_on_ada(body: &str, threads: u32) -> Vec<u32> {
     let (ada, module) = (Gpu { capability: (8, 9), ..crate::H100 }, module(body).replace("sm_90a", "sm_89"));
-    launch(ada, &module, [1, threads], &Options::default(), |_, _| Ok(())).unwrap().0
+    launch(ada, &module, Shape::blocks(1, threads), &Options::default(), |_, _| Ok(())).unwrap().0
 }
 
 /// Runs one thread, once `prepare` has written to the output.
 pub fn run_prepared(body: &str, prepare: impl FnOnce(&mut Device, u64) -> Result<(), Error>) -> Vec<u32> {
-    launch(crate::H100, &module(body), [1, 1], &Options::default(), prepare).unwrap().0
+    launch(crate::H100, &module(body), Shape::blocks(1, 1), &Options::default(), prepare).unwrap().0
 }
