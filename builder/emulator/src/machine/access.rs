@@ -1,24 +1,25 @@
 //! A warp's loads and stores in each state space: checked, counted and shown to the monitor.
 
+use super::global::Request;
 use super::shared::Chunk;
-use super::{Block, Row, Warp};
+use super::{Cluster, Order, Row, Warp};
 use crate::FaultKind;
 use crate::decode::Address;
 use crate::error::Outcome;
 use crate::hazards::{Access, Kind};
 use crate::lanes::{Lanes, WARP, array, each, first};
-use crate::memory::Allocation;
 use crate::syntax::Space;
 
 /// Up to 16 bytes for each lane, as a row for each word.
 pub type Words = [Row; 4];
 
 /// The spaces that have a window among generic addresses, below every global allocation.
-const WINDOWS: [Space; 3] = [Space::Shared, Space::Local, Space::Param];
+const WINDOWS: [Space; 3] = [Space::Cluster, Space::Local, Space::Param];
 const WINDOW_BITS: u32 = 36;
 
 /// What to add to an address in this space to make it generic.
 pub fn window(space: Space) -> u64 {
+    let space = if space == Space::Shared { Space::Cluster } else { space };
     WINDOWS
         .iter()
         .position(|&windowed| windowed == space)
@@ -27,6 +28,15 @@ pub fn window(space: Space) -> u64 {
 
 fn space_of(generic: u64) -> Space {
     *WINDOWS.get(((generic >> WINDOW_BITS) as usize).wrapping_sub(1)).unwrap_or(&Space::Global)
+}
+
+/// The shared addresses that an operand names, whether or not it is generic.
+fn in_window(warp: &Warp, address: Address) -> [u64; WARP] {
+    let addresses = warp.registers.addresses(address);
+    match address.space {
+        Space::Generic => addresses.map(|generic| generic.wrapping_sub(window(Space::Shared))),
+        _ => addresses,
+    }
 }
 
 /// Calls `access` for each space that the lanes address, with their addresses in it.
@@ -82,48 +92,51 @@ fn put_bytes(words: &mut Words, lane: usize, bytes: &[u8]) {
     }
 }
 
-impl<'a> Block<'a> {
-    /// Checks a global access. `recent` spares the search when lanes use one allocation.
-    #[inline(always)]
-    pub fn global(
-        &self,
-        recent: &mut Option<&'a Allocation>,
-        lane: usize,
-        address: u64,
-        (bytes, align): (u64, u32),
-    ) -> Outcome<&'a Allocation> {
-        let allocation = match *recent {
-            Some(allocation) if allocation.holds(address, bytes) => allocation,
-            _ => self
-                .grid
-                .memory
-                .find(address, bytes)
-                .map_err(|why| FaultKind::OutOfBounds.at(lane, address, why))?,
-        };
-        if address as u32 & (align - 1) != 0 {
-            return Err(FaultKind::Misaligned.at(
-                lane,
-                address,
-                format!("this global access needs a multiple of {align}"),
-            ));
-        }
-        Ok(*recent.insert(allocation))
+impl Cluster<'_> {
+    /// The checked addresses of an operand that has to be in the shared memory of the warp's block.
+    pub fn shared_addresses(
+        &mut self,
+        warp: &Warp,
+        address: Address,
+        lanes: Lanes,
+        bytes: u32,
+    ) -> Outcome<Row> {
+        self.check_shared(warp, Space::Shared, &in_window(warp, address), lanes, bytes)
     }
 
-    /// The checked addresses of an operand that has to be in shared memory.
-    pub fn shared_addresses(&self, warp: &Warp, address: Address, lanes: Lanes, bytes: u32) -> Outcome<Row> {
-        let mut addresses = warp.registers.addresses(address);
-        if address.space == Space::Generic {
-            addresses = addresses.map(|generic| generic.wrapping_sub(window(Space::Shared)));
-        }
-        self.check_shared(&addresses, lanes, bytes)
+    /// The same in any block of the cluster, unless the operand's state space is the block's own.
+    pub fn cluster_addresses(
+        &mut self,
+        warp: &Warp,
+        address: Address,
+        lanes: Lanes,
+        bytes: u32,
+    ) -> Outcome<Row> {
+        self.check_shared(warp, address.space, &in_window(warp, address), lanes, bytes)
     }
 
     /// Lanes that take no part get address 0, which can be read.
-    fn check_shared(&self, addresses: &[u64; WARP], lanes: Lanes, bytes: u32) -> Outcome<Row> {
+    fn check_shared(
+        &mut self,
+        warp: &Warp,
+        space: Space,
+        addresses: &[u64; WARP],
+        lanes: Lanes,
+        bytes: u32,
+    ) -> Outcome<Row> {
         let mut checked = [0; WARP];
+        if space == Space::Shared {
+            for lane in each(lanes) {
+                checked[lane] = self.shared.check(warp.rank, lane, addresses[lane], bytes, bytes)?;
+            }
+            return Ok(checked);
+        }
         for lane in each(lanes) {
-            checked[lane] = self.shared.check(lane, addresses[lane], bytes, bytes)?;
+            let rank = self.shared.owner(addresses[lane]);
+            checked[lane] = self.shared.check(rank, lane, addresses[lane], bytes, bytes)?;
+            if let Some(monitor) = self.monitor.as_mut().filter(|_| rank != warp.rank) {
+                monitor.visit(warp.thread(lane), checked[lane], self.line)?;
+            }
         }
         Ok(checked)
     }
@@ -153,13 +166,19 @@ impl<'a> Block<'a> {
         )
     }
 
-    pub fn load(&mut self, warp: &Warp, address: Address, lanes: Lanes, bytes: u32) -> Outcome<Words> {
+    pub fn load(
+        &mut self,
+        warp: &Warp,
+        address: Address,
+        lanes: Lanes,
+        (bytes, order): (u32, Order),
+    ) -> Outcome<Words> {
         let mut words = [[0; WARP]; 4];
         let count = bytes.div_ceil(4) as usize;
         by_space(address.space, &warp.registers.addresses(address), lanes, |space, addresses, lanes| {
             match space {
-                Space::Shared => {
-                    let addresses = self.check_shared(addresses, lanes, bytes)?;
+                Space::Shared | Space::Cluster => {
+                    let addresses = self.check_shared(warp, space, addresses, lanes, bytes)?;
                     self.read_shared(warp.index, &addresses, lanes, bytes)?;
                     for lane in each(lanes) {
                         let (address, chunk) = (addresses[lane] as usize, self.shared.chunk(addresses[lane]));
@@ -188,7 +207,11 @@ impl<'a> Block<'a> {
                     }
                 }
                 _ => {
-                    self.each_global(warp, addresses, lanes, (bytes, false), |allocation, lane, address| {
+                    if space == Space::Global {
+                        self.check_waited(warp.index, lanes)?;
+                    }
+                    let request = Request { kind: Kind::Load, bytes, order, data: None };
+                    self.each_global(warp, addresses, lanes, request, |allocation, lane, address| {
                         let mut data = [0; 4];
                         allocation.load_words(address, &mut data[..count]);
                         data[0] >>= address % 4 * 8;
@@ -206,14 +229,14 @@ impl<'a> Block<'a> {
         warp: &mut Warp,
         address: Address,
         lanes: Lanes,
-        bytes: u32,
+        (bytes, order): (u32, Order),
         words: &Words,
     ) -> Outcome {
         let data = |lane: usize| -> Chunk { array(|index| words[index][lane]) };
         by_space(address.space, &warp.registers.addresses(address), lanes, |space, addresses, lanes| {
             match space {
-                Space::Shared => {
-                    let addresses = self.check_shared(addresses, lanes, bytes)?;
+                Space::Shared | Space::Cluster => {
+                    let addresses = self.check_shared(warp, space, addresses, lanes, bytes)?;
                     self.events.add_shared(&addresses, lanes, bytes);
                     each(lanes).try_for_each(|lane| {
                         self.write_shared(Kind::Store, warp.thread(lane), addresses[lane], bytes, data(lane))
@@ -227,7 +250,9 @@ impl<'a> Block<'a> {
                     Ok(())
                 }),
                 Space::Global => {
-                    self.each_global(warp, addresses, lanes, (bytes, true), |allocation, lane, address| {
+                    self.check_waited(warp.index, lanes)?;
+                    let request = Request { kind: Kind::Store, bytes, order, data: Some(words) };
+                    self.each_global(warp, addresses, lanes, request, |allocation, lane, address| {
                         allocation.store(address, bytes, data(lane));
                     })
                 }
@@ -241,7 +266,8 @@ impl<'a> Block<'a> {
         &mut self,
         warp: &Warp,
         address: Address,
-        (lanes, bytes): (Lanes, u32),
+        lanes: Lanes,
+        (bytes, order): (u32, Order),
         update: &dyn Fn(usize, u64) -> u64,
     ) -> Outcome<[u64; WARP]> {
         let mut before = [0; WARP];
@@ -253,8 +279,8 @@ impl<'a> Block<'a> {
         };
         by_space(address.space, &warp.registers.addresses(address), lanes, |space, addresses, lanes| {
             match space {
-                Space::Shared => {
-                    let addresses = self.check_shared(addresses, lanes, bytes)?;
+                Space::Shared | Space::Cluster => {
+                    let addresses = self.check_shared(warp, space, addresses, lanes, bytes)?;
                     self.events.add_shared(&addresses, lanes, bytes);
                     each(lanes).try_for_each(|lane| {
                         let at = addresses[lane];
@@ -263,8 +289,9 @@ impl<'a> Block<'a> {
                     })
                 }
                 Space::Global => {
-                    let _exclusive = self.grid.memory.lock_for_atomics();
-                    self.each_global(warp, addresses, lanes, (bytes, true), |allocation, lane, address| {
+                    self.check_waited(warp.index, lanes)?;
+                    let request = Request { kind: Kind::Atomic, bytes, order, data: None };
+                    self.each_global(warp, addresses, lanes, request, |allocation, lane, address| {
                         let mut words = [0; 2];
                         allocation.load_words(address, &mut words[..bytes.div_ceil(4) as usize]);
                         allocation.store(address, bytes, apply(lane, address, words));
@@ -274,29 +301,6 @@ impl<'a> Block<'a> {
             }
         })?;
         Ok(before)
-    }
-
-    #[inline(always)]
-    fn each_global(
-        &mut self,
-        warp: &Warp,
-        addresses: &[u64; WARP],
-        lanes: Lanes,
-        (bytes, writes): (u32, bool),
-        mut access: impl FnMut(&Allocation, usize, u64),
-    ) -> Outcome {
-        let (mut recent, mut accesses) = (None, [(0, 0); WARP]);
-        for (lane, noted) in each(lanes).zip(&mut accesses) {
-            let address = addresses[lane];
-            let allocation = self.global(&mut recent, lane, address, (bytes.into(), bytes))?;
-            if let Some(monitor) = &self.monitor {
-                monitor.check_global(warp.thread(lane), address..address + u64::from(bytes), writes)?;
-            }
-            access(allocation, lane, address);
-            *noted = (address, bytes);
-        }
-        self.events.add_global(&mut accesses[..lanes.count_ones() as usize]);
-        Ok(())
     }
 
     /// Reads the 128 bytes of a tensor map, from the parameters or from global memory.
