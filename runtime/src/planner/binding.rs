@@ -1,17 +1,14 @@
 //! Which tables serve each signature on one GPU.
 
-use std::{
-    collections::BTreeMap,
-    sync::{
-        Arc, OnceLock,
-        atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
-    },
+use std::sync::{
+    Arc, OnceLock,
+    atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
 };
 
 use super::{Choice, Reason};
 use crate::{
     error::{Error, Result},
-    format::{Configuration, Frame, Launch, Program, Table, Var},
+    format::{Configuration, Frame, Launch, Program, Table, TableEntry, Var},
     gpu::{Capability, Gpu, Match},
     pack::Pack,
     problem::{Call, schema::OperandSpec},
@@ -56,16 +53,23 @@ pub(crate) struct Offer {
     pub pack: u16,
     pub table: u16,
     pub gpu_match: Match,
-    /// That of the GPU which it was tuned for.
-    tuned: Capability,
+    /// The GPU which it was tuned for.
+    tuned: Gpu,
 }
 
 impl Offer {
+    /// The most suitable for a GPU is the least.
+    fn rank(self, gpu: Gpu) -> impl Ord {
+        let unlike_size = self.tuned.multiprocessors.abs_diff(gpu.multiprocessors);
+        (self.gpu_match, gpu.capability.distance(self.tuned.capability), self.pack, unlike_size)
+    }
+
     /// Whether it may stand behind `first`. A table for another architecture, or for a later revision, runs as
     /// PTX that `prepare` would have to compile, so it stands only behind one of its own kind.
     fn may_follow(self, first: Self, gpu: Capability) -> bool {
-        let is_native = |offer: Self| offer.tuned.major == gpu.major && offer.tuned <= gpu;
-        is_native(self) || (!is_native(first) && self.tuned.major == first.tuned.major)
+        let [own, first] = [self, first].map(|offer| offer.tuned.capability);
+        let is_native = |tuned: Capability| tuned.major == gpu.major && tuned <= gpu;
+        is_native(own) || (!is_native(first) && own.major == first.major)
     }
 }
 
@@ -83,34 +87,32 @@ pub(crate) struct Bound {
 
 impl Binding {
     pub fn new(packs: &[Pack], gpu: Gpu) -> Result<Self> {
-        let mut offers = Vec::new();
+        // The lists are short, and inserting in order takes far less of a program's code than a sort and a map do.
+        let (mut slots, mut by_signature, mut slot_of) =
+            (Vec::<Slot>::new(), Vec::<usize>::new(), Vec::new());
         for (pack, directory) in (0..=u16::MAX).zip(packs.iter().map(Pack::directory)) {
-            for (table, entry) in (0..=u16::MAX).zip(&directory.tables) {
-                let Some(tuned) = directory.gpus.get(usize::from(entry.gpu)) else { continue };
-                let tuned = &tuned.properties;
-                let gpu_match = gpu.matches(tuned);
-                let unlike_size = tuned.multiprocessors.abs_diff(gpu.multiprocessors);
-                let rank = (gpu_match, gpu.capability.distance(tuned.capability), pack, unlike_size);
-                offers.push((
-                    rank,
-                    &entry.signature,
-                    Offer { pack, table, gpu_match, tuned: tuned.capability },
-                ));
+            let mut numbers = Vec::new();
+            for (table, TableEntry { signature, gpu: tuned, .. }) in (0..=u16::MAX).zip(&directory.tables) {
+                let found = by_signature.binary_search_by_key(&Some(signature), |&number| {
+                    slots.get(number).map(|slot| &slot.signature)
+                });
+                if let Err(at) = found {
+                    by_signature.insert(at, slots.len());
+                    slots.push(Slot { signature: signature.clone(), ..Slot::default() });
+                }
+                let (Ok(at) | Err(at)) = found;
+                let number = by_signature.get(at).copied().unwrap_or_default();
+                numbers.push(number);
+                if let Some((slot, tuned)) =
+                    slots.get_mut(number).zip(directory.gpus.get(usize::from(*tuned)))
+                {
+                    let tuned = tuned.properties;
+                    let offer = Offer { pack, table, gpu_match: gpu.matches(&tuned), tuned };
+                    let at = slot.offers.partition_point(|other| other.rank(gpu) <= offer.rank(gpu));
+                    slot.offers.insert(at, offer);
+                }
             }
-        }
-        offers.sort_by(|a, b| a.0.cmp(&b.0));
-
-        let mut slot_of: Vec<_> = packs.iter().map(|pack| vec![0; pack.directory().tables.len()]).collect();
-        let (mut slots, mut numbers) = (Vec::<Slot>::new(), BTreeMap::new());
-        for (_, signature, offer) in offers {
-            let number = *numbers.entry(signature).or_insert(slots.len());
-            slots.resize_with(numbers.len(), || Slot { signature: signature.clone(), ..Slot::default() });
-            let tables = slot_of.get_mut(usize::from(offer.pack));
-            let place = tables.and_then(|tables| tables.get_mut(usize::from(offer.table)));
-            if let Some((place, slot)) = place.zip(slots.get_mut(number)) {
-                *place = number;
-                slot.offers.push(offer);
-            }
+            slot_of.push(numbers);
         }
         let hints = [const { AtomicUsize::new(0) }; HINTS];
         let binding = Self { packs: packs.to_vec(), gpu, required: Match::Portable, slots, slot_of, hints };
