@@ -188,6 +188,18 @@ pub enum Error {
         output: DType,
     },
 
+    /// A bias of this type does not go with the output; see [`Gemm::bias_type`](crate::Gemm::bias_type).
+    #[error(
+        "{output} output takes no {bias} bias; a bias is of the output's type, or f32 beside f16, bf16 and s8"
+    )]
+    #[non_exhaustive]
+    UnsupportedBias {
+        /// The type of the bias.
+        bias: DType,
+        /// That of the output.
+        output: DType,
+    },
+
     /// An `s32` output was asked for with an epilogue that would round.
     #[error("s32 output is exact, so it takes no {what}; write s8 to requantise")]
     #[non_exhaustive]

@@ -33,6 +33,11 @@ impl RawOperands {
         self.with(operands::BIAS, bias)
     }
 
+    /// As `Operands::row_bias`.
+    pub fn row_bias(self, bias: Buffer) -> Self {
+        self.with(operands::ROW_BIAS, bias)
+    }
+
     /// As `Operands::residual`.
     pub fn residual(self, residual: Buffer) -> Self {
         self.with(operands::RESIDUAL, residual)

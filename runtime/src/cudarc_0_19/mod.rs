@@ -116,8 +116,8 @@ impl Kernels {
         Ok(Self { bound: self.bound.require(required)?, ..self })
     }
 
-    /// The same kernels, but a scale, a bias or a residual with more values than its problem takes is an
-    /// [`Error::LongBuffer`]. That catches a bias for each row, or for each output.
+    /// The same kernels, but a scale, a bias or a convolution's residual with more values than its problem takes is
+    /// an [`Error::LongBuffer`]. That catches a bias along the wrong axis, or for each output.
     pub fn require_exact_lengths(self) -> Self {
         Self { bound: self.bound.require_exact_lengths(), ..self }
     }

@@ -107,13 +107,21 @@ impl<'a> Operands<'a> {
         Self::none().with(operands::INPUT, input).with_output(operands::OUTPUT, output)
     }
 
-    /// A value to add to each column or channel, of the output's [bias type](crate::DType::bias). Any further
-    /// ones are ignored, [unless that is refused](super::Kernels::require_exact_lengths).
+    /// A value to add to each column or channel, of the output's [bias type](crate::DType::bias) or that which
+    /// a GEMM [names](crate::Gemm::bias_type). Any further ones are ignored,
+    /// [unless that is refused](super::Kernels::require_exact_lengths).
     pub fn bias(self, bias: &'a impl Input) -> Self {
         self.with(operands::BIAS, bias)
     }
 
-    /// A tensor like a convolution's output, to add before the activation.
+    /// A value to add to each row of a GEMM's output, the same for the whole batch. It is of the type of
+    /// [`Operands::bias`], and may be given beside that.
+    pub fn row_bias(self, bias: &'a impl Input) -> Self {
+        self.with(operands::ROW_BIAS, bias)
+    }
+
+    /// A tensor of the output's shape and type, to add before the activation. It is dense, unless a GEMM
+    /// [says otherwise](crate::Gemm::residual_leading_dimension).
     pub fn residual(self, residual: &'a impl Input) -> Self {
         self.with(operands::RESIDUAL, residual)
     }

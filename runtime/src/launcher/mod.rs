@@ -52,7 +52,7 @@ impl<D: Driver> Launcher<D> {
         Ok(Self { planner: self.planner.require(required)?, ..self })
     }
 
-    /// One that refuses any scale, bias or residual that is longer than its problem takes.
+    /// One that refuses any scale, bias or convolution's residual that is longer than its problem takes.
     pub fn require_exact_lengths(self) -> Self {
         Self { has_exact_lengths: true, ..self }
     }

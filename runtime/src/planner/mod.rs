@@ -130,7 +130,7 @@ impl Planner {
     fn decide(&self, call: &mut Call, given: u32) -> Result<(&Bound, Choice)> {
         let first = self.bound(call.signature)?;
         if first.understands(call, given)
-            && let Some(choice) = tuned_choice(first, &mut call.frame)
+            && let Some(choice) = tuned_choice(first, call)
         {
             return Ok((first, choice));
         }
@@ -147,11 +147,8 @@ impl Planner {
     ) -> Result<(&'a Bound, Choice)> {
         let reserves = self.binding.reserves(call.signature)?;
         let mut all = iter::once(first).chain(reserves.clone());
-        let mut ask = |bound: &'a Bound, choose: fn(&Bound, &mut Frame) -> Option<Choice>| {
-            bound
-                .understands(call, given)
-                .then(|| choose(bound, &mut call.frame))?
-                .map(|choice| (bound, choice))
+        let mut ask = |bound: &'a Bound, choose: fn(&Bound, &mut Call) -> Option<Choice>| {
+            bound.understands(call, given).then(|| choose(bound, call))?.map(|choice| (bound, choice))
         };
         let tuned = reserves.into_iter().find_map(|bound| ask(bound, tuned_choice));
         let any = tuned.or_else(|| all.clone().find_map(|bound| ask(bound, robust_choice)));
@@ -183,23 +180,43 @@ impl Planner {
 
 /// What a table chooses for a shape that it has pinned, or that lies in its range.
 #[inline]
-fn tuned_choice(bound: &Bound, frame: &mut Frame) -> Option<Choice> {
-    let Table { tree, shape, pins, .. } = &bound.table;
-    if !pins.is_empty()
-        && let Some(pinned) =
-            bound.pack.index().pinned(bound.offer.table, shape.iter().map(|var| frame.get(*var)))
-        && bound.admits(pinned, frame)
-    {
-        return Some(bound.choice(pinned, Reason::Pinned));
-    }
-    tree.covers(frame).then_some(())?;
-    let leaf = bound.leaf(frame).unwrap_or_default();
-    first_legal(bound, leaf, Reason::Predicted, frame).or_else(|| robust_choice(bound, frame))
+fn tuned_choice(bound: &Bound, call: &mut Call) -> Option<Choice> {
+    let leaf = if call.stand_ins.is_empty() {
+        if let Some(pinned) = pinned_choice(bound, &mut call.frame) {
+            return Some(pinned);
+        }
+        leaf_in_range(bound, &mut call.frame)?
+    } else {
+        leaf_for_stand_ins(bound, call)?
+    };
+    first_legal(bound, leaf, Reason::Predicted, &mut call.frame).or_else(|| robust_choice(bound, call))
 }
 
 #[inline]
-fn robust_choice(bound: &Bound, frame: &mut Frame) -> Option<Choice> {
-    first_legal(bound, &bound.table.tree.robust, Reason::Robust, frame)
+fn pinned_choice(bound: &Bound, frame: &mut Frame) -> Option<Choice> {
+    let Table { shape, pins, .. } = &bound.table;
+    if pins.is_empty() {
+        return None;
+    }
+    let pinned = bound.pack.index().pinned(bound.offer.table, shape.iter().map(|var| frame.get(*var)))?;
+    bound.admits(pinned, frame).then(|| bound.choice(pinned, Reason::Pinned))
+}
+
+/// The tree's ranking, which is empty where it has no opinion. `None` outside its range.
+#[inline]
+fn leaf_in_range<'a>(bound: &'a Bound, frame: &mut Frame) -> Option<&'a [u16]> {
+    bound.table.tree.covers(frame).then(|| bound.leaf(frame).unwrap_or_default())
+}
+
+/// Out of line, so that other calls need no room for a second frame.
+#[inline(never)]
+fn leaf_for_stand_ins<'a>(bound: &'a Bound, call: &Call) -> Option<&'a [u16]> {
+    leaf_in_range(bound, &mut call.frame_for_tree())
+}
+
+#[inline]
+fn robust_choice(bound: &Bound, call: &mut Call) -> Option<Choice> {
+    first_legal(bound, &bound.table.tree.robust, Reason::Robust, &mut call.frame)
 }
 
 #[inline]

@@ -223,7 +223,9 @@ unsafe impl Problem for Conv {
                 call.require(operands::OUTPUT, output, [batch, total, output_pixels], output_address)?,
             ),
         ];
-        call.allow_bias_and_scales(output, filters);
+        if output != DType::S32 {
+            call.allow_bias_and_scales(output.bias(), filters);
+        }
         call.allow(operands::RESIDUAL, output, batch * output_pixels * filters);
 
         call.scalars = [self.alpha, 1.0, 0.0, 0.0];

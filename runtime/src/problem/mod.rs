@@ -71,6 +71,8 @@ pub struct Call {
     pub revision: u16,
     /// The integers that trees, guards and launches read.
     pub frame: Frame,
+    /// Sizes that must not affect the choice, each with the value that a tree sees in its place. With any, no pin counts.
+    pub stand_ins: &'static [(Var, i64)],
     /// The floating-point arguments, which never affect the choice.
     pub scalars: [f64; MAX_SCALARS],
     /// What is needed of each buffer, in the order of [`operands`].
@@ -106,6 +108,13 @@ impl Call {
         self.set(Var::MULTIPROCESSORS, gpu.multiprocessors.into());
         self.set(Var::SHARED_BYTES, gpu.shared_bytes.into());
         problem.lower(self)
+    }
+
+    /// The frame that a tree is walked with. Guards and launches read the real one.
+    pub fn frame_for_tree(&self) -> Frame {
+        let mut frame = self.frame;
+        self.stand_ins.iter().for_each(|&(var, value)| frame.set(var, value));
+        frame
     }
 
     /// The error for a table that is of too early a revision, or does not take an operand.
@@ -170,16 +179,14 @@ impl Call {
         self.schema.and_then(|schema| schema.operand(index)).map_or("an operand", |operand| operand.words)
     }
 
-    /// Allows a bias for so many channels, and the scales, unless the output is exact.
+    /// Allows a bias of a type for so many channels, and the scales.
     #[inline(always)]
-    fn allow_bias_and_scales(&mut self, output: DType, channels: u64) {
-        if output != DType::S32 {
-            let [bias, scale_a, scale_b] =
-                [operands::BIAS_SPEC, operands::INPUT_SCALE_SPEC, operands::WEIGHT_SCALE_SPEC];
-            self.allow_as(bias.words, bias.place, output.bias(), channels);
-            self.allow_as(scale_a.words, scale_a.place, DType::F32, 1);
-            self.allow_as(scale_b.words, scale_b.place, DType::F32, 1);
-        }
+    fn allow_bias_and_scales(&mut self, dtype: DType, channels: u64) {
+        let [bias, scale_a, scale_b] =
+            [operands::BIAS_SPEC, operands::INPUT_SCALE_SPEC, operands::WEIGHT_SCALE_SPEC];
+        self.allow_as(bias.words, bias.place, dtype, channels);
+        self.allow_as(scale_a.words, scale_a.place, DType::F32, 1);
+        self.allow_as(scale_b.words, scale_b.place, DType::F32, 1);
     }
 }
 

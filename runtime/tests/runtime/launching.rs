@@ -5,6 +5,7 @@ use std::cell::RefCell;
 use kernelpack::{
     Buffer, DType, DriverError, Error, Gemm, Pack, Planner,
     driver::{Attributes, Driver, EncodedTensorMap, Geometry, Image, Launcher, MapArguments},
+    format::gemm::{BIAS, RESIDUAL, ROW_BIAS},
 };
 
 use crate::fixture::{A100, H100, contents, f32_gemm, narrow, planner};
@@ -158,9 +159,29 @@ fn each_buffer_is_checked() {
     let halves = Some(Buffer::new(0x100, DType::F16, 100));
     assert!(matches!(refusal(&[halves, b, c], 24), Error::WrongType { given: DType::F16, .. }));
     assert!(matches!(
-        refusal(&[a, b, c, None, None, None, c], 24),
-        Error::UnexpectedBuffer { operand: "the residual", .. }
+        refusal(&[a, b, c, None, None, None, floats(0x400, 5)], 24),
+        Error::ShortBuffer { operand: "the residual", needed: 6, .. }
     ));
+    assert!(matches!(
+        refusal(&[a, b, c, None, None, None, None, floats(0x400, 1)], 24),
+        Error::ShortBuffer { operand: "the row bias", needed: 2, .. }
+    ));
+}
+
+#[test]
+fn an_exact_output_refuses_a_buffer_for_any_addend() {
+    let mut integers = contents();
+    integers.tables[0].0 = "gemm/s8/NN".into();
+    let launcher = Launcher::new(Planner::new(&integers.to_pack().unwrap(), A100).unwrap(), Notes::default());
+    let [input, output] = [DType::S8, DType::S32].map(|dtype| Some(Buffer::new(0x100, dtype, 128)));
+    for (place, name) in [(BIAS, "the bias"), (RESIDUAL, "the residual"), (ROW_BIAS, "the row bias")] {
+        let mut buffers = [input, input, output, None, None, None, None, None];
+        buffers[usize::from(place)] = output;
+        let plan = launcher.planner().plan(&Gemm::new(DType::S8, 128, 1, 1)).unwrap();
+        // SAFETY: this driver touches no memory.
+        let error = unsafe { launcher.launch(&(), &plan, &buffers, None) }.unwrap_err();
+        assert!(matches!(error, Error::UnexpectedBuffer { operand, .. } if operand == name), "{error}");
+    }
 }
 
 #[test]

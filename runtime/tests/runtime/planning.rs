@@ -1,6 +1,9 @@
 //! Matching a GPU, and choosing a configuration.
 
-use kernelpack::{Capability, DType, Error, Gemm, Gpu, Match, Planner, Reason, format::Contents};
+use kernelpack::{
+    Capability, DType, Error, Gemm, Gpu, Match, Planner, Reason,
+    format::{Contents, Expr, Var, gemm},
+};
 
 use crate::fixture::{A100, H100, contents, f32_gemm, narrow, planner};
 
@@ -33,6 +36,34 @@ fn an_illegal_configuration_gives_way_to_the_next() {
     check(A100, f32_gemm(64, 64, 64).workspace_limit(64 * 64 * 4 - 1), "general", Reason::Predicted);
     let less_shared = Gpu::new(Capability::new(8, 6), 82, 101_376);
     check(less_shared, f32_gemm(512, 64, 64), "general", Reason::Robust);
+}
+
+#[test]
+fn a_batch_invariant_problem_is_ranked_as_one_of_256_rows_and_launched_as_itself() {
+    // Without the request these are predicted to be `split`, pinned to that, and out of range.
+    for m in [1, 4096, 10_001] {
+        let gemm = f32_gemm(m, 64, 4096).batch_invariant(true);
+        check(A100, gemm, "wide", Reason::Predicted);
+        check(A100, gemm.alignments(16, 4, 16), "general", Reason::Robust);
+        let frame = planner(A100).plan(&gemm).unwrap().call().frame;
+        assert_eq!([gemm::M, Var::FIRST_DERIVED].map(|var| frame.get(var) as usize), [m, m.div_ceil(64)]);
+        assert_eq!(served(&together([narrow(), contents()], A100), gemm), (1, Reason::Predicted));
+        assert_eq!(served(&together([narrow(), narrow()], A100), gemm), (0, Reason::Robust));
+    }
+}
+
+#[test]
+fn a_batch_invariant_problem_hides_its_batch_from_the_tree_and_shows_itself_to_guards() {
+    let mut by_batch = contents();
+    let table = &mut by_batch.tables[0].2;
+    table.tree.features[0].expr = gemm::BATCH.into();
+    table.configurations[1].guards.push(Expr::from(gemm::IS_BATCH_INVARIANT).equals(0));
+    let planner = Planner::new(&by_batch.to_pack().unwrap(), A100).unwrap();
+    let chosen = |is_invariant| {
+        let gemm = |batch| f32_gemm(8, 64, 64).batch(batch).batch_invariant(is_invariant);
+        [1, 100].map(|batch| planner.params(planner.choose(&gemm(batch)).unwrap()).unwrap())
+    };
+    assert_eq!([false, true].map(chosen), [["split", "wide"], ["general", "general"]]);
 }
 
 #[test]

@@ -65,6 +65,74 @@ fn a_refusal_names_the_parameter() {
     }
 }
 
+#[test]
+fn a_residual_has_strides_of_its_own() {
+    let residual = |gemm: Gemm| {
+        let Call { frame, operands, .. } = Call::new(&gemm, &A100).unwrap();
+        (
+            frame.get(LD_RESIDUAL),
+            frame.get(STRIDE_RESIDUAL),
+            operands[usize::from(RESIDUAL)].unwrap().elements,
+        )
+    };
+    let gemm = f32_gemm(2, 3, 5).leading_dimensions(5, 3, 100);
+    assert_eq!(residual(gemm), (3, 0, 6));
+    assert_eq!(residual(gemm.batch(4)), (3, 6, 24));
+    assert_eq!(residual(gemm.batch(4).residual_leading_dimension(10)), (10, 20, 73));
+    assert_eq!(residual(gemm.batch(4).residual_batch_stride(0)), (3, 0, 6));
+    assert_eq!(residual(f32_gemm(1, 3, 5).residual_leading_dimension(0)), (3, 0, 3));
+    assert!(
+        refusal(gemm.residual_leading_dimension(2)).contains("the leading dimension of the residual is 2")
+    );
+    assert!(
+        refusal(gemm.batch(2).residual_batch_stride(usize::MAX)).contains("the batch stride of the residual")
+    );
+}
+
+#[test]
+fn both_biases_are_of_the_outputs_type_or_f32_beside_a_half() {
+    let biases = |gemm: Gemm| {
+        let Call { frame, operands, .. } = Call::new(&gemm, &A100).unwrap();
+        let [column, row] = [BIAS, ROW_BIAS].map(|place| operands[usize::from(place)].unwrap());
+        assert_eq!((column.elements, row.elements, row.dtype), (3, 2, column.dtype));
+        assert_eq!(frame.get(BIAS_TYPE), row.dtype as i64);
+        row.dtype
+    };
+    let of = |dtype| Gemm::new(dtype, 2, 3, 5);
+    assert_eq!(biases(of(DType::E4m3).batch(7)), DType::Bf16);
+    assert_eq!(biases(of(DType::S8).output(DType::S8)), DType::F32);
+    assert_eq!(biases(of(DType::F16).bias_type(DType::F32)), DType::F32);
+    assert_eq!(biases(of(DType::F64).bias_type(DType::F64)), DType::F64);
+    assert!(refusal(of(DType::F16).bias_type(DType::Bf16)).starts_with("f16 output takes no bf16 bias"));
+    assert!(refusal(of(DType::F64).bias_type(DType::F32)).starts_with("f64 output takes no f32 bias"));
+    assert!(refusal(of(DType::S8).bias_type(DType::F32)).contains("takes no bias"));
+    assert!(refusal(of(DType::S8).residual_batch_stride(0)).contains("takes no residual"));
+}
+
+#[test]
+fn hints_reach_the_frame_and_fast_accumulation_only_for_fp8() {
+    let hints = |gemm: Gemm| {
+        [HAS_CONSTANT_WEIGHTS, HAS_FAST_ACCUMULATION]
+            .map(|var| Call::new(&gemm, &A100).unwrap().frame.get(var))
+    };
+    let fp8 = Gemm::new(DType::E5m2, 2, 3, 5);
+    assert_eq!(hints(fp8), [0, 0]);
+    assert_eq!(hints(fp8.fast_accumulation(true)), [0, 1]);
+    assert_eq!(hints(f32_gemm(2, 3, 5).fast_accumulation(true).constant_weights(true)), [1, 0]);
+}
+
+#[test]
+fn a_batch_invariant_problems_alignments_do_not_depend_on_m_or_the_batch() {
+    for (m, batch) in [(1, 1), (1, 2), (4, 1), (4, 3), (7, 2)] {
+        let gemm = |n, k| f32_gemm(m, n, k).batch(batch).batch_invariant(true);
+        assert_eq!(alignments(gemm(8, 4)), [16, 16, 16]);
+        assert_eq!(alignments(gemm(6, 3)), [4, 8, 8]);
+        assert_eq!(alignments(gemm(8, 4).batch_strides(m * 4 + 2, 33, m * 8)), [8, 4, 16]);
+        assert_eq!(alignments(gemm(8, 4).layout(Layout::TN)), [4, 16, 16]);
+        assert_eq!(alignments(gemm(8, 4).layout(Layout::TN).leading_dimensions(m, 8, 8)), [4, 16, 16]);
+    }
+}
+
 fn extreme() -> impl Strategy<Value = usize> {
     prop_oneof![
         0..4usize,
@@ -85,6 +153,18 @@ proptest! {
         if let Ok(plan) = planner(A100).plan(&gemm) && m > 0 && n > 0 && batch > 0 {
             let last = (batch as u128 - 1) * stride as u128 + (m as u128 - 1) * ld as u128 + n as u128;
             prop_assert_eq!(u128::from(plan.call().operands[2].unwrap().elements), last);
+        }
+    }
+
+    #[test]
+    fn nor_for_less_of_a_residual([m, n, batch, ld, stride] in proptest::array::uniform5(extreme())) {
+        let dense = f32_gemm(m, n, 1).batch(batch).batch_invariant(true);
+        let strided = dense.residual_leading_dimension(ld).residual_batch_stride(stride);
+        for (gemm, ld, stride) in [(dense, n, m as u128 * n as u128), (strided, ld, stride as u128)] {
+            if let Ok(call) = Call::new(&gemm, &A100) && m > 0 && n > 0 && batch > 0 {
+                let last = (batch as u128 - 1) * stride + (m as u128 - 1) * ld as u128 + n as u128;
+                prop_assert_eq!(u128::from(call.operands[usize::from(RESIDUAL)].unwrap().elements), last);
+            }
         }
     }
 }

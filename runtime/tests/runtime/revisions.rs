@@ -107,6 +107,38 @@ fn operands_are_matched_by_name_and_an_input_is_never_written() {
     assert!(launch(under(writing), false).unwrap_err().to_string().contains("write B, which is an input"));
 }
 
+#[test]
+fn only_what_came_with_revision_2_passes_over_a_table_of_revision_1() {
+    let mut first = Contract { revision: 1, ..gemm::SCHEMA.contract() };
+    first.operands.truncate(gemm::RESIDUAL.into());
+    let mut packs = [under(first), contents()];
+    packs.iter_mut().for_each(|pack| pack.tables[0].0 = "gemm/f16/NN".into());
+    let (old, both, plain) = (planner(&packs[..1]), planner(&packs), Gemm::new(DType::F16, 128, 8, 8));
+    let served_by = |gemm: Gemm, place: u8| {
+        let pack = both.plan_within(&gemm, 0, 1 << place).unwrap().choice().pack;
+        let refusal = old.plan_within(&gemm, 0, 1 << place);
+        assert_eq!(matches!(refusal, Err(Error::OutdatedTable { found: 1, needed: 2, .. })), pack == 1);
+        pack
+    };
+    let as_before =
+        [plain, plain.constant_weights(true), plain.fast_accumulation(true), plain.bias_type(DType::F16)];
+    assert_eq!(as_before.map(|gemm| served_by(gemm, gemm::BIAS)), [0; 4]);
+    assert_eq!(served_by(plain.output(DType::F32).bias_type(DType::F32), gemm::BIAS), 0);
+    let later = [
+        plain.activation(Activation::GeluErf),
+        plain.bias_type(DType::F32),
+        plain.batch_invariant(true),
+        plain.residual_leading_dimension(8),
+        plain.residual_batch_stride(0),
+    ];
+    assert_eq!(later.map(|gemm| served_by(gemm, gemm::A)), [1; 5]);
+    assert_eq!([gemm::RESIDUAL, gemm::ROW_BIAS].map(|place| served_by(plain, place)), [1; 2]);
+
+    let conv = |activation| Conv::new(DType::F32, Nchw, &[1, 1, 1], &[1, 1, 1]).activation(activation);
+    let revision = |activation| Call::new(&conv(activation), &A100).unwrap().revision;
+    assert_eq!([Activation::Gelu, Activation::GeluErf].map(revision), [1, 2]);
+}
+
 /// If this fails, list the new activation, type or algorithm among the operation's `ADDITIONS`, with a new revision.
 #[test]
 fn all_that_a_problem_can_ask_for_has_a_revision() {

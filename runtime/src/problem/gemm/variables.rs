@@ -1,0 +1,101 @@
+//! The variables, operands and scalars of a GEMM. Packs refer to them by these numbers.
+#![allow(missing_docs, reason = "the rest are as in `Gemm`")]
+
+use crate::{
+    format::{Access, Var},
+    problem::{
+        operands,
+        schema::{KeyDefault, OperandSpec, Schema, ShapeKey, Surplus},
+    },
+};
+
+pub const M: Var = Var(4);
+pub const N: Var = Var(5);
+/// 0 if alpha is.
+pub const K: Var = Var(6);
+pub const BATCH: Var = Var(7);
+pub const LDA: Var = Var(8);
+pub const LDB: Var = Var(9);
+pub const LDC: Var = Var(10);
+/// Like the other two, in elements, and 0 without a batch.
+pub const STRIDE_A: Var = Var(11);
+pub const STRIDE_B: Var = Var(12);
+pub const STRIDE_C: Var = Var(13);
+/// Like the other two, a power of two up to 16 that divides the address of every row: the greatest, unless
+/// the problem is batch-invariant.
+pub const ALIGN_A: Var = Var(14);
+pub const ALIGN_B: Var = Var(15);
+pub const ALIGN_C: Var = Var(16);
+/// A `DType`'s number.
+pub const OUTPUT_TYPE: Var = Var(17);
+/// An `Activation`'s number.
+pub const ACTIVATION: Var = Var(18);
+/// A `DType`'s number: the type of both biases.
+pub const BIAS_TYPE: Var = Var(19);
+/// In elements. Below 2^31, as the other leading dimensions are.
+pub const LD_RESIDUAL: Var = Var(20);
+/// In elements, and 0 without a batch.
+pub const STRIDE_RESIDUAL: Var = Var(21);
+/// 1 if a row's bits must not depend on `M` or `BATCH`, else 0. A configuration whose sums or whose legality
+/// depend on them is guarded by this being 0.
+pub const IS_BATCH_INVARIANT: Var = Var(22);
+/// 1 if no work that still runs on the stream writes B, else 0.
+pub const HAS_CONSTANT_WEIGHTS: Var = Var(23);
+/// 1 if fp8 products may be summed without promotion to f32, else 0.
+pub const HAS_FAST_ACCUMULATION: Var = Var(24);
+
+/// The variables that a pinned shape fixes.
+pub const SHAPE: [Var; 4] = [M, N, K, BATCH];
+/// The name of each variable.
+#[rustfmt::skip]
+pub const NAMES: [&str; 25] = [
+    "multiprocessors", "shared_bytes", "workspace_limit", "is_prepared", "m", "n", "k", "batch",
+    "lda", "ldb", "ldc", "stride_a", "stride_b", "stride_c", "align_a", "align_b", "align_c",
+    "output_type", "activation", "bias_type", "ld_residual", "stride_residual", "is_batch_invariant",
+    "has_constant_weights", "has_fast_accumulation",
+];
+
+pub const A: u8 = operands::INPUT;
+pub const B: u8 = operands::WEIGHT;
+pub const C: u8 = operands::OUTPUT;
+pub const BIAS: u8 = operands::BIAS;
+pub const SCALE_A: u8 = operands::INPUT_SCALE;
+pub const SCALE_B: u8 = operands::WEIGHT_SCALE;
+pub const RESIDUAL: u8 = operands::RESIDUAL;
+pub const ROW_BIAS: u8 = operands::ROW_BIAS;
+/// The name of each operand.
+pub const OPERANDS: [&str; 8] = ["a", "b", "c", "bias", "scale_a", "scale_b", "residual", "row_bias"];
+
+pub const ALPHA: u8 = 0;
+pub const BETA: u8 = 1;
+
+/// The revision that brought the residual, the row bias, an `f32` bias beside a half output, and batch invariance.
+pub const RESIDUAL_REVISION: u16 = 2;
+
+const SIZE: KeyDefault = KeyDefault::Required { example: "[1024, 4096]" };
+
+pub static SCHEMA: Schema = Schema {
+    name: "gemm",
+    revision: 2,
+    variants: None,
+    variables: &NAMES,
+    shape: &SHAPE,
+    keys: &[
+        ShapeKey::count("m", M, SIZE),
+        ShapeKey::count("n", N, SIZE),
+        ShapeKey::count("k", K, SIZE),
+        ShapeKey::count("batch", BATCH, KeyDefault::Value(1)),
+    ],
+    operands: &[
+        OperandSpec::new("a", "A", A, Access::In),
+        OperandSpec::new("b", "B", B, Access::In),
+        OperandSpec::new("c", "C", C, Access::InOut),
+        operands::BIAS_SPEC,
+        operands::INPUT_SCALE_SPEC,
+        operands::WEIGHT_SCALE_SPEC,
+        OperandSpec { surplus: Surplus::Ignored, ..operands::RESIDUAL_SPEC },
+        operands::ROW_BIAS_SPEC,
+    ],
+    scalars: &["alpha", "beta"],
+    to_recordable: None,
+};
