@@ -203,7 +203,7 @@ fn pinned_choice(bound: &Bound, frame: &mut Frame) -> Option<Choice> {
 }
 
 /// The tree's ranking, which is empty where it has no opinion. `None` outside its range.
-#[inline]
+#[inline(always)]
 fn leaf_in_range<'a>(bound: &'a Bound, frame: &mut Frame) -> Option<&'a [u16]> {
     bound.table.tree.covers(frame).then(|| bound.leaf(frame).unwrap_or_default())
 }

@@ -19,6 +19,16 @@ impl Gemm {
         rows: u64,
         columns: u64,
     ) -> Result<Strides> {
+        let most = (1 << 62) >> dtype.bytes().trailing_zeros();
+        // One dense matrix is the common case, and has little that could be wrong.
+        if given_leading.is_none() && self.batch == 1 && rows * columns < most {
+            return Ok(Strides {
+                leading: columns,
+                stride: 0,
+                span: rows * columns,
+                elements: rows * columns,
+            });
+        }
         let leading = size(leading_name, given_leading.unwrap_or(columns))?;
         // Frameworks give a lone row any stride, often 0 or 1, since it is never used.
         let leading = if rows <= 1 { leading.max(columns) } else { leading };
@@ -32,8 +42,7 @@ impl Gemm {
             (0, 0)
         };
         let end = before_last.saturating_add(span);
-        let fits = end < (1 << 62) >> dtype.bytes().trailing_zeros();
-        check(fits, stride_name, stride, "small enough that the buffer has under 2^62 bytes")?;
+        check(end < most, stride_name, stride, "small enough that the buffer has under 2^62 bytes")?;
         Ok(Strides { leading, stride, span, elements: if is_empty { 0 } else { end } })
     }
 
