@@ -19,6 +19,8 @@ pub struct LaunchBundle {
     pub interfaces: Vec<Interface>,
     /// Whether it may drop the low bits of tf32, as the first release's kernels do. Its test data then has none.
     pub may_truncate: bool,
+    /// By signature, those of the tables that it may be from. Without one, its kernels are this release's.
+    pub contracts: Vec<(String, Contract)>,
 }
 
 impl LaunchBundle {
@@ -29,6 +31,7 @@ impl LaunchBundle {
             kernels: recipe.kernels.iter().map(Self::kernel).collect(),
             interfaces: recipe.interface.as_deref().cloned().into_iter().collect(),
             may_truncate: false,
+            contracts: Vec::new(),
         }
     }
 
@@ -62,7 +65,15 @@ impl LaunchBundle {
         };
         let interfaces = pack.directory().operations.iter().map(|(interface, _)| interface.clone()).collect();
         let kernels = used.into_iter().map(copy).collect::<Result<_>>()?;
-        Ok(Self { configuration, kernels, interfaces, may_truncate: false })
+        let tables = pack.directory().tables.iter();
+        let contracts = tables.map(|table| (table.signature.clone(), table.contract.clone())).collect();
+        Ok(Self { configuration, kernels, interfaces, may_truncate: false, contracts })
+    }
+
+    /// What its kernels surely take of a built-in operation. Those out of an old pack know less than the schema does.
+    pub(crate) fn contract(&self, schema: &Schema, signature: &str) -> Contract {
+        let own = self.contracts.iter().filter(|(own, _)| own == signature).map(|(_, contract)| contract);
+        own.min_by_key(|contract| contract.revision).cloned().unwrap_or_else(|| schema.contract())
     }
 
     /// A planner whose one table holds only this configuration.
@@ -92,7 +103,8 @@ impl LaunchBundle {
     /// The same, for the operation of a call.
     pub(crate) fn planner_for(&self, call: &Call, gpu: Gpu) -> Result<Planner> {
         let interface = self.interfaces.iter().find(|one| one.signature.as_str() == call.signature);
-        let contract = call.schema.map(Schema::contract).or(interface.map(Interface::contract));
+        let contract = call.schema.map(|schema| self.contract(schema, call.signature));
+        let contract = contract.or(interface.map(Interface::contract));
         let unknown = || Error::input(format!("the configuration is not of {}", call.signature));
         self.planner(call.signature, contract.ok_or_else(unknown)?, gpu)
     }
@@ -101,7 +113,10 @@ impl LaunchBundle {
     pub fn plan(&self, problem: &impl Problem, gpu: Gpu) -> Result<(Planner, Plan)> {
         let planner = self.planner_for(&Call::new(problem, &gpu).map_err(Error::input)?, gpu)?;
         let refused = format!("`{}` is not legal for this problem on this GPU", self.configuration.params);
-        let plan = planner.plan_with(problem, 0).map_err(|_| Error::input(refused))?;
+        let plan = planner.plan_with(problem, 0).map_err(|error| match error {
+            kernelpack::Error::OutdatedTable { .. } => Error::input(error),
+            _ => Error::input(refused),
+        })?;
         Ok((planner, plan))
     }
 }

@@ -52,8 +52,10 @@ pub fn verify<P: Problem + Debug>(
             let ranked = |_| {
                 let check = Check { seed: draws.rng.random(), ..draw(&mut draws)? };
                 gpu.multiprocessors = draws.rng.random_range(1..=5);
-                let Call { mut frame, operands, .. } = Call::new(&check.problem, &gpu).ok()?;
+                let Call { mut frame, operands, revision, schema, signature, .. } =
+                    Call::new(&check.problem, &gpu).ok()?;
                 configuration.admit(&mut frame).then_some(())?;
+                (revision <= bundle.contract(schema?, signature).revision).then_some(())?;
                 let idle = configuration
                     .launches()
                     .filter(|launch| launch.grid.iter().any(|size| frame.get(*size) == 0));

@@ -4,7 +4,7 @@ use std::{cmp::Reverse, collections::BTreeSet};
 
 use kernelpack::{
     DType, Gpu, Pack,
-    format::{Configuration, Kernel, Launch, SignatureParts, TableEntry, Value},
+    format::{Configuration, Contract, Kernel, Launch, SignatureParts, TableEntry, Value},
 };
 use serde::{Deserialize, Serialize};
 
@@ -31,6 +31,8 @@ pub struct Method {
 pub(crate) struct Task {
     pub signature: String,
     pub configuration: Configuration,
+    /// That of its table.
+    contract: Contract,
     /// The GPU of its table.
     pub tuned: Gpu,
     /// Whether it is the first of its kernel.
@@ -69,6 +71,7 @@ pub(super) fn all(pack: &Pack, filter: &Filter, method: Method) -> Result<Vec<Ta
             let task = Task {
                 signature: entry.signature.clone(),
                 configuration: configuration.clone(),
+                contract: entry.contract.clone(),
                 tuned,
                 thorough,
             };
@@ -103,6 +106,7 @@ impl Task {
     pub fn run(&self, pack: &Pack, device: &Device, method: Method) -> Result<Passed> {
         let operation = ops::for_table(pack, &self.signature)?;
         let mut bundle = LaunchBundle::extract(pack, &self.configuration)?;
+        bundle.contracts = vec![(self.signature.clone(), self.contract.clone())];
         bundle.may_truncate = SignatureParts::of(&self.signature).parse_dtype() == Some(DType::Tf32)
             && current_candidate(pack, operation.as_ref(), &self.configuration, &self.tuned)?.is_none();
         if method.as_ptx {

@@ -118,6 +118,7 @@ pub(super) fn bundle(interface: &Interface, (configuration, kernels): Reference)
         kernels: kernels.into_iter().map(kernel).collect(),
         interfaces: vec![interface.clone()],
         may_truncate: false,
+        contracts: Vec::new(),
     }
 }
 
