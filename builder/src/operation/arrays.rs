@@ -49,7 +49,9 @@ impl Arrays {
         }
         let operand = self.call.operands[usize::from(place)];
         array.check_fits(
-            operand.ok_or_else(|| array.error("s32 output is exact, so it takes no bias or scale"))?.dtype,
+            operand
+                .ok_or_else(|| array.error("s32 output is exact, so it takes no bias, residual or scale"))?
+                .dtype,
         )?;
         self.given.push((place, array));
         Ok(self)

@@ -100,20 +100,34 @@ pub struct Epilogue<'a> {
 }
 
 impl Epilogue<'_> {
-    /// `activation(alpha * scales * (a . b) + addend + bias[channel])`. An algorithm may put the sum `off` by more
+    /// `activation(alpha * scales * (a . b) + addends + bias[channel])`. An algorithm may put the sum `off` by more
     /// than summing does.
-    pub fn finish(&self, a: &[f64], b: &[f64], addend: f64, channel: usize, off: f64) -> Expected {
-        let products = a.iter().zip(b).map(|(a, b)| a * b);
-        let (sum, magnitude) =
-            products.fold((0.0, 0.0), |(sum, magnitude), p| (sum + p, magnitude + p.abs()));
+    pub fn finish(&self, a: &[f64], b: &[f64], addends: &[f64], channel: usize, off: f64) -> Expected {
+        let (sum, magnitude) = dot(a, b);
         let (read, dtype) = (self.inputs.read, self.dtype);
         let scale = |operand| read(operand, 0).unwrap_or(1.0);
         let factor = self.alpha * scale(operands::INPUT_SCALE) * scale(operands::WEIGHT_SCALE);
-        let terms = [factor * sum, addend, read(operands::BIAS, channel).unwrap_or(0.0)];
+        let own = [factor * sum, read(operands::BIAS, channel).unwrap_or(0.0)];
+        let terms = || own.iter().chain(addends);
         let error = factor.abs() * (magnitude * summing_error(dtype, a.len()) + off)
-            + 4.0 * epsilon(dtype) * terms.iter().map(|term| term.abs()).sum::<f64>();
-        Expected::stored(terms.iter().sum(), error, self.activation, self.output)
+            + 4.0 * epsilon(dtype) * terms().map(|term| term.abs()).sum::<f64>();
+        Expected::stored(terms().sum(), error, self.activation, self.output)
     }
+}
+
+/// The sum of the products, and that of their magnitudes.
+fn dot(a: &[f64], b: &[f64]) -> (f64, f64) {
+    // Separate sums do not wait for each other, and fit vector registers.
+    const LANES: usize = 4;
+    let ((a, a_rest), (b, b_rest)) = (a.as_chunks::<LANES>(), b.as_chunks::<LANES>());
+    let (mut sums, mut magnitudes) = ([0.0; LANES], [0.0; LANES]);
+    let mut add = |lane: usize, product: f64| {
+        sums[lane] += product;
+        magnitudes[lane] += product.abs();
+    };
+    a.iter().zip(b).for_each(|(a, b)| (0..LANES).for_each(|lane| add(lane, a[lane] * b[lane])));
+    a_rest.iter().zip(b_rest).for_each(|(a, b)| add(0, a * b));
+    (sums.iter().sum(), magnitudes.iter().sum())
 }
 
 impl Expected {
@@ -152,6 +166,22 @@ pub fn summing_error(input: DType, terms: usize) -> f64 {
     }
 }
 
+/// What a sum of fp8 products may lose, beyond [`summing_error`], if it is never promoted to f32.
+///
+/// Each instruction adds 32 products, and cuts the running sum to 13 bits of fraction. Wherever a part of a split sum
+/// starts, its running sum is a difference of two of the whole one's. A bound by the products' magnitudes would be
+/// simpler, but on a deep sum of mixed signs it is as large as the result.
+pub fn unpromoted_error(a: &[f64], b: &[f64]) -> f64 {
+    const INSTRUCTION_K: usize = 32;
+    const LAST_PLACE: f64 = 1.0 / (1 << 13) as f64;
+    let (mut sum, mut least, mut most) = (0.0, 0_f64, 0_f64);
+    for (a, b) in a.chunks(INSTRUCTION_K).zip(b.chunks(INSTRUCTION_K)) {
+        sum += dot(a, b).0;
+        (least, most) = (least.min(sum), most.max(sum));
+    }
+    a.len().div_ceil(INSTRUCTION_K) as f64 * LAST_PLACE * (most - least)
+}
+
 fn activate(activation: Activation, x: f64) -> f64 {
     let sigmoid = |x: f64| 1.0 / (1.0 + libm::exp(-x));
     match activation {
@@ -162,5 +192,41 @@ fn activate(activation: Activation, x: f64) -> f64 {
         Activation::Gelu => x / 2.0 * (1.0 + libm::tanh(libm::sqrt(2.0 / PI) * (x + 0.044715 * x * x * x))),
         Activation::GeluErf => x / 2.0 * (1.0 + libm::erf(x * FRAC_1_SQRT_2)),
         _ => x,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::SeedableRng;
+    use rand_chacha::ChaCha8Rng;
+
+    use super::*;
+
+    /// The sum as a tensor core keeps it.
+    fn unpromoted(a: &[f64], b: &[f64]) -> f64 {
+        let cut = |sum: f64| f64::from(f32::from_bits((sum as f32).to_bits() & !0x3ff));
+        a.chunks(32).zip(b.chunks(32)).fold(0.0, |sum, (a, b)| cut(sum + dot(a, b).0))
+    }
+
+    #[test]
+    fn the_tolerance_of_unpromoted_fp8_is_needed_and_enough_and_well_below_the_result() {
+        let (mut rng, k) = (ChaCha8Rng::seed_from_u64(0), 8192);
+        let mut draw = || Vec::from_iter((0..k).map(|_| element::draw(DType::E4m3, &mut rng)));
+        for _ in 0..100 {
+            let mixed = [draw(), draw()];
+            let positive = mixed.clone().map(|values| Vec::from_iter(values.into_iter().map(f64::abs)));
+            let error = |[a, b]: &[Vec<f64>; 2]| (unpromoted(a, b) - dot(a, b).0).abs();
+            let allowed = |[a, b]: &[Vec<f64>; 2]| unpromoted_error(a, b);
+            assert!(error(&mixed) <= allowed(&mixed) && error(&positive) <= allowed(&positive));
+            assert!(error(&positive) > dot(&positive[0], &positive[1]).1 * summing_error(DType::E4m3, k));
+            let typical = mixed[0].iter().zip(&mixed[1]).map(|(a, b)| (a * b).powi(2)).sum::<f64>().sqrt();
+            assert!(allowed(&mixed) < typical / 6.0);
+        }
+    }
+
+    #[test]
+    fn the_two_forms_of_gelu_are_told_apart_in_half_precision() {
+        let exact = Expected::stored(-3.0, 0.0, Activation::GeluErf, DType::F16);
+        assert!(exact.accepts(-0.004_049_694) && !exact.accepts(activate(Activation::Gelu, -3.0)));
     }
 }

@@ -66,13 +66,7 @@ pub(super) fn convolution<'a>(
             let off =
                 off_by_norm.map_or(0.0, |off| off * libm::sqrt(weights.iter().map(|one| one * one).sum()));
             let residual = (inputs.read)(operands::RESIDUAL, residual.index([image, pixel, filter]));
-            epilogue.finish(
-                &patch(filter / get(GROUP_FILTERS)),
-                &weights,
-                residual.unwrap_or(0.0),
-                filter,
-                off,
-            )
+            epilogue.finish(&patch(filter / get(GROUP_FILTERS)), &weights, residual.as_slice(), filter, off)
         };
         filters.map(convolved).collect()
     });

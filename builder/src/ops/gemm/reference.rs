@@ -6,10 +6,11 @@ use kernelpack::{
 };
 
 use super::Product;
-use crate::operation::reference::{Epilogue, Inputs, Output, View, remembering};
+use crate::operation::reference::{Epilogue, Inputs, Output, View, remembering, unpromoted_error};
 
-/// A, B and C by batch, row and column, as they are multiplied. With an alpha of 0, k is 0 too.
-pub(super) fn matrices(layout: Layout, call: &Call) -> [View; 3] {
+/// Each operand, in its place, by batch, row and column. A and B are as they are multiplied, and with an alpha of 0,
+/// k is 0 too.
+pub(super) fn matrices(layout: Layout, call: &Call) -> [View; var::OPERANDS.len()] {
     let get = |var: Var| call.frame.get(var) as usize;
     let [m, n, k, batch] = var::SHAPE.map(get);
     let matrices = |rows, columns, transposed, leading, stride| {
@@ -20,15 +21,21 @@ pub(super) fn matrices(layout: Layout, call: &Call) -> [View; 3] {
         matrices(m, k, layout.a_transposed(), var::LDA, var::STRIDE_A),
         matrices(k, n, layout.b_transposed(), var::LDB, var::STRIDE_B),
         matrices(m, n, false, var::LDC, var::STRIDE_C),
+        View::flat(n),
+        View::flat(1),
+        View::flat(1),
+        matrices(m, n, false, var::LD_RESIDUAL, var::STRIDE_RESIDUAL),
+        View::flat(m),
     ]
 }
 
 pub(super) fn product<'a>(Product { dtype, layout }: Product, call: &Call, inputs: Inputs<'a>) -> Output<'a> {
-    let ([a, b, c], get) = (matrices(layout, call), |var: Var| call.frame.get(var) as usize);
+    let ([a, b, c, .., residual, _], get) = (matrices(layout, call), |var: Var| call.frame.get(var) as usize);
     let ([alpha, beta], k) =
         ([var::ALPHA, var::BETA].map(|index| call.scalars[usize::from(index)]), get(var::K));
     let (activation, output) = (Activation::ALL[get(var::ACTIVATION)], DType::ALL[get(var::OUTPUT_TYPE)]);
     let epilogue = Epilogue { inputs, dtype, alpha, activation, output };
+    let may_be_unpromoted = get(var::HAS_FAST_ACCUMULATION) != 0;
     let column = remembering(move |(matrix, j)| {
         (0..k).map(|l| inputs.value(dtype, var::B, b.index([matrix, l, j]))).collect()
     });
@@ -36,7 +43,15 @@ pub(super) fn product<'a>(Product { dtype, layout }: Product, call: &Call, input
         let row = Vec::from_iter((0..k).map(|l| inputs.value(dtype, var::A, a.index([matrix, i, l]))));
         let old =
             |j| if beta == 0.0 { 0.0 } else { beta * inputs.value(output, var::C, c.index([matrix, i, j])) };
-        columns.map(|j| epilogue.finish(&row, &column((matrix, j)), old(j), j, 0.0)).collect()
+        let optional = |place, index| (inputs.read)(place, index).unwrap_or(0.0);
+        let row_bias = optional(var::ROW_BIAS, i);
+        let finished = |j| {
+            let column = column((matrix, j));
+            let addends = [old(j), row_bias, optional(var::RESIDUAL, residual.index([matrix, i, j]))];
+            let off = if may_be_unpromoted { unpromoted_error(&row, &column) } else { 0.0 };
+            epilogue.finish(&row, &column, &addends, j, off)
+        };
+        columns.map(finished).collect()
     });
     Output { place: var::C, axes: "batch, row and column", view: c, line }
 }

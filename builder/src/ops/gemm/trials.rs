@@ -1,28 +1,36 @@
 //! The small problems on which a configuration is verified.
 //!
 //! They are as ragged and as misaligned as its guards allow, and just large enough to fill its pipeline, to
-//! cross tiles and to split.
+//! cross tiles and to split. Three in a row take the three paths through the epilogue.
+
+use std::cmp::Reverse;
 
 use kernelpack::{
     Activation, DType, Gemm, Gpu,
     format::{Call, gemm as var},
 };
 use kernelpack_kernels::{Recipe, Tile};
+use rand::{RngExt, SeedableRng, seq::IndexedRandom};
+use rand_chacha::ChaCha8Rng;
 
 use super::Product;
 use crate::{
     Error, Result,
     device::{Device, LaunchBundle},
-    operation::{Check, Scrutiny},
+    operation::{Check, Operation, Scrutiny},
 };
 
 /// For a configuration of another release, whose parameters mean nothing to this one.
 const USUAL_BLOCK: Tile = Tile { m: 128, n: 128, k: 64 };
 const USUAL_STAGES: u32 = 4;
-/// A launch with both whole and split tiles is worth at most this many multiply-adds of emulation.
-const MIXED_LAUNCH_PRODUCTS: u64 = 32 << 20;
+/// A rare kind of split is worth at most this many multiply-adds of emulation.
+const RARE_SPLIT_PRODUCTS: u64 = 32 << 20;
+/// The parts of a split sum that are added in one go. More need a second level.
+const FAN_IN: u64 = 8;
 /// A size that is a multiple of this, and an alignment in bytes, that suit every kernel.
 const SMOOTH: usize = 16;
+/// A multiple of each period with which turns go through their choices.
+const TURNS: usize = 3600;
 
 /// A problem, measured in a kernel's tiles.
 #[derive(Clone, Copy, Debug)]
@@ -33,8 +41,30 @@ struct TiledProblem {
     multiprocessors: u32,
     /// What each size is a multiple of, then the alignment in bytes of A, B and C.
     grains: [usize; 6],
-    /// Decides the epilogue.
+    /// Whether n ends with a tile.
+    is_whole_along_n: bool,
+    requests: Requests,
+    epilogue: Epilogue,
+    /// Decides the data.
     turn: usize,
+}
+
+/// As in [`Gemm`].
+#[derive(Clone, Copy, Debug)]
+struct Requests {
+    batch_invariant: bool,
+    constant_weights: bool,
+    fast_accumulation: bool,
+}
+
+/// How much of a configuration a legal trial runs.
+#[derive(Clone, Copy, Debug, Default)]
+struct Reach {
+    launches: usize,
+    is_split: bool,
+    /// Whether one launch has both whole and split tiles.
+    is_mixed: bool,
+    has_two_levels: bool,
 }
 
 struct Verifier<'a> {
@@ -42,7 +72,10 @@ struct Verifier<'a> {
     bundle: &'a LaunchBundle,
     gpu: Gpu,
     block: [usize; 3],
+    stages: usize,
     recipe: Option<Recipe>,
+    /// Whether the kernels are from before the residual, and all that came with it.
+    is_first_revision: bool,
 }
 
 /// One problem is enough for launch arguments; a thorough look at a kernel takes three.
@@ -52,57 +85,94 @@ pub(super) fn verify(
     device: &Device,
     scrutiny: Scrutiny,
 ) -> Result<usize> {
-    let params = &bundle.configuration.params;
-    let config = product.config(params).ok();
-    let traits = config.map(|config| config.blueprint.traits());
-    let (block, stages) = traits.map_or((USUAL_BLOCK, USUAL_STAGES), |traits| (traits.block, traits.stages));
-    let recipe = config
-        .map(|config| config.recipe())
-        .filter(|recipe| recipe.configuration == bundle.configuration.unverified());
-    let block = [block.m, block.n, block.k].map(|size| size as usize);
-    let verifier = Verifier { product, bundle, gpu: device.gpu(), block, recipe };
-
-    let first_turn = params
-        .bytes()
-        .fold(scrutiny.seed as usize % 3600, |turn: usize, byte| (31 * turn + usize::from(byte)) % 3600);
-    let trial =
-        |tiles, batch, turn| TiledProblem { tiles, batch, multiprocessors: 1, grains: [SMOOTH; 6], turn };
-    let deep = verifier.deep(trial([2, 1, stages as usize + 2], 1, first_turn));
-    let wide = verifier.shrunk(trial([3, 2, 1], 1, first_turn + 1));
-    let batched = verifier.shrunk(trial([1, 1, 2], 2, first_turn + 2));
-    let mut trials = match bundle.configuration.launches().count() {
-        1 => [wide, deep, batched],
-        _ => [deep, wide, batched],
-    }
-    .into_iter()
-    .flatten()
-    .collect::<Vec<_>>();
-    trials.truncate(if scrutiny.is_thorough { 3 } else { 1 });
+    let verifier = Verifier::new(product, bundle, device.gpu());
+    let trials = verifier.trials(scrutiny);
     if trials.is_empty() {
         return Err(Error::failed("it is legal for none of the small problems that it could be verified on"));
     }
-    for trial in trials.iter().map(|&trial| verifier.roughened(trial)) {
+    for &trial in &trials {
         verifier.check(trial).verify(&product, bundle, device, trial.multiprocessors)?;
     }
     Ok(trials.len())
 }
 
-impl Verifier<'_> {
-    /// The trial, or else a flatter one that is legal.
+impl<'a> Verifier<'a> {
+    fn new(product: Product, bundle: &'a LaunchBundle, gpu: Gpu) -> Self {
+        let config = product.config(&bundle.configuration.params).ok();
+        let traits = config.map(|config| config.blueprint.traits());
+        let (block, stages) =
+            traits.map_or((USUAL_BLOCK, USUAL_STAGES), |traits| (traits.block, traits.stages));
+        let recipe = config
+            .map(|config| config.recipe())
+            .filter(|recipe| recipe.configuration == bundle.configuration.unverified());
+        let block = [block.m, block.n, block.k].map(|size| size as usize);
+        let is_first_revision =
+            bundle.contract(&var::SCHEMA, product.signature()).revision < var::RESIDUAL_REVISION;
+        Self { product, bundle, gpu, block, stages: stages as usize, recipe, is_first_revision }
+    }
+
+    fn trials(&self, scrutiny: Scrutiny) -> Vec<TiledProblem> {
+        let bytes = self.bundle.configuration.params.bytes();
+        let turn =
+            bytes.fold(scrutiny.seed as usize % TURNS, |turn, byte| (31 * turn + usize::from(byte)) % TURNS);
+        let deep = self.deep(self.trial([2, 1, self.stages + 2], 1, turn));
+        // A kernel that pairs its tiles gets whole pairs along both axes here, and a lone tile in the batch.
+        let wide = self.shrunk(self.trial([3, 2, 1], 1, turn + 1));
+        let batched = self.shrunk(self.trial([1, 1, 2], 2, turn + 2));
+        let is_split = deep.and_then(|deep| self.reach(deep)).is_some_and(|reach| reach.is_split);
+        let trials = if is_split { [deep, wide, batched] } else { [wide, deep, batched] };
+        let count = if scrutiny.is_thorough { trials.len() } else { 1 };
+        trials.into_iter().flatten().take(count).map(|trial| self.roughened(trial)).collect()
+    }
+
+    /// Three turns in a row have each hint both on and off.
+    fn trial(&self, tiles: [usize; 3], batch: usize, turn: usize) -> TiledProblem {
+        let requests = Requests {
+            // It may rule out a split, which the batch is not there to reach.
+            batch_invariant: batch > 1 && turn / 4 % 2 == 1 && !self.is_first_revision,
+            constant_weights: turn % 2 == 1,
+            fast_accumulation: turn / 2 % 2 == 1,
+        };
+        let epilogue = Epilogue::draw(self.product.dtype, turn);
+        let epilogue = if self.is_first_revision { epilogue.of_first_revision() } else { epilogue };
+        let (multiprocessors, grains) = (1, [SMOOTH; 6]);
+        TiledProblem {
+            tiles,
+            batch,
+            multiprocessors,
+            grains,
+            is_whole_along_n: false,
+            requests,
+            epilogue,
+            turn,
+        }
+    }
+
+    /// The trial, or else the nearest one that is legal: a flatter one, or one with even tiles for clusters.
     fn shrunk(&self, trial: TiledProblem) -> Option<TiledProblem> {
         let [m, n, k] = trial.tiles;
-        let options = [[m, n, k], [1, m.max(n), k], [m.max(n), 1, k], [1, 1, k]];
-        options
-            .into_iter()
-            .map(|tiles| TiledProblem { tiles, ..trial })
-            .find(|&trial| self.reach(trial).is_some())
+        let even = [m.next_multiple_of(2), n.next_multiple_of(2), k];
+        let shapes = [[m, n, k], [1, m.max(n), k], [m.max(n), 1, k], [1, 1, k], even];
+        let mut options = shapes.into_iter().flat_map(|tiles| {
+            // A cluster may need a multiprocessor for each of its blocks.
+            [1, 2, 8].into_iter().flat_map(move |least| {
+                let multiprocessors = trial.multiprocessors.max(least);
+                trial.requests.or_others().map(|requests| TiledProblem {
+                    tiles,
+                    multiprocessors,
+                    requests,
+                    ..trial
+                })
+            })
+        });
+        options.find(|&trial| self.reach(trial).is_some())
     }
 
     /// The cheapest trial, at least as deep as `least`, that reaches the most of the configuration.
     fn deep(&self, least: TiledProblem) -> Option<TiledProblem> {
         let mut options = Vec::new();
-        for (tiles, multiprocessors) in [(2, 1), (2, 4), (3, 1), (3, 2), (5, 1), (9, 1)] {
-            for steps in [0, 9, 17, 33, 65].map(|steps| least.tiles[2].max(steps)) {
+        for (tiles, multiprocessors) in [(2, 1), (2, 4), (3, 1), (3, 2), (5, 1), (9, 1), (2, 20)] {
+            for steps in [0, 9, 17, 33, 41, 65].map(|steps| least.tiles[2].max(steps)) {
                 options.extend(self.shrunk(TiledProblem {
                     tiles: [tiles, 1, steps],
                     multiprocessors,
@@ -110,67 +180,112 @@ impl Verifier<'_> {
                 }));
             }
         }
-        let products = |trial: &TiledProblem| {
-            trial.tiles.iter().chain(&self.block).map(|&size| size as u64).product::<u64>()
-        };
         options.into_iter().min_by_key(|trial| {
-            let (launches, is_mixed) = self.reach(*trial).unwrap_or_default();
-            (usize::MAX - launches, !is_mixed || products(trial) > MIXED_LAUNCH_PRODUCTS, products(trial))
+            let products: u64 = trial.tiles.iter().chain(&self.block).map(|&size| size as u64).product();
+            let Reach { launches, is_split, is_mixed, has_two_levels } =
+                self.reach(*trial).unwrap_or_default();
+            // A small problem is seldom both, so they take turns to come first.
+            let mut rare =
+                [is_mixed, has_two_levels].map(|is_reached| is_reached && products <= RARE_SPLIT_PRODUCTS);
+            rare.rotate_left(least.turn / 3 % 2);
+            (Reverse((launches, is_split, rare)), products)
         })
     }
 
-    /// Lowers each grain as far as the trial still reaches as much. C stays aligned on every other turn, since
-    /// that is another path through the epilogue.
+    /// Lowers each grain as far as the trial still reaches as much, and as its path through the epilogue allows.
     fn roughened(&self, mut trial: TiledProblem) -> TiledProblem {
-        let reach = self.reach(trial);
-        for knob in 0..trial.grains.len() - trial.turn % 2 {
+        let reach = self.reach(trial).unwrap_or_default();
+        let reaches_as_much =
+            |other: &TiledProblem| self.reach(*other).is_some_and(|other| other.includes(reach));
+        let path = trial.epilogue.path;
+        if path == Path::StraightLine && trial.tiles[1] == 1 {
+            trial = Some(TiledProblem { is_whole_along_n: true, ..trial })
+                .filter(reaches_as_much)
+                .unwrap_or(trial);
+        }
+        for knob in 0..trial.grains.len() - usize::from(path != Path::Unaligned) {
             let lowered = [1, 2, 4, 8].into_iter().map(|grain| {
                 let mut lowered = trial;
                 lowered.grains[knob] = grain;
                 lowered
             });
-            trial = { lowered }.find(|&lowered| self.reach(lowered) >= reach).unwrap_or(trial);
+            trial = { lowered }.find(reaches_as_much).unwrap_or(trial);
         }
         trial
     }
 
-    /// How many launches really run, and whether one has both whole and split tiles. `None` if it is not legal.
-    fn reach(&self, trial: TiledProblem) -> Option<(usize, bool)> {
+    /// `None` if the trial is not legal.
+    fn reach(&self, trial: TiledProblem) -> Option<Reach> {
         let mut gpu = self.gpu;
         gpu.multiprocessors = trial.multiprocessors;
         let (configuration, mut frame) =
             (&self.bundle.configuration, Call::new(&self.check(trial).problem, &gpu).ok()?.frame);
-        configuration.admit(&mut frame).then(|| {
-            let running =
-                configuration.launches().filter(|launch| launch.grid.iter().all(|size| frame.get(*size) > 0));
-            let schedule = self.recipe.as_ref().map(|recipe| recipe.schedule(&frame));
-            (
-                running.count(),
-                schedule.is_some_and(|schedule| schedule.whole_tiles > 0 && schedule.split_tiles > 0),
-            )
+        configuration.admit(&mut frame).then_some(())?;
+        let running =
+            configuration.launches().filter(|launch| launch.grid.iter().all(|size| frame.get(*size) > 0));
+        let schedule = self.recipe.as_ref().map(|recipe| recipe.schedule(&frame));
+        let split = schedule.filter(|schedule| schedule.split_tiles > 0);
+        Some(Reach {
+            launches: running.count(),
+            // Without a recipe, only its workspace tells.
+            is_split: split.is_some() || frame.get(configuration.workspace_bytes) > 0,
+            is_mixed: split.is_some_and(|schedule| schedule.whole_tiles > 0),
+            has_two_levels: split.is_some_and(|schedule| schedule.splits > FAN_IN),
         })
     }
 
-    fn check(&self, TiledProblem { tiles, batch, grains, turn, .. }: TiledProblem) -> Check<Gemm> {
-        let Product { dtype, layout } = self.product;
+    /// The m, n and k of a trial.
+    fn sizes(&self, TiledProblem { tiles, grains, is_whole_along_n, .. }: TiledProblem) -> [usize; 3] {
         let [m, n, k] = [0, 1, 2].map(|axis| {
             let block = self.block[axis];
             let short = if tiles[axis] == 1 { 1 } else { block * 3 / 8 };
             // Some kernels take no more than one tile, which may be narrower than a grain.
-            multiple_below(tiles[axis] * block - short, grains[axis].min(block), SMOOTH)
+            let grain = grains[axis].min(block);
+            let size = multiple_below(tiles[axis] * block - short, grain, SMOOTH);
+            // Rounding down must not lose a narrow last tile.
+            size.max(((tiles[axis] - 1) * block + 1).next_multiple_of(grain))
         });
-        let output = dtype.outputs()[turn % dtype.outputs().len()];
+        [m, if is_whole_along_n { tiles[1] * self.block[1] } else { n }, k]
+    }
+
+    fn check(&self, trial: TiledProblem) -> Check<Gemm> {
+        let TiledProblem { batch, grains, requests, epilogue, turn, .. } = trial;
+        let (Product { dtype, layout }, [m, n, k]) = (self.product, self.sizes(trial));
         let columns =
             [if layout.a_transposed() { m } else { k }, if layout.b_transposed() { k } else { n }, n];
         let [lda, ldb, ldc] = [0, 1, 2].map(|matrix| {
-            let bytes = [dtype, dtype, output][matrix].bytes() as usize;
+            let bytes = [dtype, dtype, epilogue.output][matrix].bytes() as usize;
             let grain = grains[3 + matrix].div_ceil(bytes);
             multiple_below(columns[matrix] + 2 * grain, grain, SMOOTH / bytes)
         });
-        let gemm = Gemm::new(dtype, m, n, k).layout(layout).output(output).batch(batch);
         let [a, b, c] = [3, 4, 5].map(|knob| grains[knob] as u64);
-        let gemm = gemm.leading_dimensions(lda, ldb, ldc).alignments(a, b, c);
-        Check { seed: turn as u64, ..with_epilogue(gemm, dtype, output, k, turn) }
+        let gemm = Gemm::new(dtype, m, n, k)
+            .layout(layout)
+            .batch(batch)
+            .leading_dimensions(lda, ldb, ldc)
+            .alignments(a, b, c)
+            .batch_invariant(requests.batch_invariant)
+            .constant_weights(requests.constant_weights)
+            .fast_accumulation(requests.fast_accumulation);
+        Check { seed: turn as u64, ..epilogue.check(gemm, dtype, [m, n, k], ldc) }
+    }
+}
+
+impl Requests {
+    /// These, and then what a configuration that refuses them may take: some are legal only with a hint.
+    fn or_others(self) -> [Self; 4] {
+        let lenient = Self { batch_invariant: false, ..self };
+        let fast = Self { fast_accumulation: true, ..lenient };
+        [self, lenient, fast, Self { constant_weights: !self.constant_weights, ..fast }]
+    }
+}
+
+impl Reach {
+    fn includes(self, other: Self) -> bool {
+        self.launches >= other.launches
+            && self.is_split >= other.is_split
+            && self.is_mixed >= other.is_mixed
+            && self.has_two_levels >= other.has_two_levels
     }
 }
 
@@ -181,17 +296,235 @@ fn multiple_below(most: usize, grain: usize, smooth: usize) -> usize {
     grain * if grain < smooth { (grains - 1) | 1 } else { grains }
 }
 
-/// Consecutive turns take each part of the epilogue both ways.
-fn with_epilogue(gemm: Gemm, input: DType, output: DType, k: usize, turn: usize) -> Check<Gemm> {
-    let beta: f64 = [0.0, 1.0, -0.75][turn % 3];
-    if output == DType::S32 {
-        return Check::new(gemm.alpha([1.0, -3.0][turn / 2 % 2]).beta(beta.round()));
+/// The code of an epilogue that a trial is meant for.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Path {
+    /// The default output type, a common activation, C and the addends aligned, and a tile that is whole along n.
+    StraightLine,
+    /// C is aligned, but one of the others does not hold. It gets every addend at once.
+    Rolled,
+    /// The rows of C are not aligned to 16 bytes.
+    Unaligned,
+}
+
+/// What a trial does with its sums.
+#[derive(Clone, Copy, Debug)]
+struct Epilogue {
+    path: Path,
+    output: DType,
+    activation: Activation,
+    /// For an exact output. Any other gets one that suits its activation.
+    whole_alpha: f64,
+    beta: f64,
+    has_scales: [bool; 2],
+    has_bias: bool,
+    has_row_bias: bool,
+    has_f32_biases: bool,
+    has_residual: bool,
+    is_residual_shared: bool,
+    /// By how many elements the optional operands miss an aligned address.
+    offset: usize,
+    /// Likewise for the distance between the residual's rows.
+    residual_skew: usize,
+}
+
+impl Epilogue {
+    const COMMON_ACTIVATIONS: &[Activation] =
+        &[Activation::Identity, Activation::Relu, Activation::Gelu, Activation::Silu];
+    const RARE_ACTIVATIONS: &[Activation] = &[Activation::GeluErf, Activation::Elu, Activation::Sigmoid];
+
+    fn draw(input: DType, turn: usize) -> Self {
+        fn pick<T: Copy>(rng: &mut ChaCha8Rng, choices: &[T]) -> T {
+            *choices.choose(rng).expect("there are choices")
+        }
+        let (rng, outputs) = (&mut ChaCha8Rng::seed_from_u64(turn as u64), input.outputs());
+        let mut drawn = Self {
+            path: [Path::StraightLine, Path::Rolled, Path::Unaligned][turn % 3],
+            output: outputs[0],
+            activation: pick(rng, Self::COMMON_ACTIVATIONS),
+            whole_alpha: pick(rng, &[1.0, -3.0]),
+            beta: pick(rng, &[0.0, 0.0, 1.0, -0.75]),
+            has_scales: rng.random(),
+            has_bias: rng.random_bool(0.7),
+            has_row_bias: rng.random_bool(0.3),
+            has_f32_biases: rng.random_bool(0.4),
+            has_residual: rng.random(),
+            is_residual_shared: rng.random_bool(0.3),
+            offset: 0,
+            residual_skew: 0,
+        };
+        match drawn.path {
+            Path::StraightLine => {}
+            Path::Rolled => {
+                (drawn.has_bias, drawn.has_row_bias, drawn.has_residual) = (true, true, true);
+                drawn.beta = pick(rng, &[1.0, -0.75]);
+                // One cause at a time shows that each leads there. With s32, only the other type has any.
+                match rng.random_range(0..4) {
+                    cause if outputs.len() > 1 && (cause == 0 || drawn.output == DType::S32) => {
+                        drawn.output = pick(rng, &outputs[1..]);
+                        drawn.activation = pick(rng, Activation::ALL);
+                    }
+                    1 => drawn.offset = 1,
+                    2 => drawn.residual_skew = 1,
+                    _ => drawn.activation = pick(rng, Self::RARE_ACTIVATIONS),
+                }
+            }
+            Path::Unaligned => {
+                (drawn.output, drawn.activation) = (pick(rng, outputs), pick(rng, Activation::ALL));
+                (drawn.offset, drawn.residual_skew) = (pick(rng, &[0, 1]), pick(rng, &[0, 1]));
+            }
+        }
+        drawn
     }
-    // Results of about 1 keep an activation from saturating, as results of about 50 do for s8.
-    let alpha = if input == DType::S8 { 0.01 } else { 1.5 } / libm::sqrt(k as f64);
-    let activation = Activation::ALL[turn * 5 / 2 % Activation::ALL.len()];
-    Check { offset: turn % 5 % 2, ..Check::new(gemm.alpha(alpha).beta(beta).activation(activation)) }
-        .with(var::BIAS, turn % 4 < 2)
-        .with(var::SCALE_A, turn % 3 == 1)
-        .with(var::SCALE_B, !turn.is_multiple_of(3))
+
+    /// Without what kernels of that revision do not know.
+    fn of_first_revision(self) -> Self {
+        let activation =
+            if self.activation == Activation::GeluErf { Activation::Gelu } else { self.activation };
+        Self { activation, has_row_bias: false, has_f32_biases: false, has_residual: false, ..self }
+    }
+
+    fn check(self, gemm: Gemm, input: DType, [m, n, k]: [usize; 3], ldc: usize) -> Check<Gemm> {
+        let gemm = gemm.output(self.output);
+        if self.output == DType::S32 {
+            return Check::new(gemm.alpha(self.whole_alpha).beta(self.beta.round()));
+        }
+        // Results of about 1 keep an activation from saturating, as results of about 50 do for s8.
+        let alpha = if input == DType::S8 { 0.01 } else { 1.5 } / libm::sqrt(k as f64);
+        let mut gemm = gemm.alpha(alpha).beta(self.beta).activation(self.activation);
+        if self.has_f32_biases && self.output != DType::F64 {
+            gemm = gemm.bias_type(DType::F32);
+        }
+        if self.has_residual {
+            // A kernel that took one of C's strides for the residual's would go wrong.
+            let leading = (n.max(ldc) + 1).next_multiple_of(SMOOTH) + self.residual_skew;
+            let stride = if self.is_residual_shared { 0 } else { (m + 1) * leading };
+            gemm = gemm.residual_leading_dimension(leading).residual_batch_stride(stride);
+        }
+        Check { offset: self.offset, ..Check::new(gemm) }
+            .with(var::BIAS, self.has_bias)
+            .with(var::ROW_BIAS, self.has_row_bias)
+            .with(var::RESIDUAL, self.has_residual)
+            .with(var::SCALE_A, self.has_scales[0])
+            .with(var::SCALE_B, self.has_scales[1])
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use kernelpack::{
+        Capability, Layout,
+        format::{Expr, Var},
+    };
+    use kernelpack_kernels::gemm::{Blueprint, Config};
+
+    use super::*;
+
+    const A100: Gpu = Gpu::new(Capability::new(8, 0), 108, 166_912);
+    const F16: Product = Product { dtype: DType::F16, layout: Layout::NT };
+
+    fn general(Product { dtype, layout }: Product) -> LaunchBundle {
+        LaunchBundle::generate(&Config::plain(Blueprint::general(dtype, layout, &A100)).recipe())
+    }
+
+    /// The three problems of a thorough look, for each of many seeds.
+    fn looks(verifier: &Verifier) -> Vec<Vec<(Check<Gemm>, Call)>> {
+        let lowered =
+            |trial| (verifier.check(trial), Call::new(&verifier.check(trial).problem, &A100).unwrap());
+        let look =
+            |seed| verifier.trials(Scrutiny { is_thorough: true, seed }).into_iter().map(lowered).collect();
+        (0..48).map(look).collect()
+    }
+
+    fn values(look: &[(Check<Gemm>, Call)], var: Var) -> Vec<i64> {
+        BTreeSet::from_iter(look.iter().map(|(_, call)| call.frame.get(var))).into_iter().collect()
+    }
+
+    #[test]
+    fn a_thorough_look_takes_each_path_through_the_epilogue_and_every_addend() {
+        let bundle = general(F16);
+        let verifier = Verifier::new(F16, &bundle, A100);
+        let path = |(check, call): &(Check<Gemm>, Call)| {
+            let get = |var| call.frame.get(var) as usize;
+            let is_common = get(var::OUTPUT_TYPE) == DType::F16 as usize
+                && Epilogue::COMMON_ACTIVATIONS.contains(&Activation::ALL[get(var::ACTIVATION)])
+                && check.offset == 0
+                && (!check.optional[usize::from(var::RESIDUAL)] || get(var::LD_RESIDUAL).is_multiple_of(8));
+            match get(var::ALIGN_C) {
+                16 if is_common && get(var::N) >= verifier.block[1] => Path::StraightLine,
+                16 => Path::Rolled,
+                _ => Path::Unaligned,
+            }
+        };
+        let has_all = |(check, call): &(Check<Gemm>, Call)| {
+            [var::BIAS, var::ROW_BIAS, var::RESIDUAL].iter().all(|&place| check.optional[usize::from(place)])
+                && call.scalars[usize::from(var::BETA)] != 0.0
+        };
+        let looks = looks(&verifier);
+        for look in &looks {
+            let paths = Vec::from_iter(look.iter().map(path));
+            assert!(
+                [Path::StraightLine, Path::Rolled, Path::Unaligned].iter().all(|path| paths.contains(path))
+            );
+            assert!(look.iter().any(has_all));
+            assert_eq!(values(look, var::HAS_CONSTANT_WEIGHTS), [0, 1]);
+        }
+        let all = looks.concat();
+        assert_eq!(values(&all, var::ACTIVATION).len(), Activation::ALL.len());
+        assert_eq!(values(&all, var::BIAS_TYPE), [DType::F16 as i64, DType::F32 as i64]);
+        assert_eq!(values(&all, var::IS_BATCH_INVARIANT), [0, 1]);
+    }
+
+    #[test]
+    fn fast_accumulation_is_tried_both_ways_unless_a_configuration_needs_it() {
+        let (product, mut bundle) = (Product { dtype: DType::E4m3, ..F16 }, general(F16));
+        for expected in [&[0, 1][..], &[1]] {
+            for look in looks(&Verifier::new(product, &bundle, A100)) {
+                assert_eq!((look.len(), &values(&look, var::HAS_FAST_ACCUMULATION)[..]), (3, expected));
+            }
+            bundle.configuration.guards.push(Expr::from(var::HAS_FAST_ACCUMULATION));
+        }
+    }
+
+    #[test]
+    fn kernels_of_the_first_revision_get_nothing_that_came_later() {
+        let (mut bundle, mut contract) = (general(F16), var::SCHEMA.contract());
+        contract.revision = 1;
+        bundle.contracts = vec![(F16.signature().into(), contract)];
+        for (check, call) in looks(&Verifier::new(F16, &bundle, A100)).concat() {
+            assert!(call.revision == 1 && !check.optional[usize::from(var::RESIDUAL)..].contains(&true));
+        }
+    }
+
+    #[test]
+    fn narrow_and_odd_tiles_are_crossed() {
+        let bundle = general(F16);
+        for side in (8..=256).step_by(8) {
+            let verifier = Verifier { block: [side, side, 64], ..Verifier::new(F16, &bundle, A100) };
+            for (tiles, grain) in
+                [1, 2, 3].into_iter().flat_map(|tiles| [1, 8, 16].map(|grain| (tiles, grain)))
+            {
+                let trial = TiledProblem { grains: [grain; 6], ..verifier.trial([tiles; 3], 1, 0) };
+                assert_eq!(verifier.sizes(trial)[0].div_ceil(side), tiles, "{side} in grains of {grain}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_small_tile_is_split_beyond_the_fan_in_and_beside_whole_ones() {
+        let splits = F16.space(&A100).into_iter().flat_map(|kernel| F16.family(&kernel, &A100));
+        let small = splits.filter(|one| one.recipe.configuration.params.contains("split=fill"));
+        let products = |Tile { m, n, k }| m * n * k;
+        let smallest = small.min_by_key(|one| one.traits.map(|traits| products(traits.block))).unwrap();
+        let bundle = LaunchBundle::generate(&smallest.recipe);
+        let verifier = Verifier::new(F16, &bundle, A100);
+        let first = |seed| verifier.reach(verifier.trials(Scrutiny { is_thorough: false, seed })[0]).unwrap();
+        let reached = Vec::from_iter((0..12).map(first));
+        assert!(reached.iter().all(|reach| reach.is_split));
+        assert!(
+            reached.iter().any(|reach| reach.has_two_levels) && reached.iter().any(|reach| reach.is_mixed)
+        );
+    }
 }
