@@ -92,7 +92,7 @@ struct Settings {
     #[arg(long, default_value_t = 1.0, allow_hyphen_values = true, value_parser = factor)]
     alpha: f64,
 
-    /// relu, elu, sigmoid, silu or gelu
+    /// relu, elu, sigmoid, silu, gelu (the tanh form) or gelu-erf
     #[arg(long, default_value = "identity", hide_default_value = true)]
     activation: Activation,
 

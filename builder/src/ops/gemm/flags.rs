@@ -1,6 +1,6 @@
 //! A GEMM on the command line: by its sizes for `explain` and `dump`, and by its arrays for `run`.
 
-use std::path::PathBuf;
+use std::{iter, path::PathBuf};
 
 use kernelpack::{
     Activation, DType, Gemm, Layout, Pack,
@@ -17,7 +17,7 @@ use crate::{
 /// The most that `--offset` and `--pad` may be.
 const MAX_SLACK_ELEMENTS: usize = 1 << 20;
 
-/// C = activation(alpha A B + beta C + bias)
+/// C = activation(alpha A B + beta C + bias + row_bias + residual)
 #[derive(clap::Args)]
 pub(super) struct BySizes {
     /// The sizes, and optionally the batch
@@ -30,7 +30,7 @@ pub(super) struct BySizes {
     settings: Settings,
 }
 
-/// C = activation(alpha scale_a scale_b A B + beta C + bias), on arrays as they are stored
+/// C = activation(alpha scale_a scale_b A B + beta C + bias + row_bias + residual), on arrays as they are stored
 #[derive(clap::Args)]
 pub(super) struct ByArrays {
     /// A, as [m, k], or [k, m] if it is transposed; a third axis in front is a batch
@@ -48,6 +48,14 @@ pub(super) struct ByArrays {
     /// The bias, as [n]
     #[arg(long, value_name = "BIAS.npy")]
     bias: Option<PathBuf>,
+
+    /// A bias for each row, as [m]
+    #[arg(long, value_name = "BIAS.npy")]
+    row_bias: Option<PathBuf>,
+
+    /// A matrix to add, shaped as C is; one that is [m, n] serves a whole batch
+    #[arg(long, value_name = "RESIDUAL.npy")]
+    residual: Option<PathBuf>,
 
     /// A factor of A, which the kernel reads from device memory
     #[arg(long, value_name = "SCALE", allow_hyphen_values = true, value_parser = factor)]
@@ -76,6 +84,10 @@ struct Settings {
     #[arg(long, value_name = "DTYPE")]
     out_dtype: Option<DType>,
 
+    /// The type of both biases, which may be f32 beside f16 or bf16 [default: that of C; f32 for s8]
+    #[arg(long, value_name = "DTYPE")]
+    bias_dtype: Option<DType>,
+
     /// The factor of the product
     #[arg(long, default_value_t = 1.0, allow_hyphen_values = true, value_parser = factor)]
     alpha: f64,
@@ -84,9 +96,21 @@ struct Settings {
     #[arg(long, default_value_t = 0.0, allow_hyphen_values = true, value_parser = factor)]
     beta: f64,
 
-    /// relu, elu, sigmoid, silu or gelu
+    /// relu, elu, sigmoid, silu, gelu (the tanh form) or gelu-erf
     #[arg(long, default_value = "identity", hide_default_value = true)]
     activation: Activation,
+
+    /// Give each row the same bits, whatever m and the batch are
+    #[arg(long)]
+    batch_invariant: bool,
+
+    /// Declare that no running work writes B, so that a kernel may fetch it early
+    #[arg(long)]
+    constant_weights: bool,
+
+    /// Permit fp8 products to be summed without promotion to f32
+    #[arg(long)]
+    fast_accumulation: bool,
 
     /// Put every operand N elements past an aligned address
     #[arg(long, value_name = "N", default_value_t = 0)]
@@ -133,7 +157,7 @@ impl Settings {
             _ => stored[matrix].0.saturating_mul(leading),
         };
         let address = |dtype: DType| self.offset as u64 * u64::from(dtype.bytes());
-        Ok(Gemm::new(dtype, m, n, k)
+        let gemm = Gemm::new(dtype, m, n, k)
             .layout(self.layout)
             .output(output)
             .alpha(self.alpha)
@@ -143,7 +167,11 @@ impl Settings {
             .leading_dimensions(lda, ldb, ldc)
             .batch_strides(stride(0, lda), stride(1, ldb), stride(2, ldc))
             .alignments(address(dtype), address(dtype), address(output))
-            .workspace_limit(self.workspace))
+            .batch_invariant(self.batch_invariant)
+            .constant_weights(self.constant_weights)
+            .fast_accumulation(self.fast_accumulation)
+            .workspace_limit(self.workspace);
+        Ok(self.bias_dtype.map_or(gemm, |dtype| gemm.bias_type(dtype)))
     }
 }
 
@@ -159,23 +187,38 @@ impl Flags for ByArrays {
     type Described = Arrays;
 
     fn read(self, _: &Pack) -> Result<Arrays> {
-        let (a, b, Settings { layout, beta, offset, .. }) =
+        let (a, b, Settings { layout, beta, offset, pad, .. }) =
             (Array::read(&self.a)?, Array::read(&self.b)?, self.settings);
         let common = a.dtype.filter(|dtype| a.dtype == b.dtype && !dtype.outputs().is_empty());
         let unclear =
             format!("{} and {} have no type in common that can be multiplied; give --dtype", a.name, b.name);
         let dtype = self.dtype.or(common).ok_or(Error::input(unclear))?;
         let (c, bias) = (Array::read_optional(&self.c)?, Array::read_optional(&self.bias)?);
+        let (row_bias, residual) =
+            (Array::read_optional(&self.row_bias)?, Array::read_optional(&self.residual)?);
         let (sizes @ [m, n, _, batch], shared) = sizes(&a, &b, layout)?;
         if c.is_none() && beta != 0.0 {
             return Err(Error::input(format!("beta is {beta}, so the old C is needed; give --c")));
         }
         let output = &[batch, m, n][3 - a.shape.len().max(b.shape.len())..];
-        let mut arrays = Arrays::new(&self.settings.gemm(dtype, sizes, shared)?, output.into(), offset)?;
+        let mut gemm = self.settings.gemm(dtype, sizes, shared)?;
+        let is_residual_shared = residual.as_ref().is_some_and(|residual| residual.shape.len() == 2);
+        if residual.is_some() {
+            gemm = gemm.residual_leading_dimension(n.saturating_add(pad));
+        }
+        if is_residual_shared {
+            gemm = gemm.residual_batch_stride(0);
+        }
+        let mut arrays = Arrays::new(&gemm, output.into(), offset)?;
+        if row_bias.is_some() {
+            // So an old pack is refused as bad input, before anything runs.
+            arrays.call.needs_revision(var::RESIDUAL_REVISION);
+        }
         if c.is_some() && beta == 0.0 {
             arrays.notes.push("beta is 0, so the values of --c are not read; give --beta to add them".into());
         }
-        let transposes = [layout.a_transposed(), layout.b_transposed(), false];
+        let transposes =
+            [layout.a_transposed(), layout.b_transposed()].into_iter().chain(iter::repeat(false));
         let stored = reference::matrices(layout, &arrays.call).into_iter().zip(transposes);
         arrays.strided =
             (var::A..).zip(stored.map(|(view, transposed)| view.transposed_if(transposed))).collect();
@@ -184,6 +227,8 @@ impl Flags for ByArrays {
             .with(var::B, b, None)?
             .with(var::C, c, Some(output))?
             .with(var::BIAS, bias, Some(&[n]))?
+            .with(var::ROW_BIAS, row_bias, Some(&[m]))?
+            .with(var::RESIDUAL, residual, Some(if is_residual_shared { &sizes[..2] } else { output }))?
             .with_scalar(var::SCALE_A, "the scale of A", self.scale_a)?
             .with_scalar(var::SCALE_B, "the scale of B", self.scale_b)
     }
