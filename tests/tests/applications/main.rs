@@ -3,6 +3,7 @@
 mod allocations;
 mod custom;
 mod deployment;
+mod epilogue;
 mod examples;
 mod gemm_reports;
 mod launch_features;
