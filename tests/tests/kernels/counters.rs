@@ -20,7 +20,9 @@ pub fn on_aligned_problem(bundle: &LaunchBundle, gpu: Gpu) -> Counted {
     let [most_m, most_n] = config.blueprint.most_extents();
     let (m, n) = (most_m.unwrap_or(block.m.max(32)), most_n.unwrap_or(block.n.max(32)));
     let k = (block.k * (stages + 2)).next_multiple_of(32);
-    let gemm = Gemm::new(dtype, m as usize, n as usize, k as usize).layout(layout);
+    let gemm = Gemm::new(dtype, m as usize, n as usize, k as usize)
+        .layout(layout)
+        .fast_accumulation(config.blueprint.has_coarse_sums);
     let checked = Check::new(gemm).run(bundle, &Device::emulated(gpu)).unwrap();
 
     Counted { main_loop: main_loop(bundle, &checked.launches[0]), kernel: checked.launches[0].counters.total }

@@ -6,11 +6,11 @@ use kernelpack_builder::{
     device::{Device, LaunchBundle},
     operation::{Arrays, Check},
 };
-use kernelpack_kernels::{conv, gemm::Config};
+use kernelpack_kernels::conv;
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
-use crate::gpu;
+use crate::{bundle, gpu};
 
 const MMA: &str = "math=mma block=32x32x32 warps=2x2x1 transfer=async stages=3 load=16x16";
 const MMA_FP8: &str = "math=mma block=32x32x256 warps=2x2x1 transfer=async stages=3 load=16x16";
@@ -20,11 +20,6 @@ const TMA_FP8: &str = "math=wgmma block=64x32x128 warps=4x1x1 transfer=tma stage
 const COPIED: &str = "math=wgmma block=128x8x32 warps=4x1x1 transfer=async stages=3 load=16x16";
 const TF32_KERNELS: [(&str, &str); 3] = [("a100", MMA), ("h100", TMA), ("h100", COPIED)];
 
-fn bundle(dtype: DType, kernel: &str) -> LaunchBundle {
-    let config: Config = format!("dtype={dtype} layout=NT {kernel} split=none band=8").parse().unwrap();
-    LaunchBundle::generate(&config.recipe())
-}
-
 /// Each row of `k` values times each other one, in f32.
 fn products(name: &str, dtype: DType, kernel: &str, values: &[f64], k: usize) -> Vec<f64> {
     let a = Array { name: "A".into(), dtype: None, shape: vec![values.len() / k, k], values: values.into() };
@@ -32,7 +27,7 @@ fn products(name: &str, dtype: DType, kernel: &str, values: &[f64], k: usize) ->
     let problem = Gemm::new(dtype, rows, rows, k).layout(Layout::NT).output(DType::F32).workspace_limit(0);
     let arrays = Arrays::new(&problem, vec![rows; 2], 0).unwrap();
     let arrays = arrays.with(gemm::A, a.clone(), None).unwrap().with(gemm::B, a, None).unwrap();
-    let (planner, plan) = bundle(dtype, kernel).plan(&problem, gpu(name)).unwrap();
+    let (planner, plan) = bundle(dtype, kernel, "none").plan(&problem, gpu(name)).unwrap();
     arrays.run(&Device::emulated(gpu(name)), planner, &plan).unwrap().0.values
 }
 
@@ -87,7 +82,7 @@ fn truncating(mut bundle: LaunchBundle) -> LaunchBundle {
 fn a_product_that_truncates_tf32_fails_its_check() {
     let check = Check::new(Gemm::new(DType::Tf32, 70, 40, 200).layout(Layout::NT));
     for (name, kernel) in TF32_KERNELS {
-        let (bundle, device) = (bundle(DType::Tf32, kernel), Device::emulated(gpu(name)));
+        let (bundle, device) = (bundle(DType::Tf32, kernel, "none"), Device::emulated(gpu(name)));
         check.run(&bundle, &device).unwrap();
         let error = check.run(&truncating(bundle), &device).unwrap_err();
         assert!(error.to_string().contains("outputs are wrong"), "{kernel}: {error}");

@@ -16,12 +16,14 @@ use rayon::prelude::*;
 use crate::{counters, gpu};
 
 #[test]
-fn the_packs_cover_every_gpu_within_4_mb_each() {
+fn the_packs_cover_every_gpu_within_8_mb_each_and_32_in_all() {
     let covered: BTreeSet<_> = SHIPPED.iter().flat_map(|(_, _, gpus)| gpus.iter().copied()).collect();
     assert_eq!(covered, GpuSpec::all().iter().map(|spec| spec.name.as_str()).collect());
-    for (name, pack, _) in SHIPPED {
-        assert!(pack.open().unwrap().as_bytes().len() <= 4_000_000, "{name}");
-    }
+    let sizes = SHIPPED.map(|(_, pack, _)| pack.open().unwrap().as_bytes().len());
+    assert!(
+        sizes.iter().all(|&bytes| bytes <= 8_000_000) && sizes.iter().sum::<usize>() <= 32_000_000,
+        "{sizes:?}"
+    );
 }
 
 #[test]

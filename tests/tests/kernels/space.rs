@@ -14,7 +14,7 @@ use kernelpack_builder::{
     verify::verify,
 };
 use kernelpack_kernels::{
-    KernelId, Math, Transfer,
+    KernelId, Math, Roles, Transfer,
     gemm::{Blueprint, Config, Split, space},
 };
 use rand::{RngExt, SeedableRng, seq::IndexedRandom};
@@ -35,17 +35,16 @@ fn for_draws(
 ) {
     let failure = |draw| {
         let mut rng = ChaCha8Rng::seed_from_u64(setting("KERNELPACK_SEED", 0) << 32 | draw);
-        let (config, name) = loop {
+        let attempt = |_| {
             let (name, dtype) =
                 (*GENERATIONS.choose(&mut rng).unwrap(), *DType::BUILT_IN.choose(&mut rng).unwrap());
             let mut kernels = space(dtype, *Layout::ALL.choose(&mut rng).unwrap(), &gpu(name));
             // Hopper's own kernels are a small part of its space, and get half of its draws.
             let only_wgmma = name == "h100" && rng.random_bool(0.5);
             kernels.retain(|kernel| wanted(kernel) && (!only_wgmma || kernel.math == Math::Wgmma));
-            if let Some(kernel) = kernels.choose(&mut rng) {
-                break (*kernel.configs().choose(&mut rng).unwrap(), name);
-            }
+            Some((*kernels.choose(&mut rng)?.configs().choose(&mut rng)?, name))
         };
+        let (config, name) = (0..2000).find_map(attempt).expect("no space has such a kernel");
         check(config, gpu(name), &mut rng)
             .err()
             .map(|error| format!("draw {draw} on {name}: {config}\n  {error}"))
@@ -57,10 +56,15 @@ fn for_draws(
 
 /// A problem that is as awkward as the configuration's guards allow.
 fn ragged_problem(config: &Config, rng: &mut ChaCha8Rng) -> Check<Gemm> {
-    let Blueprint { dtype, layout, block, stages, load_bytes, transfer, .. } = config.blueprint;
+    let Blueprint { dtype, layout, block, stages, load_bytes, transfer, cluster, has_coarse_sums, .. } =
+        config.blueprint;
     let steps = if config.split == Split::None { stages + 2 } else { 18 };
     let mut size = |most: u32| rng.random_range(1..=most as usize);
-    let (mut m, mut n, mut k) = (size(block.m * 5 / 2), size(block.n * 5 / 2), size(block.k * steps));
+    let (mut m, mut n, mut k) = (
+        size(block.m * (3 + 2 * cluster[0]) / 2),
+        size(block.n * (3 + 2 * cluster[1]) / 2),
+        size(block.k * steps),
+    );
     for (extent, most) in [&mut m, &mut n].into_iter().zip(config.blueprint.most_extents()) {
         *extent = most.map_or(*extent, |most| 1 + *extent % most as usize);
     }
@@ -77,6 +81,9 @@ fn ragged_problem(config: &Config, rng: &mut ChaCha8Rng) -> Check<Gemm> {
         }
     }
     let aligned_output = rng.random_bool(0.6);
+    if aligned_output && rng.random() && config.blueprint.most_extents()[1].is_none() {
+        n = n.next_multiple_of(16);
+    }
     let stored = [
         if layout.a_transposed() { (k, m, vectors[0]) } else { (m, k, vectors[0]) },
         if layout.b_transposed() { (n, k, vectors[1]) } else { (k, n, vectors[1]) },
@@ -86,7 +93,8 @@ fn ragged_problem(config: &Config, rng: &mut ChaCha8Rng) -> Check<Gemm> {
         stored.map(|(_, columns, vector)| columns.next_multiple_of(vector) + vector * rng.random_range(0..2));
     let strides = [0, 1, 2].map(|i| if i < 2 && rng.random_bool(0.2) { 0 } else { stored[i].0 * leading[i] });
 
-    let output = *dtype.outputs().choose(rng).unwrap();
+    // Half of all draws have the type that straight-line code stores.
+    let output = if rng.random() { dtype.outputs()[0] } else { *dtype.outputs().choose(rng).unwrap() };
     let gemm = Gemm::new(dtype, m, n, k)
         .layout(layout)
         .output(output)
@@ -94,14 +102,19 @@ fn ragged_problem(config: &Config, rng: &mut ChaCha8Rng) -> Check<Gemm> {
         .leading_dimensions(leading[0], leading[1], leading[2])
         .batch_strides(strides[0], strides[1], strides[2])
         .alignments(load_bytes[0].into(), load_bytes[1].into(), if aligned_output { 16 } else { 1 })
+        .constant_weights(rng.random())
+        .fast_accumulation(has_coarse_sums)
         .beta(*[0.0, 0.0, -2.0].choose(rng).unwrap());
     if output == DType::S32 {
         return Check { seed: rng.random(), ..Check::new(gemm.alpha(3.0)) };
     }
     let alpha = if dtype == DType::S8 { 1.0 / 2048.0 } else { 0.75 };
+    let gemm = if output != DType::F64 && rng.random() { gemm.bias_type(DType::F32) } else { gemm };
     let check = Check::new(gemm.alpha(alpha).activation(*Activation::ALL.choose(rng).unwrap()));
     Check { offset: *[0, 0, 0, 1].choose(rng).unwrap(), seed: rng.random(), ..check }
         .with(operands::BIAS, rng.random())
+        .with(operands::ROW_BIAS, rng.random())
+        .with(operands::RESIDUAL, rng.random())
         .with(operands::INPUT_SCALE, rng.random())
         .with(operands::WEIGHT_SCALE, rng.random())
 }
@@ -147,26 +160,43 @@ pub fn assemble(assembler: Option<&Assembler>, bundle: &LaunchBundle, gpu: Gpu) 
     Ok(spill_bytes)
 }
 
+/// Assembles each draw, and runs it on two problems.
+fn try_draws(count: u64, wanted: impl Fn(&Blueprint) -> bool + Sync) {
+    let assembler = assembler();
+    for_draws(count, wanted, |config, gpu, rng| {
+        let bundle = LaunchBundle::generate(&config.recipe());
+        assemble(assembler.as_ref(), &bundle, gpu)?;
+        let operation =
+            ops::built_in(Gemm::signature(config.blueprint.dtype, config.blueprint.layout)).unwrap();
+        (0..2).try_for_each(|_| {
+            // With so few multiprocessors a small problem has both whole tiles and split ones.
+            let (check, multiprocessors) = (ragged_problem(&config, rng), rng.random_range(1..=5));
+            check
+                .verify(&*operation, &bundle, &Device::emulated(gpu), multiprocessors)
+                .map_err(|error| error.to_string())
+        })
+    });
+}
+
 #[test]
 fn any_configuration_assembles_and_is_right_on_ragged_problems() {
-    let assembler = assembler();
-    for_draws(
-        160,
-        |_| true,
-        |config, gpu, rng| {
-            let bundle = LaunchBundle::generate(&config.recipe());
-            assemble(assembler.as_ref(), &bundle, gpu)?;
-            (0..2).try_for_each(|_| {
-                // With so few multiprocessors a small problem has both whole tiles and split ones.
-                let (check, multiprocessors) = (ragged_problem(&config, rng), rng.random_range(1..=5));
-                let operation =
-                    ops::built_in(Gemm::signature(config.blueprint.dtype, config.blueprint.layout)).unwrap();
-                check
-                    .verify(&*operation, &bundle, &Device::emulated(gpu), multiprocessors)
-                    .map_err(|error| error.to_string())
-            })
-        },
-    );
+    try_draws(160, |_| true);
+}
+
+/// A draw from the whole space could miss any of these.
+#[test]
+fn so_is_each_rare_kind_of_kernel() {
+    let kinds: [fn(&Blueprint) -> bool; 8] = [
+        |kernel| kernel.math == Math::Mma && !kernel.block.m.is_power_of_two(),
+        |kernel| kernel.math == Math::Mma && !kernel.block.n.is_power_of_two(),
+        |kernel| kernel.math == Math::Wgmma && kernel.warps.n >= 4,
+        |kernel| kernel.math == Math::Wgmma && kernel.dtype == DType::Tf32 && kernel.layout != Layout::NT,
+        |kernel| kernel.roles == Roles::PingPong,
+        |kernel| kernel.cluster == [2, 1],
+        |kernel| kernel.cluster == [1, 2],
+        |kernel| kernel.has_coarse_sums,
+    ];
+    kinds.into_iter().for_each(|kind| try_draws(5, kind));
 }
 
 #[test]

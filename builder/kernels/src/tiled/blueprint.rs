@@ -216,13 +216,17 @@ impl Blueprint {
     }
 
     /// How outputs leave. Straight-line code is as large as the tile, so it is kept for where the epilogue's time shows:
-    /// beside a main loop that neither narrow copies nor f64 slow down.
+    /// not beside narrow copies, f64, or scalar loops on other types than inference's halves.
     pub fn store(&self) -> Store {
         let has_wide_copies =
             (0..2).all(|side| self.load_bytes[side] == 16 || self.gather_of(side).is_some());
+        let is_fast = self.dtype.bytes() == 2 || (self.math.uses_tensor_cores() && self.dtype != DType::F64);
         match self.transfer {
             Transfer::Tma => Store::Tma,
-            _ if has_wide_copies && self.dtype != DType::F64 => Store::Vectors,
+            // A loop that turns once is straight already.
+            _ if has_wide_copies && is_fast && self.warp_sum_bytes() > epilogue::ROLLED_BYTES => {
+                Store::Vectors
+            }
             _ => Store::Rolled,
         }
     }

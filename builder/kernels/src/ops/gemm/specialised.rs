@@ -5,7 +5,7 @@ use crate::{
     ptx::{self, Axis, Mut, NamedBarrier, Reg, SharedAddress, WARPGROUP_THREADS, comment},
     tiled::{
         blueprint::Blueprint,
-        epilogue::{Epilogue, destination::MAP_C, output::Finish},
+        epilogue::{self, Epilogue, output::Finish},
         loader::tma::Boxes,
         pipeline::{
             Roles,
@@ -23,7 +23,11 @@ const CONSUMER_REGISTERS: u32 = 232;
 pub fn emit<T: Finish>(blueprint: &Blueprint) {
     let (start, thread) = (SharedAddress::start(), ptx::thread_index(Axis::X));
     let is_producer = thread.eq(blueprint.consumer_threads());
-    ptx::when(is_producer, || MAPS.into_iter().chain([MAP_C]).for_each(|map| map.map().prefetch()));
+    ptx::when(is_producer, || {
+        comment("fetch the tensor maps");
+        MAPS.iter().for_each(|map| map.map().prefetch());
+        epilogue::prefetch_map(blueprint);
+    });
     let (tiles, barriers) = (Boxes::of(blueprint), start + blueprint.barrier_offset());
     let ring = Ring { tiles, stages: blueprint.stages, start, barriers, blocks: blueprint.cluster_blocks() };
     let position = ring.init(thread, blueprint.multiplying_warps());

@@ -22,7 +22,7 @@ use self::{
     addend::{Addends, Columns},
     bias::Biases,
     corner::Corner,
-    destination::{ACTIVATION, MAP_C, OUTPUT_TYPE},
+    destination::{ACTIVATION, ALIGNMENT, MAP_C, OUTPUT_TYPE},
     output::{Finish, Output, for_type, whole},
     staging::Staging,
 };
@@ -39,7 +39,7 @@ const ROW_BYTES: u32 = 128;
 /// Straight-line code fills one buffer of this size while another is on its way out.
 const BUFFER_BYTES: u32 = 2048;
 /// A warp's sums in one turn of the rolled loop.
-const ROLLED_BYTES: u32 = 2048;
+pub const ROLLED_BYTES: u32 = 2048;
 
 /// How a block's outputs reach global memory in the common cases.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -86,6 +86,12 @@ pub fn room_bytes(blueprint: &Blueprint) -> u32 {
 /// The registers that a thread holds for the epilogue during the main loop.
 pub fn held_registers(blueprint: &Blueprint) -> u32 {
     bias::per_lane(blueprint).into_iter().sum::<u32>() * blueprint.sum_bytes() / 4
+}
+
+/// Fetches C's tensor map, unless the launch has left it empty.
+pub fn prefetch_map(blueprint: &Blueprint) {
+    let is_used = (ALIGNMENT.load() % 16).eq(0) & OUTPUT_TYPE.load().eq(default_output(blueprint) as u32);
+    ptx::when(is_used, || MAP_C.map().prefetch());
 }
 
 /// A warp's way to its outputs.

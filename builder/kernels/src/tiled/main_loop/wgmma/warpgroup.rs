@@ -2,7 +2,7 @@
 
 use super::{Oriented, WARPGROUP_WARPS, promotes};
 use crate::{
-    ptx::{Descriptor, Mut, Reg, Scalar, SharedAddress, Wgmma, WgmmaA, Word},
+    ptx::{self, Descriptor, Mut, Reg, Scalar, SharedAddress, Wgmma, WgmmaA, Word},
     tiled::{
         blueprint::Blueprint,
         loader::tma::{BOX_ROW_BYTES, Boxes},
@@ -61,6 +61,10 @@ impl Warpgroup {
             ring.consume(turn, |stage, _| {
                 self.start_multiplying(coarse.as_ref().unwrap_or(&sums), stage, coarse.is_none());
                 Wgmma::wait(0);
+                if self.transposer.is_some() {
+                    // One lane's release must follow the loads of all.
+                    ptx::sync_warp();
+                }
                 ring.release(stage, self.lane, None);
                 let parts = coarse.iter().flat_map(Sums::registers);
                 sums.registers().iter().zip(parts).for_each(|(sum, part)| sum.increase(part));
