@@ -51,7 +51,7 @@ constants! {
     loop_slots: 8.0 < 22.0 < 80.0,
     /// Issue slots to find a block's tile and set up its addresses.
     prologue_slots: 120.0 < 250.0 < 800.0,
-    /// Issue slots to scale, convert and stage one accumulator.
+    /// Issue slots in which Triton scales, converts and stages one accumulator. It enters no estimate of ours.
     epilogue_slots: 1.0 < 3.0 < 12.0,
     /// Extra issue slots for each instruction of a loop that has outgrown the instruction cache.
     fetch_slots: 0.05 < 0.5 < 3.0,

@@ -117,10 +117,10 @@ pub mod ours {
     /// What a producer warpgroup keeps for each thread. The consumers get the rest. From the generator.
     pub const PRODUCER_REGISTERS: f64 = 40.0;
     /// Slots for each sum in an epilogue without options: through TMA, by the threads' own vectors, and in the rolled
-    /// loop. Counted in machine code.
+    /// loop. Counted on the emulator.
     pub const TMA_EPILOGUE_SLOTS: f64 = 1.0;
     pub const VECTOR_EPILOGUE_SLOTS: f64 = 2.0;
-    pub const ROLLED_EPILOGUE_SLOTS: f64 = 8.0;
+    pub const ROLLED_EPILOGUE_SLOTS: f64 = 9.0;
     /// What the rolled loop takes where C's rows are not aligned. Counted in the same way.
     pub const RAGGED_EPILOGUE_SLOTS: f64 = 15.0;
     /// What a warp's buffers for TMA's stores hold. It waits for the rest of its outputs to leave. From the generator.
