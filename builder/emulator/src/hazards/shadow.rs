@@ -195,15 +195,21 @@ impl Monitor {
             })
     }
 
-    /// Whether one agent's part of a record is over. An mbarrier's own operations need less than a release.
+    /// Whether one agent's part of a record is over.
     #[inline(always)]
     fn covers(&self, access: Access, record: &Record, agent: usize) -> bool {
         self.knows(access.thread, record.kind, agent, record.time)
-            || match record.kind {
-                Kind::Init => self.clocks[access.thread].progress.initialised.get(agent) >= record.time,
-                Kind::Signal => self.clocks[access.thread].has_executed(agent, record.time),
-                _ => false,
-            }
+            || self.covers_signal(access.thread, record, agent)
+    }
+
+    /// An mbarrier's own operations need less than a release.
+    #[cold]
+    fn covers_signal(&self, thread: usize, record: &Record, agent: usize) -> bool {
+        match record.kind {
+            Kind::Init => self.clocks[thread].progress.initialised.get(agent) >= record.time,
+            Kind::Signal => self.clocks[thread].has_executed(agent, record.time),
+            _ => false,
+        }
     }
 
     #[cold]

@@ -87,6 +87,7 @@ fn copy_lanes(
     sizes: &Row,
 ) -> Outcome {
     let (to, from) = (cluster.shared_addresses(warp, to, lanes, bytes)?, warp.registers.addresses(from));
+    cluster.check_waited(warp.index, lanes & !equal_to(sizes, 0))?;
     let (mut recent, mut accesses, mut count) = (None, [(0, 0); WARP], 0);
     for lane in each(lanes) {
         let (address, size, mut data) = (from[lane], sizes[lane], [0; 4]);
@@ -98,7 +99,6 @@ fn copy_lanes(
             ));
         }
         if size > 0 {
-            cluster.check_waited(warp.index, 1 << lane)?;
             let words = size.div_ceil(4) as usize;
             cluster
                 .global(&mut recent, lane, address, (size.into(), bytes))?

@@ -188,15 +188,19 @@ impl Cluster<'_> {
                     }
                 }
                 Space::Param => {
+                    // The lanes nearly always read the same parameter.
+                    let mut earlier: Option<usize> = None;
                     for lane in each(lanes) {
-                        let range = private_range(
-                            lane,
-                            addresses[lane],
-                            bytes,
-                            self.grid.params.len(),
-                            "parameters",
-                        )?;
-                        put_bytes(&mut words, lane, &self.grid.params[range]);
+                        if let Some(earlier) =
+                            earlier.filter(|&earlier| addresses[earlier] == addresses[lane])
+                        {
+                            words.iter_mut().for_each(|row| row[lane] = row[earlier]);
+                            continue;
+                        }
+                        let params = &self.grid.params;
+                        let range = private_range(lane, addresses[lane], bytes, params.len(), "parameters")?;
+                        put_bytes(&mut words, lane, &params[range]);
+                        earlier = Some(lane);
                     }
                 }
                 Space::Local => {
