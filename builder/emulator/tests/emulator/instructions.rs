@@ -243,3 +243,44 @@ fn tma_rounds_a_tf32_tensor_to_nearest_even() {
     let (given, rounded) = (cases.map(|case| case.0), cases.map(|case| case.1));
     assert_eq!([7, 11, 12].map(|data_type| loaded(data_type, given)), [given, rounded, rounded]);
 }
+
+#[test]
+fn wgmma_takes_a_tf32_operand_from_registers() {
+    // Word `i` of B holds `i`, and register `i` of A holds `4 * lane + i`.
+    let a: String =
+        (0..4).map(|i| format!("mad.lo.u32 %r{i}, %r4, 4, {i}; cvt.rn.f32.u32 %r{i}, %r{i}; ")).collect();
+    let sums = Vec::from_iter((0..12).map(|i| format!("%sum{i}"))).join(", ");
+    let stores: String =
+        (0..12).map(|i| format!("@%low st.global.b32 [%g+{}], %sum{i}; ", 128 * i)).collect();
+    let body = format!(
+        ".reg .b32 %sum<12>; cvt.rn.f32.u32 %r0, %t; st.shared.b32 [%s], %r0; add.f32 %r0, %r0, 0f43000000; \
+         st.shared.b32 [%s+512], %r0; fence.proxy.async; bar.sync 0; and.b32 %r4, %t, 31; {a} \
+         mov.u32 %r5, smem; shr.u32 %r5, %r5, 4; cvt.u64.u32 %d0, %r5; or.b64 %d0, %d0, 0x1000080000; \
+         setp.ne.u32 %p0, 0, 0; wgmma.fence.sync.aligned; \
+         wgmma.mma_async.sync.aligned.m64n24k8.f32.tf32.tf32 {{{sums}}}, {{%r0, %r1, %r2, %r3}}, %d0, %p0, 1, 1; \
+         wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0; {stores}"
+    );
+    let expected = (0..12 * 32).map(|word: u32| {
+        let (sum, lane) = (word / 32, word % 32);
+        let n = sum / 4 * 8 + lane % 4 * 2 + sum % 2;
+        let a = |k: u32| 4 * (lane / 4 * 4 + k % 4) + sum / 2 % 2 + k / 4 * 2;
+        let b = |k: u32| n / 8 * 64 + k / 4 * 32 + n % 8 * 4 + k % 4;
+        ((0..8).map(|k| a(k) * b(k)).sum::<u32>() as f32).to_bits()
+    });
+    assert_eq!(run(&body, 128).0[..12 * 32], Vec::from_iter(expected));
+}
+
+#[test]
+fn stmatrix_stores_rows_or_columns() {
+    for (mode, transposes) in [("", false), (".trans", true)] {
+        // Element `i` of the two matrices holds `i`.
+        let body = format!(
+            "mad.lo.u32 %r0, %t, 0x20002, 0x10000; add.u32 %r1, %r0, 0x400040; mad.lo.u32 %r2, %t, 12, %s; \
+             stmatrix.sync.aligned.m8n8.x2{mode}.shared.b16 [%r2], {{%r0, %r1}}; bar.warp.sync -1; \
+             ld.shared.u32 %r0, [%s]; st.global.u32 [%g], %r0; ld.shared.u32 %r0, [%s+128]; st.global.u32 [%g+128], %r0;"
+        );
+        let element = |i: u32| if transposes { i / 64 * 64 + i % 8 * 8 + i / 8 % 8 } else { i };
+        let expected = (0..64).map(|word| element(2 * word) + (element(2 * word + 1) << 16));
+        assert_eq!(run(&body, 32).0[..64], Vec::from_iter(expected));
+    }
+}
