@@ -4,7 +4,7 @@ use std::{cmp::Reverse, collections::BTreeSet, fmt};
 
 use kernelpack::{
     Gpu, Pack, Plan, Planner, Problem, Reason, Source,
-    format::{Call, Configuration, Frame, Kernel, Step, Table, TunedGpu, Var},
+    format::{Call, Configuration, Frame, Kernel, Node, Race, Step, Table, Tree, TunedGpu, Var},
 };
 use kernelpack_kernels::{self as kernels, Tile, Work};
 use serde::Serialize;
@@ -48,6 +48,8 @@ pub struct Explanation {
     pub out_of_range: Vec<String>,
     /// The tree's questions, from the root down.
     pub path: Vec<Question>,
+    /// The tilings that race in the leaf, if any do, the cheapest first.
+    pub race: Vec<Entrant>,
     /// Configurations that rank higher but are not legal, each with the cause.
     pub passed_over: Vec<(String, String)>,
     /// `pinned`, `predicted`, `robust` or `forced`.
@@ -81,6 +83,17 @@ pub struct Question {
     pub value: i64,
     /// What that is compared with.
     pub threshold: i64,
+}
+
+/// One tiling in a leaf's race.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Entrant {
+    /// The rows and columns of a tile.
+    pub tile: [u32; 2],
+    /// The blocks that share it.
+    pub blocks: u32,
+    /// Over that of the winner.
+    pub cost: f64,
 }
 
 /// One kernel's launch.
@@ -168,15 +181,18 @@ impl Decision {
                 range.max
             )
         });
-        let (mut path, mut passed_over) = (Vec::new(), Vec::new());
+        let (mut path, mut race, mut passed_over) = (Vec::new(), Vec::new(), Vec::new());
         if matches!(choice.reason, Reason::Predicted | Reason::Robust) {
-            table.tree.walk(frame, |turn| {
+            let leaf = table.tree.leaf(frame, |turn| {
                 path.push(Question {
                     feature: turn.feature.name.clone(),
                     value: turn.value,
                     threshold: turn.threshold,
                 })
             });
+            if let Some(Node::Race(leaf)) = leaf {
+                race = Entrant::all(leaf, &table.tree, frame).unwrap_or_default();
+            }
             for index in table.tree.ranking(frame).take_while(|&index| index != choice.configuration) {
                 let configuration = &table.configurations[usize::from(index)];
                 let refusal =
@@ -200,6 +216,7 @@ impl Decision {
             source: table.source,
             out_of_range: outside.collect(),
             path,
+            race,
             passed_over,
             reason: format!("{:?}", choice.reason).to_lowercase(),
             workspace_bytes: self.plan.workspace_bytes(),
@@ -254,6 +271,21 @@ fn none_is_legal(
     );
     lines.extend((table.len() > NAMED).then(|| format!("and {} more", table.len() - NAMED)));
     Ok(lines.join("\n  "))
+}
+
+impl Entrant {
+    fn all(race: &Race, tree: &Tree, frame: &Frame) -> Option<Vec<Self>> {
+        let course = race.course(&tree.features, frame)?;
+        let mut costs = Vec::from_iter(race.entrants.iter().map(|one| (one, one.cost(course))));
+        costs.sort_by_key(|&(_, cost)| cost);
+        let least = costs.first()?.1.max(1) as f64;
+        let spell = |(one, cost): (&kernelpack::format::Entrant, u64)| Self {
+            tile: [one.rows, one.columns],
+            blocks: one.blocks,
+            cost: cost as f64 / least,
+        };
+        Some(costs.into_iter().map(spell).collect())
+    }
 }
 
 impl Schedule {
@@ -324,12 +356,19 @@ impl fmt::Display for Explanation {
                 (if depth == 0 { "Tree" } else { "" }, if value <= threshold { "<=" } else { ">" });
             writeln!(f, "{label:10} {feature}: {value} {relation} {threshold}")?;
         }
+        for (place, Entrant { tile: [rows, columns], blocks, cost }) in self.race.iter().enumerate() {
+            let label = if place == 0 { "Race" } else { "" };
+            let shared = if *blocks > 1 { format!(" in {blocks} blocks") } else { String::new() };
+            writeln!(f, "{label:10} {rows}x{columns}{shared}: cost {cost:.3}")?;
+        }
         for (params, cause) in &self.passed_over {
             writeln!(f, "Not legal  {params}\n           {cause}")?;
         }
         let why = match reason.as_str() {
             "pinned" => "the profile pins this shape",
-            "predicted" if !self.path.is_empty() => "the tree predicts it to be the fastest that is legal",
+            "predicted" if !self.path.is_empty() || !self.race.is_empty() => {
+                "the tree predicts it to be the fastest that is legal"
+            }
             "forced" => "it was asked for",
             _ if !self.out_of_range.is_empty() => "it does well on most shapes; add this one to the profile",
             _ if self.path.is_empty() => {
@@ -369,7 +408,7 @@ mod tests {
             (4, 1, 4, 13),
             (5, 1, 2, 20),
         ] {
-            let items = kernels::Schedule { whole_tiles, split_tiles, splits, band: 1 };
+            let items = kernels::Schedule { whole_tiles, split_tiles, splits, ..Default::default() };
             let expected = Schedule { tile: [16, 32], busiest_multiply_adds: steps * 16 * 32 * 64 };
             assert_eq!(Schedule::deal(block, items, 9 * 64 + 1, 4), expected, "{items:?}");
         }

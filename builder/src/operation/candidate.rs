@@ -46,6 +46,8 @@ pub enum Restriction {
     AtMost(Var, i64),
     /// A variable lacks these bits.
     Without(Var, i64),
+    /// A variable is no less than this.
+    AtLeast(Var, i64),
 }
 
 impl Restriction {
@@ -61,6 +63,7 @@ impl Restriction {
         match self {
             Self::AtMost(var, most) => frame.get(var) <= most,
             Self::Without(var, bits) => frame.get(var) & bits == 0,
+            Self::AtLeast(var, least) => frame.get(var) >= least,
         }
     }
 
@@ -68,6 +71,7 @@ impl Restriction {
         match self {
             Self::AtMost(var, most) => frame.set(var, frame.get(var).min(most)),
             Self::Without(var, bits) => frame.set(var, frame.get(var) & !bits),
+            Self::AtLeast(var, least) => frame.set(var, frame.get(var).max(least)),
         }
     }
 }

@@ -37,7 +37,7 @@ pub use self::{
 use crate::{
     Error, Result,
     device::{Device, LaunchBundle, harness::TimingData},
-    learn::fit::Features,
+    learn::fit::{Features, Tiling},
     support::Progress,
     toolchain::ptxas::Assembler,
 };
@@ -134,6 +134,18 @@ pub trait Operation: Send + Sync {
     /// What its tables promise: the revision of today's kernels, and their operands.
     fn contract(&self) -> Contract;
     fn features(&self) -> Features;
+    /// Whether a candidate is there only for misaligned operands; see [`Features::alignment`].
+    fn is_narrow(&self, _candidate: &Candidate) -> bool {
+        false
+    }
+    /// How a candidate cuts up the result; see [`Features::extents`].
+    fn tiling(&self, _candidate: &Candidate, _gpu: &Gpu) -> Option<Tiling> {
+        None
+    }
+    /// A variable that a caller may set to 1, to make more candidates legal. It changes no candidate's time.
+    fn permission(&self) -> Option<Var> {
+        None
+    }
     /// At most 32.
     fn restrictions(&self) -> Vec<Restriction>;
     /// What to tell a caller for whom no configuration is legal, if that says more than their guards do.

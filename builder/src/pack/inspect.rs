@@ -143,8 +143,8 @@ pub(crate) fn main_kernels(table: &Table) -> usize {
 
 /// A lone leaf is no tree: it only keeps the ranking inside the swept range apart from that outside.
 pub(crate) fn leaves(tree: &Tree) -> usize {
-    let leaves = tree.nodes.iter().filter(|node| matches!(node, Node::Leaf(_))).count();
-    if leaves > 1 { leaves } else { 0 }
+    let leaves = tree.nodes.iter().filter(|node| !matches!(node, Node::Split { .. })).count();
+    if leaves > 1 || matches!(tree.nodes[..], [Node::Race(_)]) { leaves } else { 0 }
 }
 
 impl Summary {

@@ -4,6 +4,7 @@ mod bad_input;
 mod benchmarking;
 mod building;
 mod checker;
+mod choosing;
 mod custom;
 mod field_reports;
 mod kernel_tuner;

@@ -27,8 +27,9 @@ impl Features {
     pub const STRUCTS: Self = Self(1 << 3);
     pub const ZEROING: Self = Self(1 << 4);
     pub const FAMILY_TARGETS: Self = Self(1 << 5);
+    pub const RACES: Self = Self(1 << 6);
     /// All that this runtime has.
-    pub const KNOWN: Self = Self((1 << 6) - 1);
+    pub const KNOWN: Self = Self((1 << 7) - 1);
 
     /// Whether this runtime has them all.
     pub const fn are_known(self) -> bool {
@@ -54,6 +55,7 @@ impl Sum for Features {
 pub(super) fn of_table(table: &Table) -> Features {
     let node = |node: &Node| match node {
         Node::Split { .. } | Node::Leaf(_) => Features::NONE,
+        Node::Race(_) => Features::RACES,
     };
     let source = match table.source {
         Source::Measured | Source::Modelled | Source::Emulated | Source::Imported => Features::NONE,

@@ -14,6 +14,7 @@ mod interface;
 mod kernel;
 mod launch;
 mod program;
+mod race;
 mod signature;
 mod table;
 mod tensor_map;
@@ -35,6 +36,7 @@ pub use launch::{
     Argument, Attribute, Launch, MAX_AGGREGATE_BYTES, MAX_ARGUMENTS, MAX_SCALARS, MAX_TENSOR_MAPS, Memory,
     Pointer, Step,
 };
+pub use race::{Course, Entrant, Race};
 pub use signature::SignatureParts;
 pub use table::{Evidence, Pin, Regret, Sample, Table};
 pub use tensor_map::{Fill, L2Promotion, MAX_RANK, TensorMap, Traversal};

@@ -107,6 +107,7 @@ impl Table {
         for node in &mut self.tree.nodes {
             match node {
                 Node::Leaf(ranking) => ranking.retain_mut(renumber),
+                Node::Race(race) => race.entrants.iter_mut().for_each(|one| one.ranking.retain_mut(renumber)),
                 Node::Split { .. } => {}
             }
         }

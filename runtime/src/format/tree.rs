@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Expr, Frame, Var, require};
+use super::{Expr, Frame, Race, Var, require};
 use crate::error::Result;
 
 /// A tree over features of a call. It knows nothing of legality: a leaf ranks configurations, as
@@ -44,6 +44,8 @@ pub enum Node {
     },
     /// Configurations, the best first.
     Leaf(Vec<u16>),
+    /// A leaf with a ranking for each of a few tilings.
+    Race(Race),
 }
 
 /// The values of one variable that a tree can be trusted with.
@@ -82,15 +84,31 @@ impl Tree {
         Self { features: Vec::new(), nodes: Vec::new(), ranges: Vec::new(), robust }
     }
 
-    /// The leaf for a call, telling `visit` of each split on the way. `None` means that the tree
+    /// The ranking for a call, telling `visit` of each split on the way. `None` means that the tree
     /// has no opinion: it is empty, the call is out of range, or a feature overflows.
     #[inline]
-    pub fn walk<'a>(&'a self, frame: &Frame, mut visit: impl FnMut(Turn<'a>)) -> Option<&'a [u16]> {
+    pub fn walk<'a>(&'a self, frame: &Frame, visit: impl FnMut(Turn<'a>)) -> Option<&'a [u16]> {
+        self.ranking_at(self.leaf(frame, visit)?, frame)
+    }
+
+    /// The node at which that walk ends.
+    #[inline]
+    pub fn leaf<'a>(&'a self, frame: &Frame, mut visit: impl FnMut(Turn<'a>)) -> Option<&'a Node> {
         let value = |feature: usize, threshold| {
             let feature = self.features.get(feature)?;
             feature.expr.eval(frame).inspect(|&value| visit(Turn { feature, value, threshold }))
         };
         self.covers(frame).then(|| self.descend(value))?
+    }
+
+    /// The ranking that one of the leaves has for a call.
+    #[inline]
+    pub(crate) fn ranking_at<'a>(&self, leaf: &'a Node, frame: &Frame) -> Option<&'a [u16]> {
+        match leaf {
+            Node::Leaf(ranking) => Some(ranking),
+            Node::Race(race) => race.winning_ranking(&self.features, frame),
+            Node::Split { .. } => None,
+        }
     }
 
     /// Whether the call is in range.
@@ -101,11 +119,11 @@ impl Tree {
 
     /// The leaf that the features lead to. `value` is given a feature's index and its threshold.
     #[inline(always)]
-    pub(crate) fn descend(&self, mut value: impl FnMut(usize, i64) -> Option<i64>) -> Option<&[u16]> {
+    pub(crate) fn descend(&self, mut value: impl FnMut(usize, i64) -> Option<i64>) -> Option<&Node> {
         let mut node = self.nodes.first()?;
         loop {
             match *node {
-                Node::Leaf(ref ranking) => return Some(ranking),
+                Node::Leaf(_) | Node::Race(_) => return Some(node),
                 Node::Split { feature, threshold, low, high } => {
                     node = if value(feature.into(), threshold)? <= threshold {
                         self.nodes.get(usize::from(low))?
@@ -131,10 +149,16 @@ impl Tree {
         require(self.ranges.iter().all(|range| of_call(range.var)), "a range is of no variable")?;
         require(!self.robust.is_empty() && ranks(&self.robust), "a tree has no robust ranking")?;
         check_repeats(&self.robust)?;
+        let check_leaf = |ranking: &[u16]| {
+            require(ranks(ranking), "a leaf ranks a missing configuration")?;
+            check_repeats(ranking)
+        };
         self.nodes.iter().enumerate().try_for_each(|(index, node)| match node {
-            Node::Leaf(ranking) => {
-                require(ranks(ranking), "a leaf ranks a missing configuration")?;
-                check_repeats(ranking)
+            Node::Leaf(ranking) => check_leaf(ranking),
+            Node::Race(Race { rows, columns, batch, entrants }) => {
+                let has_sizes = usize::from(*rows.max(columns).max(batch)) < self.features.len();
+                require(has_sizes && !entrants.is_empty(), "a race lacks sizes or entrants")?;
+                entrants.iter().try_for_each(|entrant| check_leaf(&entrant.ranking))
             }
             Node::Split { feature, low, high, .. } => {
                 let follows = |child: &u16| (index + 1..self.nodes.len()).contains(&usize::from(*child));

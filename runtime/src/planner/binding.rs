@@ -310,10 +310,11 @@ impl Bound {
     /// The tree's ranking for a call in its range, as [`Tree::walk`](crate::format::Tree::walk) gives it.
     #[inline]
     pub fn leaf(&self, frame: &mut Frame) -> Option<&[u16]> {
-        self.table.tree.descend(|feature, _| {
+        let leaf = self.table.tree.descend(|feature, _| {
             let (program, var) = self.features.get(feature)?;
             program.run(frame).map(|()| *frame.place(*var))
-        })
+        })?;
+        self.table.tree.ranking_at(leaf, frame)
     }
 
     #[inline]

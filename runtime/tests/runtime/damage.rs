@@ -5,7 +5,7 @@ use kernelpack::{
     format::{Argument, Contents, Expr, Interface, Launch, Memory, Name, Node, Step, Table, Var},
 };
 
-use crate::fixture::{compress, contents};
+use crate::fixture::{compress, contents, race};
 
 fn bytes() -> Vec<u8> {
     contents().to_pack().unwrap().as_bytes().to_vec()
@@ -66,6 +66,9 @@ fn wrong_contents_under_right_checksums_are_refused() {
     check("cycle", |c| table(c).tree.nodes[1] = Node::Split { feature: 0, threshold: 0, low: 0, high: 2 });
     check("missing feature", |c| table(c).tree.features.clear());
     check("missing configuration", |c| table(c).tree.nodes[1] = Node::Leaf(vec![3]));
+    check("a race lacks", |c| table(c).tree.nodes[1] = race(0, &[]));
+    check("a race lacks", |c| table(c).tree.nodes[1] = race(1, &[0]));
+    check("missing configuration", |c| table(c).tree.nodes[1] = race(0, &[0, 3]));
     check("no robust ranking", |c| table(c).tree.robust.clear());
     check("over and over", |c| table(c).tree.robust = [0, 1].repeat(17));
     check("over and over", |c| table(c).tree.nodes[1] = Node::Leaf(vec![1; 17]));

@@ -80,6 +80,16 @@ fn table(wide_kernel: u32) -> Table {
     }
 }
 
+/// One feature gives all three sizes. The tiles are 32 and then 48 on a side, and only their blocks' area costs.
+pub fn race(feature: u16, configurations: &[u16]) -> Node {
+    let entrant = |(side, &configuration): (u32, &u16)| {
+        let ranking = vec![configuration];
+        Entrant { rows: side, columns: side, blocks: 1, block_cost: side * side, idle_cost: 0, ranking }
+    };
+    let entrants = [32, 48].into_iter().zip(configurations).map(entrant).collect();
+    Node::Race(Race { rows: feature, columns: feature, batch: feature, entrants })
+}
+
 pub fn contents() -> Contents {
     let gpu = |name: &str, properties| TunedGpu { name: name.into(), properties };
     Contents {

@@ -5,7 +5,7 @@ use kernelpack::{
     format::{Contents, Expr, Var, gemm},
 };
 
-use crate::fixture::{A100, H100, contents, f32_gemm, narrow, planner};
+use crate::fixture::{A100, H100, contents, f32_gemm, narrow, planner, race};
 
 #[track_caller]
 fn check(gpu: Gpu, gemm: Gemm, params: &str, reason: Reason) {
@@ -20,6 +20,15 @@ fn the_tree_decides_within_its_range() {
     check(A100, f32_gemm(64, 64, 64), "split", Reason::Predicted);
     check(A100, f32_gemm(65, 64, 64), "wide", Reason::Predicted);
     check(A100, f32_gemm(10_001, 64, 64), "general", Reason::Robust);
+}
+
+#[test]
+fn a_race_gives_the_ranking_of_the_tiles_that_cost_least() {
+    let mut contents = contents();
+    contents.tables.iter_mut().for_each(|(.., table)| table.tree.nodes[1] = race(0, &[0, 1]));
+    let planner = Planner::new(&contents.to_pack().unwrap(), A100).unwrap();
+    let params = |m| planner.params(planner.choose(&f32_gemm(m, 64, 64)).unwrap()).unwrap();
+    assert_eq!([32, 33, 48, 49].map(params), ["general", "split", "split", "general"]);
 }
 
 #[test]

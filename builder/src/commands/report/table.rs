@@ -107,6 +107,14 @@ impl Drawing<'_> {
         match self.tree.nodes[usize::from(index)] {
             _ if level > MOST_LEVELS || !self.drawn.insert(index) => html! { p.leaf { u { (answer) } "…" } },
             Node::Leaf(ref order) => html! { p.leaf { u { (answer) } (ranking(order, self.legend)) } },
+            Node::Race(ref race) => html! {
+                details open[level < OPEN_LEVELS] {
+                    summary { u { (answer) } "which tiles fill the GPU best?" }
+                    @for one in &race.entrants {
+                        p.leaf { u { (one.rows) "x" (one.columns) } (ranking(&one.ranking, self.legend)) }
+                    }
+                }
+            },
             Node::Split { feature, threshold, low, high } => html! {
                 details open[level < OPEN_LEVELS] {
                     summary { u { (answer) } (self.tree.features[usize::from(feature)].name) " ≤ " (threshold) "?" }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use kernelpack::format::Frame;
 
-use super::{Features, features::value_of};
+use super::{Features, Tiling, features::value_of};
 use crate::{Error, Result};
 
 /// The log regret of a shape that no chosen configuration can run. It outweighs any real slowdown.
@@ -35,6 +35,10 @@ pub struct Config {
     pub needs: u32,
     /// Keep it whatever the budget, and put it in the robust ranking: the general fallback.
     pub forced: bool,
+    /// It is there for misaligned calls. An aligned one gets it only if no other is legal, whatever the timings say.
+    pub is_narrow: bool,
+    /// How it cuts up the result, if a leaf may choose it by that.
+    pub tiling: Option<Tiling>,
 }
 
 /// One problem and its timings.
@@ -46,7 +50,7 @@ pub struct Shape {
     pub weight: f64,
     /// Keep its fastest configuration's kernel whatever the budget.
     pub pinned: bool,
-    /// It is another shape with its rows less aligned, and so teaches nothing more about sizes.
+    /// It is another shape with its rows less aligned or with more allowed, and so teaches nothing more about sizes.
     pub variant: bool,
     /// One for each of [`Dataset::configs`].
     pub timings: Vec<Timing>,
@@ -188,6 +192,20 @@ impl Dataset {
                 regrets,
             })
             .collect()
+    }
+
+    /// Makes illegal on each example the narrow configurations that one of `rivals` keeps from it. The forced ones
+    /// stay, since a budget may keep no rival.
+    pub(super) fn rule_out_narrow(&self, examples: &mut [Example], rivals: impl Fn(&Config) -> bool) {
+        for Example { regrets, .. } in examples {
+            let is_rival =
+                |(config, regret): (&Config, &f32)| !config.is_narrow && regret.is_finite() && rivals(config);
+            if self.configs.iter().zip(&*regrets).any(is_rival) {
+                let narrow =
+                    self.configs.iter().zip(regrets).filter(|(config, _)| config.is_narrow && !config.forced);
+                narrow.for_each(|(_, regret)| *regret = f32::INFINITY);
+            }
+        }
     }
 
     /// The kernels that no budget may drop.

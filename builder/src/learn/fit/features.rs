@@ -14,6 +14,12 @@ pub struct Features {
     /// The variables that are sizes. The fitter fills the gaps between the timed values, the tree's ranges are
     /// of these, and held-out shapes differ in these from all that the tree has seen.
     pub sizes: Vec<Var>,
+    /// The rows, the columns and the batch of the result, if a leaf may let the configurations'
+    /// [tilings](super::Config::tiling) race.
+    pub extents: Option<[Feature; 3]>,
+    /// A feature, and the value above which a call is aligned and must get no
+    /// [narrow](super::Config::is_narrow) configuration from a leaf.
+    pub alignment: Option<(Feature, i64)>,
 }
 
 /// An operation seen as `batch` matrix products. A convolution gives those of its implicit GEMM.

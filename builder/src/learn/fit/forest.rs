@@ -1,4 +1,4 @@
-//! The teacher: extremely randomised trees that predict every configuration's regret at once.
+//! Extremely randomised trees that predict every configuration's regret at once.
 //!
 //! One tree grown on a thousand noisy timings has ragged borders. The forest's are smooth, and it can label
 //! as many shapes as the one tree needs in order to follow them.
@@ -88,12 +88,26 @@ impl Targets {
 
 impl Forest {
     /// Learns the regrets of `configs`, against the best of them. `samples` starts with the `examples`.
-    pub fn grow(samples: &Samples, examples: &[Example], configs: &[usize], rng: &mut ChaCha8Rng) -> Self {
-        let targets = Targets::new(examples, configs);
+    pub fn of_regrets(
+        samples: &Samples,
+        examples: &[Example],
+        configs: &[usize],
+        rng: &mut ChaCha8Rng,
+    ) -> Self {
+        Self::grow(samples, &Targets::new(examples, configs), rng)
+    }
+
+    /// Learns any numbers. `values` has a row for each of the first samples: its weight, then weighted values.
+    pub fn of_values(samples: &Samples, values: Matrix, rng: &mut ChaCha8Rng) -> Self {
+        let legality = vec![0; values.columns() - 1];
+        Self::grow(samples, &Targets { soft: values.clone(), values, legality }, rng)
+    }
+
+    fn grow(samples: &Samples, targets: &Targets, rng: &mut ChaCha8Rng) -> Self {
         let leaves = Matrix::zeros(0, targets.values.columns());
         let mut forest =
             Self { roots: Vec::new(), nodes: Vec::new(), leaves, legality: targets.legality.clone() };
-        let mut rows: Vec<u32> = (0..examples.len() as u32).collect();
+        let mut rows: Vec<u32> = (0..targets.values.rows() as u32).collect();
         for _ in 0..TREES {
             forest.roots.push(forest.nodes.len());
             forest.nodes.push(Node::Leaf(0));

@@ -8,7 +8,7 @@ use rand_chacha::ChaCha8Rng;
 use rayon::prelude::*;
 
 use super::{
-    Options,
+    Estimator, Options,
     dataset::{Dataset, Example, Pool, Shape, regret_of},
     select::cover_pool,
     tree,
@@ -32,11 +32,23 @@ pub struct Score {
 /// size share a fold in all datasets, so no twin with another layout or type gives the answer away. Shapes on
 /// which nothing ran, or of no weight, have no score; with fewer than two sizes, none has.
 pub fn held_out(pool: &Pool, kernels: usize, options: &Options) -> Result<Vec<Vec<Score>>> {
+    held_out_with(pool, &[], kernels, options)
+}
+
+/// As [`held_out`], for trees that [`fit_with`](super::fit_with) fits. `estimators` are in the order of the datasets.
+pub fn held_out_with(
+    pool: &Pool,
+    estimators: &[Option<&dyn Estimator>],
+    kernels: usize,
+    options: &Options,
+) -> Result<Vec<Vec<Score>>> {
     pool.validate()?;
     options.validate()?;
     let folds = Folds::new(pool, options);
-    let by_fold: Vec<_> =
-        (0..options.folds).into_par_iter().map(|fold| folds.score(pool, fold, kernels, options)).collect();
+    let by_fold: Vec<_> = (0..options.folds)
+        .into_par_iter()
+        .map(|fold| folds.score(pool, estimators, fold, kernels, options))
+        .collect();
     let gather = |dataset: usize| {
         let mut scores: Vec<Score> = by_fold.iter().flat_map(|fold| &fold[dataset]).copied().collect();
         scores.sort_by_key(|score| score.shape);
@@ -104,21 +116,30 @@ impl Folds {
         Self(folds)
     }
 
-    fn score(&self, pool: &Pool, fold: usize, kernels: usize, options: &Options) -> Vec<Vec<Score>> {
+    fn score(
+        &self,
+        pool: &Pool,
+        estimators: &[Option<&dyn Estimator>],
+        fold: usize,
+        kernels: usize,
+        options: &Options,
+    ) -> Vec<Vec<Score>> {
         let is_held_out = |dataset: &Dataset, shape: &Shape| self.0[&dataset.size_of(&shape.frame)] == fold;
         let training: Vec<_> = pool
             .datasets
             .iter()
             .map(|dataset| dataset.examples_where(|shape| !is_held_out(dataset, shape)))
             .collect();
-        let kernels: Vec<usize> = cover_pool(pool, &training, kernels).members().iter().copied().collect();
-        let score = |(dataset, training): (&Dataset, &Vec<Example>)| {
+        let kernels: Vec<usize> =
+            cover_pool(pool, training.clone(), kernels).members().iter().copied().collect();
+        let score = |(index, (dataset, training)): (usize, (&Dataset, Vec<Example>))| {
             let tests = dataset.examples_where(|shape| is_held_out(dataset, shape));
             if training.is_empty() || tests.is_empty() {
                 return Vec::new();
             }
-            score_examples(&tree::grow(dataset, training, &kernels, options), dataset, &tests)
+            let estimator = estimators.get(index).copied().flatten();
+            score_examples(&tree::grow(dataset, estimator, training, &kernels, options), dataset, &tests)
         };
-        pool.datasets.par_iter().zip(&training).map(score).collect()
+        pool.datasets.par_iter().zip(training).enumerate().map(score).collect()
     }
 }

@@ -16,6 +16,10 @@ impl Matrix {
         Self { vectors: vec![[0.0; LANES]; rows * stride], stride, columns }
     }
 
+    pub fn rows(&self) -> usize {
+        self.vectors.len() / self.stride.max(1)
+    }
+
     pub fn columns(&self) -> usize {
         self.columns
     }
@@ -27,7 +31,7 @@ impl Matrix {
     /// Appends a row of zeros and returns its index.
     pub fn push_zeros(&mut self) -> usize {
         self.vectors.resize(self.vectors.len() + self.stride, [0.0; LANES]);
-        self.vectors.len() / self.stride - 1
+        self.rows().saturating_sub(1)
     }
 
     pub fn row(&self, row: usize) -> &[f32] {

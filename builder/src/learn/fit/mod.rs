@@ -1,8 +1,8 @@
 //! Chooses kernels and fits one decision tree for each dispatch table.
 //!
 //! 1. [`select`] keeps the kernels that lose least time, within a count and a byte budget.
-//! 2. [`fit`] grows a forest on the timings of those kernels, labels many jittered shapes with it, and
-//!    distils it into the one small tree that ships.
+//! 2. [`fit`] labels many jittered shapes with a forest that it grows on the timings of those kernels, or with a
+//!    cost model that the forest corrects, and distils the labels into the one small tree that ships.
 //! 3. [`held_out`] repeats both without some shapes, and scores the result on those.
 //!
 //! Everything minimises the weighted mean of log regret, where regret is the chosen time over the best time.
@@ -14,24 +14,32 @@ mod features;
 mod forest;
 mod held_out;
 mod matrix;
+mod race;
 mod ranking;
 mod samples;
 mod select;
 mod student;
 mod table;
+mod teacher;
 #[cfg(test)]
 mod tests;
+#[cfg(test)]
+mod tiling_tests;
 mod tree;
 
 use kernelpack::format::{Frame, Tree};
+use rand::SeedableRng;
+use rand_chacha::ChaCha8Rng;
 use serde::{Deserialize, Serialize};
 
 pub use self::{
     dataset::{Config, Dataset, Pool, Shape, Timing},
     features::{Features, Product},
-    held_out::{Score, held_out, percentiles, score, summarise},
+    held_out::{Score, held_out, held_out_with, percentiles, score, summarise},
+    race::Tiling,
     select::{Selection, TradeOff, ladder, select},
     table::{Choice, TableData},
+    teacher::{Estimates, Estimator},
     tree::LEAST_SIZES,
 };
 pub(crate) use self::{table::Encoding, tree::RANGE_MARGIN};
@@ -45,7 +53,8 @@ pub struct Options {
     pub max_depth: usize,
     /// The most leaves.
     pub max_leaves: usize,
-    /// About how many jittered shapes the tree learns from. Time grows in proportion.
+    /// About how many jittered shapes the tree learns from. Time grows in proportion. With a cost model, that
+    /// is for every 12 kernels.
     pub samples: usize,
     /// The folds of [`held_out`].
     pub folds: usize,
@@ -78,9 +87,19 @@ impl Options {
 /// # Errors
 /// If the dataset is inconsistent, or none of `kernels` has a configuration in it.
 pub fn fit(dataset: &Dataset, kernels: &[usize], options: &Options) -> Result<Tree> {
+    fit_with(dataset, None, kernels, options)
+}
+
+/// As [`fit`], with a cost model for the shapes between the timed ones.
+pub fn fit_with(
+    dataset: &Dataset,
+    estimator: Option<&dyn Estimator>,
+    kernels: &[usize],
+    options: &Options,
+) -> Result<Tree> {
     dataset.validate()?;
     options.validate()?;
-    let tree = tree::grow(dataset, &dataset.examples(), kernels, options);
+    let tree = tree::grow(dataset, estimator, dataset.examples(), kernels, options);
     if tree.robust.is_empty() {
         return Err(Error::input("no configuration of the chosen kernels ran on any shape"));
     }
@@ -98,12 +117,13 @@ pub fn doubts(
     dataset.validate()?;
     let examples = dataset.examples();
     let configs = tree::shortlist(dataset, &examples, kernels);
-    let Some(teacher) = tree::Teacher::new(dataset, &examples, &configs, &Options { samples: 0, ..*options })
-    else {
+    if !tree::has_enough_sizes(dataset, &examples) {
         return Ok(vec![f64::INFINITY; candidates.len()]);
-    };
-    let bins: Vec<Vec<u8>> = candidates.iter().map(|frame| teacher.samples.bin(frame).collect()).collect();
-    let regrets = teacher.forest.predict(&bins.iter().map(Vec::as_slice).collect::<Vec<_>>());
+    }
+    let (samples, forest) =
+        teacher::forest(dataset, &examples, &configs, 0, &mut ChaCha8Rng::seed_from_u64(options.seed));
+    let bins: Vec<Vec<u8>> = candidates.iter().map(|frame| samples.bin(frame).collect()).collect();
+    let regrets = forest.predict(&bins.iter().map(Vec::as_slice).collect::<Vec<_>>());
     let ranges = tree::ranges(dataset, &examples);
     let doubt = |(row, frame): (usize, &Frame)| match ranges.iter().all(|range| range.contains(frame)) {
         true => regrets.row(row).iter().copied().fold(f32::INFINITY, f32::min).into(),

@@ -71,5 +71,13 @@ pub(super) fn robust(
     let mut ranking = complete(dataset, &head, merit.chain(configs.iter().copied()));
     let missing: Vec<usize> = dataset.forced_configs().filter(|config| !ranking.contains(config)).collect();
     ranking.extend(missing);
+    let is_narrow = |config: &usize| dataset.configs[*config].is_narrow;
+    if ranking.iter().any(is_narrow) {
+        // Guards can refuse a call that no timing showed, so every other one gets its turn first.
+        let others = by_merit(&rows, penalty).into_iter().map(|column| configs[column]);
+        ranking
+            .extend(Vec::from_iter(others.filter(|config| !is_narrow(config) && !ranking.contains(config))));
+        ranking.sort_by_key(is_narrow);
+    }
     ranking
 }

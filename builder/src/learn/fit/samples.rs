@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use kernelpack::format::{Feature, Frame, Var};
+use kernelpack::format::{Course, Feature, Frame, Var};
 use rand::RngExt;
 use rand_chacha::ChaCha8Rng;
 
@@ -21,12 +21,17 @@ const KEEP_CHANCE: f64 = 0.2;
 const LOG_SPREAD: f64 = 0.4;
 
 /// The first samples are the examples themselves, in order.
+#[derive(Default)]
 pub(super) struct Samples {
     /// The features that tell the samples apart.
     features: Vec<Binned>,
     /// Row-major: a bin for each sample and feature.
     bins: Vec<u8>,
     pub weights: Vec<f32>,
+    /// By [`Features::extents`].
+    pub courses: Vec<Option<Course>>,
+    /// By [`Features::alignment`].
+    pub are_aligned: Vec<bool>,
 }
 
 struct Binned {
@@ -37,24 +42,40 @@ struct Binned {
 }
 
 impl Samples {
-    /// The examples and `copies` jittered copies of each.
-    pub fn around(features: &Features, examples: &[Example], copies: usize, rng: &mut ChaCha8Rng) -> Self {
-        let jitter = Jitter::new(&features.sizes, examples);
-        let probe = |index: usize| {
-            let frame = examples[index * examples.len() / PROBES].frame;
-            if index.is_multiple_of(2) { *frame } else { jitter.copy(frame, rng) }
-        };
+    /// The examples and `copies` copies of each. Where `copy` makes none, the example stands again. `visit` is
+    /// shown each sample in turn.
+    pub fn around(
+        features: &Features,
+        examples: &[Example],
+        copies: usize,
+        copy: impl Fn(&Frame, &mut ChaCha8Rng) -> Option<Frame>,
+        mut visit: impl FnMut(&Frame),
+        rng: &mut ChaCha8Rng,
+    ) -> Self {
+        let mut draw =
+            |frame: &Frame, is_copy: bool| is_copy.then(|| copy(frame, rng)).flatten().unwrap_or(*frame);
+        let probe = |index: usize| draw(examples[index * examples.len() / PROBES].frame, index % 2 == 1);
         let probes: Vec<Frame> = (0..PROBES).map(probe).collect();
-        let features = bin_features(&features.list, &probes);
-        let mut samples = Self { features, bins: Vec::new(), weights: Vec::new() };
-        for copy in 0..=copies {
+        let mut samples = Self { features: bin_features(&features.list, &probes), ..Self::default() };
+        for round in 0..=copies {
             for example in examples {
-                let frame = if copy == 0 { *example.frame } else { jitter.copy(example.frame, rng) };
-                samples.bins.extend(samples.features.iter().map(|feature| feature.bin(&frame)));
+                let frame = &draw(example.frame, round > 0);
+                samples.bins.extend(samples.features.iter().map(|feature| feature.bin(frame)));
                 samples.weights.push(example.weight / (copies + 1) as f32);
+                samples.courses.push(
+                    features.extents.as_ref().and_then(|[m, n, batch]| Course::new(m, n, batch, frame)),
+                );
+                samples.are_aligned.push(
+                    features.alignment.as_ref().is_some_and(|(bytes, most)| value_of(bytes, frame) > *most),
+                );
+                visit(frame);
             }
         }
         samples
+    }
+
+    pub fn rows(&self) -> Vec<&[u8]> {
+        (0..self.len() as u32).map(|sample| self.row(sample)).collect()
     }
 
     pub fn len(&self) -> usize {
@@ -138,10 +159,8 @@ fn bin_features(features: &[Feature], probes: &[Frame]) -> Vec<Binned> {
     binned.collect()
 }
 
-/// An expression is stored as its operands and binary operators.
 fn operations(feature: &Feature) -> f32 {
-    let stored = serde_json::to_value(&feature.expr).unwrap_or_default();
-    (stored.as_array().map_or(0, Vec::len) / 2) as f32
+    (feature.expr.tokens() / 2) as f32
 }
 
 /// Every value if there are few, else quantiles. The largest value is no edge, since nothing lies above it.
@@ -158,13 +177,13 @@ fn edges(mut values: Vec<i64>) -> Vec<i64> {
 }
 
 /// Makes shapes that resemble the timed ones.
-struct Jitter {
+pub(super) struct Jitter {
     /// For each size variable, the values that it took, in ascending order.
     sizes: Vec<(Var, Vec<i64>)>,
 }
 
 impl Jitter {
-    fn new(sizes: &[Var], examples: &[Example]) -> Self {
+    pub fn new(sizes: &[Var], examples: &[Example]) -> Self {
         let values = |var: Var| {
             let distinct: BTreeSet<i64> = examples.iter().map(|example| example.frame.get(var)).collect();
             (var, distinct.into_iter().collect())
@@ -172,7 +191,7 @@ impl Jitter {
         Self { sizes: sizes.iter().copied().map(values).collect() }
     }
 
-    fn copy(&self, frame: &Frame, rng: &mut ChaCha8Rng) -> Frame {
+    pub fn copy(&self, frame: &Frame, rng: &mut ChaCha8Rng) -> Frame {
         let mut copy = *frame;
         for (var, seen) in &self.sizes {
             let (size, least, most) = (frame.get(*var), seen[0], seen[seen.len() - 1]);

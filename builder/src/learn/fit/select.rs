@@ -80,11 +80,15 @@ pub fn ladder(dataset: &Dataset, kernels: &[usize]) -> Vec<(usize, f64)> {
 }
 
 /// At most `most` kernels for a pool, judged on `examples`: one list for each of its datasets.
-pub(super) fn cover_pool(pool: &Pool, examples: &[Vec<Example>], most: usize) -> Cover {
+pub(super) fn cover_pool(pool: &Pool, mut examples: Vec<Vec<Example>>, most: usize) -> Cover {
+    pool.datasets
+        .iter()
+        .zip(&mut examples)
+        .for_each(|(dataset, list)| dataset.rule_out_narrow(list, |_| true));
     let ceiling: Vec<f32> = examples.iter().flatten().map(|example| example.weight * UNSERVED).collect();
     let mut losses = vec![ceiling.clone(); pool.kernel_bytes.len()];
     let rows =
-        pool.datasets.iter().zip(examples).flat_map(|(set, list)| list.iter().map(move |row| (set, row)));
+        pool.datasets.iter().zip(&examples).flat_map(|(set, list)| list.iter().map(move |row| (set, row)));
     for (row, (dataset, example)) in rows.enumerate() {
         for (config, regret) in dataset.configs.iter().zip(&example.regrets) {
             let loss = &mut losses[config.kernel][row];
@@ -110,7 +114,7 @@ impl<'a> Selector<'a> {
         pools.iter().try_for_each(Pool::validate)?;
         let cover = |pool: &Pool| {
             let examples: Vec<_> = pool.datasets.iter().map(|dataset| dataset.examples()).collect();
-            cover_pool(pool, &examples, pool.max_kernels)
+            cover_pool(pool, examples, pool.max_kernels)
         };
         let covers: Vec<_> = pools.par_iter().map(cover).collect();
         let cheapest = pools.iter().zip(&covers).map(|(pool, cover)| cheapest(pool, cover)).collect();

@@ -1,4 +1,4 @@
-//! The one tree that ships, grown on the forest's labels and then adjusted to lose the least time.
+//! The one tree that ships, grown on the teacher's labels and then adjusted to lose the least time.
 //!
 //! Splitting on lost time from the start stalls, because a good split often pays only two levels further
 //! down. So the tree is grown by the variance of the regrets, and then each test is chosen again, given the
@@ -8,6 +8,7 @@ use super::{
     dataset::regret_of,
     forest::soften,
     matrix::{Matrix, Vector, add, variance_gain},
+    race::{Race, Track},
     ranking::serve,
     samples::{BINS, Samples, Test},
 };
@@ -27,36 +28,65 @@ const SPLIT_SCALE: f32 = 0.05;
 /// This many samples place a split as well as all of them do.
 const SPLIT_SAMPLES: usize = 2000;
 
+/// What an entrant of a race costs, in leaves.
+const ENTRANT_LEAVES: f32 = 0.5;
+/// Races leave little regret to remove, and take time. So where there can be any, each operation of a walk must
+/// take this much more off the log regret of its calls.
+const WALK_PRICE: f32 = 1.5e-4;
+/// About as long as so many operations take: a split's branch, the start of a race, and each entrant.
+const BRANCH_OPERATIONS: f32 = 2.0;
+const RACE_OPERATIONS: f32 = 4.0;
+const ENTRANT_OPERATIONS: f32 = 2.0;
+
 pub(super) enum Node {
-    /// The first child takes the samples for which the test holds.
-    Split(Test, Box<[Node; 2]>),
+    Split {
+        test: Test,
+        /// The first takes the samples for which the test holds.
+        children: Box<[Node; 2]>,
+        /// What would stand here without the split, as of the last pruning.
+        stump: Leaf,
+    },
+    Leaf(Leaf),
+}
+
+#[derive(Clone)]
+pub(super) enum Leaf {
     /// Columns of the labels, best first.
-    Leaf(Vec<usize>),
+    Ranking(Vec<usize>),
+    Race(Race),
 }
 
 impl Node {
+    const EMPTY: Self = Self::Leaf(Leaf::Ranking(Vec::new()));
+
     pub fn leaves(&self) -> usize {
         match self {
-            Self::Split(_, children) => children.iter().map(Self::leaves).sum(),
+            Self::Split { children, .. } => children.iter().map(Self::leaves).sum(),
             Self::Leaf(_) => 1,
         }
     }
 
-    fn ranking(&self, bins: &[u8]) -> &[usize] {
+    fn leaf_for(&self, bins: &[u8]) -> &Leaf {
         let mut node = self;
         loop {
             match node {
-                Self::Split(test, children) => node = &children[usize::from(!test.holds(bins))],
-                Self::Leaf(ranking) => return ranking,
+                Self::Split { test, children, .. } => node = &children[usize::from(!test.holds(bins))],
+                Self::Leaf(leaf) => return leaf,
             }
         }
+    }
+
+    fn stump(&self) -> &Leaf {
+        let (Self::Split { stump: leaf, .. } | Self::Leaf(leaf)) = self;
+        leaf
     }
 }
 
 pub(super) struct Student<'a> {
-    samples: &'a Samples,
+    pub samples: &'a Samples,
     /// Each sample's regrets, against the best of them.
-    labels: &'a Matrix,
+    pub labels: &'a Matrix,
+    pub track: &'a Track,
     /// Each sample's weight, then its weighted, softened regrets.
     soft: Matrix,
     /// A row of sums of `soft` for each feature and bin.
@@ -64,43 +94,49 @@ pub(super) struct Student<'a> {
 }
 
 impl<'a> Student<'a> {
-    pub fn new(samples: &'a Samples, labels: &'a Matrix) -> Self {
+    pub fn new(samples: &'a Samples, labels: &'a Matrix, track: &'a Track) -> Self {
         let mut soft = Matrix::zeros(samples.len(), 1 + labels.columns());
         for (row, &weight) in samples.weights.iter().enumerate() {
             soft.set_weighted(row, weight, labels.row(row).iter().map(|&regret| soften(regret, SPLIT_SCALE)));
         }
         let histogram = Matrix::zeros(samples.feature_count() * BINS, soft.columns());
-        Self { samples, labels, soft, histogram }
+        Self { samples, labels, track, soft, histogram }
     }
 
-    pub fn learn(&mut self, max_depth: usize, max_leaves: usize) -> Node {
-        let mut rows: Vec<u32> = (0..self.samples.len() as u32).collect();
-        let mut root = Node::Leaf(Vec::new());
-        for _ in 0..ROUNDS {
-            self.grow(&mut root, &mut rows, max_depth);
-            for _ in 0..ADJUSTMENTS {
-                self.adjust(&mut root, &mut rows);
+    pub fn learn(&mut self, rows: &mut [u32], max_depth: usize, max_leaves: usize) -> Node {
+        let mut root = Node::EMPTY;
+        for round in 0..ROUNDS {
+            self.grow(&mut root, rows, max_depth);
+            if self.track.is_open() && round == 0 {
+                // Races first, or the splits would be adjusted to do their work.
+                self.prune(&mut root, rows);
             }
-            self.prune(&mut root, &mut rows);
+            for _ in 0..ADJUSTMENTS {
+                self.adjust(&mut root, rows);
+            }
+            self.prune(&mut root, rows);
         }
         if root.leaves() > max_leaves {
-            self.cut(&mut root, &mut rows, max_leaves);
-            self.adjust(&mut root, &mut rows);
-            self.prune(&mut root, &mut rows);
+            self.cut(&mut root, rows, max_leaves);
+            self.adjust(&mut root, rows);
+            self.prune(&mut root, rows);
         }
         root
     }
 
     /// Splits every leaf that loses more than a new leaf costs.
     fn grow(&mut self, node: &mut Node, rows: &mut [u32], depth_left: usize) {
-        if let Node::Leaf(_) = node {
-            *node = self.leaf(rows);
-            let worthwhile = depth_left > 0 && self.loss(node, rows) > 2.0 * LEAF_PRICE;
+        if let Node::Leaf(leaf) = node {
+            if let Leaf::Ranking(_) = leaf {
+                *leaf = Leaf::Ranking(self.ranking(rows));
+            }
+            let worthwhile = depth_left > 0 && self.loss(leaf, rows) > 2.0 * LEAF_PRICE;
             if let Some(test) = worthwhile.then(|| self.split_by_variance(rows)).flatten() {
-                *node = Node::Split(test, Box::new([Node::Leaf(Vec::new()), Node::Leaf(Vec::new())]));
+                let children = Box::new([Node::Leaf(leaf.clone()), Node::Leaf(leaf.clone())]);
+                *node = Node::Split { test, children, stump: leaf.clone() };
             }
         }
-        if let Node::Split(test, children) = node {
+        if let Node::Split { test, children, .. } = node {
             let (left, right) = self.samples.partition(rows, *test);
             self.grow(&mut children[0], left, depth_left - 1);
             self.grow(&mut children[1], right, depth_left - 1);
@@ -142,8 +178,8 @@ impl<'a> Student<'a> {
     fn adjust(&self, node: &mut Node, rows: &mut [u32]) {
         match node {
             Node::Leaf(_) if rows.is_empty() => {}
-            Node::Leaf(_) => *node = self.leaf(rows),
-            Node::Split(test, children) => {
+            Node::Leaf(leaf) => *leaf = self.best_leaf(leaf, rows).0,
+            Node::Split { test, children, .. } => {
                 *test = self.split_by_loss(*test, children, rows);
                 let (left, right) = self.samples.partition(rows, *test);
                 self.adjust(&mut children[0], left);
@@ -155,12 +191,13 @@ impl<'a> Student<'a> {
     /// The test that best sends each row to the child that serves it better.
     fn split_by_loss(&self, current: Test, children: &[Node; 2], rows: &[u32]) -> Test {
         let mut gains = vec![[0.0_f32; BINS]; self.samples.feature_count()];
-        let weight: f32 = rows.iter().map(|&row| self.samples.weights[row as usize]).sum();
+        let price = OPERATION_PRICE * self.weight(rows) + self.walk_price(rows);
         for (feature, gains) in gains.iter_mut().enumerate() {
-            gains[0] = -OPERATION_PRICE * weight * self.samples.operations(feature);
+            gains[0] = -price * self.samples.operations(feature);
         }
         for &row in rows {
-            let gain_if_left = self.row_loss(&children[1], row) - self.row_loss(&children[0], row);
+            let [left, right] = children.each_ref().map(|child| child.leaf_for(self.samples.row(row)));
+            let gain_if_left = self.row_loss(right, row) - self.row_loss(left, row);
             if gain_if_left != 0.0 {
                 for (gains, &bin) in gains.iter_mut().zip(self.samples.row(row)) {
                     gains[usize::from(bin) % BINS] += gain_if_left;
@@ -183,20 +220,22 @@ impl<'a> Student<'a> {
 
     /// Removes the splits that save less than [`LEAF_PRICE`] for each leaf. Returns loss plus price.
     fn prune(&self, node: &mut Node, rows: &mut [u32]) -> f32 {
-        let leaf = self.leaf(rows);
-        let as_leaf = self.loss(&leaf, rows) + LEAF_PRICE;
-        if let Node::Split(test, children) = node {
+        let (leaf, as_leaf) = self.best_leaf(node.stump(), rows);
+        if let Node::Split { test, children, stump } = node {
+            let price =
+                self.walk_price(rows) * (BRANCH_OPERATIONS + self.samples.operations(test.feature.into()));
             let (left, right) = self.samples.partition(rows, *test);
             if left.is_empty() || right.is_empty() {
-                *node = std::mem::replace(&mut children[usize::from(left.is_empty())], leaf);
+                *node = std::mem::replace(&mut children[usize::from(left.is_empty())], Node::EMPTY);
                 return self.prune(node, rows);
             }
-            let as_split = self.prune(&mut children[0], left) + self.prune(&mut children[1], right);
+            let as_split = price + self.prune(&mut children[0], left) + self.prune(&mut children[1], right);
             if as_split < as_leaf {
+                *stump = leaf;
                 return as_split;
             }
         }
-        *node = leaf;
+        *node = Node::Leaf(leaf);
         as_leaf
     }
 
@@ -207,19 +246,19 @@ impl<'a> Student<'a> {
             return;
         }
         match (self.least_losses(node, rows)[leaves.max(1) - 1].1, &mut *node) {
-            (Some([on_left, on_right]), Node::Split(test, children)) => {
+            (Some([on_left, on_right]), Node::Split { test, children, .. }) => {
                 let (left, right) = self.samples.partition(rows, *test);
                 self.cut(&mut children[0], left, on_left);
                 self.cut(&mut children[1], right, on_right);
             }
-            _ => *node = self.leaf(rows),
+            _ => *node = Node::Leaf(node.stump().clone()),
         }
     }
 
     /// For at most 1, 2, ... leaves: the least loss of a part of the tree, and the leaves that its children get.
     fn least_losses(&self, node: &Node, rows: &mut [u32]) -> Vec<(f32, Option<[usize; 2]>)> {
-        let mut least = vec![(self.loss(&self.leaf(rows), rows), None); node.leaves()];
-        if let Node::Split(test, children) = node {
+        let mut least = vec![(self.loss(node.stump(), rows), None); node.leaves()];
+        if let Node::Split { test, children, .. } = node {
             let (left, right) = self.samples.partition(rows, *test);
             let right = self.least_losses(&children[1], right);
             for (on_left, (left_loss, _)) in (1..).zip(self.least_losses(&children[0], left)) {
@@ -234,8 +273,38 @@ impl<'a> Student<'a> {
         least
     }
 
-    fn leaf(&self, rows: &[u32]) -> Node {
-        Node::Leaf(serve(self.weighted(rows), |regret| regret))
+    fn weight(&self, rows: &[u32]) -> f32 {
+        rows.iter().map(|&row| self.samples.weights[row as usize]).sum()
+    }
+
+    /// Of one operation on the way of some samples.
+    fn walk_price(&self, rows: &[u32]) -> f32 {
+        if self.track.is_open() { WALK_PRICE * self.weight(rows) } else { 0.0 }
+    }
+
+    fn ranking(&self, rows: &[u32]) -> Vec<usize> {
+        serve(self.weighted(rows), |regret| regret)
+    }
+
+    /// A ranking, a new race or the race that is there: the one whose loss plus price is least, and that sum.
+    fn best_leaf(&self, current: &Leaf, rows: &[u32]) -> (Leaf, f32) {
+        let walk_price = self.walk_price(rows);
+        let entrant_price = ENTRANT_LEAVES * LEAF_PRICE + ENTRANT_OPERATIONS * walk_price;
+        let race_price = |entrants: usize| RACE_OPERATIONS * walk_price + entrants as f32 * entrant_price;
+        let priced = |leaf: Leaf| {
+            let price = if let Leaf::Race(race) = &leaf { race_price(race.entrants()) } else { 0.0 };
+            let sum = self.loss(&leaf, rows) + LEAF_PRICE + price;
+            (leaf, sum)
+        };
+        let ranking = self.ranking(rows);
+        let plain = priced(Leaf::Ranking(ranking.clone()));
+        if plain.1 < LEAF_PRICE + race_price(2) {
+            return plain;
+        }
+        let new = self.track.fit(rows, (&self.samples.weights, self.labels), &ranking, entrant_price);
+        let old = if let Leaf::Race(race) = current { Some(race.with_fallback(ranking)) } else { None };
+        let races = old.into_iter().chain(new).map(Leaf::Race).map(priced);
+        races.fold(plain, |best, next| if next.1 < best.1 { next } else { best })
     }
 
     /// The weights and labels of some samples.
@@ -243,12 +312,16 @@ impl<'a> Student<'a> {
         rows.iter().map(|&row| (self.samples.weights[row as usize], self.labels.row(row as usize)))
     }
 
-    fn loss(&self, node: &Node, rows: &[u32]) -> f32 {
-        rows.iter().map(|&row| self.row_loss(node, row)).sum()
+    fn loss(&self, leaf: &Leaf, rows: &[u32]) -> f32 {
+        rows.iter().map(|&row| self.row_loss(leaf, row)).sum()
     }
 
-    fn row_loss(&self, node: &Node, row: u32) -> f32 {
-        let ranking = node.ranking(self.samples.row(row)).iter().copied();
+    fn row_loss(&self, leaf: &Leaf, row: u32) -> f32 {
+        let (winner, ranking) = match leaf {
+            Leaf::Ranking(ranking) => (None, ranking),
+            Leaf::Race(race) => (Some(self.track.winner(race, row)), &race.fallback),
+        };
+        let ranking = winner.into_iter().chain(ranking.iter().copied());
         self.samples.weights[row as usize] * regret_of(ranking, self.labels.row(row as usize))
     }
 }

@@ -186,8 +186,12 @@ fn a_leaf_serves_calls_that_the_sweep_never_made() {
     const WORKSPACE: u32 = 1;
     const ALIGNMENT: u32 = 2;
     let needs = [WORKSPACE | ALIGNMENT, WORKSPACE | ALIGNMENT, ALIGNMENT, ALIGNMENT, 0, 0];
-    let configs =
-        needs.into_iter().enumerate().map(|(kernel, needs)| Config { kernel, needs, forced: kernel == 5 });
+    let configs = needs.into_iter().enumerate().map(|(kernel, needs)| Config {
+        kernel,
+        needs,
+        forced: kernel == 5,
+        ..Config::default()
+    });
     let shape =
         |size| Shape::new(frame(size, true), [1.0, 1.1, 1.3, 1.2, 2.0, 3.0].map(Timing::Time).to_vec());
     let tree = fit_all(&dataset(configs.collect(), sizes().map(shape)));

@@ -3,86 +3,70 @@
 use std::collections::BTreeSet;
 
 use kernelpack::format::{self, Range, Tree};
-use rand::SeedableRng;
-use rand_chacha::ChaCha8Rng;
 
 use super::{
-    Options,
+    Estimator, Options,
     cover::Cover,
     dataset::{Dataset, Example, UNSERVED},
-    forest::Forest,
-    matrix::Matrix,
+    race::{Race, Track},
     ranking,
-    samples::Samples,
-    student::{Node, Student},
+    student::{Leaf, Node, Student},
+    teacher::Teacher,
 };
 
 /// With fewer distinct sizes than this, a tree does hardly better on new shapes than one robust kernel.
 pub const LEAST_SIZES: usize = 8;
 /// The tree is trusted for sizes up to this many times beyond the timed ones.
 pub(crate) const RANGE_MARGIN: i64 = 2;
-/// More jittered copies of one shape teach nothing new.
-const MOST_COPIES: usize = 40;
-/// The most configurations that a tree chooses among for speed, or the number of kernels if that is more.
+/// The most configurations that a tree chooses among for speed, or so many for each kernel if that is more.
 const SHORTLIST: usize = 24;
+const CONFIGS_PER_KERNEL: usize = 2;
+/// Misaligned calls get one of so many leaves.
+const LEAVES_PER_MISALIGNED: usize = 4;
 
-/// The forest, and what it was grown on.
-pub(super) struct Teacher {
-    /// The configuration of each of the forest's columns.
-    pub configs: Vec<usize>,
-    pub samples: Samples,
-    pub forest: Forest,
-}
-
-impl Teacher {
-    /// `None` if there are too few sizes to learn from.
-    pub fn new(
-        dataset: &Dataset,
-        examples: &[Example],
-        configs: &[usize],
-        options: &Options,
-    ) -> Option<Self> {
-        if distinct_sizes(dataset, examples) < LEAST_SIZES {
-            return None;
-        }
-        let mut rng = ChaCha8Rng::seed_from_u64(options.seed);
-        let copies = (options.samples / examples.len()).min(MOST_COPIES);
-        let samples = Samples::around(&dataset.features, examples, copies, &mut rng);
-        let forest = Forest::grow(&samples, examples, configs, &mut rng);
-        Some(Self { configs: configs.to_vec(), samples, forest })
-    }
-
-    /// Each sample's expected regrets, against the best of them.
-    fn labels(&self) -> Matrix {
-        let rows: Vec<_> = (0..self.samples.len() as u32).map(|sample| self.samples.row(sample)).collect();
-        let mut labels = self.forest.predict(&rows);
-        for row in 0..rows.len() {
-            let best = labels.row(row).iter().copied().fold(f32::MAX, f32::min);
-            labels.row_mut(row).iter_mut().for_each(|regret| *regret -= best);
-        }
-        labels
-    }
-}
-
-fn distinct_sizes(dataset: &Dataset, examples: &[Example]) -> usize {
+pub(super) fn has_enough_sizes(dataset: &Dataset, examples: &[Example]) -> bool {
     let originals = examples.iter().filter(|example| !dataset.shapes[example.shape].variant);
-    originals.map(|example| dataset.size_of(example.frame)).collect::<BTreeSet<_>>().len()
+    originals.map(|example| dataset.size_of(example.frame)).collect::<BTreeSet<_>>().len() >= LEAST_SIZES
 }
 
-pub(super) fn grow(dataset: &Dataset, examples: &[Example], kernels: &[usize], options: &Options) -> Tree {
-    let configs = shortlist(dataset, examples, kernels);
-    let robust = |first: &[usize]| narrow(&ranking::robust(dataset, examples, &configs, first));
-    let mut tree = Tree { ranges: ranges(dataset, examples), ..Tree::robust_only(robust(&dataset.outside)) };
-    let Some(teacher) = Teacher::new(dataset, examples, &configs, options) else {
+pub(super) fn grow(
+    dataset: &Dataset,
+    estimator: Option<&dyn Estimator>,
+    mut examples: Vec<Example>,
+    kernels: &[usize],
+    options: &Options,
+) -> Tree {
+    let timed = examples.clone();
+    dataset.rule_out_narrow(&mut examples, |config| kernels.contains(&config.kernel));
+    let configs = shortlist(dataset, &examples, kernels);
+    let robust = |first: &[usize]| to_indices(&ranking::robust(dataset, &examples, &configs, first));
+    let mut tree = Tree { ranges: ranges(dataset, &examples), ..Tree::robust_only(robust(&dataset.outside)) };
+
+    // Where there are narrow configurations and others, the root parts the aligned calls from the rest.
+    let is_narrow = |config: &usize| dataset.configs[*config].is_narrow;
+    let is_mixed = configs.iter().any(is_narrow) && !configs.iter().all(is_narrow);
+    let gate = dataset.features.alignment.as_ref().filter(|_| is_mixed);
+    let has_no_room = gate.is_some() && (options.max_depth == 0 || options.max_leaves == 1);
+    if configs.is_empty() || has_no_room || !has_enough_sizes(dataset, &examples) {
         // What leads outside the range must not displace, inside it, what the timings favour.
         tree.nodes.extend(Some(robust(&[])).filter(|inside| *inside != tree.robust).map(format::Node::Leaf));
         return tree;
-    };
-    let labels = teacher.labels();
-    let mut student = Student::new(&teacher.samples, &labels);
-    let root = student.learn(options.max_depth, options.max_leaves);
+    }
+    let mut teacher = Teacher::new(dataset, estimator, &timed, &configs, options);
+    teacher.rebase(|samples, row, column| {
+        gate.is_none() || samples.are_aligned[row] != is_narrow(&configs[column])
+    });
+    let track = Track::new(
+        configs.iter().map(|&config| dataset.features.extents.as_ref().and(dataset.configs[config].tiling)),
+        &teacher.samples.courses,
+    );
+    let student = Student::new(&teacher.samples, &teacher.labels, &track);
+    let mut writer = TreeWriter { dataset, configs: &configs, student, tree: &mut tree };
     let mut rows: Vec<u32> = (0..teacher.samples.len() as u32).collect();
-    TreeWriter { dataset, teacher: &teacher, student: &student, tree: &mut tree }.write(&root, &mut rows);
+    match gate {
+        None => _ = writer.learn(&mut rows, options.max_depth, options.max_leaves),
+        Some(gate) => writer.learn_apart(gate, rows, options),
+    }
     tree
 }
 
@@ -103,9 +87,9 @@ pub(super) fn shortlist(dataset: &Dataset, examples: &[Example], kernels: &[usiz
         cover.members().iter().map(|&member| candidates[member]).collect::<Vec<_>>()
     };
     let mut configs: BTreeSet<usize> = dataset.forced_configs().collect();
-    configs.extend(best_within(u32::MAX, SHORTLIST.max(kernels.len())));
+    configs.extend(best_within(u32::MAX, SHORTLIST.max(CONFIGS_PER_KERNEL * kernels.len())));
     for needs in available.iter().map(|&config| dataset.configs[config].needs).collect::<BTreeSet<_>>() {
-        configs.extend(best_within(needs, 4));
+        configs.extend(best_within(needs, (kernels.len() / 4).max(4)));
     }
     configs.into_iter().collect()
 }
@@ -120,28 +104,57 @@ pub(super) fn ranges(dataset: &Dataset, examples: &[Example]) -> Vec<Range> {
 }
 
 /// `Dataset::validate` has checked that every index fits.
-fn narrow(configs: &[usize]) -> Vec<u16> {
+fn to_indices(configs: &[usize]) -> Vec<u16> {
     configs.iter().map(|&config| config as u16).collect()
 }
 
-/// Spells the student's nodes in the runtime's terms.
+/// Lets the student learn, and spells its nodes in the runtime's terms.
 struct TreeWriter<'a> {
     dataset: &'a Dataset,
-    teacher: &'a Teacher,
-    student: &'a Student<'a>,
+    /// The configuration of each column of the labels.
+    configs: &'a [usize],
+    student: Student<'a>,
     tree: &'a mut Tree,
 }
 
 impl TreeWriter<'_> {
+    fn learn(&mut self, rows: &mut [u32], max_depth: usize, max_leaves: usize) -> u16 {
+        let root = self.student.learn(rows, max_depth, max_leaves);
+        self.write(&root, rows)
+    }
+
+    /// A root that asks whether a call is aligned, and a tree for each answer.
+    fn learn_apart(
+        &mut self,
+        (feature, threshold): &(format::Feature, i64),
+        rows: Vec<u32>,
+        options: &Options,
+    ) {
+        let (mut aligned, mut misaligned): (Vec<u32>, Vec<u32>) =
+            rows.into_iter().partition(|&row| self.student.samples.are_aligned[row as usize]);
+        let (feature, depth) = (self.intern(feature), options.max_depth - 1);
+        self.tree.nodes.push(format::Node::Leaf(Vec::new()));
+        let share = if misaligned.len() > aligned.len() { LEAVES_PER_MISALIGNED - 1 } else { 1 };
+        let root = self.student.learn(
+            &mut misaligned,
+            depth,
+            (options.max_leaves * share / LEAVES_PER_MISALIGNED).max(1),
+        );
+        let low = self.write(&root, &mut misaligned);
+        let high = self.learn(&mut aligned, depth, options.max_leaves - root.leaves());
+        self.tree.nodes[0] = format::Node::Split { feature, threshold: *threshold, low, high };
+    }
+
     fn write(&mut self, node: &Node, rows: &mut [u32]) -> u16 {
         let index = self.tree.nodes.len();
         self.tree.nodes.push(format::Node::Leaf(Vec::new()));
         self.tree.nodes[index] = match node {
-            Node::Leaf(head) => format::Node::Leaf(self.ranking(head, rows)),
-            Node::Split(test, children) => {
-                let (feature, threshold) = self.teacher.samples.spell(*test);
+            Node::Leaf(Leaf::Ranking(head)) => format::Node::Leaf(self.ranking(head, rows)),
+            Node::Leaf(Leaf::Race(race)) => self.race(race, rows),
+            Node::Split { test, children, .. } => {
+                let (feature, threshold) = self.student.samples.spell(*test);
                 let feature = self.intern(feature);
-                let (left, right) = self.teacher.samples.partition(rows, *test);
+                let (left, right) = self.student.samples.partition(rows, *test);
                 let (low, high) = (self.write(&children[0], left), self.write(&children[1], right));
                 format::Node::Split { feature, threshold, low, high }
             }
@@ -149,11 +162,30 @@ impl TreeWriter<'_> {
         index as u16
     }
 
+    fn race(&mut self, race: &Race, rows: &[u32]) -> format::Node {
+        let (track, dataset) = (self.student.track, self.dataset);
+        let rank = |(column, entrant): (usize, format::Entrant)| {
+            let won = Vec::from_iter(rows.iter().copied().filter(|&row| track.winner(race, row) == column));
+            let is_refused = |row: &u32| !self.student.labels.row(*row as usize)[column].is_finite();
+            let refused = Vec::from_iter(won.iter().copied().filter(is_refused));
+            let head =
+                [vec![column], ranking::serve(self.student.weighted(&refused), |regret| regret)].concat();
+            format::Entrant {
+                ranking: self.ranking(&head, if won.is_empty() { rows } else { &won }),
+                ..entrant
+            }
+        };
+        let entrants = track.spell(race).into_iter().map(rank).collect();
+        let extents = dataset.features.extents.as_ref().expect("without extents, the track has no tilings");
+        let [rows, columns, batch] = extents.each_ref().map(|feature| self.intern(feature));
+        format::Node::Race(format::Race { rows, columns, batch, entrants })
+    }
+
     fn ranking(&self, head: &[usize], rows: &[u32]) -> Vec<u16> {
-        let config = |column: &usize| self.teacher.configs[*column];
+        let config = |column: &usize| self.configs[*column];
         let merit = ranking::by_merit(&self.student.weighted(rows).collect::<Vec<_>>(), |regret| regret);
         let head: Vec<usize> = head.iter().map(config).collect();
-        narrow(&ranking::complete(self.dataset, &head, merit.iter().map(config)))
+        to_indices(&ranking::complete(self.dataset, &head, merit.iter().map(config)))
     }
 
     fn intern(&mut self, feature: &format::Feature) -> u16 {

@@ -1,23 +1,25 @@
 //! Matrix products.
 
 mod flags;
+mod nearby;
 mod reference;
 mod trials;
 
 use kernelpack::{
     DType, Gemm, Gpu, Layout,
-    format::{Call, Contract, Expr, Var, gemm as var},
+    format::{Call, Contract, Expr, Feature, Var, gemm as var},
 };
 use kernelpack_kernels::{
     KernelId, Traits, baseline,
     gemm::{self, Blueprint, Config},
 };
+use rand_chacha::ChaCha8Rng;
 
 pub use self::flags::shape;
 use crate::{
     Error, Result,
     device::{Device, LaunchBundle, harness::TimingData},
-    learn::fit::{self, Features},
+    learn::fit::{self, Features, Tiling},
     operation::{
         self, BuiltIn, Candidate, Catalogue, Choice, Family, Names, Operation, Restriction, Scrutiny, Shape,
         ShapeFormat, Subcommand, Values,
@@ -25,6 +27,11 @@ use crate::{
         shape::{VECTOR_BYTES, alignment_levels, misaligned},
     },
 };
+
+/// A sum so long that a configuration splits it as far as it ever does.
+const LONG_SUM: usize = 1 << 16;
+/// A single tile is split into more parts than this only to fill the GPU.
+const MOST_FIXED_PARTS: u64 = 8;
 
 const LAYOUT: Choice = Choice {
     list: "layouts",
@@ -78,6 +85,11 @@ pub fn features() -> Features {
         batch,
         multiprocessors: Some(Var::MULTIPROCESSORS.into()),
     });
+    features.add(names.name(var::HAS_FAST_ACCUMULATION), var::HAS_FAST_ACCUMULATION);
+    let feature = |var: Var| Feature { name: names.name(var).into(), expr: var.into() };
+    features.extents = Some([var::M, var::N, var::BATCH].map(feature));
+    let expr = Expr::from(var::ALIGN_A).lesser(var::ALIGN_B);
+    features.alignment = Some((Feature { name: "min(align_a, align_b)".into(), expr }, VECTOR_BYTES - 1));
     features
 }
 
@@ -100,6 +112,10 @@ impl Operation for Product {
 
     fn flop(&self, call: &Call) -> Option<f64> {
         Some(var::SHAPE.iter().fold(2.0, |product, &var| product * call.frame.get(var) as f64))
+    }
+
+    fn nearby(&self, shape: &[i64], rng: &mut ChaCha8Rng) -> Shape {
+        nearby::shape(self.layout, shape, rng)
     }
 
     fn misalign(&self, shape: &[i64], turn: usize) -> Option<Shape> {
@@ -156,8 +172,30 @@ impl Operation for Product {
         features()
     }
 
+    fn is_narrow(&self, candidate: &Candidate) -> bool {
+        candidate.traits.is_some_and(|traits| traits.load_bytes != [VECTOR_BYTES as u32; 2])
+    }
+
+    fn tiling(&self, candidate: &Candidate, gpu: &Gpu) -> Option<Tiling> {
+        let Traits { block, cluster, .. } = candidate.traits?;
+        let side = VECTOR_BYTES as usize;
+        let mut frame =
+            Call::new(&Gemm::new(self.dtype, side, side, LONG_SUM).layout(self.layout), gpu).ok()?.frame;
+        self.permission().inspect(|&var| frame.set(var, 1));
+        let splits = candidate.admit(&mut frame).then(|| candidate.recipe.schedule(&frame).splits.max(1))?;
+        let parts = (splits <= MOST_FIXED_PARTS).then_some(splits as u32);
+        Some(Tiling { tile: [block.m, block.n], cluster, parts })
+    }
+
+    fn permission(&self) -> Option<Var> {
+        matches!(self.dtype, DType::E4m3 | DType::E5m2).then_some(var::HAS_FAST_ACCUMULATION)
+    }
+
     fn restrictions(&self) -> Vec<Restriction> {
-        Restriction::usual(&[var::ALIGN_A, var::ALIGN_B, var::ALIGN_C], self.dtype.bytes())
+        let mut all = Restriction::usual(&[var::ALIGN_A, var::ALIGN_B, var::ALIGN_C], self.dtype.bytes());
+        all.push(Restriction::AtLeast(var::IS_BATCH_INVARIANT, 1));
+        all.extend(self.permission().map(|var| Restriction::AtMost(var, 0)));
+        all
     }
 
     fn timing_data(&self, call: &Call) -> Result<TimingData> {

@@ -2,9 +2,10 @@
 
 use kernelpack::format::{Sample, Tree, Var};
 
+use super::tables::pinned_column;
 use crate::{
     learn::fit::{self, Score, Timing},
-    pipeline::sweep::{Origin, Swept, fastest},
+    pipeline::sweep::{Origin, Swept},
 };
 
 /// They take about 15 bytes each for a GEMM.
@@ -32,7 +33,7 @@ pub(super) fn samples(swept: &Swept, variables: &[Var], tree: &Tree, kept: &[usi
     let sample = |shape: &fit::Shape| {
         let mut ranking = tree.ranking(&shape.frame).map(usize::from);
         let chosen = match shape.pinned {
-            true => fastest(shape, kept.iter().copied())?,
+            true => pinned_column(swept, shape, kept)?,
             false => ranking.find(|&column| shape.timings[column] != Timing::Illegal)?,
         };
         let Timing::Time(time) = shape.timings[chosen] else { return None };

@@ -137,7 +137,7 @@ fn reconsider(
     let required: BTreeSet<_> =
         columns.filter(|(_, config)| config.forced).map(|(one, _)| *one.kernel()).collect();
     let mut keep = vec![true; table.candidates.len()];
-    for (column, candidate) in table.candidates.iter().enumerate() {
+    for (column, candidate) in table.candidates.iter_mut().enumerate() {
         let used = code.shared(&(*candidate.kernel(), table.subject.properties.capability));
         let Some((_, assembled)) = code.get(&used).filter(|_| new.contains(&used)) else { continue };
         // A user's kernel may be the only one for its shapes, and spill by design.
@@ -147,8 +147,9 @@ fn reconsider(
                 progress.note(format_args!("{}: a general kernel spills registers", table.subject));
             }
         } else if table.subject.source == Source::Modelled {
-            let cost = model
-                .cost(candidate.traits.map(|traits| Traits { registers: assembled.registers, ..traits }));
+            candidate.traits =
+                candidate.traits.map(|traits| Traits { registers: assembled.registers, ..traits });
+            let (candidate, cost) = (&*candidate, model.cost(candidate.traits));
             table.dataset.shapes.par_iter_mut().for_each(|shape| {
                 if let Some(time) = model.on(&shape.frame)(candidate, cost.as_ref()).and_then(timing::from_ms)
                 {

@@ -1,5 +1,6 @@
 //! From a profile to a verified pack: sweep, choose, fit, link and verify.
 
+mod estimator;
 mod evidence;
 mod finalists;
 mod kept;
@@ -11,6 +12,7 @@ mod tables;
 use std::collections::BTreeMap;
 
 use kernelpack::{Pack, Source};
+use rayon::prelude::*;
 use serde::Serialize;
 
 use self::{finalists::SignatureTables, kept::Kept, machine_code::MachineCode, reuse::Reuse, tables::Fitted};
@@ -256,16 +258,18 @@ impl Packer<'_> {
         let keys: Vec<_> = self.signatures.iter().enumerate().map(key).collect();
         let new: Vec<_> = keys.iter().filter(|key| !self.fitted.contains_key(key)).collect();
         self.progress.stage("Fitting", new.len());
+        let Self { profile, jobs, signatures, reuse, progress, .. } = &*self;
+        let fingerprints = &reuse.fingerprints;
         let fit = |key: &(usize, Vec<usize>)| {
-            let signature = &self.signatures[key.0];
-            self.progress.working_on(signature.job.operation.signature());
-            let mut fitted = tables::fit_tables(self.profile, signature)?;
-            let fingerprint = self.reuse.fingerprints.get(&self.jobs[key.0]);
+            let signature = &signatures[key.0];
+            progress.working_on(signature.job.operation.signature());
+            let mut fitted = tables::fit_tables(profile, signature)?;
+            let fingerprint = fingerprints.get(&jobs[key.0]);
             fitted.iter_mut().for_each(|one| one.table.fingerprint = fingerprint.cloned());
-            self.progress.step();
+            progress.step();
             Ok((key.clone(), fitted))
         };
-        let new = new.into_iter().map(fit).collect::<Result<Vec<_>>>()?;
+        let new = new.into_par_iter().map(fit).collect::<Result<Vec<_>>>()?;
         self.fitted.extend(new);
 
         self.progress.stage("Compressing", 1);

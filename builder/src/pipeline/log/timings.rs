@@ -77,9 +77,11 @@ impl Timings {
         self.first.values().map(BTreeMap::len).sum()
     }
 
-    /// The least time on a shape, whatever has become of its configuration.
-    pub fn best(&self, shape: &[i64]) -> Time {
-        self.first(shape).keys().copied().filter_map(self.latest(shape)).min()
+    /// The least time on a shape among the parameters that count, whatever has become of its configuration.
+    pub fn best(&self, shape: &[i64], counts: impl Fn(&str) -> bool) -> Time {
+        let configs =
+            self.first(shape).keys().copied().filter(|&config| counts(&self.params[config as usize]));
+        configs.filter_map(self.latest(shape)).min()
     }
 
     /// The parameters of each configuration that has a time on some shape.

@@ -99,7 +99,7 @@ impl TableSweep<'_, '_> {
         let mut best_s = 0.0;
         for entry in &sampled {
             let estimates =
-                self.cache.model.estimates(&self.call(&entry.shape)?.frame, &Vec::from_iter(&candidates));
+                self.cache.model.estimates(&self.call(entry)?.frame, &Vec::from_iter(&candidates));
             let best_ms = estimates.iter().flatten().copied().fold(f64::INFINITY, f64::min);
             let timed = candidates.iter().zip(estimates).filter_map(|(one, ms)| Some((one.kernel(), ms?)));
             let timed =

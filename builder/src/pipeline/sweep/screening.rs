@@ -33,6 +33,9 @@ const SCREENED_SHAPES: usize = 32;
 const RUNNERS_UP: usize = 8;
 /// They are modelled on enough shapes to tell which go well together.
 const RESCREENED_SHAPES: usize = 192;
+/// A large budget needs more of both: so many for each of its kernels.
+const SCREENED_PER_KERNEL: usize = 2;
+const RESCREENED_PER_KERNEL: usize = 20;
 
 /// So many tell whether the model sees a space as it did before.
 const DIGESTED_SHAPES: usize = 4;
@@ -143,7 +146,7 @@ impl<'a> KernelSpace<'a> {
     }
 
     fn frames(&self, entries: &[SweepShape]) -> Result<Vec<Frame>> {
-        entries.iter().map(|entry| Ok(self.operation.call(&entry.shape, &self.gpu)?.frame)).collect()
+        entries.iter().map(|entry| Ok(entry.call(self.operation, &self.gpu)?.frame)).collect()
     }
 
     /// Models kernels on calls, and lets `keep` take what it needs of each. A space's recipes would fill
@@ -173,20 +176,23 @@ impl<'a> KernelSpace<'a> {
         let best = |times: Vec<Option<f64>>| {
             times.into_iter().flatten().reduce(f64::min).map_or(Timing::Illegal, Timing::Time)
         };
-        let columns =
-            self.scan(kernels, &frames, |_, estimates| Vec::from_iter(estimates.into_iter().map(best)));
+        let column = |family: Family, estimates: Estimates| {
+            (self.operation.is_narrow(&family[0]), Vec::from_iter(estimates.into_iter().map(best)))
+        };
+        let (are_narrow, columns): (Vec<_>, Vec<_>) = self.scan(kernels, &frames, column).into_iter().unzip();
         let shape = |(row, (entry, frame)): (usize, (&SweepShape, Frame))| {
             let timings = columns.iter().map(|column| column[row]).collect();
             fit::Shape { frame, weight: entry.weight, pinned: false, variant: false, timings }
         };
-        let config = |kernel: &KernelId| fit::Config {
+        let config = |(kernel, is_narrow): (&KernelId, bool)| fit::Config {
             kernel: all.partition_point(|other| other < kernel),
-            needs: 0,
             forced: self.required.contains(kernel),
+            is_narrow,
+            ..fit::Config::default()
         };
         Ok(Dataset {
             features: self.operation.features(),
-            configs: kernels.iter().map(config).collect(),
+            configs: kernels.iter().zip(are_narrow).map(config).collect(),
             shapes: entries.iter().zip(frames).enumerate().map(shape).collect(),
             outside: Vec::new(),
         })
@@ -200,7 +206,8 @@ impl<'a> ModelScreening<'a> {
         let all: BTreeSet<KernelId> = spaces.values().flat_map(|space| &space.kernels).copied().collect();
         let all = Vec::from_iter(all);
 
-        let screened = shapes::searched(entries, profile.effort.searched_shapes.max(SCREENED_SHAPES));
+        let least = SCREENED_SHAPES.max(SCREENED_PER_KERNEL * job.max_kernels);
+        let screened = shapes::searched(entries, profile.effort.searched_shapes.max(least));
         let depth = profile
             .effort
             .search
@@ -221,7 +228,8 @@ impl<'a> ModelScreening<'a> {
         }
         shortlist.extend(all_rounders(datasets, &all, job.max_kernels)?);
 
-        let rescreened = shapes::representatives(entries, RESCREENED_SHAPES);
+        let rescreened =
+            shapes::representatives(entries, RESCREENED_SHAPES.max(RESCREENED_PER_KERNEL * job.max_kernels));
         let screening = |space: &KernelSpace| {
             let kernels = space.kernels.iter().filter(|kernel| shortlist.contains(kernel));
             space.dataset(&kernels.copied().collect::<Vec<_>>(), &rescreened, &all)

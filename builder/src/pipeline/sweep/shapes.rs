@@ -2,13 +2,15 @@
 
 use std::collections::BTreeSet;
 
+use kernelpack::{Gpu, format::Call};
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
 use super::widen::widened;
 use crate::{
+    Result,
     input::gpu::properties,
-    operation::Shape,
+    operation::{Operation, Shape},
     pipeline::profile::{Job, Profile},
 };
 
@@ -21,6 +23,10 @@ const LEAST_MISALIGNED: usize = 12;
 const WIDENED_WEIGHT: f64 = 0.5;
 /// Enough for a model's layers at every doubling of a prompt.
 const LEAST_WIDENED: usize = 96;
+/// The weight of the permitted shapes together, beside that of the profile's: enough to win a kernel or two.
+const PERMITTED_WEIGHT: f64 = 0.2;
+/// Enough for a tree to tell where the permission pays.
+const LEAST_PERMITTED: usize = 96;
 /// The weight of an added shape, beside the median of the profile's. They crowd where the choice is close.
 const ADDED_WEIGHT: f64 = 0.5;
 
@@ -32,6 +38,8 @@ pub(crate) enum Origin {
     Misaligned,
     /// It continues sizes that vary among the listed shapes.
     Widened,
+    /// A listed shape again, with the operation's [permission](Operation::permission). The two share their timings.
+    Permitted,
     /// The tree was unsure there.
     Added,
 }
@@ -43,7 +51,18 @@ pub(crate) struct SweepShape {
     pub origin: Origin,
 }
 
-/// The profile's shapes, then their misaligned variants, then the widened ones.
+impl SweepShape {
+    pub fn call(&self, operation: &dyn Operation, gpu: &Gpu) -> Result<Call> {
+        let mut call = operation.call(&self.shape, gpu)?;
+        operation
+            .permission()
+            .filter(|_| self.origin == Origin::Permitted)
+            .inspect(|&var| call.frame.set(var, 1));
+        Ok(call)
+    }
+}
+
+/// The profile's shapes, then their misaligned variants, the widened ones and the permitted ones.
 pub(super) fn entries(profile: &Profile, job: &Job) -> Vec<SweepShape> {
     let listed = job.shapes.iter().map(|(shape, wanted)| SweepShape {
         shape: shape.clone(),
@@ -69,6 +88,15 @@ pub(super) fn entries(profile: &Profile, job: &Job) -> Vec<SweepShape> {
     let drawn = sample(alike.iter(), listed.max(LEAST_WIDENED));
     let weight = WIDENED_WEIGHT * listed_weight / drawn.len() as f64;
     entries.extend(drawn.into_iter().map(|entry| SweepShape { weight, ..entry }));
+    if job.operation.permission().is_some() && job.max_kernels > 1 {
+        let originals = sample(entries[..listed].iter(), (listed / 4).max(LEAST_PERMITTED));
+        let permit = |entry: SweepShape| SweepShape {
+            weight: PERMITTED_WEIGHT * entry.weight,
+            origin: Origin::Permitted,
+            ..entry
+        };
+        entries.extend(originals.into_iter().map(permit));
+    }
     entries
 }
 
@@ -154,7 +182,25 @@ fn sample<'a>(entries: impl Iterator<Item = &'a SweepShape>, count: usize) -> Ve
 
 #[cfg(test)]
 mod tests {
+    use kernelpack::format::gemm::HAS_FAST_ACCUMULATION;
+
     use super::*;
+
+    #[test]
+    fn an_fp8_table_is_also_swept_with_fast_accumulation() {
+        let text = "gpus = 'h100'\n[[gemm]]\ntypes = ['e4m3', 's8']\nlayouts = 'NT'\nshapes = [[64, 64, 64], [512, 512, 512]]";
+        let profile = Profile::parse("p.toml".as_ref(), text).unwrap();
+        let permitted = |job: &Job| {
+            let call =
+                |entry: &SweepShape| entry.call(&*job.operation, &properties(&profile.gpus[0])).unwrap();
+            let all = entries(&profile, job).into_iter();
+            Vec::from_iter(
+                all.filter(|entry| call(entry).frame.get(HAS_FAST_ACCUMULATION) == 1)
+                    .map(|entry| entry.origin),
+            )
+        };
+        assert_eq!(Vec::from_iter(profile.jobs.iter().map(permitted)), [vec![Origin::Permitted; 2], vec![]]);
+    }
 
     #[test]
     fn a_rare_but_large_shape_comes_early_under_a_time_limit() {

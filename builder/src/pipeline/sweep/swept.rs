@@ -40,6 +40,8 @@ impl Swept {
         let required = operation.required(&subject.properties);
         let config = |candidate: &Candidate| fit::Config {
             forced: required.iter().any(|one| one.params() == candidate.params()),
+            is_narrow: operation.is_narrow(candidate),
+            tiling: operation.tiling(candidate, &subject.properties),
             ..fit::Config::default()
         };
         let configs = candidates.iter().map(config).collect();

@@ -2,7 +2,10 @@
 
 use std::{collections::BTreeSet, mem, time::Duration};
 
-use kernelpack::{Source, format::Call};
+use kernelpack::{
+    Source,
+    format::{Call, Var},
+};
 use kernelpack_kernels::KernelId;
 
 use super::{
@@ -25,6 +28,10 @@ use crate::{
 
 /// Shapes that are proposed for each one that is added.
 const PROPOSALS: usize = 4;
+/// Modelled timings are cheap, and many kernels cannot be chosen well on few shapes. So the profile's share of added
+/// shapes is for so many kernels, up to a limit.
+const KERNELS_PER_ADDED_SHARE: usize = 4;
+const MOST_ADDED_SHARES: usize = 8;
 /// Shapes that are modelled at once. A GPU takes one at a time, so that the finals find its buffers in place.
 const CHUNK_SHAPES: usize = 64;
 /// The share of a table's time that the all-rounders get before the search.
@@ -58,8 +65,8 @@ impl TableSweep<'_, '_> {
         shapes::searched(self.entries, self.profile.effort.searched_shapes)
     }
 
-    pub fn call(&self, shape: &[i64]) -> Result<Call> {
-        self.job.operation.call(shape, &self.subject.properties)
+    pub fn call(&self, entry: &SweepShape) -> Result<Call> {
+        entry.call(self.job.operation.as_ref(), &self.subject.properties)
     }
 
     /// Whether there is anything to search. A search starts from the model's ranking, which for modelled timings
@@ -162,8 +169,7 @@ impl TableSweep<'_, '_> {
                 rows.len(),
                 entries.len()
             ));
-            let calls =
-                chunk.iter().map(|&index| self.call(&entries[index].shape)).collect::<Result<Vec<_>>>()?;
+            let calls = chunk.iter().map(|&index| self.call(&entries[index])).collect::<Result<Vec<_>>>()?;
             let shapes: Vec<_> = chunk.iter().map(|&index| &entries[index].shape[..]).zip(&calls).collect();
             let is_last_chance = !has_any && chunk.last() == order.last();
             if is_on_gpu && !is_last_chance && self.passes_over(shapes[0], &pool) {
@@ -179,7 +185,8 @@ impl TableSweep<'_, '_> {
             }
             for ((&index, call), timings) in chunk.iter().zip(&calls).zip(timings) {
                 let SweepShape { weight, origin, .. } = entries[index];
-                let [pinned, variant] = [Origin::Pinned, Origin::Misaligned].map(|kind| origin == kind);
+                let (pinned, variant) =
+                    (origin == Origin::Pinned, matches!(origin, Origin::Misaligned | Origin::Permitted));
                 let shape = fit::Shape { frame: call.frame, weight, pinned, variant, timings };
                 has_any |= shape.winner().is_some();
                 rows.push((index, shape));
@@ -234,7 +241,15 @@ impl TableSweep<'_, '_> {
     /// How many shapes are added where the tree is unsure.
     pub fn shapes_to_add(&self) -> usize {
         let listed = self.job.shapes.len();
-        if listed < fit::LEAST_SIZES { 0 } else { (self.profile.effort.added_share * listed as f64) as usize }
+        let times = match self.subject.source {
+            Source::Modelled => (self.job.max_kernels / KERNELS_PER_ADDED_SHARE).clamp(1, MOST_ADDED_SHARES),
+            _ => 1,
+        };
+        if listed < fit::LEAST_SIZES {
+            0
+        } else {
+            times * (self.profile.effort.added_share * listed as f64) as usize
+        }
     }
 
     /// What the table's regret is measured against; see [`Swept::best_known`].
@@ -251,11 +266,28 @@ impl TableSweep<'_, '_> {
             false => self.cache.timings.timed().any(|params| !own.contains(params)),
         };
         let has_none = || !swept.is_cut_short && operation.space(gpu).iter().all(|one| kernels.contains(one));
+        let permission = operation.permission().filter(|_| !is_modelled);
+        let needing = permission.map(|var| self.timed_with_guards_on(var)).unwrap_or_default();
         let best = |shape: &fit::Shape| {
-            let time = self.cache.timings.best(&operation.names().sizes(&shape.frame));
-            time.filter(|_| !is_modelled).map_or(f64::INFINITY, |nanoseconds| nanoseconds.get() as f64)
+            let is_permitted = permission.is_none_or(|var| shape.frame.get(var) != 0);
+            let counts = |params: &str| is_permitted || !needing.contains(params);
+            let time = (!is_modelled)
+                .then(|| self.cache.timings.best(&operation.names().sizes(&shape.frame), counts));
+            time.flatten().map_or(f64::INFINITY, |nanoseconds| nanoseconds.get() as f64)
         };
         (has_rivals || has_none()).then(|| swept.dataset.shapes.iter().map(best).collect())
+    }
+
+    /// The parameters of the timed configurations whose legality depends on a variable.
+    fn timed_with_guards_on(&self, var: Var) -> BTreeSet<&str> {
+        let is_guarded = |one: Candidate| {
+            one.recipe.configuration.guards.iter().any(|guard| !guard.reads_only(&|read| read != var))
+        };
+        let mut timed = BTreeSet::from_iter(self.cache.timings.timed());
+        timed.retain(|params| {
+            self.job.operation.candidate(params, &self.subject.properties).is_ok_and(is_guarded)
+        });
+        timed
     }
 
     /// New shapes on which a tree over the kernels that are likely to be kept is least sure.
@@ -271,8 +303,11 @@ impl TableSweep<'_, '_> {
         let kept = fit::select(&[pool], None)?.kernels.remove(0);
 
         let proposals = shapes::proposals(self.job, self.entries, PROPOSALS * count).into_iter();
-        let (proposals, frames): (Vec<_>, Vec<_>) =
-            proposals.filter_map(|shape| self.call(&shape).ok().map(|call| (shape, call.frame))).unzip();
+        let (proposals, frames): (Vec<_>, Vec<_>) = proposals
+            .filter_map(|shape| {
+                self.job.operation.call(&shape, &self.subject.properties).ok().map(|call| (shape, call.frame))
+            })
+            .unzip();
         let doubts = fit::doubts(&swept.dataset, &kept, &frames, &self.profile.tree)?;
         let mut ranked: Vec<_> = doubts.into_iter().zip(proposals).collect();
         ranked.sort_by(|a, b| b.0.total_cmp(&a.0));

@@ -141,7 +141,8 @@ impl TableSweep<'_, '_> {
 
     fn look_up(&self, tuning: &dyn Tuning, imported: &ImportedTimes) -> Result<Vec<Ranking>> {
         let ranking = |(shape, times): (&Vec<i64>, &BTreeMap<String, f64>)| {
-            let legal = tuning.legal(&self.call(shape)?.frame).into_iter();
+            let legal =
+                tuning.legal(&self.job.operation.call(shape, &self.subject.properties)?.frame).into_iter();
             Ok(sorted(legal.filter_map(|index| Some((index, *times.get(tuning.params(index))?)))))
         };
         imported.iter().map(ranking).collect()
@@ -164,7 +165,7 @@ impl TableSweep<'_, '_> {
             let nearest = search::nearest_shapes(&entry.shape, earlier, NEIGHBOURS).into_iter();
             let hints: Vec<_> =
                 nearest.filter_map(|neighbour| Some(rankings[neighbour].first()?.0)).collect();
-            let call = self.call(&entry.shape)?;
+            let call = self.call(entry)?;
             rankings.push(self.search_shape(tuning, (&entry.shape, &call), &hints)?);
         }
         Ok(rankings)

@@ -63,7 +63,7 @@ impl TableSweep<'_, '_> {
         let (mut winners, mut left) = (Vec::<(&[i64], CandidateIndex)>::new(), searched.len());
         let (mut end, mut long_shots) = (self.deadline.part(SEARCH_SHARE), space.long_shots.clone());
         for entries in searched.chunks(SCANNED_SHAPES) {
-            let calls = entries.iter().map(|entry| self.call(&entry.shape)).collect::<Result<Vec<_>>>()?;
+            let calls = entries.iter().map(|entry| self.call(entry)).collect::<Result<Vec<_>>>()?;
             let frames: Vec<_> = calls.iter().map(|call| call.frame).collect();
             let parameters = |family: Family| Vec::from_iter(family.into_iter().map(|one| one.parameters));
             let families =

@@ -1,0 +1,57 @@
+//! What a built table chooses for calls that its sweep never made.
+
+use kernelpack::{DType, Gemm, Layout, Pack, Planner, Reason};
+use kernelpack_builder::gpu::properties;
+use kernelpack_profiles::GpuSpec;
+
+use crate::sandbox::Sandbox;
+
+const PROFILE: &str = r#"
+gpus = ["a100"]
+tree = { samples = 4000, folds = 2 }
+
+[[gemm]]
+types = "bf16"
+layouts = "NT"
+max_kernels = 10
+shapes = ["general", "llm", { m = [1, 32, 1024], n = [32000, 131072], k = [2048, 8192] }]
+"#;
+
+fn gemm(m: usize, n: usize, k: usize) -> Gemm {
+    Gemm::new(DType::Bf16, m, n, k).layout(Layout::NT)
+}
+
+#[test]
+fn aligned_calls_copy_whole_vectors_and_one_row_gets_a_low_tile() {
+    let sandbox = Sandbox::new();
+    sandbox.write("p.toml", PROFILE);
+    sandbox.text("build p.toml --timing model -o p.kpack");
+    let pack = Pack::from_bytes(sandbox.read("p.kpack")).unwrap();
+    let planner = Planner::new(&pack, properties(GpuSpec::named("a100").unwrap())).unwrap();
+    let params = |gemm: Gemm| planner.params(planner.choose(&gemm).unwrap()).unwrap();
+
+    // They reach beyond the tree's range.
+    let sizes = || (0..17).map(|step| 3_usize.pow(step) >> (step / 2));
+    for (m, n, k) in
+        sizes().flat_map(|m| sizes().flat_map(move |n| [8, 72, 1000, 16_384, 1 << 21].map(|k| (m, n, k))))
+    {
+        let padded = gemm(m, n, k - 3).leading_dimensions(k, k, n);
+        for call in [gemm(m, n, k), gemm(m, n, k).workspace_limit(0), gemm(m, n, k).batch(3), padded] {
+            assert!(params(call).contains("load=16x16"), "{call:?}: {}", params(call));
+        }
+    }
+    let misaligned = gemm(512, 4096, 4092);
+    assert!(!params(misaligned).contains("load=16x16"));
+    assert_eq!(planner.choose(&misaligned).unwrap().reason, Reason::Predicted);
+    let narrow = format!(
+        "explain p.kpack gemm --shape 512,4096,4096 --dtype bf16 --layout NT --gpu a100 --params '{}'",
+        params(misaligned)
+    );
+    assert_eq!(sandbox.json(&narrow)["params"], params(misaligned));
+
+    for (n, k) in [(32_000, 4096), (50_257, 768), (50_257, 1600), (128_256, 4096), (152_064, 3584)] {
+        let explained = sandbox
+            .json(&format!("explain p.kpack gemm --shape 1,{n},{k} --dtype bf16 --layout NT --gpu a100"));
+        assert!(explained["schedule"]["tile"][0].as_u64().unwrap() <= 64, "{explained}");
+    }
+}
