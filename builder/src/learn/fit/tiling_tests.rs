@@ -50,6 +50,7 @@ fn dataset(configs: Vec<Config>, frames: Vec<Frame>, timing: impl Fn(usize, &Fra
     };
     features.add_size("m", M);
     features.add_size("n", N);
+    features.add("is permitted", IS_PERMITTED);
     let shape = |frame| Shape::new(frame, (0..configs.len()).map(|config| timing(config, &frame)).collect());
     let shapes = frames.into_iter().map(shape).collect();
     Dataset { features, configs, shapes, outside: Vec::new() }

@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 
 use kernelpack::format::Frame;
-use kernelpack_kernels::{Traits, Work};
+use kernelpack_kernels::{KernelId, Schedule, Traits, Work};
 use kernelpack_profiles::GpuSpec;
 use rayon::prelude::*;
 
 use super::{Outcome, Record, Request, Timer, from_ms};
 use crate::{
     Result,
-    model::{Constants, FURTHER_LAUNCH_MS, KernelCost, streaming_ms},
+    model::{Constants, FURTHER_LAUNCH_MS, KernelCost, Workload, streaming_ms},
     operation::Candidate,
     support::Digest,
 };
@@ -20,6 +20,24 @@ use crate::{
 pub(crate) struct Model<'a> {
     gpu: &'a GpuSpec,
     constants: Constants,
+}
+
+/// The estimate of a candidate that is one tiled launch. The others of its kernel differ from it only in their
+/// schedules, and on many calls not even in those.
+struct SingleLaunch {
+    kernel: KernelId,
+    workload: Workload,
+    schedule: Schedule,
+    ms: f64,
+}
+
+impl SingleLaunch {
+    fn rescheduled(&mut self, schedule: Schedule, cost: &KernelCost) -> f64 {
+        if schedule != self.schedule {
+            (self.schedule, self.ms) = (schedule, cost.estimate_ms(&self.workload, schedule));
+        }
+        self.ms
+    }
 }
 
 impl<'a> Model<'a> {
@@ -40,12 +58,22 @@ impl<'a> Model<'a> {
     /// Estimates candidates on one call, in milliseconds; `None` for one that is not legal or cannot run.
     pub fn on(&self, frame: &Frame) -> impl FnMut(&Candidate, Option<&KernelCost>) -> Option<f64> + use<'a> {
         let (mut frame, Self { gpu, constants }) = (*frame, *self);
+        let mut last: Option<SingleLaunch> = None;
         move |candidate, cost| {
             if !candidate.admit(&mut frame) {
                 return None;
             }
+            let is_single = candidate.recipe.passes(&frame).size_hint() == (1, Some(1));
+            if let Some(last) = last.as_mut().filter(|last| is_single && last.kernel == *candidate.kernel()) {
+                return Some(last.rescheduled(candidate.recipe.schedule(&frame), cost?));
+            }
             let times = candidate.passes(&frame).map(|pass| match pass.work {
-                Work::Tiled(_, schedule, sizes) => Some(cost?.estimate_ms(&sizes.into(), schedule)),
+                Work::Tiled(_, schedule, sizes) => {
+                    let (kernel, workload) = (*candidate.kernel(), sizes.into());
+                    let ms = cost?.estimate_ms(&workload, schedule);
+                    last = is_single.then_some(SingleLaunch { kernel, workload, schedule, ms });
+                    Some(ms)
+                }
                 Work::Streaming(work) => Some(streaming_ms(gpu, &work, &constants)),
             });
             times.reduce(|sum, time| Some(sum? + time? + FURTHER_LAUNCH_MS))?
