@@ -45,7 +45,7 @@ pub use v2::{Record, StoredDirectory, StoredTable};
 pub use write::{Contents, Stored};
 
 pub(crate) use configuration::Needs;
-pub(crate) use program::Program;
+pub(crate) use program::{Extent, Program};
 
 use crate::error::{Error, Result};
 

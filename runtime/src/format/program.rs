@@ -13,13 +13,23 @@ const ZERO: Var = Var(Frame::LEN as u8 - 1);
 #[derive(Debug)]
 pub(crate) struct Program {
     instructions: Vec<Instruction>,
+    /// Those of them that decide whether a configuration is legal. The others only work out its arguments.
+    decisive: Vec<Instruction>,
     /// What is left to [`Expr::eval`].
     others: Vec<Expr>,
     gpu: Gpu,
 }
 
+/// How much of a program is run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Extent {
+    Whole,
+    /// A configuration's guards, the limits of its launches and the size of its memory.
+    Legality,
+}
+
 /// `target = left code right`, where each operand is a variable or a constant, and the other of the two is 0.
-#[derive(Debug)]
+#[derive(Clone, Copy, Debug)]
 struct Instruction {
     code: Code,
     op: Op,
@@ -30,12 +40,16 @@ struct Instruction {
 
 #[derive(Clone, Copy, Debug)]
 enum Code {
-    /// The instruction's `op`. The next four spare the commonest ones a second jump.
+    /// The instruction's `op`. The next eight spare the commonest ones a second jump.
     Apply,
     Add,
     Mul,
     Min,
     Max,
+    BitAnd,
+    FloorDiv,
+    CeilDiv,
+    Mod,
     /// Divisions by the power of two whose exponent is on the right.
     FloorShift,
     CeilShift,
@@ -51,7 +65,7 @@ enum Code {
 
 impl Program {
     fn new(gpu: Gpu) -> Self {
-        Self { instructions: Vec::new(), others: Vec::new(), gpu }
+        Self { instructions: Vec::new(), decisive: Vec::new(), others: Vec::new(), gpu }
     }
 
     /// One that finds a tree's feature, and the variable where it then is.
@@ -85,7 +99,25 @@ impl Program {
                 operands => program.push(Code::Within, Op::Add, ZERO, operands),
             }
         }
+        program.find_decisive([configuration.workspace_bytes, configuration.prepared_bytes]);
         program
+    }
+
+    /// Keeps the conditions, and all that they and `results` are computed from.
+    fn find_decisive(&mut self, results: [Value; 2]) {
+        let bit = |var: Var| 1_u128.wrapping_shl(var.0.into());
+        let of_value = |value| if let Value::Var(var) = value { bit(var) } else { 0 };
+        let mut needed = results.into_iter().map(of_value).fold(0, |all, one| all | one);
+        for &instruction @ Instruction { code, target, vars: [left, right], .. } in
+            self.instructions.iter().rev()
+        {
+            if target == ZERO || needed & bit(target) != 0 {
+                let read = if matches!(code, Code::Other) { u128::MAX } else { bit(left) | bit(right) };
+                needed = needed & !bit(target) | read;
+                self.decisive.push(instruction);
+            }
+        }
+        self.decisive.reverse();
     }
 
     fn known(&self, value: Value) -> Value {
@@ -135,6 +167,10 @@ impl Program {
                 (Op::Mul, _) => (Code::Mul, right),
                 (Op::Min, _) => (Code::Min, right),
                 (Op::Max, _) => (Code::Max, right),
+                (Op::BitAnd, _) => (Code::BitAnd, right),
+                (Op::FloorDiv, _) => (Code::FloorDiv, right),
+                (Op::CeilDiv, _) => (Code::CeilDiv, right),
+                (Op::Mod, _) => (Code::Mod, right),
                 _ => (Code::Apply, right),
             };
             self.push(code, *op, target, [left, right]);
@@ -152,13 +188,16 @@ impl Program {
 
     /// `None` if a condition fails, on overflow and on division by zero.
     #[inline(always)]
-    pub fn run(&self, frame: &mut Frame) -> Option<()> {
-        for &Instruction { code, ref op, target, vars: [left, right], constants: [a, b] } in
-            &self.instructions
-        {
+    pub fn run(&self, frame: &mut Frame, extent: Extent) -> Option<()> {
+        let instructions = if extent == Extent::Whole { &self.instructions } else { &self.decisive };
+        for &Instruction { code, ref op, target, vars: [left, right], constants: [a, b] } in instructions {
             let (a, b) = (*frame.place(left) | a, *frame.place(right) | b);
             *frame.place(target) = match code {
-                Code::Apply => op.apply(a, b)?,
+                Code::FloorDiv if let Some((quotient, _)) = divide(a, b) => quotient,
+                Code::CeilDiv if let Some((quotient, rest)) = divide(a, b) => quotient + i64::from(rest != 0),
+                Code::Mod if let Some((_, rest)) = divide(a, b) => rest,
+                Code::Apply | Code::FloorDiv | Code::CeilDiv | Code::Mod => apply(*op, a, b)?,
+                Code::BitAnd => a & b,
                 Code::Add => a.checked_add(b)?,
                 Code::Mul => a.checked_mul(b)?,
                 Code::Min => a.min(b),
@@ -173,6 +212,19 @@ impl Program {
         }
         Some(())
     }
+}
+
+/// The quotient and the remainder where both numbers fit in 32 bits, as sizes do. No sign then needs care.
+#[inline(always)]
+fn divide(a: i64, b: i64) -> Option<(i64, i64)> {
+    let (a, b) = (u32::try_from(a).ok()?, u32::try_from(b).ok()?);
+    Some((a.checked_div(b)?.into(), a.checked_rem(b)?.into()))
+}
+
+/// Out of line, so that the rarer operations are in the application only once.
+#[inline(never)]
+fn apply(op: Op, a: i64, b: i64) -> Option<i64> {
+    op.apply(a, b)
 }
 
 #[cfg(test)]
@@ -216,7 +268,7 @@ mod tests {
         #[test]
         fn a_feature_has_the_value_of_its_expression(expr in expr(), mut frame in frame()) {
             let (expected, (program, var)) = (expr.eval(&frame), Program::of_feature(&expr, GPU));
-            prop_assert_eq!(program.run(&mut frame).map(|()| frame.get(var)), expected);
+            prop_assert_eq!(program.run(&mut frame, Extent::Whole).map(|()| frame.get(var)), expected);
         }
 
         /// With enough values before it, the last has no room for a nested part.
@@ -241,7 +293,14 @@ mod tests {
                 admit(&mut frame).then(|| Vec::from_iter(vars.iter().chain([&ZERO]).map(|var| frame.get(*var))))
             };
             let program = Program::of_configuration(&configuration, GPU);
-            prop_assert_eq!(derived(&|frame| program.run(frame).is_some()), derived(&|frame| configuration.admit(frame)));
+            prop_assert_eq!(derived(&|frame| program.run(frame, Extent::Whole).is_some()), derived(&|frame| configuration.admit(frame)));
+
+            // Where no value overflows, legality alone comes to the same.
+            let (mut whole, mut part) = (frame, frame);
+            let has_values = Configuration { guards: Vec::new(), steps: Vec::new(), ..configuration.clone() }.admit(&mut whole);
+            if has_values {
+                prop_assert_eq!(program.run(&mut part, Extent::Legality), program.run(&mut whole, Extent::Whole));
+            }
         }
     }
 }

@@ -50,7 +50,12 @@ impl Course {
     /// `None` if a size has no value, or does not fit in 32 bits, which are faster to divide.
     #[inline]
     pub fn new(rows: &Feature, columns: &Feature, batch: &Feature, frame: &Frame) -> Option<Self> {
-        let size = |feature: &Feature| feature.expr.eval_nested(frame)?.try_into().ok();
+        let size = |Feature { expr, .. }: &Feature| {
+            expr.as_value()
+                .map_or_else(|| expr.eval_nested(frame), |value| Some(frame.get(value)))?
+                .try_into()
+                .ok()
+        };
         let multiprocessors = frame.get(Var::MULTIPROCESSORS).try_into().ok()?;
         Some(Self { rows: size(rows)?, columns: size(columns)?, batch: size(batch)?, multiprocessors })
     }
@@ -107,7 +112,9 @@ mod tests {
         let race = Race { rows: 0, columns: 1, batch: 2, entrants };
         let winner = |rows: i64, columns: i64, batch: i64| {
             let mut frame = Frame::default();
-            [(0, 132), (4, rows), (5, columns), (6, batch)].map(|(var, value)| frame.set(Var(var), value));
+            for (var, value) in [(0, 132), (4, rows), (5, columns), (6, batch)] {
+                frame.set(Var(var), value);
+            }
             race.winning_ranking(&features, &frame).map(|ranking| ranking[0])
         };
         assert_eq!(

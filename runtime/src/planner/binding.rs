@@ -8,7 +8,7 @@ use std::sync::{
 use super::{Choice, Reason};
 use crate::{
     error::{Error, Result},
-    format::{Configuration, Frame, Launch, Program, Table, TableEntry, Var},
+    format::{Configuration, Extent, Frame, Launch, Program, Table, TableEntry, Var},
     gpu::{Capability, Gpu, Match},
     pack::Pack,
     problem::{Call, schema::OperandSpec},
@@ -299,11 +299,11 @@ impl Bound {
         schema.operands.iter().find(|one| is_given(one.place) && contract.operand(one.name).is_none())
     }
 
-    /// Whether a configuration is legal for the call. If so, its derived values are in `frame`.
+    /// Whether a configuration is legal for the call. If so, and `extent` is whole, its derived values are in `frame`.
     #[inline]
-    pub fn admits(&self, configuration: u16, frame: &mut Frame) -> bool {
+    pub fn admits(&self, configuration: u16, frame: &mut Frame, extent: Extent) -> bool {
         let Some(Some(admission)) = self.admissions.get(usize::from(configuration)) else { return false };
-        admission.run(frame).is_some()
+        admission.run(frame, extent).is_some()
             && self.configuration(configuration).is_some_and(|one| one.fits_workspace(frame))
     }
 
@@ -312,7 +312,7 @@ impl Bound {
     pub fn leaf(&self, frame: &mut Frame) -> Option<&[u16]> {
         let leaf = self.table.tree.descend(|feature, _| {
             let (program, var) = self.features.get(feature)?;
-            program.run(frame).map(|()| *frame.place(*var))
+            program.run(frame, Extent::Whole).map(|()| *frame.place(*var))
         })?;
         self.table.tree.ranking_at(leaf, frame)
     }

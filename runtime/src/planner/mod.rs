@@ -14,7 +14,7 @@ use self::{
 };
 use crate::{
     error::{Error, Result},
-    format::{Configuration, Contract, Frame, Table, Var},
+    format::{Configuration, Contract, Extent, Frame, Table, Var},
     gpu::{Gpu, Match},
     pack::Pack,
     problem::{Call, Problem},
@@ -76,12 +76,14 @@ impl Planner {
     pub fn choose(&self, problem: &impl Problem) -> Result<Choice> {
         let mut call = Call::default();
         call.describe(problem, &self.binding.gpu)?;
-        self.decide(&mut call, 0).map(|(_, choice)| choice)
+        // A user's arguments may have no value, and a configuration is then not legal. Those of our kernels always do.
+        let extent = if call.schema.is_some() { Extent::Legality } else { Extent::Whole };
+        self.decide(&mut call, 0, extent).map(|(_, choice)| choice)
     }
 
     /// Decides all about the problem's launches.
     pub fn plan(&self, problem: &impl Problem) -> Result<Plan> {
-        self.plan_by(problem, |call| self.decide(call, 0))
+        self.plan_by(problem, |call| self.decide(call, 0, Extent::Whole))
     }
 
     /// As [`Planner::plan`], for a workspace that may be smaller than the problem's limit. If nothing fits, it is
@@ -93,7 +95,7 @@ impl Planner {
             self.plan_by(problem, |call| {
                 let limit = call.frame.get(Var::WORKSPACE_LIMIT).cast_unsigned().min(bytes);
                 call.set(Var::WORKSPACE_LIMIT, limit);
-                self.decide(call, given)
+                self.decide(call, given, Extent::Whole)
             })
         };
         within(workspace_bytes).or_else(|_| within(u64::MAX))
@@ -125,12 +127,12 @@ impl Planner {
         }
     }
 
-    /// The choice for a call, and its table. The configuration's derived values are then in the call.
+    /// The choice for a call, and its table. If `extent` is whole, the derived values are then in the call.
     #[inline]
-    fn decide(&self, call: &mut Call, given: u32) -> Result<(&Bound, Choice)> {
+    fn decide(&self, call: &mut Call, given: u32, extent: Extent) -> Result<(&Bound, Choice)> {
         let first = self.bound(call.signature)?;
         if first.understands(call, given)
-            && let Some(choice) = tuned_choice(first, call)
+            && let Some(choice) = tuned_choice(first, call, extent)
         {
             return Ok((first, choice));
         }
@@ -150,7 +152,9 @@ impl Planner {
         let mut ask = |bound: &'a Bound, choose: fn(&Bound, &mut Call) -> Option<Choice>| {
             bound.understands(call, given).then(|| choose(bound, call))?.map(|choice| (bound, choice))
         };
-        let tuned = reserves.into_iter().find_map(|bound| ask(bound, tuned_choice));
+        let tuned = reserves
+            .into_iter()
+            .find_map(|bound| ask(bound, |bound, call| tuned_choice(bound, call, Extent::Whole)));
         let any = tuned.or_else(|| all.clone().find_map(|bound| ask(bound, robust_choice)));
         any.ok_or_else(|| match all.find(|bound| bound.understands(call, given)) {
             Some(bound) => none_is_legal(bound, call),
@@ -180,7 +184,7 @@ impl Planner {
 
 /// What a table chooses for a shape that it has pinned, or that lies in its range.
 #[inline]
-fn tuned_choice(bound: &Bound, call: &mut Call) -> Option<Choice> {
+fn tuned_choice(bound: &Bound, call: &mut Call, extent: Extent) -> Option<Choice> {
     let leaf = if call.stand_ins.is_empty() {
         if let Some(pinned) = pinned_choice(bound, &mut call.frame) {
             return Some(pinned);
@@ -189,7 +193,8 @@ fn tuned_choice(bound: &Bound, call: &mut Call) -> Option<Choice> {
     } else {
         leaf_for_stand_ins(bound, call)?
     };
-    first_legal(bound, leaf, Reason::Predicted, &mut call.frame).or_else(|| robust_choice(bound, call))
+    first_legal(bound, leaf, Reason::Predicted, &mut call.frame, extent)
+        .or_else(|| robust_choice(bound, call))
 }
 
 #[inline]
@@ -199,7 +204,7 @@ fn pinned_choice(bound: &Bound, frame: &mut Frame) -> Option<Choice> {
         return None;
     }
     let pinned = bound.pack.index().pinned(bound.offer.table, shape.iter().map(|var| frame.get(*var)))?;
-    bound.admits(pinned, frame).then(|| bound.choice(pinned, Reason::Pinned))
+    bound.admits(pinned, frame, Extent::Whole).then(|| bound.choice(pinned, Reason::Pinned))
 }
 
 /// The tree's ranking, which is empty where it has no opinion. `None` outside its range.
@@ -216,12 +221,21 @@ fn leaf_for_stand_ins<'a>(bound: &'a Bound, call: &Call) -> Option<&'a [u16]> {
 
 #[inline]
 fn robust_choice(bound: &Bound, call: &mut Call) -> Option<Choice> {
-    first_legal(bound, &bound.table.tree.robust, Reason::Robust, &mut call.frame)
+    first_legal(bound, &bound.table.tree.robust, Reason::Robust, &mut call.frame, Extent::Whole)
 }
 
 #[inline]
-fn first_legal(bound: &Bound, ranking: &[u16], reason: Reason, frame: &mut Frame) -> Option<Choice> {
-    ranking.iter().find(|&&index| bound.admits(index, frame)).map(|&index| bound.choice(index, reason))
+fn first_legal(
+    bound: &Bound,
+    ranking: &[u16],
+    reason: Reason,
+    frame: &mut Frame,
+    extent: Extent,
+) -> Option<Choice> {
+    ranking
+        .iter()
+        .find(|&&index| bound.admits(index, frame, extent))
+        .map(|&index| bound.choice(index, reason))
 }
 
 /// For the builder; see [`crate::format`].
@@ -249,7 +263,7 @@ impl Planner {
             if !bound.understands(call, 0) {
                 return Err(outdated(bound, call, 0));
             }
-            let choice = first_legal(bound, &[configuration], Reason::Forced, &mut call.frame);
+            let choice = first_legal(bound, &[configuration], Reason::Forced, &mut call.frame, Extent::Whole);
             choice.map(|choice| (bound, choice)).ok_or_else(|| none_is_legal(bound, call))
         })
     }
