@@ -51,12 +51,12 @@ fn explain_gives_the_reason_the_match_and_the_range() {
 #[test]
 fn explain_counts_the_padded_work_of_the_busiest_multiprocessor() {
     let sandbox = Sandbox::with_pack();
-    // Misaligned, so the general kernel: 9 by 9 tiles on 40 multiprocessors, and k padded to 128.
-    let command = format!("explain {F16} --shape 513,513,99 --workspace 0");
-    let explained = sandbox.json(&command);
+    // The table has only the general kernel: 9 by 9 tiles on 40 multiprocessors, and k padded to 112.
+    let command = "explain p.kpack gemm --dtype f32 --layout NN --gpu t4 --shape 513,513,99 --workspace 0";
+    let explained = sandbox.json(command);
     assert_eq!(explained["schedule"]["tile"], serde_json::json!([64, 64]), "{explained}");
-    assert_eq!(explained["schedule"]["busiest_multiply_adds"], 3 * 64 * 64 * 128);
-    assert!(sandbox.text(&command).contains("tiles of 64x64; 1572864 multiply-adds"));
+    assert_eq!(explained["schedule"]["busiest_multiply_adds"], 3 * 64 * 64 * 112);
+    assert!(sandbox.text(command).contains("tiles of 64x64; 1376256 multiply-adds"));
 }
 
 /// vllm-project/vllm#52192: swept for decoding, called for a long prompt.
@@ -89,7 +89,7 @@ fn dump_takes_its_own_parameters_back_and_new_ones_too() {
 #[test]
 fn a_byte_budget_is_met_and_its_cost_is_told() {
     let sandbox = Sandbox::with_pack();
-    let budget = sandbox.read("p.kpack").len() - 8000;
+    let budget = sandbox.read("p.kpack").len() * 7 / 10;
     let built = sandbox.json(&format!("build p.toml --max-bytes {budget} -o small.kpack"));
     assert!(sandbox.read("small.kpack").len() <= budget);
     assert!(built["budget"]["dropped_kernels"].as_u64() >= Some(1), "{built}");
