@@ -7,13 +7,17 @@ use kernelpack::{
     format::{Call, Configuration, Frame, Kernel, Node, Race, Step, Table, Tree, TunedGpu, Var},
 };
 use kernelpack_kernels::{self as kernels, Tile, Work};
+use kernelpack_profiles::GpuSpec;
 use serde::Serialize;
 
 use crate::{
     Error, Result,
     device::LaunchBundle,
-    operation::{Operation, params, refusal},
+    input::gpu::properties,
+    model::Constants,
+    operation::{Candidate, params, refusal},
     ops,
+    pipeline::timing::Model,
 };
 
 /// The configurations whose refusals an error names.
@@ -61,6 +65,9 @@ pub struct Explanation {
     /// How its tiles fall on the GPU. `None` without a tiled kernel, or if this builder cannot read `params`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub schedule: Option<Schedule>,
+    /// The cost model's estimate, where the GPU is a built-in one and this builder can read `params`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub modelled_ms: Option<f64>,
     /// The kernels that run, in order.
     pub launches: Vec<Launch>,
 }
@@ -170,20 +177,20 @@ impl Decision {
             (self.table()?, self.plan.choice(), self.plan.call());
         let directory = self.pack().directory();
         let operation = ops::for_table(&self.origin, signature)?;
-        let names = operation.names();
+        let (names, asked) = (operation.names(), &self.plan.call().frame_for_tree());
 
-        let outside = table.tree.ranges.iter().filter(|range| !range.contains(frame)).map(|range| {
+        let outside = table.tree.ranges.iter().filter(|range| !range.contains(asked)).map(|range| {
             format!(
                 "{} = {} is not from {} to {}",
                 names.name(range.var),
-                frame.get(range.var),
+                asked.get(range.var),
                 range.min,
                 range.max
             )
         });
         let (mut path, mut race, mut passed_over) = (Vec::new(), Vec::new(), Vec::new());
         if matches!(choice.reason, Reason::Predicted | Reason::Robust) {
-            let leaf = table.tree.leaf(frame, |turn| {
+            let leaf = table.tree.leaf(asked, |turn| {
                 path.push(Question {
                     feature: turn.feature.name.clone(),
                     value: turn.value,
@@ -191,9 +198,9 @@ impl Decision {
                 })
             });
             if let Some(Node::Race(leaf)) = leaf {
-                race = Entrant::all(leaf, &table.tree, frame).unwrap_or_default();
+                race = Entrant::all(leaf, &table.tree, asked).unwrap_or_default();
             }
-            for index in table.tree.ranking(frame).take_while(|&index| index != choice.configuration) {
+            for index in table.tree.ranking(asked).take_while(|&index| index != choice.configuration) {
                 let configuration = &table.configurations[usize::from(index)];
                 let refusal =
                     (configuration.params.clone(), refusal::cause(configuration, frame, names.variables));
@@ -208,6 +215,9 @@ impl Decision {
             }
             Step::ZeroWorkspace(_) | Step::Zero(..) => None,
         });
+        let gpu = self.planner.gpu();
+        let candidate =
+            operation.is_modelled().then(|| operation.candidate(&configuration.params, &gpu).ok()).flatten();
         Ok(Explanation {
             signature: (*signature).to_owned(),
             shape: operation.describe(frame),
@@ -220,7 +230,8 @@ impl Decision {
             passed_over,
             reason: format!("{:?}", choice.reason).to_lowercase(),
             workspace_bytes: self.plan.workspace_bytes(),
-            schedule: Schedule::of(&*operation, &configuration.params, frame, self.planner.gpu()),
+            schedule: candidate.as_ref().and_then(|candidate| Schedule::of(candidate, frame, gpu)),
+            modelled_ms: candidate.as_ref().and_then(|candidate| modelled_ms(candidate, frame, gpu)),
             launches: launches.collect(),
             params: configuration.params,
         })
@@ -273,6 +284,11 @@ fn none_is_legal(
     Ok(lines.join("\n  "))
 }
 
+fn modelled_ms(candidate: &Candidate, frame: &Frame, gpu: Gpu) -> Option<f64> {
+    let spec = GpuSpec::all().iter().find(|spec| properties(spec) == gpu)?;
+    Model::new(spec, Constants::default()).estimates(frame, &[candidate])[0]
+}
+
 impl Entrant {
     fn all(race: &Race, tree: &Tree, frame: &Frame) -> Option<Vec<Self>> {
         let course = race.course(&tree.features, frame)?;
@@ -289,8 +305,7 @@ impl Entrant {
 }
 
 impl Schedule {
-    fn of(operation: &dyn Operation, params: &str, frame: &Frame, gpu: Gpu) -> Option<Self> {
-        let candidate = operation.is_modelled().then(|| operation.candidate(params, &gpu))?.ok()?;
+    fn of(candidate: &Candidate, frame: &Frame, gpu: Gpu) -> Option<Self> {
         let mut frame = *frame;
         candidate.admit(&mut frame).then_some(())?;
         candidate.passes(&frame).find_map(|pass| match pass.work {
@@ -382,6 +397,9 @@ impl fmt::Display for Explanation {
                 f,
                 "Schedule   tiles of {rows}x{columns}; {busiest_multiply_adds} multiply-adds on the busiest multiprocessor"
             )?;
+        }
+        if let Some(ms) = self.modelled_ms {
+            writeln!(f, "Time       {:.1} µs, modelled", ms * 1e3)?;
         }
         for Launch { entry, image, grid, block, shared_bytes } in &self.launches {
             writeln!(f, "Launch     {entry} ({image})")?;
