@@ -55,7 +55,7 @@ struct Demand {
     busy: f64,
     idle: f64,
     energy: f64,
-    /// Into or out of its multiprocessor, and at L2. Multicast makes the second less.
+    /// Into or out of its multiprocessor, and what it asks of L2 itself. Multicast makes the second less.
     port_bytes: f64,
     l2_bytes: f64,
     dram_bytes: f64,
@@ -296,10 +296,12 @@ impl KernelCost {
         let others = (resident - 1.0) * demand.busy;
         let work = demand.busy + overlap(demand.idle, others, block_leak);
         let work = overlap(work, blocks * demand.energy * self.cycles_per_energy, hand_set::POWER_LEAK);
-        let l2 = (blocks * demand.l2_bytes * self.cycles_per_l2_byte)
-            .max(resident * demand.port_bytes * self.cycles_per_port_byte);
+        let l2 =
+            demand.l2_bytes * (blocks * self.cycles_per_l2_byte).max(resident * self.cycles_per_port_byte);
         let dram = blocks * demand.dram_bytes * self.cycles_per_dram_byte;
+        // What arrives by another block's multicast waits in no queue of this one, but must fit through its port.
         overlap(work, overlap(l2, dram, memory_leak), memory_leak)
+            .max(resident * demand.port_bytes * self.cycles_per_port_byte)
     }
 
     /// The time of blocks in clusters of `parts`, each of which adds up its tile.

@@ -186,7 +186,8 @@ fn any_configuration_assembles_and_is_right_on_ragged_problems() {
 /// A draw from the whole space could miss any of these.
 #[test]
 fn so_is_each_rare_kind_of_kernel() {
-    let kinds: [fn(&Blueprint) -> bool; 8] = [
+    let kinds: [fn(&Blueprint) -> bool; 9] = [
+        |kernel| kernel.math == Math::Mma && (kernel.block.m / kernel.warps.m) % 16 == 8,
         |kernel| kernel.math == Math::Mma && !kernel.block.m.is_power_of_two(),
         |kernel| kernel.math == Math::Mma && !kernel.block.n.is_power_of_two(),
         |kernel| kernel.math == Math::Wgmma && kernel.warps.n >= 4,

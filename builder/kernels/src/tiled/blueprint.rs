@@ -133,7 +133,7 @@ impl Blueprint {
             (matches!(self.cluster, [1, 1] | [2, 1] | [1, 2]), "two blocks share their loads, or none do"),
             (self.cluster == [1, 1] || is_tma, "only TMA can multicast"),
             (
-                (0..2).all(|side| self.cluster[1 - side] == 1 || self.extent(side) % 16 == 0),
+                (0..2).all(|side| self.cluster[1 - side] == 1 || self.extent(side).is_multiple_of(16)),
                 "each block's half of a shared tile is a multiple of 8 rows",
             ),
             (!self.has_coarse_sums || (is_tma && is_fp8(self.dtype)), "only fp8 with TMA has coarse sums"),

@@ -30,14 +30,11 @@ pub(super) fn pairs<A: Copy, B>(
     first.into_iter().flat_map(move |a| second.clone().into_iter().map(move |b| (a, b)))
 }
 
-/// Of the ways to cut `m` by `n` into `parts` parts of at least `least`, the squarest: it reads the
-/// fewest operands for each product. An odd side is cut into multiples of 16.
-pub(super) fn squarest_cut([m, n]: [u32; 2], parts: u32, least: [u32; 2]) -> Option<[u32; 2]> {
+/// Of the ways to cut `m` by `n` into `parts` parts whose sides are multiples of `grain`, the squarest: it reads the
+/// fewest operands for each product.
+pub(super) fn squarest_cut([m, n]: [u32; 2], parts: u32, grain: [u32; 2]) -> Option<[u32; 2]> {
     let cuts = powers_of_two(1, parts).map(|along_m| [along_m, parts / along_m]);
-    let is_whole = |extent: u32, parts, least| {
-        extent.is_multiple_of(parts * if extent.is_power_of_two() { least } else { 16 })
-    };
-    cuts.filter(|cut| is_whole(m, cut[0], least[0]) && is_whole(n, cut[1], least[1]))
+    cuts.filter(|cut| m.is_multiple_of(cut[0] * grain[0]) && n.is_multiple_of(cut[1] * grain[1]))
         .min_by_key(|cut| m / cut[0] + n / cut[1])
 }
 

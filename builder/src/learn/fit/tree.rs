@@ -20,7 +20,7 @@ pub const LEAST_SIZES: usize = 8;
 pub(crate) const RANGE_MARGIN: i64 = 2;
 /// The most configurations that a tree chooses among for speed, or so many for each kernel if that is more.
 const SHORTLIST: usize = 24;
-const CONFIGS_PER_KERNEL: usize = 2;
+const CONFIGS_PER_KERNEL: usize = 4;
 /// Misaligned calls get one of so many leaves.
 const LEAVES_PER_MISALIGNED: usize = 4;
 

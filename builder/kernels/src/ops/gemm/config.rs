@@ -34,7 +34,7 @@ pub enum Split {
     Fill {
         /// The blocks on each multiprocessor in a wave.
         blocks: u32,
-        /// The waves that the parts fill. Two can divide a wave that is more than half full.
+        /// The waves that the parts fill. Several can divide a wave that is more than half full.
         waves: u32,
     },
 }
@@ -54,7 +54,7 @@ impl Blueprint {
     /// The settings of the launch arguments that are worth timing, the plain one first.
     pub fn configs(&self) -> Vec<Config> {
         let plain = Config::plain(*self);
-        let fills = [(1, 1), (2, 1), (4, 1), (8, 1), (1, 2), (2, 2)]
+        let fills = [(1, 1), (2, 1), (4, 1), (8, 1), (1, 2), (2, 2), (1, 3), (1, 4)]
             .map(|(blocks, waves)| Split::Fill { blocks, waves });
         // More blocks than the kernel's registers and shared memory let a multiprocessor hold only make more waves.
         let can_fill = |fill: &Split| !matches!(*fill, Split::Fill { blocks, .. } if blocks > 2 * self.resident_blocks());

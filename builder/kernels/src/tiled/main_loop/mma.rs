@@ -6,10 +6,13 @@
 //! - an operand block is 8 positions along m or n by a *chunk* of k. A lane holds position `g`, and
 //!   quarter `t` of the chunk: one word, or two for `f64`;
 //! - a block of sums is 8 by 8. A lane holds row `g`, columns `2 t` and `2 t + 1`.
+//!
+//! The instruction takes two blocks of its first operand, and one of its second. So where a warp has an odd number of
+//! blocks along m, the operands are swapped, and the sums come out transposed.
 
 use kernelpack::{DType, Gpu};
 
-use super::{Emit, MainLoop, Math, Needs, ThreadCoords, is_fp8, serpentine};
+use super::{Emit, MainLoop, Math, Needs, ThreadCoords, is_fp8, serpentine, swap_if};
 use crate::{
     config::{Unfit, require},
     ptx::{self, Feature, Mma, Mut, Reg, Scalar, SharedAddress, Tile, Word},
@@ -38,6 +41,10 @@ fn instruction(blueprint: &Blueprint) -> Mma {
     Mma::new(blueprint.dtype, blueprint.transfer == Transfer::Staged)
 }
 
+fn is_swapped(blueprint: &Blueprint) -> bool {
+    !blueprint.warp_tile().m.is_multiple_of(2 * BLOCK)
+}
+
 impl MainLoop for MmaLoop {
     fn name(&self) -> String {
         "mma".into()
@@ -54,9 +61,13 @@ impl MainLoop for MmaLoop {
     fn validate(&self, blueprint: &Blueprint) -> Result<(), Unfit> {
         let (dtype, warp) = (blueprint.dtype, blueprint.warp_tile());
         require(dtype != DType::F32, "tensor cores multiply tf32, not f32")?;
+        let fits = match is_swapped(blueprint) {
+            true => warp.m % BLOCK == 0 && warp.n % 16 == 0 && blueprint.tiles()[0].k_major,
+            false => warp.n == BLOCK || warp.n % 16 == 0,
+        };
         require(
-            warp.m % 16 == 0 && (warp.n == 8 || warp.n % 16 == 0),
-            "a warp's tile is a multiple of 16 by 8, or by one of 16",
+            fits,
+            "a warp's tile is multiples of 16, or has 8 columns, or a multiple of 8 rows of an A that runs along k",
         )?;
         require(warp.k * dtype.bytes() >= SLICE_BYTES, "a warp's K step has at least 32 bytes")?;
         require(
@@ -75,7 +86,10 @@ impl MainLoop for MmaLoop {
             sum_registers,
             // One slice is multiplied while the next is read.
             working_registers: 2 * slice_registers + coarse_registers,
-            spread: Spread::solid([warp.m, warp.n], [BLOCK; 2]),
+            spread: Spread {
+                is_transposed: is_swapped(blueprint),
+                ..Spread::solid([warp.m, warp.n], [BLOCK; 2])
+            },
         }
     }
 
@@ -88,14 +102,19 @@ impl MainLoop for MmaLoop {
             pairs((48..=240).step_by(16).filter(|odd: &u32| !odd.is_power_of_two()), [64, 128, 256]);
         let odd_tiles = odd_tiles.flat_map(|(odd, even)| [(odd, even), (even, odd)]);
         let tiles = pairs(powers_of_two(16, 256), powers_of_two(8, 256)).chain(odd_tiles);
-        let tilings = pairs(pairs(tiles, WARP_COUNTS), powers_of_two(32, 512)).filter_map(
-            |(((m, n), (across, along_k)), k_bytes)| {
-                let [warps_m, warps_n] = squarest_cut([m, n], across, [16, 8])?;
-                let block = Tile { m, n, k: k_bytes / general.dtype.bytes() };
-                let warps = Tile { m: warps_m, n: warps_n, k: along_k };
-                Some(Blueprint { math: Math::Mma, block, warps, ..general })
-            },
-        );
+        let cuts = pairs(tiles, WARP_COUNTS).flat_map(|((m, n), (across, along_k))| {
+            let grains = |extent: u32, even, odd| if extent.is_power_of_two() { [even; 2] } else { odd };
+            let grains = grains(m, 16, [16, BLOCK]).into_iter().zip(grains(n, BLOCK, [16; 2]));
+            let mut cuts: Vec<_> =
+                grains.filter_map(|(rows, columns)| squarest_cut([m, n], across, [rows, columns])).collect();
+            cuts.dedup();
+            cuts.into_iter()
+                .map(move |[warps_m, warps_n]| ([m, n], Tile { m: warps_m, n: warps_n, k: along_k }))
+        });
+        let tilings = pairs(cuts, powers_of_two(32, 512)).map(|(([m, n], warps), k_bytes)| {
+            let block = Tile { m, n, k: k_bytes / general.dtype.bytes() };
+            Blueprint { math: Math::Mma, block, warps, ..general }
+        });
         tilings.flat_map(|tiling| pipelines(tiling, gpu)).collect()
     }
 
@@ -117,9 +136,9 @@ impl MainLoop for MmaLoop {
 impl<T: Scalar> Emit<T> for MmaLoop {
     fn uniform(&self, blueprint: &Blueprint, pipeline: &Pipeline<'_>, steps: Reg<u32>) -> Sums<T> {
         let coords = ThreadCoords::new(blueprint, pipeline.thread);
-        let warp = WarpMma::new(instruction(blueprint), blueprint.tiles(), blueprint.warp_tile(), coords);
+        let warp = WarpMma::new(blueprint, coords);
         pipeline.run(steps, &warp);
-        warp.sums
+        if warp.is_swapped { warp.sums.transposed() } else { warp.sums }
     }
 }
 
@@ -174,7 +193,7 @@ impl Operand {
         if has_matrix_loads(tile) {
             for block in (0..self.blocks).step_by(2) {
                 let address = addresses.at(tile.offset(block * BLOCK, first_k));
-                let mut loaded = ptx::load_matrices(address, self.blocks.min(2) * 2, !tile.k_major);
+                let mut loaded = ptx::load_matrices(address, (self.blocks - block).min(2) * 2, !tile.k_major);
                 if self.together == 2 {
                     loaded.swap(1, 2);
                 }
@@ -210,26 +229,32 @@ fn chunk_elements(tile: OperandTile) -> u32 {
 struct WarpMma<T> {
     instruction: Mma,
     warp_tile: Tile,
+    /// A and B.
     operands: [Operand; 2],
-    /// One run for each block, row by row.
+    is_swapped: bool,
+    /// One run for each block, row by row, with the instruction's first operand along the rows.
     sums: Sums<T>,
     /// For fp8, a twin of each of those sums, which the tensor cores add to in its place.
     coarse: Option<Vec<Vec<Mut<T>>>>,
 }
 
 impl<T: Scalar> WarpMma<T> {
-    fn new(instruction: Mma, [a, b]: [OperandTile; 2], warp_tile: Tile, coords: ThreadCoords) -> Self {
+    fn new(blueprint: &Blueprint, coords: ThreadCoords) -> Self {
+        let (instruction, [a, b], warp_tile) =
+            (instruction(blueprint), blueprint.tiles(), blueprint.warp_tile());
+        let is_swapped = is_swapped(blueprint);
+        let together = swap_if(is_swapped, [instruction.shape.m / BLOCK, 1]);
         let operands = [
-            Operand::new(a, warp_tile.m, instruction.shape.m / BLOCK, coords.row, coords),
-            Operand::new(b, warp_tile.n, 1, coords.column, coords),
+            Operand::new(a, warp_tile.m, together[0], coords.row, coords),
+            Operand::new(b, warp_tile.n, together[1], coords.column, coords),
         ];
-        let rows = (0..warp_tile.m).step_by(BLOCK as usize);
-        let blocks =
-            rows.flat_map(|row| (0..warp_tile.n).step_by(BLOCK as usize).map(move |column| (row, column)));
+        let [rows, columns] =
+            swap_if(is_swapped, [warp_tile.m, warp_tile.n]).map(|extent| (0..extent).step_by(BLOCK as usize));
+        let blocks = pairs(rows, columns);
         let sums = Sums::in_blocks(blocks, coords.lane);
         let twins = |run: &Run<T>| run.sums.iter().map(|_| Mut::new(T::default())).collect();
         let coarse = is_fp8(instruction.dtype).then(|| sums.runs.iter().map(twins).collect());
-        Self { instruction, warp_tile, operands, sums, coarse }
+        Self { instruction, warp_tile, operands, is_swapped, sums, coarse }
     }
 }
 
@@ -251,8 +276,9 @@ impl<T: Scalar> Multiplier for WarpMma<T> {
         // Rounded here, a slice after their loads, the words are not waited for.
         let rounded =
             |&word| if self.instruction.dtype == DType::Tf32 { ptx::round_to_tf32(word) } else { word };
-        let [a_words, b_words] = &slice.each_ref().map(|words| words.iter().map(rounded).collect::<Vec<_>>());
-        let [a, b] = &self.operands;
+        let [a_words, b_words] = &swap_if(self.is_swapped, slice.each_ref())
+            .map(|words| words.iter().map(rounded).collect::<Vec<_>>());
+        let [a, b] = swap_if(self.is_swapped, self.operands.each_ref());
         let coarse = || self.coarse.iter().flatten().flatten();
         if index.is_multiple_of(COARSE_SLICES) {
             coarse().for_each(|sum| sum.set(T::default()));

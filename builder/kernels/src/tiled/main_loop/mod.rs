@@ -173,6 +173,10 @@ pub(super) fn is_fp8(dtype: DType) -> bool {
     matches!(dtype, DType::E4m3 | DType::E5m2)
 }
 
+fn swap_if<T>(condition: bool, [first, second]: [T; 2]) -> [T; 2] {
+    if condition { [second, first] } else { [first, second] }
+}
+
 /// All pairs of `0..rows` and `0..columns`, back and forth, so that each shares an operand with the
 /// one before. The hardware keeps that operand in its reuse cache.
 fn serpentine(rows: u32, columns: u32) -> impl Iterator<Item = (usize, usize)> {

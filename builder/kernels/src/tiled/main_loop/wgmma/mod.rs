@@ -10,7 +10,7 @@ mod warpgroup;
 use kernelpack::{DType, Gpu, Layout};
 
 use self::warpgroup::Warpgroup;
-use super::{Emit, MainLoop, Math, Needs, is_fp8};
+use super::{Emit, MainLoop, Math, Needs, is_fp8, swap_if};
 use crate::{
     config::{Unfit, require},
     ptx::{self, Feature, Mut, Reg, Scalar, SharedAddress, WARPGROUP_THREADS, Wgmma, comment},
@@ -71,10 +71,6 @@ impl Oriented {
         let [tall, wide] = self.place(warp / WARPGROUP_WARPS);
         [tall.mul_add(self.part[0], warp % WARPGROUP_WARPS * WARP_ROWS), wide * self.part[1]]
     }
-}
-
-fn swap_if<T>(condition: bool, [first, second]: [T; 2]) -> [T; 2] {
-    if condition { [second, first] } else { [first, second] }
 }
 
 /// Whether the tensor cores sum only one step of fp8, which is then added in f32.
