@@ -28,9 +28,9 @@ impl Candidate {
         &self.recipe.configuration.params
     }
 
-    /// Whether it is legal for a call. If so, its derived values are in `frame`.
+    /// Whether it is legal for a call. If so, `frame` has what its passes need.
     pub fn admit(&self, frame: &mut Frame) -> bool {
-        self.recipe.configuration.admit(frame)
+        self.recipe.admit_work(frame)
     }
 
     /// What each launch of an admitted call runs: the preparation too, unless the caller has done that.

@@ -93,12 +93,18 @@ impl Configuration {
     /// Whether the configuration is legal for the call. If so, its derived values are in `frame`.
     #[inline]
     pub fn admit(&self, frame: &mut Frame) -> bool {
+        self.admit_without(frame, 0)
+    }
+
+    /// The same in less time, if the derived values that have a bit in `skipped` are only arguments, and not wanted.
+    #[inline]
+    pub fn admit_without(&self, frame: &mut Frame, skipped: u64) -> bool {
         if !self.guards.iter().all(|guard| guard.eval(frame).is_some_and(|value| value != 0)) {
             return false;
         }
-        for (expr, index) in self.derived.iter().zip(Var::FIRST_DERIVED.0..=u8::MAX) {
+        for (expr, index) in self.derived.iter().zip(0..64).filter(|(_, index)| skipped >> index & 1 == 0) {
             let Some(value) = expr.eval(frame) else { return false };
-            frame.set(Var(index), value);
+            frame.set(Var(Var::FIRST_DERIVED.0 + index), value);
         }
         self.fits_workspace(frame)
             && self.limits().all(|(value, most)| (0..=frame.get(most)).contains(&frame.get(value)))

@@ -23,9 +23,9 @@ pub struct DivisorArgument(Value);
 impl DivisorArgument {
     /// `value` is below 2^31. It may be 0 if nothing is divided by it then.
     pub fn new(draft: &mut Draft, value: impl Into<Expr>) -> Self {
-        let value = draft.value(value.into());
+        let value = draft.argument(value.into());
         let one = of(2).binary(Op::Pow, of(value).binary(Op::CeilLog, of(2)) + 31);
-        Self(draft.value(one.ceil_div(of(value).greater(1)) + value * (1 << 32)))
+        Self(draft.argument(one.ceil_div(of(value).greater(1)) + value * (1 << 32)))
     }
 }
 

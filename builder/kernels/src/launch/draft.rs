@@ -10,6 +10,8 @@ const SCRATCH_ALIGNMENT: i64 = 256;
 pub(crate) struct Draft {
     pub guards: Vec<Expr>,
     pub derived: Vec<Expr>,
+    /// A bit for each of those that more than a kernel reads.
+    pub shared: u64,
     pub workspace_bytes: Value,
     pub prepared_bytes: Value,
 }
@@ -17,6 +19,15 @@ pub(crate) struct Draft {
 impl Draft {
     /// Has the runtime compute `expr` once for each call, and returns where it will be.
     pub fn value(&mut self, expr: Expr) -> Value {
+        let value = self.argument(expr);
+        if let Value::Var(Var(number)) = value {
+            self.shared |= number.checked_sub(Var::FIRST_DERIVED.0).map_or(0, |index| 1 << index);
+        }
+        value
+    }
+
+    /// The same for what only a kernel or another such value reads. A cost model can then do without it.
+    pub fn argument(&mut self, expr: Expr) -> Value {
         let derived = &mut self.derived;
         expr.as_value().unwrap_or_else(|| {
             let index = derived.iter().position(|known| *known == expr).unwrap_or_else(|| {

@@ -30,6 +30,8 @@ pub struct Recipe {
     pub kernels: Vec<KernelId>,
     /// What the operation takes, if it is a user's.
     pub interface: Option<Arc<Interface>>,
+    /// A bit for each derived value that only kernels read.
+    arguments: u64,
     /// Each with whether it is of the preparation.
     formulas: Vec<(Formula, bool)>,
 }
@@ -48,10 +50,15 @@ impl Recipe {
         configuration: Configuration,
         kernels: Vec<KernelId>,
     ) -> Self {
-        Self { configuration, kernels, interface, formulas: Vec::new() }
+        Self { configuration, kernels, interface, arguments: 0, formulas: Vec::new() }
     }
 
-    /// What the launches of a call do. [`Configuration::admit`] must have accepted `frame`.
+    /// As [`Configuration::admit`], but it derives only what [`Recipe::passes`] and [`Recipe::schedule`] need.
+    pub fn admit_work(&self, frame: &mut Frame) -> bool {
+        self.configuration.admit_without(frame, self.arguments)
+    }
+
+    /// What the launches of a call do. `frame` must have been admitted.
     pub fn passes<'a>(&'a self, frame: &'a Frame) -> impl Iterator<Item = Pass> + 'a {
         let value = |expr: &Expr| expr.eval(frame).map_or(u64::MAX, i64::unsigned_abs);
         self.formulas.iter().map(move |(formula, is_preparation)| Pass {
@@ -166,7 +173,7 @@ impl RecipeBuilder {
 
     pub fn finish(self) -> Recipe {
         let Self { draft, params, kernels, formulas, steps, preparation } = self;
-        let Draft { guards, derived, workspace_bytes, prepared_bytes } = draft;
+        let Draft { guards, derived, shared, workspace_bytes, prepared_bytes } = draft;
         let mut configuration = Configuration {
             params,
             guards,
@@ -179,6 +186,6 @@ impl RecipeBuilder {
         };
         let main = configuration.launches().position(|launch| launch.kernel == 0);
         configuration.main_launch = main.unwrap_or(0) as u16;
-        Recipe { configuration, kernels, interface: None, formulas }
+        Recipe { configuration, kernels, interface: None, arguments: !shared, formulas }
     }
 }

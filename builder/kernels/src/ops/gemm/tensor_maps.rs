@@ -58,8 +58,8 @@ fn map(
     draft.guard(of(matrices.stride).less_than(STRIDE_LIMIT_BYTES / i64::from(dtype.bytes())));
     // The leading dimension of a single row may be anything, and so may the stride of a single matrix. But each
     // must be aligned.
-    let row_bytes = draft.value((matrices.leading * element_bytes + 15) & -16);
-    let matrix_bytes = draft.value(replace_zero(matrices.stride * element_bytes, row_bytes));
+    let row_bytes = draft.argument((matrices.leading * element_bytes + 15) & -16);
+    let matrix_bytes = draft.argument(replace_zero(matrices.stride * element_bytes, row_bytes));
     let batch = replace_zero(zero_unless(matrices.stride, batch), 1);
     // `CUtensorMapDataType`. With `TFLOAT32`, TMA rounds to nearest what `wgmma` would truncate.
     // Otherwise it only moves the bits, so other types go as unsigned integers.
@@ -71,6 +71,6 @@ fn map(
     };
     // `CUtensorMapSwizzle`: none for rows of 16 bytes, and then one for each doubling.
     let swizzle = (box_sizes[0] * dtype.bytes() / 16).ilog2();
-    let sizes: Vec<Value> = [columns, rows, batch].map(|size| draft.value(size)).into();
+    let sizes: Vec<Value> = [columns, rows, batch].map(|size| draft.argument(size)).into();
     TensorMap::tiled(matrices.start, data_type, swizzle, sizes, vec![row_bytes, matrix_bytes], &box_sizes)
 }
