@@ -45,7 +45,7 @@ impl Partial {
     /// The cycles within a cluster. Each block writes its part, and reads all parts for its share of the warps.
     pub fn within_cluster(self, parts: f64) -> f64 {
         let from_others = libm::ceil(self.warps / parts) / self.warps * (parts - 1.0) * self.bytes;
-        let waiting = self.round_trips(parts).max(parts) * hand_set::CLUSTER_LATENCY_CYCLES;
+        let waiting = parts * self.round_trips(1.0) * hand_set::CLUSTER_LATENCY_CYCLES;
         self.bytes / WAVEFRONT_BYTES
             + ours::CLUSTER_BARRIERS * hand_set::CLUSTER_LATENCY_CYCLES
             + waiting.max(from_others / hand_set::CLUSTER_BYTES_PER_CYCLE)

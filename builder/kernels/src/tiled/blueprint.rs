@@ -391,7 +391,7 @@ impl Blueprint {
     /// An estimate, a little above what `ptxas` 12.9 takes when it is free to.
     pub(crate) fn registers(&self) -> u32 {
         const EPILOGUE: u32 = 64;
-        const LOOP_STATE: u32 = 32;
+        const LOOP_STATE: u32 = 30;
         let (needs, [copies_a, copies_b]) = (self.needs(), self.copies());
         let per_copy =
             |side: usize| if self.is_async(side) { 2 } else { 2 + self.load_bytes[side].div_ceil(4) };

@@ -12,7 +12,7 @@ use crate::ptx::{
 };
 
 /// The most parts that one warp adds from the workspace. More are added in a tree.
-pub const FAN_IN: u32 = 8;
+const FAN_IN: u32 = 8;
 /// The most parts of a tile: a counter has the bits for so many.
 pub const MAX_PARTS: u32 = 0xfff;
 /// What a counter holds besides its count while it is in use.
@@ -23,8 +23,8 @@ pub const MAX_PARTS: u32 = 0xfff;
 const TAG: u64 = 0x7ff5_c3a9_6e1d_b000;
 /// A slot of the workspace starts with a line for a counter, and then has one warp's sums.
 const COUNTER_BYTES: u32 = 128;
-/// The words that a thread has on their way from the workspace, if its sums are fewer.
-pub const WORDS_IN_FLIGHT: u32 = 32;
+/// The words of other parts that a thread asks for before it adds the first.
+const WORDS_IN_FLIGHT: u32 = 32;
 
 /// The workspace for one part of one work item's tile.
 pub fn part_bytes(blueprint: &Blueprint) -> u32 {
@@ -77,8 +77,10 @@ impl<T: Scalar> Reduction<'_, T> {
         ptx::when(!is_first, || self.write(|offset, bytes, words| (own + offset).store(bytes, words)));
         ptx::sync_block();
         ptx::when(is_first, || {
-            for other in 1..warps {
-                self.add(&self.read(|offset, bytes| (own + (other * room_bytes + offset)).load(bytes)));
+            for (other, batch) in
+                (1..warps).flat_map(|other| self.batches().into_iter().map(move |batch| (other, batch)))
+            {
+                batch.add(&batch.load(|offset, bytes| (own + (other * room_bytes + offset)).load(bytes)));
             }
         });
         is_first
@@ -96,11 +98,9 @@ impl<T: Scalar> Reduction<'_, T> {
         ptx::sync_cluster();
         let is_adder = (self.warp * parts / warps).eq(ptx::block_index(Axis::Y));
         ptx::when(is_adder, || {
-            self.clear();
-            let rank = Mut::new(0);
-            ptx::repeat(|| {
+            self.total(Reg::new(0), |batch, rank| {
                 let theirs = own.in_block(rank.get());
-                self.add(&self.read(|offset, bytes| theirs.load(offset, bytes)));
+                batch.add(&batch.load(|offset, bytes| theirs.load(offset, bytes)));
                 rank.increase(1);
                 rank.get().lt(parts)
             });
@@ -151,21 +151,29 @@ impl<T: Scalar> Reduction<'_, T> {
         [first, end]: [Reg<u32>; 2],
         step: Reg<u32>,
     ) {
-        self.clear();
-        let part = Mut::new(first);
-        ptx::repeat(|| {
+        self.total(first, |batch, part| {
             let load = |index| {
                 let (from, exists) = (words_of(part.get()), part.get().lt(end));
                 part.increase(step);
-                self.read(|offset, bytes| match index {
+                batch.load(|offset, bytes| match index {
                     0 => (from + offset).load_from_l2(bytes),
                     _ => (from + offset).load_from_l2_if(exists, bytes),
                 })
             };
             let at_once = (WORDS_IN_FLIGHT / self.blueprint.sum_words_per_thread()).clamp(1, FAN_IN);
-            (0..at_once).map(load).collect::<Vec<_>>().iter().for_each(|words| self.add(words));
+            Vec::from_iter((0..at_once).map(load)).iter().for_each(|words| batch.add(words));
             part.get().lt(end)
         });
+    }
+
+    /// Clears the sums, and repeats `add` with a counter from `first` on. Each batch has its own loop: in one, the
+    /// assembler would start all loads at once, and run out of registers.
+    fn total(&self, first: Reg<u32>, add: impl Fn(Batch<'_, T>, Mut<u32>) -> Reg<bool>) {
+        for batch in self.batches() {
+            batch.sums.iter().for_each(|sum| sum.set(T::default()));
+            let counter = Mut::new(first);
+            ptx::repeat(|| add(batch, counter));
+        }
     }
 
     fn vector_bytes(&self) -> u32 {
@@ -181,18 +189,32 @@ impl<T: Scalar> Reduction<'_, T> {
             .for_each(|(words, index)| store(index * 32 * bytes, bytes, words));
     }
 
-    fn read(&self, load: impl Fn(u32, u32) -> Vec<Word>) -> Vec<Word> {
-        let bytes = self.vector_bytes();
-        let offsets = (0..self.blueprint.warp_sum_bytes()).step_by(32 * bytes as usize);
-        offsets.flat_map(|offset| load(offset, bytes)).collect()
+    fn batches(&self) -> Vec<Batch<'_, T>> {
+        let (bytes, vector_bytes) = (4 * WORDS_IN_FLIGHT, self.vector_bytes());
+        let batches = self.sums.chunks((bytes / T::DTYPE.bytes()) as usize).zip(0..);
+        batches.map(|(sums, index)| Batch { sums, offset_bytes: index * 32 * bytes, vector_bytes }).collect()
+    }
+}
+
+/// The sums whose parts a thread loads together.
+#[derive(Clone, Copy)]
+struct Batch<'a, T> {
+    sums: &'a [Mut<T>],
+    offset_bytes: u32,
+    vector_bytes: u32,
+}
+
+impl<T: Scalar> Batch<'_, T> {
+    /// Calls `load` with the offset and the size of each vector.
+    fn load(self, load: impl Fn(u32, u32) -> Vec<Word>) -> Vec<Word> {
+        let vectors = self.sums.len() as u32 * T::DTYPE.bytes() / self.vector_bytes;
+        (0..vectors)
+            .flat_map(|index| load(self.offset_bytes + index * 32 * self.vector_bytes, self.vector_bytes))
+            .collect()
     }
 
-    fn add(&self, words: &[Word]) {
+    fn add(self, words: &[Word]) {
         self.sums.iter().zip(T::from_words(words)).for_each(|(sum, value)| sum.increase(value));
-    }
-
-    fn clear(&self) {
-        self.sums.iter().for_each(|sum| sum.set(T::default()));
     }
 }
 

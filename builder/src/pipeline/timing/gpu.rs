@@ -166,7 +166,7 @@ impl GpuTimer<'_, '_> {
 /// to the same, and those are timed once.
 fn launches(candidate: &Candidate, call: &Call) -> (Vec<KernelId>, Digest) {
     let (mut frame, configuration) = (call.frame, &candidate.recipe.configuration);
-    candidate.admit(&mut frame);
+    configuration.admit(&mut frame);
     let mut steps: Vec<Step> =
         configuration.preparation.iter().chain(&configuration.steps).cloned().collect();
     let mut kernels = Vec::new();

@@ -27,6 +27,8 @@ pub trait Real: Float + Scalar {
     fn exp_m1(x: Reg<Self>) -> Reg<Self>;
 }
 
+/// Values enough to hide the latency of an exponential.
+const AT_ONCE: usize = 16;
 const COMMON: [Activation; 4] = [Activation::Identity, Activation::Relu, Activation::Silu, Activation::Gelu];
 
 /// Whether [`apply_common`] knows the activation with this number.
@@ -36,9 +38,13 @@ pub fn is_common(activation: Reg<u32>) -> Reg<bool> {
 
 /// As [`apply`], in less code.
 pub fn apply_common<R: Real>(activation: Reg<u32>, values: &[Mut<R>]) {
-    apply_with(activation, values, || {
+    ptx::when(activation.ne(Activation::Identity as u32), || {
+        comment("activate");
         let sigmoid = sigmoid_of(activation);
-        map(values, |x| sigmoid(x) * x);
+        // The branches keep the assembler from interleaving all values, which takes more registers than there are.
+        for values in values.chunks(AT_ONCE) {
+            relu_or(activation, values, || map(values, |x| sigmoid(x) * x));
+        }
     });
 }
 
@@ -56,18 +62,17 @@ pub fn apply<R: Real>(activation: Reg<u32>, values: &[Mut<R>]) {
         let (sigmoid, is_gated) = (sigmoid_of(activation), !is(Activation::Sigmoid));
         map(values, |x| sigmoid(x) * is_gated.select(x, one));
     };
-    apply_with(activation, values, || {
-        ptx::either(is(Activation::Elu), elu, || ptx::either(is(Activation::GeluErf), gelu_erf, sigmoids));
+    let others =
+        || ptx::either(is(Activation::Elu), elu, || ptx::either(is(Activation::GeluErf), gelu_erf, sigmoids));
+    ptx::when(!is(Activation::Identity), || {
+        comment("activate");
+        relu_or(activation, values, others);
     });
 }
 
-/// Applies the identity or ReLU, and leaves the rest to `others`.
-fn apply_with<R: Real>(activation: Reg<u32>, values: &[Mut<R>], others: impl FnOnce()) {
+fn relu_or<R: Real>(activation: Reg<u32>, values: &[Mut<R>], other: impl FnOnce()) {
     let relu = || map(values, |x| x.lt(R::default()).select(R::default(), x));
-    ptx::when(activation.ne(Activation::Identity as u32), || {
-        comment("activate");
-        ptx::either(activation.eq(Activation::Relu as u32), relu, others);
-    });
+    ptx::either(activation.eq(Activation::Relu as u32), relu, other);
 }
 
 fn map<R: Real>(values: &[Mut<R>], function: impl Fn(Reg<R>) -> Reg<R>) {

@@ -21,9 +21,11 @@ pub struct Biases {
     lane: Reg<u32>,
 }
 
-/// How many values a lane holds for the rows, and for the columns.
+/// How many values a lane holds for the rows, and for the columns. A convolution has none along its pixels.
 pub fn per_lane(blueprint: &Blueprint) -> [u32; 2] {
-    blueprint.spread().span.map(|span| span.div_ceil(32))
+    [0, 1].map(|side| {
+        if blueprint.gather_of(side).is_some() { 0 } else { blueprint.spread().span[side].div_ceil(32) }
+    })
 }
 
 impl Biases {
@@ -36,7 +38,8 @@ impl Biases {
         let type_parameter = if blueprint.gather.is_some() { OUTPUT_TYPE } else { BIAS_TYPE };
         let zeros = |_| (0..blueprint.sum_bytes() / 4).map(|_| Mut::new(0)).collect();
         let words: [Vec<Vec<_>>; 2] = per_lane(blueprint).map(|count| (0..count).map(zeros).collect());
-        for (side, bias) in BIASES.map(Param::load).into_iter().enumerate() {
+        for side in (0..2).filter(|&side| !words[side].is_empty()) {
+            let bias = BIASES[side].load();
             ptx::when(bias.ne(0), || {
                 let (first, left) = (warp.at[side] + lane, warp.left[side].saturating_sub(lane));
                 for_type(type_parameter, &types, &|dtype| {
@@ -52,27 +55,35 @@ impl Biases {
 
     /// `values = alpha * values + biases`. The warp's `room` in shared memory is free again afterwards.
     pub fn apply<R: Real>(&self, values: &Sums<R>, alpha: Reg<R>, room: SharedAddress) {
-        let [has_rows, has_columns] = BIASES.map(|bias| bias.load().ne(0));
-        let bytes = R::DTYPE.bytes();
-        ptx::when(has_columns | alpha.ne(R::from_f64(1.0)), || {
-            comment("scale, and add the columns' bias");
-            let own = self.share::<R>(1, room) + values.lane[1] * bytes;
-            for (column, runs) in values.grouped(|run| run.column) {
-                let biases = R::from_words(&(own + column * bytes).load(runs[0].sums.len() as u32 * bytes));
-                let pairs = runs.iter().flat_map(|run| run.sums.iter().zip(&biases));
-                pairs.for_each(|(value, bias)| value.scale_and_add(alpha, *bias));
-            }
-            ptx::sync_warp();
-        });
-        ptx::when(has_rows, || {
-            comment("add the rows' bias");
-            let own = self.share::<R>(0, room) + values.lane[0] * bytes;
-            for (row, runs) in values.grouped(|run| run.row) {
-                let bias = R::from_words(&(own + row * bytes).load(bytes))[0];
-                runs.iter().flat_map(|run| &run.sums).for_each(|value| value.increase(bias));
-            }
-            ptx::sync_warp();
-        });
+        let (bytes, is_scaled) = (R::DTYPE.bytes(), alpha.ne(R::from_f64(1.0)));
+        if self.words[1].is_empty() {
+            ptx::when(is_scaled, || {
+                values.registers().iter().for_each(|value| value.set(value.get() * alpha))
+            });
+        } else {
+            ptx::when(is_scaled | BIASES[1].load().ne(0), || {
+                comment("scale, and add the columns' bias");
+                let own = self.share::<R>(1, room) + values.lane[1] * bytes;
+                for (column, runs) in values.grouped(|run| run.column) {
+                    let biases =
+                        R::from_words(&(own + column * bytes).load(runs[0].sums.len() as u32 * bytes));
+                    let pairs = runs.iter().flat_map(|run| run.sums.iter().zip(&biases));
+                    pairs.for_each(|(value, bias)| value.scale_and_add(alpha, *bias));
+                }
+                ptx::sync_warp();
+            });
+        }
+        if !self.words[0].is_empty() {
+            ptx::when(BIASES[0].load().ne(0), || {
+                comment("add the rows' bias");
+                let own = self.share::<R>(0, room) + values.lane[0] * bytes;
+                for (row, runs) in values.grouped(|run| run.row) {
+                    let bias = R::from_words(&(own + row * bytes).load(bytes))[0];
+                    runs.iter().flat_map(|run| &run.sums).for_each(|value| value.increase(bias));
+                }
+                ptx::sync_warp();
+            });
+        }
     }
 
     /// Leaves one side's values in `room`, as numbers, for all lanes to read.
