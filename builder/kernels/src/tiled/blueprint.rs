@@ -396,7 +396,9 @@ impl Blueprint {
         let per_copy =
             |side: usize| if self.is_async(side) { 2 } else { 2 + self.load_bytes[side].div_ceil(4) };
         let copying = copies_a * per_copy(0) + copies_b * per_copy(1) + self.gather_cost().registers;
-        let state = LOOP_STATE + epilogue::held_registers(self);
+        // Pairs of registers must be aligned, which wastes some.
+        let alignment = if self.dtype == DType::F64 { 8 } else { 0 };
+        let state = LOOP_STATE + epilogue::held_registers(self) + alignment;
         needs.sum_registers + (needs.working_registers + copying + state).max(EPILOGUE)
     }
 

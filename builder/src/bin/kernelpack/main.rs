@@ -39,6 +39,10 @@ use kernelpack_builder::{Error, Result};
 
 use crate::output::Output;
 
+/// A sweep makes and drops millions of small recipes.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// Tunes GPU kernels offline, and packs them with a decision tree that picks one for each shape.
 #[derive(Parser)]
 #[command(

@@ -62,7 +62,7 @@ impl Blueprint {
         let splits =
             [2, 4, 8].map(Split::Ways).into_iter().chain(fills.into_iter().filter(can_fill)).chain(clusters);
         let splits = splits.map(|split| Config { split, ..plain });
-        [plain].into_iter().chain([1, 4, 16].map(|band| Config { band, ..plain })).chain(splits).collect()
+        [plain].into_iter().chain([2, 16].map(|band| Config { band, ..plain })).chain(splits).collect()
     }
 }
 
