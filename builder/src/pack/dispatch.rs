@@ -76,7 +76,7 @@ impl<'a> Dispatch<'a> {
         self.table.configurations[usize::from(configuration)].launches().map(|launch| launch.kernel as usize)
     }
 
-    /// Those kernels, but for the second launch of split-K, which all tile sizes share.
+    /// Those kernels, but for the second launch that split-K has in packs of format 1, which all tile sizes share.
     pub fn own_kernels(&self, configuration: u16) -> Vec<usize> {
         let is_generated = self.operation.as_ref().is_some_and(|operation| operation.is_modelled());
         let is_shared = |entry: &str| is_generated && entry.ends_with("_reduce");

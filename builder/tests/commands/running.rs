@@ -144,6 +144,6 @@ fn without_a_gpu_it_emulates_says_so_and_counts_each_launch() {
 
     let params = "dtype=f16 layout=NT math=mma block=64x64x32 warps=2x2x1 transfer=staged stages=2 load=2x2 split=2 band=8";
     let ran = sandbox.json(&format!("{line} --counters --params '{params}'"));
-    assert_eq!(each(&ran["launches"], "tensor_multiply_adds"), [64 * 64 * 2016, 0]);
+    assert_eq!(each(&ran["launches"], "tensor_multiply_adds"), [64 * 64 * 2016]);
     assert_eq!(sandbox.read_array("c.npy").values, [2000.0]);
 }

@@ -9,6 +9,7 @@ use super::{dataset::regret_of, matrix::Matrix};
 
 /// Each entrant costs a call three divisions.
 const MOST_ENTRANTS: usize = 8;
+const ROUNDS_PER_ENTRANT: usize = 4;
 /// Entrants are drawn from this many configurations.
 const MOST_HOPEFULS: usize = 10;
 /// This many samples place a factor as well as all of them do.
@@ -187,7 +188,11 @@ impl Track {
         }
         let mut heat = Heat { choices: &self.choices, losses, log_work, runners: Vec::new() };
         heat.runners.push(Runner { column: first, formula: self.choices[first][1], log_factor: 0.0 });
-        while heat.runners.len() < most && heat.enter(&hopefuls, price) {
+        // An entrant may push out another that then enters again, so the rounds are counted.
+        for _ in 0..ROUNDS_PER_ENTRANT * most {
+            if heat.runners.len() >= most || !heat.enter(&hopefuls, price) {
+                break;
+            }
             if heat.runners.len().is_multiple_of(2) {
                 heat.reconsider(price);
             }
