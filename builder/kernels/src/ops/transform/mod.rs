@@ -100,7 +100,9 @@ impl Kernel {
     pub(crate) fn generate(self) -> Ptx {
         let Self { transposes, vector, dtype } = self;
         let entry = format!("{}_{dtype}_x{vector}", if transposes { "transpose" } else { "convert" });
-        let bounds = Bounds { threads: self.threads(BLOCK_ELEMENTS[1]), blocks: 2 };
+        // Two of the largest blocks leave a thread 64 registers, in which a transposition of single f64s spills.
+        let blocks = if transposes && vector == 1 && dtype == DType::F64 { 1 } else { 2 };
+        let bounds = Bounds { threads: self.threads(BLOCK_ELEMENTS[1]), blocks };
         let launch = |draft: &mut Draft| self.launch(draft, TensorLayout::Nchw, BLOCK_ELEMENTS[1]);
         let body = match (transposes, dtype) {
             (true, DType::F64) => tiles::body::<f64>,
