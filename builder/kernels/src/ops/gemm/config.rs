@@ -56,8 +56,10 @@ impl Blueprint {
         let plain = Config::plain(*self);
         let fills = [(1, 1), (2, 1), (4, 1), (8, 1), (1, 2), (2, 2), (1, 3), (1, 4)]
             .map(|(blocks, waves)| Split::Fill { blocks, waves });
-        // More blocks than the kernel's registers and shared memory let a multiprocessor hold only make more waves.
-        let can_fill = |fill: &Split| !matches!(*fill, Split::Fill { blocks, .. } if blocks > 2 * self.resident_blocks());
+        // Blocks that a multiprocessor cannot hold only make more waves. It may hold twice as many as the launch
+        // bounds promise, since those are for any GPU.
+        let most_blocks = 2 * self.resident_blocks();
+        let can_fill = |fill: &Split| !matches!(*fill, Split::Fill { blocks, .. } if blocks > most_blocks);
         let clusters = [2, 3, 4, 8].map(Split::Cluster).into_iter().filter(|_| self.can_split_in_cluster());
         let splits =
             [2, 4, 8].map(Split::Ways).into_iter().chain(fills.into_iter().filter(can_fill)).chain(clusters);
@@ -234,12 +236,10 @@ impl Config {
         let load_bytes = fields.take("load", "16x16", numbers)?;
         let cluster = fields.take_if_given("cluster", "2x1", numbers)?.unwrap_or([1, 1]);
         let mut has = |(key, value)| {
-            Ok(fields.take_if_given(key, value, |text| (text == value).then_some(()))?.is_some())
+            fields.take_if_given(key, value, |text| (text == value).then_some(())).map(|word| word.is_some())
         };
-        let [is_ping_pong, has_coarse_sums, is_dependent]: [Result<_, ParseError>; 3] =
-            [PING_PONG, COARSE, DEPENDENT].map(&mut has);
         let (roles, grid) = Blueprint::pairing(transfer);
-        let roles = if is_ping_pong? { Roles::PingPong } else { roles };
+        let roles = if has(PING_PONG)? { Roles::PingPong } else { roles };
         let blueprint = Blueprint {
             gather,
             math,
@@ -247,8 +247,8 @@ impl Config {
             roles,
             grid,
             cluster,
-            is_dependent: is_dependent?,
-            has_coarse_sums: has_coarse_sums?,
+            has_coarse_sums: has(COARSE)?,
+            is_dependent: has(DEPENDENT)?,
             dtype,
             block,
             warps,

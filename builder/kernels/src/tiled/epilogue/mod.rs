@@ -88,7 +88,7 @@ pub fn held_registers(blueprint: &Blueprint) -> u32 {
     bias::per_lane(blueprint).into_iter().sum::<u32>() * blueprint.sum_bytes() / 4
 }
 
-/// Fetches C's tensor map, unless the launch has left it empty.
+/// Fetches C's tensor map, unless the launch has left it empty: see `ops::gemm::tensor_maps`.
 pub fn prefetch_map(blueprint: &Blueprint) {
     let is_used = (ALIGNMENT.load() % 16).eq(0) & OUTPUT_TYPE.load().eq(default_output(blueprint) as u32);
     ptx::when(is_used, || MAP_C.map().prefetch());
