@@ -308,3 +308,40 @@ impl Standing {
         (start + step * (run[0] + run[1]) as f32 / 2.0, best)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use rand::{RngExt, SeedableRng};
+    use rand_chacha::ChaCha8Rng;
+
+    use super::*;
+
+    /// One far sample makes the factors coarse. On a few of these seeds, entrants then keep pushing each other out.
+    #[test]
+    fn fitting_ends_with_a_race_that_beats_its_fallback() {
+        const ROWS: usize = 200;
+        const COLUMNS: usize = 10;
+        let (mut races, rows) = (0, Vec::from_iter(0..ROWS as u32));
+        for seed in 0..2000 {
+            let mut rng = ChaCha8Rng::seed_from_u64(seed);
+            let [mut log_work, mut labels] = [(); 2].map(|()| Matrix::zeros(ROWS, COLUMNS));
+            for row in 0..ROWS {
+                log_work
+                    .row_mut(row)
+                    .iter_mut()
+                    .chain(labels.row_mut(row))
+                    .for_each(|cell| *cell = rng.random());
+            }
+            log_work.row_mut(0).iter_mut().for_each(|cell| *cell *= 100.0);
+            let formula = Formula { tile: [64; 2], cluster: [1; 2], parts: 1, idle_share: 1.0 };
+            let choices = (0..COLUMNS).map(|column| vec![column; 2]).collect();
+            let track = Track { formulas: vec![formula; COLUMNS], choices, log_work };
+            let Some(race) = track.fit(&rows, (&[1.0; ROWS], &labels), &[0], 1.0) else { continue };
+            let saving =
+                |&row: &u32| labels.row(row as usize)[0] - labels.row(row as usize)[track.winner(&race, row)];
+            assert!(race.entrants() <= MOST_ENTRANTS && rows.iter().map(saving).sum::<f32>() > 0.0, "{seed}");
+            races += 1;
+        }
+        assert!(races > 1000);
+    }
+}

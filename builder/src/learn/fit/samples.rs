@@ -20,6 +20,11 @@ const KEEP_CHANCE: f64 = 0.2;
 /// The standard deviation of the log of the factor by which a size changes.
 const LOG_SPREAD: f64 = 0.4;
 
+/// One operation of the planner. That is twice what it takes in a loop, where all is in the CPU's caches.
+const OPERATION_MS: f32 = 8e-6;
+/// A call counts as no shorter than a launch. And however long it is, an operation must gain something.
+const CALL_MS: [f32; 2] = [4e-3, 80e-3];
+
 /// The first samples are the examples themselves, in order.
 #[derive(Default)]
 pub(super) struct Samples {
@@ -28,6 +33,8 @@ pub(super) struct Samples {
     /// Row-major: a bin for each sample and feature.
     bins: Vec<u8>,
     pub weights: Vec<f32>,
+    /// The time of each with its best configuration, if a model tells.
+    pub best_ms: Vec<f32>,
     /// By [`Features::extents`].
     pub courses: Vec<Option<Course>>,
     /// By [`Features::alignment`].
@@ -104,6 +111,12 @@ impl Samples {
     /// What a feature costs the runtime's walk.
     pub fn operations(&self, feature: usize) -> f32 {
         self.features[feature].operations
+    }
+
+    /// What one operation of the planner adds to a sample's log time.
+    pub fn operation_share(&self, sample: usize) -> f32 {
+        let [least, most] = CALL_MS;
+        OPERATION_MS / self.best_ms.get(sample).map_or(most, |ms| ms.clamp(least, most))
     }
 
     /// How many tests a feature allows.

@@ -30,9 +30,7 @@ const SPLIT_SAMPLES: usize = 2000;
 
 /// What an entrant of a race costs, in leaves.
 const ENTRANT_LEAVES: f32 = 0.5;
-/// Races leave little regret to remove, and take time. So where there can be any, each operation of a walk must
-/// take this much more off the log regret of its calls.
-const WALK_PRICE: f32 = 1.5e-4;
+
 /// About as long as so many operations take: a split's branch, the start of a race, and each entrant.
 const BRANCH_OPERATIONS: f32 = 2.0;
 const RACE_OPERATIONS: f32 = 4.0;
@@ -277,9 +275,12 @@ impl<'a> Student<'a> {
         rows.iter().map(|&row| self.samples.weights[row as usize]).sum()
     }
 
-    /// Of one operation on the way of some samples.
+    /// Of one operation on the way of some samples. Races leave little regret to remove, and take time. So where there
+    /// can be any, an operation must also pay for its own.
     fn walk_price(&self, rows: &[u32]) -> f32 {
-        if self.track.is_open() { WALK_PRICE * self.weight(rows) } else { 0.0 }
+        let price =
+            |&row: &u32| self.samples.weights[row as usize] * self.samples.operation_share(row as usize);
+        if self.track.is_open() { rows.iter().map(price).sum() } else { 0.0 }
     }
 
     fn ranking(&self, rows: &[u32]) -> Vec<usize> {

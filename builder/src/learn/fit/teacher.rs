@@ -26,12 +26,12 @@ const USUAL_KERNELS: usize = 12;
 /// What padding adds to a model's log regret, for each factor of e. Where the model sees little difference, as when
 /// memory is the limit, the tile that fits is safer: it leaves more room for what the model does not know.
 const PADDING_PRICE: f32 = 0.015;
-/// What it adds that a configuration may split its sums. That takes the planner longer even where it does not.
-const SPLITTING_PRICE: f32 = 0.003;
+/// The planner's operations for a configuration that may split its sums, even where it does not.
+const SPLITTING_OPERATIONS: f32 = 20.0;
 /// How wrong a model is about log regrets above this changes no decision.
 const RELEVANT_REGRET: f32 = 0.7;
 
-/// Each of some configurations' time on a call, in any unit; `None` where it is not legal.
+/// Each of some configurations' time on a call, in milliseconds; `None` where it is not legal.
 pub type Estimates<'a> = Box<dyn Fn(&Frame) -> Vec<Option<f64>> + 'a>;
 
 /// A cost model of a dataset's configurations.
@@ -91,14 +91,17 @@ impl Teacher {
             estimator.nearby(frame, rng).filter(|copy| !unseen.contains(&dataset.size_of(copy)))
         };
         let (estimates, mut labels) = (estimator.estimates(configs), Matrix::zeros(0, configs.len()));
+        let mut best_ms = Vec::new();
         let label = |frame: &Frame| {
             let (times, row) = (estimates(frame), labels.push_zeros());
             let best = times.iter().flatten().copied().fold(f64::MAX, f64::min);
+            best_ms.push(best as f32);
             for (label, time) in labels.row_mut(row).iter_mut().zip(times) {
                 *label = time.map_or(f32::INFINITY, |time| libm::logf((time / best) as f32).min(UNSERVED));
             }
         };
-        let samples = Samples::around(&dataset.features, examples, copies, copy, label, rng);
+        let mut samples = Samples::around(&dataset.features, examples, copies, copy, label, rng);
+        samples.best_ms = best_ms;
         let mut teacher = Self { samples, labels };
         match estimator.is_exact() {
             true => teacher.break_ties(dataset, configs),
@@ -111,8 +114,9 @@ impl Teacher {
         let tilings: Option<Vec<_>> = configs.iter().map(|&config| dataset.configs[config].tiling).collect();
         let Some(tilings) = tilings else { return };
         for (row, &course) in self.samples.courses.iter().enumerate().filter(|(_, course)| course.is_some()) {
+            let splitting_price = SPLITTING_OPERATIONS * self.samples.operation_share(row);
             for (label, tiling) in self.labels.row_mut(row).iter_mut().zip(&tilings) {
-                let splitting = if tiling.parts == Some(1) { 0.0 } else { SPLITTING_PRICE };
+                let splitting = if tiling.parts == Some(1) { 0.0 } else { splitting_price };
                 *label += PADDING_PRICE * tiling.log_outputs(course) + splitting;
             }
         }
