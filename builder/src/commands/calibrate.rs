@@ -113,7 +113,7 @@ mod tests {
         #[rustfmt::skip]
         let sizes = Tiled {
             m: 256, n: 256, k: 8192, batch: 1, align_a: 8192 * 2, align_b: 8192 * 2, align_c: 256 * 2,
-            output_bytes: 2, stored_bytes_a: 0, stored_bytes_b: 0,
+            output_bytes: 2, activation: 0, stored_bytes_a: 0, stored_bytes_b: 0,
         };
         let schedule = Schedule { whole_tiles: 0, split_tiles: 4, splits: 4, band: 8, in_clusters: false };
         let cost = KernelCost::new(spec, &traits, &Constants::default()).unwrap();

@@ -1,5 +1,6 @@
 //! What one block asks of its multiprocessor: in each K step, and before and after its main loop.
 
+use kernelpack::Activation;
 use kernelpack_kernels::Traits;
 use kernelpack_profiles::GpuSpec;
 
@@ -29,6 +30,10 @@ pub(super) struct BlockCost {
     pub copy_delay: f64,
     /// With a C whose rows are aligned to 16 bytes, and with any other.
     pub ends: [Ends; 2],
+    /// The sums that a scheduler's warps finish: among many blocks, and for a block that is alone.
+    finished_sums: [f64; 2],
+    /// The least cycles from one slot to the next in an epilogue, for each of the latter.
+    slot_cycles: f64,
     /// The wait for instructions when a multiprocessor first runs the kernel.
     pub first_fetch: f64,
 }
@@ -65,6 +70,8 @@ impl BlockCost {
         let ends = [false, true].map(|is_ragged| counter.ends(&main_loop, copies, in_flight, is_ragged));
         let barrier_cycles = counter.barrier_cycles(&main_loop);
         let meetings = if traits.warps.k > 1 { ours::SPLIT_K_BARRIERS * barrier_cycles } else { 0.0 };
+        let finishing = warps / f64::from(traits.warps.k);
+        let busiest_finishing = libm::ceil(finishing / schedulers);
         // A persistent block starts and ends only once.
         let start_and_end = if traits.persistent { 0.0 } else { constants.block_cycles };
         Some(Self {
@@ -81,9 +88,19 @@ impl BlockCost {
                     .max(ends.other_slots * constants.lone_issue_cycles);
                 Ends { busy, idle: alone - busy + meetings + start_and_end }
             }),
+            finished_sums: [finishing / schedulers, busiest_finishing].map(|warps| warps * main_loop.sums),
+            slot_cycles: (constants.lone_issue_cycles / busiest_finishing).max(1.0),
             first_fetch: (step.math_slots + step.other_slots + ends[0].other_slots)
                 * hand_set::COLD_INSTRUCTION_CYCLES,
         })
+    }
+
+    /// What an activation adds to the epilogue of a tile. Special functions have a unit of their own, and so leave the
+    /// multiprocessor to other blocks.
+    pub fn activating(&self, activation: Activation) -> Ends {
+        let ((slots, special), [evenly, busiest]) = (ours::activation_slots(activation), self.finished_sums);
+        let alone = busiest * (slots * self.slot_cycles).max(special * hand_set::SPECIAL_FUNCTION_CYCLES);
+        Ends { busy: evenly * slots, idle: alone - evenly * slots }
     }
 }
 

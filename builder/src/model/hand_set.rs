@@ -45,6 +45,9 @@ pub const BARRIER_CYCLES_PER_WARP: f64 = 2.0;
 pub const OVERLAPPED_BARRIER_SHARE: f64 = 0.25;
 /// A multiprocessor's cycles for one warp's store, with its address and bounds. A guess.
 pub const STORE_CYCLES: f64 = 3.0;
+/// A scheduler's cycles for a warp's exponential or reciprocal. The CUDA programming guide's table of throughputs has
+/// 16 results per cycle and multiprocessor, from Volta on.
+pub const SPECIAL_FUNCTION_CYCLES: f64 = 8.0;
 /// What a multiprocessor's first instruction cache holds, taken as 32 KiB of 16 bytes each on every GPU.
 pub const NEAR_CACHE_INSTRUCTIONS: f64 = 2048.0;
 /// The same for its second, of 128 KiB.
@@ -104,6 +107,8 @@ pub const HOPPER_F64_MMA_SHARE: f64 = 0.5;
 
 /// What only the builder's own kernels reach. No timing has tested any of it.
 pub mod ours {
+    use kernelpack::Activation;
+
     /// What sizes and options cost a prologue when they are known only at run time. Counted in machine code.
     pub const GENERALITY_SLOTS: f64 = 150.0;
     /// What one `cvt.rna.tf32` becomes. Counted in machine code.
@@ -123,6 +128,18 @@ pub mod ours {
     pub const ROLLED_EPILOGUE_SLOTS: f64 = 9.0;
     /// What the rolled loop takes where C's rows are not aligned. Counted in the same way.
     pub const RAGGED_EPILOGUE_SLOTS: f64 = 15.0;
+    /// An activation's slots for each sum, and how many of them are special functions. From the generator.
+    pub fn activation_slots(activation: Activation) -> (f64, f64) {
+        match activation {
+            Activation::Identity => (0.0, 0.0),
+            Activation::Relu => (2.0, 0.0),
+            Activation::Silu | Activation::Gelu => (8.0, 2.0),
+            // The others also leave straight-line code.
+            Activation::Elu => (ROLLED_EPILOGUE_SLOTS + 10.0, 1.0),
+            Activation::Sigmoid => (ROLLED_EPILOGUE_SLOTS + 9.0, 2.0),
+            _ => (ROLLED_EPILOGUE_SLOTS + 22.0, 2.0),
+        }
+    }
     /// What a warp's buffers for TMA's stores hold. It waits for the rest of its outputs to leave. From the generator.
     pub const STORE_BUFFER_BYTES: f64 = 4096.0;
     /// Slots for each register of a tf32 operand that passes through registers: a load and a selection.

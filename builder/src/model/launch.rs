@@ -235,8 +235,12 @@ impl KernelCost {
             self.l2_latency + self.dram_latency * miss_share + step_port_bytes * self.cycles_per_port_byte;
         let in_flight = block.in_flight.min(block.most_in_flight / resident);
         let arrival = (latency + self.release_latency + block.copy_delay) / in_flight;
+        // Of the blocks that share a tile, one applies the activation.
+        let (plain, more) =
+            (block.ends[usize::from(is_ragged(workload))], block.activating(workload.activation));
+        let finishing = (whole_tiles + split_tiles) / blocks;
+        let ends = Ends { busy: plain.busy + more.busy * finishing, idle: plain.idle + more.idle };
         // A persistent block has its next tile on the way during an epilogue.
-        let ends = block.ends[usize::from(is_ragged(workload))];
         let changeover = if self.persistent && !in_clusters { ends.idle } else { ends.idle + latency };
         Feed {
             in_flight,

@@ -25,7 +25,7 @@ mod traffic;
 mod triton;
 mod warp;
 
-use kernelpack::DType;
+use kernelpack::{Activation, DType};
 use kernelpack_kernels::Tiled;
 
 pub use self::{
@@ -52,14 +52,15 @@ pub struct Workload {
     pub align_bytes: [u32; 3],
     /// The size of an output element.
     pub out_bytes: u32,
+    /// What is applied to each.
+    pub activation: Activation,
     /// The size of all of A, and of B, in memory, if it is gathered or shared between products. Otherwise 0.
     pub stored_bytes: [u64; 2],
 }
 
 impl From<Tiled<u64>> for Workload {
     fn from(product: Tiled<u64>) -> Self {
-        let Tiled { m, n, k, batch, align_a, align_b, align_c, output_bytes, stored_bytes_a, stored_bytes_b } =
-            product;
+        let Tiled { m, n, k, batch, align_a, align_b, align_c, output_bytes, .. } = product;
         let align_bytes = [align_a, align_b, align_c].map(|bytes| 1 << (bytes | 128).trailing_zeros());
         Self {
             m,
@@ -68,7 +69,8 @@ impl From<Tiled<u64>> for Workload {
             batch,
             align_bytes,
             out_bytes: output_bytes as u32,
-            stored_bytes: [stored_bytes_a, stored_bytes_b],
+            activation: Activation::ALL[product.activation as usize],
+            stored_bytes: [product.stored_bytes_a, product.stored_bytes_b],
         }
     }
 }

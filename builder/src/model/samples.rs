@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, fmt};
 
-use kernelpack::{DType, Layout};
+use kernelpack::{Activation, DType, Layout};
 use kernelpack_kernels::{Schedule, Tile, Traits};
 use kernelpack_profiles::GpuSpec;
 use serde::Serialize;
@@ -216,6 +216,7 @@ impl Columns {
             batch,
             align_bytes: [align_a, align_b, align(n, out_bytes)],
             out_bytes,
+            activation: Activation::Identity,
             stored_bytes: [0; 2],
         };
 

@@ -1,6 +1,6 @@
 //! What any fit of the constants must leave true.
 
-use kernelpack::{DType, Layout};
+use kernelpack::{Activation, DType, Layout};
 use kernelpack_kernels::{Math, Schedule, Store, Tile, Traits, Transfer, gemm};
 use kernelpack_profiles::GpuSpec;
 use proptest::prelude::*;
@@ -30,6 +30,7 @@ fn mma(block: [u32; 3], warps: [u32; 3], stages: u32) -> Traits {
         consumers: 1,
         cluster: [1, 1],
         store: Store::Vectors,
+        is_swapped: false,
         is_dependent: false,
         has_coarse_sums: false,
         gather_instructions: [0; 2],
@@ -41,7 +42,16 @@ fn large() -> Traits {
 }
 
 fn workload([m, n, k]: [u64; 3]) -> Workload {
-    Workload { m, n, k, batch: 1, align_bytes: [128; 3], out_bytes: 2, stored_bytes: [0; 2] }
+    Workload {
+        m,
+        n,
+        k,
+        batch: 1,
+        align_bytes: [128; 3],
+        out_bytes: 2,
+        activation: Activation::Identity,
+        stored_bytes: [0; 2],
+    }
 }
 
 fn schedule(traits: &Traits, workload: &Workload, splits: u64) -> Schedule {

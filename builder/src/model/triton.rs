@@ -64,6 +64,7 @@ impl TritonKernel {
             consumers: 1,
             cluster: [1, 1],
             store: Store::Vectors,
+            is_swapped: false,
             is_dependent: false,
             has_coarse_sums: false,
             gather_instructions: [0; 2],

@@ -1,14 +1,12 @@
 //! Counts what one warp of a kernel executes: instructions, math cycles and shared-memory traffic.
 
-use kernelpack_kernels::{Math, Store, Traits, Transfer};
+use kernelpack_kernels::{Store, Traits, Transfer};
 use kernelpack_profiles::GpuSpec;
 
 use super::{
     Author, Constants,
     hand_set::{self, ours, triton},
-    hardware::{
-        LEAST_ASYNC_BYTES, MAX_REGISTERS, TENSOR_TILE, VECTOR_BYTES, WARP, WARPGROUP_WARPS, WAVEFRONT_BYTES,
-    },
+    hardware::{LEAST_ASYNC_BYTES, MAX_REGISTERS, VECTOR_BYTES, WARP, WARPGROUP_WARPS, WAVEFRONT_BYTES},
     machine,
     main_loop::{LoopCost, Reads},
     overlap,
@@ -170,7 +168,7 @@ impl<'a> Counter<'a> {
         in_flight: f64,
         is_ragged: bool,
     ) -> Work {
-        let Traits { dtype, math, store, block, warps, .. } = *self.traits;
+        let Traits { dtype, store, warps, is_swapped, .. } = *self.traits;
         let sum_bytes = f64::from(dtype.accumulator().bytes());
         let (generality_slots, slots_per_sum, bytes_per_sum) = match self.author {
             Author::Triton { .. } => (0.0, self.constants.epilogue_slots, sum_bytes),
@@ -178,12 +176,8 @@ impl<'a> Counter<'a> {
                 let slots = match store {
                     _ if is_ragged => ours::RAGGED_EPILOGUE_SLOTS,
                     Store::Rolled => ours::ROLLED_EPILOGUE_SLOTS,
-                    // Swapped operands leave a lane's sums in one column, so each is converted and staged alone.
-                    Store::Vectors
-                        if math == Math::Mma && !(block.m / warps.m).is_multiple_of(TENSOR_TILE[0]) =>
-                    {
-                        ours::VECTOR_EPILOGUE_SLOTS + 1.0
-                    }
+                    // Each sum is converted and staged alone.
+                    Store::Vectors if is_swapped => ours::VECTOR_EPILOGUE_SLOTS + 1.0,
                     Store::Vectors => ours::VECTOR_EPILOGUE_SLOTS,
                     Store::Tma => ours::TMA_EPILOGUE_SLOTS,
                 };

@@ -34,6 +34,7 @@ pub struct Request<'a> {
     pub pinned: Vec<Shape>,
     pub max_kernels: usize,
     pub misaligned: bool,
+    pub activated: bool,
     pub widen: Option<i64>,
 }
 
@@ -41,7 +42,9 @@ pub struct Request<'a> {
 pub(super) fn read<'a>(kind: &Catalogue, group: Node<'a>, requests: &mut Requests<'a>) -> Result<()> {
     let format = &kind.shapes;
     let lists = format.choices.iter().map(|choice| choice.list);
-    let fields = group.table(&Vec::from_iter(KEYS.into_iter().chain(lists)))?;
+    let can_activate = (kind.operations)(DType::F16).iter().any(|one| one.activation().is_some());
+    let fields = group
+        .table(&Vec::from_iter(KEYS.into_iter().chain(lists).chain(can_activate.then_some("activated"))))?;
     let read = |list| ShapeList::read(list, format);
     let pinned = fields.read("pinned", read)?;
     let shapes = match pinned {
@@ -75,6 +78,7 @@ pub(super) fn read<'a>(kind: &Catalogue, group: Node<'a>, requests: &mut Request
                 pinned: pins.into_iter().map(|(shape, _)| shape).collect(),
                 max_kernels: max_kernels(&fields)?,
                 misaligned: fields.read("misaligned", Node::flag)?.unwrap_or(true),
+                activated: fields.read("activated", Node::flag)?.unwrap_or(false),
                 widen: widen(&fields, !row_types.contains(&None))?,
             });
         }

@@ -146,6 +146,10 @@ pub trait Operation: Send + Sync {
     fn permission(&self) -> Option<Var> {
         None
     }
+    /// The variable with the number of a call's activation, if the cost model knows what that costs every candidate.
+    fn activation(&self) -> Option<Var> {
+        None
+    }
     /// At most 32.
     fn restrictions(&self) -> Vec<Restriction>;
     /// What to tell a caller for whom no configuration is legal, if that says more than their guards do.

@@ -3,6 +3,7 @@
 use kernelpack::{DType, Gemm, Layout, Pack, Planner, Reason};
 use kernelpack_builder::gpu::properties;
 use kernelpack_profiles::GpuSpec;
+use serde_json::Value;
 
 use crate::sandbox::Sandbox;
 
@@ -54,4 +55,33 @@ fn aligned_calls_copy_whole_vectors_and_one_row_gets_a_low_tile() {
             .json(&format!("explain p.kpack gemm --shape 1,{n},{k} --dtype bf16 --layout NT --gpu a100"));
         assert!(explained["schedule"]["tile"][0].as_u64().unwrap() <= 64, "{explained}");
     }
+}
+
+#[test]
+fn an_activated_table_hides_gelu_behind_another_consumers_products() {
+    let sandbox = Sandbox::new();
+    let shapes = "{ m = [4096, 8192, 16384], n = [2048, 3072, 4096], k = [768, 1024, 4096] }";
+    let group =
+        format!("types = 'bf16'\nlayouts = 'NT'\nmax_kernels = 4\nmisaligned = false\nshapes = {shapes}");
+    let explained = |flags: &str| {
+        sandbox.json(&format!(
+            "explain p.kpack gemm --shape 8192,3072,768 --dtype bf16 --layout NT --gpu h100 {flags}"
+        ))
+    };
+    let [usual, activated] = [false, true].map(|activated| {
+        sandbox.write("p.toml", format!("gpus = 'h100'\n[[gemm]]\n{group}\nactivated = {activated}"));
+        sandbox.text("build p.toml --timing model -o p.kpack");
+        ["identity", "relu", "gelu", "silu"].map(|name| explained(&format!("--activation {name}")))
+    });
+    let ms = |explained: &Value| explained["modelled_ms"].as_f64().unwrap();
+    assert!(usual.iter().all(|one| one["params"] == usual[0]["params"]));
+    assert!(ms(&usual[0]) < ms(&usual[1]) && ms(&usual[1]) < ms(&usual[2]));
+
+    assert_eq!(activated[1]["params"], activated[0]["params"]);
+    assert_eq!(activated[3]["params"], activated[2]["params"]);
+    assert!(activated[2]["params"].as_str().unwrap().contains("consumers=pingpong"), "{}", activated[2]);
+    assert!(ms(&activated[2]) < ms(&usual[2]));
+
+    sandbox.write("p.toml", "gpus = 'h100'\n[[pool]]\ntypes = 'f16'\nshapes = 'general'\nactivated = true");
+    sandbox.fails("build p.toml -o p.kpack", 2, "activated");
 }

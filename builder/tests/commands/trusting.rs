@@ -1,6 +1,6 @@
 //! A pack that is slower than it could be does not ship in silence: ranges, regret, gates and changed kernels.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use kernelpack_builder::log::Log;
 use kernelpack_standin::Settings;
@@ -195,13 +195,44 @@ fn a_kept_table_hides_neither_a_changed_profile_nor_a_budget() {
     assert!(ran.status == 1 && String::from_utf8_lossy(&ran.stdout).contains("sweep again"), "{ran:?}");
 }
 
-/// If this fails, everyone's timings of the general f16 kernel are lost. Only a change to that kernel excuses it.
+/// Its GEMM kernels have all changed since. `pipeline/log/key.rs` tests that an unchanged one keeps its key.
 #[test]
-fn the_timings_in_a_log_of_the_first_release_still_count() {
-    let sandbox = Sandbox::new();
-    sandbox.write("v1.log", include_str!("files/v1.log"));
+fn a_log_of_the_first_release_gives_no_timings_of_changed_kernels_and_a_sweep_goes_on_in_it() {
+    let (mut sandbox, old) = (Sandbox::new(), include_str!("files/v1.log"));
+    sandbox.write("v1.log", old);
     sandbox.write("p.toml", profile(1, "[8, 8, 256], [48, 40, 32]").replace("'NT'", "['NT', 'TN']"));
-    let ran = sandbox.run("build p.toml --log v1.log -o p.kpack");
+    let build = "build p.toml --log v1.log -o p.kpack";
+    sandbox.fails(build, 2, "timed a general kernel that has changed since; run `sweep` again on that GPU");
+
+    let no_gpu = sandbox.environment.clone();
+    sandbox.attach("t4", Settings::default());
+    sandbox.text("sweep p.toml --log v1.log");
+    sandbox.environment = no_gpu;
+    let ran = sandbox.run(build);
     assert!(ran.status == 0 && !ran.stderr.contains("changed"), "{ran:?}");
     assert_eq!(each(&sandbox.json("inspect p.kpack")["tables"], "swept_shapes"), [2, 2]);
+    assert!(sandbox.read_text("v1.log").starts_with(old));
+}
+
+#[test]
+fn activated_shapes_take_no_timings_and_do_not_count_in_regret() {
+    let mut sandbox = swept_elsewhere();
+    let plain = sandbox.json("inspect old.kpack");
+    sandbox.write("p.toml", profile(4, SHAPES).replace("[[gemm]]", "[[gemm]]\nactivated = true"));
+    let built = sandbox.json("build p.toml --log p.log -o p.kpack");
+    let shapes = |pack: &Value| pack["tables"][0]["swept_shapes"].as_u64().unwrap();
+    assert_eq!(shapes(&built), shapes(&plain) + 3);
+    assert!((regret(&built).unwrap() / regret(&plain).unwrap() - 1.0).abs() < 0.02, "{built}");
+
+    sandbox.attach("t4", Settings::default());
+    sandbox.text("sweep p.toml --log activated.log");
+    let timings = |name: &str| {
+        let log = Log::read(&[sandbox.path(name)]).unwrap();
+        BTreeMap::from_iter(
+            log.timings().map(|(_, shape, params, time)| ((shape.to_vec(), params.to_owned()), time)),
+        )
+    };
+    let (old, new) = (timings("p.log"), timings("activated.log"));
+    let common = Vec::from_iter(new.keys().filter(|key| old.contains_key(key)));
+    assert!(!common.is_empty() && common.iter().all(|key| old[key] == new[key]), "an activation was timed");
 }

@@ -36,6 +36,8 @@ quantities!(
         align_c,
         /// The size of an output element.
         output_bytes,
+        /// An `Activation`'s number.
+        activation,
         /// The size of all of A in memory, if it is gathered or shared between products. Otherwise 0.
         stored_bytes_a,
         /// The same for B.

@@ -203,6 +203,7 @@ impl Blueprint {
             consumers: self.consumers(),
             cluster: self.cluster,
             store: self.store(),
+            is_swapped: self.spread().is_transposed,
             is_dependent: self.is_dependent,
             has_coarse_sums: self.has_coarse_sums,
             gather_instructions: self.gather_cost().instructions,

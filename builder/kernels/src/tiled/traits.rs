@@ -39,6 +39,8 @@ pub struct Traits {
     pub cluster: [u32; 2],
     /// How outputs leave in the common cases.
     pub store: Store,
+    /// Whether the operands are swapped, so that a lane's sums run down a column.
+    pub is_swapped: bool,
     /// Whether it may start while the launch in front of it still runs.
     pub is_dependent: bool,
     /// Whether sums of fp8 products stay on the tensor cores, with no promotion to f32.

@@ -6,7 +6,7 @@ mod reference;
 mod trials;
 
 use kernelpack::{
-    DType, Gemm, Gpu, Layout,
+    Activation, DType, Gemm, Gpu, Layout,
     format::{Call, Contract, Expr, Feature, Var, gemm as var},
 };
 use kernelpack_kernels::{
@@ -86,6 +86,7 @@ pub fn features() -> Features {
         multiprocessors: Some(Var::MULTIPROCESSORS.into()),
     });
     features.add(names.name(var::HAS_FAST_ACCUMULATION), var::HAS_FAST_ACCUMULATION);
+    features.add("activation beyond ReLU", Expr::from(Activation::Relu as i64).less_than(var::ACTIVATION));
     let feature = |var: Var| Feature { name: names.name(var).into(), expr: var.into() };
     features.extents = Some([var::M, var::N, var::BATCH].map(feature));
     let expr = Expr::from(var::ALIGN_A).lesser(var::ALIGN_B);
@@ -189,6 +190,10 @@ impl Operation for Product {
 
     fn permission(&self) -> Option<Var> {
         matches!(self.dtype, DType::E4m3 | DType::E5m2).then_some(var::HAS_FAST_ACCUMULATION)
+    }
+
+    fn activation(&self) -> Option<Var> {
+        Some(var::ACTIVATION)
     }
 
     fn restrictions(&self) -> Vec<Restriction> {

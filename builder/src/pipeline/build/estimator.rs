@@ -28,7 +28,9 @@ impl Estimator for TableModel<'_> {
     fn nearby(&self, frame: &Frame, rng: &mut ChaCha8Rng) -> Option<Frame> {
         let shape = self.operation.nearby(&self.operation.names().sizes(frame), rng);
         let mut copy = self.operation.call(&shape, &self.swept.subject.properties).ok()?.frame;
-        self.operation.permission().inspect(|&var| copy.set(var, frame.get(var)));
+        for var in self.operation.permission().into_iter().chain(self.operation.activation()) {
+            copy.set(var, frame.get(var));
+        }
         Some(copy)
     }
 

@@ -69,6 +69,8 @@ pub(crate) struct Job {
     pub shapes: BTreeMap<Shape, Wanted>,
     pub max_kernels: usize,
     pub misaligned: bool,
+    /// Whether it is also tuned for calls with an activation.
+    pub activated: bool,
     /// The sizes that vary among the shapes are also tuned up to this.
     pub widen: Option<i64>,
 }
@@ -186,7 +188,8 @@ impl Profile {
 
     /// Merges a request into its signature's job. `skipped` collects, by GPU, what that GPU cannot do.
     fn add(&mut self, request: Request, skipped: &mut BTreeMap<String, Vec<String>>) -> Result<()> {
-        let Request { operation, group, named_at, shapes, pinned, max_kernels, misaligned, widen } = request;
+        let Request { operation, group, named_at, shapes, pinned, max_kernels, misaligned, activated, widen } =
+            request;
         let signature = operation.signature().to_owned();
         let (gpus, lacking): (Vec<usize>, Vec<usize>) =
             (0..self.gpus.len()).partition(|&gpu| operation.suits(&properties(&self.gpus[gpu])));
@@ -212,13 +215,14 @@ impl Profile {
         let index = place.unwrap_or_else(|index| {
             self.jobs.insert(
                 index,
-                Job { operation, gpus, shapes: BTreeMap::new(), max_kernels, misaligned, widen },
+                Job { operation, gpus, shapes: BTreeMap::new(), max_kernels, misaligned, activated, widen },
             );
             index
         });
         let job = &mut self.jobs[index];
         job.max_kernels = job.max_kernels.max(max_kernels);
         job.misaligned |= misaligned;
+        job.activated |= activated;
         job.widen = job.widen.max(widen);
         shapes.into_iter().for_each(|(shape, weight)| job.shapes.entry(shape).or_default().weight += weight);
         for shape in pinned {
@@ -260,7 +264,8 @@ impl Profile {
             self.tree,
             self.constants,
         ));
-        // A job that is not widened keeps the digest that earlier releases' logs and packs know it by.
+        // A job without these keeps the digest that earlier releases' logs and packs know it by.
+        let digest = if job.activated { Digest::of(&(digest, "activated")) } else { digest };
         job.widen.map_or(digest.clone(), |most| Digest::of(&(digest, most)))
     }
 }

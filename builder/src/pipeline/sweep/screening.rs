@@ -146,7 +146,10 @@ impl<'a> KernelSpace<'a> {
     }
 
     fn frames(&self, entries: &[SweepShape]) -> Result<Vec<Frame>> {
-        entries.iter().map(|entry| Ok(entry.call(self.operation, &self.gpu)?.frame)).collect()
+        let frame = |entry: &SweepShape| {
+            Ok(entry.activate(self.operation, entry.call(self.operation, &self.gpu)?.frame))
+        };
+        entries.iter().map(frame).collect()
     }
 
     /// Models kernels on calls, and lets `keep` take what it needs of each. A space's recipes would fill

@@ -2,7 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use kernelpack::{Gpu, format::Call};
+use kernelpack::{
+    Activation, Gpu,
+    format::{Call, Frame},
+};
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
@@ -23,10 +26,11 @@ const LEAST_MISALIGNED: usize = 12;
 const WIDENED_WEIGHT: f64 = 0.5;
 /// Enough for a model's layers at every doubling of a prompt.
 const LEAST_WIDENED: usize = 96;
-/// The weight of the permitted shapes together, beside that of the profile's: enough to win a kernel or two.
-const PERMITTED_WEIGHT: f64 = 0.2;
-/// Enough for a tree to tell where the permission pays.
-const LEAST_PERMITTED: usize = 96;
+/// The weight of the permitted shapes together, beside that of the profile's: enough to win a kernel or two. The
+/// activated ones have the same, since about one of a transformer's five products has an activation.
+const REPEATED_WEIGHT: f64 = 0.2;
+/// Enough for a tree to tell where either matters.
+const LEAST_REPEATED: usize = 96;
 /// The weight of an added shape, beside the median of the profile's. They crowd where the choice is close.
 const ADDED_WEIGHT: f64 = 0.5;
 
@@ -40,6 +44,8 @@ pub(crate) enum Origin {
     Widened,
     /// A listed shape again, with the operation's [permission](Operation::permission). The two share their timings.
     Permitted,
+    /// A listed shape again, with GELU. It has the other's timings, slowed as much as the cost model expects.
+    Activated,
     /// The tree was unsure there.
     Added,
 }
@@ -52,6 +58,7 @@ pub(crate) struct SweepShape {
 }
 
 impl SweepShape {
+    /// The call that is timed.
     pub fn call(&self, operation: &dyn Operation, gpu: &Gpu) -> Result<Call> {
         let mut call = operation.call(&self.shape, gpu)?;
         operation
@@ -60,9 +67,17 @@ impl SweepShape {
             .inspect(|&var| call.frame.set(var, 1));
         Ok(call)
     }
+
+    /// Changes that call's frame into the one which the shape stands for.
+    pub fn activate(&self, operation: &dyn Operation, mut frame: Frame) -> Frame {
+        if let (Some(var), Origin::Activated) = (operation.activation(), self.origin) {
+            frame.set(var, Activation::Gelu as i64);
+        }
+        frame
+    }
 }
 
-/// The profile's shapes, then their misaligned variants, the widened ones and the permitted ones.
+/// The profile's shapes, then their misaligned variants, the widened ones, and those that are repeated.
 pub(super) fn entries(profile: &Profile, job: &Job) -> Vec<SweepShape> {
     let listed = job.shapes.iter().map(|(shape, wanted)| SweepShape {
         shape: shape.clone(),
@@ -88,14 +103,13 @@ pub(super) fn entries(profile: &Profile, job: &Job) -> Vec<SweepShape> {
     let drawn = sample(alike.iter(), listed.max(LEAST_WIDENED));
     let weight = WIDENED_WEIGHT * listed_weight / drawn.len() as f64;
     entries.extend(drawn.into_iter().map(|entry| SweepShape { weight, ..entry }));
-    if job.operation.permission().is_some() && job.max_kernels > 1 {
-        let originals = sample(entries[..listed].iter(), (listed / 4).max(LEAST_PERMITTED));
-        let permit = |entry: SweepShape| SweepShape {
-            weight: PERMITTED_WEIGHT * entry.weight,
-            origin: Origin::Permitted,
-            ..entry
-        };
-        entries.extend(originals.into_iter().map(permit));
+    let repeats =
+        [(Origin::Permitted, job.operation.permission().is_some()), (Origin::Activated, job.activated)];
+    for (origin, _) in repeats.into_iter().filter(|&(_, is_wanted)| is_wanted && job.max_kernels > 1) {
+        let originals = sample(entries[..listed].iter(), (listed / 4).max(LEAST_REPEATED));
+        let repeat =
+            |entry: SweepShape| SweepShape { weight: REPEATED_WEIGHT * entry.weight, origin, ..entry };
+        entries.extend(originals.into_iter().map(repeat));
     }
     entries
 }

@@ -183,11 +183,15 @@ impl TableSweep<'_, '_> {
             {
                 break;
             }
-            for ((&index, call), timings) in chunk.iter().zip(&calls).zip(timings) {
+            for ((&index, call), mut timings) in chunk.iter().zip(&calls).zip(timings) {
                 let SweepShape { weight, origin, .. } = entries[index];
-                let (pinned, variant) =
-                    (origin == Origin::Pinned, matches!(origin, Origin::Misaligned | Origin::Permitted));
-                let shape = fit::Shape { frame: call.frame, weight, pinned, variant, timings };
+                let frame = entries[index].activate(self.job.operation.as_ref(), call.frame);
+                if origin == Origin::Activated {
+                    self.cache.model.rescale(&mut timings, &pool, [&call.frame, &frame]);
+                }
+                let pinned = origin == Origin::Pinned;
+                let variant = matches!(origin, Origin::Misaligned | Origin::Permitted | Origin::Activated);
+                let shape = fit::Shape { frame, weight, pinned, variant, timings };
                 has_any |= shape.winner().is_some();
                 rows.push((index, shape));
             }
@@ -268,14 +272,15 @@ impl TableSweep<'_, '_> {
         let has_none = || !swept.is_cut_short && operation.space(gpu).iter().all(|one| kernels.contains(one));
         let permission = operation.permission().filter(|_| !is_modelled);
         let needing = permission.map(|var| self.timed_with_guards_on(var)).unwrap_or_default();
-        let best = |shape: &fit::Shape| {
+        let best = |(shape, origin): (&fit::Shape, &Origin)| {
             let is_permitted = permission.is_none_or(|var| shape.frame.get(var) != 0);
             let counts = |params: &str| is_permitted || !needing.contains(params);
-            let time = (!is_modelled)
+            let time = (!is_modelled && *origin != Origin::Activated)
                 .then(|| self.cache.timings.best(&operation.names().sizes(&shape.frame), counts));
             time.flatten().map_or(f64::INFINITY, |nanoseconds| nanoseconds.get() as f64)
         };
-        (has_rivals || has_none()).then(|| swept.dataset.shapes.iter().map(best).collect())
+        (has_rivals || has_none())
+            .then(|| swept.dataset.shapes.iter().zip(&swept.origins).map(best).collect())
     }
 
     /// The parameters of the timed configurations whose legality depends on a variable.

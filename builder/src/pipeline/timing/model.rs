@@ -10,6 +10,7 @@ use rayon::prelude::*;
 use super::{Outcome, Record, Request, Timer, from_ms};
 use crate::{
     Result,
+    learn::fit::Timing,
     model::{Constants, FURTHER_LAUNCH_MS, KernelCost, Workload, streaming_ms},
     operation::Candidate,
     support::Digest,
@@ -88,6 +89,16 @@ impl<'a> Model<'a> {
             estimates.extend(family.iter().map(|candidate| estimate(candidate, cost.as_ref())));
         }
         estimates
+    }
+
+    /// Carries the candidates' timings over from one call to a like one, by the ratio of their estimates.
+    pub fn rescale(&self, timings: &mut [Timing], candidates: &[&Candidate], frames: [&Frame; 2]) {
+        let [from, to] = frames.map(|frame| self.estimates(frame, candidates));
+        for (timing, estimates) in timings.iter_mut().zip(from.into_iter().zip(to)) {
+            if let (Timing::Time(time), (Some(from), Some(to))) = (timing, estimates) {
+                *time = libm::round(*time * to / from);
+            }
+        }
     }
 }
 

@@ -212,9 +212,10 @@ impl Config {
         let parts = draft.value(of(k).ceil_div(part_k));
         let split_tiles = draft.value(of(1).less_than(parts) * candidates);
         let whole_tiles = draft.value(tiles - split_tiles);
-        let work_items = draft.value(split_tiles * parts + whole_tiles);
+        let split_items = draft.value(split_tiles * parts);
+        let work_items = draft.value(split_items + whole_tiles);
         let in_clusters = matches!(self.split, Split::Cluster(_));
-        let bytes = split_tiles * parts * constant(reduction::part_bytes(blueprint));
+        let bytes = split_items * constant(reduction::part_bytes(blueprint));
         let workspace = (!in_clusters).then(|| draft.reserve(Memory::Workspace, bytes));
         let per_split_tiles = DivisorArgument::new(draft, split_tiles);
         Tiling {
@@ -288,6 +289,7 @@ fn sizes(blueprint: &Blueprint, product: &Product) -> Tiled<Expr> {
         align_b,
         align_c: product.output_bytes.clone() * c,
         output_bytes: product.output_bytes.clone(),
+        activation: product.destination.activation.map_or(of(0), of),
         stored_bytes_a,
         stored_bytes_b,
     }

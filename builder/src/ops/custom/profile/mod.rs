@@ -139,6 +139,7 @@ fn read_group<'a>(
             pinned,
             max_kernels,
             misaligned: false,
+            activated: false,
             widen: None,
         })
     };
