@@ -217,8 +217,12 @@ fn a_log_of_the_first_release_gives_no_timings_of_changed_kernels_and_a_sweep_go
 #[test]
 fn activated_shapes_take_no_timings_and_do_not_count_in_regret() {
     let mut sandbox = swept_elsewhere();
-    let plain = sandbox.json("inspect old.kpack");
+    let foretold =
+        |sandbox: &Sandbox| sandbox.json("sweep p.toml --dry-run")["new_timings"].as_f64().unwrap();
+    let (plain, plain_timings) = (sandbox.json("inspect old.kpack"), foretold(&sandbox));
     sandbox.write("p.toml", profile(4, SHAPES).replace("[[gemm]]", "[[gemm]]\nactivated = true"));
+    // The pool may gain a kernel or two, but no shape counts twice.
+    assert!(foretold(&sandbox) < 1.25 * plain_timings, "{} for {plain_timings}", foretold(&sandbox));
     let built = sandbox.json("build p.toml --log p.log -o p.kpack");
     let shapes = |pack: &Value| pack["tables"][0]["swept_shapes"].as_u64().unwrap();
     assert_eq!(shapes(&built), shapes(&plain) + 3);

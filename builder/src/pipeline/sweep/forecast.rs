@@ -10,7 +10,7 @@ use super::{
     cache::{TimingCache, is_hopeless},
     deadline::Deadline,
     screening::ModelScreening,
-    shapes,
+    shapes::{self, Origin},
     table::TableSweep,
 };
 use crate::{
@@ -72,7 +72,7 @@ pub(super) fn forecast(
     let is_modelled = job.operation.is_modelled();
     let work = match table.logged_sweep(true, true) {
         Some(_) => Work::default(),
-        None if is_modelled => table.modelled_work(gpu, shapes)?,
+        None if is_modelled => table.modelled_work(gpu)?,
         None => table.most_work(shapes),
     };
     let new_timings = (work.timings as usize).saturating_sub(logged);
@@ -87,14 +87,17 @@ pub(super) fn forecast(
 
 impl TableSweep<'_, '_> {
     /// The model's favourites stand in for the winners of the searches.
-    fn modelled_work(&self, gpu: usize, shapes: usize) -> Result<Work> {
+    fn modelled_work(&self, gpu: usize) -> Result<Work> {
         let screening = ModelScreening::new(self.profile, self.job, self.entries)?;
         let space = &screening.spaces[&gpu];
         let pool = space.pool(&screening.all_rounders, &space.favourites);
         let family = |kernel: &KernelId| self.job.operation.family(kernel, &self.subject.properties);
         let candidates: Vec<Candidate> = pool.iter().flat_map(family).collect();
-        let sampled =
-            Vec::from_iter(self.entries.iter().step_by(self.entries.len().div_ceil(SAMPLED_SHAPES).max(1)));
+        // A repeated shape has the timings of the listed one.
+        let is_repeated = |origin| matches!(origin, Origin::Permitted | Origin::Activated);
+        let timed = Vec::from_iter(self.entries.iter().filter(|entry| !is_repeated(entry.origin)));
+        let shapes = timed.len() + self.shapes_to_add();
+        let sampled = Vec::from_iter(timed.iter().step_by(timed.len().div_ceil(SAMPLED_SHAPES).max(1)));
         let mut work = Work { kernels: pool.len(), ..Work::default() };
         let mut best_s = 0.0;
         for entry in &sampled {
