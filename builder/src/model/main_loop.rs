@@ -116,9 +116,7 @@ impl Counter<'_> {
 
     /// Each instruction reads its rows of A and all of its B from shared memory, once for its four warps.
     fn wgmma(&self) -> LoopCost {
-        let (Traits { block, warps, transfer, .. }, [least_m, least_n]) = (*self.traits, TENSOR_TILE);
-        // With a warpgroup's warps along n, the operands are swapped.
-        let is_swapped = warps.m < hardware::WARPGROUP_WARPS;
+        let (Traits { block, transfer, is_swapped, .. }, [least_m, least_n]) = (*self.traits, TENSOR_TILE);
         let [m, n, k] = self.warp_tile(if is_swapped { [least_n, least_m] } else { TENSOR_TILE });
         let tile @ [m, n, _] = if is_swapped { [n, m, k] } else { [m, n, k] };
         let is_transposed = self.traits.dtype == DType::Tf32 && !self.k_major()[usize::from(is_swapped)];
