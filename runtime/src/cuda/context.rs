@@ -61,7 +61,44 @@ impl Drop for Retained {
     }
 }
 
+/// Makes a context current again when it is dropped.
+#[must_use]
+pub struct Restore<'a> {
+    context: &'a Context,
+    earlier: Option<Handle>,
+}
+
+impl Drop for Restore<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        if let Some(earlier) = self.earlier {
+            // SAFETY: it was this thread's current context a moment ago.
+            self.context.defer(unsafe { (self.context.api().cuCtxSetCurrent)(earlier) });
+        }
+    }
+}
+
 impl Context {
+    /// The context that is current on this thread, if there is one.
+    ///
+    /// # Safety
+    ///
+    /// Its owner keeps it alive for as long as the result, and all that is made in it.
+    pub unsafe fn current() -> Result<Option<Self>> {
+        const CALL: &str = "finding the current context";
+        let (api, mut device, mut handle) = (Api::get()?, 0, Handle::default());
+        // SAFETY: these only write their results, and the caller vouches for the context's life.
+        unsafe {
+            api.check(CALL, (api.cuInit)(0))?;
+            api.check(CALL, (api.cuCtxGetCurrent)(&mut handle))?;
+            if handle == Handle::default() {
+                return Ok(None);
+            }
+            api.check(CALL, (api.cuCtxGetDevice)(&mut device))?;
+            Self::from_raw(handle.0, device, ()).map(Some)
+        }
+    }
+
     /// The primary context of a GPU, which is the one that CUDA's runtime and the frameworks on it use.
     pub fn primary(ordinal: usize) -> Result<Self> {
         const CALL: &str = "opening the GPU";
@@ -114,6 +151,17 @@ impl Context {
         self.api().check("cuCtxSetCurrent", self.set_current())
     }
 
+    /// For a call from a program that may have another context current, and expects to keep it. On a thread
+    /// that has none, this one stays current, as it does with CUDA's runtime.
+    #[inline]
+    pub fn restore_after(&self) -> Restore<'_> {
+        let mut current = Handle::default();
+        // SAFETY: it only writes its result. If it fails, so does the call that follows.
+        unsafe { (self.api().cuCtxGetCurrent)(&mut current) };
+        let is_another = current != self.0.handle && current != Handle::default();
+        Restore { context: self, earlier: is_another.then_some(current) }
+    }
+
     /// Whether what is queued on a stream goes into a graph.
     ///
     /// # Safety
@@ -130,7 +178,8 @@ impl Context {
         self.0.api
     }
 
-    pub(super) fn device(&self) -> i32 {
+    /// The `CUdevice`.
+    pub fn device(&self) -> i32 {
         self.0.device
     }
 

@@ -28,6 +28,12 @@ impl RawArgument {
         Self(Kind::Scalar(T::DTYPE, value.bits()))
     }
 
+    /// A number of a type, in the low bytes of `bits`.
+    #[doc(hidden)]
+    pub fn scalar_bits(dtype: DType, bits: u64) -> Self {
+        Self(Kind::Scalar(dtype, bits))
+    }
+
     /// A buffer, whether it is read or written.
     pub fn buffer(buffer: Buffer) -> Self {
         Self(Kind::Buffer(buffer))

@@ -94,6 +94,7 @@ macro_rules! api {
 api! {
     required {
         fn cuCtxGetCurrent(context: &mut Handle);
+        fn cuCtxGetDevice(device: &mut i32);
         fn cuCtxSetCurrent(context: Handle);
         fn cuDeviceGet(device: &mut i32, ordinal: i32);
         fn cuDeviceGetAttribute(value: &mut i32, attribute: u32, device: i32);

@@ -9,7 +9,7 @@ mod library;
 mod operands;
 mod scratch;
 
-pub use context::{Context, Stream, properties};
+pub use context::{Context, Restore, Stream, properties};
 pub use custom::RawArgument;
 pub use driver::Function;
 pub use kernels::{Kernels, Workspace};

@@ -2,9 +2,13 @@
 
 use std::fmt;
 
-use crate::format::{Access, Contract, Frame, SignatureParts, TableOperand, Var};
+use crate::{
+    error::{Error, Result},
+    format::{Access, Contract, Frame, SignatureParts, TableOperand, Var},
+};
 
-/// The description of a built-in operation. It drives the recorder, the reader of shapes and the wording of errors.
+/// The description of a built-in operation. It drives the recorder, the reader of shapes, the wording of errors,
+/// and the operands in other languages.
 pub struct Schema {
     /// That of its group in a profile, and of the recorder's file.
     pub name: &'static str,
@@ -147,6 +151,20 @@ impl Schema {
     #[inline]
     pub fn operand(&self, place: u8) -> Option<&'static OperandSpec> {
         self.operands.iter().find(|operand| operand.place == place)
+    }
+
+    /// The operand that a program in another language gives by name.
+    #[inline]
+    pub fn operand_named(&self, name: &[u8]) -> Result<&'static OperandSpec> {
+        let found = self.operands.iter().find(|operand| operand.name.as_bytes() == name);
+        found.ok_or_else(|| self.no_operand(name))
+    }
+
+    #[cold]
+    fn no_operand(&self, name: &[u8]) -> Error {
+        let known = Vec::from_iter(self.operands.iter().map(|operand| operand.name)).join(", ");
+        let takes = format!("no operand `{}`, only {known}", String::from_utf8_lossy(name));
+        Error::WrongArguments { operation: self.name, takes }
     }
 }
 
