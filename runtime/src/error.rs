@@ -200,6 +200,18 @@ pub enum Error {
         output: DType,
     },
 
+    /// Alpha and beta on the device cannot have this type; see [`Gemm::device_factors`](crate::Gemm::device_factors).
+    #[error("{input} inputs with {output} output take no {factors} alpha and beta")]
+    #[non_exhaustive]
+    UnsupportedFactors {
+        /// The type of alpha and beta.
+        factors: DType,
+        /// That of the inputs.
+        input: DType,
+        /// That of the output.
+        output: DType,
+    },
+
     /// An `s32` output was asked for with an epilogue that would round.
     #[error("s32 output is exact, so it takes no {what}; write s8 to requantise")]
     #[non_exhaustive]

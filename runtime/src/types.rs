@@ -141,6 +141,17 @@ impl DType {
         }
     }
 
+    /// The types that alpha and beta can have on the device, beside these inputs.
+    #[doc(hidden)]
+    pub const fn factors(self) -> &'static [Self] {
+        match self {
+            Self::F16 => &[Self::F32, Self::F16],
+            Self::F64 => &[Self::F64],
+            Self::S8 => &[Self::S32, Self::F32],
+            _ => &[Self::F32],
+        }
+    }
+
     /// The type of the bias that goes with this output type: the same, but `f32` for `s8`.
     pub const fn bias(self) -> Self {
         match self {

@@ -15,12 +15,14 @@ pub(crate) struct HostBuffer {
     dtype: DType,
     offset_elements: usize,
     allocation: Vec<u8>,
+    /// If the kernels are given an array of addresses in its place, the element at which each points.
+    pub pointers: Option<Vec<usize>>,
 }
 
 impl HostBuffer {
     pub fn poisoned(operand: &Operand, offset_elements: usize) -> Self {
         let bytes = (offset_elements + operand.elements as usize) * operand.dtype.bytes() as usize;
-        Self { dtype: operand.dtype, offset_elements, allocation: vec![POISON; bytes] }
+        Self { dtype: operand.dtype, offset_elements, allocation: vec![POISON; bytes], pointers: None }
     }
 
     /// A buffer that is filled with a `period` of bytes over and over. An empty period leaves it poisoned.
@@ -33,7 +35,7 @@ impl HostBuffer {
         {
             chunk.copy_from_slice(&period[..chunk.len()]);
         }
-        Self { dtype, offset_elements, allocation }
+        Self { dtype, offset_elements, allocation, pointers: None }
     }
 
     /// The bytes of its elements.
@@ -73,6 +75,12 @@ impl HostBuffer {
 
     pub(super) fn allocation_mut(&mut self) -> &mut [u8] {
         &mut self.allocation
+    }
+
+    /// The bytes of that array, once the allocation is at a device address.
+    pub(super) fn pointer_array(&self, address: u64) -> Option<Vec<u8>> {
+        let bytes = |&index: &usize| (address + self.place(index).start as u64).to_le_bytes();
+        Some(self.pointers.as_ref()?.iter().flat_map(bytes).collect())
     }
 
     /// The operand, once the allocation is at a device address.

@@ -11,7 +11,7 @@ mod stopwatch;
 pub(crate) mod worker;
 
 use kernelpack::{
-    Buffer, Gpu, Plan, Planner,
+    Buffer, DType, Gpu, Plan, Planner,
     driver::{Driver, Launcher},
     format::operands,
 };
@@ -123,15 +123,20 @@ where
 {
     let memory = launcher.driver();
     let alloc = |bytes: usize| memory.alloc((bytes + D::GUARD_BYTES).max(1) as u64);
-    let upload = |buffer: &HostBuffer| {
-        let address = alloc(buffer.allocation().len())?;
-        memory.write(address, buffer.allocation()).map(|()| address)
+    let upload = |bytes: &[u8]| {
+        let address = alloc(bytes.len())?;
+        memory.write(address, bytes).map(|()| address)
     };
-    let addresses = buffers.iter().map(|buffer| buffer.as_ref().map(upload).transpose());
-    let addresses = addresses.collect::<Result<Vec<_>>>()?;
-    let on_device =
-        |(buffer, address): (&Option<HostBuffer>, &Option<u64>)| Some(buffer.as_ref()?.at((*address)?));
-    let mut operands: Vec<_> = buffers.iter().zip(&addresses).map(on_device).collect();
+    let (mut addresses, mut operands) = (Vec::new(), vec![None; buffers.len()]);
+    for (buffer, operand) in buffers.iter().zip(&mut operands) {
+        let Some(buffer) = buffer else { continue };
+        let address = upload(buffer.allocation())?;
+        addresses.push(address);
+        *operand = Some(match buffer.pointer_array(address) {
+            Some(array) => Buffer::new(upload(&array)?, DType::U64, array.len() / size_of::<u64>()),
+            None => buffer.at(address),
+        });
+    }
     if plan.prepared_bytes() > 0 {
         operands.resize(operands::PREPARED.into(), None);
         operands.push(Some(Buffer::workspace(alloc(plan.prepared_bytes())?, plan.prepared_bytes())));
@@ -148,7 +153,7 @@ where
     unsafe { launcher.launch(&(), plan, &operands, Some(workspace)) }.map_err(Error::failed)?;
 
     let mut guard = vec![POISON; D::GUARD_BYTES];
-    for (buffer, address) in buffers.iter_mut().flatten().zip(addresses.into_iter().flatten()) {
+    for (buffer, address) in buffers.iter_mut().flatten().zip(addresses) {
         memory.read(address, buffer.allocation_mut())?;
         memory.read(address + buffer.allocation().len() as u64, &mut guard)?;
         if guard.iter().any(|&byte| byte != POISON) {

@@ -151,9 +151,14 @@ impl<P: Problem + Debug> Check<P> {
             (Some(operand), is_given) if is_given || !operand.optional => operand,
             _ => return Ok(None),
         };
+        let (operand, pointers) = match operation.pointees(call, spec.place) {
+            Some((pointees, starts)) => (pointees, Some(starts)),
+            None => (operand, None),
+        };
         let own_offset = (operand.alignment % 16 / operand.dtype.bytes()) as usize;
         let mut buffer =
             HostBuffer::poisoned(&operand, if operand.optional { self.offset } else { own_offset });
+        buffer.pointers = pointers;
         let dtype = drawn_type(operation, &operand);
         for at in read_part(operation, call, spec, &operand).indices() {
             let value = element::draw(dtype, rng);

@@ -18,7 +18,7 @@ mod tuning;
 
 use kernelpack::{
     DType, Gpu, Problem, Source,
-    format::{Call, Contract, Frame, Interface, Var},
+    format::{Call, Contract, Frame, Interface, Operand, Var},
 };
 use kernelpack_kernels::{KernelId, Traits, baseline};
 use rand_chacha::ChaCha8Rng;
@@ -181,6 +181,11 @@ pub trait BuiltIn: Operation {
     fn outputs<'a>(&self, call: &'a Call, inputs: Inputs<'a>) -> Vec<Output<'a>>;
     /// The elements that a call reads of an operand. `None` stands for all of an input, and none of an output.
     fn read_part(&self, _call: &Call, _place: u8) -> Option<View> {
+        None
+    }
+    /// For an operand that is an array of addresses: one buffer with all that they point to, which the references
+    /// then read in its place, and the element at which each points.
+    fn pointees(&self, _call: &Call, _place: u8) -> Option<(Operand, Vec<usize>)> {
         None
     }
     /// The routine of NVIDIA's libraries, and of the textbook kernels, that computes the same.

@@ -53,6 +53,11 @@ impl RawOperands {
         self.with(operands::WEIGHT_SCALE, scale)
     }
 
+    /// As `Operands::factors`.
+    pub fn factors(self, alpha: Buffer, beta: Buffer) -> Self {
+        self.with(operands::ALPHA, alpha).with(operands::BETA, beta)
+    }
+
     /// As `Operands::workspace`.
     pub fn workspace(self, workspace: Buffer) -> Self {
         Self { workspace: Some(workspace), ..self }

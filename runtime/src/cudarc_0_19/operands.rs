@@ -137,6 +137,11 @@ impl<'a> Operands<'a> {
         self.with(operands::WEIGHT_SCALE, scale)
     }
 
+    /// The alpha and the beta of a GEMM that [takes them from the device](crate::Gemm::device_factors).
+    pub fn factors(self, alpha: &'a impl Input, beta: &'a impl Input) -> Self {
+        self.with(operands::ALPHA, alpha).with(operands::BETA, beta)
+    }
+
     /// Scratch memory of any type and contents, at a multiple of 16 bytes. Calls on one stream can share it.
     pub fn workspace(self, workspace: &'a mut impl Output) -> Self {
         Self { workspace: Some(workspace), ..self }

@@ -94,6 +94,13 @@ pub struct Operand {
     pub optional: bool,
 }
 
+impl Operand {
+    /// One that needs no more alignment than its elements have.
+    const fn required(name: &'static str, dtype: DType, elements: u64) -> Self {
+        Self { name, dtype, elements, alignment: dtype.bytes(), optional: false }
+    }
+}
+
 impl Call {
     /// The call that a GPU would be asked for.
     pub fn new(problem: &impl Problem, gpu: &Gpu) -> Result<Self> {
@@ -171,7 +178,7 @@ impl Call {
 
     #[inline(always)]
     fn allow_as(&mut self, name: &'static str, index: u8, dtype: DType, elements: u64) {
-        self.set_operand(index, Operand { name, dtype, elements, alignment: dtype.bytes(), optional: true });
+        self.set_operand(index, Operand { optional: true, ..Operand::required(name, dtype, elements) });
     }
 
     /// What errors call the operand in a place.

@@ -12,11 +12,13 @@ pub const INPUT_SCALE: u8 = 4;
 pub const WEIGHT_SCALE: u8 = 5;
 pub const RESIDUAL: u8 = 6;
 pub const ROW_BIAS: u8 = 7;
+pub const ALPHA: u8 = 8;
+pub const BETA: u8 = 9;
 /// No operation's own: it holds what a preparation wrote.
-pub const PREPARED: u8 = 8;
+pub const PREPARED: u8 = 10;
 
 /// What errors call them, unless the operation has its own words.
-pub const NAMES: [&str; 9] = [
+pub const NAMES: [&str; 11] = [
     "the input",
     "the weight",
     "the output",
@@ -25,6 +27,8 @@ pub const NAMES: [&str; 9] = [
     "the second scale",
     "the residual",
     "the row bias",
+    "alpha",
+    "beta",
     "the prepared data",
 ];
 
@@ -46,3 +50,5 @@ pub const RESIDUAL_SPEC: OperandSpec =
     usual("residual", RESIDUAL, Access::In, Surplus::Suspect("it has only the channels that are written"));
 pub const ROW_BIAS_SPEC: OperandSpec =
     usual("row_bias", ROW_BIAS, Access::In, Surplus::Suspect("there is one for each row"));
+pub const ALPHA_SPEC: OperandSpec = usual("alpha", ALPHA, Access::In, Surplus::Ignored);
+pub const BETA_SPEC: OperandSpec = usual("beta", BETA, Access::In, Surplus::Ignored);

@@ -216,6 +216,11 @@ impl Blueprint {
             && matches!(self.gather, None | Some(Gather::General))
     }
 
+    /// Whether a batch may be arrays of pointers. A tensor map is made on the host, which never reads those.
+    pub(crate) fn takes_pointer_arrays(&self) -> bool {
+        self.gather.is_none() && self.transfer != Transfer::Tma
+    }
+
     /// How outputs leave. Straight-line code is as large as the tile, so it is kept for where the epilogue's time shows:
     /// not beside narrow copies, f64, or scalar loops on other types than inference's halves.
     pub fn store(&self) -> Store {

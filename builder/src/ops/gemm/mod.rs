@@ -7,7 +7,7 @@ mod trials;
 
 use kernelpack::{
     Activation, DType, Gemm, Gpu, Layout,
-    format::{Call, Contract, Expr, Feature, Var, gemm as var},
+    format::{Call, Contract, Expr, Feature, Operand, Var, gemm as var, operands},
 };
 use kernelpack_kernels::{
     KernelId, Traits, baseline,
@@ -199,6 +199,7 @@ impl Operation for Product {
     fn restrictions(&self) -> Vec<Restriction> {
         let mut all = Restriction::usual(&[var::ALIGN_A, var::ALIGN_B, var::ALIGN_C], self.dtype.bytes());
         all.push(Restriction::AtLeast(var::IS_BATCH_INVARIANT, 1));
+        all.push(Restriction::AtLeast(var::HAS_POINTER_ARRAYS, 1));
         all.extend(self.permission().map(|var| Restriction::AtMost(var, 0)));
         all
     }
@@ -226,9 +227,22 @@ impl BuiltIn for Product {
     }
 
     fn read_part(&self, call: &Call, place: u8) -> Option<View> {
-        let is_read = place != var::C || call.scalars[usize::from(var::BETA)] != 0.0;
+        let has_device_beta = call.operands[usize::from(operands::BETA)].is_some();
+        let is_read = place != var::C || has_device_beta || call.scalars[usize::from(var::BETA)] != 0.0;
         let matrices = reference::matrices(self.layout, call).get(usize::from(place)).copied();
         if is_read { matrices } else { Some(View::flat(0)) }
+    }
+
+    fn pointees(&self, call: &Call, place: u8) -> Option<(Operand, Vec<usize>)> {
+        let (index, get) = (usize::from(place), |var: Var| call.frame.get(var) as usize);
+        let alignment = get(*[var::ALIGN_A, var::ALIGN_B, var::ALIGN_C].get(index)?) as u32;
+        let array = call.operands[index].filter(|_| get(var::HAS_POINTER_ARRAYS) == 1)?;
+        let dtype = if place == var::C { DType::ALL[get(var::OUTPUT_TYPE)] } else { self.dtype.storage() };
+        let view = reference::matrices(self.layout, call)[index];
+        let elements =
+            if array.elements == 0 { 0 } else { view.index(view.extents.map(|size| size - 1)) + 1 };
+        let starts = (0..array.elements as usize).map(|matrix| matrix * view.strides[0]).collect();
+        Some((Operand { dtype, elements: elements as u64, alignment, ..array }, starts))
     }
 
     fn routine(&self) -> Option<baseline::Operation> {

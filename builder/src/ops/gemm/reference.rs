@@ -6,16 +6,25 @@ use kernelpack::{
 };
 
 use super::Product;
-use crate::operation::reference::{Epilogue, Inputs, Output, View, remembering, unpromoted_error};
+use crate::operation::{
+    reference::{Epilogue, Inputs, Output, View, remembering, unpromoted_error},
+    shape::VECTOR_BYTES,
+};
 
 /// Each operand, in its place, by batch, row and column. A and B are as they are multiplied, and with an alpha of 0,
-/// k is 0 too.
+/// k is 0 too. The matrices that an array of pointers names follow each other in one buffer, all aligned alike.
 pub(super) fn matrices(layout: Layout, call: &Call) -> [View; var::OPERANDS.len()] {
     let get = |var: Var| call.frame.get(var) as usize;
     let [m, n, k, batch] = var::SHAPE.map(get);
     let matrices = |rows, columns, transposed, leading, stride| {
         let extents = if transposed { [batch, columns, rows] } else { [batch, rows, columns] };
-        View { extents, strides: [get(stride), get(leading), 1], start: 0 }.transposed_if(transposed)
+        let stride = match stride {
+            var::STRIDE_A | var::STRIDE_B | var::STRIDE_C if get(var::HAS_POINTER_ARRAYS) == 1 => {
+                (extents[1] * get(leading)).next_multiple_of(VECTOR_BYTES as usize)
+            }
+            _ => get(stride),
+        };
+        View { extents, strides: [stride, get(leading), 1], start: 0 }.transposed_if(transposed)
     };
     [
         matrices(m, k, layout.a_transposed(), var::LDA, var::STRIDE_A),
@@ -26,13 +35,19 @@ pub(super) fn matrices(layout: Layout, call: &Call) -> [View; var::OPERANDS.len(
         View::flat(1),
         matrices(m, n, false, var::LD_RESIDUAL, var::STRIDE_RESIDUAL),
         View::flat(m),
+        View::flat(1),
+        View::flat(1),
     ]
 }
 
 pub(super) fn product<'a>(Product { dtype, layout }: Product, call: &Call, inputs: Inputs<'a>) -> Output<'a> {
-    let ([a, b, c, .., residual, _], get) = (matrices(layout, call), |var: Var| call.frame.get(var) as usize);
-    let ([alpha, beta], k) =
-        ([var::ALPHA, var::BETA].map(|index| call.scalars[usize::from(index)]), get(var::K));
+    let ([a, b, c, _, _, _, residual, ..], get) =
+        (matrices(layout, call), |var: Var| call.frame.get(var) as usize);
+    let factor = |index: u8| {
+        let index = usize::from(index);
+        (inputs.read)(var::DEVICE_FACTORS[index], 0).unwrap_or(call.scalars[index])
+    };
+    let ([alpha, beta], k) = ([var::ALPHA, var::BETA].map(factor), get(var::K));
     let (activation, output) = (Activation::ALL[get(var::ACTIVATION)], DType::ALL[get(var::OUTPUT_TYPE)]);
     let epilogue = Epilogue { inputs, dtype, alpha, activation, output };
     let may_be_unpromoted = get(var::HAS_FAST_ACCUMULATION) != 0;

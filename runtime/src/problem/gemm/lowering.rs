@@ -1,6 +1,9 @@
 //! Checks a matrix product, and writes it into a call.
 
-use super::{Gemm, Options, variables, variables::RESIDUAL_REVISION};
+use super::{
+    Gemm, Options, variables,
+    variables::{INDIRECTION_REVISION, RESIDUAL_REVISION},
+};
 use crate::{
     error::{Error, Result},
     format::Var,
@@ -57,10 +60,14 @@ impl Gemm {
         call: &mut Call,
     ) -> Result<()> {
         let pick = |values: [u64; 3]| values.get(usize::from(matrix.operand)).copied();
-        let given = [self.leading.and_then(pick), self.batch_strides.and_then(pick)];
+        let is_strided = !self.options.has_pointer_arrays;
+        let given = [
+            self.leading.and_then(pick),
+            if is_strided { self.batch_strides.and_then(pick) } else { Some(0) },
+        ];
         let Strides { leading, stride, span, elements } =
             self.strides([matrix.leading_name, matrix.stride_name], given, dtype, rows, columns)?;
-        if matrix.operand == variables::C && self.batch > 1 && elements > 0 {
+        if matrix.operand == variables::C && self.batch > 1 && elements > 0 && is_strided {
             let interleaved = stride >= columns && leading >= elements - span + columns;
             check(
                 stride >= span || interleaved,
@@ -112,6 +119,12 @@ impl Gemm {
         if options.residual_leading.is_some() || options.residual_stride.is_some() {
             self.lower_strided_residual(output, call)?;
         }
+        if let Some(dtype) = options.factor_type {
+            self.lower_device_factors(dtype.storage(), output, call)?;
+        }
+        if options.has_pointer_arrays {
+            self.lower_pointer_arrays(call);
+        }
         if options.is_batch_invariant {
             self.lower_batch_invariance(output, call);
         }
@@ -133,6 +146,31 @@ impl Gemm {
         call.allow_as(operands::RESIDUAL_SPEC.words, variables::RESIDUAL, output, elements);
         call.needs_revision(RESIDUAL_REVISION);
         Ok(())
+    }
+
+    fn lower_device_factors(&self, dtype: DType, output: DType, call: &mut Call) -> Result<()> {
+        if !self.dtype.factors().contains(&dtype) || (dtype == DType::S32) != (output == DType::S32) {
+            return Err(Error::UnsupportedFactors { factors: dtype, input: self.dtype, output });
+        }
+        for spec in [operands::ALPHA_SPEC, operands::BETA_SPEC] {
+            call.set_operand(spec.place, Operand::required(spec.words, dtype, 1));
+        }
+        call.set(variables::FACTOR_TYPE, dtype as u64);
+        call.set(variables::K, self.k);
+        call.needs_revision(INDIRECTION_REVISION);
+        Ok(())
+    }
+
+    /// Puts an array of addresses in the place of each batch of matrices.
+    fn lower_pointer_arrays(&self, call: &mut Call) {
+        for matrix in [&MATRIX_A, &MATRIX_B, &MATRIX_C] {
+            if let Some(Some(operand)) = call.operands.get_mut(usize::from(matrix.operand)) {
+                let addresses = if operand.elements == 0 { 0 } else { self.batch };
+                *operand = Operand::required(matrix.name, DType::U64, addresses);
+            }
+        }
+        call.set(variables::HAS_POINTER_ARRAYS, 1);
+        call.needs_revision(INDIRECTION_REVISION);
     }
 
     /// Takes m and the batch out of all that decides the choice.
@@ -177,7 +215,7 @@ const ADDITIONS: Additions = Additions { activations: &[(Activation::GeluErf, 2)
 // SAFETY: `lower` requires of each buffer all that the problem touches.
 unsafe impl Problem for Gemm {
     fn at(self, [a, b, c]: [u64; 3]) -> Self {
-        self.alignments(a, b, c)
+        if self.options.has_pointer_arrays { self } else { self.alignments(a, b, c) }
     }
 
     #[inline]

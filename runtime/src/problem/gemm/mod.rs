@@ -44,6 +44,8 @@ pub struct Gemm {
 #[derive(Clone, Copy, Debug, PartialEq)]
 struct Options {
     bias_type: Option<DType>,
+    factor_type: Option<DType>,
+    has_pointer_arrays: bool,
     residual_leading: Option<u64>,
     residual_stride: Option<u64>,
     is_batch_invariant: bool,
@@ -54,6 +56,8 @@ struct Options {
 impl Options {
     const NONE: Self = Self {
         bias_type: None,
+        factor_type: None,
+        has_pointer_arrays: false,
         residual_leading: None,
         residual_stride: None,
         is_batch_invariant: false,
@@ -127,6 +131,16 @@ impl Gemm {
         Self { beta, ..self }
     }
 
+    /// Takes alpha and beta from two operands on the device, of one element each, which only the kernel reads.
+    /// So a graph sees their values at each replay. They replace those of [`Gemm::alpha`] and [`Gemm::beta`].
+    ///
+    /// Their type is `s32` for an `s32` output, `f64` for `f64`, and else `f32`; beside `f16` inputs it may be `f16`.
+    /// If such an alpha is 0, A and B are read, but nothing of them reaches C.
+    pub const fn device_factors(mut self, dtype: DType) -> Self {
+        self.options.factor_type = Some(dtype);
+        self
+    }
+
     /// What is applied last.
     pub const fn activation(self, activation: Activation) -> Self {
         Self { activation, ..self }
@@ -147,6 +161,19 @@ impl Gemm {
     /// of 0 shares A or B among all products.
     pub const fn batch_strides(self, a: usize, b: usize, c: usize) -> Self {
         Self { batch_strides: Some([a as u64, b as u64, c as u64]), ..self }
+    }
+
+    /// Makes the operands A, B and C arrays of `u64` on the device, with the address of each matrix of the batch.
+    /// Only the kernel reads them. [`Gemm::alignments`] is then a promise about those addresses, which nothing
+    /// checks, and the batch strides do not count.
+    ///
+    /// # Safety
+    ///
+    /// In every launch of the problem, each address is that of a whole matrix which is so aligned and lives until the
+    /// work has run. Nothing else touches a matrix of C until then, and it overlaps no other matrix.
+    pub const unsafe fn pointer_arrays(mut self) -> Self {
+        self.options.has_pointer_arrays = true;
+        self
     }
 
     /// Elements from one row of the residual to the next. By default its rows have no gaps, whatever C's have.

@@ -43,16 +43,20 @@ pub const IS_BATCH_INVARIANT: Var = Var(22);
 pub const HAS_CONSTANT_WEIGHTS: Var = Var(23);
 /// 1 if fp8 products may be summed without promotion to f32, else 0.
 pub const HAS_FAST_ACCUMULATION: Var = Var(24);
+/// 1 if the buffers of A, B and C hold the address of each matrix, else 0. Their strides are then 0.
+pub const HAS_POINTER_ARRAYS: Var = Var(25);
+/// A `DType`'s number: the type of alpha and beta, where they are operands.
+pub const FACTOR_TYPE: Var = Var(26);
 
 /// The variables that a pinned shape fixes.
 pub const SHAPE: [Var; 4] = [M, N, K, BATCH];
 /// The name of each variable.
 #[rustfmt::skip]
-pub const NAMES: [&str; 25] = [
+pub const NAMES: [&str; 27] = [
     "multiprocessors", "shared_bytes", "workspace_limit", "is_prepared", "m", "n", "k", "batch",
     "lda", "ldb", "ldc", "stride_a", "stride_b", "stride_c", "align_a", "align_b", "align_c",
     "output_type", "activation", "bias_type", "ld_residual", "stride_residual", "is_batch_invariant",
-    "has_constant_weights", "has_fast_accumulation",
+    "has_constant_weights", "has_fast_accumulation", "has_pointer_arrays", "factor_type",
 ];
 
 pub const A: u8 = operands::INPUT;
@@ -63,20 +67,24 @@ pub const SCALE_A: u8 = operands::INPUT_SCALE;
 pub const SCALE_B: u8 = operands::WEIGHT_SCALE;
 pub const RESIDUAL: u8 = operands::RESIDUAL;
 pub const ROW_BIAS: u8 = operands::ROW_BIAS;
+pub const DEVICE_FACTORS: [u8; 2] = [operands::ALPHA, operands::BETA];
 /// The name of each operand.
-pub const OPERANDS: [&str; 8] = ["a", "b", "c", "bias", "scale_a", "scale_b", "residual", "row_bias"];
+pub const OPERANDS: [&str; 10] =
+    ["a", "b", "c", "bias", "scale_a", "scale_b", "residual", "row_bias", "alpha", "beta"];
 
 pub const ALPHA: u8 = 0;
 pub const BETA: u8 = 1;
 
 /// The revision that brought the residual, the row bias, an `f32` bias beside a half output, and batch invariance.
 pub const RESIDUAL_REVISION: u16 = 2;
+/// The revision that brought arrays of pointers, and alpha and beta on the device.
+pub const INDIRECTION_REVISION: u16 = 3;
 
 const SIZE: KeyDefault = KeyDefault::Required { example: "[1024, 4096]" };
 
 pub static SCHEMA: Schema = Schema {
     name: "gemm",
-    revision: 2,
+    revision: 3,
     variants: None,
     variables: &NAMES,
     shape: &SHAPE,
@@ -95,6 +103,8 @@ pub static SCHEMA: Schema = Schema {
         operands::WEIGHT_SCALE_SPEC,
         OperandSpec { surplus: Surplus::Ignored, ..operands::RESIDUAL_SPEC },
         operands::ROW_BIAS_SPEC,
+        operands::ALPHA_SPEC,
+        operands::BETA_SPEC,
     ],
     scalars: &["alpha", "beta"],
     to_recordable: None,

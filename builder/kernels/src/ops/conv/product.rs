@@ -45,11 +45,11 @@ pub(super) fn destination(draft: &mut Draft, layout: TensorLayout) -> Destinatio
         addend: Some(residual),
         alignment: draft.value(((steps * call::OUTPUT_BYTES) | call::ALIGN_OUTPUT) & 31),
         output_type: call::OUTPUT_TYPE.into(),
-        residual: None,
         biases: [channels_are_rows, !channels_are_rows]
             .map(|is_there| is_there.then(|| operand(operands::BIAS))),
         bias_type: call::OUTPUT_TYPE.into(),
         activation: Some(call::ACTIVATION),
+        ..Destination::default()
     }
 }
 

@@ -45,6 +45,10 @@ impl Arguments {
             };
         }
         let parameters = self.destination.add_to(self.tiling.add_to(parameters, blueprint), blueprint.dtype);
-        if blueprint.gather.is_some() { parameters } else { self.destination.add_dense_to(parameters) }
+        if blueprint.gather.is_some() {
+            parameters
+        } else {
+            self.destination.add_dense_to(parameters, blueprint)
+        }
     }
 }

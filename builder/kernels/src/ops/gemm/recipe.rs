@@ -83,6 +83,9 @@ impl Config {
             residual: Some(matrices(call::RESIDUAL, call::LD_RESIDUAL, call::STRIDE_RESIDUAL)),
             biases: [call::ROW_BIAS, call::BIAS].map(|place| Some(operand(place))),
             bias_type: call::BIAS_TYPE.into(),
+            device_factors: call::DEVICE_FACTORS.map(|place| Some(operand(place))),
+            factor_type: call::FACTOR_TYPE.into(),
+            has_pointer_arrays: call::HAS_POINTER_ARRAYS.into(),
         };
         let size_if = |dtype: &DType| of(call::OUTPUT_TYPE).equals(*dtype as i64) * constant(dtype.bytes());
         let product = Product {
@@ -235,6 +238,9 @@ impl Config {
         let (blueprint, requests) = (&self.blueprint, product.requests);
         if blueprint.has_coarse_sums {
             draft.guard(of(requests.has_fast_accumulation));
+        }
+        if !blueprint.takes_pointer_arrays() && product.destination.has_pointer_arrays != constant(0) {
+            draft.guard(of(product.destination.has_pointer_arrays).equals(0));
         }
         // Whether the workspace suffices depends on m, and so does whether a narrow tile spans A.
         let depends_on_m = matches!(self.split, Split::Ways(_) | Split::Fill { .. })

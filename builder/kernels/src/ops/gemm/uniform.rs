@@ -64,8 +64,12 @@ fn loader(
     }
     let (operand, tile) = (OPERANDS[side], blueprint.tiles()[side]);
     let index = work.place.group.unwrap_or(work.place.batch);
-    let matrix =
-        index.widen().mul_add(operand.stride.load() * u64::from(tile.element_bytes()), operand.start.load());
+    let start = match blueprint.takes_pointer_arrays() {
+        // An empty sum may come without A and B.
+        true => operand.start_for(index, work.depth.ne(0)),
+        false => operand.start.load(),
+    };
+    let matrix = index.widen().mul_add(operand.stride.load() * u64::from(tile.element_bytes()), start);
     let width_bytes = blueprint.load_bytes[side];
     Box::new(Dense::new(
         tile,

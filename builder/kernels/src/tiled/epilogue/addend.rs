@@ -5,8 +5,8 @@ use kernelpack::DType;
 use super::{
     activation::Real,
     corner::{Corner, Loaded},
-    destination::{ADDEND, RESIDUAL, beta},
-    output::whole,
+    destination::{ADDEND, RESIDUAL},
+    factor::Factor,
 };
 use crate::{
     ptx::{self, Mut, Reg, Scalar, comment},
@@ -18,7 +18,7 @@ const LOADS_IN_FLIGHT: usize = 16;
 
 /// The matrices that are added to the product, and whether the launch has each.
 pub struct Addends<R> {
-    beta: Reg<R>,
+    beta: Factor<R>,
     scaled: (Loaded, Reg<bool>),
     /// A convolution has none: beta scales its residual.
     plain: Option<(Loaded, Reg<bool>)>,
@@ -32,10 +32,10 @@ pub enum Columns {
 }
 
 impl<R: Real> Addends<R> {
-    pub fn new(blueprint: &Blueprint) -> Self {
-        let (beta, scaled) = (beta::<R>().load(), ADDEND.load());
+    pub fn new(blueprint: &Blueprint, corner: Corner) -> Self {
+        let (beta, scaled) = (Factor::<R>::beta(blueprint), corner.locate(ADDEND));
         let plain = blueprint.gather.is_none().then(|| RESIDUAL.load()).map(|one| (one, one.start.ne(0)));
-        Self { beta, scaled: (scaled, beta.ne(R::default()) & scaled.start.ne(0)), plain }
+        Self { beta, scaled: (scaled, beta.real.ne(R::default()) & scaled.start.ne(0)), plain }
     }
 
     pub fn any(&self) -> Reg<bool> {
@@ -54,19 +54,23 @@ impl<R: Real> Addends<R> {
     /// Adds those that are given to `values`, which count from `corner`. Each run is one load.
     pub fn add_to(&self, values: &Sums<R>, corner: Corner, dtype: DType, columns: Columns) {
         let add = |matrices, factor| match dtype {
-            DType::S32 => add_one(&values.bits_as(), whole(factor), (matrices, dtype), corner, columns),
+            // It takes no residual.
+            DType::S32 => add_one(&values.bits_as(), self.beta.whole(), (matrices, dtype), corner, columns),
             _ => add_one(values, factor, (matrices, dtype), corner, columns),
         };
         ptx::when(self.any(), || {
             comment("add the old C, or a residual");
-            let Some((plain, has_plain)) = self.plain else { return add(self.scaled.0, self.beta) };
+            let Some((plain, has_plain)) = self.plain else { return add(self.scaled.0, self.beta.real) };
             // The two share one copy of the code.
             let (scaled, is_scaled) = (self.scaled.0, Mut::new(self.scaled.1));
             ptx::repeat(|| {
                 let start = is_scaled.get().select(scaled.start, plain.start);
                 let leading = is_scaled.get().select(scaled.leading, plain.leading);
                 let stride = is_scaled.get().select(scaled.stride, plain.stride);
-                add(Loaded { start, leading, stride }, is_scaled.get().select(self.beta, R::from_f64(1.0)));
+                add(
+                    Loaded { start, leading, stride },
+                    is_scaled.get().select(self.beta.real, R::from_f64(1.0)),
+                );
                 let goes_on = is_scaled.get() & has_plain;
                 is_scaled.set(false);
                 goes_on

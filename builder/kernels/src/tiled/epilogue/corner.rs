@@ -2,7 +2,7 @@
 
 use kernelpack::DType;
 
-use super::destination::Strided;
+use super::destination::{MatrixParams, Strided};
 use crate::{
     ptx::{GlobalAddress, Reg},
     tiled::{
@@ -18,6 +18,7 @@ pub struct Corner {
     pub at: [Reg<u32>; 2],
     /// How much the problem has from here on.
     pub left: [Reg<u32>; 2],
+    takes_pointer_arrays: bool,
 }
 
 /// A batch of matrices, in registers.
@@ -33,7 +34,7 @@ impl Corner {
             let side = 1 - blueprint.gathered_side();
             at[side] = group.mul_add(sizes[side], at[side]);
         }
-        Self { batch: place.batch, at, left }
+        Self { batch: place.batch, at, left, takes_pointer_arrays: blueprint.takes_pointer_arrays() }
     }
 
     pub fn moved(self, by: [Reg<u32>; 2]) -> Self {
@@ -43,6 +44,15 @@ impl Corner {
 
     pub fn is_inside(self) -> Reg<bool> {
         self.left[0].min(self.left[1]).ne(0)
+    }
+
+    /// C or the addend, with the start that leads to this corner's matrix.
+    pub fn locate(self, matrices: MatrixParams) -> Loaded {
+        let start = match self.takes_pointer_arrays {
+            true => matrices.start_for(self.batch, true),
+            false => matrices.start.load(),
+        };
+        Loaded { start, leading: matrices.leading.load(), stride: matrices.stride.load() }
     }
 
     /// This element's twin in C or in an addend.

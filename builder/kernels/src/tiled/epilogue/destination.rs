@@ -11,7 +11,8 @@ use crate::{
         draft::{constant, operand},
         parameters::KernelParameters,
     },
-    ptx::{Param, TensorMap},
+    ptx::{self, GlobalAddress, Mut, Param, Reg, Scalar, TensorMap, Val},
+    tiled::blueprint::Blueprint,
 };
 
 /// A batch of row-major matrices. Its leading dimension and its stride count elements.
@@ -36,6 +37,17 @@ impl MatrixParams {
         Loaded { start: self.start.load(), leading: self.leading.load(), stride: self.stride.load() }
     }
 
+    /// Where the launch has arrays of pointers and `is_read`, the address that this one holds for a matrix of the
+    /// batch. Otherwise the start of all. The stride leads from either to the matrix, since that of an array is 0.
+    pub fn start_for(self, batch: Reg<u32>, is_read: impl Into<Val<bool>>) -> Reg<u64> {
+        let start = Mut::new(self.start.load());
+        ptx::when(HAS_POINTER_ARRAYS.load().ne(0) & is_read.into(), || {
+            let words = GlobalAddress::new(batch.wide_mul_add(8, start.get())).load(8);
+            start.set(f64::from_words(&words)[0].bits_as::<u64>());
+        });
+        start.get()
+    }
+
     /// `None` passes a null pointer.
     pub fn add_to(&self, parameters: KernelParameters, matrices: Option<Matrices>) -> KernelParameters {
         let (leading, stride) =
@@ -57,6 +69,11 @@ pub(super) const ALIGNMENT: Param<u32> = Param::new("alignment");
 pub(super) const OUTPUT_TYPE: Param<u32> = Param::new("output_type");
 pub(super) const ACTIVATION: Param<u32> = Param::new("activation");
 pub(super) const BIAS_TYPE: Param<u32> = Param::new("bias_type");
+/// Where alpha and beta are, unless they are the arguments of those names.
+pub(super) const DEVICE_FACTORS: [Param<u64>; 2] = [Param::new("device_alpha"), Param::new("device_beta")];
+pub(super) const FACTOR_TYPE: Param<u32> = Param::new("factor_type");
+/// Whether A, B, C and the addend are arrays with the address of each matrix.
+const HAS_POINTER_ARRAYS: Param<u32> = Param::new("has_pointer_arrays");
 
 pub(super) const fn alpha<R>() -> Param<R> {
     Param::new("alpha")
@@ -80,6 +97,10 @@ pub struct Destination {
     /// For the rows, and for the columns.
     pub biases: [Option<Pointer>; 2],
     pub bias_type: Value,
+    /// Alpha and beta, where a caller can have them in memory.
+    pub device_factors: [Option<Pointer>; 2],
+    pub factor_type: Value,
+    pub has_pointer_arrays: Value,
     /// The variable with the activation, if the call's scalars and scales apply too. Otherwise
     /// the sums are stored as they are.
     pub activation: Option<Var>,
@@ -87,8 +108,16 @@ pub struct Destination {
 
 impl Destination {
     /// Adds the parameters that only a kernel with dense operands has, since only a GEMM needs them.
-    pub fn add_dense_to(&self, parameters: KernelParameters) -> KernelParameters {
-        RESIDUAL.add_to(parameters, self.residual).int(BIAS_TYPE, self.bias_type)
+    pub fn add_dense_to(&self, parameters: KernelParameters, blueprint: &Blueprint) -> KernelParameters {
+        let parameters = RESIDUAL
+            .add_to(parameters, self.residual)
+            .ints([BIAS_TYPE, FACTOR_TYPE], [self.bias_type, self.factor_type])
+            .pointer(DEVICE_FACTORS[0], self.device_factors[0])
+            .pointer(DEVICE_FACTORS[1], self.device_factors[1]);
+        match blueprint.takes_pointer_arrays() {
+            true => parameters.int(HAS_POINTER_ARRAYS, self.has_pointer_arrays),
+            false => parameters,
+        }
     }
 
     /// Adds the parameters of an epilogue for inputs of this type.

@@ -12,6 +12,7 @@ mod addend;
 mod bias;
 mod corner;
 pub mod destination;
+mod factor;
 pub mod output;
 pub mod pieces;
 mod staging;
@@ -22,8 +23,9 @@ use self::{
     addend::{Addends, Columns},
     bias::Biases,
     corner::Corner,
-    destination::{ACTIVATION, ALIGNMENT, MAP_C, OUTPUT_TYPE},
-    output::{Finish, Output, for_type, whole},
+    destination::{ACTIVATION, ALIGNMENT, DEVICE_FACTORS, MAP_C, OUTPUT_TYPE},
+    factor::Factor,
+    output::{Finish, Output, for_type},
     staging::Staging,
 };
 use super::{
@@ -126,11 +128,17 @@ impl Epilogue<'_> {
 
     fn finish<T: Finish>(&self, sums: &Sums<T>, biases: &Biases, corner: Corner) {
         let blueprint = self.blueprint;
-        let (output, values) =
-            (Output::<T>::new(blueprint.dtype, blueprint.packing()), sums.bits_as::<T::Real>());
+        let (alpha, values) = (Factor::<T::Real>::alpha(blueprint), sums.bits_as::<T::Real>());
+        let output = Output::<T>::with_alpha(blueprint.dtype, blueprint.packing(), alpha.real);
+        if blueprint.gather.is_none() {
+            // The host makes the sum empty for an alpha of 0 that it can see. A NaN in A or B must not count.
+            ptx::when(DEVICE_FACTORS[0].load().ne(0) & alpha.real.eq(T::Real::default()), || {
+                values.registers().iter().for_each(|value| value.set(T::Real::default()))
+            });
+        }
         self.drain();
         let exact = || {
-            let alpha = whole(output.alpha);
+            let alpha = alpha.whole();
             ptx::when(alpha.ne(1), || {
                 sums.bits_as().registers().iter().for_each(|sum| sum.scale_and_add(alpha, 0))
             });
@@ -141,7 +149,7 @@ impl Epilogue<'_> {
             }
             biases.apply(&values, output.alpha, self.room);
         });
-        let addends = Addends::new(blueprint);
+        let addends = Addends::new(blueprint, corner);
         let rolled = || self.rolled(&output, &values, &addends, corner);
         if blueprint.store() == Store::Rolled {
             return rolled();

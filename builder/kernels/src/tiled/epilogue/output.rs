@@ -42,13 +42,18 @@ pub struct Output<T: Finish> {
 }
 
 impl<T: Finish> Output<T> {
+    /// For a kernel whose alpha is a launch argument.
     pub fn new(input: DType, packing: Packing) -> Self {
+        Self::with_alpha(input, packing, alpha().load())
+    }
+
+    pub(super) fn with_alpha(input: DType, packing: Packing, alpha: Reg<T::Real>) -> Self {
         let scale = |parameter: Param<u64>| {
             let (address, scale) = (parameter.load(), Mut::new(1f32.to_bits()));
             GlobalAddress::new(address).reload_if(address.ne(0), 4, &[scale]);
             T::Real::from_f32(scale.get().bits_as())
         };
-        Self { input, packing, alpha: alpha::<T::Real>().load() * scale(SCALES[0]) * scale(SCALES[1]) }
+        Self { input, packing, alpha: alpha * scale(SCALES[0]) * scale(SCALES[1]) }
     }
 
     /// Emits `exact` for an s32 output, which stays in integers, and `real` for any other.

@@ -93,7 +93,7 @@ impl Staging {
 
     /// Prepares to copy slabs that count from `corner`, where [`Staging::takes_vectors`].
     pub fn vectors(self, corner: Corner, lane: Reg<u32>) -> Vectors {
-        let (width, c) = (self.vector_bytes(), C.load());
+        let (width, c) = (self.vector_bytes(), corner.locate(C));
         let per_row = self.row_bytes() / width;
         let own = corner.moved([lane / per_row, lane % per_row * (width / self.dtype.bytes())]);
         Vectors {
@@ -109,7 +109,7 @@ impl Staging {
     /// Copies a slab whose rows may start and end anywhere. Each goes in aligned vectors, and its two ends by elements.
     pub fn copy_ragged(self, start: SharedAddress, corner: Corner, lane: Reg<u32>) {
         comment("store rows that are unaligned or ragged");
-        let (bytes, c) = (self.dtype.bytes(), C.load());
+        let (bytes, c) = (self.dtype.bytes(), corner.locate(C));
         let per_row = (self.row_bytes() / VECTOR_BYTES).max(VECTOR_BYTES / bytes);
         let (rows, length) =
             (corner.left[0].min(self.slab.rows), corner.left[1].min(self.slab.columns) * bytes);

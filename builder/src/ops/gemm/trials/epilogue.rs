@@ -26,6 +26,8 @@ pub(super) struct Epilogue {
     /// For an exact output. Any other gets one that suits its activation.
     whole_alpha: f64,
     beta: f64,
+    /// The type of an alpha and a beta on the device, which then replace those.
+    device_factors: Option<DType>,
     has_scales: [bool; 2],
     has_bias: bool,
     has_row_bias: bool,
@@ -54,6 +56,7 @@ impl Epilogue {
             activation: pick(rng, Self::COMMON_ACTIVATIONS),
             whole_alpha: pick(rng, &[1.0, -3.0]),
             beta: pick(rng, &[0.0, 0.0, 1.0, -0.75]),
+            device_factors: None,
             has_scales: rng.random(),
             has_bias: rng.random_bool(0.7),
             has_row_bias: rng.random_bool(0.3),
@@ -84,18 +87,27 @@ impl Epilogue {
                 (drawn.offset, drawn.residual_skew) = (pick(rng, &[0, 1]), pick(rng, &[0, 1]));
             }
         }
+        // Their random values would saturate an s8 output.
+        if rng.random_bool(0.25) && drawn.output != DType::S8 {
+            let is_exact = drawn.output == DType::S32;
+            drawn.device_factors = Some(if is_exact { DType::S32 } else { pick(rng, input.factors()) });
+        }
         drawn
     }
 
     /// Without what kernels of that revision do not know.
-    pub fn of_first_revision(self) -> Self {
+    pub fn of_revision(mut self, revision: u16) -> Self {
+        self.device_factors.take_if(|_| revision < var::INDIRECTION_REVISION);
+        if revision >= var::RESIDUAL_REVISION {
+            return self;
+        }
         let activation =
             if self.activation == Activation::GeluErf { Activation::Gelu } else { self.activation };
         Self { activation, has_row_bias: false, has_f32_biases: false, has_residual: false, ..self }
     }
 
     pub fn check(self, gemm: Gemm, input: DType, [m, n, k]: [usize; 3], ldc: usize) -> Check<Gemm> {
-        let gemm = gemm.output(self.output);
+        let gemm = self.device_factors.map_or(gemm, |dtype| gemm.device_factors(dtype)).output(self.output);
         if self.output == DType::S32 {
             return Check::new(gemm.alpha(self.whole_alpha).beta(self.beta.round()));
         }

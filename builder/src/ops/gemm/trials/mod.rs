@@ -56,6 +56,7 @@ struct Requests {
     batch_invariant: bool,
     constant_weights: bool,
     fast_accumulation: bool,
+    pointer_arrays: bool,
 }
 
 /// How much of a configuration a legal trial runs.
@@ -75,8 +76,8 @@ struct Verifier<'a> {
     block: [usize; 3],
     stages: usize,
     recipe: Option<Recipe>,
-    /// Whether the kernels are from before the residual, and all that came with it.
-    is_first_revision: bool,
+    /// That of the kernels, which may be an earlier release's.
+    revision: u16,
 }
 
 /// One problem is enough for launch arguments; a thorough look at a kernel takes three.
@@ -107,9 +108,8 @@ impl<'a> Verifier<'a> {
             .map(|config| config.recipe())
             .filter(|recipe| recipe.configuration == bundle.configuration.unverified());
         let block = [block.m, block.n, block.k].map(|size| size as usize);
-        let is_first_revision =
-            bundle.contract(&var::SCHEMA, product.signature()).revision < var::RESIDUAL_REVISION;
-        Self { product, bundle, gpu, block, stages: stages as usize, recipe, is_first_revision }
+        let revision = bundle.contract(&var::SCHEMA, product.signature()).revision;
+        Self { product, bundle, gpu, block, stages: stages as usize, recipe, revision }
     }
 
     fn trials(&self, scrutiny: Scrutiny) -> Vec<TiledProblem> {
@@ -130,12 +130,12 @@ impl<'a> Verifier<'a> {
     fn trial(&self, tiles: [usize; 3], batch: usize, turn: usize) -> TiledProblem {
         let requests = Requests {
             // It may rule out a split, which the batch is not there to reach.
-            batch_invariant: batch > 1 && turn / 4 % 2 == 1 && !self.is_first_revision,
+            batch_invariant: batch > 1 && turn / 4 % 2 == 1 && self.revision >= var::RESIDUAL_REVISION,
             constant_weights: turn % 2 == 1,
             fast_accumulation: turn / 2 % 2 == 1,
+            pointer_arrays: turn / 5 % 2 == 1 && self.revision >= var::INDIRECTION_REVISION,
         };
-        let epilogue = Epilogue::draw(self.product.dtype, turn);
-        let epilogue = if self.is_first_revision { epilogue.of_first_revision() } else { epilogue };
+        let epilogue = Epilogue::draw(self.product.dtype, turn).of_revision(self.revision);
         let (multiprocessors, grains) = (1, [SMOOTH; 6]);
         TiledProblem {
             tiles,
@@ -268,16 +268,19 @@ impl<'a> Verifier<'a> {
             .batch_invariant(requests.batch_invariant)
             .constant_weights(requests.constant_weights)
             .fast_accumulation(requests.fast_accumulation);
+        // SAFETY: a check makes the arrays itself, with the addresses of its own matrices.
+        let gemm = if requests.pointer_arrays { unsafe { gemm.pointer_arrays() } } else { gemm };
         Check { seed: turn as u64, ..epilogue.check(gemm, dtype, [m, n, k], ldc) }
     }
 }
 
 impl Requests {
     /// These, and then what a configuration that refuses them may take: some are legal only with a hint.
-    fn or_others(self) -> [Self; 4] {
-        let lenient = Self { batch_invariant: false, ..self };
+    fn or_others(self) -> [Self; 5] {
+        let strided = Self { pointer_arrays: false, ..self };
+        let lenient = Self { batch_invariant: false, ..strided };
         let fast = Self { fast_accumulation: true, ..lenient };
-        [self, lenient, fast, Self { constant_weights: !self.constant_weights, ..fast }]
+        [self, strided, lenient, fast, Self { constant_weights: !self.constant_weights, ..fast }]
     }
 }
 
@@ -362,6 +365,9 @@ mod tests {
         assert_eq!(values(&all, var::ACTIVATION).len(), Activation::ALL.len());
         assert_eq!(values(&all, var::BIAS_TYPE), [DType::F16 as i64, DType::F32 as i64]);
         assert_eq!(values(&all, var::IS_BATCH_INVARIANT), [0, 1]);
+        assert_eq!(values(&all, var::HAS_POINTER_ARRAYS), [0, 1]);
+        let factors = all.iter().filter_map(|(_, call)| call.operands[usize::from(var::DEVICE_FACTORS[0])]);
+        assert_eq!(BTreeSet::from_iter(factors.map(|one| one.dtype)), [DType::F16, DType::F32].into());
     }
 
     #[test]
