@@ -134,6 +134,10 @@ pub trait Operation: Send + Sync {
     /// What its tables promise: the revision of today's kernels, and their operands.
     fn contract(&self) -> Contract;
     fn features(&self) -> Features;
+    /// The same for a tree that chooses among these candidates.
+    fn features_among(&self, _candidates: &[Candidate]) -> Features {
+        self.features()
+    }
     /// Whether a candidate is there only for misaligned operands; see [`Features::alignment`].
     fn is_narrow(&self, _candidate: &Candidate) -> bool {
         false

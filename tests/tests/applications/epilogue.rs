@@ -239,3 +239,51 @@ fn a_residual_passes_over_a_released_pack_to_the_next() {
     assert_eq!(rig.kernels.plan(&Gemm::new(DType::F16, 16, 256, 256)).unwrap().choice().pack, 0);
     assert_eq!(sum_of_ones(&rig, |gemm| gemm, true).unwrap(), 257.0);
 }
+
+#[test]
+fn alpha_and_beta_on_the_device_replace_the_problems_and_a_zero_hides_a_nan() {
+    for rig in rigs() {
+        for ([m, n, k], [alpha, beta]) in
+            [([128, 256, 64], [0.5, -2.0]), ([16, 24, 4000], [0.0, 3.0]), ([33, 7, 24], [2.0, 0.0])]
+        {
+            let (a, b, old) = (whole_numbers(m * k, 1), whole_numbers(k * n, 2), whole_numbers(m * n, 3));
+            let poisoned = |values: &[f32], factor: f32| match factor {
+                0.0 => upload(&rig, &vec![f32::NAN; values.len()]),
+                _ => upload(&rig, values),
+            };
+            let (x, w, mut c) = (poisoned(&a, alpha), upload(&rig, &b), poisoned(&old, beta));
+            let factors = [alpha, beta].map(|factor| rig.stream.clone_htod(&[factor]).unwrap());
+            let gemm = Gemm::new(DType::F16, m, n, k).alpha(0.0).beta(7.0).device_factors(DType::F32);
+            let operands = Operands::new(&x, &w, &mut c).factors(&factors[0], &factors[1]);
+            rig.kernels.run(&rig.stream, &gemm, operands).unwrap();
+
+            let sums = multiply(&a, &b, [m, n, k]);
+            let expected = Vec::from_iter(sums.iter().zip(&old).map(|(sum, old)| alpha * sum + beta * old));
+            assert!(rig.stream.clone_dtoh(&c).unwrap() == halves(&expected), "{}", rig.params(&gemm));
+        }
+    }
+}
+
+#[test]
+fn factors_on_the_device_must_be_declared_given_and_of_a_fitting_type() {
+    let rig = Rig::new("a100", &kernelpack_ampere::PACK);
+    let (x, mut c, plain) = (upload(&rig, &[1.0]), upload(&rig, &[1.0]), Gemm::new(DType::F16, 1, 1, 1));
+    let mut refusal = |gemm: Gemm, has_factors: bool| {
+        let operands = Operands::new(&x, &x, &mut c);
+        let operands = if has_factors { operands.factors(&x, &x) } else { operands };
+        rig.kernels.run(&rig.stream, &gemm, operands).unwrap_err().to_string()
+    };
+    assert_eq!(refusal(plain, true), "a buffer was given for alpha, which this problem does not take");
+    assert_eq!(
+        refusal(plain.device_factors(DType::F16), false),
+        "the problem needs a buffer for alpha, and none was given"
+    );
+    assert_eq!(
+        refusal(plain.device_factors(DType::F32), true),
+        "alpha holds f16 elements, but the problem needs f32"
+    );
+    assert_eq!(
+        refusal(plain.device_factors(DType::F64), true),
+        "f16 inputs with f16 output take no f64 alpha and beta"
+    );
+}

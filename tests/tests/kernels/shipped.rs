@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use kernelpack::{DType, Gpu, Layout, Planner, format::Target};
+use kernelpack::{DType, Gemm, Gpu, Layout, Planner, format::Target};
 use kernelpack_builder::{bench::Lists, device::LaunchBundle, operation::Lowered, ops, ptxas::Assembler};
 use kernelpack_kernels::{
     Math,
@@ -47,6 +47,22 @@ fn every_problem_of_the_suites_plans_on_every_pack() {
         }
         assert!(planned > 4 * 217);
     });
+}
+
+/// The only kernels of Hopper with wide copies that take such arrays have tiles of 16 rows.
+#[test]
+fn arrays_of_pointers_get_a_large_tile_for_large_products() {
+    for (name, pack, gpus) in SHIPPED {
+        let planner = Planner::new(&pack.open().unwrap(), gpu(gpus[0])).unwrap();
+        for layout in [Layout::NT, Layout::NN] {
+            // SAFETY: it is never launched.
+            let gemm =
+                unsafe { Gemm::new(DType::F16, 2048, 512, 128).layout(layout).batch(32).pointer_arrays() };
+            let params = planner.params(planner.choose(&gemm).unwrap()).unwrap();
+            let block = params.parse::<Config>().unwrap().blueprint.block;
+            assert!(block.m * block.n >= 64 * 64, "{name}: {params}");
+        }
+    }
 }
 
 /// The local memory of a thread, which is where registers spill to.

@@ -26,6 +26,9 @@ pub(super) struct BySizes {
     /// The type of A and B
     #[arg(long)]
     dtype: DType,
+    /// Take the batch as arrays of pointers to its matrices
+    #[arg(long)]
+    pointer_arrays: bool,
     #[command(flatten)]
     settings: Settings,
 }
@@ -179,7 +182,9 @@ impl Flags for BySizes {
     type Described = Call;
 
     fn read(self, _: &Pack) -> Result<Call> {
-        operation::lower(&self.settings.gemm(self.dtype, self.shape, [false; 2])?)
+        let gemm = self.settings.gemm(self.dtype, self.shape, [false; 2])?;
+        // SAFETY: a problem that is given by its sizes is never launched.
+        operation::lower(&if self.pointer_arrays { unsafe { gemm.pointer_arrays() } } else { gemm })
     }
 }
 

@@ -10,7 +10,7 @@ use kernelpack::{
     format::{Call, Contract, Expr, Feature, Operand, Var, gemm as var, operands},
 };
 use kernelpack_kernels::{
-    KernelId, Traits, baseline,
+    KernelId, Traits, Transfer, baseline,
     gemm::{self, Blueprint, Config},
 };
 use rand_chacha::ChaCha8Rng;
@@ -173,6 +173,19 @@ impl Operation for Product {
         features()
     }
 
+    /// TMA takes no arrays of pointers. Where aligned calls are left to it, such a batch is best served as an unaligned
+    /// one is: the narrow kernels come in all sizes.
+    fn features_among(&self, candidates: &[Candidate]) -> Features {
+        let mut features = features();
+        if candidates.iter().any(|one| one.traits.is_some_and(|traits| traits.transfer == Transfer::Tma))
+            && let Some((Feature { name, expr }, _)) = &mut features.alignment
+        {
+            *name += " - has_pointer_arrays";
+            *expr = expr.clone() - var::HAS_POINTER_ARRAYS;
+        }
+        features
+    }
+
     fn is_narrow(&self, candidate: &Candidate) -> bool {
         candidate.traits.is_some_and(|traits| traits.load_bytes != [VECTOR_BYTES as u32; 2])
     }
@@ -199,7 +212,6 @@ impl Operation for Product {
     fn restrictions(&self) -> Vec<Restriction> {
         let mut all = Restriction::usual(&[var::ALIGN_A, var::ALIGN_B, var::ALIGN_C], self.dtype.bytes());
         all.push(Restriction::AtLeast(var::IS_BATCH_INVARIANT, 1));
-        all.push(Restriction::AtLeast(var::HAS_POINTER_ARRAYS, 1));
         all.extend(self.permission().map(|var| Restriction::AtMost(var, 0)));
         all
     }

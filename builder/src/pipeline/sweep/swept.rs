@@ -45,8 +45,12 @@ impl Swept {
             ..fit::Config::default()
         };
         let configs = candidates.iter().map(config).collect();
-        let dataset =
-            Dataset { features: operation.features(), configs, shapes: Vec::new(), outside: Vec::new() };
+        let dataset = Dataset {
+            features: operation.features_among(&candidates),
+            configs,
+            shapes: Vec::new(),
+            outside: Vec::new(),
+        };
         Self {
             subject,
             candidates,
