@@ -23,6 +23,7 @@ static uint64_t allocate(size_t bytes) {
 
 int cuCtxGetCurrent(void **context) { *context = current; return 0; }
 int cuCtxSetCurrent(void *context) { current = context; return 0; }
+int cuCtxGetId(void *context, uint64_t *id) { *id = (uintptr_t)context; return 0; }
 int cuDeviceGetCount(int *count) { *count = 1; return 0; }
 int cuStreamIsCapturing(void *stream, int *status) { (void)stream; *status = 0; return 0; }
 
@@ -46,3 +47,4 @@ NOTHING(cuFuncSetAttribute) NOTHING(cuGetErrorString) NOTHING(cuInit) NOTHING(cu
 NOTHING(cuMemcpyDtoHAsync_v2) NOTHING(cuMemcpyHtoDAsync_v2) NOTHING(cuMemFree_v2) NOTHING(cuMemFreeAsync)
 NOTHING(cuMemPoolDestroy) NOTHING(cuMemPoolSetAttribute) NOTHING(cuMemsetD8Async) NOTHING(cuModuleGetGlobal_v2)
 NOTHING(cuModuleUnload) NOTHING(cuStreamDestroy_v2) NOTHING(cuStreamSynchronize) NOTHING(cuStreamWaitEvent)
+NOTHING(cuThreadExchangeStreamCaptureMode)

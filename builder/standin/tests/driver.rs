@@ -188,6 +188,41 @@ fn what_a_capture_forbids_is_an_error_and_invalidates_it() {
 }
 
 #[test]
+fn a_thread_in_relaxed_mode_may_load_during_a_capture_but_not_wait() {
+    let (bench, mut mode) = (Bench::new("a100"), CU_STREAM_CAPTURE_MODE_RELAXED);
+    bench.stream.begin_capture(CU_STREAM_CAPTURE_MODE_GLOBAL).unwrap();
+    // SAFETY: it only swaps the mode.
+    assert_eq!(unsafe { sys::cuThreadExchangeStreamCaptureMode(&mut mode) }, CUDA_SUCCESS);
+    assert_eq!((mode, bench.load(INCREMENT.into())), (CU_STREAM_CAPTURE_MODE_GLOBAL, CUDA_SUCCESS));
+    assert_eq!(code(bench.context.synchronize()), CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+}
+
+#[test]
+fn a_function_is_found_by_its_name_and_a_version() {
+    let _bench = Bench::new("a100");
+    let find = |name: &std::ffi::CStr, version| {
+        let (mut function, mut status) =
+            (std::ptr::null_mut(), sys::CUdriverProcAddressQueryResult::CU_GET_PROC_ADDRESS_SUCCESS);
+        // SAFETY: it only writes its results.
+        assert_eq!(
+            unsafe { sys::cuGetProcAddress_v2(name.as_ptr(), &mut function, version, 0, &mut status) },
+            CUDA_SUCCESS
+        );
+        assert_eq!(function.is_null(), status as u32 != 0);
+        function.cast_const()
+    };
+    // SAFETY: the library is open already, and any symbol is an address.
+    let exported = |name: &str| unsafe { *sys::culib().get::<*const std::ffi::c_void>(name).unwrap() };
+    assert_eq!(find(c"cuMemAlloc", 3020), exported("cuMemAlloc_v2"));
+    assert_eq!(find(c"cuInit", 12000), exported("cuInit"));
+    assert_eq!(
+        [find(c"cuCtxCreate", 11000), find(c"cuCtxCreate", 13000)],
+        ["cuCtxCreate_v2", "cuCtxCreate_v4"].map(exported)
+    );
+    assert!(find(c"cuTexObjectCreate", 12000).is_null() && find(c"malloc", 12000).is_null());
+}
+
+#[test]
 fn a_capture_has_to_join_its_branches() {
     let mut bench = Bench::new("a100");
     bench.stream.begin_capture(CU_STREAM_CAPTURE_MODE_GLOBAL).unwrap();

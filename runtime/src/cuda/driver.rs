@@ -29,6 +29,8 @@ const JIT_ERROR_LOG_BUFFER_SIZE_BYTES: u32 = 6;
 /// Values of `CUlaunchAttributeID`.
 const CLUSTER_DIMENSION: u32 = 4;
 const PROGRAMMATIC_STREAM_SERIALIZATION: u32 = 6;
+/// `CU_STREAM_CAPTURE_MODE_RELAXED`.
+const RELAXED_CAPTURE: u32 = 2;
 /// `CU_TENSOR_MAP_INTERLEAVE_NONE`.
 const NO_INTERLEAVE: u32 = 0;
 /// The most blocks in a cluster of a kernel that has not opted in to more.
@@ -247,9 +249,15 @@ unsafe fn load_module(api: &Api, image: &[u8]) -> Result<Handle, DriverError> {
     let (mut module, mut log) = (Handle::default(), [0_u8; 1024]);
     let options = [JIT_ERROR_LOG_BUFFER, JIT_ERROR_LOG_BUFFER_SIZE_BYTES];
     let mut values = [log.as_mut_ptr(), ptr::without_provenance_mut(log.len() - 1)];
+    // A kernel may first be needed while a graph is captured. Its module is no part of that, and outlasts it.
+    let mut mode = RELAXED_CAPTURE;
     // SAFETY: the caller vouches for the image, and the log has the room that its option says.
     let code = unsafe {
-        (api.cuModuleLoadDataEx)(&mut module, image.as_ptr(), 2, options.as_ptr(), values.as_mut_ptr())
+        (api.cuThreadExchangeStreamCaptureMode)(&mut mode);
+        let code =
+            (api.cuModuleLoadDataEx)(&mut module, image.as_ptr(), 2, options.as_ptr(), values.as_mut_ptr());
+        (api.cuThreadExchangeStreamCaptureMode)(&mut mode);
+        code
     };
     let Err(error) = api.check("cuModuleLoadData", code) else { return Ok(module) };
     Err(match CStr::from_bytes_until_nul(&log).ok().filter(|log| !log.is_empty()) {

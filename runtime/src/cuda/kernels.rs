@@ -148,6 +148,23 @@ impl Kernels {
         unsafe { self.launcher.launch_preparation(&stream, plan, &operands.buffers) }
     }
 
+    /// Lends memory for the work that `queue` puts on the stream, as a call without a workspace gets it.
+    ///
+    /// # Safety
+    ///
+    /// The stream is live, and of the context.
+    pub unsafe fn with_scratch<T>(
+        &self,
+        stream: Stream,
+        bytes: usize,
+        queue: impl FnOnce(u64) -> T,
+    ) -> Result<T> {
+        self.context().make_current()?;
+        // SAFETY: the context is current, and the caller vouches for the stream.
+        let allocation = unsafe { self.scratch.allocate(self.context(), stream, bytes)? };
+        Ok(queue(allocation.buffer.address()))
+    }
+
     /// The one way to a launch. `buffers` are in the order of the operation's operands or parameters.
     ///
     /// # Safety

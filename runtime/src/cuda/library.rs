@@ -118,6 +118,7 @@ api! {
         fn cuModuleUnload(module: Handle);
         fn cuStreamIsCapturing(stream: Handle, status: &mut u32);
         fn cuStreamSynchronize(stream: Handle);
+        fn cuThreadExchangeStreamCaptureMode(mode: &mut u32);
     }
     optional {
         fn cuLaunchKernelEx(config: &LaunchConfig, function: Handle, parameters: *const *const u8, extra: *const c_void);

@@ -119,6 +119,13 @@ extern "C" fn cuCtxGetDevice(device: Out<i32>) -> Code {
     in_current("cuCtxGetDevice", |context| give(device, || Ok(context.gpu.ordinal as i32)))
 }
 
+/// No handle is used twice here, so it serves as the number.
+#[unsafe(no_mangle)]
+extern "C" fn cuCtxGetId(context: Handle, id: Out<Handle>) -> Code {
+    let context = if context == Handle::NULL { current() } else { context };
+    about("cuCtxGetId", context, || give(id, || Ok(context)))
+}
+
 #[unsafe(no_mangle)]
 extern "C" fn cuCtxSynchronize() -> Code {
     in_current("cuCtxSynchronize", |context| {

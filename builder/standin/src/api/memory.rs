@@ -78,6 +78,31 @@ unsafe extern "C" fn cuMemFreeHost(pointer: *mut u8) -> Code {
     })
 }
 
+/// `CU_POINTER_ATTRIBUTE_MEMORY_TYPE`, and the two values of `CUmemorytype` that it can have here.
+const MEMORY_TYPE: u32 = 2;
+const ON_HOST: u32 = 1;
+const ON_DEVICE: u32 = 2;
+
+/// An address that the driver has not allocated is an invalid value.
+#[unsafe(no_mangle)]
+extern "C" fn cuPointerGetAttribute(value: Out<u32>, attribute: u32, address: u64) -> Code {
+    in_current("cuPointerGetAttribute", |context| {
+        let is_pinned = || {
+            let before = lock(&PINNED)
+                .range(..=address as usize)
+                .next_back()
+                .map(|(start, layout)| start + layout.size());
+            before.is_some_and(|end| address < end as u64)
+        };
+        give(value, || match attribute {
+            MEMORY_TYPE if context.device.check_range(address, 1).is_ok() => Ok(ON_DEVICE),
+            MEMORY_TYPE if is_pinned() => Ok(ON_HOST),
+            MEMORY_TYPE => Err(Code::INVALID_VALUE.into()),
+            _ => Err(Code::NOT_SUPPORTED.because("only a pointer's memory type is known")),
+        })
+    })
+}
+
 /// Submits work on `bytes` at each of `addresses`. Without a stream it is a synchronous call.
 fn transfer(
     function: &str,

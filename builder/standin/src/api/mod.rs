@@ -5,6 +5,7 @@
 mod context;
 mod control;
 mod device;
+mod entry_points;
 mod launch;
 mod memory;
 mod module;

@@ -21,7 +21,7 @@ const JIT_ERROR_LOG_BUFFER_SIZE_BYTES: u32 = 6;
 
 /// # Safety
 /// `pointer` is null or a C string.
-unsafe fn text<'a>(pointer: *const c_char) -> Answer<&'a str> {
+pub(super) unsafe fn text<'a>(pointer: *const c_char) -> Answer<&'a str> {
     // SAFETY: promised by the caller.
     let text = (!pointer.is_null()).then(|| unsafe { CStr::from_ptr(pointer) });
     text.and_then(|text| text.to_str().ok()).ok_or(Code::INVALID_VALUE.into())

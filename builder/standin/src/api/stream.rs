@@ -1,7 +1,9 @@
 //! Streams, events and graphs.
 
 use super::{Out, call, give, in_current, in_owner, with_context};
-use crate::driver::{Answer, Code, Context, Event, Handle, Object, Stream, Work, driver, lock};
+use crate::driver::{
+    Answer, Code, Context, Event, Handle, Object, Stream, Work, driver, exchange_thread_mode, lock,
+};
 
 const STREAM_NON_BLOCKING: u32 = 1;
 const EVENT_DISABLE_TIMING: u32 = 2;
@@ -103,6 +105,11 @@ extern "C" fn cuEventElapsedTime(milliseconds: Out<f32>, start: Handle, end: Han
 #[unsafe(no_mangle)]
 extern "C" fn cuStreamBeginCapture_v2(stream: Handle, mode: u32) -> Code {
     in_owner("cuStreamBeginCapture", stream, |context| context.begin_capture(stream, mode))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuThreadExchangeStreamCaptureMode(mode: Option<&mut u32>) -> Code {
+    call("cuThreadExchangeStreamCaptureMode", || exchange_thread_mode(mode.ok_or(Code::INVALID_VALUE)?))
 }
 
 #[unsafe(no_mangle)]

@@ -1,5 +1,6 @@
 //! Work on streams, which either runs at once or is captured into a graph.
 
+use std::cell::Cell;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::thread::{self, ThreadId};
@@ -75,6 +76,19 @@ pub enum Work {
 const GLOBAL: u32 = 0;
 const RELAXED: u32 = 2;
 
+thread_local! {
+    /// Which captures keep this thread from calls that may not be safe during one.
+    static THREAD_MODE: Cell<u32> = const { Cell::new(GLOBAL) };
+}
+
+pub fn exchange_thread_mode(mode: &mut u32) -> Answer {
+    if *mode > RELAXED {
+        return Err(Code::INVALID_VALUE.into());
+    }
+    *mode = THREAD_MODE.replace(*mode);
+    Ok(())
+}
+
 pub struct Capture {
     number: u64,
     mode: u32,
@@ -137,11 +151,14 @@ impl Context {
         Err(capture.invalidate(Code::STREAM_CAPTURE_UNSUPPORTED, &format!("{what} during a capture")))
     }
 
-    /// For a call that concerns the whole context. Unless it is `always` forbidden, the capture's mode decides.
+    /// For a call that concerns the whole context. Unless it is `always` forbidden, the capture's mode and the
+    /// thread's decide.
     pub fn forbid_capture(&mut self, what: &str, always: bool) -> Answer {
-        let this = thread::current().id();
-        let minds = |capture: &&mut Capture| {
-            always || capture.mode == GLOBAL || capture.mode != RELAXED && capture.thread == this
+        let (this, own_mode) = (thread::current().id(), THREAD_MODE.get());
+        let minds = |capture: &&mut Capture| match capture.thread == this {
+            _ if always => true,
+            true => capture.mode != RELAXED && own_mode != RELAXED,
+            false => capture.mode == GLOBAL && own_mode == GLOBAL,
         };
         let Some(capture) = self.captures.values_mut().find(minds) else { return Ok(()) };
         Err(capture.invalidate(Code::STREAM_CAPTURE_UNSUPPORTED, &format!("{what} during a capture")))

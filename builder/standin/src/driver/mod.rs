@@ -11,7 +11,7 @@ mod status;
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-pub use capture::{HostBuffer, Work};
+pub use capture::{HostBuffer, Work, exchange_thread_mode};
 pub use context::{Context, Event, Function, Handle, Object, Stream};
 pub use gpu::Gpu;
 pub use pool::Pools;
