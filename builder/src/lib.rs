@@ -28,7 +28,7 @@ pub use self::{
     commands::{bench, diff, explain, export, fixtures, probe, report},
     input::{array, gpu, table, toml},
     learn::{fit, search},
-    pack::{filter, inspect, merge, verify},
+    pack::{inspect, merge, trim, verify},
     pipeline::{build, log, profile, stale, sweep, timing},
     support::{Context, Error, Result, files, progress, text},
     toolchain::ptxas,

@@ -2,14 +2,14 @@
 
 use std::collections::BTreeMap;
 
+use kernelpack::format::Filter;
 use serde::Serialize;
 
 use crate::{
-    Result,
+    Error, Result,
     input::table::{SOURCE_COLUMN, TIME_COLUMN, Writer},
     operation::params,
     ops,
-    pack::filter::Filter,
     pipeline::log::Log,
 };
 
@@ -38,7 +38,9 @@ pub fn to_csv(log: &Log, filter: &Filter) -> Result<Exported> {
         add_new(&mut parameters, pairs(params).map(|(name, _)| name));
     }
     if size_names.is_empty() {
-        return Err(Filter::refusal(log.timings().map(|(subject, ..)| (&*subject.signature, &*subject.gpu))));
+        return Err(Error::input(Filter::refusal(
+            log.timings().map(|(subject, ..)| (&*subject.signature, &*subject.gpu)),
+        )));
     }
 
     let shape_columns = [vec!["gpu".into(), "signature".into()], sizes.clone()].concat();

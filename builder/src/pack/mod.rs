@@ -3,9 +3,9 @@
 mod compress;
 mod current;
 pub(crate) mod dispatch;
-pub mod filter;
 pub mod inspect;
 pub mod merge;
+pub mod trim;
 pub mod verify;
 
 pub(crate) use self::{compress::compress, current::current_candidate};

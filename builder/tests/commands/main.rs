@@ -25,6 +25,7 @@ mod staleness;
 mod starting;
 mod tensors;
 mod toy;
+mod trimming;
 mod trusting;
 mod tuning;
 mod unattended;

@@ -1,9 +1,12 @@
 //! Embeds a pack from a build script.
 
 mod functions;
+mod trim;
 
 use std::{env, fs, io, path::Path};
 
+#[doc(inline)]
+pub use crate::format::Filter;
 use crate::{
     error::{Error, Result},
     pack::{Pack, index::Entries},
@@ -22,12 +25,29 @@ use crate::{
 ///
 /// A pack is code: embed only one that you would trust as a library.
 pub fn embed(path: impl AsRef<Path>) -> Result<()> {
-    let path = path.as_ref();
-    // A `main` that returns the error would print only its fields.
-    write_files(path).inspect_err(|error| println!("cargo::warning=cannot embed {}: {error}", path.display()))
+    embed_or_warn(path.as_ref(), None)
 }
 
-fn write_files(path: &Path) -> Result<()> {
+/// As [`embed`], but only the tables that a filter takes, and their kernels. A name in the filter that selects no
+/// table is an error.
+///
+/// ```no_run
+/// use kernelpack::build::{Filter, embed_only};
+///
+/// embed_only("ampere.kpack", &Filter::default().gpu("a10").signature("gemm/f16").signature("conv/f16/nhwc"))?;
+/// # Ok::<(), kernelpack::Error>(())
+/// ```
+pub fn embed_only(path: impl AsRef<Path>, filter: &Filter) -> Result<()> {
+    embed_or_warn(path.as_ref(), Some(filter))
+}
+
+fn embed_or_warn(path: &Path, filter: Option<&Filter>) -> Result<()> {
+    // A `main` that returns the error would print only its fields.
+    write_files(path, filter)
+        .inspect_err(|error| println!("cargo::warning=cannot embed {}: {error}", path.display()))
+}
+
+fn write_files(path: &Path, filter: Option<&Filter>) -> Result<()> {
     let unusable = |cause: &str| Error::Io { path: path.to_owned(), source: io::Error::other(cause) };
     let folder =
         env::var_os("OUT_DIR").ok_or_else(|| unusable("OUT_DIR is not set; call `embed` from build.rs"))?;
@@ -37,6 +57,7 @@ fn write_files(path: &Path) -> Result<()> {
 
     let pack = Pack::open(path)?;
     pack.check_images()?;
+    let pack = filter.map_or(Ok(pack.clone()), |filter| trim::trimmed(&pack, path, filter))?;
     let write = |name: String, bytes: &[u8]| {
         let path = Path::new(&folder).join(name);
         fs::write(&path, bytes).map_err(|source| Error::Io { path, source })

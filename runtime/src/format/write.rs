@@ -62,6 +62,14 @@ impl Contents {
 
     /// The records and the sections of the file. Those of the tables come first, in order.
     pub fn to_stored(&self) -> Result<Stored> {
+        self.to_stored_in_groups(|_, _| ())
+    }
+
+    /// The same, but images share a frame only within a `group`, which is given the kernel's index and a cubin's target.
+    pub(crate) fn to_stored_in_groups<G: Ord + Copy>(
+        &self,
+        group: impl Fn(usize, Option<Target>) -> G,
+    ) -> Result<Stored> {
         let mut sections = Vec::new();
         let mut tables = Vec::new();
         for (signature, gpu, table) in &self.tables {
@@ -75,8 +83,9 @@ impl Contents {
         }
 
         // PTX and each target's machine code have frames of their own: a GPU opens only one kind.
-        let mut filling = BTreeMap::<Option<Target>, usize>::new();
-        let mut append = |kind, image: &Vec<u8>| {
+        let mut filling = BTreeMap::<(Option<Target>, G), usize>::new();
+        let mut append = |kernel, cubin, image: &Vec<u8>| {
+            let kind = (cubin, group(kernel, cubin));
             let has_room =
                 |index: &usize| sections.get(*index).is_some_and(|s| s.len() + image.len() <= FRAME_BYTES);
             let index = filling.get(&kind).copied().filter(has_room).unwrap_or(sections.len());
@@ -98,7 +107,10 @@ impl Contents {
         let kernels = self
             .kernels
             .iter()
-            .map(|kernel| Record::of_kernel(&kernel.try_map(&mut append)?))
+            .enumerate()
+            .map(|(index, kernel)| {
+                Record::of_kernel(&kernel.try_map(|cubin, image| append(index, cubin, image))?)
+            })
             .collect::<Result<_>>()?;
 
         let mut operations = Vec::new();

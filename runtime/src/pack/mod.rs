@@ -86,6 +86,12 @@ impl Pack {
         self.0.entries()
     }
 
+    /// A section as it is in the file.
+    #[cfg(feature = "build")]
+    pub(crate) fn stored(&self, index: u32) -> Result<&[u8]> {
+        self.0.section(index as usize).map(|(_, stored)| stored)
+    }
+
     /// Proves that the sections which hold no table expand too.
     #[cfg(feature = "build")]
     pub(crate) fn check_images(&self) -> Result<()> {

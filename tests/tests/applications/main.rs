@@ -3,6 +3,7 @@
 mod allocations;
 mod custom;
 mod deployment;
+mod embedding;
 mod epilogue;
 mod examples;
 mod gemm_reports;

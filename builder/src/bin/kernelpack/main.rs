@@ -28,8 +28,8 @@ mod report;
 mod run;
 mod search;
 mod sweep;
-
 mod toolchain;
+mod trim;
 mod verify;
 
 use std::{env, process::ExitCode};
@@ -102,6 +102,8 @@ enum Command {
     Calibrate(calibrate::Args),
     /// Join packs, with no logs and no GPU
     Merge(merge::Args),
+    /// Keep only some tables of a pack, and their kernels
+    Trim(trim::Args),
     /// Write the attached GPU's specification, with measured bandwidth and math rates
     Probe(probe::Args),
     /// Run the emulator's fixtures on the attached GPU
@@ -139,6 +141,7 @@ fn run(command: Command, output: Output) -> Result<()> {
         Command::Estimate(args) => estimate::run(args, output),
         Command::Calibrate(args) => calibrate::run(args, output),
         Command::Merge(args) => merge::run(args, output),
+        Command::Trim(args) => trim::run(args, output),
         Command::Probe(args) => probe::run(args, output),
         Command::Fixtures(args) => fixtures::run(args, output),
         Command::Toolchain(args) => toolchain::run(args, output),

@@ -22,7 +22,7 @@ use std::{
 use kernelpack::{
     Gpu, Pack, Planner, Source,
     driver::Launcher,
-    format::{Call, Configuration, Var},
+    format::{Call, Configuration, Filter, Var},
 };
 use kernelpack_kernels::baseline::{self, Kernel};
 use kernelpack_profiles::GpuSpec;
@@ -44,7 +44,6 @@ use crate::{
     input::gpu::properties,
     operation::{BuiltIn, Lowered, Shape},
     ops,
-    pack::filter::Filter,
     support::Progress,
 };
 
@@ -214,7 +213,7 @@ fn workloads(pack: &Pack, options: &Options, progress: &Progress) -> Result<Vec<
     let (lists, contents) =
         (Lists::read(&options.suites, &options.gemms)?, pack.contents().map_err(Error::input)?);
     lists.notes().for_each(|note| progress.note(note));
-    let filter = Filter { gpu: None, signatures: options.signatures.clone() };
+    let filter = options.signatures.iter().fold(Filter::default(), Filter::signature);
     // The first of a signature's tables gives the samples, and all give configurations.
     let mut tables = BTreeMap::<&str, (_, Vec<_>)>::new();
     for (signature, _, table) in contents.tables.iter().filter(|(signature, ..)| filter.takes(signature, ""))
@@ -227,7 +226,7 @@ fn workloads(pack: &Pack, options: &Options, progress: &Progress) -> Result<Vec<
             .tables
             .iter()
             .map(|(signature, gpu, _)| (&**signature, &*contents.gpus[usize::from(*gpu)].name));
-        return Err(Filter::refusal(named));
+        return Err(Error::input(Filter::refusal(named)));
     }
     let mut workloads = Vec::new();
     for (signature, (samples, configurations)) in tables {

@@ -12,7 +12,7 @@ mod table;
 use std::collections::BTreeSet;
 
 use indicatif::DecimalBytes;
-use kernelpack::{Pack, Source};
+use kernelpack::{Pack, Source, format::Filter};
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use self::size::Weights;
@@ -20,7 +20,6 @@ use crate::{
     Error, Result,
     pack::{
         dispatch::Dispatch,
-        filter::Filter,
         inspect::{self, Summary},
     },
 };
@@ -34,7 +33,9 @@ pub fn html(pack: &Pack, title: &str, filter: &Filter) -> Result<String> {
     let mut tables = Dispatch::all(pack, &contents);
     tables.retain(|one| filter.takes(one.signature, &one.gpu.name));
     if tables.is_empty() {
-        return Err(Filter::refusal(summary.tables.iter().map(|one| (&*one.signature, &*one.gpu))));
+        return Err(Error::input(Filter::refusal(
+            summary.tables.iter().map(|one| (&*one.signature, &*one.gpu)),
+        )));
     }
     let weights = Weights::new(pack);
     let sources: BTreeSet<Source> = tables.iter().map(|one| one.table.source).collect();

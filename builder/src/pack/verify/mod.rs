@@ -13,7 +13,7 @@ use std::{
 
 use kernelpack::{
     Pack, Source,
-    format::{Contents, Verified},
+    format::{Contents, Filter, Verified},
 };
 use rayon::prelude::*;
 use serde::Serialize;
@@ -23,7 +23,6 @@ pub use self::{task::Method, workers::serve};
 use crate::{
     Error, Result,
     device::{Attached, Device, Emulator, Loaded},
-    pack::filter::Filter,
     support::{Progress, lock, text::counted},
 };
 

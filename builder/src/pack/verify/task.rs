@@ -4,7 +4,7 @@ use std::{cmp::Reverse, collections::BTreeSet};
 
 use kernelpack::{
     DType, Gpu, Pack,
-    format::{Configuration, Contract, Kernel, Launch, SignatureParts, TableEntry, Value},
+    format::{Configuration, Contract, Filter, Kernel, Launch, SignatureParts, TableEntry, Value},
 };
 use serde::{Deserialize, Serialize};
 
@@ -14,7 +14,7 @@ use crate::{
     device::{Device, LaunchBundle, Loaded},
     operation::Scrutiny,
     ops,
-    pack::{current_candidate, filter::Filter},
+    pack::current_candidate,
     support::Digest,
 };
 
@@ -84,7 +84,7 @@ pub(super) fn all(pack: &Pack, filter: &Filter, method: Method) -> Result<Vec<Ta
     }
     if seen.is_empty() && !directory.tables.is_empty() {
         let tables = directory.tables.iter().map(|entry| (&entry.signature[..], &gpu_of(entry).name[..]));
-        return Err(Filter::refusal(tables));
+        return Err(Error::input(Filter::refusal(tables)));
     }
     tasks.sort_by_key(|(order, _)| *order);
     Ok(tasks.into_iter().map(|(_, task)| task).collect())

@@ -11,7 +11,7 @@ mod tables;
 
 use std::collections::BTreeMap;
 
-use kernelpack::{Pack, Source};
+use kernelpack::{Pack, Source, format::Filter};
 use rayon::prelude::*;
 use serde::Serialize;
 
@@ -22,7 +22,6 @@ use crate::{
     input::gpu::properties,
     pack::{
         compress,
-        filter::Filter,
         inspect::Summary,
         verify::{self, Verification},
     },
