@@ -38,6 +38,15 @@ impl RawArgument {
     pub fn buffer(buffer: Buffer) -> Self {
         Self(Kind::Buffer(buffer))
     }
+
+    /// That of a buffer.
+    #[doc(hidden)]
+    pub fn address(self) -> Option<u64> {
+        match self.0 {
+            Kind::Buffer(buffer) => Some(buffer.address()),
+            Kind::Scalar(..) => None,
+        }
+    }
 }
 
 impl Interface {

@@ -42,7 +42,7 @@ impl Workspace {
     }
 
     /// The most that a plan may ask for.
-    pub(super) fn bytes(self) -> u64 {
+    pub fn bytes(self) -> u64 {
         match self {
             Self::Given(given) => given.map_or(0, |buffer| buffer.bytes()),
             Self::Allocated => u64::MAX,
@@ -87,6 +87,11 @@ impl Kernels {
             .recording
             .get_or_init(|| Recording { recorder: Recorder::default(), add: Recorder::add })
             .recorder
+    }
+
+    /// The counts so far, if [`Kernels::record`] has been called.
+    pub fn recorder(&self) -> Option<&Recorder> {
+        self.recording.get().map(|recording| &recording.recorder)
     }
 
     /// Loads all kernels for problems of this one's signature.

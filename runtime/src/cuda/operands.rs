@@ -77,6 +77,20 @@ impl RawOperands {
         self
     }
 
+    /// That place itself, for filling many without a copy.
+    #[doc(hidden)]
+    #[inline]
+    pub fn place(&mut self, index: u8) -> Option<&mut Option<Buffer>> {
+        self.buffers.get_mut(usize::from(index))
+    }
+
+    /// The place of the workspace.
+    #[doc(hidden)]
+    #[inline]
+    pub fn workspace_place(&mut self) -> &mut Option<Buffer> {
+        &mut self.workspace
+    }
+
     /// Those of the first input, the second, and the output.
     pub(super) fn addresses(&self) -> [u64; 3] {
         let [a, b, output, ..] = self.buffers;

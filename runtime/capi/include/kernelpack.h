@@ -1,0 +1,418 @@
+// libkernelpack launches precompiled, pre-tuned GPU kernels from a pack, with only the NVIDIA driver.
+//
+// - A field that is zero has its default. Start each struct from an initialiser, which zeroes what it leaves out.
+// - Each pointer is NULL or valid for what it claims. No call keeps one to host memory after it returns.
+// - Buffers and streams belong to the bound context. A buffer lasts until its work has run, and until then nothing
+//   else touches an output or a workspace: not even another argument of the same call.
+// - A call leaves the thread's current context as it was. A thread that had none may be left with the bound one.
+// - A function that makes a handle sets it to NULL when it fails.
+//
+// A program that is built with this header works with every later library.
+
+#ifndef KERNELPACK_H
+#define KERNELPACK_H
+
+// cbindgen made this file from runtime/capi/src. Do not edit it.
+
+#include <stddef.h>
+#include <stdint.h>
+
+// The `head` of each problem: kp_gemm gemm = {.head = KP_GEMM_HEAD, .dtype = KP_F16, .m = 16, .n = 64, .k = 32};
+#define KP_CUSTOM_HEAD {sizeof(kp_custom), KP_KIND_CUSTOM}
+#define KP_GEMM_HEAD {sizeof(kp_gemm), KP_KIND_GEMM}
+#define KP_CONV_HEAD {sizeof(kp_conv), KP_KIND_CONV}
+#define KP_POOL_HEAD {sizeof(kp_pool), KP_KIND_POOL}
+#define KP_TRANSFORM_HEAD {sizeof(kp_transform), KP_KIND_TRANSFORM}
+
+// Initialises a kp_optional_factor or a kp_optional_size.
+#define KP_SET(value) {(value), 1}
+
+// Initialises a kp_sizes.
+#define KP_SIZES(...) {KP_THIRTEENTH_(__VA_ARGS__, 12, 11, 10, 9, 8, 7, 6, 5, 4, 3, 2, 1, 0), {__VA_ARGS__}}
+#define KP_THIRTEENTH_(a, b, c, d, e, f, g, h, i, j, k, l, m, ...) m
+
+// The most numbers in a kp_sizes.
+#define KP_MAX_SIZES 12
+
+// Packs that are bound to one CUDA context. Any number of threads may use it at once.
+typedef struct kp_kernels kp_kernels;
+
+// An open pack. A pack is code: trust one as you would a library.
+typedef struct kp_pack kp_pack;
+
+// A problem with all about its launches decided. Any number of threads may launch it at once, with any kp_kernels of
+// the same packs on the same kind of GPU.
+typedef struct kp_plan kp_plan;
+
+// KP_OK, or what kind of thing went wrong. kp_last_error() has the cause. Later releases may add kinds.
+typedef uint32_t kp_status;
+
+// How alike a GPU is to the one that a table was tuned for. A greater number is a better match.
+typedef uint32_t kp_match;
+
+// 0 for no, and anything else for yes.
+typedef uint32_t kp_bool;
+
+// What kp_bind() insists on.
+typedef struct kp_bind_options {
+    // sizeof(kp_bind_options).
+    uint32_t size;
+    // A problem whose table matches the GPU worse is an error. If that would be every problem, so is binding.
+    kp_match required_match;
+    // Makes it an error if a scale, a bias or a convolution's residual is longer than its problem takes.
+    kp_bool exact_lengths;
+} kp_bind_options;
+
+// Which struct a problem is.
+typedef uint32_t kp_kind;
+
+// The first field of every problem, whose address stands for the whole. KP_GEMM_HEAD and its like fill it.
+typedef struct kp_problem {
+    // The size of the whole struct.
+    uint32_t size;
+    // Which struct that is.
+    kp_kind kind;
+} kp_problem;
+
+// The type of a tensor's elements. 0 is none: the default, where a field has one.
+typedef uint32_t kp_dtype;
+
+// What an argument is.
+typedef uint32_t kp_role;
+
+// One argument of a call, in any order. This struct never grows: later releases add names and roles.
+typedef struct kp_argument {
+    // The operation's name for it, such as "bias". A workspace and prepared data need none.
+    const char *name;
+    // Its address, which may be NULL only if there are no elements. Outputs are written through it.
+    const void *data;
+    // How many elements there are from that address on.
+    size_t elements;
+    // Their type. For a workspace and prepared data, bytes by default.
+    kp_dtype dtype;
+    // KP_BUFFER by default.
+    kp_role role;
+} kp_argument;
+
+// A CUstream or a cudaStream_t, of the bound context. NULL is the legacy default stream.
+typedef struct CUstream_st *kp_stream;
+
+// A shape, or a geometry: one number for all spatial dimensions, or one for each. Write KP_SIZES(1, 3, 224, 224).
+typedef struct kp_sizes {
+    // 0 asks for the default.
+    size_t count;
+    // Only the first `count` are read.
+    size_t values[KP_MAX_SIZES];
+} kp_sizes;
+
+// What a plan needs, and what it chose.
+typedef struct kp_plan_info {
+    // sizeof(kp_plan_info), which the caller sets.
+    uint32_t size;
+    // How alike the GPU is to the one that the choice was tuned for.
+    kp_match gpu_match;
+    // The KP_WORKSPACE that a launch needs. Often 0.
+    size_t workspace_bytes;
+    // The KP_PREPARED that a launch of a prepared problem needs. Often 0.
+    size_t prepared_bytes;
+    // The position of the chosen pack among those that were bound.
+    size_t pack;
+    // The chosen kernel's parameters, for people to read. The text lasts as long as the plan.
+    const char *params;
+} kp_plan_info;
+
+// What a pooling makes of a window. 0 is none.
+typedef uint32_t kp_reduction;
+
+// How a GEMM's A and B are stored. Storage is row-major, and T means transposed.
+typedef uint32_t kp_layout;
+
+// Where a tensor's channels are stored, with one to three spatial dimensions. 0 is none.
+typedef uint32_t kp_tensor_layout;
+
+// The function that is applied last.
+typedef uint32_t kp_activation;
+
+// A set of ways to compute a convolution, joined with |.
+typedef uint32_t kp_algorithms;
+
+// An operand in device memory.
+#define KP_BUFFER 0
+
+// A number for a user's operation, in host memory. It is read during the call; `elements` is ignored.
+#define KP_SCALAR 1
+
+// Scratch memory on the device, at a multiple of 16 bytes. It needs no initial value.
+#define KP_WORKSPACE 2
+
+// Device memory at a multiple of 16 bytes, for what kp_launch_preparation() writes.
+#define KP_PREPARED 3
+
+// A kp_custom.
+#define KP_KIND_CUSTOM 1
+
+// A kp_gemm.
+#define KP_KIND_GEMM 2
+
+// A kp_conv.
+#define KP_KIND_CONV 3
+
+// A kp_pool.
+#define KP_KIND_POOL 4
+
+// A kp_transform.
+#define KP_KIND_TRANSFORM 5
+
+// The maximum. Padding never wins it, and a NaN always does.
+#define KP_MAX 1
+
+// The average.
+#define KP_AVERAGE 2
+
+// Success.
+#define KP_OK 0
+
+// A pointer is null, a field is not set, or an argument is unknown, repeated or of the wrong role.
+#define KP_ERROR_ARGUMENT 1
+
+// A value or a field is not one of this release. It may be one of a later release.
+#define KP_ERROR_UNRECOGNIZED 2
+
+// A size, a stride, a geometry or a combination of types is impossible.
+#define KP_ERROR_PROBLEM 3
+
+// A buffer is missing, unexpected, too short, too long, misaligned or of the wrong type.
+#define KP_ERROR_BUFFER 4
+
+// The problem is valid, but the packs have no kernel for it.
+#define KP_ERROR_NO_KERNEL 5
+
+// The packs do not run on this GPU, or match it worse than was required.
+#define KP_ERROR_GPU 6
+
+// The bytes are no pack, a damaged one, or one that needs a later release.
+#define KP_ERROR_PACK 7
+
+// A file could not be read or written.
+#define KP_ERROR_FILE 8
+
+// The NVIDIA driver is missing or too old.
+#define KP_ERROR_NO_DRIVER 9
+
+// No CUDA context is current on this thread.
+#define KP_ERROR_NO_CONTEXT 10
+
+// The driver refused a call.
+#define KP_ERROR_DRIVER 11
+
+// A bug in kernelpack.
+#define KP_ERROR_INTERNAL 12
+
+// IEEE half precision.
+#define KP_F16 1
+
+// bfloat16.
+#define KP_BF16 2
+
+// float.
+#define KP_F32 3
+
+// Stored as float; tensor cores multiply only the top 10 bits of the fraction.
+#define KP_TF32 4
+
+// double.
+#define KP_F64 5
+
+// int8_t.
+#define KP_S8 6
+
+// An 8-bit float with 4 exponent bits and no infinity.
+#define KP_E4M3 7
+
+// An 8-bit float with 5 exponent bits.
+#define KP_E5M2 8
+
+// int32_t.
+#define KP_S32 9
+
+// uint8_t.
+#define KP_U8 10
+
+// int16_t.
+#define KP_S16 11
+
+// uint16_t.
+#define KP_U16 12
+
+// uint32_t.
+#define KP_U32 13
+
+// int64_t.
+#define KP_S64 14
+
+// uint64_t.
+#define KP_U64 15
+
+// A is `[m, k]` and B is `[k, n]`.
+#define KP_NN 0
+
+// A is `[m, k]` and B is `[n, k]`, as in a linear layer.
+#define KP_NT 1
+
+// A is `[k, m]` and B is `[k, n]`.
+#define KP_TN 2
+
+// A is `[k, m]` and B is `[n, k]`.
+#define KP_TT 3
+
+// `[N, C, ...]`, with weights `[K, C / groups, ...]`.
+#define KP_NCHW 1
+
+// `[N, ..., C]`, with weights `[K, ..., C / groups]`.
+#define KP_NHWC 2
+
+// x.
+#define KP_IDENTITY 0
+
+// max(x, 0).
+#define KP_RELU 1
+
+// x above zero, else exp(x) - 1.
+#define KP_ELU 2
+
+// 1 / (1 + exp(-x)).
+#define KP_SIGMOID 3
+
+// x * sigmoid(x).
+#define KP_SILU 4
+
+// GELU in its tanh form.
+#define KP_GELU 5
+
+// GELU in its exact form, which is PyTorch's default.
+#define KP_GELU_ERF 6
+
+// A GEMM that gathers its input as it goes. It takes every problem.
+#define KP_ALGORITHM_IMPLICIT 1
+
+// The same, with offsets from tables.
+#define KP_ALGORITHM_PRECOMPUTED 2
+
+// For 3x3 at stride 1. It multiplies less and rounds more.
+#define KP_ALGORITHM_WINOGRAD 4
+
+// For depthwise layers, and for very few channels.
+#define KP_ALGORITHM_DIRECT 8
+
+// For 1x1 at stride 1.
+#define KP_ALGORITHM_GEMM 16
+
+// Another architecture: the driver compiles the pack's PTX.
+#define KP_MATCH_PORTABLE 0
+
+// The major compute capability is equal.
+#define KP_MATCH_SAME_ARCHITECTURE 1
+
+// All properties are equal.
+#define KP_MATCH_EXACT 2
+
+#ifdef __cplusplus
+extern "C" {
+#endif // __cplusplus
+
+// The library's release, such as "0.1.0".
+const char *kp_version(void);
+
+// Binds packs to this thread's current context, which must outlive the result. `options` may be NULL.
+//
+// Each signature goes to the pack that matches the GPU best, and then to the first. Nothing is loaded yet.
+kp_status kp_bind(struct kp_pack *const *packs,
+                  size_t count,
+                  const struct kp_bind_options *options,
+                  struct kp_kernels **kernels);
+
+// Unloads the kernels, or does nothing for NULL. Their work must be done, and no graph may launch them again.
+void kp_kernels_free(struct kp_kernels *kernels);
+
+// Loads all kernels for problems of this one's operation, type and layout, so that no launch of one loads anything.
+kp_status kp_prepare(const struct kp_kernels *kernels, const struct kp_problem *like);
+
+// Plans for these very arguments, checks them, and queues the work on the stream.
+//
+// With a KP_WORKSPACE it plans within that, and allocates nothing. Without one, it takes what the plan needs on the
+// stream, from a pool of its own.
+kp_status kp_run(const struct kp_kernels *kernels,
+                 const struct kp_problem *problem,
+                 const struct kp_argument *arguments,
+                 size_t count,
+                 kp_stream stream);
+
+// Queues a copy of values in host memory to a `__constant__` symbol of a user's operation, for all its later calls
+// with the same compiled-in sizes. Other streams are not ordered with it, and a graph cannot capture it.
+kp_status kp_set_constant(const struct kp_kernels *kernels,
+                          const struct kp_problem *like,
+                          const char *name,
+                          const void *values,
+                          size_t elements,
+                          kp_dtype dtype,
+                          kp_stream stream);
+
+// Counts the shape of every launch from now on. A launch then takes a lock, and allocates on the host.
+kp_status kp_record_start(const struct kp_kernels *kernels);
+
+// Writes the counts so far into a folder: gemm.csv, conv.csv and so on, which a profile takes as they are.
+kp_status kp_record_save(const struct kp_kernels *kernels, const char *folder);
+
+// The shape of a built-in operation's output: `[m, n]`, `[batch, m, n]` if a batch is set, or `[N, C, ...]` whatever
+// the layout. It needs no pack and no driver.
+kp_status kp_output_shape(const struct kp_problem *problem, struct kp_sizes *shape);
+
+// Reads a pack's file, and checks all of it. It needs no driver.
+kp_status kp_pack_open(const char *path, struct kp_pack **pack);
+
+// The same for a pack in memory, which it copies.
+kp_status kp_pack_from_memory(const void *data, size_t bytes, struct kp_pack **pack);
+
+// Frees a pack, or nothing for NULL. Kernels that were bound from it keep what they need.
+void kp_pack_free(struct kp_pack *pack);
+
+// Decides all about a problem's launches. It calls no driver, and keeps no pointer that it is given.
+//
+// It plans for the alignments, the optional operands and the workspace among `arguments`, which may be any of a
+// launch's, or none. A buffer that is left out must be at a multiple of 16 bytes in each launch.
+kp_status kp_plan_create(const struct kp_kernels *kernels,
+                         const struct kp_problem *problem,
+                         const struct kp_argument *arguments,
+                         size_t count,
+                         struct kp_plan **plan);
+
+// Fills `info`, whose size must be set.
+kp_status kp_plan_get_info(const struct kp_plan *plan, struct kp_plan_info *info);
+
+// Frees a plan, or nothing for NULL. Work that was queued with it may still be running.
+void kp_plan_free(struct kp_plan *plan);
+
+// Checks the arguments against a plan, and queues the work on the stream. It allocates nothing, so the arguments
+// must have the workspace and the prepared data that the plan needs.
+kp_status kp_launch(const struct kp_kernels *kernels,
+                    const struct kp_plan *plan,
+                    const struct kp_argument *arguments,
+                    size_t count,
+                    kp_stream stream);
+
+// Queues what the plan of a prepared convolution computes once. It reads "weight" and writes KP_PREPARED, which
+// serves this very plan until the weight changes. For a plan that needs no prepared data, it does nothing.
+kp_status kp_launch_preparation(const struct kp_kernels *kernels,
+                                const struct kp_plan *plan,
+                                const struct kp_argument *arguments,
+                                size_t count,
+                                kp_stream stream);
+
+// Why this thread's latest failed call failed, or "" if none has. The text lasts until its next failure.
+const char *kp_last_error(void);
+
+#ifdef __cplusplus
+}  // extern "C"
+#endif  // __cplusplus
+
+#endif  /* KERNELPACK_H */

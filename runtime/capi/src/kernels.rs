@@ -1,0 +1,197 @@
+//! Packs that are bound to a context, and the calls that need no plan.
+
+use std::ffi::{c_char, c_void};
+
+use kernelpack::{
+    DType, Match,
+    cuda::{Context, Kernels, Stream},
+};
+
+use crate::{
+    arguments::{Arguments, kp_argument},
+    foreign::{self, Growable},
+    operation::{kp_problem, with_named, with_operation},
+    pack::kp_pack,
+    status::{Failure, KP_ERROR_NO_CONTEXT, Result, guard, kp_status},
+    values::{Numbered, kp_bool, kp_dtype, kp_match},
+};
+
+/// What a `CUstream` and a `cudaStream_t` point to.
+pub struct CUstream_st;
+
+/// A CUstream or a cudaStream_t, of the bound context. NULL is the legacy default stream.
+pub type kp_stream = *mut CUstream_st;
+
+/// Packs that are bound to one CUDA context. Any number of threads may use it at once.
+pub struct kp_kernels(Kernels);
+
+/// What kp_bind() insists on.
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+pub struct kp_bind_options {
+    /// sizeof(kp_bind_options).
+    pub size: u32,
+    /// A problem whose table matches the GPU worse is an error. If that would be every problem, so is binding.
+    pub required_match: kp_match,
+    /// Makes it an error if a scale, a bias or a convolution's residual is longer than its problem takes.
+    pub exact_lengths: kp_bool,
+}
+
+// SAFETY: it starts with its size, and has only numbers of one width.
+unsafe impl Growable for kp_bind_options {
+    const NAME: &str = "kp_bind_options";
+}
+
+/// The body of a function that may call the driver. The thread's current context is the same afterwards.
+///
+/// # Safety
+///
+/// The handle is live or null.
+#[inline]
+pub(crate) unsafe fn enter(
+    kernels: *const kp_kernels,
+    work: impl FnOnce(&Kernels) -> Result<()>,
+) -> kp_status {
+    guard(|| {
+        // SAFETY: the caller's promise is passed on.
+        let kernels = unsafe { kp_kernels::get(kernels)? };
+        let _restore = kernels.context().restore_after();
+        work(kernels)
+    })
+}
+
+impl kp_kernels {
+    /// # Safety
+    ///
+    /// The handle is live or null.
+    #[inline]
+    pub(crate) unsafe fn get<'a>(handle: *const Self) -> Result<&'a Kernels> {
+        // SAFETY: the caller's promise is passed on.
+        Ok(&unsafe { foreign::reference(handle, "kernels")? }.0)
+    }
+
+    /// # Safety
+    ///
+    /// Each pack is live or null, and trusted. The current context outlives the result.
+    unsafe fn bind(packs: &[*mut kp_pack], options: &kp_bind_options) -> Result<Self> {
+        if packs.is_empty() {
+            return Err(Failure::argument("there are no packs to bind"));
+        }
+        let required = Match::required(options.required_match, "required_match")?;
+        let no_context =
+            "no CUDA context is current on this thread; call cudaSetDevice or cuCtxSetCurrent first";
+        // SAFETY: the caller's promises are passed on.
+        let kernels = unsafe {
+            let packs = packs.iter().map(|&pack| Ok(foreign::reference(pack, "packs[i]")?.0.clone()));
+            let packs = packs.collect::<Result<Vec<_>>>()?;
+            let context = Context::current()?.ok_or_else(|| Failure::new(KP_ERROR_NO_CONTEXT, no_context))?;
+            Kernels::bind(&packs, context)?.require(required)?
+        };
+        Ok(Self(if options.exact_lengths != 0 { kernels.require_exact_lengths() } else { kernels }))
+    }
+}
+
+/// Binds packs to this thread's current context, which must outlive the result. `options` may be NULL.
+///
+/// Each signature goes to the pack that matches the GPU best, and then to the first. Nothing is loaded yet.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn kp_bind(
+    packs: *const *mut kp_pack,
+    count: usize,
+    options: *const kp_bind_options,
+    kernels: *mut *mut kp_kernels,
+) -> kp_status {
+    // SAFETY: the header's contract covers the pointers, the packs and the context's life.
+    unsafe {
+        foreign::create(kernels, "kernels", || {
+            let bind = |options: &_| kp_kernels::bind(foreign::array(packs, count, "packs")?, options);
+            if options.is_null() { bind(&Default::default()) } else { foreign::with_struct(options, bind) }
+        })
+    }
+}
+
+/// Unloads the kernels, or does nothing for NULL. Their work must be done, and no graph may launch them again.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn kp_kernels_free(kernels: *mut kp_kernels) {
+    let unload = |kp_kernels(kernels)| {
+        let context = kernels.context().clone();
+        let _restore = context.restore_after();
+        drop(kernels);
+    };
+    // SAFETY: the header's contract covers the handle.
+    unsafe { foreign::free(kernels, unload) }
+}
+
+/// Loads all kernels for problems of this one's operation, type and layout, so that no launch of one loads anything.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn kp_prepare(kernels: *const kp_kernels, like: *const kp_problem) -> kp_status {
+    // SAFETY: the header's contract covers the pointers.
+    unsafe { enter(kernels, |kernels| with_operation(like, |operation| operation.prepare(kernels))) }
+}
+
+/// Plans for these very arguments, checks them, and queues the work on the stream.
+///
+/// With a KP_WORKSPACE it plans within that, and allocates nothing. Without one, it takes what the plan needs on the
+/// stream, from a pool of its own.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn kp_run(
+    kernels: *const kp_kernels,
+    problem: *const kp_problem,
+    arguments: *const kp_argument,
+    count: usize,
+    stream: kp_stream,
+) -> kp_status {
+    // SAFETY: the header's contract covers the pointers, the buffers and the stream.
+    unsafe {
+        enter(kernels, |kernels| {
+            let (arguments, stream) = (Arguments::new(arguments, count)?, Stream::from_raw(stream.cast()));
+            with_operation(problem, |operation| operation.run(kernels, arguments, stream))
+        })
+    }
+}
+
+/// Queues a copy of values in host memory to a `__constant__` symbol of a user's operation, for all its later calls
+/// with the same compiled-in sizes. Other streams are not ordered with it, and a graph cannot capture it.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn kp_set_constant(
+    kernels: *const kp_kernels,
+    like: *const kp_problem,
+    name: *const c_char,
+    values: *const c_void,
+    elements: usize,
+    dtype: kp_dtype,
+    stream: kp_stream,
+) -> kp_status {
+    // SAFETY: the header's contract covers the pointers and the stream.
+    unsafe {
+        enter(kernels, |kernels| {
+            let (name, dtype) = (foreign::text(name, "name")?, DType::required(dtype, "dtype")?);
+            let bytes = foreign::array(
+                values.cast::<u8>(),
+                elements.saturating_mul(dtype.bytes() as usize),
+                "values",
+            )?;
+            let like = with_named(like, |named| named.problem(kernels))?;
+            Ok(kernels.set_constant(Stream::from_raw(stream.cast()), &like, name, dtype, bytes)?)
+        })
+    }
+}
+
+/// Counts the shape of every launch from now on. A launch then takes a lock, and allocates on the host.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn kp_record_start(kernels: *const kp_kernels) -> kp_status {
+    // SAFETY: the header's contract covers the handle.
+    guard(|| unsafe { kp_kernels::get(kernels) }.map(|kernels| _ = kernels.record()))
+}
+
+/// Writes the counts so far into a folder: gemm.csv, conv.csv and so on, which a profile takes as they are.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn kp_record_save(kernels: *const kp_kernels, folder: *const c_char) -> kp_status {
+    guard(|| {
+        // SAFETY: the header's contract covers the pointers.
+        let (kernels, folder) = unsafe { (kp_kernels::get(kernels)?, foreign::path(folder, "folder")?) };
+        let idle = || Failure::argument("no shapes were recorded; call kp_record_start first");
+        kernels.recorder().ok_or_else(idle)?.save(folder)?;
+        Ok(())
+    })
+}

@@ -1,0 +1,118 @@
+//! A matrix product.
+
+use kernelpack::{
+    Activation, DType, Gemm, Layout, Problem,
+    format::{Schema, gemm},
+};
+
+use super::{BuiltIn, SetIf, kp_problem};
+use crate::{status::Result, values::*};
+
+/// c = activation(alpha * a b + beta * c + bias + row_bias + residual), on row-major matrices.
+///
+/// Arguments: "a", "b" and "c"; optionally "bias" `[n]`, "row_bias" `[m]`, "residual" `[m, n]`, and "scale_a" and
+/// "scale_b", which are one float each. Strides are in elements.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct kp_gemm {
+    /// KP_GEMM_HEAD.
+    pub head: kp_problem,
+    /// The type of a and b. Required.
+    pub dtype: kp_dtype,
+    /// KP_NN by default.
+    pub layout: kp_layout,
+    /// The rows of c.
+    pub m: usize,
+    /// The columns of c.
+    pub n: usize,
+    /// The length of each sum.
+    pub k: usize,
+    /// 1 by default. If it is 0, a and b are not read.
+    pub alpha: kp_optional_factor,
+    /// 0 by default, and then c is not read.
+    pub beta: kp_optional_factor,
+    /// None by default.
+    pub activation: kp_activation,
+    /// The type of c. By default that of a, but KP_S32 for KP_S8 and KP_BF16 for the 8-bit floats.
+    pub output_dtype: kp_dtype,
+    /// From one stored row of a to the next. By default rows have no gaps.
+    pub lda: usize,
+    /// Likewise for b.
+    pub ldb: usize,
+    /// Likewise for c.
+    pub ldc: usize,
+    /// Likewise for the residual.
+    pub ld_residual: usize,
+    /// The number of products, which share the biases and scales. 1 by default.
+    pub batch: kp_optional_size,
+    /// From one a of a batch to the next. By default they follow each other; 0 shares one.
+    pub stride_a: kp_optional_size,
+    /// Likewise for b.
+    pub stride_b: kp_optional_size,
+    /// Likewise for c, which cannot be shared.
+    pub stride_c: kp_optional_size,
+    /// Likewise for the residual.
+    pub stride_residual: kp_optional_size,
+    /// The most workspace, in bytes, that a plan may ask for. 32 MiB by default; any problem runs with 0.
+    pub workspace_limit: kp_optional_size,
+    /// The type of both biases. By default that of c, but KP_F32 for KP_S8. KP_F32 also goes with a half c.
+    pub bias_dtype: kp_dtype,
+    /// Asks that the bits of a row of c depend neither on m nor on the batch. Most problems then run slower.
+    pub batch_invariant: kp_bool,
+    /// Declares that no work which may still be running on the stream writes b.
+    pub constant_weights: kp_bool,
+    /// Permits 8-bit floats to be summed on the tensor cores alone, which loses accuracy as k grows.
+    pub fast_accumulation: kp_bool,
+}
+
+impl kp_gemm {
+    /// The runtime takes the strides of A, B and C together, so those that are left out are worked out here.
+    #[inline]
+    fn with_strides(&self, gemm: Gemm, layout: Layout) -> Result<Gemm> {
+        let Self { m, n, k, lda, ldb, ldc, .. } = *self;
+        let strides =
+            [self.stride_a.get("stride_a")?, self.stride_b.get("stride_b")?, self.stride_c.get("stride_c")?];
+        if lda | ldb | ldc == 0 && strides == [None; 3] {
+            return Ok(gemm);
+        }
+        let stored = |(rows, columns): (usize, usize), leading: usize, stride: Option<usize>| {
+            let leading = if leading == 0 { columns } else { leading };
+            (leading, stride.unwrap_or(rows.saturating_mul(leading.max(columns))))
+        };
+        let a = stored(if layout.a_transposed() { (k, m) } else { (m, k) }, lda, strides[0]);
+        let b = stored(if layout.b_transposed() { (n, k) } else { (k, n) }, ldb, strides[1]);
+        let c = stored((m, n), ldc, strides[2]);
+        Ok(gemm.leading_dimensions(a.0, b.0, c.0).batch_strides(a.1, b.1, c.1))
+    }
+}
+
+impl BuiltIn for kp_gemm {
+    const SCHEMA: &Schema = &gemm::SCHEMA;
+
+    #[inline]
+    fn problem(&self) -> Result<impl Problem> {
+        let layout = Layout::required(self.layout, "layout")?;
+        let gemm = Gemm::new(DType::required(self.dtype, "dtype")?, self.m, self.n, self.k)
+            .layout(layout)
+            .activation(Activation::required(self.activation, "activation")?)
+            .batch_invariant(self.batch_invariant != 0)
+            .constant_weights(self.constant_weights != 0)
+            .fast_accumulation(self.fast_accumulation != 0)
+            .set_if(self.alpha.get("alpha")?, Gemm::alpha)
+            .set_if(self.beta.get("beta")?, Gemm::beta)
+            .set_if(DType::optional(self.output_dtype, "output_dtype")?, Gemm::output)
+            .set_if(DType::optional(self.bias_dtype, "bias_dtype")?, Gemm::bias_type)
+            .set_if(self.batch.get("batch")?, Gemm::batch)
+            .set_if((self.ld_residual != 0).then_some(self.ld_residual), Gemm::residual_leading_dimension)
+            .set_if(self.stride_residual.get("stride_residual")?, Gemm::residual_batch_stride)
+            .set_if(self.workspace_limit.get("workspace_limit")?, Gemm::workspace_limit);
+        self.with_strides(gemm, layout)
+    }
+
+    fn output_shape(&self) -> Result<kp_sizes> {
+        Ok(match self.batch.get("batch")? {
+            Some(batch) => kp_sizes::new(&[batch, self.m, self.n]),
+            None => kp_sizes::new(&[self.m, self.n]),
+        })
+    }
+}

@@ -1,0 +1,160 @@
+//! The problems of C programs. A built-in operation is a struct, its [`BuiltIn`], and an arm in [`with_operation`].
+
+mod conv;
+mod custom;
+mod gemm;
+mod pool;
+mod transform;
+
+use kernelpack::{
+    Plan, Problem,
+    cuda::{Kernels, RawOperands, Stream},
+    format::Schema,
+};
+
+pub(crate) use self::custom::{Kept, with_named};
+pub use self::{conv::*, custom::kp_custom, gemm::*, pool::*, transform::*};
+use crate::{
+    arguments::Arguments,
+    foreign::{self, Growable},
+    status::{Failure, Result, guard, kp_status},
+    values::kp_sizes,
+};
+
+/// Which struct a problem is.
+pub type kp_kind = u32;
+/// A kp_custom.
+pub const KP_KIND_CUSTOM: kp_kind = 1;
+/// A kp_gemm.
+pub const KP_KIND_GEMM: kp_kind = 2;
+/// A kp_conv.
+pub const KP_KIND_CONV: kp_kind = 3;
+/// A kp_pool.
+pub const KP_KIND_POOL: kp_kind = 4;
+/// A kp_transform.
+pub const KP_KIND_TRANSFORM: kp_kind = 5;
+
+/// The first field of every problem, whose address stands for the whole. KP_GEMM_HEAD and its like fill it.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct kp_problem {
+    /// The size of the whole struct.
+    pub size: u32,
+    /// Which struct that is.
+    pub kind: kp_kind,
+}
+
+/// What can be done with any problem.
+pub(crate) trait Operation {
+    fn output_shape(&self) -> Result<kp_sizes>;
+
+    fn prepare(&self, kernels: &Kernels) -> Result<()>;
+
+    fn plan(&self, kernels: &Kernels, arguments: Arguments) -> Result<(Plan, Launch)>;
+
+    /// # Safety
+    ///
+    /// As for [`Kernels::launch`].
+    unsafe fn run(&self, kernels: &Kernels, arguments: Arguments, stream: Stream) -> Result<()>;
+}
+
+/// What a launch needs beside its plan.
+pub(crate) enum Launch {
+    BuiltIn(&'static Schema),
+    Custom(Kept),
+}
+
+/// The struct of a built-in operation.
+trait BuiltIn {
+    const SCHEMA: &Schema;
+
+    fn problem(&self) -> Result<impl Problem>;
+
+    fn output_shape(&self) -> Result<kp_sizes>;
+}
+
+impl<T: BuiltIn> Operation for T {
+    fn output_shape(&self) -> Result<kp_sizes> {
+        BuiltIn::output_shape(self)
+    }
+
+    fn prepare(&self, kernels: &Kernels) -> Result<()> {
+        Ok(kernels.prepare(&self.problem()?)?)
+    }
+
+    fn plan(&self, kernels: &Kernels, arguments: Arguments) -> Result<(Plan, Launch)> {
+        let mut operands = RawOperands::NONE;
+        arguments.place(T::SCHEMA, &mut operands)?;
+        Ok((kernels.plan_for(self.problem()?, &operands)?, Launch::BuiltIn(T::SCHEMA)))
+    }
+
+    unsafe fn run(&self, kernels: &Kernels, arguments: Arguments, stream: Stream) -> Result<()> {
+        let mut operands = RawOperands::NONE;
+        arguments.place(T::SCHEMA, &mut operands)?;
+        match kernels.plan_for(self.problem()?, &operands) {
+            // SAFETY: the caller's promise is passed on.
+            Ok(ref plan) => Ok(unsafe { kernels.launch_or_allocate(stream, plan, &operands)? }),
+            Err(error) => Err(error.into()),
+        }
+    }
+}
+
+/// Lends the struct that a head is the start of.
+///
+/// # Safety
+///
+/// Unless it is null, the pointer is to such a struct, whose own pointers are live or null.
+#[inline]
+pub(crate) unsafe fn with_operation<R>(
+    problem: *const kp_problem,
+    work: impl FnOnce(&dyn Operation) -> Result<R>,
+) -> Result<R> {
+    // SAFETY: the kind says which struct it is, and the caller vouches for the rest.
+    unsafe {
+        match foreign::reference(problem, "problem")?.kind {
+            KP_KIND_CUSTOM => with_named(problem, |named| work(&named)),
+            KP_KIND_GEMM => foreign::with_struct(problem.cast(), |gemm: &kp_gemm| work(gemm)),
+            KP_KIND_CONV => foreign::with_struct(problem.cast(), |conv: &kp_conv| work(conv)),
+            KP_KIND_POOL => foreign::with_struct(problem.cast(), |pool: &kp_pool| work(pool)),
+            KP_KIND_TRANSFORM => foreign::with_struct(problem.cast(), |it: &kp_transform| work(it)),
+            0 => Err(Failure::argument("the problem's `head` is not set; use KP_GEMM_HEAD or its like")),
+            kind => Err(Failure::unrecognized(format_args!("the problem's `kind` is {kind}"))),
+        }
+    }
+}
+
+/// Calls one of a problem's methods if there is a value for it, so that defaults stay the runtime's.
+trait SetIf: Sized {
+    #[inline(always)]
+    fn set_if<V>(self, value: Option<V>, set: impl FnOnce(Self, V) -> Self) -> Self {
+        match value {
+            Some(value) => set(self, value),
+            None => self,
+        }
+    }
+}
+
+impl<T: Problem> SetIf for T {}
+
+macro_rules! growable {
+    ($($problem:ident),+) => {$(
+        // SAFETY: it starts with a head, and has only numbers and raw pointers. A test finds any padding.
+        unsafe impl Growable for $problem {
+            const NAME: &str = stringify!($problem);
+        }
+    )+};
+}
+
+growable!(kp_custom, kp_gemm, kp_conv, kp_pool, kp_transform);
+
+/// The shape of a built-in operation's output: `[m, n]`, `[batch, m, n]` if a batch is set, or `[N, C, ...]` whatever
+/// the layout. It needs no pack and no driver.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn kp_output_shape(problem: *const kp_problem, shape: *mut kp_sizes) -> kp_status {
+    guard(|| {
+        foreign::check(shape, "shape")?;
+        // SAFETY: the header's contract covers both pointers.
+        unsafe { shape.write(with_operation(problem, |operation| operation.output_shape())?) };
+        Ok(())
+    })
+}

@@ -1,0 +1,3 @@
+//! The library as C and C++ programs meet it: installed, and on the stand-in driver.
+
+mod header;
