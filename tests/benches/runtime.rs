@@ -1,13 +1,8 @@
 //! What the runtime costs an application, each as a ratio within this run. It fails above a limit.
 
-use std::{
-    collections::HashMap,
-    error::Error,
-    fs,
-    hint::black_box,
-    process::ExitCode,
-    time::{Duration, Instant},
-};
+mod ratios;
+
+use std::{collections::HashMap, error::Error, fs, hint::black_box, process::ExitCode};
 
 use criterion::Criterion;
 use kernelpack::{DType, Gemm, Layout, Pack, Planner, format::Span};
@@ -17,29 +12,10 @@ use rand::{RngExt, SeedableRng, seq::SliceRandom};
 use rand_chacha::ChaCha8Rng;
 use xshell::{Shell, cmd};
 
+use self::ratios::{fastest, holds};
+
 const SHAPES: usize = 1024;
 const MOST_ADDED_BYTES: u64 = 750_000;
-
-/// Benchmarks `work`, and returns its fastest run unless a filter skipped it.
-fn fastest<T>(criterion: &mut Criterion, name: &str, mut work: impl FnMut() -> T) -> Option<Duration> {
-    let mut times = Vec::new();
-    criterion.bench_function(name, |bencher| {
-        bencher.iter(|| {
-            let start = Instant::now();
-            black_box(work());
-            times.push(start.elapsed());
-        })
-    });
-    times.into_iter().min()
-}
-
-fn holds(name: &str, time: Option<Duration>, baseline: Option<Duration>, limit: f64) -> bool {
-    time.zip(baseline).is_none_or(|(time, baseline)| {
-        let ratio = time.div_duration_f64(baseline);
-        println!("{name}: {ratio:.1} times its baseline; the limit is {limit}\n");
-        ratio <= limit
-    })
-}
 
 /// Sizes up to 8,192, spread logarithmically. Three in four are aligned.
 fn shapes() -> Vec<(u32, u32, u32)> {

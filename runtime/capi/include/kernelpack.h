@@ -17,7 +17,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-// The `head` of each problem: kp_gemm gemm = {.head = KP_GEMM_HEAD, .dtype = KP_F16, .m = 16, .n = 64, .k = 32};
+// The `head` of each problem: kp_gemm gemm = {KP_GEMM_HEAD, .dtype = KP_F16, .m = 16, .n = 64, .k = 32};
 #define KP_CUSTOM_HEAD {sizeof(kp_custom), KP_KIND_CUSTOM}
 #define KP_GEMM_HEAD {sizeof(kp_gemm), KP_KIND_GEMM}
 #define KP_CONV_HEAD {sizeof(kp_conv), KP_KIND_CONV}
@@ -61,6 +61,9 @@ typedef struct kp_bind_options {
     kp_match required_match;
     // Makes it an error if a scale, a bias or a convolution's residual is longer than its problem takes.
     kp_bool exact_lengths;
+    // Makes each call ask the driver where its arguments are. One in pageable host memory or on another GPU is then
+    // an error, and not a fault in a kernel.
+    kp_bool check_pointers;
 } kp_bind_options;
 
 // Which struct a problem is.
@@ -135,6 +138,186 @@ typedef uint32_t kp_activation;
 
 // A set of ways to compute a convolution, joined with |.
 typedef uint32_t kp_algorithms;
+
+// A factor for which 0 is a value, and not the default. Write KP_SET(0.5).
+typedef struct kp_optional_factor {
+    // 0 unless it is set.
+    double value;
+    // 0 asks for the default.
+    uint64_t is_set;
+} kp_optional_factor;
+
+// A size for which 0 is a value, and not the default. Write KP_SET(8).
+typedef struct kp_optional_size {
+    // 0 unless it is set.
+    size_t value;
+    // 0 asks for the default.
+    uint64_t is_set;
+} kp_optional_size;
+
+// c = activation(alpha * a b + beta * c + bias + row_bias + residual), on row-major matrices.
+//
+// Arguments: "a", "b" and "c"; optionally "bias" `[n]`, "row_bias" `[m]`, "residual" `[m, n]`, and "scale_a" and
+// "scale_b", which are one float each. Strides are in elements.
+typedef struct kp_gemm {
+    // KP_GEMM_HEAD.
+    struct kp_problem head;
+    // The type of a and b. Required.
+    kp_dtype dtype;
+    // KP_NN by default.
+    kp_layout layout;
+    // The rows of c.
+    size_t m;
+    // The columns of c.
+    size_t n;
+    // The length of each sum.
+    size_t k;
+    // 1 by default. If it is 0, a and b are not read.
+    struct kp_optional_factor alpha;
+    // 0 by default, and then c is not read.
+    struct kp_optional_factor beta;
+    // None by default.
+    kp_activation activation;
+    // The type of c. By default that of a, but KP_S32 for KP_S8 and KP_BF16 for the 8-bit floats.
+    kp_dtype output_dtype;
+    // From one stored row of a to the next. By default rows have no gaps.
+    size_t lda;
+    // Likewise for b.
+    size_t ldb;
+    // Likewise for c.
+    size_t ldc;
+    // Likewise for the residual.
+    size_t ld_residual;
+    // The number of products, which share the biases and scales. 1 by default.
+    struct kp_optional_size batch;
+    // From one a of a batch to the next. By default they follow each other; 0 shares one.
+    struct kp_optional_size stride_a;
+    // Likewise for b.
+    struct kp_optional_size stride_b;
+    // Likewise for c, which cannot be shared.
+    struct kp_optional_size stride_c;
+    // Likewise for the residual.
+    struct kp_optional_size stride_residual;
+    // The most workspace, in bytes, that a plan may ask for. 32 MiB by default; any problem runs with 0.
+    struct kp_optional_size workspace_limit;
+    // The type of both biases. By default that of c, but KP_F32 for KP_S8. KP_F32 also goes with a half c.
+    kp_dtype bias_dtype;
+    // Asks that the bits of a row of c depend neither on m nor on the batch. Most problems then run slower.
+    kp_bool batch_invariant;
+    // Declares that no work which may still be running on the stream writes b.
+    kp_bool constant_weights;
+    // Permits 8-bit floats to be summed on the tensor cores alone, which loses accuracy as k grows.
+    kp_bool fast_accumulation;
+} kp_gemm;
+
+// output = activation(alpha * conv(input, weight) + bias + residual), with PyTorch's meaning.
+//
+// Arguments: "input", "weight" and "output"; optionally "bias", "residual", and "scale_a" and "scale_b", which are
+// one float each. Shapes have their channels second, however the tensors are stored.
+typedef struct kp_conv {
+    // KP_CONV_HEAD.
+    struct kp_problem head;
+    // The type of the input and the weight. Required.
+    kp_dtype dtype;
+    // Required.
+    kp_tensor_layout layout;
+    // `[N, C, ...]`, with one to three spatial extents. Required.
+    struct kp_sizes input;
+    // `[K, C / groups, ...]`, which also gives the number of groups. Required.
+    struct kp_sizes weight;
+    // 1 by default.
+    struct kp_sizes stride;
+    // The zeros on both sides of the input. 0 by default.
+    struct kp_sizes padding;
+    // 1 by default.
+    struct kp_sizes dilation;
+    // How often each input pixel is repeated, before the padding. 1 by default.
+    struct kp_sizes upsample;
+    // 1 by default.
+    struct kp_optional_factor alpha;
+    // None by default.
+    kp_activation activation;
+    // The type of the output and the residual. By default that of the input, but KP_S32 for KP_S8.
+    kp_dtype output_dtype;
+    // Where the K channels start among those of the output. The others are left alone.
+    size_t first_output_channel;
+    // The channels of the whole output. K by default.
+    size_t output_channels;
+    // The most workspace, in bytes, that a plan may ask for. 512 MiB by default; any problem runs with 0.
+    struct kp_optional_size workspace_limit;
+    // Algorithms that may run beside the usual ones. Those are all, but Winograd only in KP_F32.
+    kp_algorithms permitted;
+    // Algorithms that may not run.
+    kp_algorithms forbidden;
+    // If there are any, the only ones that may run.
+    kp_algorithms forced;
+    // Promises that launches get what kp_launch_preparation() wrote. Otherwise each computes that for itself.
+    kp_bool prepared;
+} kp_conv;
+
+// The maximum or the average over a sliding window, with PyTorch's meaning.
+//
+// Arguments: "input" and "output".
+typedef struct kp_pool {
+    // KP_POOL_HEAD.
+    struct kp_problem head;
+    // Required.
+    kp_dtype dtype;
+    // Required.
+    kp_tensor_layout layout;
+    // `[N, C, ...]`, however it is stored. Required.
+    struct kp_sizes input;
+    // By default each whole image.
+    struct kp_sizes window;
+    // By default the window.
+    struct kp_sizes stride;
+    // On both sides of the input, and less than the window's extent. 0 by default.
+    struct kp_sizes padding;
+    // For a maximum only. 1 by default.
+    struct kp_sizes dilation;
+    // Required.
+    kp_reduction reduction;
+    // Lets the last window hang over the end.
+    kp_bool ceil_mode;
+    // Makes an average divide by the taps inside the input.
+    kp_bool exclude_padding;
+    // Must be 0.
+    uint32_t reserved;
+} kp_pool;
+
+// output = scale * input, in another layout, another type, or both.
+//
+// Arguments: "input" and "output".
+typedef struct kp_transform {
+    // KP_TRANSFORM_HEAD.
+    struct kp_problem head;
+    // The input's. Required.
+    kp_dtype dtype;
+    // The input's. Required.
+    kp_tensor_layout layout;
+    // `[N, C, ...]`, however it is stored. Required.
+    struct kp_sizes input;
+    // By default the input's.
+    kp_dtype output_dtype;
+    // By default the input's.
+    kp_tensor_layout output_layout;
+    // 1 by default.
+    struct kp_optional_factor scale;
+} kp_transform;
+
+// An operation that a profile declared in a `[[custom]]` group.
+//
+// Arguments: the buffers and the scalars that its caller passes, by their names in the profile.
+typedef struct kp_custom {
+    // KP_CUSTOM_HEAD.
+    struct kp_problem head;
+    // Its name in the profile. Required.
+    const char *name;
+    // A size for each of its dimensions, in their order.
+    struct kp_sizes sizes;
+    // The most workspace, in bytes, that a plan may ask for. By default there is no limit.
+    struct kp_optional_size workspace_limit;
+} kp_custom;
 
 // An operand in device memory.
 #define KP_BUFFER 0

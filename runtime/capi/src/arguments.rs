@@ -4,12 +4,13 @@ use std::ffi::{CStr, c_char, c_void};
 
 use kernelpack::{
     Buffer, DType,
-    cuda::{RawArgument, RawOperands},
+    cuda::{Context, RawArgument, RawOperands},
     format::{Interface, Schema, operands},
 };
 
 use crate::{
     foreign,
+    pointers::PointerCheck,
     status::{Failure, KP_ERROR_BUFFER, Result},
     values::{Numbered, kp_dtype},
 };
@@ -46,9 +47,9 @@ pub struct kp_argument {
 pub(crate) struct Arguments<'a>(&'a [kp_argument]);
 
 /// One of them, checked.
-enum Argument<'a> {
-    Buffer(&'a CStr, Buffer),
-    Scalar(&'a CStr, RawArgument),
+enum Argument {
+    Buffer(Buffer),
+    Scalar(RawArgument),
     Workspace(Buffer),
     Prepared(Buffer),
 }
@@ -71,22 +72,39 @@ impl<'a> Arguments<'a> {
     }
 
     #[inline]
-    fn checked(self) -> impl Iterator<Item = Result<Argument<'a>>> {
+    fn checked(self) -> impl Iterator<Item = Result<(&'a CStr, Argument)>> {
         // SAFETY: `new` was promised that.
         self.0.iter().map(|argument| unsafe { argument.check() })
+    }
+
+    /// Refuses any that is not where its reader can reach it. It comes before a scalar is read.
+    #[inline(never)]
+    pub fn check_pointers(self, check: &PointerCheck, context: &Context) -> Result<()> {
+        context.make_current().map_err(kernelpack::Error::from)?;
+        for argument in self.0.iter().filter(|argument| !argument.data.is_null()) {
+            let objection = match argument.role {
+                KP_SCALAR => check.against_host(argument.data)?,
+                _ if argument.elements == 0 => None,
+                _ => check.against_device(argument.data, context)?,
+            };
+            if let Some(objection) = objection {
+                // SAFETY: `new` was promised that the name is live.
+                return Err(bad_data(unsafe { argument.name()? }, &objection));
+            }
+        }
+        Ok(())
     }
 
     /// Puts them in the places of a built-in operation.
     #[inline]
     pub fn place(self, schema: &Schema, raw: &mut RawOperands) -> Result<()> {
         for argument in self.checked() {
-            let (place, name, buffer) = match argument? {
-                Argument::Buffer(name, buffer) => {
-                    (raw.place(schema.operand_named(name.to_bytes())?.place), name, buffer)
-                }
-                Argument::Prepared(buffer) => (raw.place(operands::PREPARED), PREPARED, buffer),
-                Argument::Workspace(buffer) => (Some(raw.workspace_place()), WORKSPACE, buffer),
-                Argument::Scalar(name, _) => return Err(refusal(schema.name, "scalar", name)),
+            let (name, argument) = argument?;
+            let (place, buffer) = match argument {
+                Argument::Buffer(buffer) => (raw.place(schema.operand_named(name.to_bytes())?.place), buffer),
+                Argument::Prepared(buffer) => (raw.place(operands::PREPARED), buffer),
+                Argument::Workspace(buffer) => (Some(raw.workspace_place()), buffer),
+                Argument::Scalar(_) => return Err(refusal(schema.name, "scalar", name)),
             };
             fill(place.ok_or_else(|| refusal(schema.name, "operand", name))?, buffer, name)?;
         }
@@ -97,62 +115,62 @@ impl<'a> Arguments<'a> {
     pub fn order(self, interface: &Interface) -> Result<Ordered<'_>> {
         let mut ordered = Ordered { interface, values: [None; _], workspace: None };
         for argument in self.checked() {
-            match argument? {
-                Argument::Buffer(name, buffer) => ordered.set(name, RawArgument::buffer(buffer))?,
-                Argument::Scalar(name, scalar) => ordered.set(name, scalar)?,
-                Argument::Workspace(buffer) => fill(&mut ordered.workspace, buffer, WORKSPACE)?,
-                Argument::Prepared(_) => return Err(refusal(interface.name.as_str(), "argument", PREPARED)),
+            let (name, argument) = argument?;
+            match argument {
+                Argument::Buffer(buffer) => ordered.set(name, RawArgument::buffer(buffer))?,
+                Argument::Scalar(scalar) => ordered.set(name, scalar)?,
+                Argument::Workspace(buffer) => fill(&mut ordered.workspace, buffer, name)?,
+                Argument::Prepared(_) => return Err(refusal(interface.name.as_str(), "argument", name)),
             }
         }
         Ok(ordered)
     }
 }
 
-/// What errors call the arguments that have no name.
-const WORKSPACE: &CStr = c"KP_WORKSPACE";
-const PREPARED: &CStr = c"KP_PREPARED";
-
 impl kp_argument {
+    /// Its own name, or what errors call its role.
+    ///
     /// # Safety
     ///
-    /// Its name is live or null, and so is its data if it is a scalar.
+    /// Its name is live or null.
     #[inline(always)]
-    unsafe fn check(&self) -> Result<Argument<'_>> {
-        let scratch = |name| self.buffer(name, DType::optional(self.dtype, "dtype")?.unwrap_or(DType::U8));
-        // SAFETY: the caller's promise is passed on.
-        let named = || unsafe { foreign::string(self.name, "name") };
-        let dtype = || DType::required(self.dtype, "dtype");
+    unsafe fn name(&self) -> Result<&CStr> {
         match self.role {
-            KP_BUFFER => named().and_then(|name| Ok(Argument::Buffer(name, self.buffer(name, dtype()?)?))),
-            // SAFETY: as above.
-            KP_SCALAR => {
-                named().and_then(|name| Ok(Argument::Scalar(name, unsafe { self.scalar(name, dtype()?)? })))
-            }
-            KP_WORKSPACE => scratch(WORKSPACE).map(Argument::Workspace),
-            KP_PREPARED => scratch(PREPARED).map(Argument::Prepared),
+            // SAFETY: the caller's promise is passed on.
+            KP_BUFFER | KP_SCALAR => unsafe { foreign::string(self.name, "name") },
+            KP_WORKSPACE => Ok(c"KP_WORKSPACE"),
+            KP_PREPARED => Ok(c"KP_PREPARED"),
             role => Err(Failure::unrecognized(format_args!("`role` is {role}"))),
         }
     }
 
-    #[inline(always)]
-    fn buffer(&self, name: &CStr, dtype: DType) -> Result<Buffer> {
-        if self.data.is_null() && self.elements > 0 {
-            return Err(null(name));
-        }
-        Ok(Buffer::new(self.data as u64, dtype, self.elements))
-    }
-
     /// # Safety
     ///
-    /// Its data is null, or one live value of the type.
-    unsafe fn scalar(&self, name: &CStr, dtype: DType) -> Result<RawArgument> {
-        if self.data.is_null() {
-            return Err(null(name));
+    /// Its name is live or null, and so is its data if it is a scalar.
+    #[inline(always)]
+    unsafe fn check(&self) -> Result<(&CStr, Argument)> {
+        // SAFETY: the caller's promise is passed on.
+        let name = unsafe { self.name()? };
+        let dtype = match (self.role, self.dtype) {
+            (KP_WORKSPACE | KP_PREPARED, 0) => DType::U8,
+            (_, dtype) => DType::required(dtype, "dtype").map_err(|failure| failure.in_argument(name))?,
+        };
+        if self.data.is_null() && (self.elements > 0 || self.role == KP_SCALAR) {
+            return Err(bad_data(name, "is a null pointer"));
         }
-        let mut bits = [0_u8; 8];
-        // SAFETY: no type is wider than `bits`, and the caller vouches for the value.
-        unsafe { bits.as_mut_ptr().copy_from(self.data.cast(), dtype.bytes() as usize) };
-        Ok(RawArgument::scalar_bits(dtype, u64::from_le_bytes(bits)))
+        let buffer = Buffer::new(self.data as u64, dtype, self.elements);
+        let argument = match self.role {
+            KP_SCALAR => {
+                let mut bits = [0_u8; 8];
+                // SAFETY: no type is wider than `bits`, and the caller vouches for the value.
+                unsafe { bits.as_mut_ptr().copy_from(self.data.cast(), dtype.bytes() as usize) };
+                Argument::Scalar(RawArgument::scalar_bits(dtype, u64::from_le_bytes(bits)))
+            }
+            KP_WORKSPACE => Argument::Workspace(buffer),
+            KP_PREPARED => Argument::Prepared(buffer),
+            _ => Argument::Buffer(buffer),
+        };
+        Ok((name, argument))
     }
 }
 
@@ -204,6 +222,6 @@ fn refusal(operation: &str, what: &str, name: &CStr) -> Failure {
 }
 
 #[cold]
-fn null(name: &CStr) -> Failure {
-    Failure::new(KP_ERROR_BUFFER, format_args!("the data of `{}` is a null pointer", name.to_string_lossy()))
+fn bad_data(name: &CStr, fault: &str) -> Failure {
+    Failure::new(KP_ERROR_BUFFER, format_args!("the data of `{}` {fault}", name.to_string_lossy()))
 }

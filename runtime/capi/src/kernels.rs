@@ -12,6 +12,7 @@ use crate::{
     foreign::{self, Growable},
     operation::{kp_problem, with_named, with_operation},
     pack::kp_pack,
+    pointers::PointerCheck,
     status::{Failure, KP_ERROR_NO_CONTEXT, Result, guard, kp_status},
     values::{Numbered, kp_bool, kp_dtype, kp_match},
 };
@@ -23,7 +24,10 @@ pub struct CUstream_st;
 pub type kp_stream = *mut CUstream_st;
 
 /// Packs that are bound to one CUDA context. Any number of threads may use it at once.
-pub struct kp_kernels(Kernels);
+pub struct kp_kernels {
+    pub(crate) bound: Kernels,
+    pointer_check: Option<PointerCheck>,
+}
 
 /// What kp_bind() insists on.
 #[derive(Clone, Copy, Default)]
@@ -35,6 +39,9 @@ pub struct kp_bind_options {
     pub required_match: kp_match,
     /// Makes it an error if a scale, a bias or a convolution's residual is longer than its problem takes.
     pub exact_lengths: kp_bool,
+    /// Makes each call ask the driver where its arguments are. One in pageable host memory or on another GPU is then
+    /// an error, and not a fault in a kernel.
+    pub check_pointers: kp_bool,
 }
 
 // SAFETY: it starts with its size, and has only numbers of one width.
@@ -48,28 +55,41 @@ unsafe impl Growable for kp_bind_options {
 ///
 /// The handle is live or null.
 #[inline]
-pub(crate) unsafe fn enter(
-    kernels: *const kp_kernels,
-    work: impl FnOnce(&Kernels) -> Result<()>,
-) -> kp_status {
+unsafe fn enter(kernels: *const kp_kernels, work: impl FnOnce(&kp_kernels) -> Result<()>) -> kp_status {
     guard(|| {
         // SAFETY: the caller's promise is passed on.
-        let kernels = unsafe { kp_kernels::get(kernels)? };
-        let _restore = kernels.context().restore_after();
+        let kernels = unsafe { foreign::reference(kernels, "kernels")? };
+        let _restore = kernels.bound.context().restore_after();
         work(kernels)
     })
 }
 
-impl kp_kernels {
-    /// # Safety
-    ///
-    /// The handle is live or null.
-    #[inline]
-    pub(crate) unsafe fn get<'a>(handle: *const Self) -> Result<&'a Kernels> {
-        // SAFETY: the caller's promise is passed on.
-        Ok(&unsafe { foreign::reference(handle, "kernels")? }.0)
+/// The same for a function that queues work on its arguments.
+///
+/// # Safety
+///
+/// As for [`enter`] and [`Arguments::new`].
+#[inline]
+pub(crate) unsafe fn queue(
+    kernels: *const kp_kernels,
+    arguments: *const kp_argument,
+    count: usize,
+    stream: kp_stream,
+    work: impl FnOnce(&Kernels, Arguments, Stream) -> Result<()>,
+) -> kp_status {
+    // SAFETY: the caller's promises are passed on.
+    unsafe {
+        enter(kernels, |kp_kernels { bound, pointer_check }| {
+            let arguments = Arguments::new(arguments, count)?;
+            if let Some(check) = pointer_check {
+                arguments.check_pointers(check, bound.context())?;
+            }
+            work(bound, arguments, Stream::from_raw(stream.cast()))
+        })
     }
+}
 
+impl kp_kernels {
     /// # Safety
     ///
     /// Each pack is live or null, and trusted. The current context outlives the result.
@@ -87,7 +107,10 @@ impl kp_kernels {
             let context = Context::current()?.ok_or_else(|| Failure::new(KP_ERROR_NO_CONTEXT, no_context))?;
             Kernels::bind(&packs, context)?.require(required)?
         };
-        Ok(Self(if options.exact_lengths != 0 { kernels.require_exact_lengths() } else { kernels }))
+        Ok(Self {
+            bound: if options.exact_lengths != 0 { kernels.require_exact_lengths() } else { kernels },
+            pointer_check: (options.check_pointers != 0).then(PointerCheck::new).transpose()?,
+        })
     }
 }
 
@@ -113,8 +136,8 @@ pub unsafe extern "C" fn kp_bind(
 /// Unloads the kernels, or does nothing for NULL. Their work must be done, and no graph may launch them again.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn kp_kernels_free(kernels: *mut kp_kernels) {
-    let unload = |kp_kernels(kernels)| {
-        let context = kernels.context().clone();
+    let unload = |kernels: kp_kernels| {
+        let context = kernels.bound.context().clone();
         let _restore = context.restore_after();
         drop(kernels);
     };
@@ -126,7 +149,7 @@ pub unsafe extern "C" fn kp_kernels_free(kernels: *mut kp_kernels) {
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn kp_prepare(kernels: *const kp_kernels, like: *const kp_problem) -> kp_status {
     // SAFETY: the header's contract covers the pointers.
-    unsafe { enter(kernels, |kernels| with_operation(like, |operation| operation.prepare(kernels))) }
+    unsafe { enter(kernels, |kernels| with_operation(like, |operation| operation.prepare(&kernels.bound))) }
 }
 
 /// Plans for these very arguments, checks them, and queues the work on the stream.
@@ -143,8 +166,7 @@ pub unsafe extern "C" fn kp_run(
 ) -> kp_status {
     // SAFETY: the header's contract covers the pointers, the buffers and the stream.
     unsafe {
-        enter(kernels, |kernels| {
-            let (arguments, stream) = (Arguments::new(arguments, count)?, Stream::from_raw(stream.cast()));
+        queue(kernels, arguments, count, stream, |kernels, arguments, stream| {
             with_operation(problem, |operation| operation.run(kernels, arguments, stream))
         })
     }
@@ -164,7 +186,7 @@ pub unsafe extern "C" fn kp_set_constant(
 ) -> kp_status {
     // SAFETY: the header's contract covers the pointers and the stream.
     unsafe {
-        enter(kernels, |kernels| {
+        enter(kernels, |kp_kernels { bound: kernels, .. }| {
             let (name, dtype) = (foreign::text(name, "name")?, DType::required(dtype, "dtype")?);
             let bytes = foreign::array(
                 values.cast::<u8>(),
@@ -181,7 +203,7 @@ pub unsafe extern "C" fn kp_set_constant(
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn kp_record_start(kernels: *const kp_kernels) -> kp_status {
     // SAFETY: the header's contract covers the handle.
-    guard(|| unsafe { kp_kernels::get(kernels) }.map(|kernels| _ = kernels.record()))
+    guard(|| unsafe { foreign::reference(kernels, "kernels") }.map(|kernels| _ = kernels.bound.record()))
 }
 
 /// Writes the counts so far into a folder: gemm.csv, conv.csv and so on, which a profile takes as they are.
@@ -189,9 +211,10 @@ pub unsafe extern "C" fn kp_record_start(kernels: *const kp_kernels) -> kp_statu
 pub unsafe extern "C" fn kp_record_save(kernels: *const kp_kernels, folder: *const c_char) -> kp_status {
     guard(|| {
         // SAFETY: the header's contract covers the pointers.
-        let (kernels, folder) = unsafe { (kp_kernels::get(kernels)?, foreign::path(folder, "folder")?) };
+        let (kernels, folder) =
+            unsafe { (foreign::reference(kernels, "kernels")?, foreign::path(folder, "folder")?) };
         let idle = || Failure::argument("no shapes were recorded; call kp_record_start first");
-        kernels.recorder().ok_or_else(idle)?.save(folder)?;
+        kernels.bound.recorder().ok_or_else(idle)?.save(folder)?;
         Ok(())
     })
 }

@@ -11,6 +11,7 @@ mod kernels;
 mod operation;
 mod pack;
 mod plan;
+mod pointers;
 mod status;
 mod values;
 

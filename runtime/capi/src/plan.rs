@@ -2,15 +2,12 @@
 
 use std::ffi::{CString, c_char};
 
-use kernelpack::{
-    Plan,
-    cuda::{RawOperands, Stream},
-};
+use kernelpack::{Plan, cuda::RawOperands};
 
 use crate::{
     arguments::{Arguments, kp_argument},
     foreign::{self, Growable},
-    kernels::{enter, kp_kernels, kp_stream},
+    kernels::{kp_kernels, kp_stream, queue},
     operation::{Launch, kp_problem, with_operation},
     status::{c_string, guard, kp_status},
     values::{KP_MATCH_PORTABLE, MATCHES, kp_match},
@@ -62,7 +59,8 @@ pub unsafe extern "C" fn kp_plan_create(
     // SAFETY: the header's contract covers the pointers.
     unsafe {
         foreign::create(plan, "plan", || {
-            let (kernels, arguments) = (kp_kernels::get(kernels)?, Arguments::new(arguments, count)?);
+            let kernels = &foreign::reference(kernels, "kernels")?.bound;
+            let arguments = Arguments::new(arguments, count)?;
             let (plan, launch) = with_operation(problem, |operation| operation.plan(kernels, arguments))?;
             let params = c_string(kernels.planner().params(plan.choice()).unwrap_or_default());
             Ok(kp_plan { plan, launch, params })
@@ -109,9 +107,8 @@ pub unsafe extern "C" fn kp_launch(
 ) -> kp_status {
     // SAFETY: the header's contract covers the pointers, the buffers and the stream.
     unsafe {
-        enter(kernels, |kernels| {
+        queue(kernels, arguments, count, stream, |kernels, arguments, stream| {
             let kp_plan { plan, launch, .. } = foreign::reference(plan, "plan")?;
-            let (arguments, stream) = (Arguments::new(arguments, count)?, Stream::from_raw(stream.cast()));
             match launch {
                 Launch::BuiltIn(schema) => {
                     let mut operands = RawOperands::NONE;
@@ -136,12 +133,12 @@ pub unsafe extern "C" fn kp_launch_preparation(
 ) -> kp_status {
     // SAFETY: the header's contract covers the pointers, the buffers and the stream.
     unsafe {
-        enter(kernels, |kernels| {
+        queue(kernels, arguments, count, stream, |kernels, arguments, stream| {
             let kp_plan { plan, launch, .. } = foreign::reference(plan, "plan")?;
             let Launch::BuiltIn(schema) = launch else { return Ok(()) };
             let mut operands = RawOperands::NONE;
-            Arguments::new(arguments, count)?.place(schema, &mut operands)?;
-            Ok(kernels.launch_preparation(Stream::from_raw(stream.cast()), plan, &operands)?)
+            arguments.place(schema, &mut operands)?;
+            Ok(kernels.launch_preparation(stream, plan, &operands)?)
         })
     }
 }

@@ -3,7 +3,7 @@
 use std::{
     any::Any,
     cell::RefCell,
-    ffi::{CString, c_char},
+    ffi::{CStr, CString, c_char},
     fmt,
     panic::{self, AssertUnwindSafe},
 };
@@ -59,6 +59,13 @@ impl Failure {
     pub fn unrecognized(what: impl fmt::Display) -> Self {
         let version = env!("CARGO_PKG_VERSION");
         Self::new(KP_ERROR_UNRECOGNIZED, format_args!("{what}, which kernelpack {version} does not know"))
+    }
+
+    /// Says which of a call's arguments is meant.
+    #[cold]
+    pub fn in_argument(self, name: &CStr) -> Self {
+        let (status, message) = *self.0;
+        Self::new(status, format_args!("in the argument `{}`, {message}", name.to_string_lossy()))
     }
 
     #[cold]

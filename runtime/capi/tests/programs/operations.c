@@ -1,0 +1,187 @@
+// Every built-in operation against plain loops. Usage: operations PACK [FOLDER FOR SHAPES]
+#include "harness.h"
+
+static kp_kernels *kernels;
+
+static int has_shape(const kp_problem *problem, kp_sizes expected) {
+    kp_sizes shape;
+    OK(kp_output_shape(problem, &shape));
+    return memcmp(&shape, &expected, sizeof shape) == 0;
+}
+
+// A batch with every addend. B is shared and transposed, C has gaps, and the other strides are the defaults.
+static void gemm_with_everything(void) {
+    enum { BATCH = 2, M = 5, N = 6, K = 7, LDC = 9 };
+    float a[BATCH * M * K], b[N * K], c[BATCH * M * LDC], bias[N], row_bias[M], residual[M * 8], scale = 2;
+    kp_gemm gemm = {KP_GEMM_HEAD, .dtype = KP_F32, .layout = KP_NT, .m = M, .n = N, .k = K,
+                    .alpha = KP_SET(0.25), .beta = KP_SET(-1), .activation = KP_RELU, .ldc = LDC, .ld_residual = 8,
+                    .batch = KP_SET(BATCH), .stride_b = KP_SET(0), .stride_residual = KP_SET(0)};
+    kp_argument arguments[] = {
+        filled("c", ALL(c)), filled("a", ALL(a)), filled("b", ALL(b)), filled("bias", ALL(bias)),
+        filled("row_bias", ALL(row_bias)), filled("residual", ALL(residual)), floats("scale_b", &scale, 1),
+    };
+    for (int row = 0; row < BATCH * M; row++) {
+        for (int j = 0; j < N; j++) {
+            float sum = bias[j] + row_bias[row % M] + residual[row % M * 8 + j] - c[row * LDC + j];
+            for (int l = 0; l < K; l++) sum += 0.5f * a[row * K + l] * b[j * K + l];
+            c[row * LDC + j] = sum > 0 ? sum : 0;
+        }
+    }
+    OK(kp_run(kernels, &gemm.head, ALL(arguments), NULL));
+    REQUIRE(holds(arguments[0], c));
+    REQUIRE(has_shape(&gemm.head, (kp_sizes)KP_SIZES(BATCH, M, N)));
+}
+
+static void zeros_that_are_set_are_not_defaults(void) {
+    float one = 1, seven = 7, zero = 0;
+    kp_argument arguments[] = {floats("c", &seven, 1), floats("a", &one, 1), floats("b", &one, 1)};
+    kp_gemm gemm = {KP_GEMM_HEAD, .dtype = KP_F32, .m = 1, .n = 1, .k = 1}, no_batch = gemm, no_alpha = gemm;
+    no_batch.batch = (kp_optional_size)KP_SET(0);
+    no_alpha.alpha = (kp_optional_factor)KP_SET(0);
+    OK(kp_run(kernels, &no_batch.head, ALL(arguments), NULL));
+    REQUIRE(holds(arguments[0], &seven));
+    OK(kp_run(kernels, &no_alpha.head, ALL(arguments), NULL));
+    REQUIRE(holds(arguments[0], &zero));
+    OK(kp_run(kernels, &gemm.head, ALL(arguments), NULL));
+    REQUIRE(holds(arguments[0], &one));
+
+    kp_argument empty[] = {{"a", NULL, 0, KP_F32, KP_BUFFER}, arguments[2], {"c", NULL, 0, KP_F32, KP_BUFFER}};
+    gemm.m = 0;
+    OK(kp_run(kernels, &gemm.head, ALL(empty), NULL));
+}
+
+static void gemm_from_halves_to_floats(void) {
+    const uint16_t one_two_three[] = {0x3c00, 0x4000, 0x4200};
+    float bias = 0.5f, expected = 14.5f;
+    kp_argument a = {"a", allocate(6), 3, KP_F16, KP_BUFFER}, b = {"b", a.data, 3, KP_F16, KP_BUFFER};
+    CUDA(cuMemcpyHtoD((CUdeviceptr)a.data, one_two_three, 6));
+    kp_argument arguments[] = {floats("c", &bias, 1), a, b, floats("bias", &bias, 1)};
+    kp_gemm gemm = {KP_GEMM_HEAD, .dtype = KP_F16, .output_dtype = KP_F32, .m = 1, .n = 1, .k = 3,
+                    .batch_invariant = 1, .constant_weights = 1, .fast_accumulation = 1};
+    OK(kp_run(kernels, &gemm.head, ALL(arguments), NULL));
+    REQUIRE(holds(arguments[0], &expected));
+}
+
+static void gemm_planned_for_misaligned_buffers(void) {
+    float a[1 + 4], b[4 * 4], c[4] = {0};
+    kp_argument arguments[] = {filled("a", ALL(a)), filled("b", ALL(b)), floats("c", ALL(c)), scratch(KP_WORKSPACE, 0)};
+    arguments[0].data = (const float *)arguments[0].data + 1;
+    arguments[0].elements = 4;
+    for (int i = 0; i < 16; i++) c[i % 4] += a[1 + i / 4] * b[i];
+    kp_gemm gemm = {KP_GEMM_HEAD, .dtype = KP_F32, .m = 1, .n = 4, .k = 4};
+    kp_plan *plan;
+    OK(kp_plan_create(kernels, &gemm.head, ALL(arguments), &plan));
+    REQUIRE(info_of(plan).workspace_bytes == 0 && info_of(plan).pack == 0);
+    OK(kp_launch(kernels, plan, ALL(arguments), NULL));
+    kp_plan_free(plan);
+    REQUIRE(holds(arguments[2], c));
+}
+
+enum { SIDE = 6, CHANNELS = 4, FILTERS = 4, PIXELS = SIDE * SIDE };
+
+// 3x3 with a padding of 1, in NHWC.
+static void convolve(const float *input, const float *weight, float *output) {
+    for (int at = 0; at < PIXELS * FILTERS; at++) {
+        int filter = at % FILTERS, x = at / FILTERS % SIDE, y = at / FILTERS / SIDE;
+        output[at] = 0;
+        for (int tap = 0; tap < 9 * CHANNELS; tap++) {
+            int column = x + tap / CHANNELS % 3 - 1, row = y + tap / CHANNELS / 3 - 1;
+            if (column < 0 || column >= SIDE || row < 0 || row >= SIDE) continue;
+            output[at] += input[(row * SIDE + column) * CHANNELS + tap % CHANNELS] * weight[filter * 9 * CHANNELS + tap];
+        }
+    }
+}
+
+static void conv_with_each_kind_of_memory(void) {
+    float input[PIXELS * CHANNELS], weight[FILTERS * 9 * CHANNELS], expected[PIXELS * FILTERS];
+    kp_argument arguments[5] = {filled("output", ALL(expected)), filled("input", ALL(input)), filled("weight", ALL(weight))};
+    convolve(input, weight, expected);
+    // This algorithm has tables, which go into the workspace unless they are prepared.
+    kp_conv conv = {KP_CONV_HEAD, .dtype = KP_F32, .layout = KP_NHWC, .input = KP_SIZES(1, CHANNELS, SIDE, SIDE),
+                    .weight = KP_SIZES(FILTERS, CHANNELS, 3, 3), .padding = KP_SIZES(1),
+                    .forced = KP_ALGORITHM_PRECOMPUTED};
+    OK(kp_run(kernels, &conv.head, arguments, 3, NULL));
+    REQUIRE(holds(arguments[0], expected));
+
+    for (conv.prepared = 0; conv.prepared < 2; conv.prepared++) {
+        kp_plan *plan;
+        OK(kp_plan_create(kernels, &conv.head, NULL, 0, &plan));
+        kp_plan_info info = info_of(plan);
+        REQUIRE(strstr(info.params, "precomputed") && (conv.prepared ? info.prepared_bytes : info.workspace_bytes) > 0);
+        REFUSED(kp_launch(kernels, plan, arguments, 3, NULL), KP_ERROR_BUFFER, "and none was given");
+        CUDA(cuMemsetD32((CUdeviceptr)arguments[0].data, 0, COUNT(expected)));
+        arguments[3] = scratch(KP_PREPARED, info.prepared_bytes);
+        arguments[4] = scratch(KP_WORKSPACE, info.workspace_bytes);
+        OK(kp_launch_preparation(kernels, plan, arguments + 2, 2, NULL));
+        OK(kp_launch(kernels, plan, ALL(arguments), NULL));
+        REQUIRE(holds(arguments[0], expected));
+        kp_plan_free(plan);
+    }
+}
+
+// Upsampled and padded, the input is 0 1 1 2 2 3 3 0. The taps are at 0 and 3, at 2 and 5, and at 4 and 7.
+static void conv_into_a_slice(void) {
+    float input[] = {1, 2, 3}, weight[] = {1, 10}, bias = -50, output[] = {7, 7, 7, 7, 7, 7};
+    kp_conv conv = {KP_CONV_HEAD, .dtype = KP_F32, .layout = KP_NCHW, .input = KP_SIZES(1, 1, 3),
+                    .weight = KP_SIZES(1, 1, 2), .stride = KP_SIZES(2), .padding = KP_SIZES(1), .dilation = KP_SIZES(3),
+                    .upsample = KP_SIZES(2), .alpha = KP_SET(3), .activation = KP_RELU, .first_output_channel = 1,
+                    .output_channels = 2, .workspace_limit = KP_SET(0)};
+    kp_argument arguments[] = {floats("output", ALL(output)), floats("input", ALL(input)),
+                               floats("weight", ALL(weight)), floats("bias", &bias, 1)};
+    REQUIRE(has_shape(&conv.head, (kp_sizes)KP_SIZES(1, 2, 3)));
+    OK(kp_run(kernels, &conv.head, ALL(arguments), NULL));
+    REQUIRE(holds(arguments[0], (float[]){7, 7, 7, 10, 43, 0}));
+}
+
+static void pools_to(kp_pool pool, const float *expected, size_t count) {
+    float input[] = {2, 8, 4, 6, 0}, output[5];
+    pool.head = (kp_problem)KP_POOL_HEAD;
+    pool.dtype = KP_F32;
+    pool.layout = KP_NCHW;
+    pool.input = (kp_sizes)KP_SIZES(1, 1, 5);
+    kp_argument arguments[] = {filled("output", output, count), floats("input", ALL(input))};
+    REQUIRE(has_shape(&pool.head, (kp_sizes)KP_SIZES(1, 1, count)));
+    OK(kp_run(kernels, &pool.head, ALL(arguments), NULL));
+    REQUIRE(holds(arguments[0], expected));
+}
+
+static void poolings(void) {
+    pools_to((kp_pool){.reduction = KP_MAX}, (float[]){8}, 1);
+    pools_to((kp_pool){.reduction = KP_MAX, .window = KP_SIZES(2), .ceil_mode = 1}, (float[]){8, 6, 0}, 3);
+    pools_to((kp_pool){.reduction = KP_MAX, .window = KP_SIZES(2), .stride = KP_SIZES(1), .dilation = KP_SIZES(2)},
+             (float[]){4, 8, 4}, 3);
+    kp_pool padded = {.reduction = KP_AVERAGE, .window = KP_SIZES(2), .padding = KP_SIZES(1)};
+    pools_to(padded, (float[]){1, 6, 3}, 3);
+    padded.exclude_padding = 1;
+    pools_to(padded, (float[]){2, 6, 3}, 3);
+}
+
+static void transform_to_bytes(void) {
+    int8_t found[6];
+    kp_transform transform = {KP_TRANSFORM_HEAD, .dtype = KP_F32, .layout = KP_NCHW, .input = KP_SIZES(1, 2, 3),
+                              .output_dtype = KP_S8, .output_layout = KP_NHWC, .scale = KP_SET(2)};
+    kp_argument arguments[] = {{"output", allocate(6), 6, KP_S8, KP_BUFFER},
+                               floats("input", (float[]){1, 2, 3, 4, 5, 100}, 6)};
+    REQUIRE(has_shape(&transform.head, transform.input));
+    OK(kp_run(kernels, &transform.head, ALL(arguments), NULL));
+    download(found, arguments[0], 6);
+    REQUIRE(memcmp(found, (int8_t[]){2, 8, 4, 10, 6, 127}, 6) == 0);
+}
+
+int main(int argc, char **argv) {
+    REQUIRE(argc == 2 || argc == 3);
+    use_gpu(0);
+    kernels = bind_file(argv[1]);
+    OK(kp_record_start(kernels));
+    gemm_with_everything();
+    zeros_that_are_set_are_not_defaults();
+    gemm_from_halves_to_floats();
+    gemm_planned_for_misaligned_buffers();
+    conv_with_each_kind_of_memory();
+    conv_into_a_slice();
+    poolings();
+    transform_to_bytes();
+    if (argc == 3) OK(kp_record_save(kernels, argv[2]));
+    kp_kernels_free(kernels);
+    return 0;
+}

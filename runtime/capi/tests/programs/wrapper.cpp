@@ -1,0 +1,81 @@
+// What kernelpack.hpp adds, beyond the example. Usage: wrapper PACK tests/examples/custom.kpack tests/examples/kernels.kpack
+#include <array>
+#include <fstream>
+#include <kernelpack.hpp>
+
+#include "harness.h"
+
+namespace kp = kernelpack;
+
+static_assert(!std::is_copy_constructible_v<kp::Kernels> && std::is_nothrow_move_constructible_v<kp::Kernels>);
+static_assert(!std::is_copy_constructible_v<kp::Plan> && std::is_nothrow_move_assignable_v<kp::Plan>);
+
+template <class Call> static bool throws(kp_status status, const char *words, Call call) {
+    try {
+        call();
+    } catch (const kp::Error &error) {
+        return error.status() == status && strstr(error.what(), words);
+    }
+    return false;
+}
+
+static kp::Pack from_memory(const char *path) {
+    std::ifstream file(path, std::ios::binary);
+    std::string bytes(std::istreambuf_iterator<char>(file), {});
+    return {bytes.data(), bytes.size()};
+}
+
+static void built_in(const kp::Kernels &kernels) {
+    const float values[] = {1, 2}, square[] = {5}, doubled[] = {2, 4}, scaled[] = {5, 10};
+    std::array arguments{floats("a", values, 2), floats("b", values, 2), floats("c", values, 1)};
+    kernels.prepare(kp::gemm(KP_F32, 0, 0, 0, KP_NT));
+    kernels.run(kp::gemm(KP_F32, 1, 1, 2, KP_NT), arguments, nullptr);
+    REQUIRE(holds(arguments[2], square));
+
+    kp_argument input = floats("input", values, 2), output = floats("output", values, 2);
+    auto transform = kp::transform(KP_F32, KP_NCHW, {1, 1, 2});
+    transform.scale = KP_SET(2.0);
+    kernels.run(transform, std::vector{input, output}, nullptr);
+    REQUIRE(holds(output, doubled));
+
+    auto conv = kp::conv(KP_F32, KP_NHWC, {1, 1, 2}, {1, 1, 1});
+    conv.prepared = true;
+    conv.forced = KP_ALGORITHM_PRECOMPUTED;
+    kp::Plan plan = kernels.plan(conv);
+    kp_plan_info info = plan.info();
+    kp_argument weight = floats("weight", square, 1);
+    kp_argument data = kp::prepared(allocate(info.prepared_bytes), info.prepared_bytes);
+    kp_argument workspace = kp::workspace(allocate(info.workspace_bytes), info.workspace_bytes);
+    kernels.launch_preparation(plan, {weight, data}, nullptr);
+    kernels.launch(plan, {input, weight, output, data, workspace}, nullptr);
+    REQUIRE(holds(output, scaled));
+}
+
+static void users(const kp::Kernels &kernels) {
+    const float values[] = {1, 2}, tripled[] = {3, 6}, centre[] = {0, 0, 0, 0, 3, 0, 0, 0, 0};
+    kp_argument x = floats("x", values, 2), y = floats("y", values, 2), filtered = floats("filtered", values, 2);
+    kernels.run(kp::custom("axpy", {2}), {x, y, kp::scalar("a", 2.0f)}, nullptr);
+    REQUIRE(holds(y, tripled));
+    REQUIRE(throws(KP_ERROR_ARGUMENT, "a scalar f32 for `a`",
+                   [&] { kernels.run(kp::custom("axpy", {2}), {x, y, kp::scalar("a", 2.0)}, nullptr); }));
+
+    auto filter = kp::custom("filter", {1, 2, 1});
+    kernels.set_constant(filter, "weights", ALL(centre), nullptr);
+    kernels.run(filter, {kp::buffer("image", x.data, 2, KP_F32), filtered}, nullptr);
+    REQUIRE(holds(filtered, tripled));
+}
+
+int main(int argc, char **argv) {
+    REQUIRE(argc == 4);
+    use_gpu(0);
+    kp::Kernels first({kp::Pack(argv[1]), from_memory(argv[2]), from_memory(argv[3])});
+    kp::Kernels kernels = std::move(first);
+    built_in(kernels);
+    users(kernels);
+
+    REQUIRE(throws(KP_ERROR_ARGUMENT, "`kernels` is a null pointer", [&] { first.record_start(); }));
+    REQUIRE(throws(KP_ERROR_ARGUMENT, "no shapes", [&] { kernels.record_save("shapes"); }));
+    REQUIRE(throws(KP_ERROR_FILE, "missing.kpack", [] { kp::Pack("missing.kpack"); }));
+    auto too_many = kp::transform(KP_F32, KP_NCHW, std::vector<std::size_t>(20, 1));
+    REQUIRE(throws(KP_ERROR_ARGUMENT, "20 sizes", [&] { kp::output_shape(too_many); }));
+}
