@@ -11,8 +11,8 @@ use criterion::Criterion;
 use cudarc::driver::{CudaSlice, CudaStream, DevicePtr};
 use half::f16;
 use kernelpack::{
-    DType, Gemm, Layout,
-    cudarc_0_19::{Kernels, Operands, context},
+    Buffer, DType, Gemm, Layout,
+    cudarc_0_19::{Kernels, Operands, RawOperands, context},
 };
 use kernelpack_capi::*;
 use libloading::Library;
@@ -39,16 +39,16 @@ struct Layer {
     workspace: CudaSlice<u8>,
 }
 
-/// The times of `Kernels::run` and `Kernels::launch`.
+/// The times of the methods of `Kernels` with these names.
 struct Baseline {
     run: Option<Duration>,
-    launch: Option<Duration>,
+    launch_raw: Option<Duration>,
 }
 
 impl Layer {
     fn new() -> Result<Self> {
         let context = context(0)?;
-        // Other languages track no events, so they would flatter themselves beside a Rust call that did.
+        // Calls from other languages track no events, so neither may their baseline.
         // SAFETY: there is only one stream.
         unsafe { context.disable_event_tracking() };
         let stream = context.new_stream()?;
@@ -85,6 +85,13 @@ fn calls(criterion: &mut Criterion, name: &str, mut call: impl FnMut() -> bool) 
 }
 
 fn from_rust(criterion: &mut Criterion, layer: &mut Layer) -> Result<Baseline> {
+    let matrices = [&layer.a, &layer.b, &layer.c].map(|it| (layer.address(it) as u64, it.len()));
+    let raw = || {
+        let [a, b, c] =
+            black_box(matrices).map(|(address, elements)| Buffer::new(address, DType::F16, elements));
+        RawOperands::new(a, b, c)
+    };
+    let scratch = Buffer::workspace(layer.address(&layer.workspace) as u64, layer.workspace.len());
     let Layer { stream, a, b, c, workspace } = layer;
     let kernels = Kernels::bind(&kernelpack_ampere::PACK, stream.context())?;
     let gemm = Gemm::new(DType::F16, M, N, K).layout(Layout::NT);
@@ -93,8 +100,9 @@ fn from_rust(criterion: &mut Criterion, layer: &mut Layer) -> Result<Baseline> {
         run: calls(criterion, "Kernels::run", || {
             kernels.run(stream, black_box(&gemm), Operands::new(a, b, c).workspace(workspace)).is_ok()
         }),
-        launch: calls(criterion, "Kernels::launch", || {
-            kernels.launch(stream, black_box(&plan), Operands::new(a, b, c).workspace(workspace)).is_ok()
+        // SAFETY: the stream and the buffers are the layer's.
+        launch_raw: calls(criterion, "Kernels::launch_raw", || unsafe {
+            kernels.launch_raw(stream.cu_stream(), black_box(&plan), raw().workspace(scratch)).is_ok()
         }),
     })
 }
@@ -109,9 +117,10 @@ unsafe fn like<F: Copy>(library: &Library, name: &str, _prototype: F) -> Result<
 
 /// A shared library's function, with the type of the one that is linked in. A C program calls that copy.
 macro_rules! shared {
-    ($library:ident, $name:ident($($parameter:tt),*)) => {
-        like(&$library, stringify!($name), $name as unsafe extern "C" fn($($parameter),*) -> _)?
-    };
+    ($library:ident, $name:ident($($parameter:tt),*)) => {{
+        let prototype: unsafe extern "C" fn($($parameter),*) -> _ = $name;
+        like(&$library, stringify!($name), prototype)?
+    }};
 }
 
 fn from_c(criterion: &mut Criterion, layer: &Layer, rust: &Baseline) -> Result<bool> {
@@ -149,7 +158,7 @@ fn from_c(criterion: &mut Criterion, layer: &Layer, rust: &Baseline) -> Result<b
             calls(criterion, "kp_launch", || launch(kernels, plan, arguments, count, stream) == KP_OK),
         )
     };
-    Ok(holds("kp_run", run, rust.run, C_LIMIT) & holds("kp_launch", launch, rust.launch, C_LIMIT))
+    Ok(holds("kp_run", run, rust.run, C_LIMIT) & holds("kp_launch", launch, rust.launch_raw, C_LIMIT))
 }
 
 fn main() -> Result<ExitCode> {

@@ -559,7 +559,7 @@ kp_status kp_pack_from_memory(const void *data, size_t bytes, struct kp_pack **p
 // Frees a pack, or nothing for NULL. Kernels that were bound from it keep what they need.
 void kp_pack_free(struct kp_pack *pack);
 
-// Decides all about a problem's launches. It calls no driver, and keeps no pointer that it is given.
+// Decides all about a problem's launches. It loads nothing, and keeps no pointer that it is given.
 //
 // It plans for the alignments, the optional operands and the workspace among `arguments`, which may be any of a
 // launch's, or none. A buffer that is left out must be at a multiple of 16 bytes in each launch.

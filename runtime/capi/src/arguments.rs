@@ -80,6 +80,7 @@ impl<'a> Arguments<'a> {
     /// Refuses any that is not where its reader can reach it. It comes before a scalar is read.
     #[inline(never)]
     pub fn check_pointers(self, check: &PointerCheck, context: &Context) -> Result<()> {
+        let _restore = context.restore_after();
         context.make_current().map_err(kernelpack::Error::from)?;
         for argument in self.0.iter().filter(|argument| !argument.data.is_null()) {
             let objection = match argument.role {

@@ -79,17 +79,30 @@ pub(crate) unsafe fn queue(
 ) -> kp_status {
     // SAFETY: the caller's promises are passed on.
     unsafe {
-        enter(kernels, |kp_kernels { bound, pointer_check }| {
-            let arguments = Arguments::new(arguments, count)?;
-            if let Some(check) = pointer_check {
-                arguments.check_pointers(check, bound.context())?;
-            }
-            work(bound, arguments, Stream::from_raw(stream.cast()))
+        enter(kernels, |kernels| {
+            work(&kernels.bound, kernels.arguments(arguments, count)?, Stream::from_raw(stream.cast()))
         })
     }
 }
 
 impl kp_kernels {
+    /// # Safety
+    ///
+    /// As for [`Arguments::new`].
+    #[inline]
+    pub(crate) unsafe fn arguments<'a>(
+        &self,
+        arguments: *const kp_argument,
+        count: usize,
+    ) -> Result<Arguments<'a>> {
+        // SAFETY: the caller's promise is passed on.
+        let arguments = unsafe { Arguments::new(arguments, count)? };
+        if let Some(check) = &self.pointer_check {
+            arguments.check_pointers(check, self.bound.context())?;
+        }
+        Ok(arguments)
+    }
+
     /// # Safety
     ///
     /// Each pack is live or null, and trusted. The current context outlives the result.

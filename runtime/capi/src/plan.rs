@@ -5,7 +5,7 @@ use std::ffi::{CString, c_char};
 use kernelpack::{Plan, cuda::RawOperands};
 
 use crate::{
-    arguments::{Arguments, kp_argument},
+    arguments::kp_argument,
     foreign::{self, Growable},
     kernels::{kp_kernels, kp_stream, queue},
     operation::{Launch, kp_problem, with_operation},
@@ -44,7 +44,7 @@ unsafe impl Growable for kp_plan_info {
     const NAME: &str = "kp_plan_info";
 }
 
-/// Decides all about a problem's launches. It calls no driver, and keeps no pointer that it is given.
+/// Decides all about a problem's launches. It loads nothing, and keeps no pointer that it is given.
 ///
 /// It plans for the alignments, the optional operands and the workspace among `arguments`, which may be any of a
 /// launch's, or none. A buffer that is left out must be at a multiple of 16 bytes in each launch.
@@ -59,8 +59,8 @@ pub unsafe extern "C" fn kp_plan_create(
     // SAFETY: the header's contract covers the pointers.
     unsafe {
         foreign::create(plan, "plan", || {
-            let kernels = &foreign::reference(kernels, "kernels")?.bound;
-            let arguments = Arguments::new(arguments, count)?;
+            let handle = foreign::reference(kernels, "kernels")?;
+            let (kernels, arguments) = (&handle.bound, handle.arguments(arguments, count)?);
             let (plan, launch) = with_operation(problem, |operation| operation.plan(kernels, arguments))?;
             let params = c_string(kernels.planner().params(plan.choice()).unwrap_or_default());
             Ok(kp_plan { plan, launch, params })

@@ -42,6 +42,7 @@ fn every_operation_is_right_and_its_shapes_are_recorded() {
         f32,NN,1,1,1,1,1
         f32,NN,1,4,4,1,1
         f32,NT,5,6,7,2,1
+        f32,TN,2,3,4,2,1
         dtype,layout,batch,channels,size,window,stride,padding,dilation,upsample,filters,groups,prepared,winograd,count
         f32,nchw,1,1,3,2,2,1,3,2,1,1,0,1,1
         f32,nhwc,1,4,6x6,3x3,1x1,1x1,1x1,1x1,4,1,0,0,2
@@ -66,6 +67,11 @@ fn every_operation_is_right_on_hopper() {
         .env("KERNELPACK_EMULATE", "h100")
         .run()
         .unwrap();
+}
+
+#[test]
+fn limits_and_requests_reach_the_planner() {
+    passes("planning", &[AMPERE]);
 }
 
 #[test]

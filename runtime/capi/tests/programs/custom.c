@@ -51,7 +51,7 @@ static void constants(void) {
     const kp_problem *like = &filter.head;
     REFUSED(kp_run(kernels, like, ALL(arguments), NULL), KP_ERROR_ARGUMENT, "`weights`, which has not been set");
     REFUSED(kp_set_constant(kernels, like, "weights", laplacian, 8, KP_F32, NULL), KP_ERROR_ARGUMENT, "not 8 of f32");
-    REFUSED(kp_set_constant(kernels, like, "wait", ALL(laplacian), KP_F32, NULL), KP_ERROR_ARGUMENT, "no constant `wait`");
+    REFUSED(kp_set_constant(kernels, like, "w", ALL(laplacian), KP_F32, NULL), KP_ERROR_ARGUMENT, "no constant `w`");
     REFUSED(kp_set_constant(kernels, like, "weights", NULL, 9, KP_F32, NULL), KP_ERROR_ARGUMENT, "`values` is a null");
     REFUSED(kp_set_constant(kernels, like, "weights", image, SIZE_MAX, KP_F32, NULL), KP_ERROR_ARGUMENT, "cannot have");
     OK(kp_set_constant(kernels, like, "weights", ALL(laplacian), KP_F32, NULL));

@@ -32,6 +32,22 @@ static void gemm_with_everything(void) {
     REQUIRE(has_shape(&gemm.head, (kp_sizes)KP_SIZES(BATCH, M, N)));
 }
 
+// Each matrix follows the one before, gaps and all.
+static void gemm_with_default_strides_beside_given_rows(void) {
+    enum { BATCH = 2, M = 2, N = 3, K = 4, LDA = 5, LDB = 7 };
+    float a[BATCH][K][LDA], b[BATCH][K][LDB], c[BATCH * M * N];
+    kp_gemm gemm = {KP_GEMM_HEAD, .dtype = KP_F32, .layout = KP_TN, .m = M, .n = N, .k = K, .lda = LDA, .ldb = LDB,
+                    .batch = KP_SET(BATCH)};
+    kp_argument arguments[] = {filled("c", ALL(c)), filled("a", (float *)a, BATCH * K * LDA),
+                               filled("b", (float *)b, BATCH * K * LDB)};
+    for (int at = 0; at < BATCH * M * N; at++) {
+        c[at] = 0;
+        for (int l = 0; l < K; l++) c[at] += a[at / N / M][l][at / N % M] * b[at / N / M][l][at % N];
+    }
+    OK(kp_run(kernels, &gemm.head, ALL(arguments), NULL));
+    REQUIRE(holds(arguments[0], c));
+}
+
 static void zeros_that_are_set_are_not_defaults(void) {
     float one = 1, seven = 7, zero = 0;
     kp_argument arguments[] = {floats("c", &seven, 1), floats("a", &one, 1), floats("b", &one, 1)};
@@ -87,14 +103,16 @@ static void convolve(const float *input, const float *weight, float *output) {
         for (int tap = 0; tap < 9 * CHANNELS; tap++) {
             int column = x + tap / CHANNELS % 3 - 1, row = y + tap / CHANNELS / 3 - 1;
             if (column < 0 || column >= SIDE || row < 0 || row >= SIDE) continue;
-            output[at] += input[(row * SIDE + column) * CHANNELS + tap % CHANNELS] * weight[filter * 9 * CHANNELS + tap];
+            const float *pixel = input + (row * SIDE + column) * CHANNELS;
+            output[at] += pixel[tap % CHANNELS] * weight[filter * 9 * CHANNELS + tap];
         }
     }
 }
 
 static void conv_with_each_kind_of_memory(void) {
     float input[PIXELS * CHANNELS], weight[FILTERS * 9 * CHANNELS], expected[PIXELS * FILTERS];
-    kp_argument arguments[5] = {filled("output", ALL(expected)), filled("input", ALL(input)), filled("weight", ALL(weight))};
+    kp_argument arguments[5] = {filled("output", ALL(expected)), filled("input", ALL(input)),
+                                filled("weight", ALL(weight))};
     convolve(input, weight, expected);
     // This algorithm has tables, which go into the workspace unless they are prepared.
     kp_conv conv = {KP_CONV_HEAD, .dtype = KP_F32, .layout = KP_NHWC, .input = KP_SIZES(1, CHANNELS, SIDE, SIDE),
@@ -174,6 +192,7 @@ int main(int argc, char **argv) {
     kernels = bind_file(argv[1]);
     OK(kp_record_start(kernels));
     gemm_with_everything();
+    gemm_with_default_strides_beside_given_rows();
     zeros_that_are_set_are_not_defaults();
     gemm_from_halves_to_floats();
     gemm_planned_for_misaligned_buffers();

@@ -20,5 +20,9 @@ int main(int argc, char **argv) {
     REFUSED(AXPY(&host, &host), KP_ERROR_BUFFER, "`x` is in pageable host memory");
     REFUSED(AXPY(elsewhere, &host), KP_ERROR_BUFFER, "`x` is on GPU 1, not on GPU 0");
     REFUSED(AXPY(pinned, here), KP_ERROR_BUFFER, "`a` is on GPU 0, but a scalar is read by the host");
+
+    kp_plan *plan;
+    kp_argument scalar = {"a", here, 1, KP_F32, KP_SCALAR};
+    REFUSED(kp_plan_create(kernels, &axpy.head, &scalar, 1, &plan), KP_ERROR_BUFFER, "`a` is on GPU 0");
     return 0;
 }

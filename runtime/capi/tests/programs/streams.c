@@ -82,7 +82,9 @@ static void threads_share_kernels_and_a_plan_but_no_error(void) {
         workers[i] = (Worker){.stream = new_stream(), .wrong_name = {(char)('w' + i)}};
         operands(workers[i].arguments);
     }
-    for (size_t i = 0; i < COUNT(workers); i++) REQUIRE(pthread_create(&workers[i].thread, NULL, work, workers + i) == 0);
+    for (size_t i = 0; i < COUNT(workers); i++) {
+        REQUIRE(pthread_create(&workers[i].thread, NULL, work, workers + i) == 0);
+    }
     for (size_t i = 0; i < COUNT(workers); i++) {
         REQUIRE(pthread_join(workers[i].thread, NULL) == 0);
         REQUIRE(holds(workers[i].arguments[0], (float[]){110}));

@@ -1,4 +1,5 @@
-// What kernelpack.hpp adds, beyond the example. Usage: wrapper PACK tests/examples/custom.kpack tests/examples/kernels.kpack
+// What kernelpack.hpp adds, beyond the example.
+// Usage: wrapper PACK tests/examples/custom.kpack tests/examples/kernels.kpack
 #include <array>
 #include <fstream>
 #include <kernelpack.hpp>
