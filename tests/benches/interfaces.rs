@@ -3,22 +3,20 @@
 
 mod ratios;
 
-use std::{
-    env, error::Error, ffi::CStr, hint::black_box, mem, process::ExitCode, ptr, sync::Arc, time::Duration,
-};
+use std::{env, error::Error, ffi::CStr, hint::black_box, mem, process::ExitCode, ptr, sync::Arc};
 
 use criterion::Criterion;
 use cudarc::driver::{CudaSlice, CudaStream, DevicePtr};
 use half::f16;
 use kernelpack::{
-    Buffer, DType, Gemm, Layout,
+    Buffer, DType, Gemm, Layout, Plan,
     cudarc_0_19::{Kernels, Operands, RawOperands, context},
 };
 use kernelpack_capi::*;
 use libloading::Library;
 use xshell::{Shell, cmd};
 
-use self::ratios::{fastest, holds};
+use self::ratios::{fastest_in_turn, holds};
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
@@ -26,23 +24,21 @@ type Result<T> = std::result::Result<T, Box<dyn Error>>;
 const M: usize = 16;
 const N: usize = 4096;
 const K: usize = 4096;
+const WORKSPACE_BYTES: usize = Gemm::DEFAULT_WORKSPACE_BYTES;
 /// Enough for the clock not to count.
 const CALLS: usize = 100;
 const C_LIMIT: f64 = 1.2;
 
-/// The stream and the memory that every interface is called with.
+/// The stream and the memory that every interface is called with, and the calls from Rust.
 struct Layer {
+    kernels: Kernels,
+    gemm: Gemm,
+    plan: Plan,
     stream: Arc<CudaStream>,
-    a: CudaSlice<f16>,
-    b: CudaSlice<f16>,
-    c: CudaSlice<f16>,
+    matrices: [CudaSlice<f16>; 3],
     workspace: CudaSlice<u8>,
-}
-
-/// The times of the methods of `Kernels` with these names.
-struct Baseline {
-    run: Option<Duration>,
-    launch_raw: Option<Duration>,
+    /// Those of A, B, C and the workspace.
+    addresses: [u64; 4],
 }
 
 impl Layer {
@@ -51,13 +47,28 @@ impl Layer {
         // Calls from other languages track no events, so neither may their baseline.
         // SAFETY: there is only one stream.
         unsafe { context.disable_event_tracking() };
-        let stream = context.new_stream()?;
-        let (a, b, c) = (stream.alloc_zeros(M * K)?, stream.alloc_zeros(N * K)?, stream.alloc_zeros(M * N)?);
-        Ok(Self { a, b, c, workspace: stream.alloc_zeros(Gemm::DEFAULT_WORKSPACE_BYTES)?, stream })
+        let (stream, kernels) = (context.new_stream()?, Kernels::bind(&kernelpack_ampere::PACK, &context)?);
+        let gemm = Gemm::new(DType::F16, M, N, K).layout(Layout::NT);
+        let matrices = [stream.alloc_zeros(M * K)?, stream.alloc_zeros(N * K)?, stream.alloc_zeros(M * N)?];
+        let workspace = stream.alloc_zeros(WORKSPACE_BYTES)?;
+        let [a, b, c] = matrices.each_ref().map(|matrix| matrix.device_ptr(&stream).0);
+        let addresses = [a, b, c, workspace.device_ptr(&stream).0];
+        Ok(Self { plan: kernels.plan(&gemm)?, kernels, gemm, stream, matrices, workspace, addresses })
     }
 
-    fn address<T>(&self, buffer: &CudaSlice<T>) -> usize {
-        buffer.device_ptr(&self.stream).0 as usize
+    fn run(&mut self) -> bool {
+        let [a, b, c] = &mut self.matrices;
+        self.kernels
+            .run(&self.stream, &self.gemm, Operands::new(a, b, c).workspace(&mut self.workspace))
+            .is_ok()
+    }
+
+    fn launch_raw(&self) -> bool {
+        let ([a, b, c, workspace], halves) = (self.addresses, |at, count| Buffer::new(at, DType::F16, count));
+        let operands = RawOperands::new(halves(a, M * K), halves(b, N * K), halves(c, M * N))
+            .workspace(Buffer::workspace(workspace, WORKSPACE_BYTES));
+        // SAFETY: the stream and the buffers are the layer's own.
+        unsafe { self.kernels.launch_raw(self.stream.cu_stream(), &self.plan, operands) }.is_ok()
     }
 }
 
@@ -77,34 +88,20 @@ fn load_built(name: &str) -> Result<Library> {
     Ok(unsafe { Library::new(env::current_exe()?.with_file_name(name)) }?)
 }
 
-/// Times a call that says whether it succeeded.
-fn calls(criterion: &mut Criterion, name: &str, mut call: impl FnMut() -> bool) -> Option<Duration> {
-    fastest(criterion, &format!("{CALLS} calls of {name}"), || {
-        assert!((0..CALLS).all(|_| call()), "{name} failed")
-    })
-}
-
-fn from_rust(criterion: &mut Criterion, layer: &mut Layer) -> Result<Baseline> {
-    let matrices = [&layer.a, &layer.b, &layer.c].map(|it| (layer.address(it) as u64, it.len()));
-    let raw = || {
-        let [a, b, c] =
-            black_box(matrices).map(|(address, elements)| Buffer::new(address, DType::F16, elements));
-        RawOperands::new(a, b, c)
+/// Whether a call costs at most `limit` times its baseline. Each says whether it succeeded.
+fn compare(
+    criterion: &mut Criterion,
+    name: &str,
+    limit: f64,
+    mut call: impl FnMut() -> bool,
+    mut baseline: impl FnMut() -> bool,
+) -> bool {
+    let repeat = |call: &mut dyn FnMut() -> bool| {
+        assert!((0..CALLS).all(|_| black_box(&mut *call)()), "a call failed")
     };
-    let scratch = Buffer::workspace(layer.address(&layer.workspace) as u64, layer.workspace.len());
-    let Layer { stream, a, b, c, workspace } = layer;
-    let kernels = Kernels::bind(&kernelpack_ampere::PACK, stream.context())?;
-    let gemm = Gemm::new(DType::F16, M, N, K).layout(Layout::NT);
-    let plan = kernels.plan(&gemm)?;
-    Ok(Baseline {
-        run: calls(criterion, "Kernels::run", || {
-            kernels.run(stream, black_box(&gemm), Operands::new(a, b, c).workspace(workspace)).is_ok()
-        }),
-        // SAFETY: the stream and the buffers are the layer's.
-        launch_raw: calls(criterion, "Kernels::launch_raw", || unsafe {
-            kernels.launch_raw(stream.cu_stream(), black_box(&plan), raw().workspace(scratch)).is_ok()
-        }),
-    })
+    let [time, baseline] =
+        fastest_in_turn(criterion, name, [&mut || repeat(&mut call), &mut || repeat(&mut baseline)]);
+    holds(name, time, baseline, limit)
 }
 
 /// # Safety
@@ -123,26 +120,27 @@ macro_rules! shared {
     }};
 }
 
-fn from_c(criterion: &mut Criterion, layer: &Layer, rust: &Baseline) -> Result<bool> {
-    let argument = |name: &CStr, address: usize, elements, dtype, role| kp_argument {
+fn from_c(criterion: &mut Criterion, layer: &mut Layer) -> Result<bool> {
+    let argument = |name: &CStr, address: u64, elements, dtype, role| kp_argument {
         name: name.as_ptr(),
-        data: ptr::without_provenance(address),
+        data: ptr::without_provenance(address as usize),
         elements,
         dtype,
         role,
     };
+    let [a, b, c, workspace] = layer.addresses;
     let arguments = [
-        argument(c"a", layer.address(&layer.a), M * K, KP_F16, KP_BUFFER),
-        argument(c"b", layer.address(&layer.b), N * K, KP_F16, KP_BUFFER),
-        argument(c"c", layer.address(&layer.c), M * N, KP_F16, KP_BUFFER),
-        argument(c"", layer.address(&layer.workspace), layer.workspace.len(), KP_U8, KP_WORKSPACE),
+        argument(c"a", a, M * K, KP_F16, KP_BUFFER),
+        argument(c"b", b, N * K, KP_F16, KP_BUFFER),
+        argument(c"c", c, M * N, KP_F16, KP_BUFFER),
+        argument(c"", workspace, WORKSPACE_BYTES, KP_U8, KP_WORKSPACE),
     ];
     let (library, file) = (load_built("libkernelpack_capi.so")?, kernelpack_ampere::PACK.open()?);
     let (mut pack, mut kernels, mut plan) = (ptr::null_mut(), ptr::null_mut(), ptr::null_mut());
     let (bytes, stream) = (file.as_bytes(), layer.stream.cu_stream().cast());
     let head = kp_problem { size: size_of::<kp_gemm>() as u32, kind: KP_KIND_GEMM };
     // SAFETY: zeros are a problem's defaults, and all that the calls are given outlives them.
-    let (run, launch) = unsafe {
+    unsafe {
         let gemm = kp_gemm { head, dtype: KP_F16, layout: KP_NT, m: M, n: N, k: K, ..mem::zeroed() };
         let (problem, count, arguments) = ((&raw const gemm).cast(), arguments.len(), arguments.as_ptr());
         let statuses = [
@@ -153,18 +151,18 @@ fn from_c(criterion: &mut Criterion, layer: &Layer, rust: &Baseline) -> Result<b
         assert_eq!(statuses, [KP_OK; 3]);
         let (run, launch) =
             (shared!(library, kp_run(_, _, _, _, _)), shared!(library, kp_launch(_, _, _, _, _)));
-        (
-            calls(criterion, "kp_run", || run(kernels, problem, arguments, count, stream) == KP_OK),
-            calls(criterion, "kp_launch", || launch(kernels, plan, arguments, count, stream) == KP_OK),
-        )
-    };
-    Ok(holds("kp_run", run, rust.run, C_LIMIT) & holds("kp_launch", launch, rust.launch_raw, C_LIMIT))
+        let run = || run(kernels, problem, arguments, count, stream) == KP_OK;
+        let launch = || launch(kernels, plan, arguments, count, stream) == KP_OK;
+        Ok(compare(criterion, "kp_run beside Kernels::run", C_LIMIT, run, || layer.run())
+            & compare(criterion, "kp_launch beside Kernels::launch_raw", C_LIMIT, launch, || {
+                layer.launch_raw()
+            }))
+    }
 }
 
 fn main() -> Result<ExitCode> {
     let _driver = load_idle_driver()?;
     let (mut criterion, mut layer) = (Criterion::default().configure_from_args(), Layer::new()?);
-    let rust = from_rust(&mut criterion, &mut layer)?;
-    let all_hold = from_c(&mut criterion, &layer, &rust)?;
+    let all_hold = from_c(&mut criterion, &mut layer)?;
     Ok(if all_hold { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

@@ -2,7 +2,7 @@
 
 mod ratios;
 
-use std::{collections::HashMap, error::Error, fs, hint::black_box, process::ExitCode};
+use std::{collections::HashMap, error::Error, fs, hint::black_box, process::ExitCode, time::Duration};
 
 use criterion::Criterion;
 use kernelpack::{DType, Gemm, Layout, Pack, Planner, format::Span};
@@ -12,10 +12,14 @@ use rand::{RngExt, SeedableRng, seq::SliceRandom};
 use rand_chacha::ChaCha8Rng;
 use xshell::{Shell, cmd};
 
-use self::ratios::{fastest, holds};
+use self::ratios::{fastest_in_turn, holds};
 
 const SHAPES: usize = 1024;
 const MOST_ADDED_BYTES: u64 = 750_000;
+
+fn fastest<T>(criterion: &mut Criterion, name: &str, mut work: impl FnMut() -> T) -> Option<Duration> {
+    fastest_in_turn(criterion, name, [&mut || _ = black_box(work())])[0]
+}
 
 /// Sizes up to 8,192, spread logarithmically. Three in four are aligned.
 fn shapes() -> Vec<(u32, u32, u32)> {

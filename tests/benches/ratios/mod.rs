@@ -1,23 +1,28 @@
 //! Times that are compared within one run.
 
-use std::{
-    hint::black_box,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
 use criterion::Criterion;
 
-/// Benchmarks `work`, and returns its fastest run unless a filter skipped it.
-pub fn fastest<T>(criterion: &mut Criterion, name: &str, mut work: impl FnMut() -> T) -> Option<Duration> {
-    let mut times = Vec::new();
+/// Benchmarks each work, and returns its fastest run unless a filter skipped it. They take turns, so that a machine
+/// whose speed drifts treats them alike.
+pub fn fastest_in_turn<const N: usize>(
+    criterion: &mut Criterion,
+    name: &str,
+    mut works: [&mut dyn FnMut(); N],
+) -> [Option<Duration>; N] {
+    let mut least = [None::<Duration>; N];
     criterion.bench_function(name, |bencher| {
         bencher.iter(|| {
-            let start = Instant::now();
-            black_box(work());
-            times.push(start.elapsed());
+            for (work, least) in works.iter_mut().zip(&mut least) {
+                let start = Instant::now();
+                work();
+                let time = start.elapsed();
+                *least = Some(least.map_or(time, |least| least.min(time)));
+            }
         })
     });
-    times.into_iter().min()
+    least
 }
 
 /// Prints a ratio, and says whether it is within its limit.

@@ -90,10 +90,9 @@ impl Named<'_> {
     ) -> Result<()> {
         let problem = self.problem(kernels)?;
         let ordered = arguments.order(problem.interface())?;
+        let (values, workspace) = (ordered.complete()?.map(Ok), workspace(ordered.workspace));
         // SAFETY: the caller's promise is passed on.
-        Ok(unsafe {
-            kernels.call(stream, &problem, ordered.complete()?.map(Ok), workspace(ordered.workspace))?
-        })
+        unsafe { kernels.call(stream, &problem, values, workspace) }.map_err(Failure::from)
     }
 }
 

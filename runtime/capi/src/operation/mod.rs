@@ -1,4 +1,7 @@
-//! The problems of C programs. A built-in operation is a struct, its [`BuiltIn`], and an arm in [`with_operation`].
+//! The problems of C programs.
+//!
+//! A built-in operation is a file with its struct and its [`BuiltIn`]. Here it gets a kind, an arm in
+//! [`with_operation`] and a place in `growable!`, and in `cbindgen.toml` its export and the macro for its head.
 
 mod conv;
 mod custom;
@@ -91,11 +94,9 @@ impl<T: BuiltIn> Operation for T {
     unsafe fn run(&self, kernels: &Kernels, arguments: Arguments, stream: Stream) -> Result<()> {
         let mut operands = RawOperands::NONE;
         arguments.place(T::SCHEMA, &mut operands)?;
-        match kernels.plan_for(self.problem()?, &operands) {
-            // SAFETY: the caller's promise is passed on.
-            Ok(ref plan) => Ok(unsafe { kernels.launch_or_allocate(stream, plan, &operands)? }),
-            Err(error) => Err(error.into()),
-        }
+        let plan = kernels.plan_for(self.problem()?, &operands)?;
+        // SAFETY: the caller's promise is passed on.
+        unsafe { kernels.launch_or_allocate(stream, &plan, &operands) }.map_err(Failure::from)
     }
 }
 

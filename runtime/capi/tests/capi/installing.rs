@@ -21,7 +21,7 @@ fn cmake_builds_both_examples_and_they_run() {
         ])
         .read()
         .unwrap();
-    cmd!(shell, "{cmake} --build build").run().unwrap();
+    cmd!(shell, "{cmake} --build build").ignore_stdout().run().unwrap();
 
     let packs =
         log.lines().find_map(|line| line.strip_prefix("-- Run each example with a pack from ")).unwrap();

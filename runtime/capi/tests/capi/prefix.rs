@@ -31,7 +31,11 @@ pub fn scratch() -> (Shell, TempDir) {
 /// Installs into the shell's folder, and then moves the result, which must not mind.
 pub fn install(shell: &Shell) -> PathBuf {
     let (built, here) = (built(), shell.current_dir());
-    cmd!(shell, "{CHECKOUT}/runtime/install --from {built} /opt/kp").env("DESTDIR", &here).run().unwrap();
+    cmd!(shell, "{CHECKOUT}/runtime/install --from {built} /opt/kp")
+        .env("DESTDIR", &here)
+        .ignore_stdout()
+        .run()
+        .unwrap();
     cmd!(shell, "mv opt/kp prefix").run().unwrap();
     here.join("prefix")
 }
