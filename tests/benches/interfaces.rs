@@ -3,7 +3,16 @@
 
 mod ratios;
 
-use std::{env, error::Error, ffi::CStr, hint::black_box, mem, process::ExitCode, ptr, sync::Arc};
+use std::{
+    env,
+    error::Error,
+    ffi::{CStr, c_void},
+    hint::black_box,
+    mem,
+    process::ExitCode,
+    ptr,
+    sync::Arc,
+};
 
 use criterion::Criterion;
 use cudarc::driver::{CudaSlice, CudaStream, DevicePtr};
@@ -28,6 +37,7 @@ const WORKSPACE_BYTES: usize = Gemm::DEFAULT_WORKSPACE_BYTES;
 /// Enough for the clock not to count.
 const CALLS: usize = 100;
 const C_LIMIT: f64 = 1.2;
+const CUBLAS_LIMIT: f64 = 2.0;
 
 /// The stream and the memory that every interface is called with, and the calls from Rust.
 struct Layer {
@@ -160,9 +170,34 @@ fn from_c(criterion: &mut Criterion, layer: &mut Layer) -> Result<bool> {
     }
 }
 
+fn as_cublas(criterion: &mut Criterion, layer: &mut Layer) -> Result<bool> {
+    type Handle = *mut c_void;
+    #[rustfmt::skip]
+    type GemmEx = extern "C" fn(
+        Handle, i32, i32, i32, i32, i32, &f32, u64, i32, i32, u64, i32, i32, &f32, u64, i32, i32, i32, i32,
+    ) -> i32;
+    // The numbers of `cublas_api.h`.
+    let (plain, transposed, half, compute_32f, any_algorithm) = (0, 1, 2, 68, -1);
+    let (library, mut handle) = (load_built("libkernelpack_cublas.so")?, ptr::null_mut());
+    let ([x, weights, y, workspace], [m, n, k]) = (layer.addresses, [M, N, K].map(|size| size as i32));
+    // SAFETY: these are the prototypes, and the layer outlives the calls.
+    let gemm = unsafe {
+        let create = library.get::<extern "C" fn(&mut Handle) -> i32>("cublasCreate_v2")?;
+        let set_workspace =
+            library.get::<extern "C" fn(Handle, u64, usize) -> i32>("cublasSetWorkspace_v2")?;
+        assert_eq!([create(&mut handle), set_workspace(handle, workspace, WORKSPACE_BYTES)], [0; 2]);
+        library.get::<GemmEx>("cublasGemmEx")?
+    };
+    #[rustfmt::skip]
+    let call = || gemm(
+        handle, transposed, plain, n, m, k, &1.0, weights, half, k, x, half, k, &0.0, y, half, n, compute_32f, any_algorithm,
+    ) == 0;
+    Ok(compare(criterion, "cublasGemmEx beside Kernels::run", CUBLAS_LIMIT, call, || layer.run()))
+}
+
 fn main() -> Result<ExitCode> {
     let _driver = load_idle_driver()?;
     let (mut criterion, mut layer) = (Criterion::default().configure_from_args(), Layer::new()?);
-    let all_hold = from_c(&mut criterion, &mut layer)?;
+    let all_hold = from_c(&mut criterion, &mut layer)? & as_cublas(&mut criterion, &mut layer)?;
     Ok(if all_hold { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

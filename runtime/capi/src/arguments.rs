@@ -9,8 +9,7 @@ use kernelpack::{
 };
 
 use crate::{
-    foreign,
-    pointers::PointerCheck,
+    foreign, pointers,
     status::{Failure, KP_ERROR_BUFFER, Result},
     values::{Numbered, kp_dtype},
 };
@@ -79,14 +78,14 @@ impl<'a> Arguments<'a> {
 
     /// Refuses any that is not where its reader can reach it. It comes before a scalar is read.
     #[inline(never)]
-    pub fn check_pointers(self, check: &PointerCheck, context: &Context) -> Result<()> {
+    pub fn check_pointers(self, context: &Context) -> Result<()> {
         let _restore = context.restore_after();
         context.make_current().map_err(kernelpack::Error::from)?;
         for argument in self.0.iter().filter(|argument| !argument.data.is_null()) {
             let objection = match argument.role {
-                KP_SCALAR => check.against_host(argument.data)?,
+                KP_SCALAR => pointers::against_host(argument.data)?,
                 _ if argument.elements == 0 => None,
-                _ => check.against_device(argument.data, context)?,
+                _ => pointers::against_device(argument.data, context)?,
             };
             if let Some(objection) = objection {
                 // SAFETY: `new` was promised that the name is live.

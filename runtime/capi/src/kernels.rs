@@ -12,7 +12,6 @@ use crate::{
     foreign::{self, Growable},
     operation::{kp_problem, with_named, with_operation},
     pack::kp_pack,
-    pointers::PointerCheck,
     status::{Failure, KP_ERROR_NO_CONTEXT, Result, guard, kp_status},
     values::{Numbered, kp_bool, kp_dtype, kp_match},
 };
@@ -26,7 +25,7 @@ pub type kp_stream = *mut CUstream_st;
 /// Packs that are bound to one CUDA context. Any number of threads may use it at once.
 pub struct kp_kernels {
     pub(crate) bound: Kernels,
-    pointer_check: Option<PointerCheck>,
+    checks_pointers: bool,
 }
 
 /// What kp_bind() insists on.
@@ -97,8 +96,8 @@ impl kp_kernels {
     ) -> Result<Arguments<'a>> {
         // SAFETY: the caller's promise is passed on.
         let arguments = unsafe { Arguments::new(arguments, count)? };
-        if let Some(check) = &self.pointer_check {
-            arguments.check_pointers(check, self.bound.context())?;
+        if self.checks_pointers {
+            arguments.check_pointers(self.bound.context())?;
         }
         Ok(arguments)
     }
@@ -122,7 +121,7 @@ impl kp_kernels {
         };
         Ok(Self {
             bound: if options.exact_lengths != 0 { kernels.require_exact_lengths() } else { kernels },
-            pointer_check: (options.check_pointers != 0).then(PointerCheck::new).transpose()?,
+            checks_pointers: options.check_pointers != 0,
         })
     }
 }

@@ -41,7 +41,10 @@ pub fn current() -> Result<&'static Kernels> {
         None => Context::primary(0)?,
     };
     context.make_current().map_err(Error::from)?;
-    let id = driver::context_id(&context)?;
+    // A `CUcontext` may be used again once its context is destroyed or reset. This number never is.
+    let mut id = 0;
+    // SAFETY: the context is live, and the driver only writes the number.
+    unsafe { driver::cuCtxGetId(context.as_raw(), &mut id)? };
 
     let mut bindings = BINDINGS.lock().unwrap_or_else(PoisonError::into_inner);
     if let Some(kernels) = bindings.by_context.get(&id) {

@@ -142,7 +142,9 @@ pub unsafe fn sum_magnitudes(
             return sum_into(result.addr() as u64);
         }
         queue.kernels.with_scratch(queue.stream(), bytes, |address| {
-            sum_into(address).and_then(|()| driver::download(result, address, bytes, queue.settings.stream))
+            sum_into(address)?;
+            driver::cuMemcpyDtoHAsync_v2(result, address, bytes, queue.settings.stream)?;
+            Ok(driver::cuStreamSynchronize(queue.settings.stream)?)
         })?
     }
 }

@@ -172,8 +172,7 @@ impl Api {
         let library = NAMES.iter().find_map(|name| unsafe { Library::new(*name) }.ok());
         let library = library
             .ok_or_else(|| Error::NoDriver { cause: format!("{} was not found", NAMES.join(" or ")) })?;
-        let api =
-            Self::find_in(library).map_err(|name| Error::NoDriver { cause: format!("it lacks {name}") })?;
+        let api = Self::find_in(library).map_err(lacking)?;
         Ok(API.get_or_init(|| api))
     }
 
@@ -204,6 +203,36 @@ pub fn driver_library() -> Result<&'static Library> {
 /// The error of a call that someone else made, and that gave this `CUresult`.
 pub fn failure(call: &'static str, code: u32) -> Error {
     Api::get().map_or_else(|missing| missing, |api| api.error(call, code).into())
+}
+
+/// Defines functions of the driver that no launch needs. Each is looked up on its first call, and its `CUresult`
+/// becomes a `Result`.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! driver_functions {
+    ($(fn $name:ident($($argument:ident: $type:ty),*);)+) => {$(
+        /// # Safety
+        ///
+        /// As NVIDIA documents it.
+        #[allow(non_snake_case, reason = "it is NVIDIA's name")]
+        pub unsafe fn $name($($argument: $type),*) -> $crate::Result<()> {
+            static FUNCTION: std::sync::OnceLock<Option<unsafe extern "C" fn($($type),*) -> u32>> = std::sync::OnceLock::new();
+            let library = $crate::cuda::driver_library()?;
+            // SAFETY: this is the documented prototype, and the library is never unloaded.
+            let function = FUNCTION.get_or_init(|| unsafe { library.get(stringify!($name)) }.ok().map(|one| *one));
+            let function = function.ok_or_else(|| $crate::cuda::lacking(stringify!($name)))?;
+            // SAFETY: the caller's promise is passed on.
+            match unsafe { function($($argument),*) } {
+                0 => Ok(()),
+                code => Err($crate::cuda::failure(stringify!($name), code)),
+            }
+        }
+    )+};
+}
+
+/// The error for a driver that is too old to have a function.
+pub fn lacking(function: &str) -> Error {
+    Error::NoDriver { cause: format!("it lacks {function}") }
 }
 
 /// A function that older drivers lack, or the error that says which driver has it.

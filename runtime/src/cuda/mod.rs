@@ -6,6 +6,7 @@ mod custom;
 mod driver;
 mod kernels;
 mod library;
+mod location;
 mod operands;
 mod scratch;
 
@@ -13,5 +14,6 @@ pub use context::{Context, Restore, Stream, properties};
 pub use custom::RawArgument;
 pub use driver::Function;
 pub use kernels::{Kernels, Workspace};
-pub use library::{driver_library, failure};
+pub use library::{driver_library, failure, lacking};
+pub use location::Location;
 pub use operands::RawOperands;

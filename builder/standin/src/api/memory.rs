@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::sync::Mutex;
 
 use super::{Out, call, give, in_current, in_owner, with_context};
-use crate::driver::{Answer, Code, Context, Handle, HostBuffer, Work, lock};
+use crate::driver::{Answer, Code, Context, Handle, HostBuffer, Work, driver, lock};
 
 #[unsafe(no_mangle)]
 extern "C" fn cuMemGetInfo_v2(free: Out<u64>, total: Out<u64>) -> Code {
@@ -78,27 +78,26 @@ unsafe extern "C" fn cuMemFreeHost(pointer: *mut u8) -> Code {
     })
 }
 
-/// `CU_POINTER_ATTRIBUTE_MEMORY_TYPE`, and the two values of `CUmemorytype` that it can have here.
+/// Values of `CUpointer_attribute` and of `CUmemorytype`.
 const MEMORY_TYPE: u32 = 2;
+const DEVICE_ORDINAL: u32 = 9;
 const ON_HOST: u32 = 1;
 const ON_DEVICE: u32 = 2;
 
 /// An address that the driver has not allocated is an invalid value.
 #[unsafe(no_mangle)]
 extern "C" fn cuPointerGetAttribute(value: Out<u32>, attribute: u32, address: u64) -> Code {
-    in_current("cuPointerGetAttribute", |context| {
-        let is_pinned = || {
-            let before = lock(&PINNED)
-                .range(..=address as usize)
-                .next_back()
-                .map(|(start, layout)| start + layout.size());
-            before.is_some_and(|end| address < end as u64)
-        };
-        give(value, || match attribute {
-            MEMORY_TYPE if context.device.check_range(address, 1).is_ok() => Ok(ON_DEVICE),
-            MEMORY_TYPE if is_pinned() => Ok(ON_HOST),
-            MEMORY_TYPE => Err(Code::INVALID_VALUE.into()),
-            _ => Err(Code::NOT_SUPPORTED.because("only a pointer's memory type is known")),
+    call("cuPointerGetAttribute", || {
+        let (contexts, at) = (driver().all_contexts()?, address as usize);
+        let owner = contexts.iter().find(|(_, context)| lock(context).device.check_range(address, 1).is_ok());
+        let is_pinned =
+            lock(&PINNED).range(..=at).next_back().is_some_and(|(start, layout)| at - start < layout.size());
+        give(value, || match (attribute, owner) {
+            (MEMORY_TYPE, Some(_)) => Ok(ON_DEVICE),
+            (MEMORY_TYPE, None) if is_pinned => Ok(ON_HOST),
+            (DEVICE_ORDINAL, Some((gpu, _))) => Ok(gpu.ordinal as u32),
+            (MEMORY_TYPE | DEVICE_ORDINAL, None) => Err(Code::INVALID_VALUE.into()),
+            _ => Err(Code::NOT_SUPPORTED.because("only a pointer's memory type and device are known")),
         })
     })
 }

@@ -63,6 +63,12 @@ pub struct kp_gemm {
     pub constant_weights: kp_bool,
     /// Permits 8-bit floats to be summed on the tensor cores alone, which loses accuracy as k grows.
     pub fast_accumulation: kp_bool,
+    /// If set, alpha and beta are the arguments "alpha" and "beta": one element each of this type, on the device.
+    /// That is KP_S32 for such a c, KP_F64 for doubles, and else KP_F32; beside a KP_F16 a it may be KP_F16.
+    pub factor_dtype: kp_dtype,
+    /// If set, a, b and c are arrays of KP_U64 on the device, with the address of each matrix of the batch. You promise
+    /// that every address is a multiple of this many bytes. The batch strides then do not count.
+    pub pointer_alignment: u32,
 }
 
 impl kp_gemm {
@@ -102,6 +108,11 @@ impl BuiltIn for kp_gemm {
             .set_if(self.beta.get("beta")?, Gemm::beta)
             .set_if(DType::optional(self.output_dtype, "output_dtype")?, Gemm::output)
             .set_if(DType::optional(self.bias_dtype, "bias_dtype")?, Gemm::bias_type)
+            .set_if(DType::optional(self.factor_dtype, "factor_dtype")?, Gemm::device_factors)
+            .set_if((self.pointer_alignment != 0).then_some(self.pointer_alignment.into()), |gemm, bytes| {
+                // SAFETY: a C program vouches for all of its addresses.
+                unsafe { gemm.alignments(bytes, bytes, bytes).pointer_arrays() }
+            })
             .set_if(self.batch.get("batch")?, Gemm::batch)
             .set_if((self.ld_residual != 0).then_some(self.ld_residual), Gemm::residual_leading_dimension)
             .set_if(self.stride_residual.get("stride_residual")?, Gemm::residual_batch_stride)

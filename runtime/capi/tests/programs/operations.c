@@ -78,6 +78,21 @@ static void gemm_from_halves_to_floats(void) {
     REQUIRE(holds(arguments[0], &expected));
 }
 
+static void gemm_with_pointers_and_factors_on_the_device(void) {
+    float values[] = {1, 2, 3, 4}, factors[] = {10, -1}, expected[] = {1, 2, 20 - 3, 40 - 4};
+    kp_argument all = floats("all", ALL(values));
+    const float *at = (const float *)all.data, *addresses[] = {at + 1, at, at + 1, at + 1, at + 3, at + 2};
+    const char *arrays = (const char *)allocate(sizeof addresses);
+    CUDA(cuMemcpyHtoD((CUdeviceptr)arrays, addresses, sizeof addresses));
+    kp_argument arguments[] = {{"a", arrays, 2, KP_U64, KP_BUFFER}, {"b", arrays + 16, 2, KP_U64, KP_BUFFER},
+                               {"c", arrays + 32, 2, KP_U64, KP_BUFFER}, floats("alpha", factors, 1),
+                               floats("beta", factors + 1, 1)};
+    kp_gemm gemm = {KP_GEMM_HEAD, .dtype = KP_F32, .m = 1, .n = 1, .k = 1, .batch = KP_SET(2), .factor_dtype = KP_F32,
+                    .pointer_alignment = 4};
+    OK(kp_run(kernels, &gemm.head, ALL(arguments), NULL));
+    REQUIRE(holds(all, expected));
+}
+
 static void gemm_planned_for_misaligned_buffers(void) {
     float a[1 + 4], b[4 * 4], c[4] = {0};
     kp_argument arguments[] = {filled("a", ALL(a)), filled("b", ALL(b)), floats("c", ALL(c)), scratch(KP_WORKSPACE, 0)};
@@ -195,6 +210,7 @@ int main(int argc, char **argv) {
     gemm_with_default_strides_beside_given_rows();
     zeros_that_are_set_are_not_defaults();
     gemm_from_halves_to_floats();
+    gemm_with_pointers_and_factors_on_the_device();
     gemm_planned_for_misaligned_buffers();
     conv_with_each_kind_of_memory();
     conv_into_a_slice();

@@ -2,8 +2,9 @@
 
 use std::ffi::c_void;
 
+use kernelpack::cuda::Location;
+
 use crate::{
-    driver,
     handle::{Handle, Queue},
     product::{Batch, Product},
     status::{Result, Status, at_least, null},
@@ -41,7 +42,8 @@ impl<Int: Into<i64> + Copy> Groups<Int> {
                     return Ok(());
                 }
                 // cuBLAS's manual wants the arrays on the device, but cudarc leaves them on the host.
-                let run = if driver::is_pageable(self.matrices[2])? { run_from_host } else { Product::run };
+                let is_on_host = Location::of(self.matrices[2])? == Location::Pageable;
+                let run = if is_on_host { run_from_host } else { Product::run };
                 products.iter().try_for_each(|product| run(product, types, queue))
             }
         })
