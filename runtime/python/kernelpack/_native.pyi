@@ -1,0 +1,180 @@
+import os
+from collections.abc import Sequence
+from typing import Any, Literal, NoReturn, Protocol, TypeAlias, TypeVar, final, overload
+
+from numpy.typing import NDArray
+from typing_extensions import CapsuleType, TypedDict, Unpack
+
+__all__ = [
+    "Array",
+    "Error",
+    "Operation",
+    "Prepared",
+    "__version__",
+    "avg_pool",
+    "conv",
+    "device_name",
+    "download",
+    "empty",
+    "empty_cache",
+    "load",
+    "matmul",
+    "max_pool",
+    "prepare",
+    "start_recording",
+    "stop_recording",
+    "synchronize",
+    "to_array",
+    "transform",
+]
+__version__: str
+
+class _HasDLPack(Protocol):
+    def __dlpack_device__(self) -> Any: ...
+
+class _HasArrayInterface(Protocol):
+    @property
+    def __cuda_array_interface__(self) -> Any: ...
+
+_Operand: TypeAlias = _HasDLPack | _HasArrayInterface
+_Out = TypeVar("_Out", bound=_Operand)
+# A name such as "float16", or a type of numpy's or PyTorch's.
+_DType: TypeAlias = object
+# A handle, or a stream of PyTorch, CuPy or cuda.core.
+_Stream: TypeAlias = object
+_Geometry: TypeAlias = int | Sequence[int]
+_Layout: TypeAlias = Literal["nchw", "nhwc"]
+
+class Error(RuntimeError): ...
+
+@final
+class Array:
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+    @property
+    def dtype(self) -> str: ...
+    @property
+    def device(self) -> int: ...
+    @property
+    def T(self) -> Array: ...
+    def numpy(self) -> NDArray[Any]: ...
+    def __matmul__(self, other: _Operand, /) -> Array: ...
+    def __rmatmul__(self, other: _Operand, /) -> Array: ...
+    def __array__(self, *_args: Any, **_kwargs: Any) -> NoReturn: ...
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> CapsuleType: ...
+    def __dlpack_device__(self) -> tuple[int, int]: ...
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]: ...
+    @property
+    def _strides(self) -> tuple[int, ...]: ...
+    @property
+    def _span(self) -> int: ...
+    def _as_strided(self, shape: Sequence[int], strides: Sequence[int], offset: int) -> Array: ...
+
+@final
+class Prepared: ...
+
+@final
+class Operation:
+    @property
+    def name(self) -> str: ...
+    def __call__(self, *args: Any, **kwargs: Any) -> None: ...
+    def set_constant(self, name: str, values: _HasDLPack, /, **sizes: int) -> None: ...
+    @property
+    def _dimensions(self) -> list[str]: ...
+    @property
+    def _parameters(self) -> list[tuple[str, str, bool | None]]: ...
+
+class _Options(TypedDict, total=False):
+    stream: _Stream
+
+class _ProductOptions(_Options, total=False):
+    dtype: _DType
+    bias: _Operand | None
+    residual: _Operand | None
+    activation: str | None
+    alpha: float
+    scale_a: _Operand | None
+    scale_b: _Operand | None
+    tf32: bool
+
+class _MatmulOptions(_ProductOptions, total=False):
+    row_bias: _Operand | None
+    beta: float
+    batch_invariant: bool
+    constant_weights: bool
+    fast_accumulation: bool
+
+class _ConvOptions(_ProductOptions, total=False):
+    stride: _Geometry
+    padding: _Geometry
+    dilation: _Geometry
+    groups: int
+    upsample: _Geometry
+    algorithm: str | None
+
+class _PoolOptions(_Options, total=False):
+    stride: _Geometry | None
+    padding: _Geometry
+    ceil_mode: bool
+
+class _MaxPoolOptions(_PoolOptions, total=False):
+    dilation: _Geometry
+
+class _AvgPoolOptions(_PoolOptions, total=False):
+    count_include_pad: bool
+
+class _TransformOptions(_Options, total=False):
+    dtype: _DType
+    layout: _Layout | None
+    scale: float
+
+@overload
+def matmul(a: _Operand, b: _Operand, *, out: None = None, **options: Unpack[_MatmulOptions]) -> Array: ...
+@overload
+def matmul(a: _Operand, b: _Operand, *, out: _Out, **options: Unpack[_MatmulOptions]) -> _Out: ...
+@overload
+def conv(
+    input: _Operand, weight: _Operand | Prepared, *, out: None = None, **options: Unpack[_ConvOptions]
+) -> Array: ...
+@overload
+def conv(input: _Operand, weight: _Operand | Prepared, *, out: _Out, **options: Unpack[_ConvOptions]) -> _Out: ...
+@overload
+def max_pool(
+    input: _Operand, window: _Geometry | None = None, *, out: None = None, **options: Unpack[_MaxPoolOptions]
+) -> Array: ...
+@overload
+def max_pool(
+    input: _Operand, window: _Geometry | None = None, *, out: _Out, **options: Unpack[_MaxPoolOptions]
+) -> _Out: ...
+@overload
+def avg_pool(
+    input: _Operand, window: _Geometry | None = None, *, out: None = None, **options: Unpack[_AvgPoolOptions]
+) -> Array: ...
+@overload
+def avg_pool(
+    input: _Operand, window: _Geometry | None = None, *, out: _Out, **options: Unpack[_AvgPoolOptions]
+) -> _Out: ...
+@overload
+def transform(input: _Operand, *, out: None = None, **options: Unpack[_TransformOptions]) -> Array: ...
+@overload
+def transform(input: _Operand, *, out: _Out, **options: Unpack[_TransformOptions]) -> _Out: ...
+def prepare(weight: _Operand) -> Prepared: ...
+def load(path: str | os.PathLike[str]) -> dict[str, Operation]: ...
+def empty(
+    shape: Sequence[int], dtype: _DType, *, layout: _Layout = "nchw", device: int = 0, stream: _Stream = None
+) -> Array: ...
+def empty_cache() -> None: ...
+def synchronize(device: int = 0) -> None: ...
+def device_name(device: int = 0) -> str: ...
+def to_array(object: _Operand, device: int | None) -> Array: ...
+def download(array: Array, out: _HasDLPack) -> None: ...
+def start_recording() -> None: ...
+def stop_recording(folder: str | os.PathLike[str]) -> None: ...

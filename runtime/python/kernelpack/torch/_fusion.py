@@ -1,0 +1,120 @@
+"""Replacing ATen operators with our layers, each with as much of what follows it as its epilogue can do."""
+
+from dataclasses import replace
+
+from torch.fx import Graph, Node
+
+from . import _layers
+from ._matching import Layer, Unsupported, first_result, is_bias, match
+from ._nodes import are_equal, arguments_of, is_tensor, name_of, traced, traced_order
+
+BATCH_NORMS = {
+    "_batch_norm_no_update",
+    "_native_batch_norm_legit",
+    "_native_batch_norm_legit_no_training",
+    "cudnn_batch_norm",
+    "native_batch_norm",
+}
+# The key in a node's `meta` for what `explain` says of it.
+DESCRIPTION = "kernelpack_description"
+
+
+def fuse(graph: Graph) -> None:
+    graph.eliminate_dead_code()
+    for node in list(graph.nodes):
+        try:
+            layer = match(node)
+        except Unsupported as reason:
+            node.meta[DESCRIPTION] = f"{name_of(node)}, since {reason}"
+            continue
+        if layer is None:
+            continue
+        if layer.function in (_layers.convolution, _layers.product):
+            # In the order of the epilogue.
+            for absorb in (_batch_norm, _bias, _residual, _activation):
+                reach = _through_reshapes(layer)
+                if len(reach.last.users) == 1:
+                    layer = absorb(reach, next(iter(reach.last.users))) or layer
+        # Only where the last of them stood do all its operands exist.
+        with graph.inserting_after(layer.last):
+            fused = graph.call_function(layer.function, kwargs=layer.arguments)
+        fused.meta = {"val": traced(layer.last), DESCRIPTION: " + ".join(layer.names)}
+        layer.last.replace_all_uses_with(fused)
+    graph.eliminate_dead_code()
+
+
+def _through_reshapes(layer: Layer) -> Layer:
+    """A linear layer on a batch of sequences is reshaped before its epilogue, and an idle dropout is a clone."""
+    while len(layer.last.users) == 1:
+        user = next(iter(layer.last.users))
+        if name_of(user) in ("view", "_unsafe_view") and layer.function is _layers.product:
+            is_same_type = traced(user).dtype == traced(layer.last).dtype
+            if not (is_same_type and are_equal(traced(user).shape[-1:], traced(layer.last).shape[-1:])):
+                break
+            layer = replace(layer, arguments=layer.arguments | {"final_shape": user.args[1]}, last=user)
+        elif name_of(user) == "clone":
+            layer = replace(layer, last=user)
+        else:
+            break
+    return layer
+
+
+def _with(layer: Layer, last: Node, name: str, **arguments: object) -> Layer:
+    return Layer(layer.function, layer.arguments | arguments, last, [*layer.names, name])
+
+
+def _batch_norm(layer: Layer, user: Node) -> Layer | None:
+    if name_of(user) not in BATCH_NORMS or (result := first_result(user)) is None:
+        return None
+    norm, operands = arguments_of(user), layer.arguments
+    is_convolution = layer.function is _layers.convolution
+    has_channels_as_columns = traced(result).dim() == 2 and traced(operands["weight"]).dim() == 2
+    if norm.get("training") or norm["input"] is not layer.last or norm.get("running_var") is None:
+        return None
+    if "residual" in operands or not (is_convolution or has_channels_as_columns):
+        return None
+    call, epsilon = user.graph.call_function, norm.get("eps", norm.get("epsilon"))
+    with user.graph.inserting_before(user):
+        scale = call(_layers.norm_scale, (norm["running_var"], norm["weight"], epsilon))
+        weight = call(_layers.folded_weight, (operands["weight"], scale, 0 if is_convolution else 1))
+        shift = (operands.get("bias"), scale, norm["running_mean"], norm["bias"], traced(result).dtype)
+        return _with(layer, result, "batch_norm", weight=weight, bias=call(_layers.folded_bias, shift))
+
+
+def _addend(layer: Layer, user: Node) -> Node | None:
+    """What `user` adds to the layer's result, if that changes neither its type nor its shape."""
+    if name_of(user) != "add" or arguments_of(user).get("alpha") != 1 or traced_order(user) is None:
+        return None
+    others = [one for one in user.args[:2] if one is not layer.last]
+    if len(others) != 1 or not isinstance(others[0], Node) or not is_tensor(others[0]):
+        return None
+    addend, result = traced(others[0]), traced(layer.last)
+    is_alike = (addend.dtype, addend.device, addend.layout) == (result.dtype, result.device, result.layout)
+    return others[0] if is_alike and are_equal(traced(user).shape, result.shape) else None
+
+
+def _bias(layer: Layer, user: Node) -> Layer | None:
+    addend = _addend(layer, user)
+    if addend is None or layer.function is not _layers.product or layer.arguments.get("bias") is not None:
+        return None
+    return _with(layer, user, "add", bias=addend) if is_bias(addend, layer.last) else None
+
+
+def _residual(layer: Layer, user: Node) -> Layer | None:
+    addend = _addend(layer, user)
+    if addend is None or "residual" in layer.arguments or not are_equal(traced(addend).shape, traced(user).shape):
+        return None
+    return _with(layer, user, "add", residual=addend)
+
+
+def _activation(layer: Layer, user: Node) -> Layer | None:
+    name = name_of(user)
+    if name in ("relu", "sigmoid", "silu"):
+        return _with(layer, user, name, activation=name)
+    if name == "gelu":
+        return _with(
+            layer, user, name, activation="gelu" if arguments_of(user)["approximate"] == "tanh" else "gelu-erf"
+        )
+    if name == "elu" and all(arguments_of(user)[key] == 1 for key in ("alpha", "scale", "input_scale")):
+        return _with(layer, user, name, activation=name)
+    return None

@@ -1,0 +1,52 @@
+//! `kernelpack._native`, the compiled part of the Python package. `kernelpack/_native.pyi` has its types.
+//!
+//! A module uses only those in the rows below it:
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `ops/` | One function for each operation: it reads a problem off the arrays' shapes and strides |
+//! | `transfer`, `export` | Making arrays, and copies from and to the host; the methods of `Array` |
+//! | `call` | One call: its operands, its stream, and the order among the streams |
+//! | `array`, `foreign` | Our own arrays, and those of other libraries |
+//! | `plans`, `packs`, `memory` | Recent plans; the packs in use; cached device memory |
+//! | `device`, `driver` | A GPU's primary context, and the driver's functions that the runtime does not need |
+//! | `view`, `dtype`, `error` | Shapes and strides; the names of types; exceptions |
+
+mod array;
+mod call;
+mod device;
+mod driver;
+mod dtype;
+mod error;
+mod export;
+mod foreign;
+mod memory;
+mod ops;
+mod packs;
+mod plans;
+mod transfer;
+mod view;
+
+#[pyo3::pymodule]
+mod _native {
+    #[pymodule_export]
+    use crate::{
+        array::Array,
+        device::{device_name, synchronize},
+        error::exception::Error,
+        memory::empty_cache,
+        ops::{
+            conv::{Prepared, conv, prepare},
+            custom::{Operation, load},
+            gemm::matmul,
+            pool::{avg_pool, max_pool},
+            transform::transform,
+        },
+        packs::{start_recording, stop_recording},
+        transfer::{download, empty, to_array},
+    };
+
+    #[pymodule_export]
+    #[allow(non_upper_case_globals, reason = "it is Python's name")]
+    const __version__: &str = env!("CARGO_PKG_VERSION");
+}

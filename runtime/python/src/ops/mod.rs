@@ -1,0 +1,55 @@
+//! The operations. Each reads a problem off its arrays' shapes and strides, and leaves the rest to the runtime.
+#![allow(clippy::too_many_arguments, reason = "they are Python's keyword arguments")]
+
+pub mod conv;
+pub mod custom;
+pub mod gemm;
+mod image;
+pub mod pool;
+pub mod transform;
+
+use kernelpack::{Activation, DType};
+use pyo3::prelude::*;
+
+use crate::{
+    call::{Operand, Output},
+    dtype,
+    error::{Result, raise},
+};
+
+/// An argument that may be any library's array.
+type Object<'py> = Bound<'py, PyAny>;
+
+/// The output type that the caller has asked for, by `dtype` or else by giving `out`.
+fn requested_type(dtype: Option<&Object>, out: &Option<Output>) -> Result<Option<DType>> {
+    Ok(dtype.map(dtype::parse).transpose()?.or(out.as_ref().map(|out| out.operand.view.dtype)))
+}
+
+/// The output type of a product of two arrays, which must be of one type.
+fn product_type(first: &Operand, second: &Operand, requested: Option<DType>) -> Result<DType> {
+    let input = first.view.dtype;
+    second.require_type(input)?;
+    match (input.outputs(), requested) {
+        ([], _) => raise!(
+            PyTypeError,
+            "`{}` is {}, which kernelpack cannot multiply",
+            first.name,
+            dtype::name(input)
+        ),
+        ([default, ..], None) => Ok(*default),
+        (outputs, Some(output)) if outputs.contains(&output) => Ok(output),
+        (outputs, Some(output)) => {
+            let possible = Vec::from_iter(outputs.iter().copied().map(dtype::name)).join(" or ");
+            raise!(
+                PyTypeError,
+                "a product of {} is {possible}, not {}",
+                dtype::name(input),
+                dtype::name(output)
+            )
+        }
+    }
+}
+
+fn parse_activation(name: Option<&str>) -> Result<Activation> {
+    Ok(name.map_or(Ok(Activation::Identity), str::parse)?)
+}

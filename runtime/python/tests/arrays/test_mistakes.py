@@ -1,0 +1,99 @@
+"""Bad input is an exception that names the cause, and launches nothing."""
+
+import os
+
+import numpy
+import pytest
+from standin import Interface, activity, address, run_python
+
+import kernelpack
+from kernelpack import asarray, avg_pool, conv, empty, matmul, max_pool, transform
+
+HOST = numpy.zeros((4, 4), "float32")
+
+
+def f32(*shape, **options):
+    return empty(shape, "float32", **options)
+
+
+def changed(offset=0, is_read_only=False, **changes):
+    array = f32(4, 4)
+    return Interface(array, **{"data": (address(array) + offset, is_read_only)} | changes)
+
+
+def square(**options):
+    return matmul(f32(4, 4), f32(4, 4), **options)
+
+
+MISTAKES = [
+    (TypeError, "`a` is in the host's memory", lambda: matmul(HOST, f32(4, 4))),
+    (TypeError, "`b` is of type list", lambda: matmul(f32(4, 4), [1])),
+    (TypeError, "`a` is of type NoneType", lambda: matmul(None, f32(4, 4))),
+    (ValueError, "`b` is on GPU 1, but `a` is on GPU 0", lambda: matmul(f32(4, 4), f32(4, 4, device=1))),
+    (ValueError, "there is no GPU 7", lambda: asarray(HOST, device=7)),
+    (ValueError, "is on GPU 0, not on GPU 1", lambda: asarray(f32(4), device=1)),
+    (TypeError, "`b` is float16, but must be float32", lambda: matmul(f32(4, 4), empty((4, 4), "float16"))),
+    (TypeError, "int64, which kernelpack cannot multiply", lambda: asarray([[1]]) @ asarray([[1]])),
+    (TypeError, "float32, not float16", lambda: square(out=empty((4, 4), "float16"))),
+    (TypeError, "takes no f64 bias", lambda: square(bias=empty((4,), "float64"))),
+    (TypeError, "residual holds f16", lambda: square(residual=empty((4, 4), "float16"))),
+    (TypeError, "complex128", lambda: asarray([1j])),
+    (TypeError, "`dtype` is bool", lambda: empty((1,), bool)),
+    (TypeError, "with `.numpy", lambda: numpy.asarray(f32(4))),
+    (TypeError, "numpy has no type for float8_e5m2", lambda: empty((1,), "float8_e5m2").numpy()),
+    (ValueError, r"\(4, 3\) and \(4, 4\) cannot be multiplied", lambda: matmul(f32(4, 3), f32(4, 4))),
+    (ValueError, "cannot be multiplied", lambda: matmul(f32(2, 4, 4), f32(3, 4, 4))),
+    (ValueError, "cannot be multiplied", lambda: matmul(f32(), f32(4))),
+    (ValueError, r"`out` has shape \(4, 3\), but must have \(4, 4\)", lambda: square(out=f32(4, 3))),
+    (ValueError, r"`bias` has shape \(3,\)", lambda: square(bias=f32(3))),
+    (ValueError, r"`residual` has shape \(4,\)", lambda: square(residual=f32(4))),
+    (ValueError, r"`residual` has shape \(2, 4, 4\)", lambda: square(residual=f32(2, 4, 4))),
+    (ValueError, "`scale_a` .* must have one element", lambda: square(scale_a=f32(4))),
+    (ValueError, "`beta` scales", lambda: square(beta=1)),
+    (ValueError, "unknown activation `tanh`", lambda: square(activation="tanh")),
+    (TypeError, "`stream` is 'fast'", lambda: square(stream="fast")),
+    (ValueError, "must not overlap `a`", lambda: matmul(a := f32(4, 4), f32(4, 4), out=a)),
+    (ValueError, "`out` is read-only", lambda: square(out=changed(is_read_only=True))),
+    (ValueError, "`out` .* rows must be contiguous", lambda: square(out=f32(4, 4).T)),
+    (ValueError, "`a` .* rows or columns must be", lambda: matmul(changed(shape=(2, 2), strides=(32, 8)), f32(2, 2))),
+    (ValueError, "`a` .* rows or columns must be", lambda: matmul(changed(strides=(0, 4)), f32(4, 4))),
+    (ValueError, "evenly spaced", lambda: matmul(f32(2, 1, 4, 4), f32(1, 3, 4, 4))),
+    (ValueError, "negative stride", lambda: matmul(changed(strides=(-16, 4)), f32(4, 4))),
+    (ValueError, "not whole elements", lambda: matmul(changed(strides=(17, 4)), f32(4, 4))),
+    (ValueError, "2 axes and 1 strides", lambda: matmul(changed(strides=(4,)), f32(4, 4))),
+    (ValueError, "null pointer", lambda: matmul(changed(data=(0, False)), f32(4, 4))),
+    (ValueError, "not aligned", lambda: matmul(changed(offset=1), f32(4, 4))),
+    (ValueError, "not in the memory of a GPU", lambda: matmul(changed(data=(HOST.ctypes.data, False)), f32(4, 4))),
+    (ValueError, "ends beyond its memory", lambda: matmul(changed(shape=(4000, 4)), f32(4, 4))),
+    (ValueError, "too large", lambda: matmul(changed(shape=(1 << 62, 4)), f32(4, 4))),
+    (ValueError, "too large", lambda: f32(1 << 40, 1 << 40)),
+    (ValueError, "has a mask", lambda: matmul(changed(mask=f32(4, 4)), f32(4, 4))),
+    (TypeError, "malformed", lambda: matmul(changed(data=None), f32(4, 4))),
+    (TypeError, "of type <c8", lambda: matmul(changed(typestr="<c8"), f32(4, 4))),
+    (ValueError, r"must be \[N, C, ...\]", lambda: conv(f32(4, 4), f32(4, 4))),
+    (ValueError, "`input` has 4 channels", lambda: conv(f32(1, 4, 5, 5), f32(2, 2, 3, 3))),
+    (ValueError, "`input` is channels-last, but `weight`", lambda: conv(f32(1, 2, 5, layout="nhwc"), f32(2, 2, 3))),
+    (ValueError, "contiguous or channels-last", lambda: max_pool(f32(2, 3, 4, 5).T)),
+    (ValueError, "the stride is 0", lambda: conv(f32(1, 2, 5), f32(2, 2, 3), stride=0)),
+    (ValueError, "cannot be negative", lambda: conv(f32(1, 2, 5), f32(2, 2, 3), padding=-1)),
+    (ValueError, "`residual` has shape", lambda: conv(f32(1, 2, 5), f32(2, 2, 3), residual=f32(1, 2, 5))),
+    (kernelpack.Error, "no configuration", lambda: conv(f32(1, 2, 5), f32(2, 2, 3), algorithm="winograd")),
+    (ValueError, "window", lambda: avg_pool(f32(1, 2, 5), 6)),
+    (TypeError, "cannot pool", lambda: avg_pool(empty((1, 2, 5), "int32"))),
+    (ValueError, "no gaps", lambda: transform(changed(shape=(4, 2), strides=(16, 4)))),
+    (ValueError, "which is not nhwc", lambda: transform(f32(1, 2, 3), out=f32(1, 2, 3), layout="nhwc")),
+    (FileNotFoundError, "missing.kpack", lambda: kernelpack.load("missing.kpack")),
+    (kernelpack.Error, "not a pack", lambda: kernelpack.load(__file__)),
+]
+
+
+@pytest.mark.parametrize(("exception", "message", "mistake"), MISTAKES, ids=[one[1] for one in MISTAKES])
+def test_a_mistake(exception, message, mistake):
+    with activity() as counts, pytest.raises(exception, match=message):
+        mistake()
+    assert counts["launches"] == 0
+
+
+def test_the_package_imports_without_a_gpu_and_its_first_call_says_so():
+    program = "import kernelpack\ntry: kernelpack.asarray([1.0])\nexcept kernelpack.Error as error: print(error)"
+    assert "no CUDA-capable device" in run_python("-c", program, env=os.environ | {"KERNELPACK_EMULATE": ""})

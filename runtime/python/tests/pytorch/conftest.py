@@ -1,0 +1,37 @@
+from types import SimpleNamespace
+
+import pytest
+import torch
+
+import kernelpack
+from kernelpack.torch import _layers, _placement, _values
+
+
+@pytest.fixture(autouse=True)
+def fresh_and_without_gradients():
+    torch.compiler.reset()
+    torch.manual_seed(0)
+    with torch.no_grad():
+        yield
+
+
+@pytest.fixture(params=["cpu", "as if cuda"])
+def either_device(request, monkeypatch):
+    """CUDA tensors need a real driver, so CPU tensors take their path: each operation gets them with their strides."""
+    if request.param == "cpu":
+        return
+
+    def moved(argument):
+        return kernelpack.asarray(argument) if torch.is_tensor(argument) else argument
+
+    def in_place(operation):
+        def run(*args, out, **options):
+            result = operation(*map(moved, args), out=moved(out), **{key: moved(one) for key, one in options.items()})
+            return out.copy_(_values.download(result))
+
+        return run
+
+    operations = {name: in_place(getattr(kernelpack, name)) for name in ("matmul", "conv", "max_pool", "avg_pool")}
+    native = SimpleNamespace(prepare=lambda weight: kernelpack.prepare(moved(weight)), **operations)
+    monkeypatch.setattr(_layers, "_native", native)
+    monkeypatch.setattr(_placement, "is_on_host", lambda node: False)
