@@ -26,4 +26,9 @@ jobs:
             target
           key: tests-${{ hashFiles('Cargo.lock', 'builder/src/toolchain/pins.txt') }}
       - run: rustup update stable --no-self-update
+      # For PyTorch's CPU build, and the workflows' lint.
+      - uses: mamba-org/setup-micromamba@v2
+        with:
+          init-shell: none
+          micromamba-binary-path: /usr/local/bin/micromamba
       - run: .ci/run

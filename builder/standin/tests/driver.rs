@@ -204,10 +204,8 @@ fn a_function_is_found_by_its_name_and_a_version() {
         let (mut function, mut status) =
             (std::ptr::null_mut(), sys::CUdriverProcAddressQueryResult::CU_GET_PROC_ADDRESS_SUCCESS);
         // SAFETY: it only writes its results.
-        assert_eq!(
-            unsafe { sys::cuGetProcAddress_v2(name.as_ptr(), &mut function, version, 0, &mut status) },
-            CUDA_SUCCESS
-        );
+        let code = unsafe { sys::cuGetProcAddress_v2(name.as_ptr(), &mut function, version, 0, &mut status) };
+        assert_eq!(code, CUDA_SUCCESS);
         assert_eq!(function.is_null(), status as u32 != 0);
         function.cast_const()
     };

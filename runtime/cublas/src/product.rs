@@ -72,9 +72,7 @@ impl Product {
         // SAFETY: as above.
         match (unsafe { checked.launch(queue) }, self.batch) {
             // The runtime takes no negative stride, and only the usual ways to interleave outputs.
-            (Err(Error::InvalidProblem { .. }), Batch::Strided(strides))
-                if (2..1 << 31).contains(&self.count) =>
-            {
+            (Err(Error::InvalidProblem { .. }), Batch::Strided(strides)) if self.count > 1 => {
                 let bytes = [types.input, types.input, types.output].map(|dtype| i64::from(dtype.bytes()));
                 let offset =
                     |side: usize, index: i64| strides[side].wrapping_mul(bytes[side]).wrapping_mul(index);
@@ -152,11 +150,16 @@ impl Product {
 
     #[inline]
     fn operands(&self, types: Types, has_terms: bool) -> Result<RawOperands> {
-        let buffer = |name, address: u64, dtype, is_used: bool| match self.batch {
-            _ if is_used && address == 0 => Err(null(name)),
-            // cuBLAS is not told how long anything is.
-            Batch::Strided(_) => Ok(Buffer::new(address, dtype, usize::MAX)),
-            Batch::Pointers => Ok(Buffer::new(address, DType::U64, usize::MAX)),
+        let buffer = |name, address: u64, elements: DType, is_used: bool| {
+            let dtype = if matches!(self.batch, Batch::Pointers) { DType::U64 } else { elements };
+            let bytes = dtype.bytes();
+            match address {
+                0 if is_used => Err(null(name)),
+                _ if is_used && !address.is_multiple_of(bytes.into()) => Err(Status::INVALID_VALUE
+                    .because(format_args!("{name} is at {address:#x}, which is no multiple of {bytes}"))),
+                // cuBLAS is not told how long anything is.
+                _ => Ok(Buffer::new(address, dtype, usize::MAX)),
+            }
         };
         let [a, b, c] = self.matrices;
         let (a, b) = (buffer("A", a, types.input, has_terms)?, buffer("B", b, types.input, has_terms)?);

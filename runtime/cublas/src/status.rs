@@ -90,13 +90,15 @@ impl From<Error> for Failure {
     }
 }
 
-/// Refuses an argument that is below its least value.
+/// Refuses a size that is below its least value, or beyond the kernels' 31 bits.
 #[inline]
 pub fn at_least(name: &str, value: i64, least: i64) -> Result<usize> {
-    let allowed = usize::try_from(value).ok().filter(|_| value >= least);
-    allowed.ok_or_else(|| {
-        Status::INVALID_VALUE.because(format_args!("{name} is {value}, but must be at least {least}"))
-    })
+    let (status, rule, bound) = match value {
+        _ if value < least => (Status::INVALID_VALUE, "at least", least),
+        0x8000_0000.. => (Status::NOT_SUPPORTED, "at most", i32::MAX.into()),
+        _ => return Ok(value as usize),
+    };
+    Err(status.because(format_args!("{name} is {value}, but must be {rule} {bound}")))
 }
 
 #[cold]

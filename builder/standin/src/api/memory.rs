@@ -89,13 +89,17 @@ const ON_DEVICE: u32 = 2;
 extern "C" fn cuPointerGetAttribute(value: Out<u32>, attribute: u32, address: u64) -> Code {
     call("cuPointerGetAttribute", || {
         let (contexts, at) = (driver().all_contexts()?, address as usize);
-        let owner = contexts.iter().find(|(_, context)| lock(context).device.check_range(address, 1).is_ok());
+        let owner = contexts
+            .iter()
+            .map(|context| lock(context))
+            .find(|one| one.device.check_range(address, 1).is_ok());
+        let owner = owner.map(|context| context.gpu.ordinal as u32);
         let is_pinned =
             lock(&PINNED).range(..=at).next_back().is_some_and(|(start, layout)| at - start < layout.size());
         give(value, || match (attribute, owner) {
             (MEMORY_TYPE, Some(_)) => Ok(ON_DEVICE),
             (MEMORY_TYPE, None) if is_pinned => Ok(ON_HOST),
-            (DEVICE_ORDINAL, Some((gpu, _))) => Ok(gpu.ordinal as u32),
+            (DEVICE_ORDINAL, Some(ordinal)) => Ok(ordinal),
             (MEMORY_TYPE | DEVICE_ORDINAL, None) => Err(Code::INVALID_VALUE.into()),
             _ => Err(Code::NOT_SUPPORTED.because("only a pointer's memory type and device are known")),
         })

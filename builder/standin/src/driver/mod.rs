@@ -97,8 +97,9 @@ impl Driver {
         self.contexts.remove(&handle).map(drop).ok_or(Code::INVALID_CONTEXT.into())
     }
 
-    pub fn all_contexts(&self) -> Answer<Vec<(Arc<Gpu>, Arc<Mutex<Context>>)>> {
-        self.require_initialised().map(|()| self.contexts.values().cloned().collect())
+    pub fn all_contexts(&self) -> Answer<Vec<Arc<Mutex<Context>>>> {
+        self.require_initialised()
+            .map(|()| self.contexts.values().map(|(_, context)| context.clone()).collect())
     }
 
     pub fn context(&self, handle: Handle) -> Answer<(Arc<Gpu>, Arc<Mutex<Context>>)> {
