@@ -25,6 +25,8 @@ fn main() -> Result<(), Box<dyn Error>> {
         let script = Path::new(&out).join("versions.ld");
         fs::write(&script, versions(&[implemented, refused].concat()))?;
         link_with_lld(&script)?;
+        // `runtime/install` writes each of NVIDIA's names over this one.
+        println!("cargo::rustc-cdylib-link-arg=-Wl,-soname,libkernelpack_cublas.so");
     }
     Ok(())
 }

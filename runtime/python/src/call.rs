@@ -129,8 +129,15 @@ impl<'a, 'py> Call<'a, 'py> {
     }
 
     pub fn array(&mut self, name: &'static str, array: &'a Array) -> Result<Operand<'a>> {
-        if let Storage::Borrowed { object, .. } = &*array.storage {
-            self.import(name, object.bind(self.py))?;
+        if let Storage::Borrowed { object, first_import, .. } = &*array.storage {
+            // Not even DLPack keeps a tensor's old memory alive once `.data` or `.half()` has given it other memory.
+            let (now, first) = (self.import(name, object.bind(self.py))?.view, &first_import.view);
+            if now.address != first.address || now.bytes() < first.bytes() {
+                raise!(
+                    PyValueError,
+                    "`{name}` shares another library's array, which has moved; call `asarray` again"
+                );
+            }
         }
         self.settle(name, array.gpu())?;
         self.storages.push(&array.storage);

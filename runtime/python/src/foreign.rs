@@ -87,6 +87,10 @@ impl Foreign {
                 "`{name}` requires gradients, and kernelpack has no backward pass; detach it, or use `torch.no_grad()`"
             );
         }
+        // DLPack leaves that mark out.
+        if tensor.call_method0(intern!(py, "is_neg"))?.is_truthy()? {
+            raise!(PyValueError, "`{name}` is a negated view; call its `resolve_neg()`");
+        }
         if let Some(foreign) = Self::from_exchange(name, tensor)? {
             return Ok(foreign);
         }

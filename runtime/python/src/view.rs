@@ -77,11 +77,26 @@ impl View {
             || axes.iter().try_fold(1, |step, (stride, n)| (**stride == step).then(|| step * **n)).is_some()
     }
 
-    /// Whether the two surely share an element. Slices of one array may interleave and share none.
+    /// Whether the two may share an element. Slices of one array's columns or channels interleave, and share none.
     pub fn overlaps(&self, other: &Self) -> bool {
         let end = |view: &Self| view.address + view.bytes() as u64;
+        let are_apart_within = |period: u64| {
+            let gap = (other.address % period + period - self.address % period) % period;
+            self.bytes_within(period) <= gap && gap + other.bytes_within(period) <= period
+        };
         self.address.max(other.address) < end(self).min(end(other))
-            && (self.address == other.address || self.is_dense() && other.is_dense())
+            && !self.steps().chain(other.steps()).any(|(_, period)| are_apart_within(period))
+    }
+
+    /// For each axis that moves the address: how often, and by how many bytes.
+    fn steps(&self) -> impl Iterator<Item = (u64, u64)> {
+        let axes = self.shape.iter().zip(&self.strides).filter(|(n, stride)| **n > 1 && **stride > 0);
+        axes.map(|(&n, &stride)| (n as u64 - 1, stride as u64 * u64::from(self.dtype.bytes())))
+    }
+
+    /// How far it reaches from its start, if addresses wrap round after so many bytes.
+    fn bytes_within(&self, period: u64) -> u64 {
+        self.steps().fold(self.dtype.bytes().into(), |reach, (count, bytes)| reach + count * (bytes % period))
     }
 }
 

@@ -72,7 +72,7 @@ impl Drop for Restore<'_> {
     #[inline]
     fn drop(&mut self) {
         if let Some(earlier) = self.earlier {
-            // SAFETY: it was this thread's current context a moment ago.
+            // SAFETY: it is null, or was this thread's current context a moment ago.
             self.context.defer(unsafe { (self.context.api().cuCtxSetCurrent)(earlier) });
         }
     }
@@ -152,13 +152,13 @@ impl Context {
     }
 
     /// For a call from a program that may have another context current, and expects to keep it. On a thread
-    /// that has none, this one stays current, as it does with CUDA's runtime.
+    /// that has none, one of the first GPU stays current, which is the GPU that CUDA's runtime takes there too.
     #[inline]
     pub fn restore_after(&self) -> Restore<'_> {
         let mut current = Handle::default();
         // SAFETY: it only writes its result. If it fails, so does the call that follows.
         unsafe { (self.api().cuCtxGetCurrent)(&mut current) };
-        let is_another = current != self.0.handle && current != Handle::default();
+        let is_another = current != self.0.handle && (current != Handle::default() || self.0.device != 0);
         Restore { context: self, earlier: is_another.then_some(current) }
     }
 

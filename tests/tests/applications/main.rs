@@ -7,6 +7,7 @@ mod embedding;
 mod epilogue;
 mod examples;
 mod gemm_reports;
+mod installing;
 mod launch_features;
 mod mistakes;
 mod networks;

@@ -70,6 +70,41 @@ fn arrays_of_pointers_may_name_matrices_anywhere() {
     }
 }
 
+/// As in a step of decoding. k promises more alignment than such outputs have.
+#[test]
+fn arrays_of_pointers_may_name_single_columns_that_follow_each_other() {
+    for gpu in ["a100", "h100"] {
+        let rig = Rig::new(gpu);
+        let mut products = [(); 3].map(|()| Product::new(&rig, [F16; 2], [1, 0], [1500, 1, 64], [0, 0]));
+        let outputs = rig.upload(&[0; 3 * 3000]);
+        products.iter_mut().zip(0..).for_each(|(one, index)| one.addresses[2] = outputs + index * 3000);
+        let [a, b, c] = address_arrays(&products).map(|array| rig.upload(&array));
+        succeed!(cublasGemmBatchedEx(
+            rig.handle,
+            1,
+            0,
+            1500,
+            1,
+            64,
+            &1_f32,
+            a,
+            F16,
+            64,
+            b,
+            F16,
+            64,
+            &0_f32,
+            c,
+            F16,
+            1500,
+            3,
+            COMPUTE_32F,
+            -1
+        ));
+        assert!(products.iter().all(|one| one.is_right(&rig, [1.0, 0.0])), "{gpu}");
+    }
+}
+
 #[test]
 fn an_s32_factor_on_the_device_keeps_all_its_bits() {
     let (rig, large) = (Rig::new("a100"), f64::from((1 << 24) + 1));

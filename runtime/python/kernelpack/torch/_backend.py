@@ -17,7 +17,7 @@ from . import _layers
 from ._fusion import DESCRIPTION, fuse
 from ._nodes import is_view, name_of, traced
 from ._placement import place
-from ._weights import Preparation, constants_of, hoist
+from ._weights import Preparation, constants_of, hoist, is_weight
 
 
 @dataclass
@@ -81,20 +81,31 @@ def _for_training(graph: GraphModule, example_inputs: Sequence[Any]) -> Any:
 def _compile(module: GraphModule, example_inputs: Sequence[Any], are_frozen: bool) -> Any:
     # Parameters and buffers come as inputs, like any other.
     static = torch._guards.TracingContext.get().fw_metadata.static_input_indices  # type: ignore[union-attr]
-    weights = [position for position in static if isinstance(example_inputs[position], torch.Tensor)]
     fuse(module.graph)
+    finished = None
+
+    def run(*inputs: Any) -> Any:
+        nonlocal finished
+        # The examples do not tell a parameter from a buffer, but the first real inputs do.
+        finished = finished or _finish(module, [at for at in static if is_weight(inputs[at])], are_frozen)
+        return finished(inputs)
+
+    return make_boxed_func(run)
+
+
+def _finish(module: GraphModule, weights: Sequence[int], are_frozen: bool) -> Callable[[Sequence[Any]], Any]:
     graph = place(module.graph, constants_of(module.graph, weights))
     preparation, positions = hoist(graph, weights)
     prepare = Preparation(GraphModule(module, preparation), are_frozen)
     forward, own_report = GraphModule(module, graph).forward, _describe(graph)
 
-    def run(*inputs: Any) -> Any:
+    def run(inputs: Sequence[Any]) -> Any:
         if (report := _report.get()) is not None:
             report.ran += own_report.ran
             report.left += own_report.left
         return forward(*inputs, *prepare([inputs[position] for position in positions]))
 
-    return make_boxed_func(run)
+    return run
 
 
 def _describe(graph: Graph) -> Report:

@@ -17,6 +17,11 @@ from ._nodes import is_view
 SAMPLES = 1024
 
 
+def is_weight(static_input: object) -> bool:
+    """A parameter, or a vector such as a norm's statistics, which is watched whole. Any other buffer may be a cache."""
+    return isinstance(static_input, torch.nn.Parameter) or (isinstance(static_input, Tensor) and static_input.dim() < 2)
+
+
 def constants_of(graph: Graph, weights: Collection[int]) -> set[Node]:
     """The nodes whose values follow from those of the inputs at these positions."""
     inputs = [node for node in graph.nodes if node.op == "placeholder"]

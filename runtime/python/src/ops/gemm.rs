@@ -176,7 +176,9 @@ impl Matrices {
         let Some(batch_stride) = (if view.span == 0 { Some(0) } else { one_stride(batch, axes) }) else {
             raise!(
                 PyValueError,
-                "`{name}` has {view}, but its matrices must be evenly spaced; make it contiguous"
+                "`{name}` has {view}, but its matrices must be evenly spaced over the batch {}; \
+                 expand it to that, and make it contiguous",
+                Tuple(batch)
             );
         };
         for &is_transposed in transpositions {

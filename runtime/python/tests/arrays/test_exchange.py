@@ -96,6 +96,9 @@ def producer(request, monkeypatch):
     class Tensor(OldDLPack):
         requires_grad = False
 
+        def is_neg(self):
+            return False
+
         def detach(self):
             return self
 

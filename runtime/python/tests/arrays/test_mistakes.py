@@ -25,6 +25,23 @@ def square(**options):
     return matmul(f32(4, 4), f32(4, 4), **options)
 
 
+def moved():
+    lender = changed()
+    shared = asarray(lender)
+    lender.__cuda_array_interface__ = (other := f32(4, 4)).__cuda_array_interface__
+    return matmul(shared, other)
+
+
+def within_one_array(first_input, first_output):
+    """A product from some columns of a wide array into others."""
+    wide = f32(6, 10)
+    a, out = (
+        Interface(wide, shape=(4, 4), strides=(40, 4), data=(address(wide) + 4 * first, False))
+        for first in (first_input, first_output)
+    )
+    return matmul(a, f32(4, 4), out=out)
+
+
 MISTAKES = [
     (TypeError, "`a` is in the host's memory", lambda: matmul(HOST, f32(4, 4))),
     (TypeError, "`b` is of type list", lambda: matmul(f32(4, 4), [1])),
@@ -53,6 +70,10 @@ MISTAKES = [
     (ValueError, "unknown activation `tanh`", lambda: square(activation="tanh")),
     (TypeError, "`stream` is 'fast'", lambda: square(stream="fast")),
     (ValueError, "must not overlap `a`", lambda: matmul(a := f32(4, 4), f32(4, 4), out=a)),
+    (ValueError, "must not overlap", lambda: within_one_array(0, 10)),
+    (ValueError, "so it must not overlap", lambda: within_one_array(3, 0)),
+    (ValueError, "written, so it must not overlap", lambda: within_one_array(0, 7)),
+    (ValueError, "has moved", moved),
     (ValueError, "`out` is read-only", lambda: square(out=changed(is_read_only=True))),
     (ValueError, "`out` .* rows must be contiguous", lambda: square(out=f32(4, 4).T)),
     (ValueError, "`a` .* rows or columns must be", lambda: matmul(changed(shape=(2, 2), strides=(32, 8)), f32(2, 2))),
@@ -92,6 +113,22 @@ def test_a_mistake(exception, message, mistake):
     with activity() as counts, pytest.raises(exception, match=message):
         mistake()
     assert counts["launches"] == 0
+
+
+@pytest.mark.parametrize("firsts", [(0, 4), (6, 0), (0, 16)])
+def test_other_columns_of_an_input_may_be_written(firsts):
+    with activity() as counts:
+        within_one_array(*firsts)
+    assert counts["launches"] == 1
+
+
+def test_a_call_on_another_gpu_does_not_make_that_a_threads_default():
+    program = """
+import ctypes, kernelpack
+kernelpack.asarray([1.0], device=1)
+ctypes.CDLL("libcuda.so").cuCtxGetCurrent(ctypes.byref(context := ctypes.c_void_p()))
+print(context.value)"""
+    assert run_python("-c", program) == "None\n"
 
 
 def test_the_package_imports_without_a_gpu_and_its_first_call_says_so():

@@ -58,6 +58,28 @@ def test_weights_that_were_made_in_inference_mode_are_watched_too():
         check(compiled, model, x)
 
 
+def test_a_cache_is_no_weight():
+    class Attending(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("keys", torch.zeros(1, 4, 512, 64))
+
+        def forward(self, queries):
+            return queries @ self.keys.mT
+
+    with torch.inference_mode():
+        model, queries = Attending(), randn(1, 4, 1, 64)
+        compiled = compile(model)
+        for token in range(4):
+            model.keys[0, 1, token, 5] = 1
+            check(compiled, model, queries)
+
+
+def test_a_negated_view_is_refused():
+    with pytest.raises(ValueError, match="resolve_neg"):
+        kernelpack.asarray(torch.tensor([1 + 2j]).conj().imag)
+
+
 def test_frozen_weights_are_not_read_but_counted_changes_still_show():
     model, x = network(), randn(2, 3, 5, 5)
     compiled = compile(model, options={"frozen_weights": True})

@@ -79,7 +79,8 @@ impl Gemm {
 
         let bytes = u64::from(dtype.bytes());
         let address = alignment(pick(self.alignments).unwrap_or(0)).max(bytes);
-        let steps = if rows > 1 { stride | leading } else { stride };
+        // Callers lay out the lone rows that an array of pointers names by their leading dimension.
+        let steps = if rows > 1 || !is_strided { stride | leading } else { stride };
         call.set(matrix.leading, leading);
         call.set(matrix.stride, stride);
         call.set(matrix.alignment, alignment(address | (steps * bytes)));
