@@ -208,6 +208,12 @@ typedef struct kp_gemm {
     kp_bool constant_weights;
     // Permits 8-bit floats to be summed on the tensor cores alone, which loses accuracy as k grows.
     kp_bool fast_accumulation;
+    // If set, alpha and beta are the arguments "alpha" and "beta": one element each of this type, on the device.
+    // That is KP_S32 for such a c, KP_F64 for doubles, and else KP_F32; beside a KP_F16 a it may be KP_F16.
+    kp_dtype factor_dtype;
+    // If set, a, b and c are arrays of KP_U64 on the device, with the address of each matrix of the batch. You promise
+    // that every address is a multiple of this many bytes. The batch strides then do not count.
+    uint32_t pointer_alignment;
 } kp_gemm;
 
 // output = activation(alpha * conv(input, weight) + bias + residual), with PyTorch's meaning.

@@ -40,6 +40,7 @@ fn every_operation_is_right_and_its_shapes_are_recorded() {
         f32,NN,1,1,0,1,1
         f32,NN,1,1,1,0,1
         f32,NN,1,1,1,1,1
+        f32,NN,1,1,1,2,1
         f32,NN,1,4,4,1,1
         f32,NT,5,6,7,2,1
         f32,TN,2,3,4,2,1
