@@ -3,13 +3,14 @@
 
 use std::{
     io::{self, Write},
+    path::PathBuf,
     process::ExitCode,
 };
 
 use clap::{Parser, value_parser};
 use cudarc::driver::CudaSlice;
 use half::f16;
-use kernelpack::{Activation, Algorithm, Conv, DType, TensorLayout, cudarc_0_19::Operands};
+use kernelpack::{Activation, Algorithm, Conv, DType, Pack, TensorLayout, cudarc_0_19::Operands};
 use kernelpack_tests::session::{Number, Result, Session};
 
 const LAYERS: usize = 19;
@@ -31,6 +32,9 @@ struct Args {
     /// A time is the least of so many runs
     #[arg(long, default_value_t = 5, value_parser = value_parser!(u32).range(1..))]
     runs: u32,
+    /// A pack that you trust, in place of the shipped ones
+    #[arg(long)]
+    pack: Option<PathBuf>,
 }
 
 fn main() -> ExitCode {
@@ -44,7 +48,11 @@ fn main() -> ExitCode {
 }
 
 fn compare<T: Number>(args: &Args) -> Result<()> {
-    let session = Session::open()?;
+    let session = match &args.pack {
+        // SAFETY: whoever names a pack on the command line trusts it, as its help says.
+        Some(path) => unsafe { Session::with_packs(&[Pack::open(path)?])? },
+        None => Session::open()?,
+    };
     let stack = Stack::<T>::new(&session, args.layout, args.size.into())?;
     let mut out = io::stdout().lock();
     writeln!(out, "{}\n{:12}{:>10}{:>14}", session.describe()?, "algorithm", "ms", "checksum")?;
