@@ -9,7 +9,7 @@ const DEVICE_ORDINAL: u32 = 9;
 /// `CU_MEMORYTYPE_HOST`.
 const HOST: i32 = 1;
 
-crate::driver_functions! {
+driver_functions! {
     fn cuPointerGetAttribute(value: &mut i32, attribute: u32, address: u64);
 }
 

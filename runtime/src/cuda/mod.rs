@@ -5,6 +5,7 @@ mod context;
 mod custom;
 mod driver;
 mod kernels;
+#[macro_use]
 mod library;
 mod location;
 mod operands;

@@ -117,7 +117,12 @@ fn only_what_came_with_revision_2_passes_over_a_table_of_revision_1() {
     let served_by = |gemm: Gemm, place: u8| {
         let pack = both.plan_within(&gemm, 0, 1 << place).unwrap().choice().pack;
         let refusal = old.plan_within(&gemm, 0, 1 << place);
-        assert_eq!(matches!(refusal, Err(Error::OutdatedTable { found: 1, needed: 2, .. })), pack == 1);
+        // For an operand, the error names the present revision: a schema does not say which one brought it.
+        let named = if place >= gemm::RESIDUAL { gemm::SCHEMA.revision } else { 2 };
+        assert_eq!(
+            matches!(refusal, Err(Error::OutdatedTable { found: 1, needed, .. }) if needed == named),
+            pack == 1
+        );
         pack
     };
     let as_before =
@@ -137,6 +142,18 @@ fn only_what_came_with_revision_2_passes_over_a_table_of_revision_1() {
     let conv = |activation| Conv::new(DType::F32, Nchw, &[1, 1, 1], &[1, 1, 1]).activation(activation);
     let revision = |activation| Call::new(&conv(activation), &A100).unwrap().revision;
     assert_eq!([Activation::Gelu, Activation::GeluErf].map(revision), [1, 2]);
+}
+
+#[test]
+fn arrays_of_pointers_and_factors_on_the_device_pass_over_a_table_of_revision_2() {
+    let packs = [under(Contract { revision: 2, ..gemm::SCHEMA.contract() }), contents()];
+    let (old, both, plain) = (planner(&packs[..1]), planner(&packs), f32_gemm(128, 4, 4));
+    assert_eq!(both.choose(&plain).unwrap().pack, 0);
+    // SAFETY: it is never launched.
+    for gemm in [plain.device_factors(DType::F32), unsafe { plain.pointer_arrays() }] {
+        assert!(matches!(old.plan(&gemm), Err(Error::OutdatedTable { found: 2, needed: 3, .. })));
+        assert_eq!(both.choose(&gemm).unwrap().pack, 1);
+    }
 }
 
 /// If this fails, list the new activation, type or algorithm among the operation's `ADDITIONS`, with a new revision.

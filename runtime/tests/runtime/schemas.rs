@@ -104,7 +104,7 @@ fn the_recorder_writes_what_the_first_release_did() {
 #[test]
 fn each_schema_agrees_with_its_problem() {
     let calls = [
-        Call::new(&Gemm::new(DType::F32, 1, 1, 1), &A100),
+        Call::new(&Gemm::new(DType::F32, 1, 1, 1).device_factors(DType::F32), &A100),
         Call::new(&Conv::new(DType::F32, Nchw, &[1, 1, 1], &[1, 1, 1]), &A100),
         Call::new(&Pool::max(DType::F32, Nchw, &[1, 1, 1]), &A100),
         Call::new(&Transform::new(DType::F32, Nchw, &[1, 1, 1]), &A100),
