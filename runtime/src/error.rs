@@ -220,6 +220,14 @@ pub enum Error {
         what: &'static str,
     },
 
+    /// The parameters of an activation make no sense, or a part of the epilogue does not go with the types.
+    #[error("{rule}")]
+    #[non_exhaustive]
+    InvalidEpilogue {
+        /// The rule that is broken.
+        rule: &'static str,
+    },
+
     /// The permitted algorithms, or the guards of a user's operation, rule out all that the table has.
     #[error(
         "no configuration of {signature} is legal for {sizes} on this GPU{}",

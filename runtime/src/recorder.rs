@@ -88,13 +88,14 @@ fn built_in(schema: &Schema, signature: SignatureParts, mut frame: Frame) -> Cel
 fn lacks_axis(key: &ShapeKey, frame: &Frame, axis: usize) -> bool {
     match key.place {
         Place::Axes { vars, neutral } => vars.get(axis).is_some_and(|var| frame.get(*var) == neutral),
+        Place::Excess { vars, .. } => vars.get(axis).is_some_and(|var| frame.get(*var) == 0),
         Place::Var(_) | Place::Bit(..) => true,
     }
 }
 
 /// A key's value, without the leading axes that the problem lacks.
 fn cell(key: &ShapeKey, frame: &Frame, lacking: usize) -> String {
-    let left_out = if matches!(key.place, Place::Axes { .. }) { lacking } else { 0 };
+    let left_out = if matches!(key.place, Place::Axes { .. } | Place::Excess { .. }) { lacking } else { 0 };
     let spell = |value: i64| match key.form {
         Form::Type => DType::ALL.get(value as usize).map(DType::to_string).unwrap_or_default(),
         Form::Count | Form::Geometry | Form::Flag => value.to_string(),

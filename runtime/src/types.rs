@@ -213,6 +213,14 @@ named_enum!(
     Gelu = "gelu",
     /// GELU in its exact form, `x * (1 + erf(x / sqrt(2))) / 2`, which is PyTorch's default.
     GeluErf = "gelu-erf",
+    /// `x` clamped between 0 and 6.
+    Relu6 = "relu6",
+    /// `x` clamped between -1 and 1, or between the bounds that the problem's `clamp` gives.
+    Clamp = "clamp" | "hardtanh",
+    /// `x` from zero on, else `x` times 0.01, or times the slope that the problem's `leaky_relu` gives.
+    LeakyRelu = "leaky-relu",
+    /// `x * relu6(x + 3) / 6`.
+    HardSwish = "hard-swish" | "hardswish",
 });
 
 named_enum!(

@@ -66,6 +66,7 @@ impl From<kernelpack::Error> for Failure {
             }
             InvalidProblem { .. }
             | InexactEpilogue { .. }
+            | InvalidEpilogue { .. }
             | NotCompiled { .. }
             | WrongArguments { .. }
             | UnexpectedBuffer { .. }

@@ -6,7 +6,7 @@ use super::{Interface, TensorMap, Value, require};
 use crate::error::Result;
 
 /// The most parameters of one kernel.
-pub const MAX_ARGUMENTS: usize = 64;
+pub const MAX_ARGUMENTS: usize = 72;
 /// The most tensor maps in a launch, those in structs included.
 pub const MAX_TENSOR_MAPS: usize = 16;
 /// The most bytes of the structs and tensor maps that are parameters of one kernel.

@@ -207,13 +207,17 @@ pub(super) fn check_extra_values(
         let rule = match surplus {
             _ if given.elements <= needed.elements => continue,
             Surplus::Suspect(rule) | Surplus::Refused(rule) if is_exact => rule,
-            Surplus::Refused(rule) if given.bytes() > PADDED_BYTES => rule,
+            Surplus::Refused(rule) if given.bytes() > padded_bytes(needed) => rule,
             Surplus::Ignored | Surplus::Suspect(_) | Surplus::Refused(_) => continue,
         };
         let (operand, given, needed) = (needed.name, given.elements, needed.elements);
         return Err(Error::LongBuffer { operand, given, needed, rule });
     }
     Ok(())
+}
+
+fn padded_bytes(operand: &Operand) -> u64 {
+    operand.elements.saturating_mul(operand.dtype.bytes().into()).next_multiple_of(PADDED_BYTES)
 }
 
 /// A buffer, of any type, that must hold so many bytes.

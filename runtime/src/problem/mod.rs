@@ -1,5 +1,6 @@
 //! The operations' problems, and what they have in common as the planner sees them.
 
+mod activation;
 pub(crate) mod conv;
 mod custom;
 pub(crate) mod gemm;
@@ -36,6 +37,7 @@ const VECTOR_BYTES: u64 = 16;
 pub static SCHEMAS: &[&Schema] = &[
     &gemm::variables::SCHEMA,
     &conv::variables::SCHEMA,
+    &conv::variables::TRANSPOSED_SCHEMA,
     &pool::variables::SCHEMA,
     &transform::variables::SCHEMA,
 ];
@@ -186,7 +188,7 @@ impl Call {
         self.schema.and_then(|schema| schema.operand(index)).map_or("an operand", |operand| operand.words)
     }
 
-    /// Allows a bias of a type for so many channels, and the scales.
+    /// Allows a bias of a type for so many channels, and one scale for each input.
     #[inline(always)]
     fn allow_bias_and_scales(&mut self, dtype: DType, channels: u64) {
         let [bias, scale_a, scale_b] =

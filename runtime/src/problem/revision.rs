@@ -17,6 +17,12 @@ pub(super) struct Additions {
     pub algorithms: &'static [(Algorithm, u16)],
 }
 
+/// The activations that came later, in an operation that gained the piecewise ones with this revision.
+pub(super) const fn later_activations(piecewise: u16) -> [(Activation, u16); 5] {
+    use Activation::*;
+    [(GeluErf, 2), (Relu6, piecewise), (Clamp, piecewise), (LeakyRelu, piecewise), (HardSwish, piecewise)]
+}
+
 impl Additions {
     pub const NONE: Self = Self { activations: &[], types: &[], algorithms: &[] };
 

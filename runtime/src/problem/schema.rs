@@ -80,6 +80,13 @@ pub enum Place {
         /// The value along a leading axis that the problem lacks.
         neutral: i64,
     },
+    /// As its excess over another geometry, so that a shape which leaves the key to that one has zeros.
+    Excess {
+        /// The excess along depth, height and width, which may be negative.
+        vars: [Var; 3],
+        /// The other geometry. Both are 0 along an axis that the problem lacks.
+        over: [Var; 3],
+    },
 }
 
 /// What a key is where a shape leaves it out.
@@ -205,12 +212,17 @@ impl ShapeKey {
 }
 
 impl Place {
-    /// The numbers that a call has here: three for axes, else one.
+    /// The numbers that a call has here: three for a geometry, else one.
     pub fn read(self, frame: &Frame) -> Vec<i64> {
         match self {
             Self::Var(var) => vec![frame.get(var)],
             Self::Bit(var, bit) => vec![frame.get(var).unbounded_shr(bit) & 1],
             Self::Axes { vars, .. } => vars.map(|var| frame.get(var)).into(),
+            Self::Excess { vars, over } => vars
+                .into_iter()
+                .zip(over)
+                .map(|(var, base)| frame.get(var).saturating_add(frame.get(base)))
+                .collect(),
         }
     }
 }

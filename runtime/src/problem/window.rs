@@ -1,7 +1,7 @@
 //! A window that slides over one to three dimensions: the geometry of convolution and pooling.
 
 use super::{Call, check, size};
-use crate::error::Result;
+use crate::{error::Result, format::Var};
 
 /// The variables that convolution and pooling share. Each geometry has three, for depth, height and
 /// width; a problem with fewer dimensions is given leading ones of size 1.
@@ -9,7 +9,7 @@ use crate::error::Result;
 pub mod variables {
     use crate::{
         format::Var,
-        problem::schema::{KeyDefault, ShapeKey},
+        problem::schema::{Form, KeyDefault, Place, ShapeKey},
     };
 
     pub const BATCH: Var = Var(4);
@@ -18,6 +18,7 @@ pub mod variables {
     pub const INPUT: [Var; 3] = [Var(6), Var(7), Var(8)];
     pub const WINDOW: [Var; 3] = [Var(9), Var(10), Var(11)];
     pub const STRIDE: [Var; 3] = [Var(12), Var(13), Var(14)];
+    /// That in front of the input. Each operation has its own variables for how much more there is behind it.
     pub const PADDING: [Var; 3] = [Var(15), Var(16), Var(17)];
     pub const DILATION: [Var; 3] = [Var(18), Var(19), Var(20)];
     pub const OUTPUT: [Var; 3] = [Var(21), Var(22), Var(23)];
@@ -36,6 +37,11 @@ pub mod variables {
         ShapeKey::axes("size", INPUT, 1, KeyDefault::Required { example: "[56, 56]" });
     pub(crate) const PADDING_KEY: ShapeKey = ShapeKey::axes("padding", PADDING, 0, KeyDefault::Value(0));
     pub(crate) const DILATION_KEY: ShapeKey = ShapeKey::axes("dilation", DILATION, 1, KeyDefault::Value(1));
+
+    pub(crate) const fn padding_end_key(extra_padding: [Var; 3]) -> ShapeKey {
+        let place = Place::Excess { vars: extra_padding, over: PADDING };
+        ShapeKey { name: "padding_end", form: Form::Geometry, place, default: KeyDefault::OfProblem }
+    }
 
     /// The names of all variables up to the last of these, followed by an operation's `own`.
     pub(crate) const fn names<const N: usize>(own: &[&'static str]) -> [&'static str; N] {
@@ -84,6 +90,11 @@ impl Sizes {
         self.len
     }
 
+    pub fn first(self) -> u64 {
+        let [first, ..] = self.values;
+        first
+    }
+
     pub fn product(self) -> u64 {
         self.values.into_iter().take(self.len).fold(1, u64::saturating_mul)
     }
@@ -113,9 +124,13 @@ pub(super) struct Window {
     pub input: Sizes,
     pub stride: Sizes,
     pub padding: Sizes,
+    /// That behind the input, unless it is as in front.
+    pub padding_end: Option<Sizes>,
     pub dilation: Sizes,
     pub upsample: Sizes,
     pub ceil_mode: bool,
+    /// If the window slides over the output instead, what is added to the end of that.
+    pub output_padding: Option<Sizes>,
 }
 
 /// A window that is known to fit.
@@ -134,10 +149,12 @@ pub(super) struct Geometry {
 pub(super) struct Axis {
     input: u64,
     window: u64,
-    stride: u64,
+    pub stride: u64,
     pub padding: u64,
+    pub padding_end: u64,
     pub dilation: u64,
     pub upsample: u64,
+    pub output_padding: u64,
     output: u64,
 }
 
@@ -151,13 +168,26 @@ impl Axis {
         let input = self.input * self.upsample;
         // Kernels divide by the factor with a 32-bit reciprocal.
         size("an upsampled extent times its factor", input.saturating_mul(self.upsample))?;
-        let padded = size("a padded extent of the input", input + 2 * self.padding)?;
+        let padded = size("a padded extent of the input", input + self.padding + self.padding_end)?;
         let overhang = if ceil_mode { self.stride - 1 } else { 0 };
         let reach = size("the window's extent", self.reach())?;
         check(reach <= padded + overhang, "the window's extent", reach, "at most the padded input's")?;
         self.output = (padded + overhang - reach) / self.stride + 1;
         // No window may start in the padding behind the input.
         self.output -= u64::from(ceil_mode && (self.output - 1) * self.stride >= input + self.padding);
+        Ok(self)
+    }
+
+    /// Each pixel of the input adds its window to the output, of which the padding is then cut off.
+    fn spread(mut self) -> Result<Self> {
+        let Self { input, stride, padding, padding_end, dilation, output_padding, .. } = self;
+        let rule = "less than the stride or the dilation";
+        check(output_padding < stride.max(dilation), "the output padding", output_padding, rule)?;
+        let reach = size("the window's extent", self.reach())?;
+        let whole = size("an extent of the output", (input - 1) * stride + reach + output_padding)?;
+        let cut = padding + padding_end;
+        check(cut < whole, "the padding at both ends", cut, "less than the output's extent without it")?;
+        self.output = whole - cut;
         Ok(self)
     }
 }
@@ -175,9 +205,11 @@ impl Window {
             input: Sizes::new(input),
             stride: one,
             padding: zero,
+            padding_end: None,
             dilation: one,
             upsample: one,
             ceil_mode: false,
+            output_padding: None,
         }
     }
 
@@ -194,12 +226,26 @@ impl Window {
             per_dimension!(window, rank, 1, "the window"),
             per_dimension!(self.stride, rank, 1, "the stride"),
             per_dimension!(self.padding, rank, 0, "the padding"),
+            per_dimension!(self.padding_end.unwrap_or(self.padding), rank, 0, "the padding at the end"),
             per_dimension!(self.dilation, rank, 1, "the dilation"),
             per_dimension!(self.upsample, rank, 1, "the upsampling"),
+            per_dimension!(self.output_padding.unwrap_or(Sizes::new(&[0])), rank, 0, "the output padding"),
         ];
         let axis = |pick: fn([u64; 3]) -> u64| {
-            let [input, window, stride, padding, dilation, upsample] = lists.map(pick);
-            Axis { input, window, stride, padding, dilation, upsample, output: 0 }.fit(self.ceil_mode)
+            let [input, window, stride, padding, padding_end, dilation, upsample, output_padding] =
+                lists.map(pick);
+            let axis = Axis {
+                input,
+                window,
+                stride,
+                padding,
+                padding_end,
+                dilation,
+                upsample,
+                output_padding,
+                output: 0,
+            };
+            if self.output_padding.is_some() { axis.spread() } else { axis.fit(self.ceil_mode) }
         };
         let axes = [axis(|[d, _, _]| d)?, axis(|[_, h, _]| h)?, axis(|[_, _, w]| w)?];
         let product =
@@ -225,11 +271,25 @@ impl Geometry {
         [self.batch, channels].into_iter().chain(spatial).map(|extent| extent as usize).collect()
     }
 
+    /// Whether the padding differs at the two ends of an axis.
+    pub fn is_uneven(&self) -> bool {
+        self.axes.iter().any(|axis| axis.padding != axis.padding_end)
+    }
+
+    pub fn set_each(&self, call: &mut Call, vars: [Var; 3], of: fn(&Axis) -> u64) {
+        vars.into_iter().zip(&self.axes).for_each(|(var, axis)| call.set(var, of(axis)));
+    }
+
+    pub fn lower_extra_padding(&self, call: &mut Call, vars: [Var; 3]) {
+        for (var, axis) in vars.into_iter().zip(&self.axes) {
+            call.frame.set(var, axis.padding_end as i64 - axis.padding as i64);
+        }
+    }
+
+    /// Sets the variables that all operations with a window have.
     pub fn lower(&self, call: &mut Call) {
         use variables::*;
-        let mut set_each = |vars: [_; 3], of: fn(&Axis) -> u64| {
-            vars.into_iter().zip(&self.axes).for_each(|(var, axis)| call.set(var, of(axis)));
-        };
+        let mut set_each = |vars, of| self.set_each(call, vars, of);
         set_each(INPUT, |axis| axis.input);
         set_each(WINDOW, |axis| axis.window);
         set_each(STRIDE, |axis| axis.stride);

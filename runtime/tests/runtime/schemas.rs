@@ -122,7 +122,7 @@ fn each_schema_agrees_with_its_problem() {
         );
         let of_keys = schema.keys.iter().flat_map(|key| match key.place {
             Place::Var(var) | Place::Bit(var, _) => vec![var],
-            Place::Axes { vars, .. } => vars.into(),
+            Place::Axes { vars, .. } | Place::Excess { vars, .. } => vars.into(),
         });
         assert_eq!(BTreeSet::from_iter(of_keys), BTreeSet::from_iter(schema.shape.iter().copied()));
     }

@@ -64,6 +64,7 @@ impl Convolution {
                 .padding(values.all("padding"))
                 .dilation(values.all("dilation"))
                 .upsample(values.all("upsample"));
+        let conv = values.get("padding_end").map_or(conv, |padding| conv.padding_end(padding));
         let conv = values.get("winograd").map_or(conv, |flag| allow(conv, Algorithm::Winograd, flag != [0]));
         Ok(if values.one("prepared") == 0 { conv } else { conv.prepared() })
     }

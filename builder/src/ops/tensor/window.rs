@@ -39,10 +39,15 @@ pub fn taps(frame: &Frame, upsample: [i64; 3], pixel: usize) -> Vec<Tap> {
 pub fn describe(schema: &Schema, frame: &Frame) -> String {
     let is_flat = |&axis: &usize| [INPUT, WINDOW, OUTPUT].iter().all(|vars| frame.get(vars[axis]) == 1);
     let flat = (0..2).take_while(is_flat).count();
+    let spell = |values: &[i64]| Vec::from_iter(values.iter().map(i64::to_string)).join("x");
     let describe = |key: &ShapeKey| {
         // With the value that goes without saying.
         let (vars, usual): (&[Var], _) = match (&key.place, key.default) {
             (Place::Bit(..), _) => return None,
+            (Place::Excess { vars, .. }, _) => {
+                let text = spell(&key.place.read(frame)[flat..]);
+                return vars.iter().any(|&var| frame.get(var) != 0).then(|| format!("{}={text}", key.name));
+            }
             (Place::Axes { vars, neutral }, _) => {
                 (&vars[flat..], Some(*neutral).filter(|_| ![INPUT, WINDOW].contains(vars)))
             }
@@ -51,9 +56,8 @@ pub fn describe(schema: &Schema, frame: &Frame) -> String {
             }
             (Place::Var(var), _) => (&[*var], None),
         };
-        let values = vars.iter().map(|&var| frame.get(var));
-        let text = Vec::from_iter(values.clone().map(|value| value.to_string())).join("x");
-        values.clone().any(|value| Some(value) != usual).then(|| format!("{}={text}", key.name))
+        let values = Vec::from_iter(vars.iter().map(|&var| frame.get(var)));
+        values.iter().any(|&value| Some(value) != usual).then(|| format!("{}={}", key.name, spell(&values)))
     };
     Vec::from_iter(schema.keys.iter().filter_map(describe)).join(" ")
 }

@@ -2,13 +2,17 @@
 
 use super::{
     Gemm, Options, variables,
-    variables::{INDIRECTION_REVISION, RESIDUAL_REVISION},
+    variables::{INDIRECTION_REVISION, PIECEWISE_REVISION, RESIDUAL_REVISION},
 };
 use crate::{
     error::{Error, Result},
     format::Var,
-    problem::{Call, Operand, Problem, alignment, check, operands, output_type, revision::Additions, size},
-    types::{Activation, DType},
+    problem::{
+        Call, Operand, Problem, alignment, check, operands, output_type,
+        revision::{Additions, later_activations},
+        size,
+    },
+    types::DType,
 };
 
 impl Gemm {
@@ -211,7 +215,8 @@ struct Strides {
 const INVARIANT_SIZES: &[(Var, i64)] = &[(variables::M, 256), (variables::BATCH, 1)];
 
 /// Raise the revision in [`variables::SCHEMA`] with each.
-const ADDITIONS: Additions = Additions { activations: &[(Activation::GeluErf, 2)], ..Additions::NONE };
+const ADDITIONS: Additions =
+    Additions { activations: &later_activations(PIECEWISE_REVISION), ..Additions::NONE };
 
 // SAFETY: `lower` requires of each buffer all that the problem touches.
 unsafe impl Problem for Gemm {
@@ -226,23 +231,23 @@ unsafe impl Problem for Gemm {
         let (m, n, k) = (size("m", self.m)?, size("n", self.n)?, size("k", self.k)?);
         let batch = size("the batch", self.batch)?;
         let input = self.dtype.storage();
-        let output = output_type(self.dtype, self.output, [self.alpha, self.beta], self.activation)?;
+        let output = output_type(self.dtype, self.output, [self.alpha, self.beta], self.activation.function)?;
         let (a_rows, a_columns) = if self.layout.a_transposed() { (k, m) } else { (m, k) };
         let (b_rows, b_columns) = if self.layout.b_transposed() { (n, k) } else { (k, n) };
         self.lower_matrix(&MATRIX_A, input, a_rows, a_columns, call)?;
         self.lower_matrix(&MATRIX_B, input, b_rows, b_columns, call)?;
         self.lower_matrix(&MATRIX_C, output, m, n, call)?;
         self.allow_addends(output, output.bias(), call);
-        call.needs_revision(ADDITIONS.product(self.dtype, output, self.activation));
+        call.needs_revision(ADDITIONS.product(self.dtype, output, self.activation.function));
 
-        call.scalars = [self.alpha, self.beta, 0.0, 0.0];
+        call.scalars = self.activation.scalars(self.alpha, self.beta)?;
         call.set(M, m);
         call.set(N, n);
         // An empty sum reads neither A nor B, which is what BLAS promises for alpha = 0.
         call.set(K, if self.alpha == 0.0 { 0 } else { k });
         call.set(BATCH, batch);
         call.set(OUTPUT_TYPE, output as u64);
-        call.set(ACTIVATION, self.activation as u64);
+        call.set(ACTIVATION, self.activation.function as u64);
         call.set(Var::WORKSPACE_LIMIT, self.workspace_limit);
         if self.options == Options::NONE { Ok(()) } else { self.lower_options(output, call) }
     }

@@ -3,7 +3,7 @@
 mod lowering;
 pub mod variables;
 
-use super::{VECTOR_BYTES, signature};
+use super::{VECTOR_BYTES, activation::Activator, signature};
 use crate::types::{Activation, DType, Layout};
 
 /// `C = activation(alpha * A B + beta * C + bias + row_bias + residual)`, with row-major A `[m, k]`, B `[k, n]`
@@ -35,7 +35,7 @@ pub struct Gemm {
     alignments: [u64; 3],
     alpha: f64,
     beta: f64,
-    activation: Activation,
+    activation: Activator,
     workspace_limit: u64,
     options: Options,
 }
@@ -85,7 +85,7 @@ impl Gemm {
             alignments: [VECTOR_BYTES; 3],
             alpha: 1.0,
             beta: 0.0,
-            activation: Activation::Identity,
+            activation: Activator::new(Activation::Identity),
             workspace_limit: Self::DEFAULT_WORKSPACE_BYTES as u64,
             options: Options::NONE,
         }
@@ -143,7 +143,17 @@ impl Gemm {
 
     /// What is applied last.
     pub const fn activation(self, activation: Activation) -> Self {
-        Self { activation, ..self }
+        Self { activation: Activator::new(activation), ..self }
+    }
+
+    /// Makes the activation a clamp between two bounds, which may be infinite. A NaN stays a NaN.
+    pub const fn clamp(self, least: f64, most: f64) -> Self {
+        Self { activation: Activator::clamp(least, most), ..self }
+    }
+
+    /// Makes the activation a leaky ReLU, with this factor for negative values.
+    pub const fn leaky_relu(self, slope: f64) -> Self {
+        Self { activation: Activator::leaky_relu(slope), ..self }
     }
 
     /// Elements from one stored row to the next. By default rows have no gaps. A matrix of one row may

@@ -74,17 +74,23 @@ pub const OPERANDS: [&str; 10] =
 
 pub const ALPHA: u8 = 0;
 pub const BETA: u8 = 1;
+/// The bounds of a ReLU or a clamp. The first is also the slope of a leaky ReLU.
+pub const ACTIVATION_PARAMETERS: [u8; 2] = [2, 3];
+/// The name of each scalar.
+pub const SCALARS: [&str; 4] = ["alpha", "beta", "activation_first", "activation_second"];
 
 /// The revision that brought the residual, the row bias, an `f32` bias beside a half output, and batch invariance.
 pub const RESIDUAL_REVISION: u16 = 2;
 /// The revision that brought arrays of pointers, and alpha and beta on the device.
 pub const INDIRECTION_REVISION: u16 = 3;
+/// The revision that brought ReLU6, the clamp, leaky ReLU and hard swish.
+pub const PIECEWISE_REVISION: u16 = 4;
 
 const SIZE: KeyDefault = KeyDefault::Required { example: "[1024, 4096]" };
 
 pub static SCHEMA: Schema = Schema {
     name: "gemm",
-    revision: 3,
+    revision: 4,
     variants: None,
     variables: &NAMES,
     shape: &SHAPE,
@@ -106,6 +112,6 @@ pub static SCHEMA: Schema = Schema {
         operands::ALPHA_SPEC,
         operands::BETA_SPEC,
     ],
-    scalars: &["alpha", "beta"],
+    scalars: &SCALARS,
     to_recordable: None,
 };
