@@ -6,7 +6,7 @@
 pub struct Suite {
     /// The name in profiles and on the command line.
     pub name: &'static str,
-    /// The operation: `gemm`, `conv`, `pool` or `transform`. One name may have a list for each.
+    /// The operation: `gemm`, `conv`, `conv-transpose`, `pool` or `transform`. One name may have a list for each.
     pub operation: &'static str,
     /// The list, in the format of a user's own: CSV with `#` comments, which name its sources.
     ///
@@ -28,7 +28,20 @@ const BUILT_IN: &[Suite] = &[
     Suite { name: "deepbench", operation: "conv", csv: include_str!("../shapes/conv/deepbench.csv") },
     Suite { name: "resnet", operation: "conv", csv: include_str!("../shapes/conv/resnet.csv") },
     Suite { name: "mobilenet", operation: "conv", csv: include_str!("../shapes/conv/mobilenet.csv") },
+    Suite { name: "unet", operation: "conv", csv: include_str!("../shapes/conv/unet.csv") },
+    Suite { name: "vae", operation: "conv", csv: include_str!("../shapes/conv/vae.csv") },
+    Suite { name: "patches", operation: "conv", csv: include_str!("../shapes/conv/patches.csv") },
     Suite { name: "headline", operation: "conv", csv: include_str!("../shapes/conv/headline.csv") },
+    Suite {
+        name: "general",
+        operation: "conv-transpose",
+        csv: include_str!("../shapes/conv-transpose/general.csv"),
+    },
+    Suite {
+        name: "unet",
+        operation: "conv-transpose",
+        csv: include_str!("../shapes/conv-transpose/unet.csv"),
+    },
     Suite { name: "general", operation: "pool", csv: include_str!("../shapes/pool/general.csv") },
     Suite { name: "resnet", operation: "pool", csv: include_str!("../shapes/pool/resnet.csv") },
     Suite { name: "mobilenet", operation: "pool", csv: include_str!("../shapes/pool/mobilenet.csv") },
