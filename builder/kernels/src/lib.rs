@@ -36,7 +36,10 @@ pub use self::{
     ptx::{Ptx, Tile},
     tiled::{
         epilogue::Store,
-        loader::{Transfer, gather::Gather},
+        loader::{
+            Transfer,
+            gather::{Gather, Pixels},
+        },
         main_loop::Math,
         pipeline::Roles,
         scheduler::Grid,

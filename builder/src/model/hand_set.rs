@@ -132,9 +132,10 @@ pub mod ours {
     pub fn activation_slots(activation: Activation) -> (f64, f64) {
         match activation {
             Activation::Identity => (0.0, 0.0),
-            Activation::Relu => (2.0, 0.0),
+            Activation::Relu | Activation::Relu6 | Activation::Clamp => (2.0, 0.0),
             Activation::Silu | Activation::Gelu => (8.0, 2.0),
-            // The others also leave straight-line code.
+            // The others also leave a GEMM's straight-line code.
+            Activation::LeakyRelu | Activation::HardSwish => (ROLLED_EPILOGUE_SLOTS + 3.0, 0.0),
             Activation::Elu => (ROLLED_EPILOGUE_SLOTS + 10.0, 1.0),
             Activation::Sigmoid => (ROLLED_EPILOGUE_SLOTS + 9.0, 2.0),
             _ => (ROLLED_EPILOGUE_SLOTS + 22.0, 2.0),

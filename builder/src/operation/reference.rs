@@ -9,7 +9,10 @@ use std::{
     rc::Rc,
 };
 
-use kernelpack::{Activation, Algorithm, DType, format::operands};
+use kernelpack::{
+    Activation, Algorithm, DType,
+    format::{Call, Var, gemm, operands},
+};
 use rustc_hash::FxHashMap;
 
 use crate::{device::harness::Expected, input::array::element};
@@ -95,8 +98,17 @@ pub struct Epilogue<'a> {
     /// The type of the factors.
     pub dtype: DType,
     pub alpha: f64,
-    pub activation: Activation,
+    pub activation: Activator,
     pub output: DType,
+    /// Whether the second scale has a value for each channel.
+    pub has_channel_scales: bool,
+}
+
+/// An activation with its parameters.
+#[derive(Clone, Copy)]
+pub struct Activator {
+    function: Activation,
+    parameters: [f64; 2],
 }
 
 impl Epilogue<'_> {
@@ -105,8 +117,9 @@ impl Epilogue<'_> {
     pub fn finish(&self, a: &[f64], b: &[f64], addends: &[f64], channel: usize, off: f64) -> Expected {
         let (sum, magnitude) = dot(a, b);
         let (read, dtype) = (self.inputs.read, self.dtype);
-        let scale = |operand| read(operand, 0).unwrap_or(1.0);
-        let factor = self.alpha * scale(operands::INPUT_SCALE) * scale(operands::WEIGHT_SCALE);
+        let scale = |operand, index| read(operand, index).unwrap_or(1.0);
+        let own_scale = scale(operands::WEIGHT_SCALE, if self.has_channel_scales { channel } else { 0 });
+        let factor = self.alpha * scale(operands::INPUT_SCALE, 0) * own_scale;
         let own = [factor * sum, read(operands::BIAS, channel).unwrap_or(0.0)];
         let terms = || own.iter().chain(addends);
         let error = factor.abs() * (magnitude * summing_error(dtype, a.len()) + off)
@@ -132,19 +145,25 @@ fn dot(a: &[f64], b: &[f64]) -> (f64, f64) {
 
 impl Expected {
     /// A value that is `error` off at most before it is activated and stored as `output`.
-    pub fn stored(value: f64, error: f64, activation: Activation, output: DType) -> Self {
+    pub fn stored(value: f64, error: f64, activation: impl Into<Activator>, output: DType) -> Self {
+        let activation = activation.into();
         if output == DType::S32 {
             return Self::exactly(f64::from(value as i64 as i32));
         }
         if !value.is_finite() {
             return Self::exactly(element::round(output, value));
         }
-        let error = match activation {
-            Activation::Identity | Activation::Relu => error,
+        let rounding = |units: f64| units * epsilon(output) * (1.0 + value.abs());
+        let error = match activation.function {
+            Activation::Identity | Activation::Relu | Activation::Relu6 => error,
+            // The bounds are rounded to the epilogue's type.
+            Activation::Clamp => error + epsilon(output) * activation.apply(value).abs(),
+            Activation::LeakyRelu => activation.parameters[0].abs().max(1.0) * (error + rounding(2.0)),
+            Activation::HardSwish => 1.5 * error + rounding(4.0),
             // No slope is above 1.13. Outside f64, `ex2` and `rcp` are good to a few units in the last place.
-            _ => 1.2 * error + 32.0 * epsilon(output) * (1.0 + value.abs()),
+            _ => 1.2 * error + rounding(32.0),
         };
-        let value = activate(activation, value);
+        let value = activation.apply(value);
         let value = if output == DType::S8 { value.clamp(-128.0, 127.0) } else { value };
         Self::within(value, error + element::spacing(output, value.abs() + error) / 2.0)
     }
@@ -182,16 +201,37 @@ pub fn unpromoted_error(a: &[f64], b: &[f64]) -> f64 {
     a.len().div_ceil(INSTRUCTION_K) as f64 * LAST_PLACE * (most - least)
 }
 
-fn activate(activation: Activation, x: f64) -> f64 {
-    let sigmoid = |x: f64| 1.0 / (1.0 + libm::exp(-x));
-    match activation {
-        Activation::Relu => x.max(0.0),
-        Activation::Elu if x <= 0.0 => libm::expm1(x),
-        Activation::Sigmoid => sigmoid(x),
-        Activation::Silu => x * sigmoid(x),
-        Activation::Gelu => x / 2.0 * (1.0 + libm::tanh(libm::sqrt(2.0 / PI) * (x + 0.044715 * x * x * x))),
-        Activation::GeluErf => x / 2.0 * (1.0 + libm::erf(x * FRAC_1_SQRT_2)),
-        _ => x,
+/// For an activation that has no parameters.
+impl From<Activation> for Activator {
+    fn from(function: Activation) -> Self {
+        Self { function, parameters: [f64::NAN; 2] }
+    }
+}
+
+impl Activator {
+    /// That of a call which has its number in a variable.
+    pub fn of(call: &Call, number: Var) -> Self {
+        let parameters = gemm::ACTIVATION_PARAMETERS.map(|index| call.scalars[usize::from(index)]);
+        Self { function: Activation::ALL[call.frame.get(number) as usize], parameters }
+    }
+
+    fn apply(self, x: f64) -> f64 {
+        let (sigmoid, [first, second]) = (|x: f64| 1.0 / (1.0 + libm::exp(-x)), self.parameters);
+        match self.function {
+            Activation::Relu => x.max(0.0),
+            Activation::Relu6 => x.clamp(0.0, 6.0),
+            Activation::Clamp => x.clamp(first, second),
+            Activation::LeakyRelu if x < 0.0 => x * first,
+            Activation::HardSwish => x * (x + 3.0).clamp(0.0, 6.0) / 6.0,
+            Activation::Elu if x <= 0.0 => libm::expm1(x),
+            Activation::Sigmoid => sigmoid(x),
+            Activation::Silu => x * sigmoid(x),
+            Activation::Gelu => {
+                x / 2.0 * (1.0 + libm::tanh(libm::sqrt(2.0 / PI) * (x + 0.044715 * x * x * x)))
+            }
+            Activation::GeluErf => x / 2.0 * (1.0 + libm::erf(x * FRAC_1_SQRT_2)),
+            _ => x,
+        }
     }
 }
 
@@ -227,6 +267,8 @@ mod tests {
     #[test]
     fn the_two_forms_of_gelu_are_told_apart_in_half_precision() {
         let exact = Expected::stored(-3.0, 0.0, Activation::GeluErf, DType::F16);
-        assert!(exact.accepts(-0.004_049_694) && !exact.accepts(activate(Activation::Gelu, -3.0)));
+        assert!(
+            exact.accepts(-0.004_049_694) && !exact.accepts(Activator::from(Activation::Gelu).apply(-3.0))
+        );
     }
 }

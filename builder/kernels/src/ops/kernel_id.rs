@@ -13,6 +13,8 @@ pub enum KernelId {
 
     /// Writes the tables of a precomputed convolution.
     GatherTables(TensorLayout),
+    /// Copies a convolution's input or its weights into a better layout.
+    Repack(conv::repack::Kernel),
     /// One of the three transforms of a Winograd convolution.
     Winograd(conv::winograd::Transform),
     /// A direct convolution.
@@ -35,6 +37,7 @@ impl KernelId {
             Self::Given(ptx) => (*ptx).clone(),
 
             Self::GatherTables(layout) => conv::tables::generate(*layout),
+            Self::Repack(kernel) => kernel.generate(),
             Self::Winograd(transform) => transform.generate(),
             Self::Direct(kernel) => kernel.generate(),
             Self::Baseline(kernel) => kernel.generate(),

@@ -92,14 +92,35 @@ impl TensorMap {
     /// Starts to copy the box at these coordinates, innermost first. `done` counts its bytes. With a `multicast`
     /// mask of ranks, the box and the count go to the same places in each of those blocks.
     pub fn load(self, to: SharedAddress, at: &[Reg<u32>], done: Mbarrier, multicast: Option<u16>) {
+        self.load_shifted(to, at, &[], done, multicast);
+    }
+
+    /// With `offsets`, one for each spatial dimension, the map is for im2col: the run of pixels that starts `at` is
+    /// copied from so far beside each.
+    pub fn load_shifted(
+        self,
+        to: SharedAddress,
+        at: &[Reg<u32>],
+        offsets: &[Reg<u32>],
+        done: Mbarrier,
+        multicast: Option<u16>,
+    ) {
+        let offsets =
+            Vec::from_iter(offsets.iter().map(|offset| compute::<u16>(&["cvt.u16.u32"], &[offset])));
+        let (from, shift, mask) = (self.at(at), Braces(&offsets), multicast.map(Reg::new));
         // Within one block `shared::cluster` means `shared::cta`, which needs a much newer driver.
-        let (spaces, from) = ("shared::cluster.global.mbarrier::complete_tx::bytes", self.at(at));
-        match multicast {
-            None => bulk("", at, &[spaces], &[&to, &from, &done.0]),
-            Some(mask) => {
-                bulk("", at, &[spaces, "multicast::cluster"], &[&to, &from, &done.0, &Reg::new(mask)])
-            }
+        let mut qualifiers = vec!["shared::cluster.global"];
+        let mut operands: Vec<&dyn Display> = vec![&to, &from, &done.0];
+        if !offsets.is_empty() {
+            qualifiers.push("im2col");
+            operands.push(&shift);
         }
+        qualifiers.push("mbarrier::complete_tx::bytes");
+        if let Some(mask) = &mask {
+            qualifiers.push("multicast::cluster");
+            operands.push(mask);
+        }
+        bulk("", at, &qualifiers, &operands);
     }
 
     /// Starts to bring a box into L2.

@@ -131,6 +131,12 @@ impl Reg<i32> {
 }
 
 impl Reg<f32> {
+    /// The nearest value between the bounds. A NaN stays one.
+    pub fn clamp_or_nan(self, [least, most]: [Self; 2]) -> Self {
+        require(Feature::NanMaximum);
+        compute(&["min.NaN.f32"], &[&compute::<f32>(&["max.NaN.f32"], &[&self, &least]), &most])
+    }
+
     /// The nearest integer, saturated. A NaN gives 0.
     pub fn round_to_i32(self) -> Reg<i32> {
         compute(&["cvt.rni.s32.f32"], &[&self])

@@ -340,6 +340,11 @@ impl Reg<u64> {
 }
 
 impl Reg<f32> {
+    /// `self * factor + addend`, clamped between 0 and 1. A NaN gives 0.
+    pub fn saturating_mul_add(self, factor: Self, addend: Self) -> Self {
+        compute(&["fma.rn.sat.f32"], &[&self, &factor, &addend])
+    }
+
     /// Two to this power, within 2 ulp. A subnormal result is 0.
     pub fn exp2(self) -> Self {
         compute(&["ex2.approx.ftz.f32"], &[&self])

@@ -6,7 +6,7 @@ use super::{
     epilogue::{self, Store},
     loader::{
         Transfer,
-        gather::{self, Gather},
+        gather::{self, Gather, Pixels},
     },
     main_loop::{Math, Needs, is_fp8},
     pipeline::{Roles, specialised::Ring},
@@ -29,9 +29,10 @@ pub(super) const RESERVED_SHARED_BYTES: u32 = 1 << 10;
 /// The free choices that change a tiled kernel's code. Threads, swizzles and the rest follow.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Blueprint {
-    /// In a convolution, how the input is gathered. It is A in layout `NT`, with channels last, and B
-    /// in layout `NN`, with channels first.
+    /// In a convolution, how the input is gathered. It has its channels last in layout `NT`, and first in layout `NN`.
     pub gather: Option<Gather>,
+    /// Which operand that is. Without a gather it is [`Pixels::Rows`], and means nothing.
+    pub pixels: Pixels,
     /// The main loop.
     pub math: Math,
     /// How tiles reach shared memory.
@@ -83,10 +84,13 @@ impl Blueprint {
         )?;
         for side in 0..2 {
             let is_k_major = [!self.layout.a_transposed(), self.layout.b_transposed()][side];
-            let (extent, takes_odd) = (self.extent(side), is_k_major && self.gather_of(side).is_none());
+            let (extent, takes_odd) = (
+                self.extent(side),
+                is_k_major && matches!(self.gather_of(side), None | Some(Gather::Im2col)),
+            );
             require(
                 (1..=512).contains(&extent) && (extent.is_power_of_two() || (takes_odd && extent % 16 == 0)),
-                "a tile's side is a power of two up to 512, or a multiple of 16 where its dense operand runs along k",
+                "a tile's side is a power of two up to 512, or a multiple of 16 where its operand runs along k and no thread gathers it",
             )?;
         }
         require(!dtype.outputs().is_empty(), "s32 is only an output type")?;
@@ -110,8 +114,9 @@ impl Blueprint {
             "cp.async copies at least 4 bytes",
         )?;
         self.math.main_loop().validate(self)?;
-        if self.gather.is_some() {
-            self.validate_gather()?;
+        match self.gather {
+            Some(gather) => self.validate_gather(gather)?,
+            None => require(self.pixels == Pixels::Rows, "only a kernel that gathers has pixels")?,
         }
         require(self.needs().sum_registers <= 128, "a thread holds at most 128 registers of sums")
     }
@@ -148,9 +153,20 @@ impl Blueprint {
         }
     }
 
-    fn validate_gather(&self) -> Result<(), Unfit> {
-        require(matches!(self.layout, Layout::NT | Layout::NN), "a convolution's layout is NT or NN")?;
-        require(self.transfer != Transfer::Tma, "TMA does not gather")?;
+    fn validate_gather(&self, gather: Gather) -> Result<(), Unfit> {
+        let (is_tma, has_channels_last) = (self.transfer == Transfer::Tma, self.layout == Layout::NT);
+        require_all([
+            (
+                has_channels_last || (self.layout, self.pixels) == (Layout::NN, Pixels::Columns),
+                "a convolution's layout is NT, or NN with its pixels in the columns",
+            ),
+            (is_tma == (gather == Gather::Im2col), "TMA gathers by im2col, and nothing else does"),
+            (!is_tma || has_channels_last, "im2col needs the channels last"),
+            (
+                self.pixels != Pixels::Phases || matches!(gather, Gather::General | Gather::Counted),
+                "the gather of phases is general or counted",
+            ),
+        ])?;
         let side = self.gathered_side();
         let (tile, width) = (self.tiles()[side], self.load_bytes[side]);
         require(
@@ -228,6 +244,7 @@ impl Blueprint {
             (0..2).all(|side| self.load_bytes[side] == 16 || self.gather_of(side).is_some());
         let is_fast = self.dtype.bytes() == 2 || (self.math.uses_tensor_cores() && self.dtype != DType::F64);
         match self.transfer {
+            _ if self.pixels == Pixels::Phases => Store::Rolled,
             Transfer::Tma => Store::Tma,
             // A loop that turns once is straight already.
             _ if has_wide_copies && is_fast && self.warp_sum_bytes() > epilogue::ROLLED_BYTES => {
@@ -254,7 +271,7 @@ impl Blueprint {
 
     /// The operand that is a convolution's input.
     pub(crate) fn gathered_side(&self) -> usize {
-        usize::from(!self.layout.b_transposed())
+        usize::from(self.pixels == Pixels::Columns)
     }
 
     /// How A or B is gathered, unless it is dense.
@@ -269,6 +286,7 @@ impl Blueprint {
             tile: self.tiles()[side],
             width_bytes: self.load_bytes[side],
             threads: self.threads(),
+            pixels: self.pixels,
         }
     }
 

@@ -3,6 +3,7 @@
 //! | Module | Choice | Job |
 //! |---|---|---|
 //! | `scheduler` | `Grid` | Which output tile, and which part of its sum, a block works on |
+//! | `phase` | `Pixels` | In a transposed convolution, which of the output's pixels that tile has |
 //! | `loader` | `Transfer`, `Gather` | Brings operand tiles into shared memory, laid out as `tile` says |
 //! | `pipeline` | `Roles` | Which warps do that, and how far ahead |
 //! | `main_loop` | `Math` | Multiplies the tiles into `sums` |
@@ -13,6 +14,7 @@ pub mod blueprint;
 pub mod epilogue;
 pub mod loader;
 pub mod main_loop;
+pub mod phase;
 pub mod pipeline;
 pub mod reduction;
 pub mod scheduler;

@@ -1,24 +1,26 @@
-//! Convolution. A shape always has three spatial dimensions, as a lowered call does.
+//! Convolution, and its transpose. A shape always has three spatial dimensions, as a lowered call does.
 
+mod features;
 mod flags;
 mod reference;
 mod trials;
 
 use kernelpack::{
     Algorithm, Conv, DType, Gpu, TensorLayout, Transform,
-    format::{Call, Contract, Expr, Frame, Var, conv::*},
+    format::{Call, Contract, Frame, Schema, Var, conv::*},
 };
 use kernelpack_kernels::{
     KernelId, Traits, baseline,
-    conv::{self, Config},
+    conv::{self, Config, Signature},
 };
 use rand_chacha::ChaCha8Rng;
 
+use self::flags::{ByArrays, BySizes, Forward, Transposed};
 use super::tensor::{self, draws, window};
 use crate::{
     Error, Result,
     device::{Device, LaunchBundle, harness::TimingData},
-    learn::fit::{self, Features},
+    learn::fit::{Features, Tiling},
     operation::{
         self, BuiltIn, Candidate, Catalogue, Family, Names, Operation, Restriction, Scrutiny, Shape,
         ShapeFormat, Subcommand, Values,
@@ -28,66 +30,85 @@ use crate::{
 };
 
 pub(super) static KIND: Catalogue = Catalogue {
-    shapes: ShapeFormat {
-        weight_advice: Some("`filters` and `window` give the filters' shape"),
-        ..ShapeFormat::of(&SCHEMA, tensor::HEADER, &[tensor::LAYOUT])
-    },
-    takes: |dtype| Transform::TYPES.contains(&dtype) || dtype == DType::Tf32,
-    operations: |dtype| {
-        TensorLayout::ALL.iter().map(|&layout| Box::new(Convolution { dtype, layout }) as _).collect()
-    },
-    by_sizes: &[Subcommand::new::<flags::BySizes>("conv")],
-    by_arrays: &[Subcommand::new::<flags::ByArrays>("conv")],
+    shapes: shape_format(&SCHEMA),
+    takes,
+    operations: |dtype| operations(dtype, false),
+    by_sizes: &[Subcommand::new::<BySizes<Forward>>("conv")],
+    by_arrays: &[Subcommand::new::<ByArrays<Forward>>("conv")],
 };
 
-/// Of one image in [`Convolution::ordinary`].
+pub(super) static TRANSPOSED_KIND: Catalogue = Catalogue {
+    shapes: shape_format(&TRANSPOSED_SCHEMA),
+    takes,
+    operations: |dtype| operations(dtype, true),
+    by_sizes: &[Subcommand::new::<BySizes<Transposed>>("conv-transpose")],
+    by_arrays: &[Subcommand::new::<ByArrays<Transposed>>("conv-transpose")],
+};
+
+const fn shape_format(schema: &Schema) -> ShapeFormat {
+    ShapeFormat {
+        weight_advice: Some("`filters` and `window` give the filters' shape"),
+        ..ShapeFormat::of(schema, tensor::HEADER, &[tensor::LAYOUT])
+    }
+}
+
+fn takes(dtype: DType) -> bool {
+    Transform::TYPES.contains(&dtype) || dtype == DType::Tf32
+}
+
+fn operations(dtype: DType, is_transposed: bool) -> Vec<Box<dyn BuiltIn>> {
+    let operation = |&layout| Box::new(Convolution(Signature { dtype, layout, is_transposed })) as _;
+    TensorLayout::ALL.iter().map(operation).collect()
+}
+
+/// Of one image in [`Convolution::ordinary`], at least.
 const ORDINARY_OUTPUTS: u32 = 128 * 28 * 28;
 
 #[derive(Clone, Copy, Debug)]
-struct Convolution {
-    dtype: DType,
-    layout: TensorLayout,
-}
+struct Convolution(Signature);
 
 impl Convolution {
+    fn schema(self) -> &'static Schema {
+        if self.0.is_transposed { &TRANSPOSED_SCHEMA } else { &SCHEMA }
+    }
+
     fn problem(self, values: &Values) -> Result<Conv> {
-        let (channels, groups, size, window) =
-            (values.one("channels"), values.one("groups"), values.all("size"), values.all("window"));
-        if groups == 0 || !channels.is_multiple_of(groups) {
-            return Err(Error::input(format!("{channels} channels cannot be divided into {groups} groups")));
+        let Signature { dtype, layout, is_transposed } = self.0;
+        let [batch, channels, filters, groups] =
+            ["batch", "channels", "filters", "groups"].map(|key| values.one(key));
+        let (size, window) = (values.all("size"), values.all("window"));
+        let (whole, grouped, word) =
+            if is_transposed { (channels, filters, "filters") } else { (filters, channels, "channels") };
+        if groups == 0 || !grouped.is_multiple_of(groups) {
+            return Err(Error::input(format!("{grouped} {word} cannot be divided into {groups} groups")));
         }
         let window = if window.len() == 1 { window.repeat(size.len()) } else { window.to_vec() };
-        let weight = [vec![values.one("filters"), channels / groups], window].concat();
+        let (input, weight) =
+            ([&[batch, channels], size].concat(), [vec![whole, grouped / groups], window].concat());
+        let conv = match is_transposed {
+            true => Conv::transposed(dtype, layout, &input, &weight, groups)
+                .output_padding(values.all("output_padding")),
+            false => Conv::new(dtype, layout, &input, &weight).upsample(values.all("upsample")),
+        };
         let conv =
-            Conv::new(self.dtype, self.layout, &[&[values.one("batch"), channels], size].concat(), &weight)
-                .stride(values.all("stride"))
-                .padding(values.all("padding"))
-                .dilation(values.all("dilation"))
-                .upsample(values.all("upsample"));
+            conv.stride(values.all("stride")).padding(values.all("padding")).dilation(values.all("dilation"));
         let conv = values.get("padding_end").map_or(conv, |padding| conv.padding_end(padding));
         let conv = values.get("winograd").map_or(conv, |flag| allow(conv, Algorithm::Winograd, flag != [0]));
         Ok(if values.one("prepared") == 0 { conv } else { conv.prepared() })
     }
 
     fn ordinary(self, batch: usize) -> Shape {
-        let conv = Conv::new(self.dtype, self.layout, &tensor::ordinary_input(batch), &[128, 128, 3, 3]);
+        let (Signature { dtype, layout, is_transposed }, input) = (self.0, tensor::ordinary_input(batch));
+        let conv = match is_transposed {
+            true => Conv::transposed(dtype, layout, &input, &[128, 128, 4, 4], 1).stride(&[2]),
+            false => Conv::new(dtype, layout, &input, &[128, 128, 3, 3]),
+        };
         self.names().sizes_of(&conv.padding(&[1])).unwrap_or_default()
     }
+}
 
-    /// The product that the implicit algorithm computes.
-    fn product(self) -> fit::Product {
-        let (m, n, batch): (Expr, Expr, Expr) = match self.layout {
-            TensorLayout::Nhwc => (BATCH * OUTPUT_PIXELS, GROUP_FILTERS.into(), GROUPS.into()),
-            _ => (GROUP_FILTERS.into(), OUTPUT_PIXELS.into(), BATCH * GROUPS),
-        };
-        fit::Product {
-            m,
-            n,
-            k: TAPS * GROUP_CHANNELS,
-            batch,
-            multiprocessors: Some(Var::MULTIPROCESSORS.into()),
-        }
-    }
+fn signature(Signature { dtype, layout, is_transposed }: Signature) -> &'static str {
+    if is_transposed { Conv::transposed_signature(dtype, layout) } else { Conv::signature(dtype, layout) }
 }
 
 fn allow(conv: Conv, algorithm: Algorithm, is_allowed: bool) -> Conv {
@@ -117,31 +138,34 @@ fn candidate(config: &Config) -> Candidate {
 
 impl Operation for Convolution {
     fn signature(&self) -> &str {
-        Conv::signature(self.dtype, self.layout)
+        signature(self.0)
     }
 
     fn contract(&self) -> Contract {
-        SCHEMA.contract()
+        self.schema().contract()
     }
 
     fn names(&self) -> Names {
-        Names::of(&SCHEMA)
+        Names::of(self.schema())
     }
 
     fn describe(&self, frame: &Frame) -> String {
-        window::describe(&SCHEMA, frame)
+        window::describe(self.schema(), frame)
     }
 
     fn call(&self, shape: &[i64], gpu: &Gpu) -> Result<Call> {
-        let (conv, algorithms) =
-            (self.problem(&Values::of(&SCHEMA, shape)?)?, self.names().frame(shape).get(ALGORITHMS));
-        let conv =
-            Algorithm::ALL.iter().fold(conv, |conv, &one| allow(conv, one, algorithms & bit(one) != 0));
+        let mut conv = self.problem(&Values::of(self.schema(), shape)?)?;
+        if self.schema().shape.contains(&ALGORITHMS) {
+            let algorithms = self.names().frame(shape).get(ALGORITHMS);
+            conv =
+                Algorithm::ALL.iter().fold(conv, |conv, &one| allow(conv, one, algorithms & bit(one) != 0));
+        }
         Call::new(&conv, gpu).map_err(Error::input)
     }
 
     fn flop(&self, call: &Call) -> Option<f64> {
-        let factors = [BATCH, OUTPUT_PIXELS, FILTERS, GROUP_CHANNELS, TAPS];
+        let pixels = if self.0.is_transposed { INPUT_PIXELS } else { OUTPUT_PIXELS };
+        let factors = [BATCH, pixels, FILTERS, GROUP_CHANNELS, TAPS];
         Some(factors.iter().fold(2.0, |product, &var| product * call.frame.get(var) as f64))
     }
 
@@ -161,10 +185,10 @@ impl Operation for Convolution {
             frame.set(ALGORITHMS, bit(Algorithm::Implicit));
         } else {
             // The weights are as aligned as the channels in either layout.
-            let is_channels_turn = (turn / alignment_levels(self.dtype)).is_multiple_of(2);
+            let is_channels_turn = (turn / alignment_levels(self.0.dtype)).is_multiple_of(2);
             let (layout, channels) =
-                (if is_channels_turn { TensorLayout::Nhwc } else { self.layout }, frame.get(CHANNELS));
-            tensor::misalign(&mut frame, self.dtype, layout, INPUT[2], turn)?;
+                (if is_channels_turn { TensorLayout::Nhwc } else { self.0.layout }, frame.get(CHANNELS));
+            tensor::misalign(&mut frame, self.0.dtype, layout, INPUT[2], turn)?;
             keep_groups(&mut frame, channels);
         }
         tensor::changed(self, &frame, shape)
@@ -183,44 +207,33 @@ impl Operation for Convolution {
     }
 
     fn required(&self, gpu: &Gpu) -> Vec<Candidate> {
-        conv::required(self.dtype, self.layout, gpu).iter().map(candidate).collect()
+        conv::required(self.0, gpu).iter().map(candidate).collect()
     }
 
     fn space(&self, gpu: &Gpu) -> Vec<KernelId> {
-        conv::space(self.dtype, self.layout, gpu).iter().map(|family| family[0].main_kernel()).collect()
+        conv::space(self.0, gpu).iter().map(|family| family[0].main_kernel()).collect()
     }
 
     fn family(&self, kernel: &KernelId, gpu: &Gpu) -> Family {
-        let family = match kernel {
-            // There are hundreds of these, and few of the others.
-            KernelId::Gemm(blueprint) => Some(conv::family(self.layout, *blueprint)),
-            _ => conv::space(self.dtype, self.layout, gpu)
-                .into_iter()
-                .find(|family| family[0].main_kernel() == *kernel),
-        };
-        family.iter().flatten().map(candidate).collect()
+        conv::family(self.0, kernel, gpu).iter().map(candidate).collect()
     }
 
     fn candidate(&self, params: &str, gpu: &Gpu) -> Result<Candidate> {
         let config: Config = params.parse().map_err(Error::input)?;
-        operation::require_own(self, Conv::signature(config.dtype(), config.layout))?;
+        operation::require_own(self, signature(config.signature()))?;
         config.check(gpu).map_err(Error::input).map(|()| candidate(&config))
     }
 
     fn features(&self) -> Features {
-        let mut features = tensor::features(
-            self.names(),
-            &[GROUP_CHANNELS, GROUP_FILTERS, GROUPS, BATCH, OUTPUT_PIXELS],
-            &[TAPS, WINDOW[2], STRIDE[2], DILATION[2], UPSAMPLE[2], Var::IS_PREPARED],
-            &[GROUP_CHANNELS, GROUP_FILTERS, OUTPUT_PIXELS],
-        );
-        features.add("Winograd is permitted", (ALGORITHMS & bit(Algorithm::Winograd)).lesser(1));
-        features.add_product(&self.product());
-        features
+        features::of(*self)
+    }
+
+    fn tiling(&self, candidate: &Candidate, _: &Gpu) -> Option<Tiling> {
+        features::tiling(candidate)
     }
 
     fn restrictions(&self) -> Vec<Restriction> {
-        let usual = Restriction::usual(&[ALIGN_INPUT, ALIGN_WEIGHT, ALIGN_OUTPUT], self.dtype.bytes());
+        let usual = Restriction::usual(&[ALIGN_INPUT, ALIGN_WEIGHT, ALIGN_OUTPUT], self.0.dtype.bytes());
         usual
             .into_iter()
             .chain(Algorithm::ALL.iter().map(|&one| Restriction::Without(ALGORITHMS, bit(one))))
@@ -228,7 +241,14 @@ impl Operation for Convolution {
     }
 
     fn advice_on_refusal(&self) -> Option<&'static str> {
-        Some("no permitted algorithm takes it within the workspace limit. `implicit` takes every problem")
+        Some(match self.0.is_transposed {
+            true => {
+                "no permitted algorithm takes it within the workspace limit. `direct` takes every problem"
+            }
+            false => {
+                "no permitted algorithm takes it within the workspace limit. `implicit` takes every problem"
+            }
+        })
     }
 
     fn timing_data(&self, call: &Call) -> Result<TimingData> {
@@ -236,8 +256,8 @@ impl Operation for Convolution {
     }
 
     fn verify(&self, bundle: &LaunchBundle, device: &Device, scrutiny: Scrutiny) -> Result<usize> {
-        let extent = trials::extent(bundle, self.layout);
-        draws::verify((self, self.layout), bundle, device, scrutiny, |draws| {
+        let extent = trials::Extent::of(bundle);
+        draws::verify((self, self.0.layout), bundle, device, scrutiny, |draws| {
             trials::draw(*self, extent, draws)
         })
     }
@@ -245,7 +265,7 @@ impl Operation for Convolution {
 
 impl BuiltIn for Convolution {
     fn dtype(&self) -> DType {
-        self.dtype
+        self.0.dtype
     }
 
     fn shape(&self, values: &Values) -> Result<Shape> {
@@ -257,6 +277,6 @@ impl BuiltIn for Convolution {
     }
 
     fn routine(&self) -> Option<baseline::Operation> {
-        Some(baseline::Operation::Conv(self.layout))
+        (!self.0.is_transposed).then_some(baseline::Operation::Conv(self.0.layout))
     }
 }

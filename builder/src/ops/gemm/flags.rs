@@ -3,7 +3,7 @@
 use std::{iter, path::PathBuf};
 
 use kernelpack::{
-    Activation, DType, Gemm, Layout, Pack,
+    DType, Gemm, Layout, Pack,
     format::{Call, gemm as var},
 };
 
@@ -12,6 +12,7 @@ use crate::{
     Error, Result,
     input::array::Array,
     operation::{self, Arrays, Flags, factor},
+    ops::activation::ActivationFlags,
 };
 
 /// The most that `--offset` and `--pad` may be.
@@ -99,9 +100,8 @@ struct Settings {
     #[arg(long, default_value_t = 0.0, allow_hyphen_values = true, value_parser = factor)]
     beta: f64,
 
-    /// relu, elu, sigmoid, silu, gelu (the tanh form) or gelu-erf
-    #[arg(long, default_value = "identity", hide_default_value = true)]
-    activation: Activation,
+    #[command(flatten)]
+    activation: ActivationFlags,
 
     /// Give each row the same bits, whatever m and the batch are
     #[arg(long)]
@@ -160,20 +160,24 @@ impl Settings {
             _ => stored[matrix].0.saturating_mul(leading),
         };
         let address = |dtype: DType| self.offset as u64 * u64::from(dtype.bytes());
-        let gemm = Gemm::new(dtype, m, n, k)
-            .layout(self.layout)
-            .output(output)
-            .alpha(self.alpha)
-            .beta(self.beta)
-            .activation(self.activation)
-            .batch(batch)
-            .leading_dimensions(lda, ldb, ldc)
-            .batch_strides(stride(0, lda), stride(1, ldb), stride(2, ldc))
-            .alignments(address(dtype), address(dtype), address(output))
-            .batch_invariant(self.batch_invariant)
-            .constant_weights(self.constant_weights)
-            .fast_accumulation(self.fast_accumulation)
-            .workspace_limit(self.workspace);
+        let gemm = (self.activation.apply(
+            Gemm::new(dtype, m, n, k),
+            Gemm::activation,
+            Gemm::clamp,
+            Gemm::leaky_relu,
+        ))
+        .layout(self.layout)
+        .output(output)
+        .alpha(self.alpha)
+        .beta(self.beta)
+        .batch(batch)
+        .leading_dimensions(lda, ldb, ldc)
+        .batch_strides(stride(0, lda), stride(1, ldb), stride(2, ldc))
+        .alignments(address(dtype), address(dtype), address(output))
+        .batch_invariant(self.batch_invariant)
+        .constant_weights(self.constant_weights)
+        .fast_accumulation(self.fast_accumulation)
+        .workspace_limit(self.workspace);
         Ok(self.bias_dtype.map_or(gemm, |dtype| gemm.bias_type(dtype)))
     }
 }

@@ -1,13 +1,13 @@
 //! A GEMM in f64.
 
 use kernelpack::{
-    Activation, DType, Layout,
+    DType, Layout,
     format::{Call, Var, gemm as var},
 };
 
 use super::Product;
 use crate::operation::{
-    reference::{Epilogue, Inputs, Output, View, remembering, unpromoted_error},
+    reference::{Activator, Epilogue, Inputs, Output, View, remembering, unpromoted_error},
     shape::VECTOR_BYTES,
 };
 
@@ -48,8 +48,8 @@ pub(super) fn product<'a>(Product { dtype, layout }: Product, call: &Call, input
         (inputs.read)(var::DEVICE_FACTORS[index], 0).unwrap_or(call.scalars[index])
     };
     let ([alpha, beta], k) = ([var::ALPHA, var::BETA].map(factor), get(var::K));
-    let (activation, output) = (Activation::ALL[get(var::ACTIVATION)], DType::ALL[get(var::OUTPUT_TYPE)]);
-    let epilogue = Epilogue { inputs, dtype, alpha, activation, output };
+    let (activation, output) = (Activator::of(call, var::ACTIVATION), DType::ALL[get(var::OUTPUT_TYPE)]);
+    let epilogue = Epilogue { inputs, dtype, alpha, activation, output, has_channel_scales: false };
     let may_be_unpromoted = get(var::HAS_FAST_ACCUMULATION) != 0;
     let column = remembering(move |(matrix, j)| {
         (0..k).map(|l| inputs.value(dtype, var::B, b.index([matrix, l, j]))).collect()

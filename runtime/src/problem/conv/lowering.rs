@@ -139,6 +139,7 @@ unsafe impl Problem for Conv {
         let is_later = geometry.is_uneven() || self.has_filter_scales;
         let needed = needed.max(if is_later { IMAGE_MODELS_REVISION } else { 1 });
         if self.transposed_groups.is_some() {
+            size("the number of weights for one channel", geometry.taps * (filters / groups))?;
             geometry.set_each(call, OUTPUT_PADDING, |axis| axis.output_padding);
             geometry.set_each(call, TAP_PERIOD, |axis| {
                 axis.stride / greatest_divisor(axis.stride, axis.dilation)

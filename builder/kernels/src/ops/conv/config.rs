@@ -4,11 +4,12 @@ use std::{fmt, str::FromStr};
 
 use kernelpack::{Algorithm, DType, Gpu, Layout, TensorLayout, format::conv as call};
 
-use super::{direct, product, winograd};
+use super::{Repack, Signature, direct, product, winograd};
 use crate::{
     config::{
         Unfit,
-        fields::{Fields, ParseError, named, number},
+        fields::{Fields, ParseError, listed, named, number},
+        require_all,
     },
     launch::draft::constant,
     ops::{
@@ -16,7 +17,7 @@ use crate::{
         kernel_id::KernelId,
         recipe::{Recipe, RecipeBuilder},
     },
-    tiled::loader::gather::Gather,
+    tiled::loader::gather::{Gather, Pixels},
 };
 
 /// An algorithm with its tunables.
@@ -37,9 +38,13 @@ pub struct Config {
     pub layout: TensorLayout,
     /// How the convolution is computed.
     pub method: Method,
+    /// What a product's input and weights are first copied into, if anything.
+    pub repack: Option<Repack>,
 }
 
-/// The layout of the product that a convolution is.
+const REPACKS: [(Repack, &str); 2] = [(Repack::Channels, "channels"), (Repack::Rows, "rows")];
+
+/// The layout of the product that a convolution is, with its operands as they stand.
 pub(super) fn product_layout(layout: TensorLayout) -> Layout {
     if layout == TensorLayout::Nhwc { Layout::NT } else { Layout::NN }
 }
@@ -53,13 +58,28 @@ impl Config {
         }
     }
 
+    /// That of the tables which it can be in.
+    pub fn signature(&self) -> Signature {
+        Signature { dtype: self.dtype(), layout: self.layout, is_transposed: self.is_transposed() }
+    }
+
+    /// Whether it computes a transposed convolution.
+    pub fn is_transposed(&self) -> bool {
+        match self.method {
+            Method::Product(product) | Method::Winograd(_, product) => {
+                product.blueprint.pixels == Pixels::Phases
+            }
+            Method::Direct(direct) => direct.is_transposed(),
+        }
+    }
+
     /// What a caller forces or forbids it by.
     pub fn algorithm(&self) -> Algorithm {
         match self.method {
             Method::Product(product) => match product.blueprint.gather {
                 None => Algorithm::Gemm,
                 Some(Gather::Tabled) => Algorithm::Precomputed,
-                Some(Gather::General | Gather::Counted) => Algorithm::Implicit,
+                Some(Gather::General | Gather::Counted | Gather::Im2col) => Algorithm::Implicit,
             },
             Method::Winograd(..) => Algorithm::Winograd,
             Method::Direct(_) => Algorithm::Direct,
@@ -84,13 +104,30 @@ impl Config {
     }
 
     fn validate(&self) -> Result<(), Unfit> {
+        let takes_copies = matches!(self.algorithm(), Algorithm::Implicit | Algorithm::Gemm);
+        require_all([(self.repack.is_none() || takes_copies, "only `implicit` and `gemm` repack")])?;
         let product = match self.method {
             Method::Product(product) | Method::Winograd(_, product) => product,
             Method::Direct(direct) => return direct.validate(self.layout),
         };
-        if product.blueprint.layout != product_layout(self.layout) {
-            return Err(Unfit::Invalid("the product's layout is NT for nhwc, and NN for nchw"));
-        }
+        let gemm::Blueprint { layout, gather, pixels, load_bytes, .. } = product.blueprint;
+        require_all([
+            (
+                layout == if self.repack.is_some() { Layout::NT } else { product_layout(self.layout) },
+                "the product's layout is NT for nhwc or with a repack, and else NN",
+            ),
+            (
+                gather.is_none()
+                    || pixels == Pixels::Phases
+                    || (pixels == Pixels::Columns) == (self.layout == TensorLayout::Nchw),
+                "the pixels are rows for nhwc, and columns for nchw",
+            ),
+            (
+                self.repack != Some(Repack::Rows) || (gather.is_some() && pixels != Pixels::Phases),
+                "only a window that is gathered, and not by phases, has its rows repacked",
+            ),
+            (pixels != Pixels::Phases || load_bytes == [16, 16], "phases are copied 16 bytes at a time"),
+        ])?;
         match self.method {
             Method::Winograd(tile, _)
                 if !winograd::tiles(self.dtype()).contains(&tile) || product.blueprint.gather.is_some() =>
@@ -107,14 +144,31 @@ impl Config {
     pub fn recipe(&self) -> Recipe {
         let mut recipe = RecipeBuilder::new(self, self.main_kernel());
         recipe.draft.guard(call::ALGORITHMS & constant(1 << self.algorithm() as u32));
+        if self.yields_to_gemm() {
+            let permits_gemm = call::ALGORITHMS & constant(1 << Algorithm::Gemm as u32);
+            recipe.draft.guard(permits_gemm.and(product::is_pointwise()).equals(0));
+        }
         match &self.method {
-            Method::Product(config) => product::add(&mut recipe, self.layout, config),
+            Method::Product(config) => product::add(&mut recipe, self.layout, config, self.repack),
             Method::Winograd(tile, config) => winograd::add(&mut recipe, self.layout, *tile, config),
             Method::Direct(config) => config.add(&mut recipe, self.layout),
         }
         let mut recipe = recipe.finish();
         recipe.configuration.algorithm = Some(self.algorithm());
         recipe
+    }
+
+    /// Whether it leaves a 1x1 layer to the plain product, where that is permitted. The general kernel takes everything,
+    /// and Winograd no such layer.
+    fn yields_to_gemm(&self) -> bool {
+        !self.is_transposed()
+            && match self.method {
+                Method::Product(product) => {
+                    product.blueprint.gather.is_some() && !product.blueprint.is_general()
+                }
+                Method::Winograd(..) => false,
+                Method::Direct(_) => true,
+            }
     }
 
     /// The tunables as numbers, for a search. All configurations have the same names.
@@ -126,8 +180,13 @@ impl Config {
         };
         let gather =
             product.and_then(|product| product.blueprint.gather).map_or(0, |gather| gather as i64 + 1);
-        let own =
-            [("algorithm", self.algorithm() as i64), ("gather", gather), ("winograd_tile", tile.into())];
+        let repack = self.repack.map_or(0, |repack| repack as i64 + 1);
+        let own = [
+            ("algorithm", self.algorithm() as i64),
+            ("gather", gather),
+            ("repack", repack),
+            ("winograd_tile", tile.into()),
+        ];
         let product = product.map_or_else(
             || gemm::Config::PARAMETERS.map(|name| (name, 0)).into(),
             |product| product.parameters(),
@@ -140,6 +199,9 @@ impl Config {
 impl fmt::Display for Config {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "algorithm={} tensors={} ", self.algorithm(), self.layout)?;
+        if let Some(repack) = self.repack {
+            write!(f, "repack={} ", REPACKS[repack as usize].1)?;
+        }
         match self.method {
             Method::Product(product) => write!(f, "{product}"),
             Method::Winograd(tile, product) => write!(f, "tile={tile} {product}"),
@@ -161,12 +223,13 @@ impl FromStr for Config {
                 Algorithm::Direct => Method::Direct(direct::Config::read(fields)?),
                 _ => Method::Product(gemm::Config::read(fields)?),
             };
-            let config = Self { layout: fields.take("tensors", "nchw|nhwc", named)?, method };
+            let repack = fields.take_if_given("repack", "channels|rows", |text| listed(&REPACKS, text))?;
+            let config = Self { layout: fields.take("tensors", "nchw|nhwc", named)?, method, repack };
             config.validate()?;
             match config.algorithm() == algorithm {
                 true => Ok(config),
                 false => Err(Unfit::Invalid(
-                    "the gather is tabled for `precomputed`, absent for `gemm`, and else general or counted",
+                    "the gather is tabled for `precomputed`, absent for `gemm`, and else general, counted or im2col",
                 )
                 .into()),
             }

@@ -8,7 +8,7 @@ use kernelpack::{
 use crate::{
     launch::{
         draft::{constant, of},
-        geometry::{self, OUTPUT_PIXELS},
+        geometry::{Geometry, OUTPUT_PIXELS},
         parameters::KernelParameters,
         work::Streaming,
     },
@@ -30,7 +30,7 @@ const VECTOR: Param<u32> = Param::new("vector");
 
 fn parameters(tables: [Pointer; 2], term_entries: Value, vector: u32) -> KernelParameters {
     let own = KernelParameters::default().pointer(TABLES[0], tables[0]).pointer(TABLES[1], tables[1]);
-    geometry::add_to(own.int(TERM_ENTRIES, term_entries).int(VECTOR, constant(vector)))
+    Geometry::default().add_to(own.int(TERM_ENTRIES, term_entries).int(VECTOR, constant(vector)))
 }
 
 /// Prepares the tables for `k` terms, and returns where they will be.
@@ -64,7 +64,7 @@ pub(super) fn add(recipe: &mut RecipeBuilder, layout: TensorLayout, k: Value, ve
 pub(crate) fn generate(layout: TensorLayout) -> Ptx {
     let parameters = parameters(Default::default(), Value::default(), 1).declarations;
     ptx::kernel(format!("conv_tables_{layout}"), parameters, Bounds { threads: THREADS, blocks: 1 }, || {
-        let window = Window { channels_last: layout == TensorLayout::Nhwc };
+        let window = Window { channels_last: layout == TensorLayout::Nhwc, phase: None };
         let index = ptx::block_index(Axis::X).mul_add(THREADS, ptx::thread_index(Axis::X));
         let store = |table: Param<u64>, OffsetAndMask { offset, mask }| {
             GlobalAddress::new(index.wide_mul_add(ENTRY_BYTES, table.load()))

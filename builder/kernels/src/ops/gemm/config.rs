@@ -2,6 +2,8 @@
 
 use std::{fmt, str::FromStr};
 
+use kernelpack::Layout;
+
 use crate::{
     config::{
         fields::{Fields, ParseError, listed, named, number, numbers},
@@ -10,7 +12,10 @@ use crate::{
     ptx::Tile,
     tiled::{
         blueprint::Blueprint,
-        loader::{Transfer, gather::Gather},
+        loader::{
+            Transfer,
+            gather::{Gather, Pixels},
+        },
         main_loop::Math,
         pipeline::Roles,
     },
@@ -143,8 +148,14 @@ impl Config {
     }
 }
 
-const GATHERS: [(Gather, &str); 3] =
-    [(Gather::General, "general"), (Gather::Counted, "counted"), (Gather::Tabled, "tabled")];
+const GATHERS: [(Gather, &str); 4] = [
+    (Gather::General, "general"),
+    (Gather::Counted, "counted"),
+    (Gather::Tabled, "tabled"),
+    (Gather::Im2col, "im2col"),
+];
+const PIXELS: [(Pixels, &str); 3] =
+    [(Pixels::Rows, "rows"), (Pixels::Columns, "columns"), (Pixels::Phases, "phases")];
 const TRANSFERS: [(Transfer, &str); 3] =
     [(Transfer::Staged, "staged"), (Transfer::Async, "async"), (Transfer::Tma, "tma")];
 
@@ -152,6 +163,11 @@ const TRANSFERS: [(Transfer, &str); 3] =
 const PING_PONG: (&str, &str) = ("consumers", "pingpong");
 const COARSE: (&str, &str) = ("sums", "coarse");
 const DEPENDENT: (&str, &str) = ("launch", "dependent");
+
+/// What a line means if it does not say.
+fn usual_pixels(gather: Option<Gather>, layout: Layout) -> Pixels {
+    if gather.is_some() && layout == Layout::NN { Pixels::Columns } else { Pixels::Rows }
+}
 
 impl Blueprint {
     /// Each key of a `params` line with its value.
@@ -179,6 +195,10 @@ impl Blueprint {
             word(("cluster", &cluster), self.cluster_blocks() > 1),
             word(COARSE, self.has_coarse_sums),
             word(DEPENDENT, self.is_dependent),
+            word(
+                ("pixels", PIXELS[self.pixels as usize].1),
+                self.pixels != usual_pixels(self.gather, self.layout),
+            ),
         ];
         options.into_iter().flatten()
     }
@@ -225,9 +245,10 @@ impl Config {
                 .map_or(number(text).map(Split::Ways), |ways| number(ways).map(Split::Cluster)),
         };
         let gather =
-            fields.take_if_given("gather", "general|counted|tabled", |text| listed(&GATHERS, text))?;
+            fields.take_if_given("gather", "general|counted|tabled|im2col", |text| listed(&GATHERS, text))?;
         let dtype = fields.take("dtype", "f16", named)?;
         let layout = fields.take("layout", "NT", named)?;
+        let pixels = fields.take_if_given("pixels", "rows|columns|phases", |text| listed(&PIXELS, text))?;
         let math = fields.take("math", "mma|wgmma|fma8x8", Math::parse)?;
         let block = fields.take("block", "128x128x64", tile)?;
         let warps = fields.take("warps", "2x2x1", tile)?;
@@ -242,6 +263,7 @@ impl Config {
         let roles = if has(PING_PONG)? { Roles::PingPong } else { roles };
         let blueprint = Blueprint {
             gather,
+            pixels: pixels.unwrap_or(usual_pixels(gather, layout)),
             math,
             transfer,
             roles,

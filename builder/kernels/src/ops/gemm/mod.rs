@@ -17,7 +17,7 @@ use kernelpack::DType;
 
 pub use config::{Config, Split};
 
-pub(crate) use recipe::{Matrix, Product, Requests};
+pub(crate) use recipe::{Gathered, Matrix, Phases, Product, Requests};
 
 pub use space::space;
 

@@ -8,7 +8,7 @@ use crate::{
     tiled::{
         blueprint::Blueprint,
         epilogue::destination::{Destination, MAP_C, Matrices, MatrixParams},
-        loader::{Transfer, gather},
+        loader::{Transfer, gather, im2col::VOLUME_MAP},
         scheduler::Tiling,
     },
 };
@@ -34,13 +34,14 @@ impl Arguments {
     pub fn of(&self, blueprint: &Blueprint) -> KernelParameters {
         let mut parameters = KernelParameters::default();
         if blueprint.transfer == Transfer::Tma {
-            parameters.declarations.extend(MAPS.into_iter().chain([MAP_C]).map(Param::map_declaration));
+            let maps = MAPS.into_iter().chain([MAP_C]).chain(blueprint.gather.map(|_| VOLUME_MAP));
+            parameters.declarations.extend(maps.map(Param::map_declaration));
             parameters.arguments.extend(self.maps.iter().map(|map| Argument::TensorMap(map.clone().into())));
             parameters = parameters.int(HAS_CONSTANT_WEIGHTS, self.has_constant_weights);
         }
         for (side, operand) in OPERANDS.iter().enumerate() {
             parameters = match blueprint.gather_of(side) {
-                Some(kind) => self.gather.add_to(parameters, kind),
+                Some(kind) => self.gather.add_to(parameters, kind, blueprint.gather_share()),
                 None => operand.add_to(parameters, self.operands[side]),
             };
         }

@@ -2,7 +2,7 @@
 
 use kernelpack::{
     DType,
-    format::{Attribute, Expr, Memory, Value, Var, conv, gemm as call},
+    format::{Attribute, Expr, Memory, Value, Var, gemm as call},
 };
 
 use super::{Config, Split, parameters::Arguments, tensor_maps};
@@ -32,8 +32,21 @@ const MIN_STEPS_PER_PART: i64 = 4;
 pub(crate) enum Matrix {
     /// With a number that has no low bit which the address of any row lacks.
     Dense(Matrices, Expr),
-    /// A convolution's input, with its size in bytes. Its guards are the convolution's to add.
-    Gathered(Box<gather::Arguments>, Expr),
+    Gathered(Box<Gathered>),
+}
+
+/// A convolution's input. Its guards are the convolution's to add.
+pub(crate) struct Gathered {
+    pub arguments: gather::Arguments,
+    pub images: Value,
+    /// Those that each pixel of a group has in memory. Its geometry may have more, which read as zeros.
+    pub stored_channels: Value,
+}
+
+/// Those of a transposed convolution. Each has `m` by `n` sums, of at most `k` terms.
+pub(crate) struct Phases {
+    pub count: Value,
+    pub mean_k: Expr,
 }
 
 /// `batch` times `groups` products of the same sizes.
@@ -43,6 +56,7 @@ pub(crate) struct Product {
     pub k: Value,
     pub batch: Value,
     pub groups: Value,
+    pub phases: Option<Phases>,
     pub operands: [Matrix; 2],
     pub destination: Destination,
     pub output_bytes: Expr,
@@ -58,6 +72,10 @@ pub(crate) struct Requests {
 }
 
 impl Product {
+    fn phase_count(&self) -> Value {
+        self.phases.as_ref().map_or(constant(1), |phases| phases.count)
+    }
+
     /// The rows and columns of A or B as it is stored.
     pub(super) fn stored(&self, blueprint: &Blueprint, side: usize) -> (Value, Value) {
         let extent = [self.m, self.n][side];
@@ -83,6 +101,7 @@ impl Config {
             residual: Some(matrices(call::RESIDUAL, call::LD_RESIDUAL, call::STRIDE_RESIDUAL)),
             biases: [call::ROW_BIAS, call::BIAS].map(|place| Some(operand(place))),
             bias_type: call::BIAS_TYPE.into(),
+            scaled_side: constant(0),
             device_factors: call::DEVICE_FACTORS.map(|place| Some(operand(place))),
             factor_type: call::FACTOR_TYPE.into(),
             has_pointer_arrays: call::HAS_POINTER_ARRAYS.into(),
@@ -94,6 +113,7 @@ impl Config {
             k: call::K.into(),
             batch: call::BATCH.into(),
             groups: constant(1),
+            phases: None,
             operands: [
                 Matrix::Dense(matrices(call::A, call::LDA, call::STRIDE_A), of(call::ALIGN_A)),
                 Matrix::Dense(matrices(call::B, call::LDB, call::STRIDE_B), of(call::ALIGN_B)),
@@ -127,11 +147,11 @@ impl Config {
         for (side, operand) in product.operands.iter().enumerate() {
             match operand {
                 Matrix::Dense(matrices, _) => arguments.operands[side] = Some(*matrices),
-                Matrix::Gathered(gather, _) => arguments.gather = **gather,
+                Matrix::Gathered(input) => arguments.gather = input.arguments,
             }
         }
-        if let (Transfer::Tma, [Some(a), Some(b)]) = (blueprint.transfer, arguments.operands) {
-            arguments.maps = tensor_maps::all(draft, blueprint, product, [a, b]);
+        if blueprint.transfer == Transfer::Tma {
+            arguments.maps = tensor_maps::all(draft, blueprint, product);
         }
         let (grid, cluster) = self.grid(draft, &tiling);
         let dependent = blueprint.is_dependent.then_some(Attribute::DependentLaunch(constant(1)));
@@ -184,8 +204,9 @@ impl Config {
     fn tiling(&self, draft: &mut Draft, product: &Product) -> Tiling {
         let (&Product { m, n, k, batch, groups, .. }, blueprint) = (product, &self.blueprint);
         let [tiles_m, tiles_n] = [(m, 0), (n, 1)].map(|(size, side)| {
-            draft.value(of(size).ceil_div(constant(blueprint.extent(side) * blueprint.cluster[side])))
+            of(size).ceil_div(constant(blueprint.extent(side) * blueprint.cluster[side]))
         });
+        let [tiles_m, tiles_n] = [tiles_m, tiles_n * product.phase_count()].map(|tiles| draft.value(tiles));
         let product_tiles = draft.value(tiles_m * tiles_n);
         let tiles = draft.value(product_tiles * batch * groups);
         let band = draft.value(of(tiles_m).lesser(constant(self.band.div_ceil(blueprint.cluster[0]))));
@@ -272,24 +293,38 @@ impl Config {
 
 fn sizes(blueprint: &Blueprint, product: &Product) -> Tiled<Expr> {
     let element_bytes = blueprint.tiles().map(|tile| constant(tile.element_bytes()));
+    let (extents, k) = (
+        [of(product.m), product.n * product.phase_count()],
+        product.phases.as_ref().map_or(of(product.k), |all| all.mean_k.clone()),
+    );
     let [(align_a, stored_bytes_a), (align_b, stored_bytes_b)] =
         [0, 1].map(|side| match &product.operands[side] {
             Matrix::Dense(Matrices { leading, stride, .. }, _) => {
                 let is_shared = blueprint.gather.is_some() || *stride == constant(0);
-                let bytes = [product.m, product.n][side] * product.k * product.groups * element_bytes[side];
+                let bytes = extents[side].clone() * k.clone() * product.groups * element_bytes[side];
                 ((*leading | *stride) * element_bytes[side], if is_shared { bytes } else { of(0) })
             }
             // A pixel's channels follow each other, and so do the pixels of a line.
-            Matrix::Gathered(_, bytes) if side == 0 => {
-                (conv::GROUP_CHANNELS * element_bytes[side], bytes.clone())
+            Matrix::Gathered(input) => {
+                let geometry = input.arguments.geometry;
+                let run = if blueprint.tiles()[side].k_major { input.stored_channels } else { constant(1) };
+                let elements = input.images * geometry.input_pixels * geometry.channels;
+                (run * element_bytes[side], elements * element_bytes[side])
             }
-            Matrix::Gathered(_, bytes) => (of(element_bytes[side]), bytes.clone()),
         });
     let c = product.destination.c.map_or(of(0), |c| c.leading | c.stride);
+    // With channels first, a phase's outputs are stored one by one.
+    let c = match &product.operands[0] {
+        Matrix::Gathered(input) if product.phases.is_some() => {
+            c | of(input.arguments.has_channels_last).equals(0)
+        }
+        Matrix::Gathered(_) | Matrix::Dense(..) => c,
+    };
+    let [m, n] = extents;
     Tiled {
-        m: of(product.m),
-        n: of(product.n),
-        k: of(product.k),
+        m,
+        n,
+        k,
         batch: product.batch * product.groups,
         align_a,
         align_b,

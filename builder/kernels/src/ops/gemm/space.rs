@@ -6,7 +6,7 @@ use crate::{
     ptx::Tile,
     tiled::{
         blueprint::Blueprint,
-        loader::Transfer,
+        loader::{Transfer, gather::Pixels},
         main_loop::Math,
         pipeline::Roles,
         scheduler::Grid,
@@ -55,6 +55,7 @@ impl Blueprint {
         let stages = if transfer == Transfer::Async && width == 4 { 3 } else { 2 };
         Self {
             gather: None,
+            pixels: Pixels::Rows,
             math,
             transfer,
             roles: Roles::Uniform,

@@ -6,7 +6,7 @@ use crate::{
     tiled::{
         blueprint::Blueprint,
         epilogue::{self, Epilogue, output::Finish},
-        loader::tma::Boxes,
+        loader::{im2col, tma::Boxes},
         pipeline::{
             Roles,
             specialised::{Position, Ring, Turn},
@@ -25,7 +25,12 @@ pub fn emit<T: Finish>(blueprint: &Blueprint) {
     let is_producer = thread.eq(blueprint.consumer_threads());
     ptx::when(is_producer, || {
         comment("fetch the tensor maps");
-        MAPS.iter().for_each(|map| map.map().prefetch());
+        for (side, map) in MAPS.into_iter().enumerate() {
+            match blueprint.gather_of(side) {
+                None => map.map().prefetch(),
+                Some(_) => im2col::prefetch_map(map),
+            }
+        }
         epilogue::prefetch_map(blueprint);
     });
     let (tiles, barriers) = (Boxes::of(blueprint), start + blueprint.barrier_offset());
@@ -42,6 +47,7 @@ pub fn emit<T: Finish>(blueprint: &Blueprint) {
         comment("producer");
         limit_registers(PRODUCER_REGISTERS);
         ptx::when(is_producer, || {
+            let produce = if blueprint.gather.is_some() { produce_windows } else { produce };
             scheduler::for_each_item(blueprint, |work| produce(blueprint, ring, &position, work));
             if blueprint.is_dependent {
                 ptx::let_next_launch_start();
@@ -61,14 +67,7 @@ fn produce(blueprint: &Blueprint, ring: Ring, position: &Position, work: &WorkIt
     let (maps, places) = (MAPS.map(|parameter| parameter.map()), [work.place.row, work.place.column]);
     let batches = OPERANDS.map(|operand| operand.stride.load().eq(0).select(0, work.place.batch));
     let (rank, step) = (scheduler::rank(blueprint), blueprint.block.k);
-    let for_each_step = |depth: Reg<u32>, body: &dyn Fn(Reg<u32>)| {
-        let (k, end) = (Mut::new(work.first_k), work.first_k + depth);
-        ptx::repeat(|| {
-            body(k.get());
-            k.increase(step);
-            k.get().lt(end)
-        });
-    };
+    let for_each_step = |depth, body: &dyn Fn(_)| for_each_step(work.first_k, depth, step, body);
     if blueprint.is_dependent {
         ptx::when(work.is_first, || {
             ptx::when(HAS_CONSTANT_WEIGHTS.load().ne(0), || {
@@ -86,6 +85,26 @@ fn produce(blueprint: &Blueprint, ring: Ring, position: &Position, work: &WorkIt
                 ring.tiles[side].load(maps[side], tiles[side], [places[side], k, batches[side]], rank, full);
             }
         });
+    });
+}
+
+fn produce_windows(blueprint: &Blueprint, ring: Ring, position: &Position, work: &WorkItem) {
+    let walk = im2col::Walk::new(blueprint, MAPS.map(|parameter| parameter.map()), work);
+    if blueprint.is_dependent {
+        ptx::when(work.is_first, ptx::wait_for_earlier_launches);
+    }
+    for_each_step(work.first_k, work.depth, blueprint.block.k, &|_| {
+        comment("load a stage");
+        ring.produce(position, |tiles, full| walk.load(tiles, full));
+    });
+}
+
+fn for_each_step(first_k: Reg<u32>, depth: Reg<u32>, step: u32, body: &dyn Fn(Reg<u32>)) {
+    let (k, end) = (Mut::new(first_k), first_k + depth);
+    ptx::repeat(|| {
+        body(k.get());
+        k.increase(step);
+        k.get().lt(end)
     });
 }
 

@@ -2,10 +2,10 @@
 
 use kernelpack::{
     DType,
-    format::{Expr, TensorMap, Value},
+    format::{Expr, TensorMap, Traversal, Value},
 };
 
-use super::Product;
+use super::{Gathered, Matrix, Product};
 use crate::{
     launch::draft::{Draft, constant, is_multiple, of, replace_zero, zero_unless},
     tiled::{
@@ -20,21 +20,34 @@ const STRIDE_LIMIT_BYTES: i64 = 1 << 40;
 /// Its coordinates are signed, and those of a cluster's last tile lie this far past the problem at most.
 const COORDINATE_LIMIT: i64 = (1 << 31) - 512;
 
-/// Those of A, B and C, with their guards.
-pub(super) fn all(
-    draft: &mut Draft,
-    blueprint: &Blueprint,
-    product: &Product,
-    [a, b]: [Matrices; 2],
-) -> Vec<TensorMap> {
+/// An im2col map's corners lie within so many pixels of the image's: in two spatial dimensions, and in three. Its
+/// offsets may be twice as large.
+const CORNER_LIMITS: [i64; 2] = [128, 16];
+const MOST_ELEMENT_STRIDE: i64 = 8;
+
+/// Those of A, B and C, and last any of a volume, with their guards.
+pub(super) fn all(draft: &mut Draft, blueprint: &Blueprint, product: &Product) -> Vec<TensorMap> {
     // A map cannot be empty.
     draft.guard(of(product.k));
     draft.guard(of(product.m).greater(product.n).less_than(COORDINATE_LIMIT));
-    let mut input = |side: usize, matrices| {
+    let mut volume = None;
+    let inputs = [0, 1].map(|side| {
         let ((rows, columns), boxes) = (product.stored(blueprint, side), Boxes::of(blueprint)[side]);
-        map(draft, matrices, boxes.tile.dtype, [of(columns), of(rows), of(product.batch)], boxes.sizes())
-    };
-    let inputs = [input(0, a), input(1, b)];
+        let (matrices, sizes) = match (&product.operands[side], &product.operands[1 - side]) {
+            (Matrix::Gathered(input), _) => {
+                let [flat, deep] = im2col(draft, input, boxes);
+                volume = Some(deep);
+                return flat;
+            }
+            // The weights are a matrix of filters by channels for each tap.
+            (Matrix::Dense(weights, _), Matrix::Gathered(input)) => {
+                let channels = input.stored_channels;
+                (Matrices { stride: channels, ..*weights }, [channels, rows, input.arguments.geometry.taps])
+            }
+            (Matrix::Dense(matrices, _), Matrix::Dense(..)) => (*matrices, [columns, rows, product.batch]),
+        };
+        map(draft, matrices, boxes.tile.dtype, sizes.map(of), boxes.sizes())
+    });
 
     let (destination, slab, dtype) =
         (product.destination, straight_slab(blueprint), blueprint.dtype.outputs()[0]);
@@ -43,7 +56,55 @@ pub(super) fn all(
         is_multiple(destination.alignment, 16).and(of(destination.output_type).equals(dtype as i64));
     let sizes = [zero_unless(is_used, product.n), of(product.m), of(product.batch)];
     let output = destination.c.map(|c| map(draft, c, dtype, sizes, [slab.columns, slab.rows, 1]));
-    inputs.into_iter().chain(output).collect()
+    inputs.into_iter().chain(output).chain(volume).collect()
+}
+
+/// The input's maps in two spatial dimensions and in three, of which one is left empty.
+fn im2col(draft: &mut Draft, input: &Gathered, boxes: Boxes) -> [TensorMap; 2] {
+    let (geometry, is_volume, dtype) =
+        (input.arguments.geometry, input.arguments.is_volume, boxes.tile.dtype);
+    let span = |axis: usize| (geometry.window[axis] - 1) * geometry.dilation[axis];
+    let padding_end = |axis: usize| geometry.padding[axis] + geometry.extra_padding[axis];
+    let farthest = |axis: usize| span(axis).greater(geometry.padding[axis]).greater(padding_end(axis) + 1);
+    let limit = of(CORNER_LIMITS[0]) - is_volume * (CORNER_LIMITS[0] - CORNER_LIMITS[1]);
+    draft.guard(farthest(0).greater(farthest(1)).greater(farthest(2)).at_most(limit));
+    let [depth, height, width] = geometry.stride;
+    draft.guard((depth * is_volume).greater(height).greater(width).at_most(MOST_ELEMENT_STRIDE));
+    let pixel_bytes = geometry.channels * constant(dtype.bytes());
+    draft.guard((pixel_bytes.clone() * geometry.input_pixels).less_than(STRIDE_LIMIT_BYTES));
+
+    let mut stride_bytes = vec![draft.argument(pixel_bytes)];
+    for axis in (0..3).rev() {
+        stride_bytes.push(draft.argument(stride_bytes[2 - axis] * geometry.input[axis]));
+    }
+    [(2, of(is_volume).equals(0)), (3, of(is_volume))].map(|(rank, is_used)| {
+        let axes = (3 - rank..3).rev();
+        let channels = draft.argument(zero_unless(is_used, input.stored_channels));
+        let spatial = |values: [Value; 3], first, last| {
+            [first].into_iter().chain(axes.clone().map(move |axis| values[axis])).chain([last]).collect()
+        };
+        let [row, pixels, _] = boxes.sizes();
+        let traversal = Traversal::Im2col {
+            lower_corner: axes.clone().map(|axis| draft.argument(of(0) - geometry.padding[axis])).collect(),
+            upper_corner: axes.clone().map(|axis| draft.argument(padding_end(axis) - span(axis))).collect(),
+            channels: constant(row),
+            pixels: constant(pixels),
+        };
+        let (sizes, strides) =
+            (spatial(geometry.input, channels, input.images), stride_bytes[..=rank].to_vec());
+        TensorMap {
+            traversal,
+            element_strides: spatial(geometry.stride, constant(1), constant(1)),
+            ..TensorMap::tiled(
+                input.arguments.input,
+                data_type(dtype),
+                swizzle(row, dtype),
+                sizes,
+                strides,
+                &[],
+            )
+        }
+    })
 }
 
 /// Of so many columns, rows and matrices. An operand that the batch shares has one matrix.
@@ -61,16 +122,23 @@ fn map(
     let row_bytes = draft.argument((matrices.leading * element_bytes + 15) & -16);
     let matrix_bytes = draft.argument(replace_zero(matrices.stride * element_bytes, row_bytes));
     let batch = replace_zero(zero_unless(matrices.stride, batch), 1);
-    // `CUtensorMapDataType`. With `TFLOAT32`, TMA rounds to nearest what `wgmma` would truncate.
-    // Otherwise it only moves the bits, so other types go as unsigned integers.
-    let data_type = match dtype {
+    let sizes: Vec<Value> = [columns, rows, batch].map(|size| draft.argument(size)).into();
+    let (data_type, swizzle) = (data_type(dtype), swizzle(box_sizes[0], dtype));
+    TensorMap::tiled(matrices.start, data_type, swizzle, sizes, vec![row_bytes, matrix_bytes], &box_sizes)
+}
+
+/// A `CUtensorMapDataType`. With `TFLOAT32`, TMA rounds to nearest what `wgmma` would truncate. Otherwise it only moves
+/// the bits, so other types go as unsigned integers.
+fn data_type(dtype: DType) -> u32 {
+    match dtype {
         DType::F16 => 6,
         DType::Bf16 => 9,
         DType::Tf32 => 11,
         _ => dtype.bytes().ilog2(),
-    };
-    // `CUtensorMapSwizzle`: none for rows of 16 bytes, and then one for each doubling.
-    let swizzle = (box_sizes[0] * dtype.bytes() / 16).ilog2();
-    let sizes: Vec<Value> = [columns, rows, batch].map(|size| draft.argument(size)).into();
-    TensorMap::tiled(matrices.start, data_type, swizzle, sizes, vec![row_bytes, matrix_bytes], &box_sizes)
+    }
+}
+
+/// A `CUtensorMapSwizzle` for rows of so many elements: none for 16 bytes, and then one for each doubling.
+fn swizzle(row_elements: u32, dtype: DType) -> u32 {
+    (row_elements * dtype.bytes() / 16).ilog2()
 }

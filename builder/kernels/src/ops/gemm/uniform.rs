@@ -2,11 +2,17 @@
 
 use super::parameters::OPERANDS;
 use crate::{
+    launch::geometry::GROUP_CHANNELS,
     ptx::{self, Axis, Reg, SharedAddress, comment},
     tiled::{
         blueprint::Blueprint,
         epilogue::{Epilogue, output::Finish},
-        loader::{Loader, Panel, dense::Dense, gather},
+        loader::{
+            Loader, Panel,
+            dense::Dense,
+            gather::{self, Pixels},
+        },
+        phase::Phase,
         pipeline::uniform::{Feed, Pipeline},
         scheduler::{self, WorkItem},
     },
@@ -18,13 +24,15 @@ pub fn emit<T: Finish>(blueprint: &Blueprint) {
     comment("find this block's tile");
     let thread = ptx::thread_index(Axis::X);
     scheduler::for_each_item(blueprint, |work| {
+        let phase = (blueprint.pixels == Pixels::Phases).then(|| Phase::of(work, block.n));
+        let (phase, work) = phase.as_ref().map_or((None, work), |(phase, work)| (Some(*phase), work));
         let steps = work.depth.div_ceil(block.k).max(1);
         if blueprint.is_dependent {
             ptx::wait_for_earlier_launches();
         }
 
         comment("find this thread's vectors of A and B");
-        let loaders = [0, 1].map(|side| loader(blueprint, side, work, steps, thread));
+        let loaders = [0, 1].map(|side| loader(blueprint, side, (work, phase), steps, thread));
         let feeds = [0, 1].map(|side| Feed {
             tile: blueprint.tiles()[side],
             width_bytes: load_bytes[side],
@@ -36,21 +44,26 @@ pub fn emit<T: Finish>(blueprint: &Blueprint) {
         // The epilogue takes the place of the stages.
         let warp = thread / 32;
         let room = SharedAddress::start() + warp * blueprint.staging_bytes();
-        Epilogue { blueprint, warp, lane: thread % 32, room }.around(work, || {
+        let epilogue = Epilogue { blueprint, warp, lane: thread % 32, room };
+        let multiply = || {
             comment("find this thread's operands in shared memory, and clear its sums");
             let sums = blueprint.math.emitter::<T>().uniform(blueprint, &pipeline, steps);
             if blueprint.is_dependent {
                 ptx::let_next_launch_start();
             }
             sums
-        });
+        };
+        match phase {
+            None => epilogue.around(work, multiply),
+            Some(phase) => epilogue.scatter(work, phase, &multiply()),
+        }
     });
 }
 
 fn loader(
     blueprint: &Blueprint,
     side: usize,
-    work: &WorkItem,
+    (work, phase): (&WorkItem, Option<Phase>),
     steps: Reg<u32>,
     thread: Reg<u32>,
 ) -> Box<dyn Loader> {
@@ -60,7 +73,7 @@ fn loader(
     let panel =
         Panel { first, remaining: size.load() - first, first_k: work.first_k, last_tile_k, last_tile_depth };
     if let Some(kind) = blueprint.gather_of(side) {
-        return gather::loader(kind, blueprint.gather_share(), panel, work.place, thread);
+        return gather::loader(kind, blueprint.gather_share(), panel, (work.place, phase), thread);
     }
     let (operand, tile) = (OPERANDS[side], blueprint.tiles()[side]);
     let index = work.place.group.unwrap_or(work.place.batch);
@@ -69,6 +82,9 @@ fn loader(
         true => operand.start_for(index, work.depth.ne(0)),
         false => operand.start.load(),
     };
+    let skipped =
+        |phase: Phase| (phase.taps.start * GROUP_CHANNELS.load()).wide_mul_add(tile.element_bytes(), start);
+    let start = phase.map_or(start, skipped);
     let matrix = index.widen().mul_add(operand.stride.load() * u64::from(tile.element_bytes()), start);
     let width_bytes = blueprint.load_bytes[side];
     Box::new(Dense::new(

@@ -1,10 +1,11 @@
-//! The activations. All but ReLU are one exponential and a little arithmetic.
+//! The activations. Those that are not piecewise are one exponential and a little arithmetic.
 
 use std::f64::consts::{FRAC_2_PI, LN_2, LOG2_E};
 
 use kernelpack::Activation;
 
-use crate::ptx::{self, Float, Mut, Reg, Scalar, comment};
+use super::destination::{ACTIVATION, activation_parameters};
+use crate::ptx::{self, Float, Mut, Packing, Param, Reg, Scalar, comment};
 
 /// A type in which activations are computed.
 pub trait Real: Float + Scalar {
@@ -16,6 +17,12 @@ pub trait Real: Float + Scalar {
     fn from_f32(value: Reg<f32>) -> Reg<Self>;
 
     fn recip(x: Reg<Self>) -> Reg<Self>;
+
+    /// Moves each value between the bounds. A NaN stays one.
+    fn clamp(values: &[Mut<Self>], bounds: [Reg<Self>; 2], packing: Packing);
+
+    /// `x * factor + addend`, clamped between 0 and 1. A NaN gives 0.
+    fn saturating_mul_add(x: Reg<Self>, factor: Reg<Self>, addend: Reg<Self>) -> Reg<Self>;
 
     /// `1 / (1 + exp(-x))`, of `x` times [`Real::SIGMOID_FACTOR`].
     fn sigmoid(scaled: Reg<Self>) -> Reg<Self>;
@@ -29,65 +36,142 @@ pub trait Real: Float + Scalar {
 
 /// Values enough to hide the latency of an exponential.
 const AT_ONCE: usize = 16;
-const COMMON: [Activation; 4] = [Activation::Identity, Activation::Relu, Activation::Silu, Activation::Gelu];
+const CLAMPS: [Activation; 3] = [Activation::Relu, Activation::Relu6, Activation::Clamp];
+const COMMON: [Activation; 3] = [Activation::Identity, Activation::Silu, Activation::Gelu];
 
-/// Whether [`apply_common`] knows the activation with this number.
-pub fn is_common(activation: Reg<u32>) -> Reg<bool> {
-    (activation.bit() & COMMON.iter().map(|&one| 1 << one as u32).sum::<u32>()).ne(0)
+/// The activation that a launch asks for.
+#[derive(Clone, Copy)]
+pub struct Activator<R> {
+    number: Reg<u32>,
+    /// The bounds of a clamp. The first is also the slope of a leaky ReLU.
+    parameters: [Reg<R>; 2],
+    packing: Packing,
 }
 
-/// As [`apply`], in less code.
-pub fn apply_common<R: Real>(activation: Reg<u32>, values: &[Mut<R>]) {
-    ptx::when(activation.ne(Activation::Identity as u32), || {
-        comment("activate");
-        let sigmoid = sigmoid_of(activation);
-        // The branches keep the assembler from interleaving all values, which takes more registers than there are.
-        for values in values.chunks(AT_ONCE) {
-            relu_or(activation, values, || map(values, |x| sigmoid(x) * x));
+/// Which activations have straight-line code. Each adds some instructions for every sum to a kernel's size.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Common {
+    /// The clamps, SiLU and GELU.
+    Everywhere,
+    /// Also hard swish, and leaky ReLU with a slope from 0 to 1.
+    InImages,
+}
+
+impl<R: Real> Activator<R> {
+    pub fn load(packing: Packing) -> Self {
+        Self { number: ACTIVATION.load(), parameters: activation_parameters().map(Param::load), packing }
+    }
+
+    fn is(self, activation: Activation) -> Reg<bool> {
+        self.number.eq(activation as u32)
+    }
+
+    fn is_among(self, activations: &[Activation]) -> Reg<bool> {
+        (self.number.bit() & activations.iter().map(|&one| 1 << one as u32).sum::<u32>()).ne(0)
+    }
+
+    /// Whether [`Activator::apply_common`] knows it.
+    pub fn is_common(self, common: Common) -> Reg<bool> {
+        let everywhere = self.is_among(&[CLAMPS, COMMON].concat());
+        match common {
+            Common::Everywhere => everywhere,
+            Common::InImages => everywhere | self.is_ramp(),
         }
-    });
-}
+    }
 
-/// Applies the activation with this number to each value.
-pub fn apply<R: Real>(activation: Reg<u32>, values: &[Mut<R>]) {
-    let (is, zero, one) = (|which: Activation| activation.eq(which as u32), R::default(), R::from_f64(1.0));
-    let elu = || map(values, |x| x.lt(zero).select(R::exp_m1(x), x));
-    let gelu_erf = || {
-        map(values, |x| {
-            let tail = normal_tail(x.abs());
-            x * x.lt(zero).select(tail, Reg::new(one) - tail)
+    /// As [`Activator::apply`], in less code.
+    pub fn apply_common(self, common: Common, values: &[Mut<R>]) {
+        ptx::when(!self.is(Activation::Identity), || {
+            comment("activate");
+            let (is_clamp, sigmoid) = (self.is_among(&CLAMPS), self.sigmoid());
+            let ramp = (common == Common::InImages).then(|| (self.is_ramp(), self.ramp()));
+            // The branches keep the assembler from interleaving all values, which takes more registers than there are.
+            for values in values.chunks(AT_ONCE) {
+                let gated = || map(values, |x| sigmoid(x) * x);
+                let others = || match &ramp {
+                    Some((is_ramp, ramp)) => ptx::either(*is_ramp, || map(values, ramp), gated),
+                    None => gated(),
+                };
+                ptx::either(is_clamp, || R::clamp(values, self.parameters, self.packing), others);
+            }
         });
-    };
-    let sigmoids = || {
-        let (sigmoid, is_gated) = (sigmoid_of(activation), !is(Activation::Sigmoid));
-        map(values, |x| sigmoid(x) * is_gated.select(x, one));
-    };
-    let others =
-        || ptx::either(is(Activation::Elu), elu, || ptx::either(is(Activation::GeluErf), gelu_erf, sigmoids));
-    ptx::when(!is(Activation::Identity), || {
-        comment("activate");
-        relu_or(activation, values, others);
-    });
+    }
+
+    /// Applies it to each value.
+    pub fn apply(self, values: &[Mut<R>]) {
+        let (zero, one) = (R::default(), R::from_f64(1.0));
+        let clamp = || R::clamp(values, self.parameters, self.packing);
+        let leaky = || map(values, |x| x.lt(zero).select(x * self.parameters[0], x));
+        let hard_swish = || map(values, self.ramp());
+        let elu = || map(values, |x| x.lt(zero).select(R::exp_m1(x), x));
+        let gelu_erf = || {
+            map(values, |x| {
+                let tail = normal_tail(x.abs());
+                x * x.lt(zero).select(tail, Reg::new(one) - tail)
+            });
+        };
+        let sigmoids = || {
+            let (sigmoid, is_gated) = (self.sigmoid(), !self.is(Activation::Sigmoid));
+            map(values, |x| sigmoid(x) * is_gated.select(x, one));
+        };
+        ptx::when(!self.is(Activation::Identity), || {
+            comment("activate");
+            let cases: [(&[_], &dyn Fn()); 5] = [
+                (&CLAMPS, &clamp),
+                (&[Activation::HardSwish], &hard_swish),
+                (&[Activation::LeakyRelu], &leaky),
+                (&[Activation::Elu], &elu),
+                (&[Activation::GeluErf], &gelu_erf),
+            ];
+            self.choose(&cases, &sigmoids);
+        });
+    }
+
+    /// Emits each case, of which the first that has this activation runs.
+    fn choose(self, cases: &[(&[Activation], &dyn Fn())], otherwise: &dyn Fn()) {
+        match cases {
+            [] => otherwise(),
+            [(activations, body), rest @ ..] => {
+                ptx::either(self.is_among(activations), body, || self.choose(rest, otherwise))
+            }
+        }
+    }
+
+    /// Whether it is `x` times a factor that rises to 1.
+    fn is_ramp(self) -> Reg<bool> {
+        let slope = self.parameters[0];
+        let has_gentle_slope = slope.ge(R::default()) & !slope.gt(R::from_f64(1.0));
+        self.is(Activation::HardSwish) | (self.is(Activation::LeakyRelu) & has_gentle_slope)
+    }
+
+    /// Hard swish's factor rises from -3 to 3. That of a leaky ReLU starts at its slope, and rises all at once.
+    fn ramp(self) -> impl Fn(Reg<R>) -> Reg<R> {
+        let is_leaky = self.is(Activation::LeakyRelu);
+        let steepness = is_leaky.select(R::from_f64(f64::INFINITY), R::from_f64(1.0 / 6.0));
+        let (middle, least) = (Reg::new(R::from_f64(0.5)), is_leaky.select(self.parameters[0], R::default()));
+        move |x| x * R::saturating_mul_add(x, steepness, middle).max(least)
+    }
+
+    /// The sigmoid in SiLU, or in GELU's tanh form: that is `x * sigmoid(2 u)`, since `(1 + tanh u) / 2 = sigmoid(2 u)`.
+    fn sigmoid(self) -> impl Fn(Reg<R>) -> Reg<R> {
+        let (is_gelu, linear) = (self.is(Activation::Gelu), 2.0 * FRAC_2_PI.sqrt());
+        let factor = |gelu: f64, other: f64| {
+            is_gelu.select(R::from_f64(gelu * R::SIGMOID_FACTOR), R::from_f64(other * R::SIGMOID_FACTOR))
+        };
+        let (linear, cubic) = (factor(linear, 1.0), factor(0.044715 * linear, 0.0));
+        // An infinite square times a factor of 0 would be NaN.
+        move |x| R::sigmoid(x * (x * x).min(R::from_f64(1e30)).mul_add(cubic, linear))
+    }
 }
 
-fn relu_or<R: Real>(activation: Reg<u32>, values: &[Mut<R>], other: impl FnOnce()) {
-    let relu = || map(values, |x| x.lt(R::default()).select(R::default(), x));
-    ptx::either(activation.eq(Activation::Relu as u32), relu, other);
+/// Unlike `min` and `max`, comparisons let a NaN through. A ReLU needs only the first.
+fn clamp_by_comparing<R: Real>(values: &[Mut<R>], [least, most]: [Reg<R>; 2]) {
+    map(values, |x| x.lt(least).select(least, x));
+    ptx::when(most.lt(R::from_f64(f64::INFINITY)), || map(values, |x| x.gt(most).select(most, x)));
 }
 
 fn map<R: Real>(values: &[Mut<R>], function: impl Fn(Reg<R>) -> Reg<R>) {
     values.iter().for_each(|value| value.set(function(value.get())));
-}
-
-/// The sigmoid in SiLU, or in GELU's tanh form: that is `x * sigmoid(2 u)`, since `(1 + tanh u) / 2 = sigmoid(2 u)`.
-fn sigmoid_of<R: Real>(activation: Reg<u32>) -> impl Fn(Reg<R>) -> Reg<R> {
-    let (is_gelu, linear) = (activation.eq(Activation::Gelu as u32), 2.0 * FRAC_2_PI.sqrt());
-    let factor = |gelu: f64, other: f64| {
-        is_gelu.select(R::from_f64(gelu * R::SIGMOID_FACTOR), R::from_f64(other * R::SIGMOID_FACTOR))
-    };
-    let (linear, cubic) = (factor(linear, 1.0), factor(0.044715 * linear, 0.0));
-    // An infinite square times a factor of 0 would be NaN.
-    move |x| R::sigmoid(x * (x * x).min(R::from_f64(1e30)).mul_add(cubic, linear))
 }
 
 /// The standard normal distribution's mass above `a >= 0`, with a small relative error however far out.
@@ -121,6 +205,18 @@ impl Real for f32 {
 
     fn recip(x: Reg<f32>) -> Reg<f32> {
         x.recip()
+    }
+
+    fn clamp(values: &[Mut<f32>], bounds: [Reg<f32>; 2], packing: Packing) {
+        // The GPUs that convert in pairs also have maxima that keep a NaN.
+        match packing {
+            Packing::Paired => map(values, |x| x.clamp_or_nan(bounds)),
+            Packing::Portable => clamp_by_comparing(values, bounds),
+        }
+    }
+
+    fn saturating_mul_add(x: Reg<f32>, factor: Reg<f32>, addend: Reg<f32>) -> Reg<f32> {
+        x.saturating_mul_add(factor, addend)
     }
 
     fn sigmoid(scaled: Reg<f32>) -> Reg<f32> {
@@ -169,6 +265,14 @@ impl Real for f64 {
 
     fn recip(x: Reg<f64>) -> Reg<f64> {
         x.recip()
+    }
+
+    fn clamp(values: &[Mut<f64>], bounds: [Reg<f64>; 2], _: Packing) {
+        clamp_by_comparing(values, bounds);
+    }
+
+    fn saturating_mul_add(x: Reg<f64>, factor: Reg<f64>, addend: Reg<f64>) -> Reg<f64> {
+        x.mul_add(factor, addend).max(0.0).min(1.0)
     }
 
     fn bell(x: Reg<f64>) -> Reg<f64> {

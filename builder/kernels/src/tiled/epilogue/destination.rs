@@ -11,7 +11,7 @@ use crate::{
         draft::{constant, operand},
         parameters::KernelParameters,
     },
-    ptx::{self, GlobalAddress, Mut, Param, Reg, Scalar, TensorMap, Val},
+    ptx::{self, Declaration, GlobalAddress, Mut, Param, Reg, Scalar, TensorMap, Val},
     tiled::blueprint::Blueprint,
 };
 
@@ -65,6 +65,8 @@ pub(super) const RESIDUAL: MatrixParams = MatrixParams::new("residual", "ld_resi
 /// With a value for each row, and for each column.
 pub(super) const BIASES: [Param<u64>; 2] = [Param::new("row_bias"), Param::new("bias")];
 pub(super) const SCALES: [Param<u64>; 2] = [Param::new("scale_a"), Param::new("scale_b")];
+/// Beside s8 inputs: 0 if the second scale is one number, 1 if it has one for each row, and 2 if for each column.
+pub(super) const SCALED_SIDE: Param<u32> = Param::new("scaled_side");
 pub(super) const ALIGNMENT: Param<u32> = Param::new("alignment");
 pub(super) const OUTPUT_TYPE: Param<u32> = Param::new("output_type");
 pub(super) const ACTIVATION: Param<u32> = Param::new("activation");
@@ -83,6 +85,10 @@ pub(super) const fn beta<R>() -> Param<R> {
     Param::new("beta")
 }
 
+pub(super) const fn activation_parameters<R>() -> [Param<R>; 2] {
+    [Param::new("activation_first"), Param::new("activation_second")]
+}
+
 /// Where sums go, and what happens to them on the way. The default is enough to declare the
 /// parameters.
 #[derive(Clone, Copy, Default)]
@@ -97,6 +103,7 @@ pub struct Destination {
     /// For the rows, and for the columns.
     pub biases: [Option<Pointer>; 2],
     pub bias_type: Value,
+    pub scaled_side: Value,
     /// Alpha and beta, where a caller can have them in memory.
     pub device_factors: [Option<Pointer>; 2],
     pub factor_type: Value,
@@ -131,18 +138,27 @@ impl Destination {
             .pointer(BIASES[1], self.biases[1])
             .pointer(SCALES[0], fused(operands::INPUT_SCALE))
             .pointer(SCALES[1], fused(operands::WEIGHT_SCALE));
+        let parameters =
+            if input == DType::S8 { parameters.int(SCALED_SIDE, self.scaled_side) } else { parameters };
 
         // Every operation with an epilogue numbers its scalars as a GEMM does.
-        let factor = |index, unfused: f64| match (self.activation, input) {
+        let scalar = |(index, unfused): (u8, f64)| match (self.activation, input) {
             (Some(_), DType::F64) => Argument::ScalarF64(index),
             (Some(_), _) => Argument::ScalarF32(index),
             (None, DType::F64) => Argument::Int64(unfused.to_bits().cast_signed().into()),
             (None, _) => Argument::Int32(constant((unfused as f32).to_bits())),
         };
-        let [alpha, beta] = match input {
-            DType::F64 => [alpha::<f64>(), beta()].map(Param::declaration),
-            _ => [alpha::<f32>(), beta()].map(Param::declaration),
-        };
-        parameters.add(alpha, factor(gemm::ALPHA, 1.0)).add(beta, factor(gemm::BETA, 0.0))
+        let declarations = if input == DType::F64 { scalars::<f64>() } else { scalars::<f32>() };
+        let [first, second] = gemm::ACTIVATION_PARAMETERS;
+        let arguments = [(gemm::ALPHA, 1.0), (gemm::BETA, 0.0), (first, 0.0), (second, 0.0)].map(scalar);
+        declarations
+            .into_iter()
+            .zip(arguments)
+            .fold(parameters, |all, (name, argument)| all.add(name, argument))
     }
+}
+
+fn scalars<R: Scalar>() -> [Declaration; 4] {
+    let [first, second] = activation_parameters::<R>();
+    [alpha(), beta(), first, second].map(Param::declaration)
 }

@@ -5,31 +5,34 @@
 //! others share one loop over slabs, which keeps every type and activation in every kernel at little cost in size.
 //! Both do the same arithmetic in the same order, and so give the same bits.
 //!
-//! Kernels without tiles store [`pieces`].
+//! Kernels without tiles store [`pieces`]. So does a transposed convolution, whose rows [`scatter`] over the output.
 
 mod activation;
 mod addend;
-mod bias;
 mod corner;
 pub mod destination;
 mod factor;
 pub mod output;
 pub mod pieces;
+mod scatter;
+mod sides;
 mod staging;
 
 use kernelpack::DType;
 
 use self::{
+    activation::{Activator, Common},
     addend::{Addends, Columns},
-    bias::Biases,
     corner::Corner,
-    destination::{ACTIVATION, ALIGNMENT, DEVICE_FACTORS, MAP_C, OUTPUT_TYPE},
+    destination::{ALIGNMENT, DEVICE_FACTORS, MAP_C, OUTPUT_TYPE},
     factor::Factor,
     output::{Finish, Output, for_type},
+    sides::SideValues,
     staging::Staging,
 };
 use super::{
     blueprint::Blueprint,
+    phase::Phase,
     reduction::Reduction,
     scheduler::WorkItem,
     sums::{Run, Slab, Sums},
@@ -73,7 +76,7 @@ fn rolled_slab(blueprint: &Blueprint) -> Slab {
 /// The shared memory that one warp needs.
 pub fn room_bytes(blueprint: &Blueprint) -> u32 {
     let (sum_bytes, warp) = (blueprint.sum_bytes(), blueprint.warp_tile());
-    let biases = 32 * bias::per_lane(blueprint).into_iter().max().unwrap_or(0) * sum_bytes;
+    let biases = 32 * sides::per_lane(blueprint).into_iter().max().unwrap_or(0) * sum_bytes;
     let outputs = warp.m * warp.n * default_output(blueprint).bytes();
     let straight = match blueprint.store() {
         Store::Rolled => 0,
@@ -87,7 +90,7 @@ pub fn room_bytes(blueprint: &Blueprint) -> u32 {
 
 /// The registers that a thread holds for the epilogue during the main loop.
 pub fn held_registers(blueprint: &Blueprint) -> u32 {
-    bias::per_lane(blueprint).into_iter().sum::<u32>() * blueprint.sum_bytes() / 4
+    sides::per_lane(blueprint).into_iter().sum::<u32>() * blueprint.sum_bytes() / 4
 }
 
 /// Fetches C's tensor map, unless the launch has left it empty: see `ops::gemm::tensor_maps`.
@@ -97,6 +100,7 @@ pub fn prefetch_map(blueprint: &Blueprint) {
 }
 
 /// A warp's way to its outputs.
+#[derive(Clone, Copy)]
 pub struct Epilogue<'a> {
     pub blueprint: &'a Blueprint,
     /// Among those that work on one tile.
@@ -109,13 +113,30 @@ pub struct Epilogue<'a> {
 impl Epilogue<'_> {
     /// Stores the sums that `multiply` gives for a work item.
     pub fn around<T: Finish>(&self, work: &WorkItem, multiply: impl FnOnce() -> Sums<T>) {
-        let (blueprint, warp, lane) = (self.blueprint, self.warp, self.lane);
-        let corner =
-            Corner::new(blueprint, work.place, blueprint.math.main_loop().warp_origin(blueprint, warp));
-        let biases = Biases::fetch(blueprint, corner, lane);
+        let corner = self.corner(work);
+        let biases = SideValues::fetch_biases(self.blueprint, corner, self.lane);
         let sums = multiply();
-        let reduction = Reduction { blueprint, sums: sums.registers(), warp, lane };
-        ptx::when(reduction.run(work, corner.is_inside()), || self.finish(&sums, &biases, corner));
+        ptx::when(self.completes(work, &sums, corner), || self.finish(&sums, &biases, corner));
+    }
+
+    /// Stores the sums of a work item of one phase.
+    pub fn scatter<T: Finish>(&self, work: &WorkItem, phase: Phase, sums: &Sums<T>) {
+        let corner = self.corner(work);
+        ptx::when(self.completes(work, sums, corner), || scatter::write(self, phase, sums, corner));
+    }
+
+    fn corner(&self, work: &WorkItem) -> Corner {
+        Corner::new(
+            self.blueprint,
+            work.place,
+            self.blueprint.math.main_loop().warp_origin(self.blueprint, self.warp),
+        )
+    }
+
+    /// Adds up split sums. Returns whether this warp then has any to store.
+    fn completes<T: Finish>(&self, work: &WorkItem, sums: &Sums<T>, corner: Corner) -> Reg<bool> {
+        let Self { blueprint, warp, lane, .. } = *self;
+        Reduction { blueprint, sums: sums.registers(), warp, lane }.run(work, corner.is_inside())
     }
 
     /// Waits until the warp's room is free. A block must do so before it ends.
@@ -126,7 +147,7 @@ impl Epilogue<'_> {
         }
     }
 
-    fn finish<T: Finish>(&self, sums: &Sums<T>, biases: &Biases, corner: Corner) {
+    fn finish<T: Finish>(&self, sums: &Sums<T>, biases: &SideValues, corner: Corner) {
         let blueprint = self.blueprint;
         let (alpha, values) = (Factor::<T::Real>::alpha(blueprint), sums.bits_as::<T::Real>());
         let output = Output::<T>::with_alpha(blueprint.dtype, blueprint.packing(), alpha.real);
@@ -147,7 +168,8 @@ impl Epilogue<'_> {
             if T::DTYPE == DType::S32 {
                 sums.registers().into_iter().for_each(|sum| sum.bits_as().set(T::to_real(sum.get())));
             }
-            biases.apply(&values, output.alpha, self.room);
+            output.side_scales().inspect(|arrays| SideValues::scale(self, corner, *arrays, &values));
+            biases.add_as_biases(&values, output.alpha, self.room);
         });
         let addends = Addends::new(blueprint, corner);
         let rolled = || self.rolled(&output, &values, &addends, corner);
@@ -156,9 +178,11 @@ impl Epilogue<'_> {
         }
         let staging = Staging { slab: straight_slab(blueprint), dtype: default_output(blueprint) };
         let columns = blueprint.spread().span[1];
+        let activator = Activator::load(blueprint.packing());
+        let common = if blueprint.gather.is_some() { Common::InImages } else { Common::Everywhere };
         let is_common = Mut::new(
             OUTPUT_TYPE.load().eq(staging.dtype as u32)
-                & activation::is_common(ACTIVATION.load())
+                & activator.is_common(common)
                 & staging.takes_vectors(corner, columns),
         );
         ptx::when(addends.any(), || {
@@ -168,7 +192,7 @@ impl Epilogue<'_> {
         let straight = || {
             addends.add_to(&values, corner, staging.dtype, Columns::AllInside);
             if staging.dtype != DType::S32 {
-                activation::apply_common(ACTIVATION.load(), &values.registers());
+                activator.apply_common(common, &values.registers());
             }
             self.store_straight(&output, &values, staging, corner);
         };
@@ -244,7 +268,7 @@ impl Epilogue<'_> {
                 for_type(OUTPUT_TYPE, types, &|dtype| {
                     addends.add_to(&single, corner, dtype, Columns::MayBeRagged)
                 });
-                activation::apply(ACTIVATION.load(), &current.registers());
+                Activator::load(output.packing).apply(&current.registers());
                 for_type(OUTPUT_TYPE, types, &|dtype| {
                     self.store_slab(output, &current, Staging { slab, dtype }, corner)
                 });

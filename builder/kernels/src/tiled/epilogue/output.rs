@@ -4,7 +4,7 @@ use kernelpack::DType;
 
 use super::{
     activation::Real,
-    destination::{OUTPUT_TYPE, SCALES, alpha},
+    destination::{OUTPUT_TYPE, SCALED_SIDE, SCALES, alpha},
 };
 use crate::ptx::{self, GlobalAddress, Mut, Packing, Param, Reg, Scalar, Word};
 
@@ -48,12 +48,18 @@ impl<T: Finish> Output<T> {
     }
 
     pub(super) fn with_alpha(input: DType, packing: Packing, alpha: Reg<T::Real>) -> Self {
-        let scale = |parameter: Param<u64>| {
-            let (address, scale) = (parameter.load(), Mut::new(1f32.to_bits()));
+        let scale = |address: Reg<u64>| {
+            let scale = Mut::new(1f32.to_bits());
             GlobalAddress::new(address).reload_if(address.ne(0), 4, &[scale]);
             T::Real::from_f32(scale.get().bits_as())
         };
-        Self { input, packing, alpha: alpha * scale(SCALES[0]) * scale(SCALES[1]) }
+        let second = if T::DTYPE == DType::S32 { second_scale(0) } else { SCALES[1].load() };
+        Self { input, packing, alpha: alpha * scale(SCALES[0].load()) * scale(second) }
+    }
+
+    /// The arrays with a factor for each row, and for each column. Either may be null. Only integer sums have any.
+    pub(super) fn side_scales(&self) -> Option<[Reg<u64>; 2]> {
+        (T::DTYPE == DType::S32).then(|| [1, 2].map(second_scale))
     }
 
     /// Emits `exact` for an s32 output, which stays in integers, and `real` for any other.
@@ -68,6 +74,11 @@ impl<T: Finish> Output<T> {
     pub(super) fn pack(&self, dtype: DType, values: &[Mut<T::Real>]) -> Vec<Word> {
         T::Real::pack(if dtype == DType::S32 { DType::F32 } else { dtype }, &Mut::all(values), self.packing)
     }
+}
+
+/// Its address if [`SCALED_SIDE`] has this value, and else null.
+fn second_scale(side: u32) -> Reg<u64> {
+    SCALED_SIDE.load().eq(side).select(SCALES[1].load(), 0)
 }
 
 /// A factor of an s32 output, which is a whole number.

@@ -3,8 +3,8 @@
 use kernelpack::DType;
 
 use super::{
-    activation::{self, Real},
-    destination::{ACTIVATION, ADDEND, ALIGNMENT, BIASES, C, MatrixParams, OUTPUT_TYPE, beta},
+    activation::{Activator, Real},
+    destination::{ADDEND, ALIGNMENT, BIASES, C, MatrixParams, OUTPUT_TYPE, beta},
     output::{Finish, Output, for_type, whole},
 };
 use crate::ptx::{self, GlobalAddress, Mut, Packing, Param, Reg, Scalar, Val, predicated};
@@ -31,13 +31,17 @@ impl<T: Finish> Output<T> {
         let writer = |types| Writer { types, packing: self.packing, pieces, batch };
         let exact = || {
             let (writer, alpha) = (writer(&[DType::S32]), whole(self.alpha));
-            writer.store(&writer.scale(|sum| sum.bits_as() * alpha, whole(beta::<T::Real>().load())));
+            let values = writer.values(|sum| sum.bits_as() * alpha);
+            writer.add_addend(&values, whole(beta::<T::Real>().load()));
+            writer.store(&values);
         };
         self.exact_or_real(exact, || {
             let writer = writer(if T::DTYPE == DType::S32 { &[DType::S8] } else { self.input.outputs() });
-            let values = writer.scale(|sum| T::to_real(sum) * self.alpha, beta().load());
+            let values = writer.values(|sum| T::to_real(sum) * self.alpha);
+            self.side_scales().inspect(|arrays| writer.scale(&values, *arrays));
+            writer.add_addend(&values, beta().load());
             writer.add_bias(&values);
-            activation::apply(ACTIVATION.load(), &values.concat());
+            Activator::load(self.packing).apply(&values.concat());
             writer.store(&values);
         });
     }
@@ -75,17 +79,37 @@ impl<T: Scalar> Writer<'_, T> {
             .collect()
     }
 
-    /// `scaled(sum) + beta * addend`. The addend is not read if beta is 0.
-    fn scale<R: Scalar>(&self, scaled: impl Fn(Reg<T>) -> Reg<R>, beta: Reg<R>) -> Values<R> {
-        let piece_values = |piece: &Piece<T>| piece.sums.iter().map(|sum| Mut::new(scaled(*sum))).collect();
-        let (values, addend) = (self.pieces.iter().map(piece_values).collect(), ADDEND.start.load());
+    fn values<R: Scalar>(&self, of_sum: impl Fn(Reg<T>) -> Reg<R>) -> Values<R> {
+        self.pieces
+            .iter()
+            .map(|piece| piece.sums.iter().map(|sum| Mut::new(of_sum(*sum))).collect())
+            .collect()
+    }
+
+    /// Multiplies each value by its row's factor or by its column's, if either array is there.
+    fn scale<R: Real>(&self, values: &Values<R>, [by_row, by_column]: [Reg<u64>; 2]) {
+        let (array, is_by_row) = (by_row | by_column, by_row.ne(0));
+        ptx::when(array.ne(0), || {
+            for (piece, values) in self.pieces.iter().zip(values) {
+                for (value, at) in values.iter().zip(0..) {
+                    let index = is_by_row.select(piece.row, piece.column + at);
+                    let words = GlobalAddress::of_element(array, index.widen(), DType::F32)
+                        .load_if(piece.is_inside, 4);
+                    value.set(value.get() * R::from_f32(words[0].bits_as()));
+                }
+            }
+        });
+    }
+
+    /// Adds beta times the addend, which is not read if beta is 0.
+    fn add_addend<R: Scalar>(&self, values: &Values<R>, beta: Reg<R>) {
+        let addend = ADDEND.start.load();
         ptx::when(beta.ne(R::default()) & addend.ne(0), || {
             let indices = self.indices(ADDEND);
             self.for_output_type(|dtype| {
-                self.add(&values, beta.into(), (addend, dtype), &indices, self.width())
+                self.add(values, beta.into(), (addend, dtype), &indices, self.width())
             });
         });
-        values
     }
 
     fn add_bias<R: Real>(&self, values: &Values<R>) {

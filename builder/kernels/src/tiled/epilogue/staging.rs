@@ -91,6 +91,15 @@ impl Staging {
         }
     }
 
+    /// Reads so many elements from a row and a column of the slab at `start`. They are whole vectors, or lie within one.
+    pub fn read(self, start: SharedAddress, [row, column]: [Reg<u32>; 2], elements: u32) -> Vec<Word> {
+        let (byte, bytes) =
+            (row.mul_add(self.slab.columns, column) * self.dtype.bytes(), elements * self.dtype.bytes());
+        let vector =
+            |at: u32| self.swizzle().for_lane(byte + at).within(start).at(0).load(bytes.min(VECTOR_BYTES));
+        (0..bytes).step_by(VECTOR_BYTES as usize).flat_map(vector).collect()
+    }
+
     /// Prepares to copy slabs that count from `corner`, where [`Staging::takes_vectors`].
     pub fn vectors(self, corner: Corner, lane: Reg<u32>) -> Vectors {
         let (width, c) = (self.vector_bytes(), corner.locate(C));

@@ -1,23 +1,23 @@
 //! Tiles of a convolution's input, gathered as if it had been unrolled into a matrix.
 //!
-//! With channels last, the pixels are the rows of A, and a thread copies one vector of channels for
-//! each of several pixels. With channels first they are the columns of B, and a thread copies
-//! several terms of one pixel. Either way its pixels stay fixed while its terms move on.
+//! With channels last, a thread copies one vector of channels for each of several pixels. With channels first it
+//! copies several terms of one pixel. Either way its pixels stay fixed while its terms move on.
 
-use kernelpack::format::{Pointer, Value, conv as call, operands};
+use kernelpack::format::{Pointer, Value, conv as call};
 
 use super::{
-    Loader, Panel, Source,
+    Loader, Panel, Source, im2col,
     window::{NEVER, OffsetAndMask, Term, Window},
 };
 use crate::{
     launch::{
-        draft::{Draft, constant, of, operand},
-        geometry::{self, CHANNELS, GROUP_CHANNELS, INPUT_PIXELS, OUTPUT_PIXELS, per_dimension},
+        draft::{Draft, constant, of},
+        geometry::{CHANNELS, GROUP_CHANNELS, Geometry, INPUT_PIXELS, OUTPUT_PIXELS, per_dimension},
         parameters::KernelParameters,
     },
     ptx::{GlobalAddress, Mut, Param, Reg},
     tiled::{
+        phase::{self, Phase},
         scheduler::{self, Place},
         tile::OperandTile,
     },
@@ -47,11 +47,30 @@ pub enum Gather {
     Counted,
     /// By the same offsets and masks, read from tables.
     Tabled,
+    /// It does not: TMA does, in its [`im2col`] mode.
+    Im2col,
+}
+
+/// Where a product has the output's pixels.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Pixels {
+    /// In its rows, which run on through all images. The input is A, and the output has its channels last.
+    Rows,
+    /// In its columns, with a product for each image. The input is B, and the output has its channels first.
+    Columns,
+    /// In its rows, but only those of one [`phase`] of a transposed convolution. The output has either layout.
+    Phases,
 }
 
 /// What a launch passes for the parameters above.
 #[derive(Clone, Copy, Default)]
 pub struct Arguments {
+    pub input: Pointer,
+    pub geometry: Geometry,
+    /// For [`Gather::Im2col`].
+    pub is_volume: Value,
+    /// Of the output, for [`Pixels::Phases`].
+    pub has_channels_last: Value,
     term_step: [Value; 4],
     upsampled: [Value; 3],
     reciprocal: [Value; 3],
@@ -59,33 +78,39 @@ pub struct Arguments {
 }
 
 impl Arguments {
-    /// All but the tables.
-    pub fn new(draft: &mut Draft, kind: Gather, share: Share) -> Self {
-        let mut arguments = Self::default();
-        if kind != Gather::Tabled {
+    /// All but those for only one way to gather, or one place of the pixels.
+    pub fn new(draft: &mut Draft, kind: Gather, share: Share, input: Pointer, geometry: Geometry) -> Self {
+        let mut arguments = Self { input, geometry, ..Self::default() };
+        if share.is_told_its_step(kind) {
             let mut rest = constant(share.term_step());
-            let [a, b, c] = share.window().radices(call::GROUP_CHANNELS, call::WINDOW).map(|radix| {
-                let digit = draft.value(rest % radix);
-                rest = draft.value(rest / radix);
-                digit
-            });
+            let [a, b, c] =
+                share.window(None).radices(geometry.group_channels, geometry.window).map(|radix| {
+                    let digit = draft.argument(rest % radix);
+                    rest = draft.argument(rest / radix);
+                    digit
+                });
             arguments.term_step = [a, b, c, rest];
         }
         if kind == Gather::General {
-            arguments.upsampled = [0, 1, 2].map(|axis| draft.value(call::INPUT[axis] * call::UPSAMPLE[axis]));
-            arguments.reciprocal = call::UPSAMPLE.map(|factor| draft.value(of(1 << 31).ceil_div(factor)));
+            arguments.upsampled =
+                [0, 1, 2].map(|axis| draft.argument(geometry.input[axis] * call::UPSAMPLE[axis]));
+            arguments.reciprocal = call::UPSAMPLE.map(|factor| draft.argument(of(1 << 31).ceil_div(factor)));
         }
         arguments
     }
 
-    pub fn add_to(&self, parameters: KernelParameters, kind: Gather) -> KernelParameters {
-        let parameters = geometry::add_to(parameters.pointer(INPUT, operand(operands::INPUT)));
+    pub fn add_to(&self, parameters: KernelParameters, kind: Gather, share: Share) -> KernelParameters {
+        let mut parameters = self.geometry.add_to(parameters.pointer(INPUT, self.input));
+        if share.is_told_its_step(kind) {
+            parameters = parameters.ints(TERM_STEP, self.term_step);
+        }
+        if share.pixels == Pixels::Phases {
+            parameters = phase::add_to(parameters, self.has_channels_last);
+        }
         match kind {
-            Gather::General => parameters
-                .ints(TERM_STEP, self.term_step)
-                .ints(UPSAMPLED, self.upsampled)
-                .ints(RECIPROCAL, self.reciprocal),
-            Gather::Counted => parameters.ints(TERM_STEP, self.term_step),
+            Gather::General => parameters.ints(UPSAMPLED, self.upsampled).ints(RECIPROCAL, self.reciprocal),
+            Gather::Counted => parameters,
+            Gather::Im2col => parameters.int(im2col::IS_VOLUME, self.is_volume),
             Gather::Tabled => {
                 parameters.pointer(TABLES[0], self.tables[0]).pointer(TABLES[1], self.tables[1])
             }
@@ -107,11 +132,17 @@ pub struct Share {
     pub tile: OperandTile,
     pub width_bytes: u32,
     pub threads: u32,
+    pub pixels: Pixels,
 }
 
 impl Share {
-    fn window(self) -> Window {
-        Window { channels_last: self.tile.k_major }
+    fn window(self, phase: Option<Phase>) -> Window {
+        Window { channels_last: self.tile.k_major, phase }
+    }
+
+    /// Whether the launch gives [`TERM_STEP`]. Each phase has its own.
+    fn is_told_its_step(self, kind: Gather) -> bool {
+        matches!(kind, Gather::General | Gather::Counted) && self.pixels != Pixels::Phases
     }
 
     /// The elements in a vector.
@@ -141,26 +172,39 @@ impl Share {
 
     pub fn cost(self, kind: Gather) -> Cost {
         let (pixels, terms) = self.counts();
-        let (registers, per_term, per_copy) = match kind {
-            Gather::General => (3 * pixels + 12, 13, 22),
-            Gather::Counted => (7, 22, 2),
-            Gather::Tabled => (2 * terms + 4, 3, 2),
-        };
         // A division takes about 20 instructions, and a mask 4 for each tap along a dimension.
-        let (per_pixel, once) = match kind {
-            Gather::General => (60, 100),
-            Gather::Counted => (90, 140),
-            Gather::Tabled => (20, 30),
+        let (registers, [per_pixel, once], [per_term, per_copy]) = match kind {
+            Gather::General => (3 * pixels + 12, [60, 100], [13, 22]),
+            Gather::Counted => (7, [90, 140], [22, 2]),
+            Gather::Tabled => (2 * terms + 4, [20, 30], [3, 2]),
+            // The producer does it all, beside the warps that multiply.
+            Gather::Im2col => return Cost::default(),
         };
-        Cost { registers, instructions: [pixels * per_pixel + once, terms * (per_term + pixels * per_copy)] }
+        // A phase's window is in registers, and finding it takes some 20 divisions.
+        let (phase_registers, finding) = if self.pixels == Pixels::Phases { (12, 450) } else { (0, 0) };
+        Cost {
+            registers: registers + phase_registers,
+            instructions: [pixels * per_pixel + once + finding, terms * (per_term + pixels * per_copy)],
+        }
     }
 }
 
-/// One of a thread's pixels.
-struct Pixel {
-    image: Reg<u32>,
+/// One of a tile's pixels.
+pub(super) struct Pixel {
+    pub image: Reg<u32>,
     /// Its index in that image's output.
-    index: Reg<u32>,
+    pub index: Reg<u32>,
+}
+
+impl Pixel {
+    /// That in a row or a column of the product which has the tile at `place`.
+    pub fn new(pixels: Pixels, place: Place, position: Reg<u32>) -> Self {
+        let (image, index) = match pixels {
+            Pixels::Rows | Pixels::Phases => position.div_rem(OUTPUT_PIXELS.load()),
+            Pixels::Columns => (place.batch, position),
+        };
+        Self { image, index }
+    }
 }
 
 /// A thread's place in the input's tiles.
@@ -169,9 +213,16 @@ struct GatherCoords {
     panel: Panel,
     /// Its first term within a tile.
     term: Reg<u32>,
+    window: Window,
+    /// The digits of the distance between its terms, unless the launch gives them.
+    own_step: Option<[Reg<u32>; 4]>,
 }
 
 impl GatherCoords {
+    fn advance(&self, term: &Term) {
+        term.advance(self.own_step.unwrap_or_else(|| TERM_STEP.map(Param::load)));
+    }
+
     /// Whether each of the thread's terms in the last tile exists.
     fn last_terms_exist(&self) -> Vec<Reg<bool>> {
         let terms = (0..self.share.counts().1).map(|index| self.term + index * self.share.term_step());
@@ -191,25 +242,27 @@ impl GatherCoords {
 }
 
 /// The loader for the tile at `place`. Past the last pixel, it gathers the last again.
-pub fn loader(kind: Gather, share: Share, panel: Panel, place: Place, thread: Reg<u32>) -> Box<dyn Loader> {
+pub fn loader(
+    kind: Gather,
+    share: Share,
+    panel: Panel,
+    (place, phase): (Place, Option<Phase>),
+    thread: Reg<u32>,
+) -> Box<dyn Loader> {
     let (row, vector) = (thread / share.vectors_per_row(), thread % share.vectors_per_row());
     let (position, term) = if share.tile.k_major { (row, vector * share.vector()) } else { (vector, row) };
     let last = panel.remaining.min(share.tile.extent) - 1;
-    let pixel = |position: Reg<u32>| match share.tile.k_major {
-        // The rows of A run on through all images.
-        true => {
-            let (image, index) = (panel.first + position).div_rem(OUTPUT_PIXELS.load());
-            Pixel { image, index }
-        }
-        false => Pixel { image: place.batch, index: panel.first + position },
-    };
+    let pixel = |position: Reg<u32>| Pixel::new(share.pixels, place, panel.first + position);
     let pixels: Vec<_> =
         (0..share.counts().0).map(|copy| pixel((position + copy * share.row_step()).min(last))).collect();
-    let coords = GatherCoords { share, panel, term };
+    let window = share.window(phase);
+    let own_step = phase.map(|_| window.digits(Reg::new(share.term_step())));
+    let coords = GatherCoords { share, panel, term, window, own_step };
     let group = place.group.expect("a kernel that gathers has groups");
     match kind {
         Gather::General => Box::new(ByCoordinates::new(coords, &pixels, group)),
         Gather::Counted | Gather::Tabled => Box::new(ByOffsets::new(coords, kind, &pixels, group)),
+        Gather::Im2col => unreachable!("a kernel whose threads copy has no TMA"),
     }
 }
 
@@ -231,11 +284,12 @@ struct ByCoordinates {
 
 impl ByCoordinates {
     fn new(coords: GatherCoords, pixels: &[Pixel], group: Reg<u32>) -> Self {
-        let pixel =
-            |pixel: &Pixel| (group_start(coords.share, pixel.image, group), Window::corner(pixel.index));
+        let pixel = |pixel: &Pixel| {
+            (group_start(coords.share, pixel.image, group), coords.window.corner(pixel.index))
+        };
         Self {
             pixels: pixels.iter().map(pixel).collect(),
-            next: coords.share.window().term(coords.first_k()),
+            next: coords.window.term(coords.first_k()),
             coords,
         }
     }
@@ -258,7 +312,7 @@ impl ByCoordinates {
                     self.coords.source(element.mul_add(u64::from(tile.element_bytes()), *start), is_valid),
                 );
             }
-            term.advance(TERM_STEP);
+            self.coords.advance(term);
         }
         sources
     }
@@ -266,7 +320,7 @@ impl ByCoordinates {
 
 impl Loader for ByCoordinates {
     fn last_tile(&self) -> Vec<Source> {
-        let term = self.coords.share.window().term(self.coords.first_k() + self.coords.panel.last_tile_k);
+        let term = self.coords.window.term(self.coords.first_k() + self.coords.panel.last_tile_k);
         self.sources(&term, self.coords.last_terms_exist())
     }
 
@@ -309,7 +363,7 @@ impl ByOffsets {
                 .map(|words| OffsetAndMask { offset: words[0], mask: words[1] })
                 .collect()
         } else {
-            coords.share.window().pixels(&indices)
+            coords.window.pixels(&indices)
         };
         let (first_image, image_elements) = (pixels[0].image, INPUT_PIXELS.load() * CHANNELS.load());
         let in_its_image = |(part, pixel): (OffsetAndMask, &Pixel)| OffsetAndMask {
@@ -319,14 +373,14 @@ impl ByOffsets {
         Self {
             start: group_start(coords.share, first_image, group),
             pixels: parts.into_iter().zip(pixels).map(in_its_image).collect(),
-            next: Terms::new(kind == Gather::Tabled, coords.share, coords.first_k()),
+            next: Terms::new(kind == Gather::Tabled, &coords, coords.first_k()),
             coords,
         }
     }
 
     fn sources(&self, terms: &Terms, exist: Vec<Reg<bool>>) -> Vec<Source> {
         let mut sources = Vec::new();
-        for (term, exists) in terms.take(self.coords.share).into_iter().zip(exist) {
+        for (term, exists) in terms.take(&self.coords).into_iter().zip(exist) {
             let mask = exists.select(term.mask, NEVER);
             sources.extend(self.pixels.iter().map(|pixel| {
                 let address = (pixel.offset + term.offset)
@@ -339,22 +393,24 @@ impl ByOffsets {
 }
 
 impl Terms {
-    fn new(is_tabled: bool, share: Share, k: Reg<u32>) -> Self {
+    fn new(is_tabled: bool, coords: &GatherCoords, k: Reg<u32>) -> Self {
         if !is_tabled {
-            return Self::Counted(share.window().term(k));
+            return Self::Counted(coords.window.term(k));
         }
+        let share = coords.share;
         let entries: Vec<_> = (0..share.counts().1).map(|_| [0, NEVER].map(Mut::new)).collect();
         load_entries(share, k, &entries);
         Self::Tabled { k: Mut::new(k), entries }
     }
 
     /// The thread's terms in one tile. Afterwards this stands at the next tile.
-    fn take(&self, share: Share) -> Vec<OffsetAndMask> {
+    fn take(&self, coords: &GatherCoords) -> Vec<OffsetAndMask> {
+        let share = coords.share;
         match self {
             Self::Counted(term) => {
                 let take = |_| {
                     let current = term.offset_and_mask();
-                    term.advance(TERM_STEP);
+                    coords.advance(term);
                     current
                 };
                 (0..share.counts().1).map(take).collect()
@@ -384,7 +440,7 @@ fn load_entries(share: Share, k: Reg<u32>, entries: &[[Mut<u32>; 2]]) {
 impl Loader for ByOffsets {
     fn last_tile(&self) -> Vec<Source> {
         let k = self.coords.first_k() + self.coords.panel.last_tile_k;
-        let terms = Terms::new(matches!(self.next, Terms::Tabled { .. }), self.coords.share, k);
+        let terms = Terms::new(matches!(self.next, Terms::Tabled { .. }), &self.coords, k);
         self.sources(&terms, self.coords.last_terms_exist())
     }
 

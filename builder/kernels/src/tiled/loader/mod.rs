@@ -2,6 +2,7 @@
 
 pub mod dense;
 pub mod gather;
+pub mod im2col;
 pub mod tma;
 pub mod window;
 

@@ -41,11 +41,35 @@ impl Boxes {
         rank: Reg<u32>,
         done: Mbarrier,
     ) {
-        let multicast = (self.sharers > 1).then_some((1 << self.sharers) - 1);
-        let to = if self.sharers > 1 { to + rank * (self.box_bytes() / self.sharers) } else { to };
+        let to = self.own_share(to, rank);
         for (at, index) in self.shares(from, rank).zip(0..) {
-            map.load(to + index * self.box_bytes(), &at, done, multicast);
+            map.load(to + index * self.box_bytes(), &at, done, self.multicast());
         }
+    }
+
+    /// The same through an im2col map, from the coordinates of this block's [first row](Boxes::first_row) and a tap's offsets.
+    pub fn load_pixels(
+        self,
+        map: TensorMap,
+        to: SharedAddress,
+        (at, offsets): (&[Reg<u32>], &[Reg<u32>]),
+        rank: Reg<u32>,
+        done: Mbarrier,
+    ) {
+        map.load_shifted(self.own_share(to, rank), at, offsets, done, self.multicast());
+    }
+
+    /// Where this block's share of a box starts, if the box does in this row.
+    pub fn first_row(self, row: Reg<u32>, rank: Reg<u32>) -> Reg<u32> {
+        if self.sharers > 1 { rank.mul_add(self.sizes()[1], row) } else { row }
+    }
+
+    fn own_share(self, start: SharedAddress, rank: Reg<u32>) -> SharedAddress {
+        if self.sharers > 1 { start + rank * (self.box_bytes() / self.sharers) } else { start }
+    }
+
+    fn multicast(self) -> Option<u16> {
+        (self.sharers > 1).then_some((1 << self.sharers) - 1)
     }
 
     /// Starts to bring the same into L2.
@@ -59,9 +83,8 @@ impl Boxes {
         [position, k, batch]: [Reg<u32>; 3],
         rank: Reg<u32>,
     ) -> impl Iterator<Item = [Reg<u32>; 3]> {
-        let ([columns, rows, _], (column, row)) =
-            (self.sizes(), if self.tile.k_major { (k, position) } else { (position, k) });
-        let row = if self.sharers > 1 { rank.mul_add(rows, row) } else { row };
+        let (column, row) = if self.tile.k_major { (k, position) } else { (position, k) };
+        let (columns, row) = (self.sizes()[0], self.first_row(row, rank));
         (0..self.tile.row_bytes() / BOX_ROW_BYTES).map(move |index| [column + index * columns, row, batch])
     }
 

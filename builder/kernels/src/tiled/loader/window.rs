@@ -10,7 +10,8 @@ use crate::{
     launch::geometry::{
         CHANNELS, DILATION, GROUP_CHANNELS, INPUT, INPUT_PIXELS, OUTPUT, PADDING, STRIDE, WINDOW,
     },
-    ptx::{self, Mut, Param, Reg},
+    ptx::{self, Mut, Reg},
+    tiled::phase::Phase,
 };
 
 /// The most that a window's extents may add up to, for its masks to fit a word.
@@ -30,14 +31,27 @@ pub struct OffsetAndMask {
 #[derive(Clone, Copy)]
 pub struct Window {
     pub channels_last: bool,
+    /// In a transposed convolution, that whose window this is.
+    pub phase: Option<Phase>,
 }
 
 impl Window {
     /// The input coordinates of the first tap, for a pixel of one output.
-    pub fn corner(pixel: Reg<u32>) -> [Reg<u32>; 3] {
+    pub fn corner(self, pixel: Reg<u32>) -> [Reg<u32>; 3] {
         let (line, x) = pixel.div_rem(OUTPUT[2].load());
         let (z, y) = line.div_rem(OUTPUT[1].load());
-        [(0, z), (1, y), (2, x)].map(|(axis, at)| at * STRIDE[axis].load() - PADDING[axis].load())
+        [(0, z), (1, y), (2, x)].map(|(axis, at)| match self.phase {
+            None => at * STRIDE[axis].load() - PADDING[axis].load(),
+            Some(phase) => at + phase.corner[axis],
+        })
+    }
+
+    fn taps(self, axis: usize) -> Reg<u32> {
+        self.phase.map_or_else(|| WINDOW[axis].load(), |phase| phase.taps.counts[axis])
+    }
+
+    fn dilation(self, axis: usize) -> Reg<u32> {
+        self.phase.map_or_else(|| DILATION[axis].load(), |phase| phase.dilation[axis])
     }
 
     /// The index of a pixel in one input.
@@ -47,19 +61,19 @@ impl Window {
 
     /// The offsets and masks of some pixels of one output.
     pub fn pixels(self, pixels: &[Reg<u32>]) -> Vec<OffsetAndMask> {
-        let corners: Vec<_> = pixels.iter().copied().map(Self::corner).collect();
+        let corners: Vec<_> = pixels.iter().map(|pixel| self.corner(*pixel)).collect();
         let masks: Vec<_> = pixels.iter().map(|_| Mut::new(NEVER)).collect();
         let bit = Mut::new(1);
         for axis in 0..3 {
             let tap = Mut::new(0);
             ptx::repeat(|| {
-                let (shift, size) = (tap.get() * DILATION[axis].load(), INPUT[axis].load());
+                let (shift, size) = (tap.get() * self.dilation(axis), INPUT[axis].load());
                 for (corner, mask) in corners.iter().zip(&masks) {
                     mask.set((corner[axis] + shift).lt(size).select(*mask, mask.get() | bit));
                 }
                 bit.set(bit.get() << 1);
                 tap.increase(1);
-                tap.get().lt(WINDOW[axis].load())
+                tap.get().lt(self.taps(axis))
             });
         }
         let part = |(corner, mask): (&[Reg<u32>; 3], &Mut<u32>)| OffsetAndMask {
@@ -78,19 +92,24 @@ impl Window {
         if self.channels_last { [group_channels, width, height] } else { [width, height, depth] }
     }
 
-    fn radix_params(self) -> [Param<u32>; 3] {
-        self.radices(GROUP_CHANNELS, WINDOW)
+    fn own_radices(self) -> [Reg<u32>; 3] {
+        self.radices(GROUP_CHANNELS.load(), [0, 1, 2].map(|axis| self.taps(axis)))
     }
 
     /// The term with this index along k.
     pub fn term(self, k: Reg<u32>) -> Term {
+        Term { window: self, digits: self.digits(k).map(Mut::new) }
+    }
+
+    /// Those of a place along k, or of a distance.
+    pub fn digits(self, k: Reg<u32>) -> [Reg<u32>; 4] {
         let mut rest = k;
-        let [a, b, c] = self.radix_params().map(|radix| {
+        let [a, b, c] = self.own_radices().map(|radix| {
             let digit;
-            (rest, digit) = rest.div_rem(radix.load());
+            (rest, digit) = rest.div_rem(radix);
             digit
         });
-        Term { window: self, digits: [a, b, c, rest].map(Mut::new) }
+        [a, b, c, rest]
     }
 }
 
@@ -102,9 +121,9 @@ pub struct Term {
 
 impl Term {
     /// Adds a number with these digits.
-    pub fn advance(&self, step: [Param<u32>; 4]) {
-        self.digits.iter().zip(step).for_each(|(digit, step)| digit.increase(step.load()));
-        for (pair, radix) in self.digits.windows(2).zip(self.window.radix_params().map(Param::load)) {
+    pub fn advance(&self, step: [Reg<u32>; 4]) {
+        self.digits.iter().zip(step).for_each(|(digit, step)| digit.increase(step));
+        for (pair, radix) in self.digits.windows(2).zip(self.window.own_radices()) {
             ptx::predicated(pair[0].get().ge(radix), || {
                 pair[0].decrease(radix);
                 pair[1].increase(1);
@@ -121,12 +140,12 @@ impl Term {
     /// How far the tap lies from the window's corner.
     pub fn shift(&self) -> [Reg<u32>; 3] {
         let (_, taps) = self.place();
-        [0, 1, 2].map(|axis| taps[axis] * DILATION[axis].load())
+        [0, 1, 2].map(|axis| taps[axis] * self.window.dilation(axis))
     }
 
     pub fn offset_and_mask(&self) -> OffsetAndMask {
         let ((channel, [z, y, x]), pixel) = (self.place(), Window::flatten(self.shift()));
-        let (depth, height) = (WINDOW[0].load(), WINDOW[1].load());
+        let (depth, height) = (self.window.taps(0), self.window.taps(1));
         OffsetAndMask {
             offset: match self.window.channels_last {
                 true => pixel.mul_add(CHANNELS.load(), channel),

@@ -41,9 +41,21 @@ pub(super) struct Epilogue {
 }
 
 impl Epilogue {
-    pub const COMMON_ACTIVATIONS: &[Activation] =
-        &[Activation::Identity, Activation::Relu, Activation::Gelu, Activation::Silu];
-    const RARE_ACTIVATIONS: &[Activation] = &[Activation::GeluErf, Activation::Elu, Activation::Sigmoid];
+    pub const COMMON_ACTIVATIONS: &[Activation] = &[
+        Activation::Identity,
+        Activation::Relu,
+        Activation::Relu6,
+        Activation::Clamp,
+        Activation::Gelu,
+        Activation::Silu,
+    ];
+    const RARE_ACTIVATIONS: &[Activation] = &[
+        Activation::GeluErf,
+        Activation::Elu,
+        Activation::Sigmoid,
+        Activation::LeakyRelu,
+        Activation::HardSwish,
+    ];
 
     pub fn draw(input: DType, turn: usize) -> Self {
         fn pick<T: Copy>(rng: &mut ChaCha8Rng, choices: &[T]) -> T {
@@ -98,6 +110,9 @@ impl Epilogue {
     /// Without what kernels of that revision do not know.
     pub fn of_revision(mut self, revision: u16) -> Self {
         self.device_factors.take_if(|_| revision < var::INDIRECTION_REVISION);
+        if revision < var::PIECEWISE_REVISION && self.activation > Activation::GeluErf {
+            self.activation = Activation::Relu;
+        }
         if revision >= var::RESIDUAL_REVISION {
             return self;
         }
@@ -114,6 +129,11 @@ impl Epilogue {
         // Results of about 1 keep an activation from saturating, as results of about 50 do for s8.
         let alpha = if input == DType::S8 { 0.01 } else { 1.5 } / libm::sqrt(k as f64);
         let mut gemm = gemm.alpha(alpha).beta(self.beta).activation(self.activation);
+        match self.activation {
+            Activation::Clamp => gemm = gemm.clamp(-0.3, 0.8),
+            Activation::LeakyRelu => gemm = gemm.leaky_relu(0.2),
+            _ => {}
+        }
         if self.has_f32_biases && self.output != DType::F64 {
             gemm = gemm.bias_type(DType::F32);
         }

@@ -16,6 +16,7 @@ use crate::{
     },
     launch::draft::{Draft, constant, is_multiple, of, operand},
     ops::{
+        conv::Signature,
         kernel_id::KernelId,
         recipe::{RecipeBuilder, Task},
     },
@@ -60,6 +61,7 @@ pub struct Kernel {
     /// `None` for any window.
     pub(super) stencil: Option<Stencil>,
     pub(super) role: Role,
+    pub(super) is_transposed: bool,
     pub(super) layout: TensorLayout,
     pub(super) dtype: DType,
     pub(super) isa: Isa,
@@ -71,6 +73,7 @@ pub struct Config {
     dtype: DType,
     stencil: Option<Stencil>,
     role: Role,
+    is_transposed: bool,
     isa: Isa,
     /// The threads that share an output.
     team: u32,
@@ -135,10 +138,11 @@ impl Kernel {
     }
 
     pub(crate) fn generate(self) -> Ptx {
-        let Self { stencil, role, layout, dtype, isa } = self;
+        let Self { stencil, role, is_transposed, layout, dtype, isa } = self;
         let window =
             stencil.map_or("any".to_owned(), |Stencil { side, stride }| format!("{side}x{side}_by{stride}"));
-        let entry = format!("conv_{dtype}_{layout}_{}_{window}_{}", ROLES[role as usize].1, isa.name());
+        let name = if is_transposed { "conv_transpose" } else { "conv" };
+        let entry = format!("{name}_{dtype}_{layout}_{}_{window}_{}", ROLES[role as usize].1, isa.name());
         let body = match (stencil, dtype.accumulator()) {
             (Some(_), DType::F64) => stencil::body::<f64>,
             (Some(_), DType::S32) => stencil::body::<i32>,
@@ -162,9 +166,14 @@ impl Config {
         self.dtype
     }
 
+    pub(crate) fn is_transposed(&self) -> bool {
+        self.is_transposed
+    }
+
     /// Scalar instructions multiply `tf32` as the `f32` that it is stored as.
     pub(crate) fn kernel(&self, layout: TensorLayout) -> Kernel {
-        Kernel { stencil: self.stencil, role: self.role, layout, dtype: self.dtype.storage(), isa: self.isa }
+        let Self { stencil, role, is_transposed, isa, .. } = *self;
+        Kernel { stencil, role, is_transposed, layout, dtype: self.dtype.storage(), isa }
     }
 
     pub(crate) fn check(&self, gpu: &Gpu) -> Result<(), Unfit> {
@@ -183,6 +192,10 @@ impl Config {
                     role == Role::Filter
                 },
                 "the role is `filter` for nchw, and for nhwc only with `stencil=any`",
+            ),
+            (
+                !self.is_transposed || (role, stencil) == (Role::Filter, None),
+                "a transposed kernel has `role=filter stencil=any`",
             ),
             (
                 stencil.is_none_or(|Stencil { side, stride }| (2..=7).contains(&side) && stride <= 2),
@@ -224,6 +237,9 @@ impl Config {
             role: fields
                 .take("role", "filter|depthwise|few_channels|few_filters", |text| listed(&ROLES, text))?,
             stencil: fields.take("stencil", "any|3x3/1", stencil)?,
+            is_transposed: fields
+                .take_if_given("direction", "transposed", |text| (text == "transposed").then_some(()))?
+                .is_some(),
             team: fields.take("team", "1", number)?,
         })
     }
@@ -231,7 +247,7 @@ impl Config {
 
 impl fmt::Display for Config {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { dtype, stencil, role, isa, team } = *self;
+        let Self { dtype, stencil, role, is_transposed, isa, team } = *self;
         let stencil =
             stencil.map_or("any".to_owned(), |Stencil { side, stride }| format!("{side}x{side}/{stride}"));
         write!(
@@ -239,17 +255,25 @@ impl fmt::Display for Config {
             "dtype={dtype} isa={} role={} stencil={stencil} team={team}",
             isa.name(),
             ROLES[role as usize].1
-        )
+        )?;
+        if is_transposed { write!(f, " direction=transposed") } else { Ok(()) }
     }
 }
 
 /// The configuration that takes every convolution.
-pub fn required(dtype: DType, gpu: &Gpu) -> Config {
-    Config { dtype, stencil: None, role: Role::Filter, isa: Isa::best(gpu, dtype.bytes() == 2), team: 1 }
+pub fn required(Signature { dtype, is_transposed, .. }: Signature, gpu: &Gpu) -> Config {
+    Config {
+        dtype,
+        stencil: None,
+        role: Role::Filter,
+        is_transposed,
+        isa: Isa::best(gpu, dtype.bytes() == 2),
+        team: 1,
+    }
 }
 
 /// The candidates, in families that share their kernel.
-pub fn space(dtype: DType, layout: TensorLayout, gpu: &Gpu) -> Vec<Vec<Config>> {
+pub fn space(signature: Signature, gpu: &Gpu) -> Vec<Vec<Config>> {
     // The windows of MobileNet, EfficientNet and ConvNeXt.
     let stencils =
         [(3, 1), (3, 2), (5, 1), (5, 2), (7, 1)].map(|(side, stride)| Some(Stencil { side, stride }));
@@ -259,8 +283,11 @@ pub fn space(dtype: DType, layout: TensorLayout, gpu: &Gpu) -> Vec<Vec<Config>> 
             // A last layer does not shrink the image.
             let is_useful = role != Role::FewFilters || stencil.is_some_and(|stencil| stencil.stride == 1);
             let teams: &[u32] = if role == Role::FewFilters { &[4, 8, 16] } else { &[1] };
-            let configs = teams.iter().map(|&team| Config { stencil, role, team, ..required(dtype, gpu) });
-            families.push(configs.filter(|config| is_useful && config.validate(layout).is_ok()).collect());
+            let configs =
+                teams.iter().map(|&team| Config { stencil, role, team, ..required(signature, gpu) });
+            families.push(
+                configs.filter(|config| is_useful && config.validate(signature.layout).is_ok()).collect(),
+            );
         }
     }
     families.retain(|family: &Vec<_>| !family.is_empty());

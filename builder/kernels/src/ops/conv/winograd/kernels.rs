@@ -9,7 +9,7 @@ use super::{Stage, Transform};
 use crate::{
     launch::{
         draft::operand,
-        geometry::{self, CHANNELS, INPUT, INPUT_PIXELS, OUTPUT, OUTPUT_PIXELS, PADDING},
+        geometry::{CHANNELS, Geometry, INPUT, INPUT_PIXELS, OUTPUT, OUTPUT_PIXELS, PADDING},
         parameters::KernelParameters,
     },
     ptx::{self, Axis, Bounds, GlobalAddress, Packing, Param, Ptx, Reg, Scalar, comment},
@@ -47,7 +47,7 @@ impl Arguments {
         let parameters = PLANES
             .add_to(KernelParameters::default(), self.planes)
             .ints([ELEMENTS, COLUMNS, TILES_Y, TILES_X], sizes);
-        let parameters = geometry::add_to(parameters);
+        let parameters = Geometry::default().add_to(parameters);
         match transform.stage {
             Stage::Filter => parameters.pointer(TENSOR, operand(operands::WEIGHT)),
             Stage::Input => parameters.pointer(TENSOR, operand(operands::INPUT)),

@@ -142,6 +142,7 @@ pub(super) fn add(recipe: &mut RecipeBuilder, layout: TensorLayout, tile: u32, c
         k: channels,
         batch: constant((tile + 2).pow(2)),
         groups: constant(1),
+        phases: None,
         operands: if layout == TensorLayout::Nhwc { [patches, weights] } else { [weights, patches] },
         destination: Destination {
             c: Some(sums),

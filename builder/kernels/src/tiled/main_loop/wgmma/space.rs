@@ -7,7 +7,7 @@ use crate::{
     ptx::Tile,
     tiled::{
         blueprint::{Blueprint, HOPPER_SHARED_BYTES, RESERVED_SHARED_BYTES},
-        loader::{Transfer, tma::BOX_ROW_BYTES},
+        loader::{Transfer, gather::Gather, tma::BOX_ROW_BYTES},
         main_loop::{Math, is_fp8},
         pipeline::Roles,
         scheduler::Grid,
@@ -33,7 +33,7 @@ pub fn variants(general: Blueprint, gpu: &Gpu) -> Vec<Blueprint> {
             }
         },
     );
-    if general.gather.is_some() {
+    if general.gather.is_some_and(|gather| gather != Gather::Im2col) {
         let gathering = |(tiling, stages)| Blueprint { transfer: Transfer::Async, stages, ..tiling };
         return pairs(tilings, [3, 4, 5]).map(gathering).collect();
     }

@@ -1,8 +1,10 @@
-//! A warp's biases: loaded before its main loop, a few in each lane, and shared out through shared memory after it.
+//! A warp's biases and scales, which have a value for each row or for each column. Each lane loads a few, and they are
+//! shared out through shared memory. Biases are loaded before the main loop.
 
 use kernelpack::DType;
 
 use super::{
+    Epilogue,
     activation::Real,
     corner::Corner,
     destination::{BIAS_TYPE, BIASES, OUTPUT_TYPE},
@@ -14,7 +16,7 @@ use crate::{
 };
 
 /// The values for the warp's rows, and for its columns, as they are stored. A lane has every 32nd, or zeros.
-pub struct Biases {
+pub struct SideValues {
     words: [Vec<Vec<Mut<u32>>>; 2],
     type_parameter: Param<u32>,
     types: Vec<DType>,
@@ -28,22 +30,50 @@ pub fn per_lane(blueprint: &Blueprint) -> [u32; 2] {
     })
 }
 
-impl Biases {
+impl SideValues {
     /// Starts the loads, and waits for none.
-    pub fn fetch(blueprint: &Blueprint, warp: Corner, lane: Reg<u32>) -> Self {
+    pub fn fetch_biases(blueprint: &Blueprint, warp: Corner, lane: Reg<u32>) -> Self {
         comment("fetch the biases");
         let outputs = blueprint.dtype.outputs().iter().filter(|output| **output != DType::S32);
         let types: Vec<_> = outputs.map(|output| output.bias()).collect();
         // A convolution's bias has the type that goes with its output.
         let type_parameter = if blueprint.gather.is_some() { OUTPUT_TYPE } else { BIAS_TYPE };
+        Self::fetch(blueprint, warp, lane, BIASES.map(Param::load), (type_parameter, types))
+    }
+
+    /// Multiplies each value by the `f32` that each of the arrays, unless it is null, has for its row or its column.
+    pub fn scale<R: Real>(epilogue: &Epilogue, warp: Corner, arrays: [Reg<u64>; 2], values: &Sums<R>) {
+        let (Epilogue { blueprint, lane, room, .. }, bytes) = (*epilogue, R::DTYPE.bytes());
+        let scales = Self::fetch(blueprint, warp, lane, arrays, (OUTPUT_TYPE, vec![DType::F32]));
+        for side in (0..2).filter(|&side| !scales.words[side].is_empty()) {
+            ptx::when(arrays[side].ne(0), || {
+                comment("scale each filter's sums");
+                let (own, single) =
+                    (scales.share::<R>(side, room) + values.lane[side] * bytes, values.singly());
+                for (at, runs) in single.grouped(|run| [run.row, run.column][side]) {
+                    let scale = R::from_words(&(own + at * bytes).load(bytes))[0];
+                    runs.iter().flat_map(|run| &run.sums).for_each(|value| value.set(value.get() * scale));
+                }
+                ptx::sync_warp();
+            });
+        }
+    }
+
+    /// The arrays have the one of the types that the parameter names.
+    fn fetch(
+        blueprint: &Blueprint,
+        warp: Corner,
+        lane: Reg<u32>,
+        arrays: [Reg<u64>; 2],
+        (type_parameter, types): (Param<u32>, Vec<DType>),
+    ) -> Self {
         let zeros = |_| (0..blueprint.sum_bytes() / 4).map(|_| Mut::new(0)).collect();
         let words: [Vec<Vec<_>>; 2] = per_lane(blueprint).map(|count| (0..count).map(zeros).collect());
         for side in (0..2).filter(|&side| !words[side].is_empty()) {
-            let bias = BIASES[side].load();
-            ptx::when(bias.ne(0), || {
+            ptx::when(arrays[side].ne(0), || {
                 let (first, left) = (warp.at[side] + lane, warp.left[side].saturating_sub(lane));
                 for_type(type_parameter, &types, &|dtype| {
-                    let start = GlobalAddress::new(first.wide_mul_add(dtype.bytes(), bias));
+                    let start = GlobalAddress::new(first.wide_mul_add(dtype.bytes(), arrays[side]));
                     for (words, at) in words[side].iter().zip((0..).step_by(32)) {
                         (start + at * dtype.bytes()).reload_if(left.gt(at), dtype.bytes(), words);
                     }
@@ -54,7 +84,7 @@ impl Biases {
     }
 
     /// `values = alpha * values + biases`. The warp's `room` in shared memory is free again afterwards.
-    pub fn apply<R: Real>(&self, values: &Sums<R>, alpha: Reg<R>, room: SharedAddress) {
+    pub fn add_as_biases<R: Real>(&self, values: &Sums<R>, alpha: Reg<R>, room: SharedAddress) {
         let (bytes, is_scaled) = (R::DTYPE.bytes(), alpha.ne(R::from_f64(1.0)));
         if self.words[1].is_empty() {
             ptx::when(is_scaled, || {
