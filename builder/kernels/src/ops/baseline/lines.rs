@@ -40,7 +40,10 @@ impl Operation {
     fn layout(self) -> Option<TensorLayout> {
         match self {
             Self::Gemm(_) => None,
-            Self::Conv(layout) | Self::MaxPool(layout) | Self::AvgPool(layout) => Some(layout),
+            Self::Conv(layout)
+            | Self::ConvTranspose(layout)
+            | Self::MaxPool(layout)
+            | Self::AvgPool(layout) => Some(layout),
         }
     }
 
@@ -87,6 +90,7 @@ pub(super) fn arguments(operation: Operation, draft: &mut Draft) -> (KernelParam
                 buffers,
             )
         }
+        Operation::ConvTranspose(_) => unreachable!("no `Kernel` is made for it"),
         Operation::MaxPool(_) | Operation::AvgPool(_) => {
             let output = tensor(window::CHANNELS, window::OUTPUT_PIXELS);
             let buffers = vec![(INPUT, operands::INPUT, input), (OUTPUT, operands::OUTPUT, output)];
@@ -214,7 +218,10 @@ impl OutputCoords {
                 INPUT.line([product, pixel, zero], 2, has[0], dtype),
                 WEIGHT.line([product, zero, channel], 1, has[1], dtype),
             ],
-            Operation::Conv(_) | Operation::MaxPool(_) | Operation::AvgPool(_) => self.operation.ordered([
+            Operation::Conv(_)
+            | Operation::ConvTranspose(_)
+            | Operation::MaxPool(_)
+            | Operation::AvgPool(_) => self.operation.ordered([
                 self.gathered(tap, product * self.length(), has[0]),
                 WEIGHT.line([product.mul_add(self.channels, channel), zero, tap], 1, has[1], dtype),
             ]),
@@ -244,7 +251,10 @@ impl OutputCoords {
         comment("store the output");
         let coordinates = match self.operation {
             Operation::Gemm(_) => [self.product, self.pixel, self.channel],
-            Operation::Conv(_) | Operation::MaxPool(_) | Operation::AvgPool(_) => {
+            Operation::Conv(_)
+            | Operation::ConvTranspose(_)
+            | Operation::MaxPool(_)
+            | Operation::AvgPool(_) => {
                 let (image, pixel) = self.pixel.div_rem(OUTPUT_PIXELS.load());
                 [image, self.product.mul_add(self.channels, self.channel), pixel]
             }

@@ -27,6 +27,8 @@ pub enum Operation {
     Gemm(Layout),
     /// A convolution without upsampling.
     Conv(TensorLayout),
+    /// A transposed convolution, which has no kernel here.
+    ConvTranspose(TensorLayout),
     /// The maximum over a window.
     MaxPool(TensorLayout),
     /// The average over a window, with the padding.
@@ -43,10 +45,11 @@ pub struct Kernel {
 
 impl Kernel {
     /// Each thread reads all that its output needs from global memory. `None` for a type that only tensor
-    /// cores take.
+    /// cores take, and for a transposed convolution.
     pub fn naive(operation: Operation, dtype: DType) -> Option<Self> {
         let is_scalar = !matches!(dtype, DType::E4m3 | DType::E5m2) && !dtype.outputs().is_empty();
-        is_scalar.then_some(Self { operation, dtype, is_tiled: false })
+        let has_kernel = !matches!(operation, Operation::ConvTranspose(_));
+        (is_scalar && has_kernel).then_some(Self { operation, dtype, is_tiled: false })
     }
 
     /// A block shares tiles of both operands through shared memory. A pooling has no such kernel.
@@ -57,7 +60,7 @@ impl Kernel {
 
     fn is_pooling(self) -> bool {
         match self.operation {
-            Operation::Gemm(_) | Operation::Conv(_) => false,
+            Operation::Gemm(_) | Operation::Conv(_) | Operation::ConvTranspose(_) => false,
             Operation::MaxPool(_) | Operation::AvgPool(_) => true,
         }
     }
@@ -66,6 +69,7 @@ impl Kernel {
         let (operation, layout) = match self.operation {
             Operation::Gemm(layout) => ("gemm", layout.name()),
             Operation::Conv(layout) => ("conv", layout.name()),
+            Operation::ConvTranspose(layout) => ("conv_transpose", layout.name()),
             Operation::MaxPool(layout) => ("max_pool", layout.name()),
             Operation::AvgPool(layout) => ("avg_pool", layout.name()),
         };
