@@ -46,13 +46,14 @@ const LIBRARIES: [&str; 5] =
     ["cublasLt.so.12", "cudnn.so.9", "cudnn_graph.so.9", "cudnn_ops.so.9", "cudnn_cnn.so.9"];
 
 /// It has the pack `p.kpack`, the mock in `lib`, and a stand-in T4.
-fn sandbox() -> Sandbox {
+pub fn sandbox() -> Sandbox {
     static FILES: OnceLock<[Vec<u8>; 2]> = OnceLock::new();
     let mut sandbox = Sandbox::new();
     let [pack, mock] = FILES.get_or_init(|| {
         sandbox.write("p.toml", PROFILE);
         sandbox.text("build p.toml --timing model -o p.kpack");
-        sandbox.write("mock.c", include_str!("vendor_mock.c"));
+        sandbox.write("vendor_mock.c", include_str!("vendor_mock.c"));
+        sandbox.write("mock.c", include_str!("vendor_mock_graph.c"));
         let arguments = "-shared -fPIC -Wl,-Bsymbolic mock.c -o mock.so -ldl -lm".split(' ');
         assert!(Command::new("cc").args(arguments).current_dir(sandbox.path("")).status().unwrap().success());
         ["p.kpack", "mock.so"].map(|name| sandbox.read(name))
@@ -64,13 +65,13 @@ fn sandbox() -> Sandbox {
     sandbox
 }
 
-fn bench(sandbox: &Sandbox, flags: &str) -> Value {
+pub fn bench(sandbox: &Sandbox, flags: &str) -> Value {
     sandbox.json(&format!("bench p.kpack --libraries lib --rounds 1 {flags}"))
 }
 
 /// That there are so many problems, on each of which just these contenders ran, and got it right.
 #[track_caller]
-fn assert_right(benchmark: &Value, problems: usize, contenders: &[&str]) {
+pub fn assert_right(benchmark: &Value, problems: usize, contenders: &[&str]) {
     assert_eq!(benchmark["problems"].as_array().unwrap().len(), problems, "{benchmark}");
     for timings in each(&benchmark["problems"], "timings") {
         assert_eq!(each(timings, "contender"), contenders, "{benchmark}");

@@ -2,6 +2,7 @@
 
 mod bad_input;
 mod benchmarking;
+mod benchmarking_layers;
 mod building;
 mod checker;
 mod choosing;

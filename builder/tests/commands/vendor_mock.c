@@ -1,5 +1,6 @@
 // As much of cuBLASLt and cuDNN as `kernelpack bench` calls, in f32 and on the host, with the meaning that their
 // manuals give each argument. It reaches the stand-in's memory through the driver that is already loaded.
+// cuDNN's graph interface is in vendor_mock_graph.c.
 
 #include <dlfcn.h>
 #include <math.h>
@@ -9,12 +10,11 @@
 
 enum { NOT_SUPPORTED = 15, WORKSPACE_BYTES = 4096, MOST_FLOATS = 1 << 16 };
 
-typedef struct { int64_t type, rows, columns, leading, attribute[8]; } Lt;
-typedef struct { int type, rank, extent[5], stride[5], padding[3], dilation[3], mode, groups; } Dnn;
+typedef struct { int64_t type, rows, columns, leading, attribute[9]; } Lt;
+typedef struct { int type, rank, extent[5], stride[5], padding[3], mode; } Dnn;
 typedef struct { uint64_t algorithm[8]; size_t workspace; int state; float waves; int reserved[4]; } Heuristic;
-typedef struct { int algorithm, status; float time; size_t memory; int determinism, math, reserved[3]; } Ranked;
 
-static float x[MOST_FLOATS], w[MOST_FLOATS], y[MOST_FLOATS];
+static float x[MOST_FLOATS], w[MOST_FLOATS], y[MOST_FLOATS], bias[MOST_FLOATS];
 
 static int copy(const char *function, void *to, const void *from, int64_t floats) {
     int (*call)(void *, const void *, size_t) = dlsym(dlopen("libcuda.so", RTLD_NOW), function);
@@ -51,20 +51,26 @@ static int64_t place(const Lt *of, int batch, int row, int column, int is_transp
     return batch * of->attribute[6] + (is_transposed ? column + row * of->leading : row + column * of->leading);
 }
 
+static double gelu_tanh(double value) { return value / 2 * (1 + tanh(sqrt(2 / M_PI) * (value + 0.044715 * pow(value, 3)))); }
+
 int cublasLtMatmul(Lt *handle, Lt *operation, const float *alpha, void *a_data, Lt *a, void *b_data, Lt *b,
                    const float *beta, void *c_data, Lt *c, void *d_data, Lt *d, const uint64_t *algorithm,
                    void *workspace, size_t workspace_bytes, void *stream) {
     int turn_a = operation->attribute[3], turn_b = operation->attribute[4], k = turn_a ? a->rows : a->columns;
-    if (*algorithm == 0 || *beta != 0 || (turn_b ? b->columns : b->rows) != k) return NOT_SUPPORTED;
+    int epilogue = operation->attribute[7], has_relu = epilogue & 2, has_bias = epilogue & 4, has_gelu = epilogue & 32;
+    if (*algorithm == 0 || !epilogue || (turn_b ? b->columns : b->rows) != k) return NOT_SUPPORTED;
     if (*algorithm == 2 && (workspace_bytes < WORKSPACE_BYTES || STORE(workspace, y, WORKSPACE_BYTES / 4))) return 7;
     if (getenv("MOCK_REFUSES")) return NOT_SUPPORTED;
-    if (FETCH(x, a_data, floats(a)) || FETCH(w, b_data, floats(b))) return 13;
+    if (FETCH(x, a_data, floats(a)) || FETCH(w, b_data, floats(b)) || (*beta && FETCH(y, c_data, floats(c)))) return 13;
+    if (has_bias && FETCH(bias, (void *)operation->attribute[8], d->rows)) return 13;
     for (int batch = 0; batch < d->attribute[5]; batch++)
         for (int i = 0; i < d->rows; i++)
             for (int j = 0; j < d->columns; j++) {
                 double sum = 0;
                 for (int l = 0; l < k; l++) sum += x[place(a, batch, i, l, turn_a)] * w[place(b, batch, l, j, turn_b)];
-                y[place(d, batch, i, j, 0)] = *alpha * sum + (getenv("MOCK_IS_WRONG") != NULL);
+                sum = *alpha * sum + (*beta ? *beta * y[place(c, batch, i, j, 0)] : 0) + (has_bias ? bias[i] : 0);
+                sum = has_relu ? fmax(sum, 0) : has_gelu ? gelu_tanh(sum) : sum;
+                y[place(d, batch, i, j, 0)] = sum + (getenv("MOCK_IS_WRONG") != NULL);
             }
     return STORE(d_data, y, floats(d));
 }
@@ -82,13 +88,8 @@ int cudnnCreate(Dnn **made) {
 }
 
 CREATE(cudnnCreateTensorDescriptor, Dnn) DESTROY(cudnnDestroyTensorDescriptor)
-CREATE(cudnnCreateFilterDescriptor, Dnn) DESTROY(cudnnDestroyFilterDescriptor)
-CREATE(cudnnCreateConvolutionDescriptor, Dnn) DESTROY(cudnnDestroyConvolutionDescriptor)
 CREATE(cudnnCreatePoolingDescriptor, Dnn) DESTROY(cudnnDestroyPoolingDescriptor)
 int cudnnSetStream(Dnn *handle, void *stream) { return !stream; }
-int cudnnSetConvolutionGroupCount(Dnn *of, int groups) { return of->groups = groups, 0; }
-// Anything but CUDNN_FMA_MATH would let f32 be rounded.
-int cudnnSetConvolutionMathType(Dnn *of, int math) { return math != 3; }
 
 int cudnnSetTensorNdDescriptor(Dnn *of, int type, int rank, const int *extent, const int *stride) {
     *of = (Dnn){type, rank};
@@ -96,36 +97,12 @@ int cudnnSetTensorNdDescriptor(Dnn *of, int type, int rank, const int *extent, c
     return rank < 4;
 }
 
-int cudnnSetFilterNdDescriptor(Dnn *of, int type, int is_nhwc, int rank, const int *extent) {
-    int stride[5], next = is_nhwc ? extent[1] : 1;
-    for (int axis = rank - 1; axis > 1; axis--) stride[axis] = next, next *= extent[axis];
-    stride[1] = is_nhwc ? 1 : next, stride[0] = is_nhwc ? next : next * extent[1];
-    return cudnnSetTensorNdDescriptor(of, type, rank, extent, stride);
-}
-
-int cudnnSetConvolutionNdDescriptor(Dnn *of, int rank, const int *padding, const int *stride, const int *dilation,
-                                    int is_correlation, int sums) {
-    for (int axis = 0; axis < rank; axis++)
-        of->padding[axis] = padding[axis], of->stride[axis] = stride[axis], of->dilation[axis] = dilation[axis];
-    return !is_correlation;
-}
-
 int cudnnSetPoolingNdDescriptor(Dnn *of, int mode, int nan, int rank, const int *window, const int *padding,
                                 const int *stride) {
     *of = (Dnn){.rank = rank + 2, .extent = {1, 1}, .mode = mode};
-    memcpy(of->extent + 2, window, rank * sizeof(int));
-    return cudnnSetConvolutionNdDescriptor(of, rank, padding, stride, (int[]){1, 1, 1}, 1, 0);
-}
-
-int cudnnGetConvolutionForwardAlgorithm_v7(Dnn *handle, Dnn *input, Dnn *filter, Dnn *convolution, Dnn *output,
-                                           int most, int *count, Ranked *found) {
-    found[0] = (Ranked){4, NOT_SUPPORTED}, found[1] = found[2] = (Ranked){1}, found[3] = (Ranked){0};
-    return *count = 4, 0;
-}
-
-int cudnnGetConvolutionForwardWorkspaceSize(Dnn *handle, Dnn *input, Dnn *filter, Dnn *convolution, Dnn *output,
-                                            int algorithm, size_t *bytes) {
-    return *bytes = algorithm * WORKSPACE_BYTES, 0;
+    for (int axis = 0; axis < rank; axis++)
+        of->extent[axis + 2] = window[axis], of->padding[axis] = padding[axis], of->stride[axis] = stride[axis];
+    return 0;
 }
 
 static int count(const Dnn *of, int first_axis) { return first_axis == of->rank ? 1 : of->extent[first_axis] * count(of, first_axis + 1); }
@@ -144,36 +121,24 @@ static int offset(const Dnn *of, const int *at) {
     return sum;
 }
 
-// A pooling is its own filter, and has no weights.
-static int slide(Dnn *input, void *x_data, Dnn *filter, void *w_data, Dnn *moves, Dnn *output, void *y_data) {
-    if (FETCH(x, x_data, count(input, 0)) || (w_data && FETCH(w, w_data, count(filter, 0)))) return 8;
+int cudnnPoolingForward(Dnn *handle, Dnn *pooling, const float *alpha, Dnn *input, void *x_data, const float *beta,
+                        Dnn *output, void *y_data) {
+    if (*alpha != 1 || *beta != 0 || pooling->mode > 1) return 3;
+    if (FETCH(x, x_data, count(input, 0))) return 8;
     for (int number = 0; number < count(output, 0); number++) {
-        int to[5], tap[5], from[5], is_max = !w_data && moves->mode == 0;
+        int to[5], tap[5], from[5], is_max = pooling->mode == 0;
         double result = is_max ? -INFINITY : 0;
         unravel(output, number, to);
-        for (int term = 0; term < count(filter, 1); term++) {
-            unravel(filter, term, tap);
-            from[0] = to[0], tap[0] = to[1];
-            from[1] = w_data ? to[1] / (output->extent[1] / moves->groups) * filter->extent[1] + tap[1] : to[1];
+        for (int term = 0; term < count(pooling, 0); term++) {
+            unravel(pooling, term, tap);
+            from[0] = to[0], from[1] = to[1];
             for (int axis = 0; axis < input->rank - 2; axis++)
-                from[axis + 2] = to[axis + 2] * moves->stride[axis] + tap[axis + 2] * moves->dilation[axis] - moves->padding[axis];
+                from[axis + 2] = to[axis + 2] * pooling->stride[axis] + tap[axis + 2] - pooling->padding[axis];
             if (offset(input, from) < 0) continue;
             double value = x[offset(input, from)];
-            result = is_max ? fmax(result, value) : result + value * (w_data ? w[offset(filter, tap)] : 1.0 / count(filter, 1));
+            result = is_max ? fmax(result, value) : result + value / count(pooling, 0);
         }
         y[offset(output, to)] = result;
     }
     return STORE(y_data, y, count(output, 0));
-}
-
-int cudnnConvolutionForward(Dnn *handle, const float *alpha, Dnn *input, void *x_data, Dnn *filter, void *w_data,
-                            Dnn *convolution, int algorithm, void *workspace, size_t workspace_bytes,
-                            const float *beta, Dnn *output, void *y_data) {
-    if (*alpha != 1 || *beta != 0 || (algorithm && STORE(workspace, y, workspace_bytes / 4))) return 3;
-    return slide(input, x_data, filter, w_data, convolution, output, y_data);
-}
-
-int cudnnPoolingForward(Dnn *handle, Dnn *pooling, const float *alpha, Dnn *input, void *x_data, const float *beta,
-                        Dnn *output, void *y_data) {
-    return *alpha != 1 || *beta != 0 || pooling->mode > 1 ? 3 : slide(input, x_data, pooling, NULL, pooling, output, y_data);
 }

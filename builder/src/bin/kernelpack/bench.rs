@@ -4,7 +4,7 @@ use std::{convert::Infallible, io, path::PathBuf, time::Duration};
 
 use kernelpack_builder::{
     Context, Error, Result,
-    bench::{self, Checkpoint, Drafts, Format, Options, Rival},
+    bench::{self, Checkpoint, Drafts, Epilogue, Format, Options, Rival},
     files, gpu, inspect,
     ops::gemm,
     progress::Progress,
@@ -21,6 +21,7 @@ use crate::{
   kernelpack bench kernels.kpack
   kernelpack bench kernels.kpack --suite headline --against vendor --require-vendor --time-limit 60 -o bench.csv
   kernelpack bench kernels.kpack --suite llm --signature f16 --time-limit 120 -o llm.xlsx -o llm.svg
+  kernelpack bench kernels.kpack --suite resnet --signature conv --epilogue bias,residual,relu
   kernelpack bench kernels.kpack --shape 4096,4096,4096 --shape 16,4096,11008 --against vendor")]
 pub struct Args {
     /// The pack
@@ -41,6 +42,10 @@ pub struct Args {
     /// Time this configuration, as `dump --format params` prints it, and not the pack's choice
     #[arg(long)]
     params: Option<String>,
+
+    /// Time fused layers: any of `bias`, `residual` and one activation, such as bias,relu
+    #[arg(long, value_name = "PARTS")]
+    epilogue: Option<Epilogue>,
 
     /// What to time beside it
     #[arg(
@@ -86,7 +91,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args, output: Output) -> Result<()> {
-    let Args { suites, gemms, signatures, params, against, libraries, time_limit, .. } = args;
+    let Args { suites, gemms, signatures, params, epilogue, against, libraries, time_limit, .. } = args;
     if args.require_vendor && !against.contains(&Rival::Vendor) {
         return Err(Error::input("--require-vendor needs `vendor` in --against"));
     }
@@ -101,6 +106,7 @@ pub fn run(args: Args, output: Output) -> Result<()> {
         gemms,
         signatures,
         params,
+        epilogue,
         against,
         libraries,
         roofline: args.gpu.as_deref().map(gpu::load_gpu).transpose()?,

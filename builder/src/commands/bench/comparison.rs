@@ -11,9 +11,10 @@ use kernelpack_kernels::baseline::Operation;
 use kernelpack_profiles::GpuSpec;
 
 use super::{
+    epilogue::Epilogue,
     results::{Contender, Problem, Timed},
     roofline,
-    vendor::{Algorithm, CublasLt, Cudnn},
+    vendor::{Algorithm, CublasLt, Cudnn, Direction},
 };
 use crate::{
     Error, Result,
@@ -39,6 +40,7 @@ pub(super) struct Comparison<'a> {
     pub cudnn: Option<Cudnn>,
     pub roofline: Option<GpuSpec>,
     pub rounds: usize,
+    pub epilogue: Option<Epilogue>,
     /// cuDNN makes its tables and transforms its filters in every call, so beside it we do too.
     pub times_preparation: bool,
     pub progress: &'a Progress,
@@ -66,6 +68,12 @@ impl<'a> Runner<'a> {
 }
 
 impl Comparison<'_> {
+    /// A problem's shape and its epilogue, for a person.
+    pub fn describe(&self, operation: &dyn BuiltIn, call: &Call) -> String {
+        let epilogue = self.epilogue.map(|epilogue| format!(" epilogue={epilogue}"));
+        operation.describe(&call.frame) + &epilogue.unwrap_or_default()
+    }
+
     /// `None`, and a note, if the problem cannot be timed here. `ours` and `baselines` are for its signature.
     pub fn time<'s>(
         &self,
@@ -74,11 +82,11 @@ impl Comparison<'_> {
         ours: &Launcher<&'s Session>,
         baselines: &[(Contender, Launcher<&'s Session>)],
     ) -> Result<Option<Problem>> {
-        let (signature, shape) = (call.signature, operation.describe(&call.frame));
+        let (signature, shape) = (call.signature, self.describe(operation, call));
         let _range = NvtxRange::new(&format!("{signature} {shape}"));
         let skip = |why: &str| self.progress.note(format_args!("{signature} {shape} is left out: {why}"));
-        let Ok(plan) = ours.planner().plan(&Lowered(call)) else {
-            skip("no configuration is legal for it");
+        let Ok(plan) = ours.planner().plan(&Lowered(call)).inspect_err(|error| skip(&error.to_string()))
+        else {
             return Ok(None);
         };
         let (flop, bytes) = (operation.flop(call), roofline::bytes(call));
@@ -181,7 +189,10 @@ impl Comparison<'_> {
                 ([Contender::CublasLt, Contender::CublasLtBest], library.algorithms(call, dtype, layout))
             }
             (Some(Operation::Conv(layout)), _, Some(library)) => {
-                (cudnn, library.convolutions(call, dtype, layout))
+                (cudnn, library.convolutions(call, dtype, layout, Direction::Forward))
+            }
+            (Some(Operation::ConvTranspose(layout)), _, Some(library)) => {
+                (cudnn, library.convolutions(call, dtype, layout, Direction::BackwardData))
             }
             (Some(Operation::MaxPool(layout)), _, Some(library)) => {
                 (cudnn, library.pooling(call, dtype, layout, true))
@@ -190,7 +201,16 @@ impl Comparison<'_> {
                 (cudnn, library.pooling(call, dtype, layout, false))
             }
             (None, ..) | (Some(Operation::Gemm(_)), None, _) => return Ok(Vec::new()),
-            (Some(Operation::Conv(_) | Operation::MaxPool(_) | Operation::AvgPool(_)), _, None) => {
+            (
+                Some(
+                    Operation::Conv(_)
+                    | Operation::ConvTranspose(_)
+                    | Operation::MaxPool(_)
+                    | Operation::AvgPool(_),
+                ),
+                _,
+                None,
+            ) => {
                 return Ok(Vec::new());
             }
         };

@@ -4,6 +4,7 @@
 //! same method as a sweep's candidates.
 
 mod comparison;
+mod epilogue;
 mod order;
 mod print;
 mod results;
@@ -34,6 +35,7 @@ use self::{
     vendor::{CublasLt, Cudnn, Folders},
 };
 pub use self::{
+    epilogue::Epilogue,
     print::{Drafts, Format},
     results::{Benchmark, Contender, Problem, Speedup, Timed},
     shapes::Lists,
@@ -74,6 +76,8 @@ pub struct Options {
     pub signatures: Vec<String>,
     /// One configuration, in place of the pack's choice.
     pub params: Option<String>,
+    /// What every call does after its sums. Signatures that cannot are left out.
+    pub epilogue: Option<Epilogue>,
     /// The rivals.
     pub against: Vec<Rival>,
     /// The only folders to look for the libraries in, if there are any.
@@ -150,7 +154,8 @@ pub fn bench(
             continue;
         }
         let Series { workload, calls, own, baselines } = &all_series[series];
-        let name = format!("{} {}", calls[call].signature, workload.operation.describe(&calls[call].frame));
+        let name =
+            format!("{} {}", calls[call].signature, comparison.describe(&*workload.operation, &calls[call]));
         progress.working_on(&name);
         drafts.update(Benchmark { fault: Some(format!("{name}: the run stopped here")), ..results(&run) });
         let ours = own.as_ref().unwrap_or(&launcher);
@@ -234,11 +239,15 @@ fn workloads(pack: &Pack, options: &Options, progress: &Progress) -> Result<Vec<
             progress.note(format_args!("{signature} is no built-in operation, and is left out"));
             continue;
         };
-        let shapes = match lists.is_empty() {
+        let shapes: Vec<_> = match lists.is_empty() {
             true => samples.iter().map(|sample| (sample.shape.clone(), sample.weight.into())).collect(),
             false => lists.of(&*operation)?,
         };
-        workloads.extend((!shapes.is_empty()).then_some(Workload { operation, configurations, shapes }));
+        match options.epilogue.map_or(Ok(()), |epilogue| epilogue.check(&*operation)) {
+            _ if shapes.is_empty() => {}
+            Ok(()) => workloads.push(Workload { operation, configurations, shapes }),
+            Err(error) => progress.note(format_args!("{signature} is left out: {error}")),
+        }
     }
     if workloads.is_empty() {
         return Err(Error::input("none of the shapes is for a signature of the pack that was asked for"));
@@ -255,11 +264,7 @@ fn all_series<'a>(
 ) -> Result<Vec<Series<'a>>> {
     let (gpu, mut all_series, mut refusal) = (planner.gpu(), Vec::new(), None);
     for workload in workloads {
-        let calls = workload
-            .shapes
-            .iter()
-            .map(|(shape, _)| workload.operation.call(shape, &gpu))
-            .collect::<Result<Vec<_>>>()?;
+        let calls = workload.calls(options.epilogue, &gpu)?;
         if calls.iter().any(|call| workload.operation.flop(call) == Some(0.0)) {
             return Err(Error::input("a shape with a size of 0 has nothing to time"));
         }
@@ -278,7 +283,7 @@ fn all_series<'a>(
             }
             (Ok(own), _) => own.map(launcher).transpose()?,
         };
-        let baselines = workload.baselines(&options.against);
+        let baselines = workload.baselines(options);
         let baselines =
             baselines.map(|(who, kernel)| Ok((who, launcher(LaunchBundle::generate(&kernel.recipe()))?)));
         let baselines = baselines.collect::<Result<_>>()?;
@@ -288,6 +293,14 @@ fn all_series<'a>(
 }
 
 impl Workload {
+    fn calls(&self, epilogue: Option<Epilogue>, gpu: &Gpu) -> Result<Vec<Call>> {
+        let call = |(shape, _): &(Shape, f64)| {
+            let plain = self.operation.call(shape, gpu)?;
+            epilogue.map_or(Ok(plain), |epilogue| epilogue.fuse(&*self.operation, plain))
+        };
+        self.shapes.iter().map(call).collect()
+    }
+
     /// A configuration of the pack or, failing that, one that is generated.
     fn bundle(&self, params: &str, pack: &Pack, gpu: &Gpu) -> Result<LaunchBundle> {
         let candidate = self.operation.candidate(params, gpu)?;
@@ -297,9 +310,11 @@ impl Workload {
         }
     }
 
-    fn baselines(&self, against: &[Rival]) -> impl Iterator<Item = (Contender, Kernel)> {
+    /// They have no epilogue.
+    fn baselines(&self, options: &Options) -> impl Iterator<Item = (Contender, Kernel)> {
         let (dtype, operation) = (self.operation.dtype(), self.operation.routine());
-        let wanted = |rival| operation.filter(|_| against.contains(&rival));
+        let wanted =
+            |rival| operation.filter(|_| options.against.contains(&rival) && options.epilogue.is_none());
         let tiled = wanted(Rival::Tiled)
             .and_then(|operation| Some((Contender::Tiled, Kernel::tiled(operation, dtype)?)));
         let naive = wanted(Rival::Naive)
@@ -352,9 +367,18 @@ fn comparison<'a>(
     }
     // A run that is killed early has told this much.
     environment.iter().for_each(|(name, value)| progress.note(format_args!("{name}: {value}")));
-    let (rounds, refusals) = (options.rounds, Default::default());
-    let comparison =
-        Comparison { session, cublaslt, cudnn, roofline, rounds, times_preparation, progress, refusals };
+    let (rounds, epilogue, refusals) = (options.rounds, options.epilogue, Default::default());
+    let comparison = Comparison {
+        session,
+        cublaslt,
+        cudnn,
+        roofline,
+        rounds,
+        epilogue,
+        times_preparation,
+        progress,
+        refusals,
+    };
     (comparison, environment)
 }
 

@@ -39,7 +39,10 @@ enum Tier {
 impl KnownShapes {
     pub fn new() -> Result<Self> {
         let read = |names: &[&str]| Lists::read(&Vec::from_iter(names.iter().map(|&name| name.into())), &[]);
-        Ok(Self { headline: read(&["headline"])?, models: read(&["llm", "encoder", "squares", "resnet"])? })
+        Ok(Self {
+            headline: read(&["headline"])?,
+            models: read(&["llm", "encoder", "squares", "resnet", "unet", "vae"])?,
+        })
     }
 
     /// The indices of a workload's calls, the most telling first. Within a tier, those that an application spends the
@@ -96,8 +99,13 @@ fn period(operation: &dyn BuiltIn) -> usize {
     let of_type = if matches!(operation.dtype(), DType::F16 | DType::Bf16 | DType::E4m3) { 1 } else { 3 };
     let of_operation = match operation.routine() {
         Some(Operation::Gemm(Layout::NT) | Operation::Conv(TensorLayout::Nhwc)) => 1,
-        Some(Operation::Gemm(Layout::NN) | Operation::Conv(_)) => 3,
-        Some(Operation::Gemm(_) | Operation::MaxPool(_) | Operation::AvgPool(_)) | None => 6,
+        Some(
+            Operation::Gemm(Layout::NN) | Operation::Conv(_) | Operation::ConvTranspose(TensorLayout::Nhwc),
+        ) => 3,
+        Some(
+            Operation::Gemm(_) | Operation::ConvTranspose(_) | Operation::MaxPool(_) | Operation::AvgPool(_),
+        )
+        | None => 6,
     };
     of_type * of_operation
 }

@@ -19,7 +19,7 @@ pub enum Contender {
     CublasLtBest,
     /// The first choice of cuDNN's heuristic.
     Cudnn,
-    /// The fastest of its algorithms.
+    /// The fastest of the plans that it offers.
     CudnnBest,
     /// Tiles of 16 by 16 in shared memory.
     Tiled,
