@@ -9,7 +9,7 @@ use std::{
 use kernelpack::format::Target;
 
 use super::{
-    Feature, Reg, Requirements,
+    Feature, Reg, Requirements, naming,
     register::{Class, Type},
 };
 
@@ -118,7 +118,10 @@ pub(super) fn require(feature: Feature) {
 
 /// Names the phase that starts here, for whoever reads the PTX.
 pub fn comment(text: &str) {
-    with(|function| function.line(format_args!("\n\t// {text}")));
+    with(|function| {
+        function.labels = function.labels.next_multiple_of(naming::PHASE_NUMBERS);
+        function.line(format_args!("\n\t// {text}"));
+    });
 }
 
 /// A kernel parameter of type `T`.
@@ -192,15 +195,12 @@ pub fn kernel(entry: String, parameters: Vec<Declaration>, bounds: Bounds, body:
     let Bounds { threads, blocks } = bounds;
     // A swizzle that the hardware applies repeats every 1,024 bytes; ours, every row of banks.
     let alignment = if features.into_iter().any(Feature::has_hardware_swizzle) { 1024 } else { 128 };
-    let declare =
-        |(class, count): (&Class, u32)| format!("\t.reg .{} {}<{count}>;\n", class.bits(), class.prefix());
-    let registers: String =
-        Class::ALL.iter().zip(registers).filter(|(_, count)| *count > 0).map(declare).collect();
+    let body = naming::rename(&body, registers);
     let text = format!(
         ".version {major}.{minor}\n.target {target}\n.address_size 64\n\n\
          .extern .shared .align {alignment} .b8 {SHARED}[];\n\n\
          .visible .entry {entry}(\n{declarations}\n)\n.maxntid {threads}, 1, 1\n.minnctapersm {blocks}\n\
-         {{\n{registers}{body}}}\n"
+         {{\n{body}}}\n"
     );
     Ptx { entry, text, target, cuda }
 }

@@ -12,6 +12,7 @@ mod convert;
 mod feature;
 mod function;
 mod memory;
+mod naming;
 mod register;
 mod tensor;
 

@@ -47,8 +47,6 @@ pub struct Blueprint {
     pub is_dependent: bool,
     /// Whether the tensor cores sum all of k in fp8 products, with no promotion to f32.
     pub has_coarse_sums: bool,
-    /// The type of the product. The main loop says in which types it reads A and B.
-    pub dtype: DType,
     /// A block's output tile, and its K step.
     pub block: Tile,
     /// The warps that multiply one tile, along each axis. With `wgmma`, four along m or n are a warpgroup.
@@ -59,6 +57,9 @@ pub struct Blueprint {
     pub stages: u32,
     /// How A and B are stored.
     pub layout: Layout,
+    /// The type of the product. The main loop says in which types it reads A and B. It comes last, so that kernels
+    /// which differ in nothing else sort side by side, and so compress well.
+    pub dtype: DType,
 }
 
 impl Blueprint {
