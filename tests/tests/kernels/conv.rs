@@ -1,6 +1,11 @@
 //! The convolutions that run on tiled kernels.
 
-use kernelpack::{Algorithm, Conv, DType, Gpu, TensorLayout, format::Call};
+use std::collections::BTreeSet;
+
+use kernelpack::{
+    Algorithm, Conv, DType, Gpu, TensorLayout,
+    format::{Call, Configuration, Expr, MAX_ARGUMENTS},
+};
 use kernelpack_builder::{
     device::{Device, LaunchBundle},
     operation::Check,
@@ -8,42 +13,52 @@ use kernelpack_builder::{
 use kernelpack_emulator::Counts;
 use kernelpack_kernels::{
     Math,
-    conv::{Config, required, space},
+    conv::{Config, Signature, required, space},
 };
-use rand::{RngExt, SeedableRng, seq::IndexedRandom};
+use rand::{
+    RngExt, SeedableRng,
+    seq::{IndexedRandom, SliceRandom},
+};
 use rand_chacha::ChaCha8Rng;
 use rayon::prelude::*;
 
 use crate::{
-    GENERATIONS,
+    GENERATIONS, conv_bundle,
     counters::main_loop,
-    gpu,
+    forward, gpu,
     space::{assemble, assembler, setting, try_out},
     streaming::huge::last_output,
 };
 
 const TYPES: [DType; 6] = [DType::F16, DType::Bf16, DType::F32, DType::Tf32, DType::F64, DType::S8];
 
-/// Each algorithm is as likely as any other, and Hopper's own kernels get half of its draws.
-fn draw(rng: &mut ChaCha8Rng) -> (Config, Gpu) {
-    let algorithms = [
-        Algorithm::Implicit,
-        Algorithm::Implicit,
-        Algorithm::Precomputed,
-        Algorithm::Winograd,
-        Algorithm::Gemm,
-    ];
-    let algorithm = *algorithms.choose(rng).unwrap();
+/// A word of each kind's lines, with any GPU that alone has it. Each kind is drawn as often as any other.
+const KINDS: [(&str, Option<&str>); 10] = [
+    ("algorithm=implicit tensors=nchw dtype", None),
+    ("algorithm=implicit tensors=nhwc dtype", None),
+    ("algorithm=precomputed", None),
+    ("algorithm=winograd", None),
+    ("algorithm=gemm", None),
+    ("repack=channels", None),
+    ("repack=rows", None),
+    ("gather=im2col", Some("h100")),
+    ("pixels=phases", None),
+    ("direction=transposed", None),
+];
+
+/// Hopper's own kernels get half of its draws.
+fn draw(number: u64, rng: &mut ChaCha8Rng) -> (Config, Gpu) {
+    let (word, only_gpu) = KINDS[number as usize % KINDS.len()];
     loop {
-        let gpu = gpu(GENERATIONS.choose(rng).unwrap());
-        let mut configs =
-            space(*TYPES.choose(rng).unwrap(), *TensorLayout::ALL.choose(rng).unwrap(), &gpu).concat();
+        let gpu = gpu(only_gpu.unwrap_or(GENERATIONS.choose(rng).unwrap()));
+        let (dtype, layout) = (*TYPES.choose(rng).unwrap(), *TensorLayout::ALL.choose(rng).unwrap());
+        let is_transposed = word.contains("phases") || word.contains("transposed");
+        let mut configs = space(Signature { dtype, layout, is_transposed }, &gpu).concat();
         let only_wgmma = gpu.capability.major == 9 && rng.random_bool(0.5);
-        configs.retain(|config| {
-            config.algorithm() == algorithm && (!only_wgmma || config.to_string().contains("wgmma"))
-        });
-        if let Some(config) = configs.choose(rng) {
-            return (*config, gpu);
+        configs.shuffle(rng);
+        let is_wanted = |line: String| line.contains(word) && (!only_wgmma || line.contains("wgmma"));
+        if let Some(config) = configs.into_iter().find(|config| is_wanted(config.to_string())) {
+            return (config, gpu);
         }
     }
 }
@@ -53,17 +68,18 @@ fn any_configuration_assembles_and_is_right_on_ragged_problems() {
     let assembler = assembler();
     let failure = |number| {
         let mut rng = ChaCha8Rng::seed_from_u64(setting("KERNELPACK_SEED", 0) << 32 | number);
-        let (config, gpu) = draw(&mut rng);
+        let (config, gpu) = draw(number, &mut rng);
         assert_eq!(config.to_string().parse(), Ok(config));
+        let name = if config.is_transposed() { Conv::transposed_signature } else { Conv::signature };
         let (bundle, signature) =
-            (LaunchBundle::generate(&config.recipe()), Conv::signature(config.dtype(), config.layout));
+            (LaunchBundle::generate(&config.recipe()), name(config.dtype(), config.layout));
         // The assembler takes several times as long as the emulator.
-        let assembled = assemble(assembler.as_ref().filter(|_| number % 5 == 0), &bundle, gpu);
+        let assembled = assemble(assembler.as_ref().filter(|_| number % 7 == 0), &bundle, gpu);
         let ran = try_out(signature, &bundle, &Device::emulated(gpu), rng.random(), 2)
             .map_err(|error| error.to_string());
         assembled.and(ran).err().map(|error| format!("draw {number} on {gpu}: {config}\n  {error}"))
     };
-    let failures: Vec<_> = (0..setting("KERNELPACK_DRAWS", 40)).into_par_iter().filter_map(failure).collect();
+    let failures: Vec<_> = (0..setting("KERNELPACK_DRAWS", 60)).into_par_iter().filter_map(failure).collect();
     assert!(failures.is_empty(), "{} failed:\n{}", failures.len(), failures.join("\n"));
 }
 
@@ -72,9 +88,11 @@ fn every_table_can_keep_what_a_caller_may_force() {
     for (name, layout) in
         GENERATIONS.into_iter().flat_map(|name| TensorLayout::ALL.iter().map(move |l| (name, *l)))
     {
-        for dtype in [DType::F16, DType::F32, DType::S8] {
-            let (space, required) =
-                (space(dtype, layout, &gpu(name)).concat(), required(dtype, layout, &gpu(name)));
+        for (dtype, is_transposed) in
+            [(DType::F16, false), (DType::F32, false), (DType::S8, false), (DType::F16, true)]
+        {
+            let signature = Signature { dtype, layout, is_transposed };
+            let (space, required) = (space(signature, &gpu(name)).concat(), required(signature, &gpu(name)));
             assert!(required.iter().all(|config| space.contains(config)), "{dtype} {layout} on {name}");
             for algorithm in space.iter().map(Config::algorithm) {
                 assert!(
@@ -86,9 +104,64 @@ fn every_table_can_keep_what_a_caller_may_force() {
     }
 }
 
+#[test]
+fn every_kind_of_configuration_fits_the_limits_of_a_pack() {
+    let h100 = gpu("h100");
+    for (&layout, is_transposed) in
+        TensorLayout::ALL.iter().flat_map(|layout| [(layout, false), (layout, true)])
+    {
+        // s8 has the most arguments. Kernels of one kind differ only in constants.
+        let mut kinds = BTreeSet::new();
+        let is_new = |config: &Config| {
+            let line = config.to_string();
+            kinds.insert(
+                Vec::from_iter(line.split(' ').filter(|field| {
+                    !["block=", "warps=", "stages="].iter().any(|key| field.starts_with(key))
+                }))
+                .concat(),
+            )
+        };
+        let space = space(Signature { dtype: DType::S8, layout, is_transposed }, &h100).concat();
+        for config in space.into_iter().filter(is_new) {
+            let configuration = config.recipe().configuration;
+            let expressions = configuration.guards.iter().chain(&configuration.derived);
+            assert!(expressions.map(Expr::tokens).all(|tokens| tokens <= Expr::MAX_TOKENS), "{config}");
+            assert!(configuration.derived.len() <= Configuration::MAX_DERIVED, "{config}");
+            assert!(
+                configuration.launches().all(|launch| launch.arguments.len() <= MAX_ARGUMENTS),
+                "{config}"
+            );
+        }
+    }
+}
+
+#[test]
+fn im2col_is_right_up_to_the_limits_of_its_map_and_refuses_what_lies_beyond() {
+    let device = Device::emulated(gpu("h100"));
+    let bundle = conv_bundle(
+        TensorLayout::Nhwc,
+        "math=wgmma block=64x64x64 warps=4x1x1 transfer=tma stages=4 gather=im2col",
+    );
+    let [flat, deep] = [&[2, 8, 9, 7][..], &[2, 8, 4, 3, 5]]
+        .map(|input| Conv::new(DType::F16, TensorLayout::Nhwc, input, &[8, 8, 3, 3, 3][..input.len()]));
+    let check = |conv: Conv| Check::new(conv).run(&bundle, &device);
+    let padded = |conv: Conv, start, end| conv.stride(&[8]).padding(&[start]).padding_end(&[end]);
+    for (conv, limit) in [(flat, 128), (deep, 16)] {
+        let dilated = |dilation| conv.dilation(&[dilation]).padding(&[dilation]);
+        for taken in [padded(conv, limit, 0), padded(conv, 0, limit - 1), dilated(limit / 2)] {
+            assert!(check(taken).unwrap().output.iter().any(|&value| value != 0.0), "{taken:?}");
+        }
+        for refused in
+            [padded(conv, limit + 1, 0), padded(conv, 0, limit), dilated(limit / 2 + 1), conv.stride(&[9])]
+        {
+            assert!(check(refused).unwrap_err().to_string().contains("legal"), "{refused:?}");
+        }
+    }
+}
+
 /// The general tiling with each way to gather.
 fn gathering(layout: TensorLayout, gpu: Gpu) -> [Config; 3] {
-    let required = required(DType::F16, layout, &gpu);
+    let required = required(forward(DType::F16, layout), &gpu);
     [required[0], required[1], required[0].to_string().replace("general", "counted").parse().unwrap()]
 }
 
@@ -119,7 +192,8 @@ fn the_general_kernel_takes_what_masks_cannot() {
     for &layout in TensorLayout::ALL {
         let long = Conv::new(DType::F32, layout, &[1, 2, 90], &[3, 2, 41]).padding(&[20]).workspace_limit(0);
         let empty = Conv::new(DType::F32, layout, &[0, 2, 9], &[3, 2, 3]);
-        let bundle = LaunchBundle::generate(&required(DType::F32, layout, &device.gpu())[0].recipe());
+        let bundle =
+            LaunchBundle::generate(&required(forward(DType::F32, layout), &device.gpu())[0].recipe());
         assert_eq!(Check::new(long).run(&bundle, &device).unwrap().output.len(), 270);
         assert!(Check::new(empty).run(&bundle, &device).unwrap().launches.is_empty());
     }
@@ -167,7 +241,7 @@ fn large_half_kernels_neither_divide_nor_conflict_nor_spill() {
                 && (traits.block.m, traits.block.n, traits.block.k, traits.load_bytes)
                     == (256, 128, 64, [16; 2])
         };
-        let large: Vec<_> = space(DType::F16, TensorLayout::Nhwc, &gpu(name))
+        let large: Vec<_> = space(forward(DType::F16, TensorLayout::Nhwc), &gpu(name))
             .iter()
             .map(|family| family[0])
             .filter(is_large)
@@ -190,7 +264,7 @@ fn large_half_kernels_neither_divide_nor_conflict_nor_spill() {
 /// root mean square of the output.
 fn winograd_errors(dtype: DType, tile: u32, channels: usize) -> [f64; 2] {
     let (layout, device) = (TensorLayout::Nhwc, Device::emulated(gpu("a100")));
-    let required = required(dtype, layout, &device.gpu());
+    let required = required(forward(dtype, layout), &device.gpu());
     let winograd = required.iter().find(|config| config.algorithm() == Algorithm::Winograd).unwrap();
     let winograd: Config = winograd.to_string().replace("tile=2", &format!("tile={tile}")).parse().unwrap();
     let conv = Conv::new(dtype, layout, &[1, channels, 12, 12], &[32, channels, 3, 3]).padding(&[1]);

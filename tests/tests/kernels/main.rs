@@ -4,18 +4,33 @@ mod conv;
 mod counters;
 mod epilogue;
 mod numerics;
+mod repacking;
 mod shipped;
 mod space;
 mod splitting;
 mod streaming;
+mod transposed;
 
-use kernelpack::DType;
+use kernelpack::{DType, TensorLayout};
 use kernelpack_builder::device::LaunchBundle;
-use kernelpack_kernels::gemm::Config;
+use kernelpack_kernels::{conv::Signature, gemm::Config};
 use kernelpack_tests::gpu;
 
 /// One GPU for each set of instructions.
 const GENERATIONS: [&str; 6] = ["p100", "t4", "a100", "l4", "h100", "rtx5090"];
+
+/// That of ordinary convolutions.
+fn forward(dtype: DType, layout: TensorLayout) -> Signature {
+    Signature { dtype, layout, is_transposed: false }
+}
+
+/// A convolution's configuration, for f16 and with no split.
+fn conv_bundle(layout: TensorLayout, kernel: &str) -> LaunchBundle {
+    let line = format!(
+        "algorithm=implicit tensors={layout} dtype=f16 layout=NT load=16x16 {kernel} split=none band=8"
+    );
+    LaunchBundle::generate(&line.parse::<kernelpack_kernels::conv::Config>().unwrap().recipe())
+}
 
 /// A GEMM in layout `NT`.
 fn bundle(dtype: DType, kernel: &str, split: &str) -> LaunchBundle {

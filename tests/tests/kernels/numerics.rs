@@ -94,7 +94,7 @@ fn a_convolution_that_truncates_tf32_fails_its_check() {
     let (layout, device) = (TensorLayout::Nhwc, Device::emulated(gpu("h100")));
     let check = Check::new(Conv::new(DType::Tf32, layout, &[1, 32, 7, 7], &[16, 32, 3, 3]));
     let gathering = |config: &conv::Config| config.to_string().contains("gather=counted");
-    let space = conv::space(DType::Tf32, layout, &device.gpu()).concat();
+    let space = conv::space(crate::forward(DType::Tf32, layout), &device.gpu()).concat();
     for math in ["math=mma", "math=wgmma"] {
         let config = space.iter().find(|one| gathering(one) && one.to_string().contains(math)).unwrap();
         let bundle = LaunchBundle::generate(&config.recipe());
@@ -102,7 +102,7 @@ fn a_convolution_that_truncates_tf32_fails_its_check() {
         let error = check.run(&truncating(bundle), &device).unwrap_err();
         assert!(error.to_string().contains("outputs are wrong"), "{config}: {error}");
     }
-    let direct = conv::required(DType::Tf32, layout, &device.gpu()).pop().unwrap();
+    let direct = conv::required(crate::forward(DType::Tf32, layout), &device.gpu()).pop().unwrap();
     assert_eq!(direct.algorithm(), Algorithm::Direct);
     check.run(&LaunchBundle::generate(&direct.recipe()), &device).unwrap();
 }

@@ -2,9 +2,15 @@
 
 use kernelpack::format::{Expr, Feature, Frame, Var};
 
+use super::dataset::UNSERVED;
+
 /// Ratios are in 1,024ths, and fills in hundredths.
 const RATIO: i64 = 1024;
 const PERCENT: i64 = 100;
+
+/// With [`Features::shuns_outliers`], the log regret beyond this counts so many times more.
+const OUTLYING_REGRET: f32 = 0.3;
+const OUTLIER_PRICE: f32 = 5.0;
 
 /// What a tree may ask about a shape.
 #[derive(Clone, Debug, Default)]
@@ -20,6 +26,9 @@ pub struct Features {
     /// A feature, and the value above which a call is aligned and must get no
     /// [narrow](super::Config::is_narrow) configuration from a leaf.
     pub alignment: Option<(Feature, i64)>,
+    /// Whether a large regret counts for more than its share of the mean. That suits an operation whose rare kinds of
+    /// call each need a kernel or a leaf of their own, and are many times slower without.
+    pub shuns_outliers: bool,
 }
 
 /// An operation seen as `batch` matrix products. A convolution gives those of its implicit GEMM.
@@ -38,6 +47,17 @@ pub struct Product {
 }
 
 impl Features {
+    /// What the fitter minimises in place of a log regret.
+    pub(super) fn loss(&self, regret: f32) -> f32 {
+        match self.shuns_outliers && regret < UNSERVED {
+            // Running slowly stays better than not running.
+            true => {
+                (regret + OUTLIER_PRICE * (regret - OUTLYING_REGRET).max(0.0)).min((UNSERVED + regret) / 2.0)
+            }
+            false => regret,
+        }
+    }
+
     /// Adds one feature, such as a flag.
     pub fn add(&mut self, name: impl Into<String>, expr: impl Into<Expr>) {
         self.list.push(Feature { name: name.into(), expr: expr.into() });

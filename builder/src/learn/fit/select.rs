@@ -92,7 +92,7 @@ pub(super) fn cover_pool(pool: &Pool, mut examples: Vec<Vec<Example>>, most: usi
     for (row, (dataset, example)) in rows.enumerate() {
         for (config, regret) in dataset.configs.iter().zip(&example.regrets) {
             let loss = &mut losses[config.kernel][row];
-            *loss = loss.min(example.weight * regret);
+            *loss = loss.min(example.weight * dataset.features.loss(*regret));
         }
     }
     let forced: BTreeSet<_> = pool.datasets.iter().flat_map(|dataset| dataset.forced_kernels()).collect();

@@ -10,7 +10,7 @@ use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
 
 use super::{
-    Options,
+    Features, Options,
     dataset::{Dataset, Example, UNSERVED},
     forest::Forest,
     matrix::Matrix,
@@ -142,15 +142,15 @@ impl Teacher {
         }
     }
 
-    /// Makes each label relative to the best of its sample, among the columns that `is_allowed` there.
-    pub fn rebase(&mut self, is_allowed: impl Fn(&Samples, usize, usize) -> bool) {
+    /// Makes each label the loss beside the best of its sample, among the columns that `is_allowed` there.
+    pub fn rebase(&mut self, features: &Features, is_allowed: impl Fn(&Samples, usize, usize) -> bool) {
         for row in 0..self.samples.len() {
             let labels = self.labels.row_mut(row);
             for (column, label) in labels.iter_mut().enumerate() {
                 *label = if is_allowed(&self.samples, row, column) { *label } else { f32::INFINITY };
             }
             let best = labels.iter().copied().fold(f32::MAX, f32::min);
-            labels.iter_mut().for_each(|regret| *regret -= best);
+            labels.iter_mut().for_each(|regret| *regret = features.loss(*regret - best));
         }
     }
 }

@@ -53,7 +53,7 @@ pub(super) fn grow(
         return tree;
     }
     let mut teacher = Teacher::new(dataset, estimator, &timed, &configs, options);
-    teacher.rebase(|samples, row, column| {
+    teacher.rebase(&dataset.features, |samples, row, column| {
         gate.is_none() || samples.are_aligned[row] != is_narrow(&configs[column])
     });
     let track = Track::new(
@@ -79,7 +79,10 @@ pub(super) fn shortlist(dataset: &Dataset, examples: &[Example], kernels: &[usiz
         let fits = |config: &usize| dataset.configs[*config].needs & !needs == 0;
         let candidates: Vec<usize> = available.iter().copied().filter(fits).collect();
         let losses = |regret: &dyn Fn(&Example) -> f32| -> Vec<f32> {
-            examples.iter().map(|example| example.weight * regret(example).min(UNSERVED)).collect()
+            examples
+                .iter()
+                .map(|example| example.weight * dataset.features.loss(regret(example)).min(UNSERVED))
+                .collect()
         };
         let columns = candidates.iter().map(|&config| losses(&|example| example.regrets[config])).collect();
         let mut cover = Cover::new(columns, losses(&|_| UNSERVED), BTreeSet::new());

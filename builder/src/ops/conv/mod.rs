@@ -2,12 +2,13 @@
 
 mod features;
 mod flags;
+mod nearby;
 mod reference;
 mod trials;
 
 use kernelpack::{
     Algorithm, Conv, DType, Gpu, TensorLayout, Transform,
-    format::{Call, Contract, Frame, Schema, Var, conv::*},
+    format::{Call, Contract, Frame, Schema, conv::*},
 };
 use kernelpack_kernels::{
     KernelId, Traits, baseline,
@@ -120,18 +121,6 @@ fn bit(algorithm: Algorithm) -> i64 {
     1 << algorithm as u32
 }
 
-/// Follows a change of the channels from `old`: a depthwise convolution stays one, and other groups forbid it.
-fn keep_groups(frame: &mut Frame, old: i64) {
-    match (frame.get(GROUPS), frame.get(CHANNELS)) {
-        (1, _) => {}
-        (groups, channels) if groups == old => {
-            frame.set(FILTERS, frame.get(FILTERS) / groups * channels);
-            frame.set(GROUPS, channels);
-        }
-        _ => frame.set(CHANNELS, old),
-    }
-}
-
 fn candidate(config: &Config) -> Candidate {
     Candidate::new(config.recipe(), config.parameters())
 }
@@ -170,11 +159,7 @@ impl Operation for Convolution {
     }
 
     fn nearby(&self, shape: &[i64], rng: &mut ChaCha8Rng) -> Shape {
-        let old = self.names().frame(shape);
-        let filters: &[Var] = if old.get(GROUPS) == 1 { &[FILTERS] } else { &[] };
-        let mut frame = tensor::nearby(self.names(), shape, &[&INPUT, filters].concat(), rng);
-        keep_groups(&mut frame, old.get(CHANNELS));
-        self.names().sizes(&frame)
+        nearby::shape(*self, shape, rng)
     }
 
     /// Some shapes are left only the implicit algorithm instead, so that a caller without a workspace gets a tuned
@@ -189,7 +174,7 @@ impl Operation for Convolution {
             let (layout, channels) =
                 (if is_channels_turn { TensorLayout::Nhwc } else { self.0.layout }, frame.get(CHANNELS));
             tensor::misalign(&mut frame, self.0.dtype, layout, INPUT[2], turn)?;
-            keep_groups(&mut frame, channels);
+            nearby::keep_groups(&mut frame, channels);
         }
         tensor::changed(self, &frame, shape)
     }
@@ -237,6 +222,8 @@ impl Operation for Convolution {
         usual
             .into_iter()
             .chain(Algorithm::ALL.iter().map(|&one| Restriction::Without(ALGORITHMS, bit(one))))
+            // Most kernels refuse these too, so each leaf needs one that does not.
+            .chain([UPSAMPLE[2], GROUPS].map(|var| Restriction::AtLeast(var, 2)))
             .collect()
     }
 
@@ -277,6 +264,8 @@ impl BuiltIn for Convolution {
     }
 
     fn routine(&self) -> Option<baseline::Operation> {
-        (!self.0.is_transposed).then_some(baseline::Operation::Conv(self.0.layout))
+        let routine =
+            if self.0.is_transposed { baseline::Operation::ConvTranspose } else { baseline::Operation::Conv };
+        Some(routine(self.0.layout))
     }
 }

@@ -76,7 +76,7 @@ fn transform_families(dtype: DType, layout: TensorLayout, gpu: &Gpu) -> Vec<Fami
 }
 
 fn direct_families(dtype: DType, layout: TensorLayout, gpu: &Gpu) -> Vec<Family> {
-    let mut space = conv::space(dtype, layout, gpu);
+    let mut space = conv::space(crate::forward(dtype, layout), gpu);
     space.retain(|family| family[0].algorithm() == Algorithm::Direct);
     families!(Conv::signature(dtype, layout), space).collect()
 }

@@ -95,10 +95,16 @@ fn the_required_configurations_have_no_guard_on_the_geometry() {
                 .is_empty()
         );
         assert!(transform::required(dtype, layout, &gpu)[0].recipe().configuration.guards.is_empty());
-        // Its one guard is that the caller permits the algorithm.
+        // Its guards are that the caller permits the algorithm, and that the layer is not left to the plain product.
         assert_eq!(
-            conv::required(dtype, layout, &gpu).last().unwrap().recipe().configuration.guards.len(),
-            1
+            conv::required(crate::forward(dtype, layout), &gpu)
+                .last()
+                .unwrap()
+                .recipe()
+                .configuration
+                .guards
+                .len(),
+            2
         );
     }
 }

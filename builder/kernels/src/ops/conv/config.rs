@@ -144,7 +144,8 @@ impl Config {
     pub fn recipe(&self) -> Recipe {
         let mut recipe = RecipeBuilder::new(self, self.main_kernel());
         recipe.draft.guard(call::ALGORITHMS & constant(1 << self.algorithm() as u32));
-        if self.yields_to_gemm() {
+        if !self.is_transposed() && !matches!(self.algorithm(), Algorithm::Gemm | Algorithm::Winograd) {
+            // A 1x1 layer is left to the plain product, whatever a tree makes of it.
             let permits_gemm = call::ALGORITHMS & constant(1 << Algorithm::Gemm as u32);
             recipe.draft.guard(permits_gemm.and(product::is_pointwise()).equals(0));
         }
@@ -156,19 +157,6 @@ impl Config {
         let mut recipe = recipe.finish();
         recipe.configuration.algorithm = Some(self.algorithm());
         recipe
-    }
-
-    /// Whether it leaves a 1x1 layer to the plain product, where that is permitted. The general kernel takes everything,
-    /// and Winograd no such layer.
-    fn yields_to_gemm(&self) -> bool {
-        !self.is_transposed()
-            && match self.method {
-                Method::Product(product) => {
-                    product.blueprint.gather.is_some() && !product.blueprint.is_general()
-                }
-                Method::Winograd(..) => false,
-                Method::Direct(_) => true,
-            }
     }
 
     /// The tunables as numbers, for a search. All configurations have the same names.

@@ -106,7 +106,7 @@ fn direct_families(signature: Signature, gpu: &Gpu) -> impl Iterator<Item = Vec<
     direct::space(signature, gpu).into_iter().map(move |family| family.into_iter().map(config).collect())
 }
 
-/// What every table keeps. The first takes any valid problem with no workspace. Each of the others
+/// What every table keeps. The first takes with no workspace any valid problem that is not left to the plain product. Each of the others
 /// takes all that its algorithm can, so that a caller can force it. Winograd comes with both
 /// tiles, since the smaller can need almost twice the workspace.
 pub fn required(signature: Signature, gpu: &Gpu) -> Vec<Config> {
