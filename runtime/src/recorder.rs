@@ -31,7 +31,7 @@ impl Recorder {
     pub fn add(&self, planner: &Planner, plan: &Plan) {
         let (signature, frame) = (plan.call.signature, &plan.call.frame);
         let (operation, cells) = match plan.call.schema {
-            Some(schema) => (schema.name.into(), built_in(schema, SignatureParts::of(signature), *frame)),
+            Some(schema) => (schema.name.into(), built_in(schema, SignatureParts::of(signature), frame)),
             None => match planner.interface(signature) {
                 Ok((.., interface)) => (format!("custom-{}", interface.name), custom(interface, frame)),
                 Err(_) => return,
@@ -68,15 +68,12 @@ fn custom(interface: &Interface, frame: &Frame) -> Cells {
     dimensions.map(|(dimension, var)| (dimension.name.as_str(), frame.get(Var(var)).to_string())).collect()
 }
 
-fn built_in(schema: &Schema, signature: SignatureParts, mut frame: Frame) -> Cells {
-    if let Some(to_recordable) = schema.to_recordable {
-        to_recordable(&mut frame);
-    }
+fn built_in(schema: &Schema, signature: SignatureParts, frame: &Frame) -> Cells {
     let variant = schema.variants.map(|variants| (variants.key, variants.of(signature).unwrap_or_default()));
     let parts = variant.into_iter().chain([("dtype", signature.dtype), ("layout", signature.layout)]);
     let lacking =
-        (0..2).take_while(|&axis| schema.keys.iter().all(|key| lacks_axis(key, &frame, axis))).count();
-    let keys = schema.keys.iter().map(|key| (key.name, cell(key, &frame, lacking)));
+        (0..2).take_while(|&axis| schema.keys.iter().all(|key| lacks_axis(key, frame, axis))).count();
+    let keys = schema.keys.iter().map(|key| (key.name, cell(key, frame, lacking)));
     parts
         .filter(|(_, part)| !part.is_empty())
         .map(|(name, part)| (name, part.to_owned()))
@@ -87,7 +84,7 @@ fn built_in(schema: &Schema, signature: SignatureParts, mut frame: Frame) -> Cel
 /// Whether the key is as it would be in a problem without this axis.
 fn lacks_axis(key: &ShapeKey, frame: &Frame, axis: usize) -> bool {
     match key.place {
-        Place::Axes { vars, neutral } => vars.get(axis).is_some_and(|var| frame.get(*var) == neutral),
+        Place::Axes { vars, neutral } => vars.get(axis).is_some_and(|var| frame.get(*var) <= neutral),
         Place::Excess { vars, .. } => vars.get(axis).is_some_and(|var| frame.get(*var) == 0),
         Place::Var(_) | Place::Bit(..) => true,
     }

@@ -54,7 +54,6 @@ static SCHEMA: Schema = Schema {
         OperandSpec::new("y", "y", OUTPUT, Access::Out),
     ],
     scalars: &[],
-    to_recordable: None,
 };
 
 /// `y[i] = x[length - 1 - i]`

@@ -2,7 +2,7 @@
 
 use super::{
     Call, Problem, VECTOR_BYTES, check, operands, signature,
-    window::{Geometry, Sizes, Window},
+    window::{Axis, Geometry, Sizes, Window},
 };
 use crate::{
     error::Result,
@@ -21,6 +21,7 @@ use crate::{
 /// assert_eq!(pool.output_shape()?, [8, 64, 56, 56]);
 /// let global = Pool::average(DType::F16, TensorLayout::Nhwc, &[8, 512, 7, 7]);
 /// assert_eq!(global.output_shape()?, [8, 512, 1, 1]);
+/// assert_eq!(global.adaptive(&[3]).output_shape()?, [8, 512, 3, 3]);
 /// # Ok::<(), kernelpack::Error>(())
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,6 +33,7 @@ pub struct Pool {
     window: Window,
     extents: Option<Sizes>,
     stride: Option<Sizes>,
+    adaptive: Option<Sizes>,
     excludes_padding: bool,
     alignments: [u64; 2],
 }
@@ -47,6 +49,7 @@ impl Pool {
             window: Window::new(input),
             extents: None,
             stride: None,
+            adaptive: None,
             excludes_padding: false,
             alignments: [VECTOR_BYTES; 2],
         }
@@ -71,6 +74,20 @@ impl Pool {
     pub fn padding(mut self, padding: &[usize]) -> Self {
         self.window.padding = Sizes::new(padding);
         self
+    }
+
+    /// The padding behind the input, where it differs from that in front. It too must be less than the window's extent.
+    pub fn padding_end(mut self, padding: &[usize]) -> Self {
+        self.window.padding_end = Some(Sizes::new(padding));
+        self
+    }
+
+    /// Chooses the windows so that the output has these spatial extents, which may be larger than the input's. Along
+    /// each dimension, window `i` runs from `floor(i * input / output)` up to `ceil((i + 1) * input / output)`.
+    ///
+    /// It cannot be combined with a window, a stride, padding, dilation or ceil mode.
+    pub fn adaptive(self, output: &[usize]) -> Self {
+        Self { adaptive: Some(Sizes::new(output)), ..self }
     }
 
     /// The distance between the taps of a maximum; 1 by default.
@@ -113,13 +130,54 @@ impl Pool {
     }
 
     fn geometry(&self) -> Result<Geometry> {
+        if let Some(output) = self.adaptive {
+            return self.adaptive_geometry(output);
+        }
         let extents = self.extents.unwrap_or(self.window.spatial()?.1);
         let geometry = Window { stride: self.stride.unwrap_or(extents), ..self.window }.fit(extents)?;
         for axis in geometry.axes {
-            check(axis.padding < axis.reach(), "the padding", axis.padding, "less than the window's extent")?;
+            for (name, padding) in
+                [("the padding", axis.padding), ("the padding at the end", axis.padding_end)]
+            {
+                check(padding < axis.reach(), name, padding, "less than the window's extent")?;
+            }
             check(self.is_max || axis.dilation == 1, "the dilation", axis.dilation, "1 for an average")?;
         }
         Ok(geometry)
+    }
+
+    fn adaptive_geometry(&self, output: Sizes) -> Result<Geometry> {
+        let Window { padding, padding_end, dilation, ceil_mode, .. } = self.window;
+        let given = [
+            ("the window", self.extents.map(Sizes::first)),
+            ("the stride", self.stride.map(Sizes::first)),
+            ("the padding", padding.other_than(0)),
+            ("the padding at the end", padding_end.and_then(|padding| padding.other_than(0))),
+            ("the dilation", dilation.other_than(1)),
+            ("ceil mode", ceil_mode.then_some(1)),
+        ];
+        for (name, value) in given {
+            check(value.is_none(), name, value.unwrap_or(0), "left out of an adaptive pooling")?;
+        }
+        self.window.adapt(output)
+    }
+
+    /// Two descriptions of the same windows give the same call: adaptive ones that are regular are ordinary, and so
+    /// is a ceil mode that adds none.
+    fn lower_windows(&self, call: &mut Call, geometry: &Geometry) {
+        use variables::*;
+        geometry.lower(call);
+        geometry.lower_extra_padding(call, EXTRA_PADDING);
+        geometry.set_each(call, LONGEST_WINDOW, |axis| axis.window);
+        let is_irregular = self.adaptive.is_some() && !geometry.axes.iter().all(Axis::is_regular);
+        if is_irregular {
+            geometry.set_each(call, ADAPTIVE, |axis| axis.output);
+            [WINDOW, STRIDE].into_iter().for_each(|vars| geometry.set_each(call, vars, |_| 0));
+        }
+        call.set(CEIL_MODE, (self.window.ceil_mode && geometry.axes.iter().any(Axis::overhangs)).into());
+        if is_irregular || geometry.is_uneven() {
+            call.needs_revision(2);
+        }
     }
 }
 
@@ -138,7 +196,7 @@ unsafe impl Problem for Pool {
         let [input, output] = self.alignments;
         let input = call.require(operands::INPUT, self.dtype, [batch, channels, input_pixels], input)?;
         let output = call.require(operands::OUTPUT, self.dtype, [batch, channels, output_pixels], output)?;
-        geometry.lower(call);
+        self.lower_windows(call, &geometry);
         call.set(ALIGN_INPUT, input);
         call.set(ALIGN_OUTPUT, output);
         call.set(EXCLUDES_PADDING, self.excludes_padding.into());
@@ -150,29 +208,43 @@ unsafe impl Problem for Pool {
 pub mod variables {
     pub use crate::problem::window::variables::*;
     use crate::{
-        format::{Frame, Var},
+        format::Var,
         problem::{
             operands,
             schema::{KeyDefault, Schema, ShapeKey, Variants},
         },
     };
 
-    /// 1 if an average counts only the taps inside the input. Ceil mode shows only in `OUTPUT`.
+    /// 1 if an average counts only the taps inside the input.
     pub const EXCLUDES_PADDING: Var = Var(29);
+    /// The padding behind the input, less that in front of it.
+    pub const EXTRA_PADDING: [Var; 3] = [Var(30), Var(31), Var(32)];
+    /// 1 if ceil mode has added a window to `OUTPUT`.
+    pub const CEIL_MODE: Var = Var(33);
+    /// `OUTPUT` if the windows are adaptive and irregular, so that `WINDOW` and `STRIDE` are 0. Else these are 0.
+    pub const ADAPTIVE: [Var; 3] = [Var(34), Var(35), Var(36)];
+    /// `WINDOW`, or the most taps that an adaptive window has. `TAPS` is their product.
+    pub const LONGEST_WINDOW: [Var; 3] = [Var(37), Var(38), Var(39)];
+
     /// The name of each variable.
-    pub const NAMES: [&str; 30] = names(&["excludes_padding"]);
+    #[rustfmt::skip]
+    pub const NAMES: [&str; 40] = names(&[
+        "excludes_padding", "extra_padding_d", "extra_padding_h", "extra_padding_w", "ceil_mode",
+        "adaptive_d", "adaptive_h", "adaptive_w", "longest_window_d", "longest_window_h", "longest_window_w",
+    ]);
 
     /// The variables that a pinned shape fixes.
     #[rustfmt::skip]
-    pub const SHAPE: [Var; 17] = [
+    pub const SHAPE: [Var; 24] = [
         BATCH, CHANNELS, INPUT[0], INPUT[1], INPUT[2], WINDOW[0], WINDOW[1], WINDOW[2],
         STRIDE[0], STRIDE[1], STRIDE[2], PADDING[0], PADDING[1], PADDING[2], DILATION[0], DILATION[1], DILATION[2],
+        EXTRA_PADDING[0], EXTRA_PADDING[1], EXTRA_PADDING[2], CEIL_MODE, ADAPTIVE[0], ADAPTIVE[1], ADAPTIVE[2],
     ];
 
     /// The description of the operation.
     pub static SCHEMA: Schema = Schema {
         name: "pool",
-        revision: 1,
+        revision: 2,
         variants: Some(Variants { key: "reduction", all: &[("max", "max-pool"), ("avg", "avg-pool")] }),
         variables: &NAMES,
         shape: &SHAPE,
@@ -183,20 +255,12 @@ pub mod variables {
             ShapeKey::axes("window", WINDOW, 1, KeyDefault::OfProblem),
             ShapeKey::axes("stride", STRIDE, 1, KeyDefault::OfProblem),
             PADDING_KEY,
+            padding_end_key(EXTRA_PADDING),
             DILATION_KEY,
+            ShapeKey::flag("ceil_mode", CEIL_MODE, KeyDefault::Value(0)),
+            ShapeKey::axes("adaptive", ADAPTIVE, 1, KeyDefault::OfProblem),
         ],
         operands: &[operands::INPUT_SPEC, operands::OUTPUT_SPEC],
         scalars: &[],
-        to_recordable: Some(without_ceil_mode),
     };
-
-    /// A profile's poolings have no ceil mode, so a window that fits only by it gets a slightly larger input.
-    fn without_ceil_mode(frame: &mut Frame) {
-        for (input, (window, (dilation, padding))) in
-            INPUT.into_iter().zip(WINDOW.into_iter().zip(DILATION.into_iter().zip(PADDING)))
-        {
-            let least = frame.get(dilation) * (frame.get(window) - 1) + 1 - 2 * frame.get(padding);
-            frame.set(input, frame.get(input).max(least));
-        }
-    }
 }

@@ -27,8 +27,6 @@ pub struct Schema {
     pub operands: &'static [OperandSpec],
     /// The name of each scalar, from the first on.
     pub scalars: &'static [&'static str],
-    /// Moves a call that the keys cannot spell to the nearest one that they can, before it is recorded.
-    pub to_recordable: Option<fn(&mut Frame)>,
 }
 
 /// The kinds of an operation that have signatures of their own, as pooling has `max-pool` and `avg-pool`.
@@ -77,7 +75,7 @@ pub enum Place {
     Axes {
         /// Those three.
         vars: [Var; 3],
-        /// The value along a leading axis that the problem lacks.
+        /// The value along a leading axis that the problem lacks. It is the least: a call with less has no such geometry.
         neutral: i64,
     },
     /// As its excess over another geometry, so that a shape which leaves the key to that one has zeros.
@@ -212,11 +210,12 @@ impl ShapeKey {
 }
 
 impl Place {
-    /// The numbers that a call has here: three for a geometry, else one.
+    /// The numbers that a call has here: three for a geometry, or none if it has no such geometry; else one.
     pub fn read(self, frame: &Frame) -> Vec<i64> {
         match self {
             Self::Var(var) => vec![frame.get(var)],
             Self::Bit(var, bit) => vec![frame.get(var).unbounded_shr(bit) & 1],
+            Self::Axes { vars, neutral } if vars.iter().all(|var| frame.get(*var) < neutral) => Vec::new(),
             Self::Axes { vars, .. } => vars.map(|var| frame.get(var)).into(),
             Self::Excess { vars, over } => vars
                 .into_iter()

@@ -159,6 +159,5 @@ pub mod variables {
         ],
         operands: &[operands::INPUT_SPEC, operands::OUTPUT_SPEC],
         scalars: &["scale"],
-        to_recordable: None,
     };
 }

@@ -95,6 +95,11 @@ impl Sizes {
         first
     }
 
+    /// The first value that is not this one.
+    pub fn other_than(self, usual: u64) -> Option<u64> {
+        self.values.into_iter().take(self.len).find(|&value| value != usual)
+    }
+
     pub fn product(self) -> u64 {
         self.values.into_iter().take(self.len).fold(1, u64::saturating_mul)
     }
@@ -148,14 +153,15 @@ pub(super) struct Geometry {
 #[derive(Clone, Copy)]
 pub(super) struct Axis {
     input: u64,
-    window: u64,
+    /// Of adaptive windows, the longest.
+    pub window: u64,
     pub stride: u64,
     pub padding: u64,
     pub padding_end: u64,
     pub dilation: u64,
     pub upsample: u64,
     pub output_padding: u64,
-    output: u64,
+    pub output: u64,
 }
 
 impl Axis {
@@ -178,6 +184,24 @@ impl Axis {
         Ok(self)
     }
 
+    /// Covers the input with so many windows. Number `i` runs from `i * input / output`, rounded down, to where the
+    /// next starts, rounded up.
+    fn adapt(self, output: u64) -> Self {
+        let latest_fraction = output - greatest_divisor(self.input, output);
+        let window = (self.input + latest_fraction).div_ceil(output);
+        Self { window, stride: self.input / output, output, ..self }
+    }
+
+    /// Whether adaptive windows are all equally long and equally far apart.
+    pub fn is_regular(&self) -> bool {
+        self.stride > 0 && self.input % self.output <= 1
+    }
+
+    /// Whether the last window hangs over the end of the padding, as only ceil mode lets it.
+    pub fn overhangs(&self) -> bool {
+        (self.output - 1) * self.stride + self.reach() > self.input + self.padding + self.padding_end
+    }
+
     /// Each pixel of the input adds its window to the output, of which the padding is then cut off.
     fn spread(mut self) -> Result<Self> {
         let Self { input, stride, padding, padding_end, dilation, output_padding, .. } = self;
@@ -190,6 +214,11 @@ impl Axis {
         self.output = whole - cut;
         Ok(self)
     }
+}
+
+/// That two numbers have in common.
+pub(super) fn greatest_divisor(a: u64, b: u64) -> u64 {
+    a.checked_rem(b).map_or(a, |rest| greatest_divisor(b, rest))
 }
 
 macro_rules! per_dimension {
@@ -248,9 +277,22 @@ impl Window {
             if self.output_padding.is_some() { axis.spread() } else { axis.fit(self.ceil_mode) }
         };
         let axes = [axis(|[d, _, _]| d)?, axis(|[_, h, _]| h)?, axis(|[_, _, w]| w)?];
+        Geometry::new([batch, channels], rank, axes)
+    }
+
+    /// Fits as many windows as give an output of these extents.
+    pub fn adapt(&self, output: Sizes) -> Result<Geometry> {
+        let Geometry { batch, channels, rank, axes: [d, h, w], .. } = self.fit(self.spatial()?.1)?;
+        let [depth, height, width] = per_dimension!(output, rank, 1, "the adaptive output's extent");
+        Geometry::new([batch, channels], rank, [d.adapt(depth), h.adapt(height), w.adapt(width)])
+    }
+}
+
+impl Geometry {
+    fn new([batch, channels]: [u64; 2], rank: usize, axes: [Axis; 3]) -> Result<Self> {
         let product =
             |what, of: fn(&Axis) -> u64| size(what, axes.iter().map(of).fold(1, u64::saturating_mul));
-        let geometry = Geometry {
+        let geometry = Self {
             batch: size("the batch", batch)?,
             channels: size("the number of channels", channels)?,
             rank,
@@ -262,9 +304,7 @@ impl Window {
         size("the number of pixels in all outputs", batch * geometry.output_pixels)?;
         Ok(geometry)
     }
-}
 
-impl Geometry {
     /// The output's shape, channels second.
     pub fn output_shape(&self, channels: u64) -> Vec<usize> {
         let spatial = self.axes.iter().skip(3 - self.rank).map(|axis| axis.output);

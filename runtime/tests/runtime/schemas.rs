@@ -32,7 +32,6 @@ static TOY: Schema = Schema {
         OperandSpec::new("y", "the results", operands::OUTPUT, Access::Out),
     ],
     scalars: &[],
-    to_recordable: None,
 };
 
 struct Toy(u64);

@@ -55,7 +55,6 @@ static SPLIT: Schema = Schema {
         OperandSpec::new("copy", "the copy", COPY, Access::Out),
     ],
     scalars: &[],
-    to_recordable: None,
 };
 
 /// Sixteen elements, in clusters of so many blocks. With 0 the launch has no attributes.

@@ -37,13 +37,14 @@ pub fn taps(frame: &Frame, upsample: [i64; 3], pixel: usize) -> Vec<Tap> {
 
 /// Such as `batch=8 channels=64 size=56x56 window=3x3 padding=1x1 filters=64`, in the words of a profile.
 pub fn describe(schema: &Schema, frame: &Frame) -> String {
-    let is_flat = |&axis: &usize| [INPUT, WINDOW, OUTPUT].iter().all(|vars| frame.get(vars[axis]) == 1);
+    let is_flat = |&axis: &usize| [INPUT, WINDOW, OUTPUT].iter().all(|vars| frame.get(vars[axis]) <= 1);
     let flat = (0..2).take_while(is_flat).count();
     let spell = |values: &[i64]| Vec::from_iter(values.iter().map(i64::to_string)).join("x");
     let describe = |key: &ShapeKey| {
         // With the value that goes without saying.
         let (vars, usual): (&[Var], _) = match (&key.place, key.default) {
             (Place::Bit(..), _) => return None,
+            (place, _) if place.read(frame).is_empty() => return None,
             (Place::Excess { vars, .. }, _) => {
                 let text = spell(&key.place.read(frame)[flat..]);
                 return vars.iter().any(|&var| frame.get(var) != 0).then(|| format!("{}={text}", key.name));

@@ -8,7 +8,7 @@ use crate::{
         Call, Problem, check, operands, output_type,
         revision::{Additions, later_activations},
         size,
-        window::Geometry,
+        window::{Geometry, greatest_divisor},
     },
     types::DType,
 };
@@ -164,9 +164,4 @@ unsafe impl Problem for Conv {
         own.into_iter().for_each(|(var, value)| call.set(var, value));
         Ok(())
     }
-}
-
-/// That two numbers have in common.
-fn greatest_divisor(a: u64, b: u64) -> u64 {
-    a.checked_rem(b).map_or(a, |rest| greatest_divisor(b, rest))
 }

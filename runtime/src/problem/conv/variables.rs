@@ -118,7 +118,6 @@ pub static SCHEMA: Schema = Schema {
         operands::RESIDUAL_SPEC,
     ],
     scalars: &gemm::variables::SCALARS,
-    to_recordable: None,
 };
 
 pub static TRANSPOSED_SCHEMA: Schema = Schema {

@@ -113,5 +113,4 @@ pub static SCHEMA: Schema = Schema {
         operands::BETA_SPEC,
     ],
     scalars: &SCALARS,
-    to_recordable: None,
 };
