@@ -4,7 +4,7 @@
 
 use std::ops::Range;
 
-use kernelpack::format::{Expr, pool as call};
+use kernelpack::format::{Expr, Var, pool as call};
 
 use super::team::Team;
 use crate::launch::divisor::Divisor;
@@ -81,6 +81,16 @@ impl Taps {
 
     /// Adds the geometry, whose variables pooling and convolution share.
     pub fn add_to(self, draft: &mut Draft, parameters: KernelParameters) -> KernelParameters {
+        self.add_with_window(draft, parameters, call::WINDOW)
+    }
+
+    /// The same, where other variables have the extents that are looped over.
+    pub fn add_with_window(
+        self,
+        draft: &mut Draft,
+        parameters: KernelParameters,
+        window: [Var; 3],
+    ) -> KernelParameters {
         let parameters =
             parameters.ints([CHANNELS, INPUT_PIXELS, TAPS], [call::CHANNELS, call::INPUT_PIXELS, call::TAPS]);
         self.axes().fold(parameters, |parameters, axis| {
@@ -89,7 +99,7 @@ impl Taps {
             parameters.ints(names, values).divisor(draft, OUTPUT[axis], call::OUTPUT[axis]).divisor(
                 draft,
                 WINDOW[axis],
-                call::WINDOW[axis],
+                window[axis],
             )
         })
     }

@@ -84,10 +84,12 @@ fn the_last_element_of_a_tensor_above_2_to_the_31_is_right() {
         let conv =
             |input: &[usize], weight: &[usize]| Conv::new(DType::F16, layout, input, weight).padding(&[1]);
         let transform = Transform::new(DType::F16, layout, &large);
-        let problems: [TensorProblem; 10] = [
+        let problems: [TensorProblem; 11] = [
             Pool::max(DType::F16, layout, &large).window(&[3]).stride(&[1]).padding(&[1]).into(),
             Pool::max(DType::F16, layout, &[1 << 21, 8, 16, 16]).window(&[2]).into(),
             Pool::max(DType::F16, layout, &[1 << 17, 128, 16, 16]).into(),
+            // An output's coordinate times the input's extent is far beyond 32 bits.
+            Pool::max(DType::F16, layout, &[1, 8, 2_000_000_011]).adaptive(&[1_234_567_891]).into(),
             transform.to(DType::F16, TensorLayout::Nchw).into(),
             transform.to(DType::F16, TensorLayout::Nhwc).into(),
             conv(&large, &[1024, 1, 3, 3]).into(),

@@ -2,6 +2,7 @@
 
 mod edges;
 pub mod huge;
+mod pooling;
 mod space;
 mod traffic;
 

@@ -46,6 +46,8 @@ fn poolings() -> Vec<(TensorProblem, &'static str)> {
             (Pool::average(dtype, Nhwc, &[1, 256, 7, 7]), "vectors window=any outputs=32"),
             (Pool::average(dtype, Nchw, &[1, 256, 7, 7]), "staged window=any outputs=128"),
             (Pool::average(dtype, Nchw, &[1, 32, 28, 28]), "planes window=any outputs=16"),
+            (Pool::average(dtype, Nchw, &[1, 32, 10, 10]).adaptive(&[7]), "staged window=any outputs=512"),
+            (Pool::average(dtype, Nhwc, &[1, 64, 10, 10]).adaptive(&[7]), "vectors window=any"),
         ]
     };
     [F16, F32].into_iter().flat_map(of_type).map(|(pool, words)| (pool.into(), words)).collect()

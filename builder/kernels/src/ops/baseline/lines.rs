@@ -2,7 +2,7 @@
 
 use kernelpack::{
     DType, TensorLayout,
-    format::{Expr, Value, Var, conv, gemm, operands, window},
+    format::{Expr, Value, Var, conv, gemm, operands, pool, window},
 };
 
 use super::{Operation, SIDE};
@@ -88,6 +88,11 @@ pub(super) fn arguments(operation: Operation, draft: &mut Draft) -> (KernelParam
             )
         }
         Operation::MaxPool(_) | Operation::AvgPool(_) => {
+            // Every window has the same taps here, and all of them count towards an average.
+            draft.guard(of(pool::ADAPTIVE[2]).equals(0));
+            if matches!(operation, Operation::AvgPool(_)) {
+                draft.guard(of(pool::CEIL_MODE).equals(0));
+            }
             let output = tensor(window::CHANNELS, window::OUTPUT_PIXELS);
             let buffers = vec![(INPUT, operands::INPUT, input), (OUTPUT, operands::OUTPUT, output)];
             (of(1), [pixels, of(window::CHANNELS)], [of(window::TAPS), of(1)], buffers)

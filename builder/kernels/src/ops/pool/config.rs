@@ -25,7 +25,6 @@ use crate::{
 
 pub(super) const SOURCE: Param<u64> = Param::new("input");
 pub(super) const TARGET: Param<u64> = Param::new("output");
-pub(super) const EXCLUDES_PADDING: Param<u32> = Param::new("excludes_padding");
 
 /// What is computed of each window.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -189,8 +188,7 @@ impl Config {
             Walk::Planes => planes::launch(self, draft),
         };
         let parameters = (launch.parameters.pointer(SOURCE, operand(operands::INPUT)))
-            .pointer(TARGET, operand(operands::OUTPUT))
-            .int(EXCLUDES_PADDING, call::EXCLUDES_PADDING);
+            .pointer(TARGET, operand(operands::OUTPUT));
         Launch { parameters, ..launch }
     }
 

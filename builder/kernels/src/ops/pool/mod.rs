@@ -5,6 +5,8 @@
 //! - `pixels` reads them in place, with neighbouring threads on neighbouring channels;
 //! - `staged` copies a run of the input to shared memory first, for channels first or few channels;
 //! - `planes` takes the channels-first windows that are a whole image.
+//!
+//! The first two find them with `window`, and all three compute with `reducer`.
 
 mod config;
 mod pixels;
@@ -12,6 +14,7 @@ mod planes;
 mod reducer;
 mod space;
 mod staged;
+mod window;
 
 pub use config::{Config, Kernel, Reduction};
 pub use space::{required, space};

@@ -6,6 +6,7 @@ use super::{
     Config, Kernel,
     config::{SOURCE, TARGET},
     reducer::Reducer,
+    window::{self, Window},
 };
 use crate::{
     launch::{
@@ -51,9 +52,10 @@ pub fn launch(config: &Config, draft: &mut Draft) -> Launch {
         grid,
         block,
         shared_bytes: constant(if team > 1 { outputs * team * reducer.partial_bytes() } else { 0 }),
-        parameters: taps.add_to(draft, parameters),
+        parameters: window::add_to(kernel, draft, parameters),
         registers: 24 + (taps.batch() * reducer.element_bytes().max(4) + reducer.partial_bytes()) / 4,
         instructions: taps.batches(team) * constant(taps.batch() * per_tap)
+            + window::instructions(taps)
             + constant(50 + 14 * team.ilog2()),
         round_trips: taps.batches(team),
         unique_bytes: kernel.tensor_bytes(read.clone().lesser(call::INPUT_PIXELS)) + written.clone(),
@@ -69,7 +71,8 @@ pub fn body(kernel: Kernel) {
 
     comment("find the window");
     let coords = TableCoords::along(team.across());
-    let origin = taps.origin(if kernel.channels_last() { coords.row.narrow() } else { coords.column });
+    let Window { origin, ends, count } =
+        Window::of(kernel, if kernel.channels_last() { coords.row.narrow() } else { coords.column });
     let (first, pixel_step) = match kernel.channels_last() {
         true => {
             let vectors = CHANNELS.load() / reducer.width;
@@ -80,10 +83,10 @@ pub fn body(kernel: Kernel) {
     };
 
     comment("reduce its taps");
-    let (partial, extents, source) = (reducer.start(), taps.extents(), SOURCE.load());
+    let (partial, source) = (reducer.start(), SOURCE.load());
     taps.for_batches(Some(team), |batch| {
         let load = |tap: &Tap| {
-            let ((at, is_inside), elements) = (tap.at(&origin, &extents, coords.exists), reducer.neutral());
+            let ((at, is_inside), elements) = (tap.at(&origin, &ends, coords.exists), reducer.neutral());
             let index = taps.flatten(&at).wide_mul_add(pixel_step, first);
             GlobalAddress::new(index.mul_add(u64::from(bytes), source))
                 .reread_if(is_inside, bytes, &elements);
@@ -98,7 +101,7 @@ pub fn body(kernel: Kernel) {
 
     comment("store");
     ptx::when(coords.exists & team.member().eq(0), || {
-        let elements = reducer.finish(&Mut::all(&partial), || reducer.counted_taps(&origin));
+        let elements = reducer.finish(&Mut::all(&partial), count);
         GlobalAddress::new(coords.index().mul_add(u64::from(bytes), TARGET.load())).store(bytes, &elements);
     });
 }

@@ -2,14 +2,10 @@
 
 use kernelpack::DType;
 
-use super::{Kernel, Reduction, config::EXCLUDES_PADDING};
+use super::{Kernel, Reduction};
 use crate::{
-    launch::geometry::{INPUT, PADDING},
     ptx::{self, Float, Mut, Reg, Scalar, Word},
-    streaming::{
-        Isa,
-        taps::{WINDOW, WindowOrigin},
-    },
+    streaming::Isa,
 };
 
 /// Reduces so many elements side by side.
@@ -99,10 +95,10 @@ impl Reducer {
         }
     }
 
-    /// The output's elements. `count` gives what an average divides by.
-    pub fn finish(self, partial: &[Word], count: impl FnOnce() -> Reg<u32>) -> Vec<Word> {
+    /// The output's elements. `count` is what an average divides by.
+    pub fn finish(self, partial: &[Word], count: Option<Reg<u32>>) -> Vec<Word> {
         let Kernel { reduction, dtype, isa, .. } = self.kernel;
-        let count = (reduction == Reduction::Average).then(|| count().bits_as::<i32>());
+        let count = count.filter(|_| reduction == Reduction::Average).map(Reg::bits_as::<i32>);
         let values = match dtype {
             _ if count.is_none() && (self.is_packed() || dtype.bytes() >= 4) => return partial.to_vec(),
             DType::F64 => {
@@ -120,25 +116,6 @@ impl Reducer {
             count => divide(values, count),
         };
         f32::pack(dtype, &values, isa.packing())
-    }
-
-    /// The taps that count towards the average of one window. Those past the padding, which ceil mode
-    /// can reach, never do.
-    pub fn counted_taps(self, origin: &WindowOrigin) -> Reg<u32> {
-        let excludes_padding = EXCLUDES_PADDING.load().ne(0);
-        let along = |(axis, corner): (usize, &Reg<u32>)| {
-            let padding = PADDING[axis].load();
-            let (start, margin) = (*corner + padding, excludes_padding.select(padding, 0));
-            let limit = padding.mul_add(2, INPUT[axis].load()) - margin;
-            (start + WINDOW[axis].load()).min(limit) - start.max(margin)
-        };
-        self.kernel
-            .taps
-            .axes()
-            .zip(&origin.corner)
-            .map(along)
-            .reduce(|all, taps| all * taps)
-            .expect("there are axes")
     }
 }
 
