@@ -25,6 +25,8 @@ use crate::{
 
 pub(super) const SOURCE: Param<u64> = Param::new("input");
 pub(super) const TARGET: Param<u64> = Param::new("output");
+/// About twice as many as the largest GPUs hold at once.
+pub(super) const AMPLE_THREADS: u32 = 1 << 19;
 
 /// What is computed of each window.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -4,7 +4,7 @@ use kernelpack::format::pool as call;
 
 use super::{
     Config, Kernel,
-    config::{SOURCE, TARGET},
+    config::{AMPLE_THREADS, SOURCE, TARGET},
     reducer::Reducer,
     window::{self, Window},
 };
@@ -33,6 +33,11 @@ pub fn launch(config: &Config, draft: &mut Draft) -> Launch {
     if team > 1 {
         // A team that is mostly idle only takes the place of others.
         draft.guard(of(constant(team / 4)).at_most(call::TAPS));
+        // So does one that spends more on combining than on loading, once the GPU is full.
+        let windows = call::BATCH * call::CHANNELS * call::OUTPUT_PIXELS / constant(reducer.width);
+        draft.guard(
+            of(constant(2 * team)).at_most(call::TAPS).or(windows.at_most(constant(AMPLE_THREADS / team))),
+        );
     }
     let (table, block) = match kernel.channels_last() {
         true => {

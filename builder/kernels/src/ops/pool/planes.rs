@@ -7,7 +7,7 @@ use kernelpack::{DType, format::pool as call};
 
 use super::{
     Config, Kernel,
-    config::{SOURCE, TARGET},
+    config::{AMPLE_THREADS, SOURCE, TARGET},
     reducer::Reducer,
 };
 use crate::{
@@ -26,6 +26,8 @@ use crate::{
 const PLANES: Param<u32> = Param::new("planes");
 /// The vectors that a thread has in flight.
 const UNROLL: u32 = 2;
+/// Teams below this size are for small planes, or for many.
+const SMALL_TEAM: u32 = 128;
 
 pub fn launch(config: &Config, draft: &mut Draft) -> Launch {
     let Config { kernel, outputs, team, .. } = *config;
@@ -37,6 +39,11 @@ pub fn launch(config: &Config, draft: &mut Draft) -> Launch {
     }
     let planes = draft.value(call::BATCH * call::CHANNELS);
     draft.guard(of(planes).less_than(1 << 31));
+    if team < SMALL_TEAM {
+        // It would take too many turns, unless there are so many planes that the GPU is busy anyway.
+        let is_busy = of(constant(AMPLE_THREADS / 16 / team)).at_most(planes);
+        draft.guard(of(call::INPUT_PIXELS).at_most(constant(16 * vector * team)).or(is_busy));
+    }
 
     let plane_bytes = call::INPUT_PIXELS * constant(kernel.dtype.bytes());
     let is_ragged = ((plane_bytes | call::ALIGN_INPUT) % constant(VECTOR_BYTES)).lesser(1);

@@ -22,7 +22,7 @@ const EXCLUDES_PADDING: Param<u32> = Param::new("excludes_padding");
 const COUNTED_END: [Param<u32>; 3] = per_dimension!("counted_end");
 
 /// What it takes more to find an adaptive window.
-const ADAPTING_INSTRUCTIONS: i64 = 36;
+const ADAPTING_INSTRUCTIONS: i64 = 42;
 
 /// The pixels from one window's start to the next, with 32 bits after the point. It is rounded down.
 pub fn pace(axis: usize) -> Expr {
@@ -42,7 +42,7 @@ pub fn is_adaptive() -> Expr {
 
 /// Those that [`Window::of`] takes more than for a square.
 pub fn instructions(taps: Taps) -> Expr {
-    if taps == Taps::Any { is_adaptive() * ADAPTING_INSTRUCTIONS + 16 } else { of(0) }
+    if taps == Taps::Any { is_adaptive() * ADAPTING_INSTRUCTIONS + 30 } else { of(0) }
 }
 
 /// Adds the geometry.
