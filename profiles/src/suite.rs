@@ -32,6 +32,8 @@ const BUILT_IN: &[Suite] = &[
     Suite { name: "general", operation: "pool", csv: include_str!("../shapes/pool/general.csv") },
     Suite { name: "resnet", operation: "pool", csv: include_str!("../shapes/pool/resnet.csv") },
     Suite { name: "mobilenet", operation: "pool", csv: include_str!("../shapes/pool/mobilenet.csv") },
+    Suite { name: "unet", operation: "pool", csv: include_str!("../shapes/pool/unet.csv") },
+    Suite { name: "pyramid", operation: "pool", csv: include_str!("../shapes/pool/pyramid.csv") },
     Suite { name: "general", operation: "transform", csv: include_str!("../shapes/transform/general.csv") },
 ];
 

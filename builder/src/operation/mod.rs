@@ -46,6 +46,11 @@ use crate::{
 pub trait Operation: Send + Sync {
     fn signature(&self) -> &str;
     fn names(&self) -> Names;
+    /// How many values a shape had in the first release with this operation. Later ones follow those, and are 0 in a
+    /// shape that could be described then.
+    fn first_shape_len(&self) -> usize {
+        self.names().shape.len()
+    }
     /// A call's shape, for a person.
     fn describe(&self, frame: &Frame) -> String {
         self.names().describe(frame)

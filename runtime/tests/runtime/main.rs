@@ -6,6 +6,7 @@ mod launch_features;
 mod launching;
 mod mutations;
 mod planning;
+mod pooling;
 mod problems;
 mod revisions;
 mod schemas;

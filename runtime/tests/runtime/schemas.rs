@@ -92,12 +92,23 @@ fn the_recorder_writes_what_the_first_release_did() {
         recorded(&conv.permit(Algorithm::Winograd).prepared()).1,
         format!("{header}\nf16,nchw,1,3,1x5,1x1,1x1,0x0,1x1,2x1,4,1,1,1,1\n")
     );
-    let pool = Pool::average(DType::F32, Nchw, &[1, 3, 2]).window(&[3]).stride(&[2]).ceil_mode(true);
-    let rows = "reduction,dtype,layout,batch,channels,size,window,stride,padding,dilation,count\navg,f32,nchw,1,3,3,3,2,0,1,1\n";
-    assert_eq!(recorded(&pool), ("pool.csv".into(), rows.into()));
     let transform = Transform::new(DType::F32, Nchw, &[2, 3, 4, 5]).to(DType::Bf16, Nhwc);
     let rows = "dtype,layout,batch,channels,size,transpose,to,count\nf32,nchw,2,3,20,1,bf16,1\n";
     assert_eq!(recorded(&transform), ("transform.csv".into(), rows.into()));
+}
+
+#[test]
+fn the_recorder_writes_a_pooling_as_it_was_called() {
+    let header = "reduction,dtype,layout,batch,channels,size,window,stride,padding,padding_end,dilation,ceil_mode,adaptive,count";
+    let of = |shape: &[usize]| Pool::average(DType::F32, Nchw, shape);
+    for (pool, row) in [
+        (of(&[1, 3, 2]).window(&[3]).stride(&[2]).ceil_mode(true), "2,3,2,0,0,1,1,"),
+        (of(&[1, 3, 8, 9]).window(&[3]).padding_end(&[1, 2]), "8x9,3x3,3x3,0x0,1x2,1x1,0,"),
+        (of(&[1, 3, 8, 1]).adaptive(&[5]), "8x1,,,0x0,0x0,1x1,0,5x5"),
+        (of(&[1, 3, 1, 8]).adaptive(&[5]), "1x8,,,0x0,0x0,1x1,0,5x5"),
+    ] {
+        assert_eq!(recorded(&pool), ("pool.csv".into(), format!("{header}\navg,f32,nchw,1,3,{row},1\n")));
+    }
 }
 
 #[test]

@@ -37,7 +37,8 @@ fn a_profile_takes_recorded_shapes_as_they_are() {
     run(&rig, conv, true);
     run(&rig, pool, false);
     // Only ceil mode lets this window fit.
-    run(&rig, Pool::max(DType::F32, Nchw, &[1, 3, 2]).window(&[3]).stride(&[2]).ceil_mode(true), false);
+    let overhanging = Pool::max(DType::F32, Nchw, &[1, 3, 2]).window(&[3]).stride(&[2]).ceil_mode(true);
+    run(&rig, overhanging, false);
     run(&rig, Pool::average(DType::F32, Nhwc, &[1, 3, 4, 4]).window(&[2]), false);
     run(&rig, transform, false);
 
@@ -49,8 +50,9 @@ fn a_profile_takes_recorded_shapes_as_they_are() {
     );
     assert_eq!(
         fs::read_to_string(folder.path().join("pool.csv")).unwrap(),
-        "reduction,dtype,layout,batch,channels,size,window,stride,padding,dilation,count\n\
-         avg,f32,nhwc,1,3,4x4,2x2,2x2,0x0,1x1,1\nmax,f32,nchw,1,3,12,3,2,0,1,1\nmax,f32,nchw,1,3,3,3,2,0,1,1\n"
+        "reduction,dtype,layout,batch,channels,size,window,stride,padding,padding_end,dilation,ceil_mode,adaptive,count\n\
+         avg,f32,nhwc,1,3,4x4,2x2,2x2,0x0,0x0,1x1,0,,1\n\
+         max,f32,nchw,1,3,12,3,2,0,0,1,0,,1\nmax,f32,nchw,1,3,2,3,2,0,0,1,1,,1\n"
     );
     let text = r#"
         gpus = "t4"
@@ -71,6 +73,7 @@ fn a_profile_takes_recorded_shapes_as_they_are() {
     let choices =
         [planner.choose(&gemm(8)), planner.choose(&conv), planner.choose(&pool), planner.choose(&transform)];
     assert_eq!(choices.map(|choice| choice.unwrap().reason), [kernelpack::Reason::Pinned; 4]);
+    assert_eq!(planner.choose(&overhanging).unwrap().reason, kernelpack::Reason::Pinned);
 
     let narrow =
         "gpus = 't4'\npool = { types = 'f32', layouts = 'nchw', reductions = 'max', shapes = 'pool.csv' }";

@@ -46,9 +46,17 @@ struct Common<I: Input> {
     #[arg(long, default_value = "0", value_parser = numbers)]
     padding: Numbers,
 
+    /// The padding behind the input, where it differs from that in front
+    #[arg(long, value_parser = numbers)]
+    padding_end: Option<Numbers>,
+
     /// Let the last window hang over the end
     #[arg(long)]
     ceil_mode: bool,
+
+    /// In place of a window, choose the windows that give an output of these extents
+    #[arg(long, value_name = "EXTENTS", value_parser = numbers)]
+    adaptive: Option<Numbers>,
 }
 
 impl<I: Input> Common<I> {
@@ -58,6 +66,8 @@ impl<I: Input> Common<I> {
             let pool = Pooling { reduction, dtype, layout }.of(&input.shape).alignments(address, address);
             let pool = self.window.as_ref().map_or(pool, |window| pool.window(window));
             let pool = self.stride.as_ref().map_or(pool, |stride| pool.stride(stride));
+            let pool = self.padding_end.as_ref().map_or(pool, |padding| pool.padding_end(padding));
+            let pool = self.adaptive.as_ref().map_or(pool, |output| pool.adaptive(output));
             let pool = finish(pool.padding(&self.padding).ceil_mode(self.ceil_mode));
             Ok((pool, stored(pool.output_shape().map_err(Error::input)?, layout)))
         })

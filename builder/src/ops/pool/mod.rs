@@ -1,9 +1,10 @@
 //! The maximum and the average over a window.
 //!
-//! Ceil mode and the way of counting padding hardly change a pooling's time, and are no part of its shape.
+//! The way of counting padding hardly changes a pooling's time, and is no part of its shape.
 
 mod flags;
 mod reference;
+mod trials;
 
 use kernelpack::{
     DType, Gpu, Pool, TensorLayout, Transform,
@@ -13,13 +14,11 @@ use kernelpack_kernels::{
     KernelId, baseline,
     pool::{self, Config, Reduction},
 };
-use rand::RngExt;
 use rand_chacha::ChaCha8Rng;
 
 use self::flags::{Average, Maximum};
 use super::tensor::{
     self,
-    draws::{self, Draws},
     flags::{InputFile, InputShape},
     window,
 };
@@ -28,8 +27,8 @@ use crate::{
     device::{Device, LaunchBundle, harness::TimingData},
     learn::fit::Features,
     operation::{
-        self, BuiltIn, Candidate, Catalogue, Check, Choice, Family, Names, Operation, Restriction, Scrutiny,
-        Shape, ShapeFormat, Subcommand, Values,
+        self, BuiltIn, Candidate, Catalogue, Choice, Family, Names, Operation, Restriction, Scrutiny, Shape,
+        ShapeFormat, Subcommand, Values,
         reference::{Inputs, Output},
     },
 };
@@ -84,22 +83,10 @@ impl Pooling {
         let pool = self.of(&[&[values.one("batch"), values.one("channels")], values.all("size")].concat());
         let pool = values.get("window").map_or(pool, |window| pool.window(window));
         let pool = values.get("stride").map_or(pool, |stride| pool.stride(stride));
-        pool.padding(values.all("padding")).dilation(values.all("dilation"))
-    }
-
-    /// A small problem to verify on.
-    fn draw(self, draws: &mut Draws) -> Pool {
-        let (rank, is_max) = (draws.pick(&[1, 2, 2, 3]), self.reduction == Reduction::Max);
-        let pool = self.of(&draws.tensor(rank, 240)).alignments(draws.alignment(), draws.alignment());
-        let (window, stride) = match draws.rng.random_range(0..4) {
-            0 => return pool,
-            1 => (vec![draws.pick(&[2, 3])], vec![draws.pick(&[1, 2, 2])]),
-            _ => (draws.each(rank, &[1, 2, 3, 5]), draws.each(rank, &[1, 2, 3])),
-        };
-        let padding: Vec<_> = window.iter().map(|&taps| draws.pick(&[0, taps / 2, taps - 1])).collect();
-        let dilation = if is_max && draws.rng.random_bool(0.3) { draws.each(rank, &[1, 2]) } else { vec![1] };
-        let pool = pool.window(&window).stride(&stride).padding(&padding).dilation(&dilation);
-        pool.ceil_mode(draws.rng.random()).exclude_padding(draws.rng.random())
+        let pool = values.get("padding_end").map_or(pool, |padding| pool.padding_end(padding));
+        let pool = values.get("adaptive").map_or(pool, |output| pool.adaptive(output));
+        let pool = pool.padding(values.all("padding")).dilation(values.all("dilation"));
+        pool.ceil_mode(values.one("ceil_mode") == 1)
     }
 }
 
@@ -121,6 +108,10 @@ impl Operation for Pooling {
 
     fn names(&self) -> Names {
         Names::of(&SCHEMA)
+    }
+
+    fn first_shape_len(&self) -> usize {
+        17
     }
 
     fn describe(&self, frame: &Frame) -> String {
@@ -178,7 +169,8 @@ impl Operation for Pooling {
     }
 
     fn features(&self) -> Features {
-        let (sizes, others) = ([BATCH, CHANNELS, OUTPUT_PIXELS, TAPS], [WINDOW[2], STRIDE[2], OUTPUT[2]]);
+        let (sizes, others) =
+            ([BATCH, CHANNELS, OUTPUT_PIXELS, TAPS], [LONGEST_WINDOW[2], STRIDE[2], OUTPUT[2]]);
         let mut features = tensor::features(self.names(), &sizes, &others, &[CHANNELS, INPUT[2]]);
         features.add("outputs", BATCH * CHANNELS * OUTPUT_PIXELS);
         features.add("outputs * taps", BATCH * CHANNELS * OUTPUT_PIXELS * TAPS);
@@ -195,12 +187,7 @@ impl Operation for Pooling {
     }
 
     fn verify(&self, bundle: &LaunchBundle, device: &Device, scrutiny: Scrutiny) -> Result<usize> {
-        draws::verify((self, self.layout), bundle, device, scrutiny, |draws| {
-            Some(Check {
-                extremes: self.reduction == Reduction::Max && draws.rng.random(),
-                ..Check::new(self.draw(draws))
-            })
-        })
+        trials::verify(*self, bundle, device, scrutiny)
     }
 }
 

@@ -15,7 +15,7 @@ use crate::{
     operation::reference::{self, Inputs, Output},
     ops::tensor::{
         self,
-        window::{self, Tap},
+        window::{self, Span, Tap},
     },
 };
 
@@ -27,7 +27,7 @@ pub(super) fn pooling<'a>(
     let [input, view] =
         [INPUT_PIXELS, OUTPUT_PIXELS].map(|pixels| tensor::view(layout, frame, [BATCH, pixels, CHANNELS]));
     let line = Box::new(move |[image, pixel]: [usize; 2], channels: Range<usize>| {
-        let taps = window::taps(frame, [1; 3], pixel);
+        let taps = window::taps_within(frame, pixel, |axis, at| span(frame, axis, at));
         let pooled = |channel| {
             let value = |&tap: &Tap| match tap {
                 Tap::Inside(pixel) => {
@@ -49,6 +49,18 @@ pub(super) fn pooling<'a>(
         channels.map(pooled).collect()
     });
     Output { place: operands::OUTPUT, axes: tensor::AXES, view, line }
+}
+
+/// The window of the output's coordinate `at`.
+fn span(frame: &Frame, axis: usize, at: i64) -> Span {
+    let [input, padding, extra, adaptive] =
+        [INPUT, PADDING, EXTRA_PADDING, ADAPTIVE].map(|vars| frame.get(vars[axis]));
+    let sliding = Span { beyond: input + padding + extra, ..Span::sliding(frame, axis, at) };
+    if adaptive == 0 {
+        return sliding;
+    }
+    let (first, end) = (at * input / adaptive, ((at + 1) * input + adaptive - 1) / adaptive);
+    Span { first, taps: end - first, ..sliding }
 }
 
 fn maximum(values: &[f64], dtype: DType) -> Expected {

@@ -31,6 +31,20 @@ pub struct Draws {
 /// Compares a configuration with the reference on one problem, or on two for a thorough look. They are as awkward
 /// as its guards allow, and the first is among the cheapest.
 pub fn verify<P: Problem + Debug>(
+    subject: (&dyn BuiltIn, TensorLayout),
+    bundle: &LaunchBundle,
+    device: &Device,
+    scrutiny: Scrutiny,
+    draw: impl Fn(&mut Draws) -> Option<Check<P>>,
+) -> Result<usize> {
+    match verify_if_legal(subject, bundle, device, scrutiny, draw)? {
+        0 => Err(Error::failed("it is legal for none of the small problems that it could be verified on")),
+        count => Ok(count),
+    }
+}
+
+/// The same for problems that a configuration need not take. It returns 0 if it takes none.
+pub fn verify_if_legal<P: Problem + Debug>(
     (operation, layout): (&dyn BuiltIn, TensorLayout),
     bundle: &LaunchBundle,
     device: &Device,
@@ -66,9 +80,9 @@ pub fn verify<P: Problem + Debug>(
         };
         // An aligned problem takes other paths through the same kernel.
         let grains = &GRAINS[if (seed ^ turn as u64) % 2 == 1 { GRAINS.len() - 1 } else { 0 }..];
-        let (_, check, multiprocessors) = grains.iter().chain(&GRAINS).find_map(legal).ok_or_else(|| {
-            Error::failed("it is legal for none of the small problems that it could be verified on")
-        })?;
+        let Some((_, check, multiprocessors)) = grains.iter().chain(&GRAINS).find_map(legal) else {
+            return Ok(turn);
+        };
         check.verify(operation, bundle, device, multiprocessors)?;
     }
     Ok(count)

@@ -12,26 +12,51 @@ pub enum Tap {
     Beyond,
 }
 
+/// A window along one axis.
+#[derive(Clone, Copy)]
+pub struct Span {
+    /// The coordinate of its first tap, which is negative in the padding.
+    pub first: i64,
+    pub taps: i64,
+    /// How often each pixel of the input is repeated.
+    pub upsample: i64,
+    /// The first coordinate past the padding.
+    pub beyond: i64,
+}
+
+impl Span {
+    /// That of the output's coordinate `at`, with no end to the padding.
+    pub fn sliding(frame: &Frame, axis: usize, at: i64) -> Self {
+        let [taps, stride, padding] = [WINDOW, STRIDE, PADDING].map(|vars| frame.get(vars[axis]));
+        Self { first: at * stride - padding, taps, upsample: 1, beyond: i64::MAX }
+    }
+}
+
 /// The window of one pixel of the output, in row-major order, over an input whose pixels are each repeated.
 pub fn taps(frame: &Frame, upsample: [i64; 3], pixel: usize) -> Vec<Tap> {
+    taps_within(frame, pixel, |axis, at| Span { upsample: upsample[axis], ..Span::sliding(frame, axis, at) })
+}
+
+/// The same for any window. `span` is given an axis, and the pixel's coordinate along it.
+pub fn taps_within(frame: &Frame, pixel: usize, span: impl Fn(usize, i64) -> Span) -> Vec<Tap> {
     let [_, height, width] = OUTPUT.map(|var| frame.get(var));
     let (line, x) = (pixel as i64 / width, pixel as i64 % width);
     let place = [line / height, line % height, x];
     (0..3).fold(vec![Tap::Inside(0)], |outer, axis| {
-        let [input, window, stride, padding, dilation] =
-            [INPUT, WINDOW, STRIDE, PADDING, DILATION].map(|vars| frame.get(vars[axis]));
+        let [input, dilation] = [INPUT, DILATION].map(|vars| frame.get(vars[axis]));
+        let Span { first, taps, upsample, beyond } = span(axis, place[axis]);
         // Where a tap falls, given where it does along the slower dimensions.
         let refine = |outer: Tap, tap: i64| {
-            let (at, extent) = (place[axis] * stride + tap * dilation - padding, input * upsample[axis]);
+            let at = first + tap * dilation;
             match outer {
-                _ if outer == Tap::Beyond || at >= extent + padding => Tap::Beyond,
-                Tap::Inside(line) if (0..extent).contains(&at) => {
-                    Tap::Inside(line * input as usize + (at / upsample[axis]) as usize)
+                _ if outer == Tap::Beyond || at >= beyond => Tap::Beyond,
+                Tap::Inside(line) if (0..input * upsample).contains(&at) => {
+                    Tap::Inside(line * input as usize + (at / upsample) as usize)
                 }
                 _ => Tap::Padding,
             }
         };
-        outer.into_iter().flat_map(|outer| (0..window).map(move |tap| refine(outer, tap))).collect()
+        outer.into_iter().flat_map(|outer| (0..taps).map(move |tap| refine(outer, tap))).collect()
     })
 }
 
