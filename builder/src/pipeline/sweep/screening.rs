@@ -224,6 +224,10 @@ impl<'a> ModelScreening<'a> {
                 dataset.shapes.iter().map(|shape| fastest_first(&shape.timings, &space.kernels)).collect();
             space.favourites.extend(rankings.iter().filter_map(|ranking| ranking.first()));
             shortlist.extend(leaders(&rankings, RUNNERS_UP));
+            if space.kernels.len() <= RUNNERS_UP {
+                // So few need no thinning out, and one for a single window may suit none of the shapes drawn.
+                shortlist.extend(&space.kernels);
+            }
             space.shortlist = leaders(&rankings, depth);
             space.add_long_shots(&dataset);
             space.look_outside(entries)?;
