@@ -118,6 +118,12 @@ impl<'a> Node<'a> {
         self.notes.borrow_mut().extend(text);
     }
 
+    /// Such as `p.toml: line 7`.
+    pub fn line(self) -> String {
+        let before = self.document.text.bytes().take(self.value.span().start);
+        format!("{}: line {}", self.document.path.display(), before.filter(|&byte| byte == b'\n').count() + 1)
+    }
+
     /// This copies the profile; [`Place::of`] does not.
     pub fn place(self) -> Place {
         let file = Arc::new((self.document.path.to_owned(), self.document.text.to_owned()));

@@ -22,6 +22,8 @@ use crate::{
 };
 
 const BETWEEN_AXES: [char; 6] = ['x', 'X', '×', UNKNOWN_CHARACTER, ',', ' '];
+const BRACKETS: [char; 4] = ['(', ')', '[', ']'];
+const SIZE: &str = "size";
 const RANKS: RangeInclusive<usize> = 1..=3;
 
 /// How the shapes of a kind of operation are written.
@@ -185,6 +187,32 @@ impl ShapeFormat {
         Suite::all().iter().filter(|suite| suite.operation == self.name)
     }
 
+    /// Whether `size` is an image's. Elsewhere one number stands for all dimensions, so it is easily meant so here.
+    fn has_image_size(&self) -> bool {
+        self.keys.iter().any(|key| key.name == SIZE && key.form == Form::Geometry)
+    }
+
+    /// The note on a user's table that has a bare number as a `size`. The recorder means what it writes.
+    pub fn note_on_sizes(&self, table: &Table) -> Option<String> {
+        let is_recorded = ["dtype", "layout", "count"].iter().all(|name| table.column(name).is_some());
+        let column = table.column(SIZE).filter(|_| self.has_image_size() && !is_recorded)?;
+        let is_bare = |&row: &usize| {
+            !table.text(row, column).contains(BRACKETS)
+                && read_cell(table, row, column, Form::Geometry).is_ok_and(|numbers| numbers.len() == 1)
+        };
+        let mut rows = (0..table.len()).filter(is_bare);
+        let first = rows.next()?;
+        let (place, size) = (table.place(first), table.text(first, column));
+        let others = match rows.count() {
+            0 => String::new(),
+            count => format!(", here and in {count} more of the rows"),
+        };
+        Some(format!(
+            "{place}: a `size` of one number means one dimension{others}; write {size}x{size} for two, or [{size}] for \
+             one without this note"
+        ))
+    }
+
     fn empty_row(&self) -> Row {
         let values = Values { keys: self.keys, numbers: vec![Vec::new(); self.keys.len()] };
         Row { values, weight: 1.0, dtype: None, parts: vec![None; self.choices.len()], place: None }
@@ -248,6 +276,15 @@ impl ShapeFormat {
         };
         let choices = self.keys.iter().map(|key| fields.read(key.name, |node| read_choices(node, key.form)));
         let choices = choices.collect::<Result<Vec<_>>>()?;
+        if let Some(node) = fields.get(SIZE).filter(|_| self.has_image_size()) {
+            node.note(node.as_number().map(|size| {
+                format!(
+                    "{}: `size = {size}` means one dimension; write [{size}, {size}] for two, or [{size}] for one \
+                     without this note",
+                    node.line()
+                )
+            }));
+        }
         let count = choices.iter().flatten().map(Vec::len).fold(rows.len(), usize::saturating_mul);
         if count > MAX_SHAPES {
             return Err(item.error(format_args!("this makes {count} shapes; the limit is {MAX_SHAPES}")));
@@ -279,6 +316,7 @@ impl ShapeFormat {
             }
             let mut columns = Columns::of(&table);
             let rows = self.read_rows(&mut columns)?;
+            path.note(self.note_on_sizes(&table));
             columns.finish().map(|note| path.note(note)).map(|()| rows)
         });
         match rows.map_err(|error| path.error(error))? {
@@ -379,8 +417,7 @@ fn read_cell(table: &Table, row: usize, column: Column, form: Form) -> Result<Ve
             return Err(table.error(row, column, cause));
         }
         Form::Geometry if text.contains(BETWEEN_AXES) || text.contains(['(', '[']) => {
-            let numbers =
-                text.trim_matches(['(', ')', '[', ']']).split(BETWEEN_AXES).filter(|one| !one.is_empty());
+            let numbers = text.trim_matches(BRACKETS).split(BETWEEN_AXES).filter(|one| !one.is_empty());
             let numbers = numbers.map(|number| number.parse().ok()).collect::<Option<Vec<_>>>();
             let refusal = format_args!("`{text}` is not one to three whole numbers, such as 56x56");
             numbers

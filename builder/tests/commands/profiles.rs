@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use expect_test::expect;
-use kernelpack_builder::{log::Log, profile::Profile};
+use kernelpack_builder::{bench::Lists, log::Log, profile::Profile};
 
 use crate::sandbox::Sandbox;
 
@@ -55,6 +55,38 @@ fn listed(group: &str, csv: &str) -> Result<String, String> {
     Profile::parse(&sandbox.path("p.toml"), &text)
         .map(|profile| profile.notes.concat())
         .map_err(|error| error.to_string())
+}
+
+#[test]
+fn a_size_of_one_number_gets_a_note() {
+    let notes =
+        |groups: &str| Profile::parse(Path::new("p.toml"), &format!("gpus = 't4'\n{groups}")).unwrap().notes;
+    let shapes = "[\n'general',\n{ channels = [8, 16], size = 56 },\n{ channels = 8, size = [1000] }]";
+    assert_eq!(
+        notes(&format!("pool = {{ types = 'all', shapes = {shapes} }}")),
+        [
+            "p.toml: line 4: `size = 56` means one dimension; write [56, 56] for two, or [56] for one without this note"
+        ]
+    );
+    for group in [
+        "conv = { types = 'f16', pinned = { filters = 8, window = 3,",
+        "transform = { types = 'f16', shapes = {",
+    ] {
+        assert_eq!(notes(&format!("{group} channels = 8, size = 9 }} }}")).len(), 1, "{group}");
+    }
+
+    let note = listed("pool", "channels,size\n8,9x9\n8,56\n8,28\n8,[7]").unwrap();
+    let words = "s.csv: line 3: a `size` of one number means one dimension, here and in 1 more of the rows; write 56x56 \
+                 for two, or [56] for one without this note";
+    assert!(note.ends_with(words) && note.matches("one dimension").count() == 1, "{note}");
+    assert_eq!(listed("pool", "channels,size\n8,[56]"), Ok(String::new()));
+    let recorded = "dtype,layout,channels,size,count\nf32,nchw,8,56,1\nf32,nhwc,8,56,1";
+    assert_eq!(listed("pool", recorded), Ok(String::new()));
+
+    let sandbox = Sandbox::new();
+    sandbox.write("s.csv", "channels,size\n8,56");
+    let lists = Lists::read(&["general".into(), sandbox.path("s.csv").display().to_string()], &[]).unwrap();
+    assert_eq!(lists.notes().filter(|note| note.contains("one dimension")).count(), 1);
 }
 
 #[test]

@@ -30,7 +30,8 @@ fn a_profile_with_every_key_of_it_is_read() {
         .write("cache.json", r#"{"tune_params_keys": ["BLOCK"], "cache": {"32": {"BLOCK": 32, "time": 1}}}"#);
     sandbox.write_array("x.npy", DType::F32, &[3], &[1.0, 2.0, 3.0]);
     let profile = Profile::parse(&sandbox.path("v1.toml"), include_str!("files/v1-profile.toml")).unwrap();
-    assert_eq!((profile.max_bytes, profile.notes), (Some(4_000_000), Vec::new()));
+    assert_eq!(profile.max_bytes, Some(4_000_000));
+    assert!(matches!(&profile.notes[..], [only] if only.contains("`size = 64` means one dimension")));
 }
 
 #[test]

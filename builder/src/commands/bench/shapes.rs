@@ -25,6 +25,8 @@ struct List {
     table: Table,
     /// Whether its rows are timed in every layout. A record of calls says which matter.
     is_for_all: bool,
+    /// On the sizes in a user's file.
+    note: Option<String>,
 }
 
 impl Lists {
@@ -38,7 +40,7 @@ impl Lists {
                 for suite in kind.shapes.suites().filter(|suite| suite.name.eq_ignore_ascii_case(given)) {
                     let table = Table::parse(suite.name, suite.csv, kind.shapes.header)?;
                     let is_for_all = kind.shapes.has_plain_sizes() && table.column("dtype").is_none();
-                    lists.push(List { kind, table, is_for_all });
+                    lists.push(List { kind, table, is_for_all, note: None });
                 }
             }
             if lists.len() == before {
@@ -52,7 +54,7 @@ impl Lists {
 
     /// What the tables' reader had to say.
     pub fn notes(&self) -> impl Iterator<Item = &String> {
-        self.lists.iter().flat_map(|list| list.table.notes())
+        self.lists.iter().flat_map(|list| list.table.notes().iter().chain(&list.note))
     }
 
     /// Whether nothing is listed at all.
@@ -82,7 +84,8 @@ fn read_file(given: &str, kinds: &[&'static Catalogue]) -> Result<List> {
     }
     let text = files::read_text(Path::new(given))?;
     let read = |kind: &'static Catalogue| {
-        Ok(List { kind, table: Table::parse(given, &text, kind.shapes.header)?, is_for_all: false })
+        let table = Table::parse(given, &text, kind.shapes.header)?;
+        Ok(List { kind, note: kind.shapes.note_on_sizes(&table), table, is_for_all: false })
     };
     let lists = kinds.iter().copied().filter(|kind| Table::has_header(&text, kind.shapes.header)).map(read);
     let fit = |List { kind, table, .. }: &List| {
