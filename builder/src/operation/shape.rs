@@ -42,6 +42,11 @@ impl Names {
         super::lower(problem).map(|call| self.sizes(&call.frame))
     }
 
+    /// Gives a shape from an earlier release the variables that were added since. For each, 0 means what it did then.
+    pub fn complete(self, shape: &mut Shape) {
+        shape.resize(shape.len().max(self.shape.len()), 0);
+    }
+
     /// A frame that has only the shape's variables.
     pub fn frame(self, shape: &[i64]) -> Frame {
         let mut frame = Frame::default();
@@ -65,13 +70,13 @@ pub struct Values {
 }
 
 impl Values {
-    /// Those of a shape from a pack or a log.
+    /// Those of a shape from a pack or a log, which need not be [complete](Names::complete).
     pub fn of(schema: &Schema, shape: &[i64]) -> Result<Self> {
         let frame = Names::of(schema).frame(shape);
         let read =
             |key: &ShapeKey| Vec::from_iter(key.place.read(&frame).into_iter().map(|value| value as usize));
         let is_valid = |key: &ShapeKey| key.form != Form::Type || read(key)[0] < DType::ALL.len();
-        match shape.len() == schema.shape.len() && schema.keys.iter().all(is_valid) {
+        match shape.len() <= schema.shape.len() && schema.keys.iter().all(is_valid) {
             true => Ok(Self { keys: schema.keys, numbers: schema.keys.iter().map(read).collect() }),
             false => Err(Error::input(format!("{shape:?} is no shape of {}", schema.name))),
         }

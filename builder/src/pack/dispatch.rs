@@ -9,6 +9,22 @@ use kernelpack::{
 
 use crate::{operation::Operation, ops};
 
+/// A pack's contents, with the shapes of an earlier release [completed](crate::operation::Names::complete). They are
+/// for reading only: in a pack, a pin with more variables would apply to fewer calls.
+pub(crate) fn contents(pack: &Pack) -> kernelpack::Result<Contents> {
+    let mut contents = pack.contents()?;
+    for (signature, _, table) in &mut contents.tables {
+        let names = ops::built_in(signature).map(|operation| operation.names());
+        let Some(names) = names.filter(|names| names.shape.starts_with(&table.shape)) else { continue };
+        table.shape = names.shape.to_vec();
+        let samples = table.evidence.samples.iter_mut().map(|sample| &mut sample.shape);
+        samples
+            .chain(table.pins.iter_mut().map(|pin| &mut pin.shape))
+            .for_each(|shape| names.complete(shape));
+    }
+    Ok(contents)
+}
+
 /// One table, with what it takes to ask it about a shape.
 pub(crate) struct Dispatch<'a> {
     pub signature: &'a str,

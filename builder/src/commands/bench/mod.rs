@@ -44,6 +44,7 @@ use crate::{
     input::gpu::properties,
     operation::{BuiltIn, Lowered, Shape},
     ops,
+    pack::dispatch,
     support::Progress,
 };
 
@@ -211,7 +212,7 @@ fn turns(all_series: &[Series], max_problems: usize) -> Result<Vec<(usize, usize
 /// All that can be wrong with the input is found here, before a GPU is looked for.
 fn workloads(pack: &Pack, options: &Options, progress: &Progress) -> Result<Vec<Workload>> {
     let (lists, contents) =
-        (Lists::read(&options.suites, &options.gemms)?, pack.contents().map_err(Error::input)?);
+        (Lists::read(&options.suites, &options.gemms)?, dispatch::contents(pack).map_err(Error::input)?);
     lists.notes().for_each(|note| progress.note(note));
     let filter = options.signatures.iter().fold(Filter::default(), Filter::signature);
     // The first of a signature's tables gives the samples, and all give configurations.

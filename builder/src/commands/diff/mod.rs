@@ -14,7 +14,10 @@ use serde::Serialize;
 
 use crate::{
     Error, Result,
-    pack::{dispatch::Dispatch, inspect},
+    pack::{
+        dispatch::{self, Dispatch},
+        inspect,
+    },
 };
 
 /// Something in the old pack and in the new one.
@@ -90,7 +93,8 @@ pub struct ChoiceDiff {
 impl Diff {
     /// Compares two packs, and checks every byte of both.
     pub fn new(old: &Pack, new: &Pack) -> Result<Self> {
-        let expand = |pack: &Pack, name| pack.contents().map_err(|error| Error::input(error).at(name));
+        let expand =
+            |pack: &Pack, name| dispatch::contents(pack).map_err(|error| Error::input(error).at(name));
         let contents = Pair { old: expand(old, "the old pack")?, new: expand(new, "the new pack")? };
         let (olds, news) = (Dispatch::all(old, &contents.old), Dispatch::all(new, &contents.new));
         let removed = olds.iter().filter(|old| twin(old, &news).is_none());

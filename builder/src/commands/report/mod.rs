@@ -19,7 +19,7 @@ use self::size::Weights;
 use crate::{
     Error, Result,
     pack::{
-        dispatch::Dispatch,
+        dispatch::{self, Dispatch},
         inspect::{self, Summary},
     },
 };
@@ -29,7 +29,7 @@ const OPEN_TABLES: usize = 4;
 
 /// The page for the tables that `filter` takes. `title` names the pack.
 pub fn html(pack: &Pack, title: &str, filter: &Filter) -> Result<String> {
-    let (summary, contents) = (Summary::new(pack)?, pack.contents().map_err(Error::input)?);
+    let (summary, contents) = (Summary::new(pack)?, dispatch::contents(pack).map_err(Error::input)?);
     let mut tables = Dispatch::all(pack, &contents);
     tables.retain(|one| filter.takes(one.signature, &one.gpu.name));
     if tables.is_empty() {

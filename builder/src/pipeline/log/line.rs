@@ -108,3 +108,18 @@ pub(super) enum Line {
         finish: Finish,
     },
 }
+
+impl Line {
+    /// All that it has.
+    pub fn shapes(&mut self) -> Vec<&mut Shape> {
+        match self {
+            Self::Times { shape, .. } => vec![shape],
+            Self::Done { finish, .. } => {
+                finish.added.iter_mut().chain(finish.reached.iter_mut().flatten()).collect()
+            }
+            Self::KernelpackLog(_) | Self::Table { .. } | Self::Config { .. } | Self::Rejected { .. } => {
+                Vec::new()
+            }
+        }
+    }
+}

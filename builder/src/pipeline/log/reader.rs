@@ -6,7 +6,7 @@ use super::{
     Subject, Timings,
     line::{Line, MAGIC, VERSION},
 };
-use crate::{Context, Error, Result};
+use crate::{Context, Error, Result, operation::Names, ops};
 
 /// Whose timings are kept. All lines are checked, and every subject is noted.
 #[derive(Clone, Copy)]
@@ -20,6 +20,8 @@ pub(super) enum Keep<'a> {
 /// The subject that a lane's lines are about.
 struct Section {
     subject: Subject,
+    /// Those of its operation, if that is built in.
+    names: Option<Names>,
     is_kept: bool,
     /// The number in the subject's [`Timings`] of each of the section's configurations.
     numbers: Vec<u32>,
@@ -104,7 +106,7 @@ impl<'a> Reader<'a> {
         Ok(self)
     }
 
-    fn add(&mut self, line: Line, span: Range<u64>) -> Result<()> {
+    fn add(&mut self, mut line: Line, span: Range<u64>) -> Result<()> {
         let lane = match &line {
             Line::KernelpackLog(1..=VERSION) => {
                 self.lanes.clear();
@@ -124,11 +126,14 @@ impl<'a> Reader<'a> {
             | Line::Rejected { lane, .. }
             | Line::Done { lane, .. } => lane,
         };
-        let Some(Section { subject, is_kept, numbers }) = self.lanes.get_mut(lane) else {
+        let Some(Section { subject, names, is_kept, numbers }) = self.lanes.get_mut(lane) else {
             let is_excused = matches!(self.keep, Keep::Only(_));
             return if is_excused { Ok(()) } else { Err(damaged("no table is named before it")) };
         };
         self.places.get_mut(subject).into_iter().for_each(|place| place.end = span.end);
+        if let Some(names) = names {
+            line.shapes().into_iter().for_each(|shape| names.complete(shape));
+        }
         let timings = self.tables.get_mut(subject).filter(|_| *is_kept);
         match (line, timings) {
             (Line::Config { key, params, .. }, timings) => {
@@ -158,6 +163,7 @@ impl<'a> Reader<'a> {
         };
         self.tables.entry(subject.clone()).or_default();
         self.places.entry(subject.clone()).or_insert(at..at);
-        self.lanes.insert(lane, Section { subject: subject.clone(), is_kept, numbers: Vec::new() });
+        let names = ops::built_in(&subject.signature).map(|operation| operation.names());
+        self.lanes.insert(lane, Section { subject: subject.clone(), names, is_kept, numbers: Vec::new() });
     }
 }

@@ -253,7 +253,12 @@ impl Profile {
     /// Names all in the profile that decides what a job's sweep times.
     pub(crate) fn sweep_digest(&self, job: &Job) -> Digest {
         let gpus: Vec<_> = job.gpus.iter().map(|&gpu| &self.gpus[gpu]).collect();
-        let shapes: Vec<_> = job.shapes.iter().collect();
+        // A shape that an earlier release could describe counts as it did there.
+        let least = job.operation.first_shape_len();
+        let length =
+            |shape: &[i64]| shape.iter().rposition(|&value| value != 0).map_or(0, |last| last + 1).max(least);
+        let shapes: Vec<_> =
+            job.shapes.iter().map(|(shape, entry)| (&shape[..length(shape)], entry)).collect();
         let digest = Digest::of(&(
             job.operation.identity(),
             gpus,
