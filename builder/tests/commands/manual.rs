@@ -46,9 +46,12 @@ fn its_profiles_and_its_specification_are_valid() {
     let sandbox = Sandbox::new();
     fs::create_dir(sandbox.path("shapes")).unwrap();
     sandbox.write("conv.csv", "channels,size,filters,window\n8,9x9,8,3");
-    for (page, before) in
-        [("profiles", ""), ("convolution", "gpus = 'a100'\n"), ("runtime", "gpus = 'a100'\n")]
-    {
+    for (page, before) in [
+        ("profiles", ""),
+        ("convolution", "gpus = 'a100'\n"),
+        ("pooling", "gpus = 'a100'\n"),
+        ("runtime", "gpus = 'a100'\n"),
+    ] {
         sandbox.write("shapes/gemm.csv", "dtype,layout,m,n,k\nf16,NT,1,2,3");
         let text = blocks(&format!("docs/{page}.md"), "toml").pop().unwrap();
         Profile::parse(&sandbox.path("p.toml"), &format!("{before}{text}")).map(drop).unwrap();
