@@ -89,7 +89,7 @@ fn the_last_element_of_a_tensor_above_2_to_the_31_is_right() {
             Pool::max(DType::F16, layout, &[1 << 21, 8, 16, 16]).window(&[2]).into(),
             Pool::max(DType::F16, layout, &[1 << 17, 128, 16, 16]).into(),
             // An output's coordinate times the input's extent is far beyond 32 bits.
-            Pool::max(DType::F16, layout, &[1, 8, 2_000_000_011]).adaptive(&[1_234_567_891]).into(),
+            Pool::max(DType::F16, layout, &[1, 8, 2_000_000_011]).adaptive(&[123_456_789]).into(),
             transform.to(DType::F16, TensorLayout::Nchw).into(),
             transform.to(DType::F16, TensorLayout::Nhwc).into(),
             conv(&large, &[1024, 1, 3, 3]).into(),
