@@ -5,7 +5,12 @@ use kernelpack::{
     Pool,
     TensorLayout::{self, Nchw, Nhwc},
 };
-use kernelpack_builder::operation::Check;
+use kernelpack_builder::{
+    device::{Device, LaunchBundle},
+    operation::{Check, Scrutiny},
+    ops,
+};
+use kernelpack_kernels::pool;
 use rayon::prelude::*;
 
 use super::{admitting, run};
@@ -77,4 +82,17 @@ fn a_pyramids_large_windows_are_read_from_shared_memory() {
         let pool = reduction(F16, Nchw, &[1, 2, 13, 13]).window(&[side]).stride(&[1]).padding(&[side / 2]);
         check(pool, &["staged"]);
     }
+}
+
+#[test]
+fn a_thorough_verification_adds_uneven_padding_and_adaptive_windows_where_they_are_legal() {
+    let (gpu, operation) = (gpu("a100"), ops::built_in("avg-pool/f16/nchw").unwrap());
+    let problems = |family: &Vec<pool::Config>| {
+        let (bundle, scrutiny) =
+            (LaunchBundle::generate(&family[0].recipe()), Scrutiny { is_thorough: true, seed: 0 });
+        operation.verify(&bundle, &Device::emulated(gpu), scrutiny).unwrap()
+    };
+    let space = pool::space(pool::Reduction::Average, F16, Nchw, &gpu);
+    // In place and staged; then the two squares, which take no adaptive windows.
+    assert_eq!(Vec::from_iter(space.iter().map(problems).take(4)), [4, 4, 3, 3]);
 }
