@@ -25,7 +25,8 @@ use crate::{
 
 pub(super) const SOURCE: Param<u64> = Param::new("input");
 pub(super) const TARGET: Param<u64> = Param::new("output");
-pub(super) const EXCLUDES_PADDING: Param<u32> = Param::new("excludes_padding");
+/// About twice as many as the largest GPUs hold at once.
+pub(super) const AMPLE_THREADS: u32 = 1 << 19;
 
 /// What is computed of each window.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -189,8 +190,7 @@ impl Config {
             Walk::Planes => planes::launch(self, draft),
         };
         let parameters = (launch.parameters.pointer(SOURCE, operand(operands::INPUT)))
-            .pointer(TARGET, operand(operands::OUTPUT))
-            .int(EXCLUDES_PADDING, call::EXCLUDES_PADDING);
+            .pointer(TARGET, operand(operands::OUTPUT));
         Launch { parameters, ..launch }
     }
 
