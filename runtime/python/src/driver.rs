@@ -55,7 +55,6 @@ kernelpack::driver_functions! {
     fn cuMemcpyHtoDAsync_v2(to: u64, from: u64, bytes: usize, stream: Stream);
     fn cuStreamSynchronize(stream: Stream);
     fn cuStreamWaitEvent(stream: Stream, event: usize, flags: u32);
-    fn cuThreadExchangeStreamCaptureMode(mode: &mut u32);
 }
 
 pub fn is_out_of_memory(error: &Error) -> bool {

@@ -25,8 +25,6 @@ use crate::{
 
 /// A cache that holds more than this, and has nothing for a request, is emptied.
 const MOST_CACHED_BYTES: usize = 1 << 30;
-/// `CU_STREAM_CAPTURE_MODE_RELAXED`.
-const RELAXED: u32 = 2;
 
 /// By the stream of their last use, and their bytes.
 type Cache = BTreeMap<(Stream, usize), Vec<(u64, Option<Event>)>>;
@@ -53,7 +51,7 @@ pub struct Memory {
 impl Memory {
     pub fn allocate(queue: &Queue, bytes: usize) -> Result<Self> {
         if queue.is_capturing {
-            return Self::allocate_for_graph(queue, bytes);
+            return Ok(queue.device.context.outside_capture(|| Self::new(queue, bytes))??);
         }
         if let Some(memory) = Self::cached(queue.device, queue.stream, bytes) {
             return Ok(memory);
@@ -83,17 +81,6 @@ impl Memory {
         unsafe { driver::cuMemAlloc_v2(&mut address, bytes)? };
         let (last_stream, last_event) = (stream.handle().into(), None.into());
         Ok(Self { device, address, bytes, last_stream, last_event, is_kept_for_ever: is_capturing })
-    }
-
-    /// A capture forbids allocations, which its graph would not repeat, unless the thread says that it knows.
-    fn allocate_for_graph(queue: &Queue, bytes: usize) -> Result<Self> {
-        let mut mode = RELAXED;
-        // SAFETY: it swaps this thread's mode with a valid one.
-        unsafe { driver::cuThreadExchangeStreamCaptureMode(&mut mode)? };
-        let memory = Self::new(queue, bytes);
-        // SAFETY: as above.
-        unsafe { driver::cuThreadExchangeStreamCaptureMode(&mut mode)? };
-        Ok(memory?)
     }
 
     fn last_stream(&self) -> Stream {

@@ -84,6 +84,22 @@ impl Function {
     }
 }
 
+impl Context {
+    /// Lets `work` load or allocate while a graph is captured. A capture forbids that, since its graph would not
+    /// repeat it, unless the thread says that it knows.
+    pub fn outside_capture<T>(&self, work: impl FnOnce() -> T) -> Result<T, DriverError> {
+        let (api, mut mode) = (self.api(), RELAXED_CAPTURE);
+        let mut swap = || {
+            // SAFETY: it swaps this thread's mode with a valid one.
+            let code = unsafe { (api.cuThreadExchangeStreamCaptureMode)(&mut mode) };
+            api.check("cuThreadExchangeStreamCaptureMode", code)
+        };
+        swap()?;
+        let result = work();
+        swap().map(|()| result)
+    }
+}
+
 /// All but loading need the context to be [current](Context::make_current).
 impl Driver for Context {
     type Function = Function;
@@ -96,8 +112,10 @@ impl Driver for Context {
         let (Image::Cubin(bytes) | Image::Ptx(bytes)) = image;
         let (api, bytes, mut handle) = (self.api(), [bytes, &[0]].concat(), Handle::default());
         self.make_current()?;
+        // A kernel may first be needed while a graph is captured. Its module is no part of that, and outlasts it.
         // SAFETY: the caller trusts the image.
-        let module = Module { handle: unsafe { load_module(api, &bytes)? }, context: self.clone() };
+        let loaded = self.outside_capture(|| unsafe { load_module(api, &bytes) })??;
+        let module = Module { handle: loaded, context: self.clone() };
         // SAFETY: the module is loaded, and the name is a C string.
         api.check("cuModuleGetFunction", unsafe {
             (api.cuModuleGetFunction)(&mut handle, module.handle, name.as_ptr())
@@ -249,15 +267,9 @@ unsafe fn load_module(api: &Api, image: &[u8]) -> Result<Handle, DriverError> {
     let (mut module, mut log) = (Handle::default(), [0_u8; 1024]);
     let options = [JIT_ERROR_LOG_BUFFER, JIT_ERROR_LOG_BUFFER_SIZE_BYTES];
     let mut values = [log.as_mut_ptr(), ptr::without_provenance_mut(log.len() - 1)];
-    // A kernel may first be needed while a graph is captured. Its module is no part of that, and outlasts it.
-    let mut mode = RELAXED_CAPTURE;
     // SAFETY: the caller vouches for the image, and the log has the room that its option says.
     let code = unsafe {
-        (api.cuThreadExchangeStreamCaptureMode)(&mut mode);
-        let code =
-            (api.cuModuleLoadDataEx)(&mut module, image.as_ptr(), 2, options.as_ptr(), values.as_mut_ptr());
-        (api.cuThreadExchangeStreamCaptureMode)(&mut mode);
-        code
+        (api.cuModuleLoadDataEx)(&mut module, image.as_ptr(), 2, options.as_ptr(), values.as_mut_ptr())
     };
     let Err(error) = api.check("cuModuleLoadData", code) else { return Ok(module) };
     Err(match CStr::from_bytes_until_nul(&log).ok().filter(|log| !log.is_empty()) {
