@@ -214,12 +214,18 @@ typedef struct kp_gemm {
     // If set, a, b and c are arrays of KP_U64 on the device, with the address of each matrix of the batch. You promise
     // that every address is a multiple of this many bytes. The batch strides then do not count.
     uint32_t pointer_alignment;
+    // The lower bound of KP_CLAMP. Set both bounds, which may be infinite, or neither for -1 and 1.
+    struct kp_optional_factor clamp_least;
+    // The upper bound.
+    struct kp_optional_factor clamp_most;
+    // The factor of KP_LEAKY_RELU for negative values. 0.01 by default.
+    struct kp_optional_factor leaky_slope;
 } kp_gemm;
 
 // output = activation(alpha * conv(input, weight) + bias + residual), with PyTorch's meaning.
 //
 // Arguments: "input", "weight" and "output"; optionally "bias", "residual", and "scale_a" and "scale_b", which are
-// one float each. Shapes have their channels second, however the tensors are stored.
+// one float each by default. Shapes have their channels second, however the tensors are stored.
 typedef struct kp_conv {
     // KP_CONV_HEAD.
     struct kp_problem head;
@@ -229,7 +235,7 @@ typedef struct kp_conv {
     kp_tensor_layout layout;
     // `[N, C, ...]`, with one to three spatial extents. Required.
     struct kp_sizes input;
-    // `[K, C / groups, ...]`, which also gives the number of groups. Required.
+    // `[K, C / groups, ...]`, which also gives the number of groups; but see `transposed`. Required.
     struct kp_sizes weight;
     // 1 by default.
     struct kp_sizes stride;
@@ -259,6 +265,23 @@ typedef struct kp_conv {
     kp_algorithms forced;
     // Promises that launches get what kp_launch_preparation() wrote. Otherwise each computes that for itself.
     kp_bool prepared;
+    // The lower bound of KP_CLAMP. Set both bounds, which may be infinite, or neither for -1 and 1.
+    struct kp_optional_factor clamp_least;
+    // The upper bound.
+    struct kp_optional_factor clamp_most;
+    // The factor of KP_LEAKY_RELU for negative values. 0.01 by default.
+    struct kp_optional_factor leaky_slope;
+    // The zeros behind the input. `padding` is then for those in front. By default they are as many.
+    struct kp_sizes padding_end;
+    // Gives "scale_b" a float for each of the K filters. The input and the output must be KP_S8.
+    kp_bool filter_scales;
+    // Makes it a transposed convolution, which takes no `upsample`, and cuts the padding off its output.
+    // The weight is then `[C, K / groups, ...]`, and in KP_NHWC is stored as `[C, ..., K / groups]`.
+    kp_bool transposed;
+    // Only if it is transposed. 1 by default.
+    size_t groups;
+    // Only if it is transposed: pixels at the output's end, fewer than the stride or the dilation. 0 by default.
+    struct kp_sizes output_padding;
 } kp_conv;
 
 // The maximum or the average over a sliding window, with PyTorch's meaning.
@@ -289,6 +312,10 @@ typedef struct kp_pool {
     kp_bool exclude_padding;
     // Must be 0.
     uint32_t reserved;
+    // The padding behind the input. `padding` is then for that in front. By default they are equal.
+    struct kp_sizes padding_end;
+    // Makes the pooling adaptive, with these spatial extents of the output. It then takes no other geometry.
+    struct kp_sizes adaptive;
 } kp_pool;
 
 // output = scale * input, in another layout, another type, or both.
@@ -480,6 +507,18 @@ typedef struct kp_custom {
 
 // GELU in its exact form, which is PyTorch's default.
 #define KP_GELU_ERF 6
+
+// x between 0 and 6.
+#define KP_RELU6 7
+
+// x between the problem's `clamp_least` and `clamp_most`. A NaN stays a NaN.
+#define KP_CLAMP 8
+
+// x from zero on, else x times the problem's `leaky_slope`.
+#define KP_LEAKY_RELU 9
+
+// x * relu6(x + 3) / 6.
+#define KP_HARD_SWISH 10
 
 // A GEMM that gathers its input as it goes. It takes every problem.
 #define KP_ALGORITHM_IMPLICIT 1

@@ -131,6 +131,12 @@ inline kp_conv conv(kp_dtype dtype, kp_tensor_layout layout, Sizes input, Sizes 
     return problem;
 }
 
+inline kp_conv conv_transpose(kp_dtype dtype, kp_tensor_layout layout, Sizes input, Sizes weight) {
+    auto problem = conv(dtype, layout, input, weight);
+    problem.transposed = true;
+    return problem;
+}
+
 inline kp_pool pool(kp_reduction reduction, kp_dtype dtype, kp_tensor_layout layout, Sizes input) {
     auto problem = detail::on_tensor<kp_pool>(KP_KIND_POOL, dtype, layout, input);
     problem.reduction = reduction;

@@ -71,6 +71,14 @@ pub const KP_SILU: kp_activation = 4;
 pub const KP_GELU: kp_activation = 5;
 /// GELU in its exact form, which is PyTorch's default.
 pub const KP_GELU_ERF: kp_activation = 6;
+/// x between 0 and 6.
+pub const KP_RELU6: kp_activation = 7;
+/// x between the problem's `clamp_least` and `clamp_most`. A NaN stays a NaN.
+pub const KP_CLAMP: kp_activation = 8;
+/// x from zero on, else x times the problem's `leaky_slope`.
+pub const KP_LEAKY_RELU: kp_activation = 9;
+/// x * relu6(x + 3) / 6.
+pub const KP_HARD_SWISH: kp_activation = 10;
 
 /// A set of ways to compute a convolution, joined with |.
 pub type kp_algorithms = u32;

@@ -1,17 +1,24 @@
-//! A convolution.
+//! A convolution, or its transpose.
 
 use kernelpack::{
     Activation, Conv, DType, Problem, TensorLayout,
     format::{Schema, conv},
 };
 
-use super::{BuiltIn, SetIf, kp_problem};
-use crate::{status::Result, values::*};
+use super::{
+    BuiltIn, SetIf,
+    activation::{clamp_bounds, leaky_slope},
+    kp_problem,
+};
+use crate::{
+    status::{Failure, Result},
+    values::*,
+};
 
 /// output = activation(alpha * conv(input, weight) + bias + residual), with PyTorch's meaning.
 ///
 /// Arguments: "input", "weight" and "output"; optionally "bias", "residual", and "scale_a" and "scale_b", which are
-/// one float each. Shapes have their channels second, however the tensors are stored.
+/// one float each by default. Shapes have their channels second, however the tensors are stored.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct kp_conv {
@@ -23,7 +30,7 @@ pub struct kp_conv {
     pub layout: kp_tensor_layout,
     /// `[N, C, ...]`, with one to three spatial extents. Required.
     pub input: kp_sizes,
-    /// `[K, C / groups, ...]`, which also gives the number of groups. Required.
+    /// `[K, C / groups, ...]`, which also gives the number of groups; but see `transposed`. Required.
     pub weight: kp_sizes,
     /// 1 by default.
     pub stride: kp_sizes,
@@ -53,15 +60,44 @@ pub struct kp_conv {
     pub forced: kp_algorithms,
     /// Promises that launches get what kp_launch_preparation() wrote. Otherwise each computes that for itself.
     pub prepared: kp_bool,
+    /// The lower bound of KP_CLAMP. Set both bounds, which may be infinite, or neither for -1 and 1.
+    pub clamp_least: kp_optional_factor,
+    /// The upper bound.
+    pub clamp_most: kp_optional_factor,
+    /// The factor of KP_LEAKY_RELU for negative values. 0.01 by default.
+    pub leaky_slope: kp_optional_factor,
+    /// The zeros behind the input. `padding` is then for those in front. By default they are as many.
+    pub padding_end: kp_sizes,
+    /// Gives "scale_b" a float for each of the K filters. The input and the output must be KP_S8.
+    pub filter_scales: kp_bool,
+    /// Makes it a transposed convolution, which takes no `upsample`, and cuts the padding off its output.
+    /// The weight is then `[C, K / groups, ...]`, and in KP_NHWC is stored as `[C, ..., K / groups]`.
+    pub transposed: kp_bool,
+    /// Only if it is transposed. 1 by default.
+    pub groups: usize,
+    /// Only if it is transposed: pixels at the output's end, fewer than the stride or the dilation. 0 by default.
+    pub output_padding: kp_sizes,
 }
 
 impl kp_conv {
     fn geometry(&self) -> Result<Conv> {
         let (dtype, layout) =
             (DType::required(self.dtype, "dtype")?, TensorLayout::required(self.layout, "layout")?);
-        Ok(Conv::new(dtype, layout, self.input.required("input")?, self.weight.required("weight")?)
+        let (input, weight) = (self.input.required("input")?, self.weight.required("weight")?);
+        let conv = match (self.transposed, self.groups) {
+            (0, 0) => Conv::new(dtype, layout, input, weight),
+            (0, _) => {
+                return Err(Failure::argument(
+                    "`groups` is set, but not `transposed`; the weight's shape gives the groups",
+                ));
+            }
+            (_, groups) => Conv::transposed(dtype, layout, input, weight, groups.max(1)),
+        };
+        Ok(conv
             .set_if(self.stride.optional("stride")?, Conv::stride)
             .set_if(self.padding.optional("padding")?, Conv::padding)
+            .set_if(self.padding_end.optional("padding_end")?, Conv::padding_end)
+            .set_if(self.output_padding.optional("output_padding")?, Conv::output_padding)
             .set_if(self.dilation.optional("dilation")?, Conv::dilation)
             .set_if(self.upsample.optional("upsample")?, Conv::upsample))
     }
@@ -75,22 +111,29 @@ impl kp_conv {
 
     /// Those of the whole output.
     fn channels(&self) -> usize {
-        let [filters, ..] = self.weight.values;
+        let [first, second, ..] = self.weight.values;
+        let filters = if self.transposed == 0 { first } else { second.saturating_mul(self.groups.max(1)) };
         if self.output_channels == 0 { filters } else { self.output_channels }
     }
 }
 
 impl BuiltIn for kp_conv {
-    const SCHEMA: &Schema = &conv::SCHEMA;
+    fn schema(&self) -> &'static Schema {
+        if self.transposed == 0 { &conv::SCHEMA } else { &conv::TRANSPOSED_SCHEMA }
+    }
 
     fn problem(&self) -> Result<impl Problem> {
+        let bounds = clamp_bounds(self.activation, self.clamp_least, self.clamp_most)?;
         let conv = self
             .geometry()?
             .activation(Activation::required(self.activation, "activation")?)
+            .set_if(bounds, |conv, (least, most)| conv.clamp(least, most))
+            .set_if(leaky_slope(self.activation, self.leaky_slope)?, Conv::leaky_relu)
             .output_channels(self.first_output_channel, self.channels())
             .set_if(self.alpha.get("alpha")?, Conv::alpha)
             .set_if(DType::optional(self.output_dtype, "output_dtype")?, Conv::output)
             .set_if(self.workspace_limit.get("workspace_limit")?, Conv::workspace_limit);
+        let conv = if self.filter_scales != 0 { conv.filter_scales() } else { conv };
         self.with_algorithms(if self.prepared != 0 { conv.prepared() } else { conv })
     }
 

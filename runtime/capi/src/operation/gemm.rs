@@ -5,7 +5,11 @@ use kernelpack::{
     format::{Schema, gemm},
 };
 
-use super::{BuiltIn, SetIf, kp_problem};
+use super::{
+    BuiltIn, SetIf,
+    activation::{clamp_bounds, leaky_slope},
+    kp_problem,
+};
 use crate::{status::Result, values::*};
 
 /// c = activation(alpha * a b + beta * c + bias + row_bias + residual), on row-major matrices.
@@ -69,6 +73,12 @@ pub struct kp_gemm {
     /// If set, a, b and c are arrays of KP_U64 on the device, with the address of each matrix of the batch. You promise
     /// that every address is a multiple of this many bytes. The batch strides then do not count.
     pub pointer_alignment: u32,
+    /// The lower bound of KP_CLAMP. Set both bounds, which may be infinite, or neither for -1 and 1.
+    pub clamp_least: kp_optional_factor,
+    /// The upper bound.
+    pub clamp_most: kp_optional_factor,
+    /// The factor of KP_LEAKY_RELU for negative values. 0.01 by default.
+    pub leaky_slope: kp_optional_factor,
 }
 
 impl kp_gemm {
@@ -93,14 +103,19 @@ impl kp_gemm {
 }
 
 impl BuiltIn for kp_gemm {
-    const SCHEMA: &Schema = &gemm::SCHEMA;
+    fn schema(&self) -> &'static Schema {
+        &gemm::SCHEMA
+    }
 
     #[inline]
     fn problem(&self) -> Result<impl Problem> {
         let layout = Layout::required(self.layout, "layout")?;
+        let bounds = clamp_bounds(self.activation, self.clamp_least, self.clamp_most)?;
         let gemm = Gemm::new(DType::required(self.dtype, "dtype")?, self.m, self.n, self.k)
             .layout(layout)
             .activation(Activation::required(self.activation, "activation")?)
+            .set_if(bounds, |gemm, (least, most)| gemm.clamp(least, most))
+            .set_if(leaky_slope(self.activation, self.leaky_slope)?, Gemm::leaky_relu)
             .batch_invariant(self.batch_invariant != 0)
             .constant_weights(self.constant_weights != 0)
             .fast_accumulation(self.fast_accumulation != 0)

@@ -3,6 +3,7 @@
 //! A built-in operation is a file with its struct and its [`BuiltIn`]. Here it gets a kind, an arm in
 //! [`with_operation`] and a place in `growable!`, and in `cbindgen.toml` its export and the macro for its head.
 
+mod activation;
 mod conv;
 mod custom;
 mod gemm;
@@ -69,7 +70,7 @@ pub(crate) enum Launch {
 
 /// The struct of a built-in operation.
 trait BuiltIn {
-    const SCHEMA: &Schema;
+    fn schema(&self) -> &'static Schema;
 
     fn problem(&self) -> Result<impl Problem>;
 
@@ -87,13 +88,13 @@ impl<T: BuiltIn> Operation for T {
 
     fn plan(&self, kernels: &Kernels, arguments: Arguments) -> Result<(Plan, Launch)> {
         let mut operands = RawOperands::NONE;
-        arguments.place(T::SCHEMA, &mut operands)?;
-        Ok((kernels.plan_for(self.problem()?, &operands)?, Launch::BuiltIn(T::SCHEMA)))
+        arguments.place(self.schema(), &mut operands)?;
+        Ok((kernels.plan_for(self.problem()?, &operands)?, Launch::BuiltIn(self.schema())))
     }
 
     unsafe fn run(&self, kernels: &Kernels, arguments: Arguments, stream: Stream) -> Result<()> {
         let mut operands = RawOperands::NONE;
-        arguments.place(T::SCHEMA, &mut operands)?;
+        arguments.place(self.schema(), &mut operands)?;
         let plan = kernels.plan_for(self.problem()?, &operands)?;
         // SAFETY: the caller's promise is passed on.
         unsafe { kernels.launch_or_allocate(stream, &plan, &operands) }.map_err(Failure::from)

@@ -55,6 +55,10 @@ pub struct kp_pool {
     pub exclude_padding: kp_bool,
     /// Must be 0.
     pub reserved: u32,
+    /// The padding behind the input. `padding` is then for that in front. By default they are equal.
+    pub padding_end: kp_sizes,
+    /// Makes the pooling adaptive, with these spatial extents of the output. It then takes no other geometry.
+    pub adaptive: kp_sizes,
 }
 
 impl kp_pool {
@@ -70,12 +74,16 @@ impl kp_pool {
             .set_if(self.window.optional("window")?, Pool::window)
             .set_if(self.stride.optional("stride")?, Pool::stride)
             .set_if(self.padding.optional("padding")?, Pool::padding)
+            .set_if(self.padding_end.optional("padding_end")?, Pool::padding_end)
+            .set_if(self.adaptive.optional("adaptive")?, Pool::adaptive)
             .set_if(self.dilation.optional("dilation")?, Pool::dilation))
     }
 }
 
 impl BuiltIn for kp_pool {
-    const SCHEMA: &Schema = &pool::SCHEMA;
+    fn schema(&self) -> &'static Schema {
+        &pool::SCHEMA
+    }
 
     fn problem(&self) -> Result<impl Problem> {
         self.pool()

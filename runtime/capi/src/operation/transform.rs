@@ -31,7 +31,9 @@ pub struct kp_transform {
 }
 
 impl BuiltIn for kp_transform {
-    const SCHEMA: &Schema = &transform::SCHEMA;
+    fn schema(&self) -> &'static Schema {
+        &transform::SCHEMA
+    }
 
     fn problem(&self) -> Result<impl Problem> {
         let (dtype, layout) =

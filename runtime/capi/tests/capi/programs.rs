@@ -55,7 +55,7 @@ fn every_operation_is_right_and_its_shapes_are_recorded() {
         max,f32,nchw,1,1,5,5,5,0,1,1
         dtype,layout,batch,channels,size,transpose,to,count
         f32,nchw,1,2,3,1,s8,1"#]].assert_eq(
-        &cmd!(shell, "cat shapes/gemm.csv shapes/conv.csv shapes/pool.csv shapes/transform.csv")
+        &cmd!(shell, "cat shapes/gemm.csv shapes/conv.csv shapes/conv-transpose.csv shapes/pool.csv shapes/transform.csv")
             .read()
             .unwrap(),
     );

@@ -88,6 +88,14 @@ static void problems(void) {
     BAD_FIELD(ldb = SIZE_MAX, KP_ERROR_PROBLEM, "the leading dimension of B");
     kp_gemm overlapping = {KP_GEMM_HEAD, .dtype = KP_F32, .m = 2, .n = 2, .batch = KP_SET(2), .stride_c = KP_SET(1)};
     REFUSED(RUN(overlapping, a, b, c), KP_ERROR_PROBLEM, "no two outputs overlap");
+    BAD_FIELD(clamp_most.is_set = 1, KP_ERROR_ARGUMENT, "`activation` is not KP_CLAMP");
+    BAD_FIELD(leaky_slope.is_set = 1, KP_ERROR_ARGUMENT, "`activation` is not KP_LEAKY_RELU");
+    kp_gemm clamped = valid;
+    clamped.activation = KP_CLAMP;
+    clamped.clamp_least = (kp_optional_factor)KP_SET(1);
+    REFUSED(RUN(clamped, a, b, c), KP_ERROR_ARGUMENT, "only one of `clamp_least` and `clamp_most`");
+    clamped.clamp_most = (kp_optional_factor)KP_SET(0);
+    REFUSED(RUN(clamped, a, b, c), KP_ERROR_PROBLEM, "the lower one first");
 
     kp_conv conv = {KP_CONV_HEAD, .dtype = KP_F32, .layout = KP_NCHW, .input = KP_SIZES(1, 1, 4)};
     REFUSED(kp_prepare(kernels, &conv.head), KP_ERROR_ARGUMENT, "`weight` is not set");
@@ -101,9 +109,20 @@ static void problems(void) {
     conv.permitted = 0;
     conv.forced = KP_ALGORITHM_WINOGRAD;
     REFUSED(kp_run(kernels, &conv.head, NULL, 0, NULL), KP_ERROR_NO_KERNEL, "no configuration of conv/f32/nchw");
+    conv.forced = 0;
+    conv.output_padding = (kp_sizes)KP_SIZES(1);
+    REFUSED(kp_prepare(kernels, &conv.head), KP_ERROR_PROBLEM, "unless the convolution is transposed");
+    conv.groups = 2;
+    REFUSED(kp_prepare(kernels, &conv.head), KP_ERROR_ARGUMENT, "`groups` is set, but not `transposed`");
+    conv.transposed = 1;
+    conv.stride = (kp_sizes)KP_SIZES(2);
+    REFUSED(kp_prepare(kernels, &conv.head), KP_ERROR_PROBLEM, "the number of groups is 2");
 
     kp_pool pool = {KP_POOL_HEAD, .dtype = KP_F32, .layout = KP_NCHW, .input = KP_SIZES(1, 1, 4), .reduction = 3};
     REFUSED(kp_prepare(kernels, &pool.head), KP_ERROR_UNRECOGNIZED, "`reduction` is 3");
+    pool.reduction = KP_MAX;
+    pool.adaptive = pool.window = (kp_sizes)KP_SIZES(2);
+    REFUSED(kp_prepare(kernels, &pool.head), KP_ERROR_PROBLEM, "left out of an adaptive pooling");
 }
 
 static void arguments(void) {

@@ -1,4 +1,6 @@
 // Every built-in operation against plain loops. Usage: operations PACK [FOLDER FOR SHAPES]
+#include <math.h>
+
 #include "harness.h"
 
 static kp_kernels *kernels;
@@ -108,6 +110,26 @@ static void gemm_planned_for_misaligned_buffers(void) {
     REQUIRE(holds(arguments[2], c));
 }
 
+static void activates_to(kp_gemm gemm, const float *expected) {
+    float one = 1, values[] = {-8, 0, 4, 8}, c[4];
+    gemm.head = (kp_problem)KP_GEMM_HEAD;
+    gemm.dtype = KP_F32;
+    gemm.m = gemm.k = 1;
+    gemm.n = 4;
+    kp_argument arguments[] = {filled("c", ALL(c)), floats("a", &one, 1), floats("b", ALL(values))};
+    OK(kp_run(kernels, &gemm.head, ALL(arguments), NULL));
+    REQUIRE(holds(arguments[0], expected));
+}
+
+static void activations(void) {
+    activates_to((kp_gemm){.activation = KP_RELU6}, (float[]){0, 0, 4, 6});
+    activates_to((kp_gemm){.activation = KP_HARD_SWISH}, (float[]){0, 0, 4, 8});
+    activates_to((kp_gemm){.activation = KP_CLAMP}, (float[]){-1, 0, 1, 1});
+    activates_to((kp_gemm){.activation = KP_CLAMP, .clamp_least = KP_SET(-INFINITY), .clamp_most = KP_SET(0)},
+                 (float[]){-8, 0, 0, 0});
+    activates_to((kp_gemm){.activation = KP_LEAKY_RELU, .leaky_slope = KP_SET(0.25)}, (float[]){-2, 0, 4, 8});
+}
+
 enum { SIDE = 6, CHANNELS = 4, FILTERS = 4, PIXELS = SIDE * SIDE };
 
 // 3x3 with a padding of 1, in NHWC.
@@ -166,6 +188,45 @@ static void conv_into_a_slice(void) {
     REQUIRE(holds(arguments[0], (float[]){7, 7, 7, 10, 43, 0}));
 }
 
+static void conv_with_padding_at_the_end_only(void) {
+    float input[] = {1, 2, 3}, weight[] = {1, 10}, output[3];
+    kp_conv conv = {KP_CONV_HEAD, .dtype = KP_F32, .layout = KP_NCHW, .input = KP_SIZES(1, 1, 3),
+                    .weight = KP_SIZES(1, 1, 2), .padding_end = KP_SIZES(1), .activation = KP_CLAMP,
+                    .clamp_least = KP_SET(4), .clamp_most = KP_SET(30)};
+    kp_argument arguments[] = {filled("output", ALL(output)), floats("input", ALL(input)),
+                               floats("weight", ALL(weight))};
+    OK(kp_run(kernels, &conv.head, ALL(arguments), NULL));
+    REQUIRE(holds(arguments[0], (float[]){21, 30, 4}));
+}
+
+// Each of two channels is a group with one filter. Of each output, the first pixel is cut off and a last one added.
+static void transposed_conv(void) {
+    float input[] = {1, 2, 3, -4}, weight[] = {1, 10, 2, 20}, output[8];
+    kp_conv conv = {KP_CONV_HEAD, .dtype = KP_F32, .layout = KP_NCHW, .input = KP_SIZES(1, 2, 2),
+                    .weight = KP_SIZES(2, 1, 2), .stride = KP_SIZES(2), .padding = KP_SIZES(1),
+                    .padding_end = KP_SIZES(0), .transposed = 1, .groups = 2, .output_padding = KP_SIZES(1),
+                    .activation = KP_LEAKY_RELU, .leaky_slope = KP_SET(0.5)};
+    kp_argument arguments[] = {filled("output", ALL(output)), floats("input", ALL(input)),
+                               floats("weight", ALL(weight))};
+    REQUIRE(has_shape(&conv.head, (kp_sizes)KP_SIZES(1, 2, 4)));
+    OK(kp_run(kernels, &conv.head, ALL(arguments), NULL));
+    REQUIRE(holds(arguments[0], (float[]){10, 2, 20, 0, 60, -4, -40, 0}));
+}
+
+static void conv_with_a_scale_for_each_filter(void) {
+    int8_t values[] = {2, 3, 4}, found[3];
+    float scales[] = {1, -2, 100};
+    kp_argument weight = {"weight", allocate(3), 3, KP_S8, KP_BUFFER};
+    CUDA(cuMemcpyHtoD((CUdeviceptr)weight.data, values, 3));
+    kp_argument arguments[] = {{"output", allocate(3), 3, KP_S8, KP_BUFFER}, weight,
+                               {"input", weight.data, 1, KP_S8, KP_BUFFER}, floats("scale_b", ALL(scales))};
+    kp_conv conv = {KP_CONV_HEAD, .dtype = KP_S8, .output_dtype = KP_S8, .layout = KP_NHWC, .input = KP_SIZES(1, 1, 1),
+                    .weight = KP_SIZES(3, 1, 1), .filter_scales = 1};
+    OK(kp_run(kernels, &conv.head, ALL(arguments), NULL));
+    download(found, arguments[0], 3);
+    REQUIRE(memcmp(found, (int8_t[]){4, -12, 127}, 3) == 0);
+}
+
 static void pools_to(kp_pool pool, const float *expected, size_t count) {
     float input[] = {2, 8, 4, 6, 0}, output[5];
     pool.head = (kp_problem)KP_POOL_HEAD;
@@ -187,6 +248,9 @@ static void poolings(void) {
     pools_to(padded, (float[]){1, 6, 3}, 3);
     padded.exclude_padding = 1;
     pools_to(padded, (float[]){2, 6, 3}, 3);
+    pools_to((kp_pool){.reduction = KP_AVERAGE, .window = KP_SIZES(2), .padding_end = KP_SIZES(1)},
+             (float[]){5, 5, 0}, 3);
+    pools_to((kp_pool){.reduction = KP_MAX, .adaptive = KP_SIZES(3)}, (float[]){8, 8, 6}, 3);
 }
 
 static void transform_to_bytes(void) {
@@ -212,8 +276,12 @@ int main(int argc, char **argv) {
     gemm_from_halves_to_floats();
     gemm_with_pointers_and_factors_on_the_device();
     gemm_planned_for_misaligned_buffers();
+    activations();
     conv_with_each_kind_of_memory();
     conv_into_a_slice();
+    conv_with_padding_at_the_end_only();
+    transposed_conv();
+    conv_with_a_scale_for_each_filter();
     poolings();
     transform_to_bytes();
     if (argc == 3) OK(kp_record_save(kernels, argv[2]));

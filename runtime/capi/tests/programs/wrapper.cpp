@@ -50,6 +50,13 @@ static void built_in(const kp::Kernels &kernels) {
     kernels.launch_preparation(plan, {weight, data}, nullptr);
     kernels.launch(plan, {input, weight, output, data, workspace}, nullptr);
     REQUIRE(holds(output, scaled));
+
+    const float spread[] = {5, 0, 10};
+    auto up = kp::conv_transpose(KP_F32, KP_NCHW, {1, 1, 2}, {1, 1, 1});
+    up.stride = kp::sizes({2});
+    kp_argument larger = floats("output", std::array{7.0f, 7.0f, 7.0f}.data(), 3);
+    kernels.run(up, {input, weight, larger}, nullptr);
+    REQUIRE(holds(larger, spread));
 }
 
 static void users(const kp::Kernels &kernels) {
