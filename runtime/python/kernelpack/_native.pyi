@@ -11,8 +11,11 @@ __all__ = [
     "Operation",
     "Prepared",
     "__version__",
+    "adaptive_avg_pool",
+    "adaptive_max_pool",
     "avg_pool",
     "conv",
+    "conv_transpose",
     "device_name",
     "download",
     "empty",
@@ -43,6 +46,8 @@ _DType: TypeAlias = object
 # A handle, or a stream of PyTorch, CuPy or cuda.core.
 _Stream: TypeAlias = object
 _Geometry: TypeAlias = int | Sequence[int]
+# A name, ("leaky-relu", slope) or ("clamp", least, most).
+_Activation: TypeAlias = str | tuple[str, float] | tuple[str, float, float]
 _Layout: TypeAlias = Literal["nchw", "nhwc"]
 
 class Error(RuntimeError): ...
@@ -99,7 +104,7 @@ class _ProductOptions(_Options, total=False):
     dtype: _DType
     bias: _Operand | None
     residual: _Operand | None
-    activation: str | None
+    activation: _Activation | None
     alpha: float
     scale_a: _Operand | None
     scale_b: _Operand | None
@@ -112,17 +117,24 @@ class _MatmulOptions(_ProductOptions, total=False):
     constant_weights: bool
     fast_accumulation: bool
 
-class _ConvOptions(_ProductOptions, total=False):
+class _FilterOptions(_ProductOptions, total=False):
     stride: _Geometry
     padding: _Geometry
+    padding_end: _Geometry | None
     dilation: _Geometry
     groups: int
+
+class _ConvOptions(_FilterOptions, total=False):
     upsample: _Geometry
     algorithm: str | None
+
+class _ConvTransposeOptions(_FilterOptions, total=False):
+    output_padding: _Geometry
 
 class _PoolOptions(_Options, total=False):
     stride: _Geometry | None
     padding: _Geometry
+    padding_end: _Geometry | None
     ceil_mode: bool
 
 class _MaxPoolOptions(_PoolOptions, total=False):
@@ -147,6 +159,14 @@ def conv(
 @overload
 def conv(input: _Operand, weight: _Operand | Prepared, *, out: _Out, **options: Unpack[_ConvOptions]) -> _Out: ...
 @overload
+def conv_transpose(
+    input: _Operand, weight: _Operand | Prepared, *, out: None = None, **options: Unpack[_ConvTransposeOptions]
+) -> Array: ...
+@overload
+def conv_transpose(
+    input: _Operand, weight: _Operand | Prepared, *, out: _Out, **options: Unpack[_ConvTransposeOptions]
+) -> _Out: ...
+@overload
 def max_pool(
     input: _Operand, window: _Geometry | None = None, *, out: None = None, **options: Unpack[_MaxPoolOptions]
 ) -> Array: ...
@@ -162,6 +182,14 @@ def avg_pool(
 def avg_pool(
     input: _Operand, window: _Geometry | None = None, *, out: _Out, **options: Unpack[_AvgPoolOptions]
 ) -> _Out: ...
+@overload
+def adaptive_max_pool(input: _Operand, size: _Geometry, *, out: None = None, **options: Unpack[_Options]) -> Array: ...
+@overload
+def adaptive_max_pool(input: _Operand, size: _Geometry, *, out: _Out, **options: Unpack[_Options]) -> _Out: ...
+@overload
+def adaptive_avg_pool(input: _Operand, size: _Geometry, *, out: None = None, **options: Unpack[_Options]) -> Array: ...
+@overload
+def adaptive_avg_pool(input: _Operand, size: _Geometry, *, out: _Out, **options: Unpack[_Options]) -> _Out: ...
 @overload
 def transform(input: _Operand, *, out: None = None, **options: Unpack[_TransformOptions]) -> Array: ...
 @overload

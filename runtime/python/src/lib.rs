@@ -36,10 +36,10 @@ mod _native {
         error::exception::Error,
         memory::empty_cache,
         ops::{
-            conv::{Prepared, conv, prepare},
+            conv::{Prepared, conv, conv_transpose, prepare},
             custom::{Operation, load},
             gemm::matmul,
-            pool::{avg_pool, max_pool},
+            pool::{adaptive_avg_pool, adaptive_max_pool, avg_pool, max_pool},
             transform::transform,
         },
         packs::{start_recording, stop_recording},

@@ -1,18 +1,23 @@
-//! Convolutions, and weights that keep what is computed from them.
+//! Convolutions and their transposes, and weights that keep what is computed from them.
 
 use std::sync::Mutex;
 
 use kernelpack::{
-    Buffer, Conv, TensorLayout,
+    Buffer, Conv, DType, TensorLayout,
     cuda::RawOperands,
-    format::{conv::SCHEMA, operands},
+    format::{
+        Schema,
+        conv::{SCHEMA, TRANSPOSED_SCHEMA},
+        operands,
+    },
 };
 use pyo3::prelude::*;
 
 use super::{
     Object,
+    activation::Activator,
     image::{Geometry, channels_of_whole, common_layout, require_image},
-    parse_activation, product_type, requested_type,
+    product_type, requested_type,
 };
 use crate::{
     call::{Call, Operand, place},
@@ -29,34 +34,119 @@ thread_local!(static PLANS: Recent<Conv> = Recent::default());
 /// `activation(alpha * conv(input, weight) + bias + residual)`, in one to three dimensions, with PyTorch's meaning.
 ///
 /// Shapes are `[N, C, ...]` and `[K, C / groups, ...]`. The arrays are all contiguous or all channels-last, which is
-/// faster. `out` may be a slice of a larger array's channels. `upsample` repeats each input pixel first.
+/// faster. `out` may be a slice of a larger array's channels. `upsample` repeats each input pixel first. With
+/// `padding_end`, `padding` is only for the start. From int8 to int8, `scale_b` may have a value for each filter.
 /// `weight` may come from `prepare`. `algorithm` forces one. The rest is as in `matmul`.
 #[pyfunction]
 #[pyo3(signature = (
     input, weight, *, out = None, dtype = None, bias = None, residual = None, activation = None,
-    stride = Geometry::all(1), padding = Geometry::all(0), dilation = Geometry::all(1), groups = 1,
+    stride = Geometry::all(1), padding = Geometry::all(0), padding_end = None, dilation = Geometry::all(1), groups = 1,
     upsample = Geometry::all(1), alpha = 1.0, scale_a = None, scale_b = None, tf32 = false, algorithm = None,
     stream = None,
 ))]
 pub fn conv<'py>(
     input: &Object<'py>,
-    weight: &Object,
+    weight: &Object<'py>,
     out: Option<&Object<'py>>,
-    dtype: Option<&Object>,
-    bias: Option<&Object>,
-    residual: Option<&Object>,
-    activation: Option<&str>,
+    dtype: Option<&Object<'py>>,
+    bias: Option<&Object<'py>>,
+    residual: Option<&Object<'py>>,
+    activation: Option<&Object>,
     stride: Geometry,
     padding: Geometry,
+    padding_end: Option<Geometry>,
     dilation: Geometry,
     groups: usize,
     upsample: Geometry,
     alpha: f64,
-    scale_a: Option<&Object>,
-    scale_b: Option<&Object>,
+    scale_a: Option<&Object<'py>>,
+    scale_b: Option<&Object<'py>>,
     tf32: bool,
     algorithm: Option<&str>,
     stream: Option<&Object>,
+) -> Result<Object<'py>> {
+    let arrays = Arrays { input, weight, out, dtype, bias, residual, scale_a, scale_b };
+    convolve(&SCHEMA, arrays, activation, tf32, stream, |dtype, layout, input, weight| {
+        let (channels, each) = (input[1], weight[1]);
+        if each.checked_mul(groups) != Some(channels) {
+            raise!(
+                PyValueError,
+                "`input` has {channels} channels, but `weight` takes {each} in each of {groups} groups"
+            );
+        }
+        let problem = Conv::new(dtype, layout, input, weight).upsample(&upsample.0).alpha(alpha);
+        let problem = with_geometry(problem, [stride, padding, dilation], padding_end);
+        Ok(algorithm.map(str::parse).transpose()?.map_or(problem, |algorithm| problem.force(algorithm)))
+    })
+}
+
+/// A transposed convolution, in one to three dimensions, with PyTorch's meaning.
+///
+/// Shapes are `[N, C, ...]` and `[C, K / groups, ...]`. The padding is cut off the output, and `output_padding` is
+/// added to its end. The rest is as in `conv`.
+#[pyfunction]
+#[pyo3(signature = (
+    input, weight, *, out = None, dtype = None, bias = None, residual = None, activation = None,
+    stride = Geometry::all(1), padding = Geometry::all(0), padding_end = None, dilation = Geometry::all(1), groups = 1,
+    output_padding = Geometry::all(0), alpha = 1.0, scale_a = None, scale_b = None, tf32 = false, stream = None,
+))]
+pub fn conv_transpose<'py>(
+    input: &Object<'py>,
+    weight: &Object<'py>,
+    out: Option<&Object<'py>>,
+    dtype: Option<&Object<'py>>,
+    bias: Option<&Object<'py>>,
+    residual: Option<&Object<'py>>,
+    activation: Option<&Object>,
+    stride: Geometry,
+    padding: Geometry,
+    padding_end: Option<Geometry>,
+    dilation: Geometry,
+    groups: usize,
+    output_padding: Geometry,
+    alpha: f64,
+    scale_a: Option<&Object<'py>>,
+    scale_b: Option<&Object<'py>>,
+    tf32: bool,
+    stream: Option<&Object>,
+) -> Result<Object<'py>> {
+    let arrays = Arrays { input, weight, out, dtype, bias, residual, scale_a, scale_b };
+    convolve(&TRANSPOSED_SCHEMA, arrays, activation, tf32, stream, |dtype, layout, input, weight| {
+        let problem =
+            Conv::transposed(dtype, layout, input, weight, groups).output_padding(&output_padding.0);
+        Ok(with_geometry(problem.alpha(alpha), [stride, padding, dilation], padding_end))
+    })
+}
+
+fn with_geometry(
+    problem: Conv,
+    [stride, padding, dilation]: [Geometry; 3],
+    padding_end: Option<Geometry>,
+) -> Conv {
+    let problem = problem.stride(&stride.0).padding(&padding.0).dilation(&dilation.0);
+    padding_end.map_or(problem, |padding| problem.padding_end(&padding.0))
+}
+
+/// The arguments that are a convolution's arrays, and the type of its output.
+struct Arrays<'a, 'py> {
+    input: &'a Object<'py>,
+    weight: &'a Object<'py>,
+    out: Option<&'a Object<'py>>,
+    dtype: Option<&'a Object<'py>>,
+    bias: Option<&'a Object<'py>>,
+    residual: Option<&'a Object<'py>>,
+    scale_a: Option<&'a Object<'py>>,
+    scale_b: Option<&'a Object<'py>>,
+}
+
+/// `describe` gets the shapes of the input and the weight.
+fn convolve<'py>(
+    schema: &Schema,
+    Arrays { input, weight, out, dtype, bias, residual, scale_a, scale_b }: Arrays<'_, 'py>,
+    activation: Option<&Object>,
+    tf32: bool,
+    stream: Option<&Object>,
+    describe: impl FnOnce(DType, TensorLayout, &[usize], &[usize]) -> Result<Conv>,
 ) -> Result<Object<'py>> {
     let mut call = Call::new(input.py(), stream)?;
     let prepared = weight.cast_exact::<Prepared>().ok().map(Bound::get);
@@ -67,28 +157,27 @@ pub fn conv<'py>(
     let (scale_a, scale_b) = (call.optional("scale_a", scale_a)?, call.optional("scale_b", scale_b)?);
 
     let output_type = product_type(&input, &weight, requested_type(dtype, &out)?)?;
-    let layout = layout_of(&input, &weight, residual.as_ref(), out.as_ref().map(|out| &out.operand), groups)?;
-    let mut problem =
-        Conv::new(call.math_type(input.view.dtype, tf32)?, layout, &input.view.shape, &weight.view.shape)
-            .stride(&stride.0)
-            .padding(&padding.0)
-            .dilation(&dilation.0)
-            .upsample(&upsample.0)
-            .output(output_type)
-            .alpha(alpha)
-            .activation(parse_activation(activation)?);
-    if let Some(algorithm) = algorithm {
-        problem = problem.force(algorithm.parse()?);
-    }
+    let layout = layout_of(&input, &weight, residual.as_ref(), out.as_ref().map(|out| &out.operand))?;
+    let math_type = call.math_type(input.view.dtype, tf32)?;
+    let mut problem = describe(math_type, layout, &input.view.shape, &weight.view.shape)?.output(output_type);
+    problem = match Activator::parse(activation)? {
+        Activator::Named(activation) => problem.activation(activation),
+        Activator::Clamp { least, most } => problem.clamp(least, most),
+        Activator::LeakyRelu { slope } => problem.leaky_relu(slope),
+    };
     let shape = problem.output_shape()?;
     bias.iter().try_for_each(|bias| bias.require_vector(shape[1]))?;
     residual.iter().try_for_each(|residual| residual.require_shape(&shape))?;
-    scale_a.iter().chain(&scale_b).try_for_each(Operand::require_one_element)?;
+    scale_a.iter().try_for_each(Operand::require_one_element)?;
+    if let Some(scales) = scale_b.as_ref().filter(|scales| scales.view.elements() != 1) {
+        scales.require_vector(shape[1])?;
+        problem = problem.filter_scales();
+    }
     let out = call.output(out, output_type, &shape, layout)?;
 
     let [bias, residual, scale_a, scale_b] = [&bias, &residual, &scale_a, &scale_b].map(Option::as_ref);
     let mut buffers =
-        place(&SCHEMA, &out.operand, &[Some(&input), Some(&weight), bias, residual, scale_a, scale_b])?;
+        place(schema, &out.operand, &[Some(&input), Some(&weight), bias, residual, scale_a, scale_b])?;
     let problem = for_slice(problem, &mut buffers, &out.operand.view, layout);
     match prepared {
         None => call.launch(&PLANS, &problem, &buffers)?,
@@ -98,23 +187,15 @@ pub fn conv<'py>(
     call.finish(out)
 }
 
-/// Checks that the arrays are images which go together.
+/// Checks that the arrays are images in one layout.
 fn layout_of(
     input: &Operand,
     weight: &Operand,
     residual: Option<&Operand>,
     out: Option<&Operand>,
-    groups: usize,
 ) -> Result<TensorLayout> {
     let images = [Some(input), Some(weight), residual, out];
     images.into_iter().flatten().try_for_each(require_image)?;
-    let (channels, each) = (input.view.shape[1], weight.view.shape[1]);
-    if each.checked_mul(groups) != Some(channels) {
-        raise!(
-            PyValueError,
-            "`input` has {channels} channels, but `weight` takes {each} in each of {groups} groups"
-        );
-    }
     common_layout(&images, out.is_some(), |image, layout| match image.name {
         "out" => channels_of_whole(&image.view, layout).is_some(),
         _ => image.view.is_in(layout),
@@ -132,7 +213,7 @@ fn for_slice(problem: Conv, buffers: &mut Buffers, out: &View, layout: TensorLay
     problem.output_channels(0, channels)
 }
 
-/// A weight for `conv` that keeps the transformed filters and the offset tables of its recent problems.
+/// A weight for `conv` or `conv_transpose` that keeps the repacked filters and the tables of its recent problems.
 ///
 /// It does not copy the weight. Prepare again after changing the weight's values.
 #[pyfunction]

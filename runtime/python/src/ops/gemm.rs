@@ -3,7 +3,7 @@
 use kernelpack::{DType, Gemm, Layout, TensorLayout, format::gemm::SCHEMA};
 use pyo3::prelude::*;
 
-use super::{Object, parse_activation, product_type, requested_type};
+use super::{Object, activation::Activator, product_type, requested_type};
 use crate::{
     call::{Call, Operand, place},
     error::{Result, raise},
@@ -18,6 +18,9 @@ thread_local!(static PLANS: Recent<Gemm> = Recent::default());
 /// `a` and `b` may be transposed views, and rows may have gaps. `bias` has a value for each column, and `row_bias`
 /// one for each row. `scale_a` and `scale_b` are factors on the GPU, of one float32 each. `dtype` is the result's.
 /// `tf32` permits float32 inputs to be rounded to 10 bits of fraction, on GPUs that are faster so.
+///
+/// `activation` is "relu", "relu6", "elu", "sigmoid", "silu", "hard-swish", "gelu" (the tanh form), "gelu-erf",
+/// `("clamp", least, most)` or `("leaky-relu", slope)`.
 #[pyfunction]
 #[pyo3(signature = (
     a, b, *, out = None, dtype = None, bias = None, row_bias = None, residual = None, activation = None,
@@ -32,7 +35,7 @@ pub fn matmul<'py>(
     bias: Option<&Object>,
     row_bias: Option<&Object>,
     residual: Option<&Object>,
-    activation: Option<&str>,
+    activation: Option<&Object>,
     alpha: f64,
     beta: f64,
     scale_a: Option<&Object>,
@@ -67,10 +70,14 @@ pub fn matmul<'py>(
         .output(output_type)
         .alpha(alpha)
         .beta(beta)
-        .activation(parse_activation(activation)?)
         .batch_invariant(batch_invariant)
         .constant_weights(constant_weights)
         .fast_accumulation(fast_accumulation);
+    problem = match Activator::parse(activation)? {
+        Activator::Named(activation) => problem.activation(activation),
+        Activator::Clamp { least, most } => problem.clamp(least, most),
+        Activator::LeakyRelu { slope } => problem.leaky_relu(slope),
+    };
     if let Some(bias) = bias.as_ref().or(row_bias.as_ref()) {
         problem = problem.bias_type(bias.view.dtype);
     }

@@ -1,6 +1,7 @@
 //! The operations. Each reads a problem off its arrays' shapes and strides, and leaves the rest to the runtime.
 #![allow(clippy::too_many_arguments, reason = "they are Python's keyword arguments")]
 
+mod activation;
 pub mod conv;
 pub mod custom;
 pub mod gemm;
@@ -8,7 +9,7 @@ mod image;
 pub mod pool;
 pub mod transform;
 
-use kernelpack::{Activation, DType};
+use kernelpack::DType;
 use pyo3::prelude::*;
 
 use crate::{
@@ -48,8 +49,4 @@ fn product_type(first: &Operand, second: &Operand, requested: Option<DType>) -> 
             )
         }
     }
-}
-
-fn parse_activation(name: Option<&str>) -> Result<Activation> {
-    Ok(name.map_or(Ok(Activation::Identity), str::parse)?)
 }

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from standin import Interface, activity, address, capture, new_stream
 
 import kernelpack
-from kernelpack import asarray, conv
+from kernelpack import asarray, conv, conv_transpose
 
 random = numpy.random.default_rng(0)
 layouts = pytest.mark.parametrize("layout", ["nchw", "nhwc"])
@@ -18,10 +18,11 @@ def image(*shape, layout="nchw"):
     return values if layout == "nchw" else numpy.moveaxis(numpy.moveaxis(values, 1, -1).copy(), -1, 1)
 
 
-def windows(x, window, stride=1, padding=0, fill=0):
+def windows(x, window, stride=1, padding=0, padding_end=None, fill=0):
     """[N, C, output positions..., window positions...]"""
     axes = range(2, x.ndim)
-    padded = numpy.pad(x, [(0, 0)] * 2 + [(padding, padding)] * len(axes), constant_values=fill)
+    margins = (padding, padding if padding_end is None else padding_end)
+    padded = numpy.pad(x, [(0, 0)] * 2 + [margins] * len(axes), constant_values=fill)
     return sliding_window_view(padded, window, tuple(axes))[
         (slice(None),) * 2 + (slice(None, None, stride),) * len(axes)
     ]
@@ -30,6 +31,16 @@ def windows(x, window, stride=1, padding=0, fill=0):
 def convolved(x, weight, **geometry):
     taps = windows(x, weight.shape[2:], **geometry)
     return numpy.moveaxis(numpy.tensordot(taps, weight, ([1, *range(x.ndim, taps.ndim)], range(1, x.ndim))), -1, 1)
+
+
+def spread(x, weight, stride):
+    """A transposed convolution without padding: each tap adds its product with the whole input."""
+    size = [(extent - 1) * stride + taps for extent, taps in zip(x.shape[2:], weight.shape[2:])]
+    result = numpy.zeros((len(x), weight.shape[1], *size))
+    for tap in numpy.ndindex(weight.shape[2:]):
+        reached = [slice(first, first + extent * stride, stride) for first, extent in zip(tap, x.shape[2:])]
+        result[(..., *reached)] += numpy.einsum("nc...,ck->nk...", x, weight[(..., *tap)])
+    return result
 
 
 @layouts
@@ -42,6 +53,55 @@ def test_a_convolution_with_its_epilogue_keeps_the_layout(layout, size):
     result = conv(asarray(x), asarray(weight), stride=2, padding=[1] * len(size), activation="relu", **addends).numpy()
     assert_array_equal(result, numpy.maximum(plain + bias.reshape(-1, *[1] * len(size)) + residual, 0))
     assert result.strides == residual.strides
+
+
+@layouts
+@pytest.mark.parametrize("size", [(7,), (4, 5), (2, 3, 2)])
+def test_a_transposed_convolution_with_its_epilogue_keeps_the_layout(layout, size):
+    x, weight, bias = image(2, 4, *size, layout=layout), image(4, 6, *[3] * len(size), layout=layout), image(6)
+    plain = spread(x, weight, 2)[(..., *[slice(1, None)] * len(size))]
+    residual = image(*plain.shape, layout=layout)
+    options = {"stride": 2, "padding": 1, "output_padding": 1, "bias": asarray(bias), "residual": asarray(residual)}
+    result = conv_transpose(asarray(x), asarray(weight), activation=("clamp", -9, 7), **options).numpy()
+    assert_array_equal(result, numpy.clip(plain + bias.reshape(-1, *[1] * len(size)) + residual, -9, 7))
+    assert result.strides == residual.strides
+
+
+@layouts
+def test_a_transposed_convolution_with_groups_and_a_prepared_weight(layout):
+    x, weight, dilated = image(1, 4, 5, layout=layout), image(4, 3, 2, layout=layout), numpy.zeros((4, 3, 3))
+    dilated[..., ::2] = weight
+    expected = 2 * numpy.hstack([spread(x[:, group], dilated[group], 3) for group in (slice(0, 2), slice(2, 4))])
+    prepared = kernelpack.prepare(asarray(weight))
+    for _ in range(2):
+        result = conv_transpose(asarray(x), prepared, groups=2, stride=3, dilation=2, padding_end=2, alpha=2)
+        assert_array_equal(result.numpy(), expected[..., :-2])
+
+
+@layouts
+def test_padding_that_differs_at_the_two_ends(layout):
+    x, weight = image(1, 4, 8, 8, layout=layout), image(3, 4, 3, 3, layout=layout)
+    on_gpu, geometry = asarray(x), {"stride": 2, "padding": 0, "padding_end": 1}
+    assert_array_equal(conv(on_gpu, asarray(weight), **geometry).numpy(), convolved(x, weight, **geometry))
+    inside = windows(x, (3, 3), fill=numpy.nan, **geometry)
+    assert_array_equal(kernelpack.max_pool(on_gpu, 3, **geometry).numpy(), numpy.nanmax(inside, (4, 5)))
+    assert_allclose(kernelpack.avg_pool(on_gpu, 3, **geometry).numpy(), numpy.nansum(inside, (4, 5)) / 9, atol=1e-6)
+
+
+@pytest.mark.parametrize("prepare", [lambda weight: weight, kernelpack.prepare], ids=["plain", "prepared"])
+def test_recent_plans_tell_an_activations_parameters_apart(prepare):
+    x, weight = image(1, 4, 5), image(3, 4, 2)
+    operands, plain = (asarray(x), prepare(asarray(weight))), convolved(x, weight)
+    for most in (2, 5):
+        assert_array_equal(conv(*operands, activation=("clamp", -1, most)).numpy(), plain.clip(-1, most))
+        assert_array_equal(conv(*operands, activation=("leaky-relu", most)).numpy(), numpy.minimum(plain, most * plain))
+
+
+def test_int8_takes_a_scale_for_each_filter():
+    x, weight = image(1, 16, 3, 3, layout="nhwc"), image(4, 16, 2, 2, layout="nhwc")
+    operands, scales = [asarray(one.astype("int8")) for one in (x, weight)], numpy.float32([1, -2, 3, 8])
+    result = conv(*operands, dtype="int8", scale_b=asarray(scales)).numpy()
+    assert_array_equal(result, numpy.clip(convolved(x, weight) * scales.reshape(-1, 1, 1), -128, 127))
 
 
 def test_groups_dilation_and_upsampling():
@@ -106,6 +166,15 @@ def test_pooling(layout):
     assert_allclose(without_padding.numpy(), numpy.nanmean(inside, (4, 5)), atol=1e-6)
     assert_allclose(kernelpack.avg_pool(on_gpu).numpy(), x.mean((2, 3), keepdims=True), atol=1e-6)
     assert kernelpack.max_pool(on_gpu, 2, ceil_mode=True).shape == (2, 3, 4, 3)
+
+
+@layouts
+@pytest.mark.parametrize("name", ["avg", "max"])
+def test_adaptive_pooling(layout, name):
+    x, reduce = image(2, 3, 10, 2, layout=layout), numpy.mean if name == "avg" else numpy.max
+    rows = numpy.stack([reduce(x[:, :, first : first + 4], 2) for first in (0, 3, 6)], 2)
+    expected = numpy.stack([rows[..., 0], reduce(rows, 3), rows[..., 1]], 3)
+    assert_allclose(getattr(kernelpack, f"adaptive_{name}_pool")(asarray(x), 3).numpy(), expected, atol=1e-6)
 
 
 @layouts

@@ -98,6 +98,21 @@ def test_the_epilogue_of_a_batch(names):
     assert_array_equal(result.numpy(), numpy.maximum(2 * a @ b - c + sum(addends[name] for name in names), 0))
 
 
+def test_each_piecewise_activation_on_one_problem():
+    a, b = numbers(5, 8), numbers(8, 6)
+    on_gpu, x = (asarray(a), asarray(b)), a @ b
+    for activation, expected in [
+        ("relu6", x.clip(0, 6)),
+        ("clamp", x.clip(-1, 1)),
+        (("clamp", -2, 3.5), x.clip(-2, 3.5)),
+        (("clamp", -math.inf, 3.5), x.clip(None, 3.5)),
+        ("leaky-relu", numpy.maximum(x, 0.01 * x)),
+        (("leaky-relu", 0.25), numpy.maximum(x, 0.25 * x)),
+        ("hard-swish", x * (x + 3).clip(0, 6) / 6),
+    ]:
+        assert_allclose(matmul(*on_gpu, activation=activation).numpy(), expected, rtol=1e-6, err_msg=str(activation))
+
+
 def test_halves_take_a_float32_bias_and_give_float32():
     a, b, bias = numbers(3, 8, dtype="float16"), numbers(8, 5, dtype="float16"), numbers(5)
     assert_array_equal(matmul(asarray(a), asarray(b), bias=asarray(bias)).numpy(), a @ b + bias)

@@ -7,7 +7,7 @@ import pytest
 from standin import Interface, activity, address, run_python
 
 import kernelpack
-from kernelpack import asarray, avg_pool, conv, empty, matmul, max_pool, transform
+from kernelpack import adaptive_avg_pool, asarray, avg_pool, conv, conv_transpose, empty, matmul, max_pool, transform
 
 HOST = numpy.zeros((4, 4), "float32")
 
@@ -68,6 +68,12 @@ MISTAKES = [
     (ValueError, "`scale_a` .* must have one element", lambda: square(scale_a=f32(4))),
     (ValueError, "`beta` scales", lambda: square(beta=1)),
     (ValueError, "unknown activation `tanh`", lambda: square(activation="tanh")),
+    (TypeError, "`activation` is 6, but must be a name", lambda: square(activation=6)),
+    (TypeError, "`activation` is .*None", lambda: square(activation=("clamp", 0, None))),
+    (ValueError, r"`activation` is \('clamp', 0\)", lambda: square(activation=("clamp", 0))),
+    (ValueError, r"`activation` is \('relu', 1\)", lambda: square(activation=("relu", 1))),
+    (ValueError, "the lower one first", lambda: square(activation=("clamp", 1, 0))),
+    (ValueError, "slope must be finite", lambda: square(activation=("leaky-relu", numpy.nan))),
     (TypeError, "`stream` is 'fast'", lambda: square(stream="fast")),
     (ValueError, "must not overlap `a`", lambda: matmul(a := f32(4, 4), f32(4, 4), out=a)),
     (ValueError, "must not overlap", lambda: within_one_array(0, 10)),
@@ -99,6 +105,13 @@ MISTAKES = [
     (ValueError, "cannot be negative", lambda: conv(f32(1, 2, 5), f32(2, 2, 3), padding=-1)),
     (ValueError, "`residual` has shape", lambda: conv(f32(1, 2, 5), f32(2, 2, 3), residual=f32(1, 2, 5))),
     (kernelpack.Error, "no configuration", lambda: conv(f32(1, 2, 5), f32(2, 2, 3), algorithm="winograd")),
+    (ValueError, r"`scale_b` has shape \(3,\)", lambda: conv(f32(1, 2, 5), f32(2, 2, 3), scale_b=f32(3))),
+    (ValueError, "each filter needs an s8 output", lambda: conv(f32(1, 2, 5), f32(2, 2, 3), scale_b=f32(2))),
+    (ValueError, "the weight's first extent is 3", lambda: conv_transpose(f32(1, 2, 5), f32(3, 2, 3))),
+    (ValueError, "the number of groups is 0", lambda: conv_transpose(f32(1, 2, 5), f32(2, 2, 3), groups=0)),
+    (ValueError, "the output padding is 1", lambda: conv_transpose(f32(1, 2, 5), f32(2, 2, 3), output_padding=1)),
+    (ValueError, "the padding at the end is 2", lambda: max_pool(f32(1, 2, 5), 2, padding_end=2)),
+    (ValueError, "is 0, but must be at least 1", lambda: adaptive_avg_pool(f32(1, 2, 5), 0)),
     (ValueError, "window", lambda: avg_pool(f32(1, 2, 5), 6)),
     (TypeError, "cannot pool", lambda: avg_pool(empty((1, 2, 5), "int32"))),
     (ValueError, "no gaps", lambda: transform(changed(shape=(4, 2), strides=(16, 4)))),
