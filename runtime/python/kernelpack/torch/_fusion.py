@@ -1,12 +1,15 @@
-"""Replacing ATen operators with our layers, each with as much of what follows it as its epilogue can do."""
+"""Replacing ATen operators with our layers, each with as much of what surrounds it as its kernel can do."""
 
 from dataclasses import replace
+from math import inf, isfinite
+from typing import Any
 
 from torch.fx import Graph, Node
 
 from . import _layers
 from ._matching import Layer, Unsupported, first_result, is_bias, match
 from ._nodes import are_equal, arguments_of, is_tensor, name_of, traced, traced_order
+from ._prologue import with_prologue
 
 BATCH_NORMS = {
     "_batch_norm_no_update",
@@ -15,6 +18,8 @@ BATCH_NORMS = {
     "cudnn_batch_norm",
     "native_batch_norm",
 }
+# Our names for the activations that have no parameters.
+PLAIN_ACTIVATIONS = {"relu": "relu", "sigmoid": "sigmoid", "silu": "silu", "hardswish": "hard-swish"}
 # The key in a node's `meta` for what `explain` says of it.
 DESCRIPTION = "kernelpack_description"
 
@@ -29,6 +34,8 @@ def fuse(graph: Graph) -> None:
             continue
         if layer is None:
             continue
+        if layer.function is _layers.convolution:
+            layer = with_prologue(layer)
         if layer.function in (_layers.convolution, _layers.product):
             # In the order of the epilogue.
             for absorb in (_batch_norm, _bias, _residual, _activation):
@@ -76,7 +83,10 @@ def _batch_norm(layer: Layer, user: Node) -> Layer | None:
     call, epsilon = user.graph.call_function, norm.get("eps", norm.get("epsilon"))
     with user.graph.inserting_before(user):
         scale = call(_layers.norm_scale, (norm["running_var"], norm["weight"], epsilon))
-        weight = call(_layers.folded_weight, (operands["weight"], scale, 0 if is_convolution else 1))
+        if operands.get("is_transposed"):
+            weight = call(_layers.folded_transposed_weight, (operands["weight"], scale, operands["groups"]))
+        else:
+            weight = call(_layers.folded_weight, (operands["weight"], scale, 0 if is_convolution else 1))
         shift = (operands.get("bias"), scale, norm["running_mean"], norm["bias"], traced(result).dtype)
         return _with(layer, result, "batch_norm", weight=weight, bias=call(_layers.folded_bias, shift))
 
@@ -108,13 +118,26 @@ def _residual(layer: Layer, user: Node) -> Layer | None:
 
 
 def _activation(layer: Layer, user: Node) -> Layer | None:
-    name = name_of(user)
-    if name in ("relu", "sigmoid", "silu"):
-        return _with(layer, user, name, activation=name)
+    if not (name := name_of(user)):
+        return None
+    given = arguments_of(user)
+    # Parameters must be numbers that are known by now.
+    if [key for key, one in given.items() if isinstance(one, Node)] != ["self"]:
+        return None
+    activation = _as_activation(name, given)
+    return None if activation is None else _with(layer, user, name, activation=activation)
+
+
+def _as_activation(name: str, given: dict[str, Any]) -> object:
+    """Our argument `activation` for an operator, or None. ReLU6 is traced as a `hardtanh`."""
     if name == "gelu":
-        return _with(
-            layer, user, name, activation="gelu" if arguments_of(user)["approximate"] == "tanh" else "gelu-erf"
-        )
-    if name == "elu" and all(arguments_of(user)[key] == 1 for key in ("alpha", "scale", "input_scale")):
-        return _with(layer, user, name, activation=name)
-    return None
+        return "gelu" if given["approximate"] == "tanh" else "gelu-erf"
+    if name == "elu":
+        return name if all(given[key] == 1 for key in ("alpha", "scale", "input_scale")) else None
+    if name == "leaky_relu":
+        return ("leaky-relu", given["negative_slope"]) if isfinite(given["negative_slope"]) else None
+    if name in ("hardtanh", "clamp", "clamp_min", "clamp_max"):
+        least, most = (given.get(key, given.get(f"{key}_val")) for key in ("min", "max"))
+        bounds = (-inf if least is None else least, inf if most is None else most)
+        return ("clamp", *bounds) if bounds[0] <= bounds[1] else None
+    return PLAIN_ACTIVATIONS.get(name)

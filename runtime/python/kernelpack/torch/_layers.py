@@ -23,14 +23,22 @@ def filters(weight: Value, is_constant: bool) -> Filters:
 
 
 def convolution(
-    input: Value, weight: Filters, bias: Value | None = None, residual: Value | None = None, **options: Any
+    input: Value,
+    weight: Filters,
+    is_transposed: bool,
+    bias: Value | None = None,
+    residual: Value | None = None,
+    **options: Any,
 ) -> Value:
     order = channels_last(len(input.shape))
-    size = _output_size(input.shape[2:], weight.shape[2:], **options)
-    return _native.conv(
+    channels = weight.shape[1] * options["groups"] if is_transposed else weight.shape[0]
+    output_size: Any = _transposed_size if is_transposed else _output_size
+    size = output_size(input.shape[2:], weight.shape[2:], **options)
+    convolve: Any = _native.conv_transpose if is_transposed else _native.conv
+    return convolve(
         in_order(input, order),
         weight.weight,
-        out=empty(input, (input.shape[0], weight.shape[0], *size), order),
+        out=empty(input, (input.shape[0], channels, *size), order),
         bias=None if bias is None else in_order(bias, (0,)),
         residual=None if residual is None else in_order(residual, order),
         **options,
@@ -67,9 +75,9 @@ def pooling(input: Value, is_max: bool, window: Sequence[int], **options: Any) -
 
 
 def adaptive_pooling(input: Value, is_max: bool, size: Sequence[int], keepdim: bool = True) -> Value:
-    """To a size that divides the input's."""
-    window = [extent // parts for extent, parts in zip(input.shape[2:], size)]
-    result = pooling(input, is_max, window, stride=window)
+    order = channels_last(len(input.shape))
+    pool: Any = _native.adaptive_max_pool if is_max else _native.adaptive_avg_pool
+    result = pool(in_order(input, order), size, out=empty(input, (*input.shape[:2], *size), order))
     return result if keepdim else reshape(result, input.shape[:2])
 
 
@@ -84,6 +92,12 @@ def norm_scale(variance: Tensor, gamma: Tensor | None, epsilon: float) -> Tensor
 
 def folded_weight(weight: Tensor, scale: Tensor, axis: int) -> Tensor:
     return (weight * scale.view(-1, *[1] * (weight.dim() - 1 - axis))).to(weight.dtype)
+
+
+def folded_transposed_weight(weight: Tensor, scale: Tensor, groups: int) -> Tensor:
+    """Its first axis has the input's channels of all groups, and its second the output's of one."""
+    by_group = weight.unflatten(0, (groups, -1)) * scale.view(groups, 1, -1, *[1] * (weight.dim() - 2))
+    return by_group.flatten(0, 1).to(weight.dtype)
 
 
 def folded_bias(bias: Tensor | None, scale: Tensor, mean: Tensor, beta: Tensor | None, dtype: torch.dtype) -> Tensor:
@@ -103,13 +117,29 @@ def _output_size(
     window: Sequence[int],
     stride: Sequence[int],
     padding: Sequence[int] = (0, 0, 0),
+    padding_end: Sequence[int] | None = None,
     dilation: Sequence[int] = (1, 1, 1),
+    upsample: Sequence[int] = (1, 1, 1),
     ceil_mode: bool = False,
     **_: object,
 ) -> list[int]:
     extents = []
-    for extent, taps, step, pad, gap in zip(size, window, stride, padding, dilation):
-        count = (extent + 2 * pad - gap * (taps - 1) - 1 + (step - 1) * ceil_mode) // step + 1
+    axes = zip(size, upsample, window, stride, padding, padding_end or padding, dilation)
+    for extent, factor, taps, step, pad, pad_end, gap in axes:
+        count = (extent * factor + pad + pad_end - gap * (taps - 1) - 1 + (step - 1) * ceil_mode) // step + 1
         # The last window may hang over the end, but not start in the padding.
         extents.append(count - (ceil_mode and (count - 1) * step >= extent + pad))
     return extents
+
+
+def _transposed_size(
+    size: Sequence[int],
+    window: Sequence[int],
+    stride: Sequence[int],
+    padding: Sequence[int],
+    dilation: Sequence[int],
+    output_padding: Sequence[int],
+    **_: object,
+) -> list[int]:
+    axes = zip(size, window, stride, padding, dilation, output_padding)
+    return [(extent - 1) * step + gap * (taps - 1) + 1 - 2 * pad + more for extent, taps, step, pad, gap, more in axes]

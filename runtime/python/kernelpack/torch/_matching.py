@@ -74,11 +74,12 @@ def _for_each(geometry: Sequence[Any], dimensions: int) -> list[Any]:
 
 
 def _convolution(node: Node, given: dict[str, Any]) -> Layer:
-    require(not given["transposed"], "it is transposed")
     dimensions = traced(node).dim() - 2
     arguments = {name: given[name] for name in ("input", "weight", "bias", "groups")}
-    arguments |= {name: _for_each(given[name], dimensions) for name in ("stride", "padding", "dilation")}
-    return Layer(_layers.convolution, arguments | {"tf32": _permits_tf32()}, node, ["convolution"])
+    geometries = ["stride", "padding", "dilation", *(["output_padding"] if given["transposed"] else [])]
+    arguments |= {name: _for_each(given[name], dimensions) for name in geometries}
+    arguments |= {"is_transposed": given["transposed"], "tf32": _permits_tf32()}
+    return Layer(_layers.convolution, arguments, node, ["conv_transpose" if given["transposed"] else "convolution"])
 
 
 def _product(node: Node, given: dict[str, Any]) -> Layer:
@@ -116,8 +117,6 @@ def _pooling(node: Node, given: dict[str, Any]) -> Layer:
 def _adaptive_pooling(node: Node, given: dict[str, Any]) -> Layer:
     name = name_of(node).lstrip("_")
     last = _pooled(node, given["self"], int(name[-2]))
-    rests = [extent % parts for extent, parts in zip(traced(given["self"]).shape[2:], traced(last).shape[2:])]
-    require(are_equal(rests, [0] * len(rests)), "its output size may not divide its input's")
     arguments = {"input": given["self"], "is_max": "max" in name, "size": given["output_size"]}
     return Layer(_layers.adaptive_pooling, arguments, last, [name])
 

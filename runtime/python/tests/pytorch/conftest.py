@@ -31,7 +31,8 @@ def either_device(request, monkeypatch):
 
         return run
 
-    operations = {name: in_place(getattr(kernelpack, name)) for name in ("matmul", "conv", "max_pool", "avg_pool")}
+    names = ["matmul", "conv", "conv_transpose", "max_pool", "avg_pool", "adaptive_max_pool", "adaptive_avg_pool"]
+    operations = {name: in_place(getattr(kernelpack, name)) for name in names}
     native = SimpleNamespace(prepare=lambda weight: kernelpack.prepare(moved(weight)), **operations)
     monkeypatch.setattr(_layers, "_native", native)
     monkeypatch.setattr(_placement, "is_on_host", lambda node: False)

@@ -69,16 +69,60 @@ MODELS = [
     ),
     ([nn.Linear(8, 4), nn.GELU("tanh")], (8,), ["addmm + gelu"], []),
     ([conv(), nn.Linear(6, 3)], IMAGE, ["convolution", "addmm"], []),
-    ([conv(), nn.GroupNorm(2, 4), nn.Upsample(scale_factor=2), conv()], IMAGE, ["convolution"] * 2, None),
+    ([conv(), nn.GroupNorm(2, 4), nn.Upsample(scale_factor=1.5), conv()], IMAGE, ["convolution"] * 2, None),
     ([conv(), nn.Tanh(), nn.PixelShuffle(2), nn.Flatten()], IMAGE, ["convolution"], ["tanh", "pixel_shuffle"]),
     ([nn.utils.parametrizations.weight_norm(conv())], IMAGE, ["convolution"], []),
-    ([nn.ConvTranspose2d(4, 4, 2)], IMAGE, [], ["convolution, since it is transposed"]),
-    ([nn.AdaptiveAvgPool2d(4)], IMAGE, [], ["_adaptive_avg_pool2d, since its output size may not divide its input's"]),
+    (
+        [
+            nn.ConvTranspose2d(4, 6, 3, 2, 1, output_padding=(1, 0), groups=2),
+            nn.BatchNorm2d(6),
+            nn.LeakyReLU(0.2, True),
+        ],
+        IMAGE,
+        ["conv_transpose + batch_norm + leaky_relu"],
+        [],
+    ),
+    (
+        [nn.ConstantPad1d(1, 0), nn.ConvTranspose1d(4, 3, 2, 2, dilation=2)],
+        (2, 4, 5),
+        ["conv_transpose"],
+        ["constant_pad_nd"],
+    ),
+    (
+        [Residual(nn.ConvTranspose3d(2, 2, 3, padding=1)), nn.GELU()],
+        (1, 2, 2, 3, 4),
+        ["conv_transpose + add + gelu"],
+        [],
+    ),
+    ([conv(4, 4, (2, 4), padding="same"), nn.ReLU6(True)], IMAGE, ["pad + convolution + hardtanh"], []),
+    ([nn.ZeroPad2d((0, 1, 2, 0)), conv(stride=2), nn.Hardswish(True)], IMAGE, ["pad + convolution + hardswish"], []),
+    (
+        [nn.Upsample(scale_factor=(2, 3)), nn.ZeroPad1d((2, 0)), conv(), nn.Hardtanh(-0.5, 0.25)],
+        IMAGE,
+        ["upsample + pad + convolution + hardtanh"],
+        [],
+    ),
+    ([nn.Upsample(15, mode="nearest-exact"), nn.Conv1d(4, 2, 3)], (2, 4, 5), ["upsample + convolution"], []),
+    (
+        [nn.Linear(8, 8), nn.Hardswish(), nn.Linear(8, 8), nn.LeakyReLU(3.0), nn.Linear(8, 8), nn.ReLU6()],
+        (2, 3, 8),
+        ["addmm + hardswish", "addmm + leaky_relu", "addmm + hardtanh"],
+        [],
+    ),
+    (
+        [nn.AdaptiveAvgPool2d((4, 7)), nn.AdaptiveMaxPool2d(3)],
+        IMAGE,
+        ["adaptive_avg_pool2d", "adaptive_max_pool2d"],
+        [],
+    ),
+    ([nn.AdaptiveAvgPool1d(3)], (2, 4, 10), ["adaptive_avg_pool2d"], []),
+    ([nn.AdaptiveMaxPool3d((2, None, 3))], (1, 2, 3, 2, 5), ["adaptive_max_pool3d"], []),
     ([nn.MaxPool2d(2, return_indices=True)], IMAGE, [], ["max_pool2d_with_indices, since its indices are used"]),
     ([nn.Linear(4, 4)], (0, 4), [], ["addmm, since it is empty"]),
 ]
 
 
+@pytest.mark.filterwarnings("ignore:Using padding='same'")
 @pytest.mark.parametrize(
     ("layers", "shape", "ran", "left"), MODELS, ids=[", ".join(one[2] or one[3]) for one in MODELS]
 )
@@ -119,6 +163,42 @@ def test_a_result_that_is_used_twice_is_not_fused_away():
 
     report = compare(function, randn(4, 4), randn(4, 4).round())
     assert report.ran == ["mm"] * 3 and "mm, since it is in torch.int64" in report.left
+
+
+def test_a_clamp_is_fused_if_its_bounds_are_numbers_in_order():
+    def function(x, weight, bound):
+        fused = (x @ weight).clamp_(min=0.5), (x @ weight).clamp_max(-1), (x @ weight).clip(-1, 2)
+        return *fused, (x @ weight).clamp(1, -1), (x @ weight).clamp(max=bound)
+
+    report = compare(function, randn(4, 4), randn(4, 4), randn(4))
+    assert report.ran == ["mm + clamp", "mm + clamp_max", "mm + clamp", "mm", "mm"]
+
+
+def test_a_padding_that_crops_adds_channels_or_is_not_zero_is_left():
+    def function(x, weight):
+        padded = F.pad(x, (1, -1)), F.pad(x[:, 1:], (0, 0, 0, 0, 1, 0)), F.pad(x, (0, 1), value=2)
+        return tuple(F.conv2d(one, weight) for one in padded)
+
+    report = compare(function, randn(IMAGE), randn(2, 4, 2, 2))
+    assert (report.ran, report.left) == (["convolution"] * 3, ["constant_pad_nd"] * 3)
+
+
+def test_one_graph_pads_transposes_and_pools_images_of_any_size():
+    def function(x, weight):
+        y = F.conv2d(F.pad(x, (0, x.shape[3] % 2, 1, x.shape[2] % 2)), weight, stride=2, padding=1)
+        return F.adaptive_avg_pool2d(F.conv_transpose2d(F.relu6(y), weight, stride=2), 3)
+
+    compiled, weight = compile(function, dynamic=True), randn(4, 4, 3, 3)
+    check(compiled, function, randn(2, 4, 6, 7), weight)
+    with torch.compiler.set_stance("fail_on_recompile"):
+        report = check(compiled, function, randn(3, 4, 9, 8), weight)
+    assert report.ran == ["pad + convolution + hardtanh", "conv_transpose", "adaptive_avg_pool2d"]
+
+
+def test_upsampling_is_fused_in_inference_mode_too():
+    with torch.inference_mode():
+        report = compare(nn.Sequential(nn.Upsample(scale_factor=2), conv()), randn(IMAGE))
+    assert (report.ran, report.left) == (["upsample + convolution"], [])
 
 
 def test_adjacent_layers_keep_their_values_on_the_gpu():

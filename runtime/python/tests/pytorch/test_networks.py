@@ -1,12 +1,14 @@
 """Whole networks as users have them, and the programs that come with the package."""
 
 import re
+from collections import Counter
 
 import numpy
 import pytest
 import timm
 import torch
 from comparing import RESNET_18, compare, needs_weights, trained
+from networks import MobileNet, UNet
 from PIL import Image
 from standin import ROOT, manual_blocks, run_python
 from timm.data import ImageNetInfo, create_transform, resolve_model_data_config
@@ -29,10 +31,51 @@ def test_a_bottleneck_resnet(either_device):
     assert compare(trained(model), randn(2, 3, 24, 24)).left == []
 
 
-def test_a_mobilenet():
+in_each_form = pytest.mark.parametrize(
+    ("dtype", "memory_format"),
+    [
+        (torch.float32, torch.contiguous_format),
+        (torch.float32, torch.channels_last),
+        (torch.float16, torch.channels_last),
+    ],
+    ids=str,
+)
+
+
+@in_each_form
+def test_a_u_net(dtype, memory_format):
+    model = trained(UNet()).to(dtype, memory_format=memory_format)
+    report = compare(model, randn(1, 3, 8, 12).to(dtype, memory_format=memory_format))
+    assert report.ran == [
+        *["convolution + batch_norm + relu", "max_pool2d"] * 2,
+        "convolution + batch_norm + gelu",
+        *["conv_transpose", "convolution + batch_norm + leaky_relu"] * 2,
+        "convolution",
+    ]
+    assert report.left == ["cat"] * 2
+
+
+@in_each_form
+def test_a_mobilenet(dtype, memory_format):
+    model = trained(MobileNet()).to(dtype, memory_format=memory_format)
+    # Values this large reach ReLU6's upper bound.
+    report = compare(model, (8 * randn(2, 3, 12, 12)).to(dtype, memory_format=memory_format))
+    assert Counter(report.ran) == {
+        "pad + convolution + hardtanh": 1,
+        "convolution + batch_norm + hardtanh": 4,
+        "convolution + batch_norm + hardswish": 2,
+        "convolution + batch_norm + add": 2,
+        "convolution + batch_norm": 1,
+        **dict.fromkeys(["mean", "convolution + relu", "convolution"], 1),
+        **dict.fromkeys(["adaptive_avg_pool2d", "addmm + hardswish", "addmm"], 1),
+    }
+    assert report.left == ["hardsigmoid", "mul"]
+
+
+def test_timms_mobilenet():
     model = timm.create_model("mobilenetv3_small_050", num_classes=10)
     report = compare(trained(model), randn(1, 3, 24, 24))
-    assert set(report.left) == {"hardsigmoid", "hardswish", "mul"}
+    assert set(report.left) == {"hardsigmoid", "mul"}
 
 
 def test_a_transformer_block(either_device):

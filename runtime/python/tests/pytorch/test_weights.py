@@ -49,6 +49,21 @@ def test_a_change_is_noticed(change):
     assert uploads(compiled, x) == 0
 
 
+def test_a_transposed_convolutions_filters_are_repacked_once():
+    model = nn.ConvTranspose2d(16, 16, 3, 2).half()
+    x, weight = randn(1, 16, 4, 4).half().to(memory_format=torch.channels_last), model.weight.detach()
+    weight = weight.contiguous(memory_format=torch.channels_last)
+
+    def launches(compiled, *inputs):
+        compiled(*inputs)
+        with activity() as counts:
+            compiled(*inputs)
+        return counts["launches"]
+
+    from_input = compile(lambda x, weight: nn.functional.conv_transpose2d(x, weight, stride=2))
+    assert launches(compile(model), x) < launches(from_input, x, weight)
+
+
 def test_weights_that_were_made_in_inference_mode_are_watched_too():
     with torch.inference_mode():
         model, x = network(), randn(2, 3, 5, 5)
