@@ -48,7 +48,8 @@ pub(crate) struct Arguments<'a>(&'a [kp_argument]);
 /// One of them, checked.
 enum Argument {
     Buffer(Buffer),
-    Scalar(RawArgument),
+    /// Not read yet: an operation that takes none may have been given a device pointer in this role.
+    Scalar(*const c_void, DType),
     Workspace(Buffer),
     Prepared(Buffer),
 }
@@ -104,7 +105,7 @@ impl<'a> Arguments<'a> {
                 Argument::Buffer(buffer) => (raw.place(schema.operand_named(name.to_bytes())?.place), buffer),
                 Argument::Prepared(buffer) => (raw.place(operands::PREPARED), buffer),
                 Argument::Workspace(buffer) => (Some(raw.workspace_place()), buffer),
-                Argument::Scalar(_) => return Err(refusal(schema.name, "scalar", name)),
+                Argument::Scalar(..) => return Err(refusal(schema.name, "scalar", name)),
             };
             fill(place.ok_or_else(|| refusal(schema.name, "operand", name))?, buffer, name)?;
         }
@@ -118,7 +119,12 @@ impl<'a> Arguments<'a> {
             let (name, argument) = argument?;
             match argument {
                 Argument::Buffer(buffer) => ordered.set(name, RawArgument::buffer(buffer))?,
-                Argument::Scalar(scalar) => ordered.set(name, scalar)?,
+                Argument::Scalar(data, dtype) => {
+                    let mut bits = [0_u8; 8];
+                    // SAFETY: it is not null, no type is wider than `bits`, and `new` was promised that it is live.
+                    unsafe { bits.as_mut_ptr().copy_from(data.cast(), dtype.bytes() as usize) };
+                    ordered.set(name, RawArgument::scalar_bits(dtype, u64::from_le_bytes(bits)))?;
+                }
                 Argument::Workspace(buffer) => fill(&mut ordered.workspace, buffer, name)?,
                 Argument::Prepared(_) => return Err(refusal(interface.name.as_str(), "argument", name)),
             }
@@ -146,7 +152,7 @@ impl kp_argument {
 
     /// # Safety
     ///
-    /// Its name is live or null, and so is its data if it is a scalar.
+    /// Its name is live or null.
     #[inline(always)]
     unsafe fn check(&self) -> Result<(&CStr, Argument)> {
         // SAFETY: the caller's promise is passed on.
@@ -160,12 +166,7 @@ impl kp_argument {
         }
         let buffer = Buffer::new(self.data as u64, dtype, self.elements);
         let argument = match self.role {
-            KP_SCALAR => {
-                let mut bits = [0_u8; 8];
-                // SAFETY: no type is wider than `bits`, and the caller vouches for the value.
-                unsafe { bits.as_mut_ptr().copy_from(self.data.cast(), dtype.bytes() as usize) };
-                Argument::Scalar(RawArgument::scalar_bits(dtype, u64::from_le_bytes(bits)))
-            }
+            KP_SCALAR => Argument::Scalar(self.data, dtype),
             KP_WORKSPACE => Argument::Workspace(buffer),
             KP_PREPARED => Argument::Prepared(buffer),
             _ => Argument::Buffer(buffer),
