@@ -209,8 +209,8 @@ def test_adjacent_layers_keep_their_values_on_the_gpu():
     check(compiled, model, x)
     with activity() as counts:
         compiled(x)
-    # Each copy from or to the host is one wait.
-    assert (counts["synchronisations"], counts["allocations"]) == (2, 0)
+    # Each copy from or to the host is one wait. A plan's workspace goes back to its pool, but no array ever does.
+    assert (counts["synchronisations"], counts["allocations"] - counts["frees"]) == (2, 0)
 
 
 def test_one_graph_serves_all_batch_and_image_sizes(either_device):
