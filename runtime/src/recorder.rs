@@ -11,7 +11,7 @@ use crate::{
     error::{Error, Result},
     format::{Frame, Interface, SignatureParts, Var},
     planner::{Plan, Planner},
-    problem::schema::{Form, Place, Schema, ShapeKey},
+    problem::schema::{Form, KeyDefault, Place, Schema, ShapeKey},
     types::DType,
 };
 
@@ -23,7 +23,7 @@ pub struct Recorder {
 }
 
 /// The header, and the count of each row.
-type Rows = (String, BTreeMap<String, u64>);
+type Rows = (Vec<&'static str>, BTreeMap<Vec<String>, u64>);
 type Cells = Vec<(&'static str, String)>;
 
 impl Recorder {
@@ -41,8 +41,8 @@ impl Recorder {
         // A user's dimension may have one of the names that a profile knows this column by.
         names.push(["count", "calls"].into_iter().find(|name| !names.contains(name)).unwrap_or("weight"));
         let mut tables = self.tables.lock().unwrap_or_else(PoisonError::into_inner);
-        let (_, counts) = tables.entry(operation).or_insert_with(|| (names.join(","), BTreeMap::new()));
-        *counts.entry(values.join(",")).or_default() += 1;
+        let (_, counts) = tables.entry(operation).or_insert_with(|| (names, BTreeMap::new()));
+        *counts.entry(values).or_default() += 1;
     }
 
     /// Writes a file for each operation that was called, such as `gemm.csv` or `custom-NAME.csv`, and returns their paths. A profile
@@ -51,16 +51,31 @@ impl Recorder {
         let folder = folder.as_ref();
         fs::create_dir_all(folder).map_err(|source| Error::Io { path: folder.to_owned(), source })?;
         let tables = self.tables.lock().unwrap_or_else(PoisonError::into_inner).clone();
-        let write = |(operation, (columns, counts)): (String, Rows)| {
-            let rows = counts.iter().map(|(row, count)| format!("{row},{count}\n"));
+        let write = |(operation, rows): (String, Rows)| {
             let path = folder.join(format!("{operation}.csv"));
-            match fs::write(&path, format!("{columns}\n{}", rows.collect::<String>())) {
+            match fs::write(&path, text(&rows)) {
                 Ok(()) => Ok(path),
                 Err(source) => Err(Error::Io { path, source }),
             }
         };
         tables.into_iter().map(write).collect()
     }
+}
+
+/// A column that is empty in every row is left out.
+fn text((names, counts): &Rows) -> String {
+    let is_used =
+        |column: usize| counts.keys().any(|row| row.get(column).is_none_or(|cell| !cell.is_empty()));
+    let used = Vec::from_iter((0..names.len()).map(is_used));
+    let line = |cells: Vec<&str>| {
+        Vec::from_iter(cells.into_iter().zip(&used).filter_map(|(cell, is_used)| is_used.then_some(cell)))
+            .join(",")
+            + "\n"
+    };
+    let row = |(cells, count): (&Vec<String>, &u64)| {
+        line(cells.iter().chain([&count.to_string()]).map(String::as_str).collect())
+    };
+    [line(names.clone())].into_iter().chain(counts.iter().map(row)).collect()
 }
 
 fn custom(interface: &Interface, frame: &Frame) -> Cells {
@@ -92,6 +107,9 @@ fn lacks_axis(key: &ShapeKey, frame: &Frame, axis: usize) -> bool {
 
 /// A key's value, without the leading axes that the problem lacks.
 fn cell(key: &ShapeKey, frame: &Frame, lacking: usize) -> String {
+    if key.default == KeyDefault::Unset && key.place.is_unset(frame) {
+        return String::new();
+    }
     let left_out = if matches!(key.place, Place::Axes { .. } | Place::Excess { .. }) { lacking } else { 0 };
     let spell = |value: i64| match key.form {
         Form::Type => DType::ALL.get(value as usize).map(DType::to_string).unwrap_or_default(),

@@ -248,7 +248,7 @@ named_enum!(
 named_enum!(
     /// A way to compute a convolution.
     Algorithm, "algorithm", {
-    /// A GEMM that gathers its input as it goes. It takes every problem, with no workspace.
+    /// A GEMM that gathers its input as it goes. It takes every problem that is not transposed, even with no workspace.
     Implicit = "implicit",
     /// The same, with offsets and padding masks from tables that are computed beforehand.
     Precomputed = "precomputed",

@@ -149,7 +149,7 @@ impl Row {
         for (index, ShapeKey { name, default, .. }) in self.values.keys.iter().enumerate() {
             let defaults = match default {
                 _ if !self.values.numbers[index].is_empty() => continue,
-                KeyDefault::OfProblem => continue,
+                KeyDefault::OfProblem | KeyDefault::Unset => continue,
                 KeyDefault::Required { example } => {
                     return Err(Error::input(format!("`{name}` is missing; add, say, `{name} = {example}`")));
                 }

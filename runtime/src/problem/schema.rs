@@ -101,6 +101,8 @@ pub enum KeyDefault {
     Each(&'static [i64]),
     /// Whatever the problem does when it is not told, which depends on its type or its other keys.
     OfProblem,
+    /// Its variables are 0. The recorder then leaves it out too, so a key that few calls need changes no other's file.
+    Unset,
 }
 
 /// One buffer that an operation can take.
@@ -210,6 +212,16 @@ impl ShapeKey {
 }
 
 impl Place {
+    /// Whether all its variables are 0.
+    pub fn is_unset(self, frame: &Frame) -> bool {
+        match self {
+            Self::Var(_) | Self::Bit(..) => self.read(frame) == [0],
+            Self::Axes { vars, .. } | Self::Excess { vars, .. } => {
+                vars.iter().all(|var| frame.get(*var) == 0)
+            }
+        }
+    }
+
     /// The numbers that a call has here: three for a geometry, or none if it has no such geometry; else one.
     pub fn read(self, frame: &Frame) -> Vec<i64> {
         match self {

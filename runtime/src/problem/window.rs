@@ -40,7 +40,7 @@ pub mod variables {
 
     pub(crate) const fn padding_end_key(extra_padding: [Var; 3]) -> ShapeKey {
         let place = Place::Excess { vars: extra_padding, over: PADDING };
-        ShapeKey { name: "padding_end", form: Form::Geometry, place, default: KeyDefault::OfProblem }
+        ShapeKey { name: "padding_end", form: Form::Geometry, place, default: KeyDefault::Unset }
     }
 
     /// The names of all variables up to the last of these, followed by an operation's `own`.

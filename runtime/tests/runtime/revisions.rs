@@ -176,10 +176,26 @@ fn all_that_a_problem_can_ask_for_has_a_revision() {
             let gemm = Gemm::new(input, 1, 1, 1).output(output).activation(activation);
             check(Call::new(&gemm, &A100), &gemm);
             let conv = Conv::new(input, Nchw, &[1, 1, 1], &[1, 1, 1]).output(output).activation(activation);
-            for conv in Algorithm::ALL.iter().map(|&algorithm| conv.force(algorithm)) {
+            let transposed = Conv::transposed(input, Nchw, &[1, 1, 1], &[1, 1, 1], 1)
+                .output(output)
+                .activation(activation);
+            for conv in Algorithm::ALL.iter().map(|&algorithm| conv.force(algorithm)).chain([transposed]) {
                 check(Call::new(&conv, &A100), &conv);
             }
         }
     }
     assert!(valid > 500, "only {valid} problems were valid");
+}
+
+#[test]
+fn what_image_models_brought_needs_the_revision_that_came_with_it() {
+    let conv = Conv::new(DType::S8, Nchw, &[1, 1, 4], &[1, 1, 1]).output(DType::S8).padding(&[1]);
+    let needs = |conv: Conv| Call::new(&conv, &A100).unwrap().revision;
+    assert_eq!([conv, conv.padding_end(&[1])].map(needs), [1; 2]);
+    let later = [conv.padding_end(&[0]), conv.filter_scales(), conv.clamp(0.0, 1.0), conv.leaky_relu(0.1)];
+    assert_eq!(later.map(needs), [3; 4]);
+    assert_eq!(
+        Call::new(&Gemm::new(DType::F16, 1, 1, 1).activation(Activation::Relu6), &A100).unwrap().revision,
+        4
+    );
 }

@@ -99,15 +99,25 @@ fn the_recorder_writes_what_the_first_release_did() {
 
 #[test]
 fn the_recorder_writes_a_pooling_as_it_was_called() {
-    let header = "reduction,dtype,layout,batch,channels,size,window,stride,padding,padding_end,dilation,ceil_mode,adaptive,count";
     let of = |shape: &[usize]| Pool::average(DType::F32, Nchw, shape);
-    for (pool, row) in [
-        (of(&[1, 3, 2]).window(&[3]).stride(&[2]).ceil_mode(true), "2,3,2,0,0,1,1,"),
-        (of(&[1, 3, 8, 9]).window(&[3]).padding_end(&[1, 2]), "8x9,3x3,3x3,0x0,1x2,1x1,0,"),
-        (of(&[1, 3, 8, 1]).adaptive(&[5]), "8x1,,,0x0,0x0,1x1,0,5x5"),
-        (of(&[1, 3, 1, 8]).adaptive(&[5]), "1x8,,,0x0,0x0,1x1,0,5x5"),
+    for (pool, keys, row) in [
+        (of(&[1, 3, 8]).window(&[2]), "window,stride,padding,dilation", "8,2,2,0,1"),
+        (
+            of(&[1, 3, 2]).window(&[3]).stride(&[2]).ceil_mode(true),
+            "window,stride,padding,dilation,ceil_mode",
+            "2,3,2,0,1,1",
+        ),
+        (
+            of(&[1, 3, 8, 9]).window(&[3]).padding_end(&[1, 2]),
+            "window,stride,padding,padding_end,dilation",
+            "8x9,3x3,3x3,0x0,1x2,1x1",
+        ),
+        (of(&[1, 3, 8, 1]).adaptive(&[5]), "padding,dilation,adaptive", "8x1,0x0,1x1,5x5"),
+        (of(&[1, 3, 1, 8]).adaptive(&[5]), "padding,dilation,adaptive", "1x8,0x0,1x1,5x5"),
     ] {
-        assert_eq!(recorded(&pool), ("pool.csv".into(), format!("{header}\navg,f32,nchw,1,3,{row},1\n")));
+        let text =
+            format!("reduction,dtype,layout,batch,channels,size,{keys},count\navg,f32,nchw,1,3,{row},1\n");
+        assert_eq!(recorded(&pool), ("pool.csv".into(), text));
     }
 }
 
@@ -116,6 +126,7 @@ fn each_schema_agrees_with_its_problem() {
     let calls = [
         Call::new(&Gemm::new(DType::F32, 1, 1, 1).device_factors(DType::F32), &A100),
         Call::new(&Conv::new(DType::F32, Nchw, &[1, 1, 1], &[1, 1, 1]), &A100),
+        Call::new(&Conv::transposed(DType::F32, Nchw, &[1, 1, 1], &[1, 1, 1], 1), &A100),
         Call::new(&Pool::max(DType::F32, Nchw, &[1, 1, 1]), &A100),
         Call::new(&Transform::new(DType::F32, Nchw, &[1, 1, 1]), &A100),
     ];

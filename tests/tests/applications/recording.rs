@@ -50,9 +50,9 @@ fn a_profile_takes_recorded_shapes_as_they_are() {
     );
     assert_eq!(
         fs::read_to_string(folder.path().join("pool.csv")).unwrap(),
-        "reduction,dtype,layout,batch,channels,size,window,stride,padding,padding_end,dilation,ceil_mode,adaptive,count\n\
-         avg,f32,nhwc,1,3,4x4,2x2,2x2,0x0,0x0,1x1,0,,1\n\
-         max,f32,nchw,1,3,12,3,2,0,0,1,0,,1\nmax,f32,nchw,1,3,2,3,2,0,0,1,1,,1\n"
+        "reduction,dtype,layout,batch,channels,size,window,stride,padding,dilation,ceil_mode,count\n\
+         avg,f32,nhwc,1,3,4x4,2x2,2x2,0x0,1x1,,1\n\
+         max,f32,nchw,1,3,12,3,2,0,1,,1\nmax,f32,nchw,1,3,2,3,2,0,1,1,1\n"
     );
     let text = r#"
         gpus = "t4"

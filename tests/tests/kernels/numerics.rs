@@ -104,7 +104,9 @@ fn a_convolution_that_truncates_tf32_fails_its_check() {
     }
     let direct = conv::required(crate::forward(DType::Tf32, layout), &device.gpu()).pop().unwrap();
     assert_eq!(direct.algorithm(), Algorithm::Direct);
-    check.run(&LaunchBundle::generate(&direct.recipe()), &device).unwrap();
+    Check::new(check.problem.force(Algorithm::Direct))
+        .run(&LaunchBundle::generate(&direct.recipe()), &device)
+        .unwrap();
 }
 
 #[test]

@@ -23,8 +23,7 @@ fn a_first_layer_multiplies_its_rows_padded_to_vectors_and_no_more() {
         for &layout in TensorLayout::ALL {
             let conv = Conv::new(DType::F16, layout, &[1, 3, side, side], &[64, 3, window, window]);
             let launches = launches(layout, "rows", conv.stride(&[stride]).padding(&[padding]));
-            let products =
-                launches.iter().map(|launch| launch.counters.total.multiply_adds).sum::<u64>();
+            let products = launches.iter().map(|launch| launch.counters.total.multiply_adds).sum::<u64>();
             assert_eq!((launches.len(), products), (3, 64 * 64 * terms.next_multiple_of(32)), "{layout}");
         }
     }

@@ -2,10 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use kernelpack::{DType, Gemm, Gpu, Layout, Planner, format::Target};
+use kernelpack::{
+    DType, Gemm, Gpu, Layout, Planner,
+    format::{Frame, Target},
+};
 use kernelpack_builder::{bench::Lists, device::LaunchBundle, operation::Lowered, ops, ptxas::Assembler};
 use kernelpack_kernels::{
-    Math,
+    Math, conv,
     gemm::{Blueprint, Config, space},
 };
 use kernelpack_profiles::GpuSpec;
@@ -30,9 +33,9 @@ fn the_packs_cover_every_gpu_within_8_mb_each_and_32_in_all() {
 fn every_problem_of_the_suites_plans_on_every_pack() {
     SHIPPED.par_iter().for_each(|(name, pack, gpus)| {
         let (planner, mut planned) = (Planner::new(&pack.open().unwrap(), gpu(gpus[0])).unwrap(), 0);
-        for suite in ["deepbench", "resnet", "mobilenet", "general"] {
+        for suite in ["deepbench", "resnet", "mobilenet", "unet", "vae", "patches", "pyramid", "general"] {
             let lists = Lists::read(&[suite.into()], &[]).unwrap();
-            for kind in ["conv", "max-pool", "avg-pool", "transform"] {
+            for kind in ["conv", "conv-transpose", "max-pool", "avg-pool", "transform"] {
                 for rest in ["f16/nchw", "f16/nhwc", "f32/nchw", "f32/nhwc"] {
                     let operation = ops::built_in(&format!("{kind}/{rest}")).unwrap();
                     for (shape, _) in lists.of(&*operation).unwrap() {
@@ -47,6 +50,51 @@ fn every_problem_of_the_suites_plans_on_every_pack() {
         }
         assert!(planned > 4 * 217);
     });
+}
+
+/// The parameters that each f16 and bf16 convolution of a suite gets, with its call.
+fn choices(planner: &Planner, suite: &str) -> Vec<(String, Frame)> {
+    let (lists, mut choices) = (Lists::read(&[suite.into()], &[]).unwrap(), Vec::new());
+    for signature in ["conv/f16/nchw", "conv/f16/nhwc", "conv/bf16/nchw", "conv/bf16/nhwc"] {
+        let operation = ops::built_in(signature).unwrap();
+        for (shape, _) in lists.of(&*operation).unwrap() {
+            let call = operation.call(&shape, &planner.gpu()).unwrap();
+            let plan = planner.plan(&Lowered(&call)).unwrap();
+            choices.push((planner.configuration(&plan).unwrap().params.clone(), call.frame));
+        }
+    }
+    choices
+}
+
+#[test]
+fn a_1x1_layer_at_stride_1_is_always_a_plain_product() {
+    for (name, pack, gpus) in SHIPPED {
+        let planner = Planner::new(&pack.open().unwrap(), gpu(gpus[0])).unwrap();
+        let mut choices = ["resnet", "mobilenet", "general"].map(|suite| choices(&planner, suite)).concat();
+        choices.retain(|(_, frame)| conv::is_pointwise().eval(frame) == Some(1));
+        assert!(
+            choices.len() > 400 && choices.iter().all(|(params, _)| params.contains("algorithm=gemm")),
+            "{name}"
+        );
+    }
+}
+
+#[test]
+fn half_precision_convolutions_lose_little_by_their_choice_on_held_out_shapes() {
+    for (name, pack, _) in SHIPPED {
+        let pack = pack.open().unwrap();
+        let contents = pack.contents().unwrap();
+        let is_half = |signature: &str| signature.starts_with("conv") && signature.contains("f16/");
+        let tables = Vec::from_iter(contents.tables.iter().filter(|(signature, ..)| is_half(signature)));
+        assert_eq!(tables.len(), 8 * contents.gpus.len());
+        for (signature, gpu, table) in tables {
+            let regret = table.held_out_regret.unwrap();
+            assert!(
+                regret.geomean <= 1.05 && regret.worst <= 2.5,
+                "{name}: {signature} on GPU {gpu}: {regret:?}"
+            );
+        }
+    }
 }
 
 /// The only kernels of Hopper with wide copies that take such arrays have tiles of 16 rows.

@@ -23,8 +23,7 @@ fn the_tensor_cores_multiply_each_tap_with_each_input_pixel_once() {
             let conv = Conv::transposed(DType::F16, layout, &[1, 32, 8, 8], &[32, 32, window, window], 1);
             let conv = conv.stride(&[2]).padding(&[padding]).output_padding(&[output_padding]);
             let launches = Check::new(conv).run(&phases(layout), &device).unwrap().launches;
-            let products =
-                launches.iter().map(|launch| launch.counters.total.multiply_adds).sum::<u64>();
+            let products = launches.iter().map(|launch| launch.counters.total.multiply_adds).sum::<u64>();
             assert_eq!(products, 64 * 32 * 32 * (window * window) as u64, "{conv:?}");
         }
     }

@@ -36,7 +36,7 @@ pub(super) fn of(operation: Convolution) -> Features {
     let Product { m, n, batch, .. } = product;
     let named = |(name, expr): (&str, Expr)| Feature { name: name.into(), expr };
     features.extents = Some([("rows", m), ("columns", n), ("products", batch)].map(named));
-    Features { shuns_outliers: true, ..features }
+    features
 }
 
 /// The product that the implicit algorithm computes.

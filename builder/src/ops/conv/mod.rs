@@ -23,7 +23,7 @@ use crate::{
     device::{Device, LaunchBundle, harness::TimingData},
     learn::fit::{Features, Tiling},
     operation::{
-        self, BuiltIn, Candidate, Catalogue, Family, Names, Operation, Restriction, Scrutiny, Shape,
+        self, BuiltIn, Candidate, Catalogue, Check, Family, Names, Operation, Restriction, Scrutiny, Shape,
         ShapeFormat, Subcommand, Values,
         reference::{Inputs, Output},
         shape::alignment_levels,
@@ -138,6 +138,10 @@ impl Operation for Convolution {
         Names::of(self.schema())
     }
 
+    fn first_shape_len(&self) -> usize {
+        if self.0.is_transposed { TRANSPOSED_SHAPE.len() } else { SHAPE.len() - EXTRA_PADDING.len() }
+    }
+
     fn describe(&self, frame: &Frame) -> String {
         window::describe(self.schema(), frame)
     }
@@ -245,7 +249,12 @@ impl Operation for Convolution {
     fn verify(&self, bundle: &LaunchBundle, device: &Device, scrutiny: Scrutiny) -> Result<usize> {
         let extent = trials::Extent::of(bundle);
         draws::verify((self, self.0.layout), bundle, device, scrutiny, |draws| {
-            trials::draw(*self, extent, draws)
+            // Some configurations leave a problem to another algorithm where that is permitted.
+            let check = trials::draw(*self, extent, draws)?;
+            Some(Check {
+                problem: bundle.configuration.algorithm.into_iter().fold(check.problem, Conv::force),
+                ..check
+            })
         })
     }
 }

@@ -12,7 +12,7 @@ use crate::{
 
 /// The share of copies that are another kind of layer. A profile has few of each rare kind, and an application may
 /// call one of any size.
-const OTHER_KINDS: f64 = 0.2;
+const OTHER_KINDS: f64 = 0.25;
 /// The channels of first and last layers.
 const FEW: [i64; 7] = [1, 2, 3, 4, 8, 16, 24];
 
@@ -23,7 +23,7 @@ pub(super) fn shape(operation: Convolution, shape: &[i64], rng: &mut ChaCha8Rng)
     let mut frame = tensor::nearby(names, shape, &[&INPUT, filters].concat(), rng);
     keep_groups(&mut frame, old.get(CHANNELS));
     if rng.random_bool(OTHER_KINDS) {
-        change_kind(&mut frame, rng);
+        (0..rng.random_range(1..=2)).for_each(|_| change_kind(&mut frame, rng));
     }
     names.sizes(&frame)
 }
@@ -33,7 +33,7 @@ fn change_kind(frame: &mut Frame, rng: &mut ChaCha8Rng) {
     let mut pick = |choices: &[i64]| *choices.choose(rng).expect("there are choices");
     let axes = Vec::from_iter((0..3).filter(|&axis| frame.get(INPUT[axis]) > 1));
     let mut set_each = |vars: [Var; 3], value| axes.iter().for_each(|&axis| frame.set(vars[axis], value));
-    match pick(&[0, 1, 2, 3, 4, 5, 6, 7]) {
+    match pick(&[0, 1, 2, 3, 4, 5, 6, 7, 8]) {
         0 => set_each(UPSAMPLE, 2),
         1 => set_each(STRIDE, pick(&[1, 2])),
         2 => {
@@ -41,10 +41,17 @@ fn change_kind(frame: &mut Frame, rng: &mut ChaCha8Rng) {
             set_each(WINDOW, side);
             set_each(PADDING, side / 2);
         }
-        3 => frame.set(BATCH, pick(&[1, 4, 16, 64])),
-        4 => frame.set(GROUPS, pick(&[1, 2, 4, 8, 32])),
-        5 => [GROUPS, FILTERS].into_iter().for_each(|var| frame.set(var, frame.get(CHANNELS))),
-        6 => frame.set(FILTERS, pick(&FEW) * frame.get(GROUPS)),
+        // Patches.
+        3 => {
+            let side = pick(&[2, 4, 8, 16]);
+            [(WINDOW, side), (STRIDE, side), (PADDING, 0)]
+                .into_iter()
+                .for_each(|(vars, value)| set_each(vars, value));
+        }
+        4 => frame.set(BATCH, pick(&[1, 4, 16, 64])),
+        5 => frame.set(GROUPS, pick(&[1, 2, 4, 8, 32])),
+        6 => [GROUPS, FILTERS].into_iter().for_each(|var| frame.set(var, frame.get(CHANNELS))),
+        7 => frame.set(FILTERS, pick(&FEW) * frame.get(GROUPS)),
         _ => frame.set(CHANNELS, pick(&FEW) * frame.get(GROUPS)),
     }
 }

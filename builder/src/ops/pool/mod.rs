@@ -86,7 +86,7 @@ impl Pooling {
         let pool = values.get("padding_end").map_or(pool, |padding| pool.padding_end(padding));
         let pool = values.get("adaptive").map_or(pool, |output| pool.adaptive(output));
         let pool = pool.padding(values.all("padding")).dilation(values.all("dilation"));
-        pool.ceil_mode(values.one("ceil_mode") == 1)
+        pool.ceil_mode(values.all("ceil_mode") == [1])
     }
 }
 

@@ -85,7 +85,7 @@ pub(super) fn changed(operation: &dyn Operation, frame: &Frame, original: &[i64]
 
 /// The fitter varies the `sizes` one by one, so no feature may read a variable that follows from them.
 pub(super) fn features(names: Names, sizes: &[Var], others: &[Var], aligned: &[Var]) -> Features {
-    let mut features = Features::default();
+    let mut features = Features { shuns_outliers: true, ..Features::default() };
     sizes.iter().for_each(|&var| features.add_size(names.name(var), var));
     others.iter().for_each(|&var| features.add(names.name(var), var));
     aligned

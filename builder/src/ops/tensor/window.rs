@@ -70,9 +70,9 @@ pub fn describe(schema: &Schema, frame: &Frame) -> String {
         let (vars, usual): (&[Var], _) = match (&key.place, key.default) {
             (Place::Bit(..), _) => return None,
             (place, _) if place.read(frame).is_empty() => return None,
-            (Place::Excess { vars, .. }, _) => {
-                let text = spell(&key.place.read(frame)[flat..]);
-                return vars.iter().any(|&var| frame.get(var) != 0).then(|| format!("{}={text}", key.name));
+            (place, KeyDefault::Unset) if place.is_unset(frame) => return None,
+            (place @ Place::Excess { .. }, _) => {
+                return Some(format!("{}={}", key.name, spell(&place.read(frame)[flat..])));
             }
             (Place::Axes { vars, neutral }, _) => {
                 (&vars[flat..], Some(*neutral).filter(|_| ![INPUT, WINDOW].contains(vars)))

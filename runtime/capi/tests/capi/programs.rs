@@ -47,19 +47,19 @@ fn every_operation_is_right_and_its_shapes_are_recorded() {
         f32,TN,2,3,4,2,1
         dtype,layout,batch,channels,size,window,stride,padding,padding_end,dilation,upsample,filters,groups,prepared,winograd,count
         f32,nchw,1,1,3,2,1,0,1,1,1,1,1,0,1,1
-        f32,nchw,1,1,3,2,2,1,1,3,2,1,1,0,1,1
-        f32,nhwc,1,4,6x6,3x3,1x1,1x1,1x1,1x1,1x1,4,1,0,0,2
-        f32,nhwc,1,4,6x6,3x3,1x1,1x1,1x1,1x1,1x1,4,1,1,0,1
-        s8,nhwc,1,1,1,1,1,0,0,1,1,3,1,0,0,1
+        f32,nchw,1,1,3,2,2,1,,3,2,1,1,0,1,1
+        f32,nhwc,1,4,6x6,3x3,1x1,1x1,,1x1,1x1,4,1,0,0,2
+        f32,nhwc,1,4,6x6,3x3,1x1,1x1,,1x1,1x1,4,1,1,0,1
+        s8,nhwc,1,1,1,1,1,0,,1,1,3,1,0,0,1
         dtype,layout,batch,channels,size,window,stride,padding,padding_end,output_padding,dilation,filters,groups,prepared,count
         f32,nchw,1,2,2,2,2,1,0,1,1,2,2,0,1
         reduction,dtype,layout,batch,channels,size,window,stride,padding,padding_end,dilation,ceil_mode,adaptive,count
-        avg,f32,nchw,1,1,5,2,2,0,1,1,0,,1
-        avg,f32,nchw,1,1,5,2,2,1,1,1,0,,2
-        max,f32,nchw,1,1,5,,,0,0,1,0,3,1
-        max,f32,nchw,1,1,5,2,1,0,0,2,0,,1
-        max,f32,nchw,1,1,5,2,2,0,0,1,1,,1
-        max,f32,nchw,1,1,5,5,5,0,0,1,0,,1
+        avg,f32,nchw,1,1,5,2,2,0,1,1,,,1
+        avg,f32,nchw,1,1,5,2,2,1,,1,,,2
+        max,f32,nchw,1,1,5,,,0,,1,,3,1
+        max,f32,nchw,1,1,5,2,1,0,,2,,,1
+        max,f32,nchw,1,1,5,2,2,0,,1,1,,1
+        max,f32,nchw,1,1,5,5,5,0,,1,,,1
         dtype,layout,batch,channels,size,transpose,to,count
         f32,nchw,1,2,3,1,s8,1"#]].assert_eq(
         &cmd!(shell, "cat shapes/gemm.csv shapes/conv.csv shapes/conv-transpose.csv shapes/pool.csv shapes/transform.csv")

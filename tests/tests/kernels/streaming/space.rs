@@ -95,17 +95,14 @@ fn the_required_configurations_have_no_guard_on_the_geometry() {
                 .is_empty()
         );
         assert!(transform::required(dtype, layout, &gpu)[0].recipe().configuration.guards.is_empty());
-        // Its guards are that the caller permits the algorithm, and that the layer is not left to the plain product.
-        assert_eq!(
-            conv::required(crate::forward(dtype, layout), &gpu)
-                .last()
-                .unwrap()
-                .recipe()
-                .configuration
-                .guards
-                .len(),
-            2
-        );
+        // Whoever forces it gets it: any further guard gives way where no other algorithm is permitted.
+        let direct =
+            conv::required(crate::forward(dtype, layout), &gpu).last().unwrap().recipe().configuration;
+        for window in [1, 3] {
+            let conv = Conv::new(dtype, layout, &[1, 64, 9], &[64, 64, window]);
+            let admits = |conv: Conv| direct.admit(&mut Call::new(&conv, &gpu).unwrap().frame);
+            assert!(admits(conv.force(Algorithm::Direct)) && !admits(conv));
+        }
     }
 }
 

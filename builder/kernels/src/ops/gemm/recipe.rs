@@ -27,6 +27,8 @@ use crate::{
 
 /// A part with fewer K steps spends more on filling its pipeline and on its sums than it saves.
 const MIN_STEPS_PER_PART: i64 = 4;
+/// With more waves, a convolution gains nothing by splitting its last, and a copy of its input may need all the workspace.
+const MOST_SPLIT_WAVES: i64 = 32;
 
 /// An operand of a product.
 pub(crate) enum Matrix {
@@ -224,7 +226,11 @@ impl Config {
             Split::None => return whole,
             Split::Ways(ways) | Split::Cluster(ways) => (tiles, of(constant(ways.min(reduction::MAX_PARTS)))),
             Split::Fill { blocks, waves } => {
-                let last_wave = draft.value(tiles % self.wave(blocks));
+                let is_worthwhile = match blueprint.gather {
+                    Some(_) => of(tiles).less_than(self.wave(blocks) * MOST_SPLIT_WAVES),
+                    None => of(1),
+                };
+                let last_wave = draft.value(tiles % self.wave(blocks) * is_worthwhile);
                 let filling = self.wave(blocks) * constant(waves) / of(last_wave).greater(1);
                 (last_wave, filling.lesser(constant(reduction::MAX_PARTS)))
             }

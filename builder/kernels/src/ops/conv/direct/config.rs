@@ -3,7 +3,7 @@
 use std::fmt;
 
 use kernelpack::{
-    DType, Gpu, TensorLayout,
+    Algorithm, DType, Gpu, TensorLayout,
     format::{Expr, conv as call, operands},
 };
 
@@ -116,6 +116,11 @@ impl Kernel {
 
     fn launch(self, draft: &mut Draft, team: u32) -> Launch {
         match self.role {
+            Role::Filter if self.stencil.is_none() && !self.is_transposed => {
+                // Each filter loads the input again, so with more of them a product is many times faster.
+                let permits_product = call::ALGORITHMS & constant(1 << Algorithm::Implicit as u32);
+                draft.guard(of(call::GROUP_FILTERS).at_most(stencil::FEW).or(permits_product.equals(0)));
+            }
             Role::Filter => {}
             Role::Depthwise => draft.guard((call::GROUP_CHANNELS | call::GROUP_FILTERS).equals(1)),
             Role::FewChannels | Role::FewFilters => draft.guard(of(call::GROUPS).equals(1)),
@@ -260,7 +265,7 @@ impl fmt::Display for Config {
     }
 }
 
-/// The configuration that takes every convolution.
+/// The configuration that takes every convolution, at least where the caller forces it.
 pub fn required(Signature { dtype, is_transposed, .. }: Signature, gpu: &Gpu) -> Config {
     Config {
         dtype,

@@ -29,7 +29,7 @@ const FILTER_VECTORS: Divisor = Divisor::new("filter_vectors");
 const TILES: [Divisor; 2] = [Divisor::new("tiles_y"), Divisor::new("tiles_x")];
 
 /// With more channels and more filters than this in a group, a product reuses far more.
-const FEW: i64 = 4;
+pub const FEW: i64 = 4;
 /// More staged weights would cost a block more to copy than to use.
 const MAX_STAGED_BYTES: i64 = 24 << 10;
 
