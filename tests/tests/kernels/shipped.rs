@@ -59,8 +59,8 @@ fn choices(planner: &Planner, suite: &str) -> Vec<(String, Frame)> {
         let operation = ops::built_in(signature).unwrap();
         for (shape, _) in lists.of(&*operation).unwrap() {
             let call = operation.call(&shape, &planner.gpu()).unwrap();
-            let plan = planner.plan(&Lowered(&call)).unwrap();
-            choices.push((planner.configuration(&plan).unwrap().params.clone(), call.frame));
+            let params = planner.params(planner.choose(&Lowered(&call)).unwrap()).unwrap();
+            choices.push((params.to_owned(), call.frame));
         }
     }
     choices

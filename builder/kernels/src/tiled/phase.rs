@@ -83,17 +83,15 @@ impl Phase {
         let (line, x) = number.div_rem(STRIDE[2].load());
         let (z, y) = line.div_rem(STRIDE[1].load());
         let origin = [z, y, x];
-        let axes = [0, 1, 2].map(|axis| first_tap(axis, origin[axis]));
-        let taps = TapSet::from_tap(axes.map(|(tap, ..)| tap));
+        let axes = [0, 1, 2].map(|axis| FirstTap::of(axis, origin[axis]));
+        let taps = TapSet::from_tap(axes.map(|first| first.tap));
         let terms = taps.counts.into_iter().fold(GROUP_CHANNELS.load(), |terms, count| terms * count);
-        let terms = (axes[0].1 & axes[1].1 & axes[2].1).select(terms, 0);
+        let terms = (axes[0].exists & axes[1].exists & axes[2].exists).select(terms, 0);
         let phase = Self {
             origin,
             taps: TapSet { counts: taps.counts.map(|count| count.max(1)), ..taps },
-            corner: axes.map(|(.., corner)| corner),
-            dilation: [0, 1, 2].map(|axis| {
-                Reg::new(0) - DILATION[axis].load() / (STRIDE[axis].load() / PERIOD[axis].load())
-            }),
+            corner: axes.map(|first| first.input),
+            dilation: [0, 1, 2].map(input_step),
         };
         let mut work = WorkItem { depth: work.depth.min(terms.saturating_sub(work.first_k)), ..*work };
         work.place.column = column;
@@ -121,17 +119,31 @@ pub fn whole_pixels() -> Reg<u32> {
     WHOLE_OUTPUT[0].load() * WHOLE_OUTPUT[1].load() * WHOLE_OUTPUT[2].load()
 }
 
-/// The first tap that reaches an output pixel along an axis, whether there is one, and the input pixel under it.
-/// That is where `pixel + padding = input * stride + tap * dilation`.
-fn first_tap(axis: usize, pixel: Reg<u32>) -> (Reg<u32>, Reg<bool>, Reg<u32>) {
-    let (stride, end) = (STRIDE[axis].load(), WINDOW[axis].load().min(PERIOD[axis].load()));
-    let (strides, wanted) = (pixel + PADDING[axis].load()).div_rem(stride);
-    let (tap, back) = (Mut::new(u32::MAX), Mut::new(0));
-    ptx::repeat(|| {
-        tap.increase(1);
-        let (whole, rest) = (tap.get() * DILATION[axis].load()).div_rem(stride);
-        back.set(whole);
-        tap.get().lt(end) & rest.ne(wanted)
-    });
-    (tap.get(), tap.get().lt(end), strides - back)
+/// The first tap that reaches an output pixel along an axis: where `pixel + padding = input * stride + tap * dilation`.
+#[derive(Clone, Copy)]
+pub struct FirstTap {
+    pub exists: Reg<bool>,
+    pub tap: Reg<u32>,
+    /// It wraps around in front of the input.
+    pub input: Reg<u32>,
+}
+
+impl FirstTap {
+    pub fn of(axis: usize, pixel: Reg<u32>) -> Self {
+        let (stride, end) = (STRIDE[axis].load(), WINDOW[axis].load().min(PERIOD[axis].load()));
+        let (strides, wanted) = (pixel + PADDING[axis].load()).div_rem(stride);
+        let (tap, back) = (Mut::new(u32::MAX), Mut::new(0));
+        ptx::repeat(|| {
+            tap.increase(1);
+            let (whole, rest) = (tap.get() * DILATION[axis].load()).div_rem(stride);
+            back.set(whole);
+            tap.get().lt(end) & rest.ne(wanted)
+        });
+        Self { exists: tap.get().lt(end), tap: tap.get(), input: strides - back }
+    }
+}
+
+/// From the input pixel under one tap to that under the tap a period later. It is negative, and wraps around.
+pub fn input_step(axis: usize) -> Reg<u32> {
+    Reg::new(0) - DILATION[axis].load() / (STRIDE[axis].load() / PERIOD[axis].load())
 }

@@ -26,6 +26,9 @@ pub struct Features {
     /// A feature, and the value above which a call is aligned and must get no
     /// [narrow](super::Config::is_narrow) configuration from a leaf.
     pub alignment: Option<(Feature, i64)>,
+    /// Numbers the kinds of call from 0 on, the most usual first. Each has kernels of its own, and so gets a subtree of its
+    /// own: a leaf that has seen no call of a kind would not rank those.
+    pub kind: Option<Feature>,
     /// Whether a large regret counts for more than its share of the mean. That suits an operation whose rare kinds of
     /// call each need a kernel or a leaf of their own, and are many times slower without.
     pub shuns_outliers: bool,

@@ -39,6 +39,8 @@ pub(super) struct Samples {
     pub courses: Vec<Option<Course>>,
     /// By [`Features::alignment`].
     pub are_aligned: Vec<bool>,
+    /// By [`Features::kind`].
+    pub kinds: Vec<i64>,
 }
 
 struct Binned {
@@ -75,6 +77,7 @@ impl Samples {
                 samples.are_aligned.push(
                     features.alignment.as_ref().is_some_and(|(bytes, most)| value_of(bytes, frame) > *most),
                 );
+                samples.kinds.push(features.kind.as_ref().map_or(0, |kind| value_of(kind, frame)));
                 visit(frame);
             }
         }

@@ -1,6 +1,6 @@
 //! From timings and a set of kernels to the runtime's tree.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use kernelpack::format::{self, Range, Tree};
 
@@ -23,6 +23,8 @@ const SHORTLIST: usize = 24;
 const CONFIGS_PER_KERNEL: usize = 4;
 /// Misaligned calls get one of so many leaves.
 const LEAVES_PER_MISALIGNED: usize = 4;
+/// A tree with fewer leaves for each kind of call does not part the kinds first.
+const LEAVES_PER_KIND: usize = 4;
 
 pub(super) fn has_enough_sizes(dataset: &Dataset, examples: &[Example]) -> bool {
     let originals = examples.iter().filter(|example| !dataset.shapes[example.shape].variant);
@@ -63,9 +65,16 @@ pub(super) fn grow(
     let student = Student::new(&teacher.samples, &teacher.labels, &track);
     let mut writer = TreeWriter { dataset, configs: &configs, student, tree: &mut tree };
     let mut rows: Vec<u32> = (0..teacher.samples.len() as u32).collect();
-    match gate {
-        None => _ = writer.learn(&mut rows, options.max_depth, options.max_leaves),
-        Some(gate) => writer.learn_apart(gate, rows, options),
+    let mut kinds = BTreeMap::<i64, Vec<u32>>::new();
+    rows.iter().for_each(|&row| kinds.entry(teacher.samples.kinds[row as usize]).or_default().push(row));
+    let has_room_for_kinds =
+        options.max_depth > kinds.len() && options.max_leaves >= LEAVES_PER_KIND * kinds.len();
+    match (gate, &dataset.features.kind) {
+        (Some(gate), _) => writer.learn_apart(gate, rows, options),
+        (None, Some(kind)) if has_room_for_kinds => {
+            writer.learn_kinds(kind, &mut Vec::from_iter(kinds), options.max_depth, options.max_leaves);
+        }
+        (None, _) => _ = writer.learn(&mut rows, options.max_depth, options.max_leaves),
     }
     tree
 }
@@ -146,6 +155,30 @@ impl TreeWriter<'_> {
         let low = self.write(&root, &mut misaligned);
         let high = self.learn(&mut aligned, depth, options.max_leaves - root.leaves());
         self.tree.nodes[0] = format::Node::Split { feature, threshold: *threshold, low, high };
+    }
+
+    /// Splits that each take off one kind of call, with the samples that stand beside it, and a tree for each kind. Those
+    /// share the leaves by the root of their samples.
+    fn learn_kinds(
+        &mut self,
+        feature: &format::Feature,
+        kinds: &mut [(i64, Vec<u32>)],
+        depth: usize,
+        leaves: usize,
+    ) -> u16 {
+        let shares = kinds.iter().map(|(_, rows)| rows.len().isqrt()).sum::<usize>();
+        let ((threshold, rows), rest) = kinds.split_first_mut().expect("there are samples");
+        if rest.is_empty() {
+            return self.learn(rows, depth, leaves);
+        }
+        let (index, interned) = (self.tree.nodes.len(), self.intern(feature));
+        self.tree.nodes.push(format::Node::Leaf(Vec::new()));
+        let own = (leaves * rows.len().isqrt() / shares).clamp(1, leaves - rest.len());
+        let root = self.student.learn(rows, depth - 1, own);
+        let low = self.write(&root, rows);
+        let high = self.learn_kinds(feature, rest, depth - 1, leaves - root.leaves());
+        self.tree.nodes[index] = format::Node::Split { feature: interned, threshold: *threshold, low, high };
+        index as u16
     }
 
     fn write(&mut self, node: &Node, rows: &mut [u32]) -> u16 {

@@ -17,6 +17,10 @@ use crate::{
     ops::tensor,
 };
 
+/// Direct kernels take so many filters, and the rows of a window are repacked for so many channels of a half.
+const FEW_FILTERS: i64 = 4;
+const FEW_CHANNELS: i64 = 16;
+
 pub(super) fn of(operation: Convolution) -> Features {
     let mut features = tensor::features(
         operation.names(),
@@ -25,7 +29,7 @@ pub(super) fn of(operation: Convolution) -> Features {
         &[GROUP_CHANNELS, GROUP_FILTERS, OUTPUT_PIXELS],
     );
     features.add("Winograd is permitted", (ALGORITHMS & bit(Algorithm::Winograd)).lesser(1));
-    features.add("is a plain product", (ALGORITHMS & bit(Algorithm::Gemm)).and(conv::is_pointwise()));
+    features.kind = Some(Feature { name: "kind of layer".into(), expr: kind(operation) });
     features.add("input elements", BATCH * INPUT_PIXELS * CHANNELS);
     features.add("weights", FILTERS * GROUP_CHANNELS * TAPS);
     features.add("input pixels / output pixels, in 16ths", INPUT_PIXELS * 16 / OUTPUT_PIXELS);
@@ -37,6 +41,19 @@ pub(super) fn of(operation: Convolution) -> Features {
     let named = |(name, expr): (&str, Expr)| Feature { name: name.into(), expr };
     features.extents = Some([("rows", m), ("columns", n), ("products", batch)].map(named));
     features
+}
+
+/// 0 for most layers, 1 for a plain product, 2 for few channels, 3 for a depthwise layer, 4 for few filters, and 5 with
+/// upsampling. A plain product is always 1, and any other layer that is of several kinds has the greatest.
+fn kind(Convolution(signature): Convolution) -> Expr {
+    let has_few_filters = || Expr::from(GROUP_FILTERS).at_most(FEW_FILTERS);
+    let narrow = (has_few_filters() * 3 + has_few_filters().and(Expr::from(GROUPS).equals(1)))
+        .greater(Expr::from(GROUP_CHANNELS).at_most(FEW_CHANNELS) * 2);
+    if signature.is_transposed {
+        return narrow;
+    }
+    let upsampling = Expr::from(1).less_than(UPSAMPLE[0] | UPSAMPLE[1] | UPSAMPLE[2]) * 5;
+    (ALGORITHMS & bit(Algorithm::Gemm)).and(conv::is_pointwise()).or(upsampling.or(narrow))
 }
 
 /// The product that the implicit algorithm computes.

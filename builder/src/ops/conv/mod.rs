@@ -226,8 +226,11 @@ impl Operation for Convolution {
         usual
             .into_iter()
             .chain(Algorithm::ALL.iter().map(|&one| Restriction::Without(ALGORITHMS, bit(one))))
-            // Most kernels refuse these too, so each leaf needs one that does not.
-            .chain([UPSAMPLE[2], GROUPS].map(|var| Restriction::AtLeast(var, 2)))
+            // Most kernels also refuse upsampling or a huge window, and many refuse groups, so each leaf needs one that does not.
+            .chain(
+                [(UPSAMPLE[2], 2), (GROUPS, 2), (WINDOW[1], 32)]
+                    .map(|(var, least)| Restriction::AtLeast(var, least)),
+            )
             .collect()
     }
 

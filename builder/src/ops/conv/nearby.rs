@@ -43,7 +43,7 @@ fn change_kind(frame: &mut Frame, rng: &mut ChaCha8Rng) {
         }
         // Patches.
         3 => {
-            let side = pick(&[2, 4, 8, 16]);
+            let side = pick(&[2, 4, 8, 16, 32]);
             [(WINDOW, side), (STRIDE, side), (PADDING, 0)]
                 .into_iter()
                 .for_each(|(vars, value)| set_each(vars, value));

@@ -1,6 +1,6 @@
 //! Properties of all streaming kernels, on a seeded share of them. `KERNELPACK_DRAWS=1000` tries every one.
 
-use kernelpack::{DType, TensorLayout, Transform};
+use kernelpack::{Algorithm, Conv, DType, TensorLayout, Transform, format::Call};
 use kernelpack_builder::{
     device::{Device, LaunchBundle},
     ptxas::Assembler,

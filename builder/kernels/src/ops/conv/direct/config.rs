@@ -7,7 +7,7 @@ use kernelpack::{
     format::{Expr, conv as call, operands},
 };
 
-use super::{loops, stencil, store};
+use super::{loops, stencil, store, transposed};
 use crate::{
     config::{
         Unfit,
@@ -135,6 +135,7 @@ impl Kernel {
         }
         let launch = match self.stencil {
             Some(stencil) => stencil::launch(self, stencil, draft, team),
+            None if self.is_transposed => transposed::launch(self, draft),
             None => loops::launch(self, draft),
         };
         let parameters = (launch.parameters.pointer(SOURCE, operand(operands::INPUT)))
@@ -149,6 +150,9 @@ impl Kernel {
         let name = if is_transposed { "conv_transpose" } else { "conv" };
         let entry = format!("{name}_{dtype}_{layout}_{}_{window}_{}", ROLES[role as usize].1, isa.name());
         let body = match (stencil, dtype.accumulator()) {
+            (_, DType::F64) if is_transposed => transposed::body::<f64>,
+            (_, DType::S32) if is_transposed => transposed::body::<i32>,
+            _ if is_transposed => transposed::body::<f32>,
             (Some(_), DType::F64) => stencil::body::<f64>,
             (Some(_), DType::S32) => stencil::body::<i32>,
             (Some(_), _) => stencil::body::<f32>,
@@ -156,7 +160,11 @@ impl Kernel {
             (None, DType::S32) => loops::body::<i32>,
             (None, _) => loops::body::<f32>,
         };
-        let registers = stencil.map_or(loops::registers(self), |stencil| stencil::registers(self, stencil));
+        let registers = match stencil {
+            Some(stencil) => stencil::registers(self, stencil),
+            None if is_transposed => transposed::REGISTERS,
+            None => loops::registers(self),
+        };
         // The assembler hoists as many loads as its registers allow, and with fewer than these it spills.
         let bounds = Bounds { threads: THREADS, blocks: (65_536 / THREADS / (registers + 24)).max(1) };
         streaming::kernel(entry, bounds, |draft| self.launch(draft, 1), || body(self))

@@ -11,19 +11,18 @@ use crate::launch::divisor::Divisor;
 use crate::{
     launch::{
         draft::{Draft, constant, of},
-        geometry::{CHANNELS, GROUP_CHANNELS, INPUT_PIXELS, OUTPUT_PIXELS, PADDING},
+        geometry::{CHANNELS, GROUP_CHANNELS, INPUT_PIXELS, OUTPUT_PIXELS},
     },
     ptx::{self, Axis, GlobalAddress, Mut, Reg, comment},
     streaming::{
         Launch, SECTOR_BYTES,
         grid::{self, TableCoords},
-        taps::{OUTPUT, TAPS, Tap, Taps, WindowOrigin},
+        taps::{TAPS, Tap, Taps},
     },
     tiled::epilogue::output::Finish,
 };
 
 pub const GROUP_FILTERS: Divisor = Divisor::new("group_filters");
-/// How far apart the input's pixels are under the window. In a transposed convolution that is the stride.
 const UPSAMPLE: [Divisor; 3] =
     [Divisor::new("upsample_d"), Divisor::new("upsample_h"), Divisor::new("upsample_w")];
 
@@ -37,8 +36,8 @@ pub fn launch(kernel: Kernel, draft: &mut Draft) -> Launch {
     let threads = pixels.clone() * filters.clone();
     let table = if kernel.channels_last() { [pixels, filters] } else { [filters, pixels] };
     let (parameters, grid) = grid::deal(draft, table, THREADS);
-    let spacing = if kernel.is_transposed { call::STRIDE } else { call::UPSAMPLE };
-    let parameters = (0..3).fold(parameters, |all, axis| all.divisor(draft, UPSAMPLE[axis], spacing[axis]));
+    let parameters =
+        (0..3).fold(parameters, |all, axis| all.divisor(draft, UPSAMPLE[axis], call::UPSAMPLE[axis]));
     let parameters = parameters
         .divisor(draft, GROUP_FILTERS, call::GROUP_FILTERS)
         .ints([GROUP_CHANNELS, OUTPUT_PIXELS], [call::GROUP_CHANNELS, call::OUTPUT_PIXELS]);
@@ -84,17 +83,6 @@ pub fn body<T: Finish>(kernel: Kernel) {
     });
 }
 
-/// A transposed window runs backwards from its output pixel, and so forwards if coordinates count from the input's end.
-fn mirrored_origin(pixel: Reg<u32>, extents: &[Reg<u32>]) -> WindowOrigin {
-    let mut origin = WindowOrigin { image: pixel, corner: Vec::new() };
-    for axis in (0..3).rev() {
-        let at;
-        (origin.image, at) = OUTPUT[axis].div_rem(origin.image);
-        origin.corner.insert(0, extents[axis] - 1 - at - PADDING[axis].load());
-    }
-    origin
-}
-
 /// The image of a pixel, and the pixel's sums.
 fn sum<T: Finish>(
     kernel: Kernel,
@@ -103,46 +91,26 @@ fn sum<T: Finish>(
     exists: Reg<bool>,
 ) -> (Reg<u32>, Vec<Reg<T>>) {
     let (dtype, vector, taps) = (kernel.dtype, kernel.vector(), Taps::Any);
-    let (group_channels, one, (group, in_group)) =
-        (GROUP_CHANNELS.load(), Reg::new(1), GROUP_FILTERS.div_rem(filter));
-    // A transposed window sees nothing behind the last pixel.
-    let extent = |(size, factor): (Reg<u32>, Divisor)| match kernel.is_transposed {
-        true => (size - 1).mul_add(factor.load(), 1),
-        false => size * factor.load(),
-    };
-    let extents: Vec<_> = taps.extents().into_iter().zip(UPSAMPLE).map(extent).collect();
-    let origin = if kernel.is_transposed { mirrored_origin(pixel, &extents) } else { taps.origin(pixel) };
-    // A filter has the channels as an image does. A transposed convolution's weight has the filters so, for each channel.
-    let inner = if kernel.is_transposed { GROUP_FILTERS.load() } else { group_channels };
-    // In elements: from pixel to pixel and from channel to channel, in the input and in the weight.
-    let ([pixel_step, channel_step], [tap_step, inner_step]) = match kernel.channels_last() {
-        true => ([CHANNELS.load(), one], [inner, one]),
+    let (origin, group_channels, one) = (taps.origin(pixel), GROUP_CHANNELS.load(), Reg::new(1));
+    // In elements: from pixel to pixel and from channel to channel, in the input and in a filter.
+    let ([pixel_step, channel_step], [tap_step, weight_step]) = match kernel.channels_last() {
+        true => ([CHANNELS.load(), one], [group_channels, one]),
         false => ([one, INPUT_PIXELS.load()], [one, TAPS.load()]),
     };
     let image = origin.image.wide_mul_add(INPUT_PIXELS.load(), 0) * CHANNELS.load().widen();
-    let first = (group * group_channels).wide_mul_add(channel_step, image);
-    let outer_step = TAPS.load() * inner;
-    let (weight_step, filter_starts) = match kernel.is_transposed {
-        true => (
-            outer_step,
-            vec![(group * group_channels).wide_mul_add(outer_step, (in_group * inner_step).widen())],
-        ),
-        false => (inner_step, (0..vector).map(|at| (filter + at).wide_mul_add(outer_step, 0)).collect()),
-    };
+    let first = (GROUP_FILTERS.div_rem(filter).0 * group_channels).wide_mul_add(channel_step, image);
+    let filter_starts: Vec<_> =
+        (0..vector).map(|at| (filter + at).wide_mul_add(TAPS.load() * group_channels, 0)).collect();
+    let extents: Vec<_> =
+        taps.extents().into_iter().zip(UPSAMPLE).map(|(size, factor)| size * factor.load()).collect();
 
     comment("sum over the taps and the channels");
     let sums: Vec<_> = (0..vector).map(|_| Mut::new(T::default())).collect();
     taps.for_batches(None, |batch| {
         let locate = |tap: &Tap| {
-            let (at, mut is_inside) = tap.at(&origin, &extents, exists);
-            let stored = [0, 1, 2].map(|axis| {
-                if !kernel.is_transposed {
-                    return UPSAMPLE[axis].div_rem(at[axis]).0;
-                }
-                let (stored, between) = UPSAMPLE[axis].div_rem(extents[axis] - 1 - at[axis]);
-                is_inside = is_inside & between.eq(0);
-                stored
-            });
+            let (at, is_inside) = tap.at(&origin, &extents, exists);
+            let stored: Vec<_> =
+                at.into_iter().zip(UPSAMPLE).map(|(at, factor)| factor.div_rem(at).0).collect();
             (taps.flatten(&stored).wide_mul_add(pixel_step, first), tap.index * tap_step, is_inside)
         };
         let (places, channel): (Vec<_>, _) = (batch.iter().map(locate).collect(), Mut::new(0));
@@ -151,7 +119,7 @@ fn sum<T: Finish>(
                 let read = |array, index, count: u32| {
                     GlobalAddress::of_element(array, index, dtype).read_if(is_inside, count * dtype.bytes())
                 };
-                let term = channel.get().wide_mul_add(weight_step, term.widen());
+                let term = channel.get().mul_add(weight_step, term).widen();
                 let weights: Vec<_> =
                     filter_starts.iter().map(|start| read(WEIGHT.load(), *start + term, 1)).collect();
                 (read(SOURCE.load(), channel.get().wide_mul_add(channel_step, input), vector), weights)

@@ -8,6 +8,7 @@ mod config;
 mod loops;
 mod stencil;
 mod store;
+mod transposed;
 mod weights;
 
 pub use config::{Config, Kernel};
