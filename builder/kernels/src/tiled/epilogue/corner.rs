@@ -48,11 +48,10 @@ impl Corner {
 
     /// C or the addend, with the start that leads to this corner's matrix.
     pub fn locate(self, matrices: MatrixParams) -> Loaded {
-        let start = match self.takes_pointer_arrays {
-            true => matrices.start_for(self.batch, true),
-            false => matrices.start.load(),
-        };
-        Loaded { start, leading: matrices.leading.load(), stride: matrices.stride.load() }
+        match self.takes_pointer_arrays {
+            true => Loaded { start: matrices.start_for(self.batch, true), ..matrices.load() },
+            false => matrices.load(),
+        }
     }
 
     /// This element's twin in C or in an addend.

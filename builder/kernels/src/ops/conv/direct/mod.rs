@@ -2,7 +2,8 @@
 //! and those with very few channels or filters.
 //!
 //! A `stencil` kernel knows its window and stride, and reuses each loaded pixel for a tile of outputs
-//! in registers. The `loops` kernel knows nothing, and takes every convolution.
+//! in registers. The `loops` kernel knows nothing, and takes every convolution. `transposed` is its like for
+//! the transposed ones.
 
 mod config;
 mod loops;
