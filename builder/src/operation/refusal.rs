@@ -13,7 +13,8 @@ pub(crate) fn cause(configuration: &Configuration, frame: &Frame, variables: &[&
         let values: Vec<_> =
             read.iter().map(|&(var, name)| format!("{name} is {}", frame.get(var))).collect();
         return match read.iter().any(|&(_, name)| name == "algorithms") {
-            true => "its algorithm is not permitted".into(),
+            true if configuration.guards.first() == Some(guard) => "its algorithm is not permitted".into(),
+            true => "it leaves such a problem to another algorithm, unless its own is forced".into(),
             false => format!("it needs {}, and {}", guard.render(variables), values.join(" and ")),
         };
     }

@@ -127,6 +127,25 @@ fn s8_has_a_scale_for_each_filter() {
 }
 
 #[test]
+fn a_large_transposed_layer_keeps_the_tensor_cores_unless_its_workspace_is_limited() {
+    let (sandbox, layer) =
+        (sandbox(), "conv-transpose --shape 16,256,256,256 --weight 256,128,2,2 --stride 2 --dtype f16");
+    let params = |flags: &str| sandbox.text(&format!("dump i.kpack {layer} {flags} --format params"));
+    assert!(params("").contains("math=mma") && params("--workspace 0").contains("algorithm=direct"));
+}
+
+#[test]
+fn a_configuration_that_yields_to_another_algorithm_says_so() {
+    let sandbox = sandbox();
+    let layer = "explain i.kpack conv --shape 2,8,5,5 --weight 9,8,3,3 --dtype f16";
+    let direct =
+        "--params 'algorithm=direct tensors=nchw dtype=f16 isa=sm_80 role=filter stencil=any team=1'";
+    sandbox.fails(&format!("{layer} {direct}"), 2, "leaves such a problem to another algorithm");
+    sandbox.fails(&format!("{layer} {direct} --forbid direct"), 2, "its algorithm is not permitted");
+    sandbox.text(&format!("{layer} {direct} --algorithm direct"));
+}
+
+#[test]
 fn an_impossible_geometry_or_activation_names_its_parameter() {
     let sandbox = sandbox();
     let cases = [

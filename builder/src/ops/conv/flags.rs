@@ -142,9 +142,9 @@ struct Settings {
     #[arg(long)]
     prepared: bool,
 
-    /// The most workspace that the plan may ask for
-    #[arg(long, value_name = "BYTES", default_value_t = Conv::DEFAULT_WORKSPACE_BYTES)]
-    workspace: usize,
+    /// The most workspace that the plan may ask for [default: 512 MiB; no limit if transposed]
+    #[arg(long, value_name = "BYTES")]
+    workspace: Option<usize>,
 }
 
 fn slice(text: &str) -> Result<[usize; 2]> {
@@ -191,8 +191,8 @@ impl Settings {
             .dilation(&self.dilation)
             .output(output)
             .alpha(self.alpha)
-            .alignments(input.address(*dtype), input.address(*dtype), input.address(output))
-            .workspace_limit(self.workspace);
+            .alignments(input.address(*dtype), input.address(*dtype), input.address(output));
+        let conv = self.workspace.map_or(conv, |bytes| conv.workspace_limit(bytes));
         let conv = self.padding_end.as_ref().map_or(conv, |padding| conv.padding_end(padding));
         let conv = self.output_channels.map_or(conv, |[first, total]| conv.output_channels(first, total));
         let conv = self.permit.iter().copied().fold(conv, Conv::permit);

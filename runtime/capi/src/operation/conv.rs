@@ -50,7 +50,8 @@ pub struct kp_conv {
     pub first_output_channel: usize,
     /// The channels of the whole output. K by default.
     pub output_channels: usize,
-    /// The most workspace, in bytes, that a plan may ask for. 512 MiB by default; any problem runs with 0.
+    /// The most workspace, in bytes, that a plan may ask for. By default 512 MiB, and no limit if it is transposed.
+    /// Any problem runs with 0.
     pub workspace_limit: kp_optional_size,
     /// Algorithms that may run beside the usual ones. Those are all, but Winograd only in KP_F32.
     pub permitted: kp_algorithms,

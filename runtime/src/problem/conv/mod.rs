@@ -88,6 +88,8 @@ impl Conv {
     /// The transpose of a convolution, as in PyTorch's `ConvTranspose2d`: each input pixel adds its window to the
     /// output, and the padding is then cut off that. It has tables of its own, and takes no upsampling.
     ///
+    /// Its workspace has no limit by default: in `nchw`, only a scalar kernel can do without a copy of the input.
+    ///
     /// The `weight` has the shape `[C, K / groups, ...]`, and in `nhwc` is stored as `[C, ..., K / groups]`.
     ///
     /// ```
@@ -104,8 +106,8 @@ impl Conv {
         weight: &[usize],
         groups: usize,
     ) -> Self {
-        Self { transposed_groups: Some(groups as u64), ..Self::new(dtype, layout, input, weight) }
-            .output_padding(&[0])
+        let conv = Self::new(dtype, layout, input, weight).output_padding(&[0]).workspace_limit(usize::MAX);
+        Self { transposed_groups: Some(groups as u64), ..conv }
     }
 
     /// The window's step; 1 by default.
