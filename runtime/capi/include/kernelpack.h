@@ -255,7 +255,8 @@ typedef struct kp_conv {
     size_t first_output_channel;
     // The channels of the whole output. K by default.
     size_t output_channels;
-    // The most workspace, in bytes, that a plan may ask for. 512 MiB by default; any problem runs with 0.
+    // The most workspace, in bytes, that a plan may ask for. By default 512 MiB, and no limit if it is transposed.
+    // Any problem runs with 0.
     struct kp_optional_size workspace_limit;
     // Algorithms that may run beside the usual ones. Those are all, but Winograd only in KP_F32.
     kp_algorithms permitted;
