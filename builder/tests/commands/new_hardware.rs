@@ -188,7 +188,11 @@ fn the_toolchain_is_installed_whole_or_not_at_all() {
 
 #[test]
 fn the_acceptance_test_runs_to_its_end_and_goes_on_after_a_failure() {
-    let mut sandbox = Sandbox::with_pack();
+    let mut sandbox = Sandbox::new();
+    let conv = "[[conv]]\ntypes = 'f16'\nlayouts = 'nhwc'\nmax_kernels = 1\n\
+                shapes = { channels = 8, size = [4, 4], filters = 8, window = 3 }";
+    sandbox.write("p.toml", sandbox.read_text("p.toml") + conv);
+    sandbox.text("build p.toml --timing model -o p.kpack");
     sandbox.write("few.toml", INVENTED.replace("[14, 2]", "[7, 5]"));
     sandbox.attach("few.toml", Settings::default());
     let accept = |pack: &str, folder: &str| {
@@ -205,5 +209,5 @@ fn the_acceptance_test_runs_to_its_end_and_goes_on_after_a_failure() {
     assert_eq!(accept("p.kpack", "good").0, Some(2), "earlier results are never overwritten");
 
     let (status, files, said) = accept("p.toml", "bad");
-    assert_eq!((status, files, said.matches(" s  FAILED").count()), (Some(1), 7, 4), "{said}");
+    assert_eq!((status, files, said.matches(" s  FAILED").count()), (Some(1), 7, 6), "{said}");
 }

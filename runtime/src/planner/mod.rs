@@ -156,10 +156,18 @@ impl Planner {
             .into_iter()
             .find_map(|bound| ask(bound, |bound, call| tuned_choice(bound, call, Extent::Whole)));
         let any = tuned.or_else(|| all.clone().find_map(|bound| ask(bound, robust_choice)));
-        any.ok_or_else(|| match all.find(|bound| bound.understands(call, given)) {
+        if let Some(found) = any {
+            return Ok(found);
+        }
+        let refusal = match all.find(|bound| bound.understands(call, given)) {
             Some(bound) => none_is_legal(bound, call),
             None => outdated(first, call, given),
-        })
+        };
+        if call.narrow_to_direct() {
+            self.decide_beyond(first, call, given).or(Err(refusal))
+        } else {
+            Err(refusal)
+        }
     }
 
     /// Every table that a problem with this signature can be planned in.

@@ -113,7 +113,10 @@ fn a_struct_holds_its_members_and_no_other_struct() {
         assert!(refusal(|_, launch| launch.arguments = arguments.clone()).contains("a struct's member"));
     }
     assert!(refusal(|_, launch| launch.arguments = Argument::structure(4097, [])).contains("too large"));
-    assert!(refusal(|_, launch| launch.arguments = vec![word(); 65]).contains("too many arguments"));
+    assert!(
+        refusal(|_, launch| launch.arguments = vec![word(); MAX_ARGUMENTS + 1])
+            .contains("too many arguments")
+    );
     let many = launched(|_, launch| {
         launch.arguments = Argument::structure(4096, (0..512).map(|index| (8 * index, word())))
     });

@@ -7,13 +7,13 @@ use cudarc::driver::{
     sys::{CUgraphInstantiate_flags, CUstreamCaptureMode},
 };
 use kernelpack::{
-    Conv, DType, Error, Gemm, Match, Pack, Plan, Planner, TensorLayout,
+    Algorithm, Conv, DType, Error, Gemm, Match, Pack, Plan, Planner, TensorLayout,
     cudarc_0_19::{Kernels, Operands},
 };
 use kernelpack_ampere::PACK as AMPERE;
 use kernelpack_hopper::PACK as HOPPER;
 use kernelpack_standin::add_gpu;
-use kernelpack_tests::SHIPPED;
+use kernelpack_tests::{SHIPPED, gpu};
 
 use crate::rig::{Product, Rig, gpu_like};
 
@@ -137,6 +137,19 @@ fn with_all_packs_bound_each_gpu_gets_its_own_and_a_strict_caller_nothing_else()
     let launched = strict.launch(&t4.stream, &earlier, Operands::new(&input, &input, &mut output));
     for refusal in [strict.prepare(&borrowed), launched] {
         assert!(matches!(refusal, Err(Error::PoorMatch { signature: Some("conv/tf32/nhwc"), .. })));
+    }
+}
+
+#[test]
+fn an_earlier_gpu_convolves_with_a_later_pack_unless_the_direct_algorithm_is_forbidden() {
+    let planner = Planner::new(&AMPERE.open().unwrap(), gpu("t4")).unwrap();
+    for layout in [TensorLayout::Nchw, TensorLayout::Nhwc] {
+        for weight in [[64, 64, 3, 3], [64, 64, 1, 1]] {
+            let conv = Conv::new(DType::Tf32, layout, &[2, 64, 14, 14], &weight);
+            assert!(planner.params(planner.choose(&conv).unwrap()).unwrap().contains("algorithm=direct"));
+            let refusal = planner.choose(&conv.forbid(Algorithm::Direct));
+            assert!(matches!(refusal, Err(Error::NoConfiguration { .. })));
+        }
     }
 }
 

@@ -10,7 +10,7 @@ use crate::{
         size,
         window::{Geometry, greatest_divisor},
     },
-    types::DType,
+    types::{Algorithm, DType},
 };
 
 /// Raise the revision in [`SCHEMA`] with each.
@@ -164,5 +164,19 @@ unsafe impl Problem for Conv {
         ];
         own.into_iter().for_each(|(var, value)| call.set(var, value));
         Ok(())
+    }
+}
+
+impl Call {
+    /// Leaves a convolution only the direct algorithm, if it permits that among others. Direct kernels yield most layers
+    /// to a product, but are all that a GPU can run of a later generation's table.
+    pub(crate) fn narrow_to_direct(&mut self) -> bool {
+        let (permitted, direct) = (self.frame.get(ALGORITHMS), 1 << Algorithm::Direct as u32);
+        let is_convolution = self.schema.is_some() && self.signature.starts_with("conv");
+        let narrows = is_convolution && permitted & direct != 0 && permitted != direct;
+        if narrows {
+            self.frame.set(ALGORITHMS, direct);
+        }
+        narrows
     }
 }
