@@ -25,14 +25,7 @@ shapes = { channels = 16, size = [7, 7], filters = 16, window = 3, stride = 2, p
 
 fn sandbox() -> Sandbox {
     static PACK: OnceLock<Vec<u8>> = OnceLock::new();
-    let sandbox = Sandbox::new();
-    let build = || {
-        sandbox.write("i.toml", PROFILE);
-        sandbox.text("build i.toml --timing model -o i.kpack");
-        sandbox.read("i.kpack")
-    };
-    sandbox.write("i.kpack", PACK.get_or_init(build));
-    sandbox
+    Sandbox::with_shared_pack(&PACK, "i", &[("i.toml", PROFILE)])
 }
 
 /// The output's shape and values, which both algorithms must agree on.

@@ -23,14 +23,7 @@ pinned = [
 
 fn sandbox() -> Sandbox {
     static PACK: OnceLock<Vec<u8>> = OnceLock::new();
-    let sandbox = Sandbox::new();
-    let build = || {
-        sandbox.write("t.toml", PROFILE);
-        sandbox.text("build t.toml --timing model -o t.kpack");
-        sandbox.read("t.kpack")
-    };
-    sandbox.write("t.kpack", PACK.get_or_init(build));
-    sandbox
+    Sandbox::with_shared_pack(&PACK, "t", &[("t.toml", PROFILE)])
 }
 
 /// The output, to three decimals, for one image whose pixels count up from 1.

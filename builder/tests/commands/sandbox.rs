@@ -51,12 +51,20 @@ impl Sandbox {
     /// It also holds that profile's pack, as `p.kpack`.
     pub fn with_pack() -> Self {
         static PACK: OnceLock<Vec<u8>> = OnceLock::new();
-        let sandbox = Self::new();
+        Self::with_shared_pack(&PACK, "p", &[])
+    }
+
+    /// With `NAME.kpack`. The first test that asks writes `files` and builds it from `NAME.toml`, and the others get a copy.
+    pub fn with_shared_pack(pack: &OnceLock<Vec<u8>>, name: &str, files: &[(&str, &str)]) -> Self {
+        let (sandbox, path) = (Self::new(), format!("{name}.kpack"));
         let build = || {
-            sandbox.text("build p.toml --timing model -o p.kpack");
-            sandbox.read("p.kpack")
+            for (file, text) in files {
+                sandbox.write(file, text);
+            }
+            sandbox.text(&format!("build {name}.toml --timing model -o {path}"));
+            sandbox.read(&path)
         };
-        sandbox.write("p.kpack", PACK.get_or_init(build));
+        sandbox.write(&path, pack.get_or_init(build));
         sandbox
     }
 

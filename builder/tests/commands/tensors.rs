@@ -45,15 +45,8 @@ shapes = { channels = 3, size = [224, 224], to = ["f16", "s8"] }
 
 fn sandbox() -> Sandbox {
     static PACK: OnceLock<Vec<u8>> = OnceLock::new();
-    let sandbox = Sandbox::new();
-    let build = || {
-        sandbox.write("t.toml", PROFILE);
-        sandbox.write("layers.csv", "channels,size,filters,window,groups,calls\n32,\"(56, 56)\",32,3,32,2\n");
-        sandbox.text("build t.toml --timing model -o t.kpack");
-        sandbox.read("t.kpack")
-    };
-    sandbox.write("t.kpack", PACK.get_or_init(build));
-    sandbox
+    let layers = "channels,size,filters,window,groups,calls\n32,\"(56, 56)\",32,3,32,2\n";
+    Sandbox::with_shared_pack(&PACK, "t", &[("t.toml", PROFILE), ("layers.csv", layers)])
 }
 
 #[track_caller]
