@@ -159,6 +159,10 @@ impl<P: Problem + Debug> Check<P> {
         let mut buffer =
             HostBuffer::poisoned(&operand, if operand.optional { self.offset } else { own_offset });
         buffer.pointers = pointers;
+        if let Some(indices) = operation.indices(call, spec.place, Some(rng)) {
+            indices.into_iter().enumerate().for_each(|(at, index)| buffer.set(at, index.into()));
+            return Ok(Some(buffer));
+        }
         let dtype = drawn_type(operation, &operand);
         for at in read_part(operation, call, spec, &operand).indices() {
             let value = element::draw(dtype, rng);
@@ -216,7 +220,10 @@ impl TimingData {
             } else {
                 operand.elements
             };
-            let data = BufferData::random(drawn_type(operation, &operand), drawn, spec.place.into());
+            let mut data = BufferData::random(drawn_type(operation, &operand), drawn, spec.place.into());
+            if let Some(indices) = operation.indices(call, spec.place, None) {
+                data.initial = indices.into_iter().flat_map(i32::to_le_bytes).collect();
+            }
             let written = spec.access != Access::In;
             let dtype = if written { operand.dtype } else { data.dtype };
             operands[usize::from(spec.place)] =

@@ -192,6 +192,11 @@ pub trait BuiltIn: Operation {
     fn read_part(&self, _call: &Call, _place: u8) -> Option<View> {
         None
     }
+    /// The values of an operand that holds indices, such as positions or lengths. With a generator they are for a
+    /// check, and may be out of range. Without one they are those of an ordinary call, which is timed.
+    fn indices(&self, _call: &Call, _place: u8, _rng: Option<&mut ChaCha8Rng>) -> Option<Vec<i32>> {
+        None
+    }
     /// For an operand that is an array of addresses: one buffer with all that they point to, which the references
     /// then read in its place, and the element at which each points.
     fn pointees(&self, _call: &Call, _place: u8) -> Option<(Operand, Vec<usize>)> {

@@ -105,7 +105,7 @@ impl Kernels {
     /// workspace if they have one.
     pub fn plan_for(&self, problem: impl Problem, operands: &RawOperands) -> Result<Plan> {
         let room = Workspace::or_allocated(operands.workspace).bytes();
-        self.planner().plan_within(&problem.at(operands.addresses()), room, operands.given())
+        self.planner().plan_within(&problem.at(&operands.addresses()), room, operands.given())
     }
 
     /// Checks the operands against the plan of a built-in operation, and queues it. It allocates nothing.

@@ -91,10 +91,9 @@ impl RawOperands {
         &mut self.workspace
     }
 
-    /// Those of the first input, the second, and the output.
-    pub(super) fn addresses(&self) -> [u64; 3] {
-        let [a, b, output, ..] = self.buffers;
-        [a, b, output].map(|buffer| buffer.map_or(0, |buffer| buffer.address()))
+    /// That of each place, or 0.
+    pub(super) fn addresses(&self) -> [u64; MAX_OPERANDS] {
+        self.buffers.map(|buffer| buffer.map_or(0, |buffer| buffer.address()))
     }
 
     /// A bit for each place that has a buffer.

@@ -52,9 +52,9 @@ pub unsafe trait Problem {
     #[doc(hidden)]
     fn lower(&self, call: &mut Call) -> Result<()>;
 
-    /// The problem for the first input, the second and the output at these addresses.
+    /// The problem for buffers at these addresses, by their places. That of an absent one is 0.
     #[doc(hidden)]
-    fn at(self, _addresses: [u64; 3]) -> Self
+    fn at(self, _addresses: &[u64; MAX_OPERANDS]) -> Self
     where
         Self: Sized,
     {

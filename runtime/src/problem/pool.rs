@@ -183,7 +183,7 @@ impl Pool {
 
 // SAFETY: `lower` requires of each buffer all that the problem touches.
 unsafe impl Problem for Pool {
-    fn at(self, [input, _, output]: [u64; 3]) -> Self {
+    fn at(self, &[input, _, output, ..]: &[u64; super::MAX_OPERANDS]) -> Self {
         self.alignments(input, output)
     }
 

@@ -62,7 +62,7 @@ const ADDITIONS: Additions = Additions::NONE;
 
 // SAFETY: `lower` requires of each buffer all that the problem touches.
 unsafe impl Problem for Transform {
-    fn at(self, [input, _, output]: [u64; 3]) -> Self {
+    fn at(self, &[input, _, output, ..]: &[u64; super::MAX_OPERANDS]) -> Self {
         self.alignments(input, output)
     }
 

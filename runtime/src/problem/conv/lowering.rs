@@ -114,7 +114,7 @@ impl Channels {
 
 // SAFETY: `lower` requires of each buffer all that the problem touches.
 unsafe impl Problem for Conv {
-    fn at(self, [input, weight, output]: [u64; 3]) -> Self {
+    fn at(self, &[input, weight, output, ..]: &[u64; crate::problem::MAX_OPERANDS]) -> Self {
         self.alignments(input, weight, output)
     }
 

@@ -220,7 +220,7 @@ const ADDITIONS: Additions =
 
 // SAFETY: `lower` requires of each buffer all that the problem touches.
 unsafe impl Problem for Gemm {
-    fn at(self, [a, b, c]: [u64; 3]) -> Self {
+    fn at(self, &[a, b, c, ..]: &[u64; crate::problem::MAX_OPERANDS]) -> Self {
         if self.options.has_pointer_arrays { self } else { self.alignments(a, b, c) }
     }
 
