@@ -65,6 +65,6 @@ pub use pack::{Embedded, Pack};
 #[doc(hidden)]
 pub use phf;
 pub use planner::{Choice, Plan, Planner, Reason};
-pub use problem::{Conv, Custom, Gemm, Pool, Problem, Transform};
+pub use problem::{Attention, Conv, Custom, Gemm, Pool, Problem, Transform};
 pub use recorder::Recorder;
 pub use types::{Activation, Algorithm, DType, Layout, ParseError, Source, TensorLayout};

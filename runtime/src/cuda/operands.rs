@@ -28,6 +28,36 @@ impl RawOperands {
         Self::NONE.with(operands::INPUT, input).with(operands::OUTPUT, output)
     }
 
+    /// As `Operands::attention`.
+    pub fn attention(q: Buffer, k: Buffer, v: Buffer, output: Buffer) -> Self {
+        Self::new(q, k, output).with(operands::VALUE, v)
+    }
+
+    /// As `Operands::mask`.
+    pub fn mask(self, mask: Buffer) -> Self {
+        self.with(operands::BIAS, mask)
+    }
+
+    /// As `Operands::kv_lengths`.
+    pub fn kv_lengths(self, lengths: Buffer) -> Self {
+        self.with(operands::KEY_LENGTHS, lengths)
+    }
+
+    /// As `Operands::page_table`.
+    pub fn page_table(self, table: Buffer) -> Self {
+        self.with(operands::PAGE_TABLE, table)
+    }
+
+    /// As `Operands::query_offsets`.
+    pub fn query_offsets(self, offsets: Buffer) -> Self {
+        self.with(operands::QUERY_OFFSETS, offsets)
+    }
+
+    /// As `Operands::key_offsets`.
+    pub fn key_offsets(self, offsets: Buffer) -> Self {
+        self.with(operands::KEY_OFFSETS, offsets)
+    }
+
     /// As `Operands::bias`.
     pub fn bias(self, bias: Buffer) -> Self {
         self.with(operands::BIAS, bias)

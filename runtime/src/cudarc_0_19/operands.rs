@@ -107,6 +107,43 @@ impl<'a> Operands<'a> {
         Self::none().with(operands::INPUT, input).with_output(operands::OUTPUT, output)
     }
 
+    /// The queries, keys, values and output of an [`Attention`](crate::Attention).
+    pub fn attention(
+        q: &'a impl Input,
+        k: &'a impl Input,
+        v: &'a impl Input,
+        output: &'a mut impl Output,
+    ) -> Self {
+        Self::new(q, k, output).with(operands::VALUE, v)
+    }
+
+    /// What is added to the scores of an attention [with a mask](crate::Attention::mask), in the type of Q.
+    pub fn mask(self, mask: &'a impl Input) -> Self {
+        self.with(operands::BIAS, mask)
+    }
+
+    /// An `i32` for each sequence of an attention: how many of its keys count. The others may hold anything.
+    /// A length is clamped between 0 and the problem's `keys`.
+    pub fn kv_lengths(self, lengths: &'a impl Input) -> Self {
+        self.with(operands::KEY_LENGTHS, lengths)
+    }
+
+    /// The `i32` numbers of each sequence's pages in a [paged](crate::Attention::paged) cache.
+    pub fn page_table(self, table: &'a impl Input) -> Self {
+        self.with(operands::PAGE_TABLE, table)
+    }
+
+    /// For [packed queries](crate::Attention::packed_queries), the `i32` index of each sequence's first, and then that
+    /// of the end. Each is clamped to the tokens that there are, and a sequence to the problem's `queries`.
+    pub fn query_offsets(self, offsets: &'a impl Input) -> Self {
+        self.with(operands::QUERY_OFFSETS, offsets)
+    }
+
+    /// The same for [packed keys](crate::Attention::packed_keys).
+    pub fn key_offsets(self, offsets: &'a impl Input) -> Self {
+        self.with(operands::KEY_OFFSETS, offsets)
+    }
+
     /// A value to add to each column or channel, of the output's [bias type](crate::DType::bias) or that which
     /// a GEMM [names](crate::Gemm::bias_type). Any further ones are ignored,
     /// [unless that is refused](super::Kernels::require_exact_lengths).

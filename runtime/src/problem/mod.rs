@@ -1,6 +1,7 @@
 //! The operations' problems, and what they have in common as the planner sees them.
 
 mod activation;
+pub(crate) mod attention;
 pub(crate) mod conv;
 mod custom;
 pub(crate) mod gemm;
@@ -12,7 +13,9 @@ pub(crate) mod transform;
 pub(crate) mod window;
 
 use self::schema::{OperandSpec, Schema};
-pub use self::{conv::Conv, custom::Custom, gemm::Gemm, pool::Pool, transform::Transform};
+pub use self::{
+    attention::Attention, conv::Conv, custom::Custom, gemm::Gemm, pool::Pool, transform::Transform,
+};
 use crate::{
     error::{Error, Result},
     format::{Contract, Frame, MAX_SCALARS, Var},
@@ -23,9 +26,9 @@ use crate::{
 /// What the builder sees of problems, as a part of `kernelpack::format`.
 pub(crate) mod lowered {
     pub use crate::problem::{
-        Call, Operand, SCHEMAS, alignment, check, conv::variables as conv, gemm::variables as gemm, operands,
-        pool::variables as pool, schema::*, size, transform::variables as transform,
-        window::variables as window,
+        Call, Operand, SCHEMAS, alignment, attention::variables as attention, check, conv::variables as conv,
+        gemm::variables as gemm, operands, pool::variables as pool, schema::*, size,
+        transform::variables as transform, window::variables as window,
     };
 }
 
@@ -40,6 +43,7 @@ pub static SCHEMAS: &[&Schema] = &[
     &conv::variables::TRANSPOSED_SCHEMA,
     &pool::variables::SCHEMA,
     &transform::variables::SCHEMA,
+    &attention::variables::SCHEMA,
 ];
 
 /// The description of one call of an operation: a [`Gemm`], [`Conv`], [`Pool`], [`Transform`] or [`Custom`].

@@ -17,6 +17,13 @@ pub const BETA: u8 = 9;
 /// No operation's own: it holds what a preparation wrote.
 pub const PREPARED: u8 = 10;
 
+// A transformer's operands share those places. Its indices are where the others have floats, so a mix-up is an error.
+pub const VALUE: u8 = RESIDUAL;
+pub const KEY_LENGTHS: u8 = INPUT_SCALE;
+pub const PAGE_TABLE: u8 = WEIGHT_SCALE;
+pub const QUERY_OFFSETS: u8 = ALPHA;
+pub const KEY_OFFSETS: u8 = BETA;
+
 /// What errors call them, unless the operation has its own words.
 pub const NAMES: [&str; 11] = [
     "the input",
@@ -50,5 +57,7 @@ pub const RESIDUAL_SPEC: OperandSpec =
     usual("residual", RESIDUAL, Access::In, Surplus::Suspect("it has only the channels that are written"));
 pub const ROW_BIAS_SPEC: OperandSpec =
     usual("row_bias", ROW_BIAS, Access::In, Surplus::Suspect("there is one for each row"));
+pub const PAGE_TABLE_SPEC: OperandSpec =
+    OperandSpec::new("page_table", "the page table", PAGE_TABLE, Access::In);
 pub const ALPHA_SPEC: OperandSpec = usual("alpha", ALPHA, Access::In, Surplus::Ignored);
 pub const BETA_SPEC: OperandSpec = usual("beta", BETA, Access::In, Surplus::Ignored);
