@@ -39,6 +39,7 @@ const VECTOR_BYTES: u64 = 16;
 /// The schema of each built-in operation.
 pub static SCHEMAS: &[&Schema] = &[
     &gemm::variables::SCHEMA,
+    &gemm::variables::GATED_SCHEMA,
     &conv::variables::SCHEMA,
     &conv::variables::TRANSPOSED_SCHEMA,
     &pool::variables::SCHEMA,

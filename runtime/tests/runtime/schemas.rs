@@ -125,6 +125,7 @@ fn the_recorder_writes_a_pooling_as_it_was_called() {
 fn each_schema_agrees_with_its_problem() {
     let calls = [
         Call::new(&Gemm::new(DType::F32, 1, 1, 1).device_factors(DType::F32), &A100),
+        Call::new(&Gemm::new(DType::F32, 1, 1, 1).gated(kernelpack::Activation::Silu), &A100),
         Call::new(&Conv::new(DType::F32, Nchw, &[1, 1, 1], &[1, 1, 1]), &A100),
         Call::new(&Conv::transposed(DType::F32, Nchw, &[1, 1, 1], &[1, 1, 1], 1), &A100),
         Call::new(&Pool::max(DType::F32, Nchw, &[1, 1, 1]), &A100),

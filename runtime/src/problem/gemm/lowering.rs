@@ -112,6 +112,10 @@ impl Gemm {
     #[inline(never)]
     fn lower_options(&self, output: DType, call: &mut Call) -> Result<()> {
         let options = &self.options;
+        if options.is_gated {
+            self.check_gate(output)?;
+            self.lower_matrix(&MATRIX_B, self.dtype.storage(), 2 * self.n, self.k, call)?;
+        }
         if let Some(bias) = options.bias_type.map(DType::storage) {
             match (output, bias) {
                 (DType::S32, _) => return Err(Error::InexactEpilogue { what: "bias" }),
@@ -136,6 +140,9 @@ impl Gemm {
         let is_fp8 = matches!(self.dtype, DType::E4m3 | DType::E5m2);
         call.set(variables::HAS_CONSTANT_WEIGHTS, options.has_constant_weights.into());
         call.set(variables::HAS_FAST_ACCUMULATION, (options.has_fast_accumulation && is_fp8).into());
+        if options.is_gated {
+            self.make_gated(call);
+        }
         Ok(())
     }
 

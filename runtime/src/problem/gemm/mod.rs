@@ -1,5 +1,6 @@
 //! The description of a matrix product.
 
+mod gated;
 mod lowering;
 pub mod variables;
 
@@ -51,6 +52,7 @@ struct Options {
     is_batch_invariant: bool,
     has_constant_weights: bool,
     has_fast_accumulation: bool,
+    is_gated: bool,
 }
 
 impl Options {
@@ -63,6 +65,7 @@ impl Options {
         is_batch_invariant: false,
         has_constant_weights: false,
         has_fast_accumulation: false,
+        is_gated: false,
     };
 }
 

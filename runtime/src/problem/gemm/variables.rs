@@ -114,3 +114,15 @@ pub static SCHEMA: Schema = Schema {
     ],
     scalars: &SCALARS,
 };
+
+/// A [gated](crate::Gemm::gated) GEMM has the same variables and revisions. `N` is that of C, and B has twice as many rows.
+pub static GATED_SCHEMA: Schema = Schema {
+    name: "gated-gemm",
+    operands: &[
+        OperandSpec::new("a", "A", A, Access::In),
+        OperandSpec::new("b", "B", B, Access::In),
+        OperandSpec::new("c", "C", C, Access::Out),
+        OperandSpec { surplus: Surplus::Suspect("there is one for each row of B"), ..operands::BIAS_SPEC },
+    ],
+    ..SCHEMA
+};
