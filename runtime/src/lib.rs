@@ -65,6 +65,8 @@ pub use pack::{Embedded, Pack};
 #[doc(hidden)]
 pub use phf;
 pub use planner::{Choice, Plan, Planner, Reason};
-pub use problem::{Attention, Conv, Custom, Gemm, Pool, Problem, Transform};
+pub use problem::{
+    ArgMax, Attention, Conv, Custom, Embedding, Gate, Gemm, Norm, Pool, Problem, Rope, Softmax, Transform,
+};
 pub use recorder::Recorder;
 pub use types::{Activation, Algorithm, DType, Layout, ParseError, Source, TensorLayout};

@@ -18,12 +18,12 @@ impl RawOperands {
     #[doc(hidden)]
     pub const NONE: Self = Self { buffers: [None; MAX_OPERANDS], workspace: None };
 
-    /// A GEMM's A, B and C, or a convolution's input, weight and output.
+    /// A GEMM's A, B and C, the input, weight and output of a convolution or a norm, or a gate's two inputs and output.
     pub fn new(a: Buffer, b: Buffer, output: Buffer) -> Self {
         Self::unary(a, output).with(operands::WEIGHT, b)
     }
 
-    /// The input and the output of a pooling or a transform.
+    /// The input and the output of an operation that has no weight, such as a pooling or a softmax.
     pub fn unary(input: Buffer, output: Buffer) -> Self {
         Self::NONE.with(operands::INPUT, input).with(operands::OUTPUT, output)
     }
@@ -86,6 +86,26 @@ impl RawOperands {
     /// As `Operands::factors`.
     pub fn factors(self, alpha: Buffer, beta: Buffer) -> Self {
         self.with(operands::ALPHA, alpha).with(operands::BETA, beta)
+    }
+
+    /// As `Operands::sum`. It may be the residual's own buffer.
+    pub fn sum(self, sum: Buffer) -> Self {
+        self.with(operands::SUM, sum)
+    }
+
+    /// As `Operands::ids`.
+    pub fn ids(self, ids: Buffer) -> Self {
+        self.with(operands::INDICES, ids)
+    }
+
+    /// As `Operands::rotation`.
+    pub fn rotation(self, cos: Buffer, sin: Buffer, positions: Buffer) -> Self {
+        self.with(operands::COS, cos).with(operands::SIN, sin).with(operands::INDICES, positions)
+    }
+
+    /// As `Operands::caches`.
+    pub fn caches(self, keys: Buffer, values: Buffer) -> Self {
+        self.with(operands::KEY_CACHE, keys).with(operands::VALUE_CACHE, values)
     }
 
     /// As `Operands::workspace`.

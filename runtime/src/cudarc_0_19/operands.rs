@@ -97,12 +97,12 @@ enum Loan<'a> {
 }
 
 impl<'a> Operands<'a> {
-    /// A GEMM's A, B and C, or a convolution's input, weight and output.
+    /// A GEMM's A, B and C, the input, weight and output of a convolution or a norm, or a gate's two inputs and output.
     pub fn new(a: &'a impl Input, b: &'a impl Input, output: &'a mut impl Output) -> Self {
         Self::unary(a, output).with(operands::WEIGHT, b)
     }
 
-    /// The input and the output of a pooling or a transform.
+    /// The input and the output of an operation that has no weight, such as a pooling or a softmax.
     pub fn unary(input: &'a impl Input, output: &'a mut impl Output) -> Self {
         Self::none().with(operands::INPUT, input).with_output(operands::OUTPUT, output)
     }
@@ -157,8 +157,8 @@ impl<'a> Operands<'a> {
         self.with(operands::ROW_BIAS, bias)
     }
 
-    /// A tensor of the output's shape and type, to add before the activation. It is dense, unless a GEMM
-    /// [says otherwise](crate::Gemm::residual_leading_dimension).
+    /// A tensor of the output's shape and type, to add before the activation or the norm. It is dense, unless the
+    /// problem [says otherwise](crate::Gemm::residual_leading_dimension).
     pub fn residual(self, residual: &'a impl Input) -> Self {
         self.with(operands::RESIDUAL, residual)
     }
@@ -177,6 +177,26 @@ impl<'a> Operands<'a> {
     /// The alpha and the beta of a GEMM that [takes them from the device](crate::Gemm::device_factors).
     pub fn factors(self, alpha: &'a impl Input, beta: &'a impl Input) -> Self {
         self.with(operands::ALPHA, alpha).with(operands::BETA, beta)
+    }
+
+    /// A second output of a [`Norm`](crate::Norm), for its input plus its residual.
+    pub fn sum(self, sum: &'a mut impl Output) -> Self {
+        self.with_output(operands::SUM, sum)
+    }
+
+    /// The `i32` ids of an [`Embedding`](crate::Embedding), whose table is the input.
+    pub fn ids(self, ids: &'a impl Input) -> Self {
+        self.with(operands::INDICES, ids)
+    }
+
+    /// The `f32` tables of a [`Rope`](crate::Rope), and the `i32` position of each token.
+    pub fn rotation(self, cos: &'a impl Input, sin: &'a impl Input, positions: &'a impl Input) -> Self {
+        self.with(operands::COS, cos).with(operands::SIN, sin).with(operands::INDICES, positions)
+    }
+
+    /// The two caches that a rotary embedding [writes into](crate::Rope::cache).
+    pub fn caches(self, keys: &'a mut impl Output, values: &'a mut impl Output) -> Self {
+        self.with_output(operands::KEY_CACHE, keys).with_output(operands::VALUE_CACHE, values)
     }
 
     /// Scratch memory of any type and contents, at a multiple of 16 bytes. Calls on one stream can share it.

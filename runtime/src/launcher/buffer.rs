@@ -110,7 +110,7 @@ impl Addresses {
             if !is_used(listed.map_or(place, |listed| listed.place)) {
                 continue;
             }
-            let extent = Buffer::extent_for(given, *needed, words)?;
+            let extent = Buffer::extent_for(given, *needed, spec.map_or(words, |spec| spec.words))?;
             // Kernels that do not know a buffer would give a result without it.
             let (spec, listed) = spec.zip(listed).ok_or_else(|| plan.call.outdated(contract, spec))?;
             if spec.access == Access::In && listed.access != Access::In {

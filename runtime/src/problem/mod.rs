@@ -8,13 +8,20 @@ pub(crate) mod gemm;
 pub mod operands;
 pub(crate) mod pool;
 mod revision;
+pub(crate) mod rows;
 pub(crate) mod schema;
 pub(crate) mod transform;
 pub(crate) mod window;
 
 use self::schema::{OperandSpec, Schema};
 pub use self::{
-    attention::Attention, conv::Conv, custom::Custom, gemm::Gemm, pool::Pool, transform::Transform,
+    attention::Attention,
+    conv::Conv,
+    custom::Custom,
+    gemm::Gemm,
+    pool::Pool,
+    rows::{ArgMax, Embedding, Gate, Norm, Rope, Softmax},
+    transform::Transform,
 };
 use crate::{
     error::{Error, Result},
@@ -27,7 +34,7 @@ use crate::{
 pub(crate) mod lowered {
     pub use crate::problem::{
         Call, Operand, SCHEMAS, alignment, attention::variables as attention, check, conv::variables as conv,
-        gemm::variables as gemm, operands, pool::variables as pool, schema::*, size,
+        gemm::variables as gemm, operands, pool::variables as pool, rows::variables as rows, schema::*, size,
         transform::variables as transform, window::variables as window,
     };
 }
@@ -45,6 +52,12 @@ pub static SCHEMAS: &[&Schema] = &[
     &pool::variables::SCHEMA,
     &transform::variables::SCHEMA,
     &attention::variables::SCHEMA,
+    &rows::variables::NORM_SCHEMA,
+    &rows::variables::SOFTMAX_SCHEMA,
+    &rows::variables::ARG_MAX_SCHEMA,
+    &rows::variables::GATE_SCHEMA,
+    &rows::variables::EMBEDDING_SCHEMA,
+    &rows::variables::ROPE_SCHEMA,
 ];
 
 /// The description of one call of an operation: a [`Gemm`], [`Conv`], [`Pool`], [`Transform`] or [`Custom`].

@@ -23,6 +23,14 @@ pub const KEY_LENGTHS: u8 = INPUT_SCALE;
 pub const PAGE_TABLE: u8 = WEIGHT_SCALE;
 pub const QUERY_OFFSETS: u8 = ALPHA;
 pub const KEY_OFFSETS: u8 = BETA;
+/// An embedding's ids, or a rotary embedding's positions.
+pub const INDICES: u8 = INPUT_SCALE;
+pub const KEY_CACHE: u8 = RESIDUAL;
+pub const VALUE_CACHE: u8 = ROW_BIAS;
+pub const COS: u8 = ALPHA;
+pub const SIN: u8 = BETA;
+/// A norm's input plus its residual.
+pub const SUM: u8 = BETA;
 
 /// What errors call them, unless the operation has its own words.
 pub const NAMES: [&str; 11] = [
