@@ -6,7 +6,7 @@
 pub struct Suite {
     /// The name in profiles and on the command line.
     pub name: &'static str,
-    /// The operation: `gemm`, `conv`, `conv-transpose`, `pool` or `transform`. One name may have a list for each.
+    /// The operation: `gemm`, `conv`, `attention`, and so on. One name may have a list for each.
     pub operation: &'static str,
     /// The list, in the format of a user's own: CSV with `#` comments, which name its sources.
     ///
@@ -48,6 +48,10 @@ const BUILT_IN: &[Suite] = &[
     Suite { name: "unet", operation: "pool", csv: include_str!("../shapes/pool/unet.csv") },
     Suite { name: "pyramid", operation: "pool", csv: include_str!("../shapes/pool/pyramid.csv") },
     Suite { name: "general", operation: "transform", csv: include_str!("../shapes/transform/general.csv") },
+    Suite { name: "general", operation: "attention", csv: include_str!("../shapes/attention/general.csv") },
+    Suite { name: "llm", operation: "attention", csv: include_str!("../shapes/attention/llm.csv") },
+    Suite { name: "encoder", operation: "attention", csv: include_str!("../shapes/attention/encoder.csv") },
+    Suite { name: "headline", operation: "attention", csv: include_str!("../shapes/attention/headline.csv") },
 ];
 
 impl Suite {

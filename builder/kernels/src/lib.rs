@@ -24,9 +24,9 @@ mod tiled;
 // For other crates. Within this one, a name is imported from the module that defines it.
 pub use self::{
     config::fields::ParseError,
-    launch::work::{Streaming, Tiled},
+    launch::work::{Attending, Streaming, Tiled},
     ops::{
-        baseline, conv, gemm,
+        attention, baseline, conv, gemm,
         kernel_id::KernelId,
         pass::{Pass, Work},
         pool,

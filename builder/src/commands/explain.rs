@@ -312,7 +312,7 @@ impl Schedule {
             Work::Tiled(traits, items, sizes) => {
                 Some(Self::deal(traits.block, items, sizes.k, gpu.multiprocessors))
             }
-            Work::Streaming(_) => None,
+            Work::Streaming(_) | Work::Attention(..) => None,
         })
     }
 

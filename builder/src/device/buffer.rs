@@ -57,6 +57,15 @@ impl HostBuffer {
         self.allocation[place].fill(POISON);
     }
 
+    /// Poisons all elements but these.
+    pub fn retain(&mut self, indices: impl IntoIterator<Item = usize>) {
+        let mut kept = vec![POISON; self.allocation.len()];
+        for place in indices.into_iter().map(|index| self.place(index)) {
+            kept[place.clone()].copy_from_slice(&self.allocation[place]);
+        }
+        self.allocation = kept;
+    }
+
     /// The first element that is not poison, counted from the operand's start.
     pub fn first_written(&self) -> Option<isize> {
         let byte = self.allocation.iter().position(|&byte| byte != POISON)?;

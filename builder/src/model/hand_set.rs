@@ -177,3 +177,25 @@ pub mod triton {
     /// Rows of tiles in a band, unless a table says: `GROUP_M` in Triton's tutorial and in PyTorch's template.
     pub const BAND: u64 = 8;
 }
+
+/// What only attention reaches. Slots are from the generator, unless they say otherwise.
+pub mod attention {
+    /// For each score of a lane: its maximum, exponent, exponential and sum, and half a conversion.
+    pub const SCORE_SLOTS: f64 = 4.5;
+    /// What it takes more in a tile at an edge, with a soft cap, and with a mask.
+    pub const EDGE_SLOTS: f64 = 4.0;
+    pub const SOFTCAP_SLOTS: f64 = 5.0;
+    pub const MASK_SLOTS: f64 = 7.0;
+    /// What a copy takes more where it has to find its page.
+    pub const PAGED_COPY_SLOTS: f64 = 8.0;
+    /// The wait for a page's number, which is mostly in L1. A guess.
+    pub const PAGE_TABLE_CYCLES: f64 = 60.0;
+    /// To find a block's rows and keys, and to start its first copies.
+    pub const FIXED_SLOTS: f64 = 450.0;
+    /// For each of a lane's outputs.
+    pub const STORE_SLOTS: f64 = 3.5;
+    /// The wavefronts of a scalar kernel's load of 16 bytes, which lanes share. A guess.
+    pub const SCALAR_LOAD_WAVEFRONTS: f64 = 2.0;
+    /// The parts of a split row that a thread has on their way.
+    pub const PARTS_IN_FLIGHT: u64 = 8;
+}

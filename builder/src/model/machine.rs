@@ -93,12 +93,16 @@ pub(super) fn resident_blocks(gpu: &GpuSpec, traits: &Traits) -> Option<u32> {
         Math::Wgmma => WARPGROUP_WARPS,
     };
     let warps = traits.threads.div_ceil(WARP).next_multiple_of(together);
-    let registers =
-        traits.registers.min(register_limit(gpu, traits.threads)).max(1).next_multiple_of(REGISTER_UNIT);
+    blocks_that_fit(gpu, warps, traits.registers, traits.shared_bytes)
+}
+
+/// The same for a block with so many warps, registers for each thread, and bytes of shared memory.
+pub(super) fn blocks_that_fit(gpu: &GpuSpec, warps: u32, registers: u32, shared_bytes: u32) -> Option<u32> {
+    let registers = registers.min(register_limit(gpu, warps * WARP)).max(1).next_multiple_of(REGISTER_UNIT);
     let warps_by_registers =
         gpu.registers_per_multiprocessor / schedulers(gpu) / (registers * WARP) * schedulers(gpu);
     let shared_bytes =
-        (traits.shared_bytes + gpu.reserved_shared_bytes()).max(1).next_multiple_of(SHARED_UNIT_BYTES);
+        (shared_bytes + gpu.reserved_shared_bytes()).max(1).next_multiple_of(SHARED_UNIT_BYTES);
     let blocks = (warps_by_registers.min(gpu.threads_per_multiprocessor / WARP) / warps)
         .min(gpu.shared_bytes_per_multiprocessor / shared_bytes)
         .min(gpu.blocks_per_multiprocessor);

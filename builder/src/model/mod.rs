@@ -3,11 +3,12 @@
 //! [`KernelCost::new`] counts what each `warp` with its `main_loop`, and so a `block`, asks of a `machine`.
 //! [`KernelCost::estimate_ms`] deals blocks out in waves (`launch`) and adds the memory `traffic` and the
 //! `reduction` of split tiles.
-//! Kernels without tiles have a simpler model, in `streaming`.
+//! Kernels without tiles have a simpler model, in `streaming`, and `attention` has its own.
 //!
 //! What cannot be counted is one of the [`Constants`], which [`calibrate`] fits to timings, or a number in
 //! `hand_set`. Wherever the model treats Triton's kernels and ours differently, it matches on their `Author`.
 
+mod attention;
 mod block;
 mod calibrate;
 mod constants;
@@ -29,6 +30,7 @@ use kernelpack::{Activation, DType};
 use kernelpack_kernels::Tiled;
 
 pub use self::{
+    attention::attention_ms,
     calibrate::{Calibration, calibrate},
     constants::Constants,
     launch::KernelCost,

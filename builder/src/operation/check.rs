@@ -65,6 +65,13 @@ pub struct Scrutiny {
     pub seed: u64,
 }
 
+impl Scrutiny {
+    /// That of the configuration with these parameters.
+    pub fn seed_for(self, params: &str) -> u64 {
+        params.bytes().fold(self.seed, |seed, byte| seed.wrapping_mul(31) ^ u64::from(byte))
+    }
+}
+
 /// What a [`Check`] that passed saw.
 #[derive(Clone, Debug)]
 pub struct Checked {
@@ -106,6 +113,7 @@ impl<P: Problem + Debug> Check<P> {
             before[usize::from(spec.place)] =
                 self.operand(operation, call, spec, bundle.may_truncate, &mut rng)?;
         }
+        poison_unindexed(operation, call, &mut before);
         let mut after = before.clone();
         let launches = device.execute(planner, &plan, &mut after)?;
 
@@ -179,6 +187,18 @@ impl<P: Problem + Debug> Check<P> {
             buffer.set(at, value);
         }
         Ok(Some(buffer))
+    }
+}
+
+/// Leaves of each operand only its [`BuiltIn::indexed_part`].
+fn poison_unindexed(operation: &dyn BuiltIn, call: &Call, buffers: &mut [Option<HostBuffer>]) {
+    for spec in specs(call) {
+        let read =
+            |operand: u8, index| buffers[usize::from(operand)].as_ref().map(|buffer| buffer.get(index));
+        let part = operation.indexed_part(call, spec.place, Inputs { read: &read, algorithm: None });
+        if let (Some(part), Some(buffer)) = (part, &mut buffers[usize::from(spec.place)]) {
+            buffer.retain(part);
+        }
     }
 }
 

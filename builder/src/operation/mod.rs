@@ -192,6 +192,10 @@ pub trait BuiltIn: Operation {
     fn read_part(&self, _call: &Call, _place: u8) -> Option<View> {
         None
     }
+    /// The same where a call's indices decide that. A check poisons the other elements.
+    fn indexed_part(&self, _call: &Call, _place: u8, _inputs: Inputs) -> Option<Vec<usize>> {
+        None
+    }
     /// The values of an operand that holds indices, such as positions or lengths. With a generator they are for a
     /// check, and may be out of range. Without one they are those of an ordinary call, which is timed.
     fn indices(&self, _call: &Call, _place: u8, _rng: Option<&mut ChaCha8Rng>) -> Option<Vec<i32>> {

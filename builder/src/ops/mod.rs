@@ -1,6 +1,7 @@
 //! The one registry, and a folder for each operation. `tensor` has what the operations on images share.
 
 mod activation;
+mod attention;
 mod conv;
 pub(crate) mod custom;
 pub mod gemm;
@@ -23,8 +24,15 @@ use crate::{
     operation::{self, BuiltIn, Check, Checked, Kind, Operation},
 };
 
-static KINDS: &[&dyn Kind] =
-    &[&gemm::KIND, &conv::KIND, &conv::TRANSPOSED_KIND, &pool::KIND, &transform::KIND, &custom::CustomKind];
+static KINDS: &[&dyn Kind] = &[
+    &gemm::KIND,
+    &conv::KIND,
+    &conv::TRANSPOSED_KIND,
+    &pool::KIND,
+    &transform::KIND,
+    &attention::KIND,
+    &custom::CustomKind,
+];
 static ADDED: RwLock<Vec<&dyn Kind>> = RwLock::new(Vec::new());
 
 /// Adds a kind of operation from another crate, for the rest of this process.

@@ -64,3 +64,31 @@ quantities!(
         sector_bytes,
     }
 );
+
+quantities!(
+    /// The work of an attention kernel, where every sequence is as long as it may be.
+    Attending {
+        /// The batch times the key heads.
+        key_heads,
+        /// The query heads on each of those.
+        group,
+        /// Of one sequence.
+        queries,
+        /// Of one sequence.
+        keys,
+        /// The size of a head.
+        dim,
+        /// 1 or 0.
+        is_causal,
+        /// 0 without one.
+        window,
+        /// 1 or 0.
+        has_softcap,
+        /// 1 or 0.
+        has_mask,
+        /// 1 or 0.
+        is_paged,
+        /// The blocks that share the keys of one tile of rows.
+        splits,
+    }
+);

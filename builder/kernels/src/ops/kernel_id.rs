@@ -2,7 +2,7 @@
 
 use kernelpack::TensorLayout;
 
-use super::{baseline, conv, gemm, pool, transform};
+use super::{attention, baseline, conv, gemm, pool, transform};
 use crate::ptx::Ptx;
 
 /// All that decides a kernel's code. Alike kernels sort side by side, and so compress well.
@@ -23,6 +23,8 @@ pub enum KernelId {
     Pool(pool::Kernel),
     /// A change of type, and maybe of layout.
     Transform(transform::Kernel),
+    /// Fused attention.
+    Attention(attention::Kernel),
     /// A textbook kernel, for benchmarks.
     Baseline(baseline::Kernel),
     /// A kernel that another compiler wrote.
@@ -40,6 +42,7 @@ impl KernelId {
             Self::Repack(kernel) => kernel.generate(),
             Self::Winograd(transform) => transform.generate(),
             Self::Direct(kernel) => kernel.generate(),
+            Self::Attention(kernel) => kernel.generate(),
             Self::Baseline(kernel) => kernel.generate(),
             Self::Pool(kernel) => kernel.generate(),
             Self::Transform(kernel) => kernel.generate(),

@@ -3,6 +3,7 @@
 //! Each says which configurations are worth timing, spells them as a line of parameters, and gives the
 //! [`Recipe`](recipe::Recipe) that launches one. [`KernelId`](kernel_id::KernelId) lists all their kernels.
 
+pub mod attention;
 pub mod baseline;
 pub mod conv;
 pub mod gemm;

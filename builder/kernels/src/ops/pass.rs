@@ -1,7 +1,8 @@
 //! What a cost model may know about one launch for one call.
 
+use super::attention;
 use crate::{
-    launch::work::{Streaming, Tiled},
+    launch::work::{Attending, Streaming, Tiled},
     tiled::traits::{Schedule, Traits},
 };
 
@@ -14,11 +15,13 @@ pub struct Pass {
     pub work: Work,
 }
 
-/// The two kinds of kernel.
+/// The kinds of kernel.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Work {
     /// A matrix product, with its kernel and the way its tiles are dealt out.
     Tiled(Traits, Schedule, Tiled<u64>),
     /// A kernel whose threads each load, compute and store on their own.
     Streaming(Streaming<u64>),
+    /// Attention, with its kernel.
+    Attention(attention::Kernel, Attending<u64>),
 }

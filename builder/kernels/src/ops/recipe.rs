@@ -5,6 +5,7 @@ use std::sync::Arc;
 use kernelpack::format::{Attribute, Configuration, Expr, Frame, Interface, Launch, Step, Value};
 
 use super::{
+    attention,
     kernel_id::KernelId,
     pass::{Pass, Work},
 };
@@ -12,7 +13,7 @@ use crate::{
     launch::{
         draft::{Draft, constant},
         parameters::KernelParameters,
-        work::{Streaming, Tiled},
+        work::{Attending, Streaming, Tiled},
     },
     streaming,
     tiled::{
@@ -41,6 +42,7 @@ pub struct Recipe {
 pub(crate) enum Formula {
     Tiled(Traits, Box<Tiling>, Box<Tiled<Expr>>),
     Streaming(Box<Streaming<Expr>>),
+    Attention(attention::Kernel, Box<Attending<Expr>>),
 }
 
 impl Recipe {
@@ -68,6 +70,7 @@ impl Recipe {
                     Work::Tiled(*traits, tiling.schedule(frame, traits.cluster), sizes.map(value))
                 }
                 Formula::Streaming(streaming) => Work::Streaming(streaming.map(value)),
+                Formula::Attention(kernel, sizes) => Work::Attention(*kernel, sizes.map(value)),
             },
         })
     }
@@ -76,7 +79,7 @@ impl Recipe {
     pub fn traits(&self) -> Option<Traits> {
         self.formulas.iter().find_map(|(formula, _)| match formula {
             Formula::Tiled(traits, ..) => Some(*traits),
-            Formula::Streaming(_) => None,
+            Formula::Streaming(_) | Formula::Attention(..) => None,
         })
     }
 
@@ -84,7 +87,7 @@ impl Recipe {
     pub fn schedule(&self, frame: &Frame) -> Schedule {
         let schedule = self.formulas.iter().find_map(|(formula, _)| match formula {
             Formula::Tiled(traits, tiling, _) => Some(tiling.schedule(frame, traits.cluster)),
-            Formula::Streaming(_) => None,
+            Formula::Streaming(_) | Formula::Attention(..) => None,
         });
         schedule.unwrap_or_default()
     }

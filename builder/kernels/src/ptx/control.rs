@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::{
-    Feature, Reg, Val,
+    Feature, Number, Reg, Val,
     function::{Label, compute, emit, require, with},
 };
 
@@ -96,6 +96,20 @@ impl NamedBarrier {
 /// Lane 0's value. The assembler then knows that all lanes agree, and can use its uniform registers.
 pub fn warp_uniform(value: Reg<u32>) -> Reg<u32> {
     compute(&["shfl.sync.idx.b32"], &[&value, &0, &31, &"0xffffffff"])
+}
+
+impl Reg<f32> {
+    /// The value of another lane. All lanes of the warp must come here.
+    pub fn of_lane(self, lane: Reg<u32>) -> Self {
+        compute(&["shfl.sync.idx.b32"], &[&self, &lane, &31, &"0xffffffff"])
+    }
+}
+
+impl<T: Number> Reg<T> {
+    /// The 32 bits of the lane whose number differs in these bits. All lanes of the warp must come here.
+    pub fn butterfly(self, bits: impl Into<Val<u32>>) -> Self {
+        compute(&["shfl.sync.bfly.b32"], &[&self, &bits.into(), &31, &"0xffffffff"])
+    }
 }
 
 /// Four warps, which `wgmma` and `setmaxnreg` treat as one.

@@ -145,18 +145,19 @@ impl Wgmma {
     pub fn multiply<T: Scalar>(self, sums: &[Mut<T>], a: WgmmaA<'_>, b: Descriptor, accumulate: bool) {
         require(Feature::Wgmma);
         let shape = Tile { m: Self::M, n: self.n, k: Self::K_BYTES / self.dtype.bytes() };
-        let a = match a {
-            WgmmaA::Shared(descriptor) => descriptor.bits().to_string(),
-            WgmmaA::Registers(words) => Braces(words).to_string(),
+        // Only a matrix in shared memory can be transposed.
+        let (a, transposable) = match a {
+            WgmmaA::Shared(descriptor) => (descriptor.bits().to_string(), 0..2),
+            WgmmaA::Registers(words) => (Braces(words).to_string(), 1..2),
         };
         let (sums, b, accumulate) = (Braces(sums), b.bits(), Reg::<bool>::new(accumulate));
-        let [transpose_a, transpose_b] = self.transposed.map(u8::from);
+        let transposed = self.transposed.map(u8::from);
         let mut operands: Vec<&dyn Display> = vec![&sums, &a, &b, &accumulate];
         if T::IS_FLOAT {
             operands.extend([&1 as &dyn Display, &1]); // Neither operand is negated.
         }
         if self.dtype.bytes() == 2 {
-            operands.extend([&transpose_a as &dyn Display, &transpose_b]);
+            operands.extend(transposed[transposable].iter().map(|flag| flag as &dyn Display));
         }
         let input = self.dtype.name();
         emit(&["wgmma.mma_async.sync.aligned", &shape_name(shape), T::NAME, input, input], &operands);

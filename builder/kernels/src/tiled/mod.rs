@@ -7,10 +7,11 @@
 //! | `loader` | `Transfer`, `Gather` | Brings operand tiles into shared memory, laid out as `tile` says |
 //! | `pipeline` | `Roles` | Which warps do that, and how far ahead |
 //! | `main_loop` | `Math` | Multiplies the tiles into `sums` |
-//! | `reduction` | | Adds up the parts of sums that are split along k |
+//! | `reduction`, `counter` | | Adds up the parts of sums that are split along k |
 //! | `epilogue` | `Store` | Scales, activates, converts and stores those |
 
 pub mod blueprint;
+pub mod counter;
 pub mod epilogue;
 pub mod loader;
 pub mod main_loop;

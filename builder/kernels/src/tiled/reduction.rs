@@ -5,6 +5,7 @@
 
 use super::{
     blueprint::Blueprint,
+    counter::{COUNTER_BYTES, Counter},
     scheduler::{self, PARTS, SPLIT_TILES, WORKSPACE, WorkItem},
 };
 use crate::ptx::{
@@ -13,16 +14,6 @@ use crate::ptx::{
 
 /// The most parts that one warp adds from the workspace. More are added in a tree.
 const FAN_IN: u32 = 8;
-/// The most parts of a tile: a counter has the bits for so many.
-pub const MAX_PARTS: u32 = 0xfff;
-/// What a counter holds besides its count while it is in use.
-///
-/// The workspace may hold anything, and clearing it would take a launch of its own. So a word without this tag counts
-/// as 0, and a counter is cleared after its use. As f32 and as f64 the tag is a NaN that no GPU computes, and 52
-/// random bits match it once in 4.5e15 times.
-const TAG: u64 = 0x7ff5_c3a9_6e1d_b000;
-/// A slot of the workspace starts with a line for a counter, and then has one warp's sums.
-const COUNTER_BYTES: u32 = 128;
 /// The words of other parts that a thread asks for before it adds the first.
 const WORDS_IN_FLIGHT: u32 = 32;
 
@@ -31,6 +22,7 @@ pub fn part_bytes(blueprint: &Blueprint) -> u32 {
     blueprint.cluster_blocks() * finishing_warps(blueprint) * slot_bytes(blueprint)
 }
 
+/// A slot of the workspace starts with a counter, and then has one warp's sums.
 fn slot_bytes(blueprint: &Blueprint) -> u32 {
     COUNTER_BYTES + blueprint.warp_sum_bytes()
 }
@@ -135,7 +127,7 @@ impl<T: Scalar> Reduction<'_, T> {
                 let counter = Counter::open(Atomic(slot(second)), self.lane);
                 let to = own_words(part.get());
                 self.write(|offset, bytes, words| (to + offset).store(bytes, words));
-                finishes.set(counter.arrive(span.get().min(parts - part), end - first, blueprint));
+                finishes.set(counter.arrive(span.get().min(parts - part), end - first, blueprint.target()));
                 ptx::when(finishes.get(), || self.add_slots(own_words, [first, end], span.get()));
             });
             part.set(first);
@@ -215,34 +207,5 @@ impl<T: Scalar> Batch<'_, T> {
 
     fn add(self, words: &[Word]) {
         self.sums.iter().zip(T::from_words(words)).for_each(|(sum, value)| sum.increase(value));
-    }
-}
-
-/// Counts the parts of a group that are in the workspace. A warp's first lane uses it.
-struct Counter {
-    word: Atomic,
-    is_first_lane: Reg<bool>,
-    seen: Reg<u64>,
-}
-
-impl Counter {
-    /// Starts to read it, so that the warp's stores hide the wait.
-    fn open(word: Atomic, lane: Reg<u32>) -> Self {
-        Self { word, is_first_lane: lane.eq(0), seen: word.load() }
-    }
-
-    /// Counts so many parts in, after all that the warp has stored. Returns whether they complete the `total`.
-    fn arrive(self, parts: Reg<u32>, total: Reg<u32>, blueprint: &Blueprint) -> Reg<bool> {
-        let Self { word, is_first_lane, seen } = self;
-        let count = Mut::new(0);
-        ptx::sync_warp();
-        ptx::when(is_first_lane, || {
-            // If this fails, another warp has just tagged it.
-            ptx::predicated((seen & !u64::from(MAX_PARTS)).ne(TAG), || word.replace(seen, TAG));
-            count.set((word.add_in_order(parts.widen(), blueprint.target()).narrow() & MAX_PARTS) + parts);
-            ptx::predicated(count.get().eq(total), || word.store(0));
-        });
-        ptx::sync_warp();
-        ptx::warp_uniform(count.get()).eq(total)
     }
 }

@@ -52,10 +52,7 @@ pub fn verify_if_legal<P: Problem + Debug>(
     draw: impl Fn(&mut Draws) -> Option<Check<P>>,
 ) -> Result<usize> {
     let configuration = &bundle.configuration;
-    let seed = configuration
-        .params
-        .bytes()
-        .fold(scrutiny.seed, |seed: u64, byte| seed.wrapping_mul(31) ^ u64::from(byte));
+    let seed = scrutiny.seed_for(&configuration.params);
     let mut draws =
         Draws { dtype: operation.dtype(), layout, grain: 1, rng: ChaCha8Rng::seed_from_u64(seed) };
     let (count, mut gpu) = (if scrutiny.is_thorough { 2 } else { 1 }, device.gpu());

@@ -11,7 +11,7 @@ use super::{Outcome, Record, Request, Timer, from_ms};
 use crate::{
     Result,
     learn::fit::Timing,
-    model::{Constants, FURTHER_LAUNCH_MS, KernelCost, Workload, streaming_ms},
+    model::{Constants, FURTHER_LAUNCH_MS, KernelCost, Workload, attention_ms, streaming_ms},
     operation::Candidate,
     support::Digest,
 };
@@ -76,6 +76,7 @@ impl<'a> Model<'a> {
                     Some(ms)
                 }
                 Work::Streaming(work) => Some(streaming_ms(gpu, &work, &constants)),
+                Work::Attention(kernel, work) => attention_ms(gpu, &kernel, &work, &constants),
             });
             times.reduce(|sum, time| Some(sum? + time? + FURTHER_LAUNCH_MS))?
         }

@@ -18,6 +18,7 @@ use crate::{
     },
     tiled::{
         blueprint::Blueprint,
+        counter,
         epilogue::destination::{Destination, Matrices},
         loader::{Transfer, gather},
         reduction,
@@ -224,7 +225,7 @@ impl Config {
 
         let (candidates, wanted) = match self.split {
             Split::None => return whole,
-            Split::Ways(ways) | Split::Cluster(ways) => (tiles, of(constant(ways.min(reduction::MAX_PARTS)))),
+            Split::Ways(ways) | Split::Cluster(ways) => (tiles, of(constant(ways.min(counter::MAX_PARTS)))),
             Split::Fill { blocks, waves } => {
                 let is_worthwhile = match blueprint.gather {
                     Some(_) => of(tiles).less_than(self.wave(blocks) * MOST_SPLIT_WAVES),
@@ -232,7 +233,7 @@ impl Config {
                 };
                 let last_wave = draft.value(tiles % self.wave(blocks) * is_worthwhile);
                 let filling = self.wave(blocks) * constant(waves) / of(last_wave).greater(1);
-                (last_wave, filling.lesser(constant(reduction::MAX_PARTS)))
+                (last_wave, filling.lesser(constant(counter::MAX_PARTS)))
             }
         };
         // Parts are whole K steps, and none is empty.

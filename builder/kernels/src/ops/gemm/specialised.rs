@@ -9,16 +9,11 @@ use crate::{
         loader::{im2col, tma::Boxes},
         pipeline::{
             Roles,
-            specialised::{Position, Ring, Turn},
+            specialised::{CONSUMER_REGISTERS, LAUNCH_REGISTERS, PRODUCER_REGISTERS, Position, Ring, Turn},
         },
         scheduler::{self, WorkItem},
     },
 };
-
-/// Three warpgroups start with 168 registers each. What the producer gives up, the consumers take.
-const LAUNCH_REGISTERS: u32 = 168;
-const PRODUCER_REGISTERS: u32 = 40;
-const CONSUMER_REGISTERS: u32 = 232;
 
 pub fn emit<T: Finish>(blueprint: &Blueprint) {
     let (start, thread) = (SharedAddress::start(), ptx::thread_index(Axis::X));

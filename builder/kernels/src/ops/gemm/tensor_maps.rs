@@ -11,12 +11,10 @@ use crate::{
     tiled::{
         blueprint::Blueprint,
         epilogue::{destination::Matrices, straight_slab},
-        loader::tma::Boxes,
+        loader::tma::{Boxes, STRIDE_LIMIT_BYTES, data_type, swizzle},
     },
 };
 
-/// A map's strides are below this.
-const STRIDE_LIMIT_BYTES: i64 = 1 << 40;
 /// Its coordinates are signed, and those of a cluster's last tile lie this far past the problem at most.
 const COORDINATE_LIMIT: i64 = (1 << 31) - 512;
 
@@ -125,20 +123,4 @@ fn map(
     let sizes: Vec<Value> = [columns, rows, batch].map(|size| draft.argument(size)).into();
     let (data_type, swizzle) = (data_type(dtype), swizzle(box_sizes[0], dtype));
     TensorMap::tiled(matrices.start, data_type, swizzle, sizes, vec![row_bytes, matrix_bytes], &box_sizes)
-}
-
-/// A `CUtensorMapDataType`. With `TFLOAT32`, TMA rounds to nearest what `wgmma` would truncate. Otherwise it only moves
-/// the bits, so other types go as unsigned integers.
-fn data_type(dtype: DType) -> u32 {
-    match dtype {
-        DType::F16 => 6,
-        DType::Bf16 => 9,
-        DType::Tf32 => 11,
-        _ => dtype.bytes().ilog2(),
-    }
-}
-
-/// A `CUtensorMapSwizzle` for rows of so many elements: none for 16 bytes, and then one for each doubling.
-fn swizzle(row_elements: u32, dtype: DType) -> u32 {
-    (row_elements * dtype.bytes() / 16).ilog2()
 }

@@ -1,5 +1,7 @@
 //! Tiles through the tensor memory accelerator, which swizzles them and fills ragged edges with zeros.
 
+use kernelpack::DType;
+
 use crate::{
     ptx::{Descriptor, Mbarrier, Reg, SharedAddress, TensorMap},
     tiled::{blueprint::Blueprint, tile::OperandTile},
@@ -7,6 +9,8 @@ use crate::{
 
 /// The width of the hardware's swizzle, and so of a box.
 pub const BOX_ROW_BYTES: u32 = 128;
+/// A map's strides are below this.
+pub const STRIDE_LIMIT_BYTES: i64 = 1 << 40;
 
 /// A tile as TMA writes it and `wgmma` reads it. If its rows run along k they are 128 bytes long,
 /// and it is one box. Otherwise it is cut into boxes of 128 bytes along m or n, one after the other.
@@ -21,6 +25,11 @@ impl Boxes {
     /// Those of A and of B. Blocks that are neighbours along n share A.
     pub fn of(blueprint: &Blueprint) -> [Self; 2] {
         [0, 1].map(|side| Self { tile: blueprint.tiles()[side], sharers: blueprint.cluster[1 - side] })
+    }
+
+    /// Those of a tile that no other block needs.
+    pub fn unshared(tile: OperandTile) -> Self {
+        Self { tile, sharers: 1 }
     }
 
     /// Of what one instruction copies: the elements along a row, the rows, and one matrix of the batch.
@@ -99,4 +108,20 @@ impl Boxes {
             false => position / self.sizes()[0] * self.box_bytes() + k * BOX_ROW_BYTES,
         }
     }
+}
+
+/// A `CUtensorMapDataType`. With `TFLOAT32`, TMA rounds to nearest what `wgmma` would truncate. Otherwise it only moves
+/// the bits, so other types go as unsigned integers.
+pub fn data_type(dtype: DType) -> u32 {
+    match dtype {
+        DType::F16 => 6,
+        DType::Bf16 => 9,
+        DType::Tf32 => 11,
+        _ => dtype.bytes().ilog2(),
+    }
+}
+
+/// A `CUtensorMapSwizzle` for rows of so many elements: none for 16 bytes, and then one for each doubling.
+pub fn swizzle(row_elements: u32, dtype: DType) -> u32 {
+    (row_elements * dtype.bytes() / 16).ilog2()
 }

@@ -10,6 +10,11 @@ use crate::{
     tiled::{loader::tma::Boxes, sums::Sums},
 };
 
+/// Three warpgroups start with 168 registers each. What the producer gives up, the consumers take.
+pub const LAUNCH_REGISTERS: u32 = 168;
+pub const PRODUCER_REGISTERS: u32 = 40;
+pub const CONSUMER_REGISTERS: u32 = 232;
+
 /// Emits the main loop for one work item.
 pub type Consumer<T> = Box<dyn Fn(&Turn<'_>) -> Sums<T>>;
 
@@ -22,10 +27,10 @@ pub struct Turn<'a> {
     pub pass_on: &'a dyn Fn(),
 }
 
-/// The stages and their barriers.
+/// The stages, each of `N` tiles, and their barriers.
 #[derive(Clone, Copy)]
-pub struct Ring {
-    pub tiles: [Boxes; 2],
+pub struct Ring<const N: usize = 2> {
+    pub tiles: [Boxes; N],
     pub stages: u32,
     pub start: SharedAddress,
     pub barriers: SharedAddress,
@@ -42,13 +47,15 @@ pub struct Position {
 impl Ring {
     pub const FEATURES: [Feature; 3] = [Feature::Mbarrier, Feature::MbarrierTryWait, Feature::ProxyFence];
     pub const BARRIER_BYTES_PER_STAGE: u32 = 2 * Mbarrier::BYTES;
+}
 
+impl<const N: usize> Ring<N> {
     pub fn stage_bytes(self) -> u32 {
         self.tiles.iter().map(|boxes| boxes.tile.bytes()).sum()
     }
 
     fn full(self, stage: Reg<u32>) -> Mbarrier {
-        Mbarrier(self.barriers + stage * Self::BARRIER_BYTES_PER_STAGE)
+        Mbarrier(self.barriers + stage * Ring::BARRIER_BYTES_PER_STAGE)
     }
 
     fn empty(self, stage: Reg<u32>) -> Mbarrier {
@@ -89,13 +96,14 @@ impl Ring {
         self.empty(position.stage.get()).wait(position.parity.get() ^ 1);
     }
 
-    /// Waits for a free stage, and has `load` start the copies into its tiles of A and B.
-    pub fn produce(self, position: &Position, load: impl FnOnce([SharedAddress; 2], Mbarrier)) {
+    /// Waits for a free stage, and has `load` start the copies into its tiles.
+    pub fn produce(self, position: &Position, load: impl FnOnce([SharedAddress; N], Mbarrier)) {
         let stage = position.stage.get();
         self.wait_until_free(position);
-        let (full, a) = (self.full(stage), self.start + stage * self.stage_bytes());
+        let (full, start) = (self.full(stage), self.start + stage * self.stage_bytes());
         full.arrive_expecting(self.stage_bytes());
-        load([a, a + self.tiles[0].tile.bytes()], full);
+        let offset = |index| self.tiles[..index].iter().map(|boxes| boxes.tile.bytes()).sum::<u32>();
+        load(std::array::from_fn(|index| start + offset(index)), full);
         self.advance(position);
     }
 
@@ -111,6 +119,14 @@ impl Ring {
                 left.get().ne(0)
             });
         }
+    }
+
+    /// Waits for the next stage, moves past it, and returns its number.
+    pub fn take(self, position: &Position) -> Reg<u32> {
+        let stage = Reg::new(position.stage);
+        self.full(stage).wait(position.parity.get());
+        self.advance(position);
+        stage
     }
 
     /// Waits for each stage of a turn, and has `multiply` read it. That is also told whether it is not the first.
