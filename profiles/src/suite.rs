@@ -24,6 +24,7 @@ const BUILT_IN: &[Suite] = &[
     Suite { name: "squares", operation: "gemm", csv: include_str!("../shapes/squares.csv") },
     Suite { name: "headline", operation: "gemm", csv: include_str!("../shapes/headline.csv") },
     Suite { name: "smollm2", operation: "gemm", csv: include_str!("../shapes/smollm2.csv") },
+    Suite { name: "llm", operation: "gated-gemm", csv: include_str!("../shapes/gated-gemm/llm.csv") },
     Suite { name: "general", operation: "conv", csv: include_str!("../shapes/conv/general.csv") },
     Suite { name: "deepbench", operation: "conv", csv: include_str!("../shapes/conv/deepbench.csv") },
     Suite { name: "resnet", operation: "conv", csv: include_str!("../shapes/conv/resnet.csv") },

@@ -115,6 +115,12 @@ impl Epilogue<'_> {
     /// `activation(alpha * scales * (a . b) + addends + bias[channel])`. An algorithm may put the sum `off` by more
     /// than summing does.
     pub fn finish(&self, a: &[f64], b: &[f64], addends: &[f64], channel: usize, off: f64) -> Expected {
+        let [value, error] = self.sum(a, b, addends, channel, off);
+        Expected::stored(value, error, self.activation, self.output)
+    }
+
+    /// The same before the activation, and how far off that may be.
+    pub fn sum(&self, a: &[f64], b: &[f64], addends: &[f64], channel: usize, off: f64) -> [f64; 2] {
         let (sum, magnitude) = dot(a, b);
         let (read, dtype) = (self.inputs.read, self.dtype);
         let scale = |operand, index| read(operand, index).unwrap_or(1.0);
@@ -124,7 +130,7 @@ impl Epilogue<'_> {
         let terms = || own.iter().chain(addends);
         let error = factor.abs() * (magnitude * summing_error(dtype, a.len()) + off)
             + 4.0 * epsilon(dtype) * terms().map(|term| term.abs()).sum::<f64>();
-        Expected::stored(terms().sum(), error, self.activation, self.output)
+        [terms().sum(), error]
     }
 }
 
@@ -153,19 +159,16 @@ impl Expected {
         if !value.is_finite() {
             return Self::exactly(element::round(output, value));
         }
-        let rounding = |units: f64| units * epsilon(output) * (1.0 + value.abs());
-        let error = match activation.function {
-            Activation::Identity | Activation::Relu | Activation::Relu6 => error,
-            // The bounds are rounded to the epilogue's type.
-            Activation::Clamp => error + epsilon(output) * activation.apply(value).abs(),
-            Activation::LeakyRelu => activation.parameters[0].abs().max(1.0) * (error + rounding(2.0)),
-            Activation::HardSwish => 1.5 * error + rounding(4.0),
-            // No slope is above 1.13. Outside f64, `ex2` and `rcp` are good to a few units in the last place.
-            _ => 1.2 * error + rounding(32.0),
-        };
-        let value = activation.apply(value);
+        let [value, error] = activation.apply_within([value, error], output);
         let value = if output == DType::S8 { value.clamp(-128.0, 127.0) } else { value };
         Self::within(value, error + element::spacing(output, value.abs() + error) / 2.0)
+    }
+
+    /// `activation(gate) * up`, stored as `output`. Each comes with how far off it may be.
+    pub fn gated(gate: [f64; 2], [up, up_error]: [f64; 2], activation: Activator, output: DType) -> Self {
+        let [gate, gate_error] = activation.apply_within(gate, output);
+        let error = gate_error * (up.abs() + up_error) + gate.abs() * (up_error + epsilon(output) * up.abs());
+        Self::stored(gate * up, error, Activation::Identity, output)
     }
 }
 
@@ -213,6 +216,21 @@ impl Activator {
     pub fn of(call: &Call, number: Var) -> Self {
         let parameters = gemm::ACTIVATION_PARAMETERS.map(|index| call.scalars[usize::from(index)]);
         Self { function: Activation::ALL[call.frame.get(number) as usize], parameters }
+    }
+
+    /// Takes a value, and how far off it may be, through the activation in the epilogue of an `output`.
+    fn apply_within(self, [value, error]: [f64; 2], output: DType) -> [f64; 2] {
+        let rounding = |units: f64| units * epsilon(output) * (1.0 + value.abs());
+        let error = match self.function {
+            Activation::Identity | Activation::Relu | Activation::Relu6 => error,
+            // The bounds are rounded to the epilogue's type.
+            Activation::Clamp => error + epsilon(output) * self.apply(value).abs(),
+            Activation::LeakyRelu => self.parameters[0].abs().max(1.0) * (error + rounding(2.0)),
+            Activation::HardSwish => 1.5 * error + rounding(4.0),
+            // No slope is above 1.13. Outside f64, `ex2` and `rcp` are good to a few units in the last place.
+            _ => 1.2 * error + rounding(32.0),
+        };
+        [self.apply(value), error]
     }
 
     fn apply(self, x: f64) -> f64 {

@@ -26,6 +26,7 @@ use crate::{
 
 static KINDS: &[&dyn Kind] = &[
     &gemm::KIND,
+    &gemm::GATED_KIND,
     &conv::KIND,
     &conv::TRANSPOSED_KIND,
     &pool::KIND,

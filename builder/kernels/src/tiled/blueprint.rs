@@ -1,6 +1,6 @@
 //! What makes one tiled kernel, what follows from that, and what is allowed.
 
-use kernelpack::{DType, Gpu, Layout, format::Target};
+use kernelpack::{DType, Gemm, Gpu, Layout, format::Target};
 
 use super::{
     epilogue::{self, Store},
@@ -33,6 +33,8 @@ pub struct Blueprint {
     pub gather: Option<Gather>,
     /// Which operand that is. Without a gather it is [`Pixels::Rows`], and means nothing.
     pub pixels: Pixels,
+    /// Whether the tile's columns are pairs, of which the first gates the second. It then has half as many outputs.
+    pub is_gated: bool,
     /// The main loop.
     pub math: Math,
     /// How tiles reach shared memory.
@@ -119,6 +121,9 @@ impl Blueprint {
             Some(gather) => self.validate_gather(gather)?,
             None => require(self.pixels == Pixels::Rows, "only a kernel that gathers has pixels")?,
         }
+        if self.is_gated {
+            self.validate_gate()?;
+        }
         require(self.needs().sum_registers <= 128, "a thread holds at most 128 registers of sums")
     }
 
@@ -180,6 +185,14 @@ impl Blueprint {
         )
     }
 
+    fn validate_gate(&self) -> Result<(), Unfit> {
+        require_all([
+            (self.gather.is_none() && self.layout == Layout::NT, "only a GEMM in layout NT is gated"),
+            (Gemm::GATED_TYPES.contains(&self.dtype), "a gated product is of f16, bf16, f32 or tf32"),
+            (epilogue::gate::has_pairs(self), "a gate needs two lanes along n, with two columns each"),
+        ])
+    }
+
     fn needs(&self) -> Needs {
         self.math.main_loop().needs(self)
     }
@@ -235,7 +248,7 @@ impl Blueprint {
 
     /// Whether a batch may be arrays of pointers. A tensor map is made on the host, which never reads those.
     pub(crate) fn takes_pointer_arrays(&self) -> bool {
-        self.gather.is_none() && self.transfer != Transfer::Tma
+        self.gather.is_none() && !self.is_gated && self.transfer != Transfer::Tma
     }
 
     /// How outputs leave. Straight-line code is as large as the tile, so it is kept for where the epilogue's time shows:
@@ -245,7 +258,7 @@ impl Blueprint {
             (0..2).all(|side| self.load_bytes[side] == 16 || self.gather_of(side).is_some());
         let is_fast = self.dtype.bytes() == 2 || (self.math.uses_tensor_cores() && self.dtype != DType::F64);
         match self.transfer {
-            _ if self.pixels == Pixels::Phases => Store::Rolled,
+            _ if self.pixels == Pixels::Phases || self.is_gated => Store::Rolled,
             Transfer::Tma => Store::Tma,
             // A loop that turns once is straight already.
             _ if has_wide_copies && is_fast && self.warp_sum_bytes() > epilogue::ROLLED_BYTES => {

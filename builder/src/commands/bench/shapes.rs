@@ -77,7 +77,8 @@ impl Lists {
     }
 }
 
-/// A file is for the kind that knows most of its columns, and then for the one that misses fewest.
+/// A file is for the kind that knows most of its columns, and then for the one that misses fewest. Among equals,
+/// the file's name decides, as the recorder gives it.
 fn read_file(given: &str, kinds: &[&'static Catalogue]) -> Result<List> {
     if !given.contains(['.', '/', '\\']) && !Path::new(given).is_file() {
         return Err(Error::input(unknown_suite(given, Suite::all().iter(), "the path of a CSV file")));
@@ -94,6 +95,7 @@ fn read_file(given: &str, kinds: &[&'static Catalogue]) -> Result<List> {
         (
             Reverse(found.len()),
             lacking.iter().filter(|key| matches!(key.default, KeyDefault::Required { .. })).count(),
+            Path::new(given).file_stem().is_none_or(|stem| stem != kind.shapes.name),
         )
     };
     // Without any kind's header, the first says what is missing.

@@ -7,7 +7,7 @@ use kernelpack::{
     format::{Call, gemm as var},
 };
 
-use super::reference;
+use super::{Product, reference};
 use crate::{
     Error, Result,
     input::array::Array,
@@ -228,7 +228,9 @@ impl Flags for ByArrays {
         }
         let transposes =
             [layout.a_transposed(), layout.b_transposed()].into_iter().chain(iter::repeat(false));
-        let stored = reference::matrices(layout, &arrays.call).into_iter().zip(transposes);
+        let stored = reference::matrices(Product { dtype, layout, is_gated: false }, &arrays.call)
+            .into_iter()
+            .zip(transposes);
         arrays.strided =
             (var::A..).zip(stored.map(|(view, transposed)| view.transposed_if(transposed))).collect();
         arrays

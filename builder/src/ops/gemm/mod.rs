@@ -1,21 +1,23 @@
-//! Matrix products.
+//! Matrix products, plain and gated.
 
 mod flags;
+mod gated;
 mod nearby;
 mod reference;
 mod trials;
 
 use kernelpack::{
     Activation, DType, Gemm, Gpu, Layout,
-    format::{Call, Contract, Expr, Feature, Operand, Var, gemm as var, operands},
+    format::{Call, Contract, Expr, Feature, Operand, Schema, Var, gemm as var, operands},
 };
 use kernelpack_kernels::{
-    KernelId, Traits, Transfer, baseline,
+    KernelId, Tile, Traits, Transfer, baseline,
     gemm::{self, Blueprint, Config},
 };
 use rand_chacha::ChaCha8Rng;
 
 pub use self::flags::shape;
+pub(super) use self::gated::GATED_KIND;
 use crate::{
     Error, Result,
     device::{Device, LaunchBundle, harness::TimingData},
@@ -43,7 +45,9 @@ const LAYOUT: Choice = Choice {
 pub(super) static KIND: Catalogue = Catalogue {
     shapes: ShapeFormat::of(&var::SCHEMA, &["m", "n", "k"], &[LAYOUT]),
     takes: |dtype| !dtype.outputs().is_empty(),
-    operations: |dtype| Layout::ALL.iter().map(|&layout| Box::new(Product { dtype, layout }) as _).collect(),
+    operations: |dtype| {
+        Layout::ALL.iter().map(|&layout| Box::new(Product { dtype, layout, is_gated: false }) as _).collect()
+    },
     by_sizes: &[Subcommand::new::<flags::BySizes>("gemm")],
     by_arrays: &[Subcommand::new::<flags::ByArrays>("gemm")],
 };
@@ -53,18 +57,42 @@ pub(super) static KIND: Catalogue = Catalogue {
 struct Product {
     dtype: DType,
     layout: Layout,
+    is_gated: bool,
 }
 
 impl Product {
+    fn schema(self) -> &'static Schema {
+        if self.is_gated { &var::GATED_SCHEMA } else { &var::SCHEMA }
+    }
+
+    /// The sums that make one output.
+    fn sums_per_output(self) -> u32 {
+        if self.is_gated { 2 } else { 1 }
+    }
+
+    /// A gated one is SwiGLU.
+    fn of_sizes(self, [m, n, k]: [usize; 3]) -> Gemm {
+        let plain = Gemm::new(self.dtype, m, n, k).layout(self.layout);
+        if self.is_gated { plain.gated(Activation::Silu) } else { plain }
+    }
+
     fn gemm(self, values: &Values) -> Gemm {
-        let [m, n, k, batch] = ["m", "n", "k", "batch"].map(|key| values.one(key));
-        Gemm::new(self.dtype, m, n, k).batch(batch).layout(self.layout)
+        self.of_sizes(["m", "n", "k"].map(|key| values.one(key))).batch(values.one("batch"))
+    }
+
+    fn general(self, gpu: &Gpu) -> Blueprint {
+        Blueprint { is_gated: self.is_gated, ..Blueprint::general(self.dtype, self.layout, gpu) }
+    }
+
+    /// The outputs of a kernel's block, and its K step.
+    fn output_tile(self, block: Tile) -> Tile {
+        Tile { n: block.n / self.sums_per_output(), ..block }
     }
 
     fn config(self, params: &str) -> Result<Config> {
         let config: Config = params.parse().map_err(Error::input)?;
-        let Traits { dtype, layout, .. } = config.blueprint.traits();
-        operation::require_own(&self, Gemm::signature(dtype, layout)).map(|()| config)
+        let Blueprint { dtype, layout, is_gated, .. } = config.blueprint;
+        operation::require_own(&self, Self { dtype, layout, is_gated }.signature()).map(|()| config)
     }
 }
 
@@ -74,10 +102,15 @@ fn candidate(config: &Config) -> Candidate {
 
 /// What the trees of a pack's GEMM tables may ask.
 pub fn features() -> Features {
+    features_with(var::N.into())
+}
+
+/// The same where the product has so many columns.
+fn features_with(n: Expr) -> Features {
     let (mut features, names) = (Features::default(), Names::of(&var::SCHEMA));
     var::SHAPE.into_iter().for_each(|var| features.add_size(names.name(var), var));
     [var::ALIGN_A, var::ALIGN_B, var::ALIGN_C].into_iter().for_each(|var| features.add(names.name(var), var));
-    let [m, n, k, batch] = var::SHAPE.map(Expr::from);
+    let [m, _, k, batch] = var::SHAPE.map(Expr::from);
     features.add_product(&fit::Product {
         m,
         n,
@@ -96,11 +129,15 @@ pub fn features() -> Features {
 
 impl Operation for Product {
     fn signature(&self) -> &str {
-        Gemm::signature(self.dtype, self.layout)
+        if self.is_gated {
+            Gemm::gated_signature(self.dtype)
+        } else {
+            Gemm::signature(self.dtype, self.layout)
+        }
     }
 
     fn contract(&self) -> Contract {
-        var::SCHEMA.contract()
+        self.schema().contract()
     }
 
     fn names(&self) -> Names {
@@ -112,7 +149,8 @@ impl Operation for Product {
     }
 
     fn flop(&self, call: &Call) -> Option<f64> {
-        Some(var::SHAPE.iter().fold(2.0, |product, &var| product * call.frame.get(var) as f64))
+        let per_term = 2.0 * f64::from(self.sums_per_output());
+        Some(var::SHAPE.iter().fold(per_term, |product, &var| product * call.frame.get(var) as f64))
     }
 
     fn nearby(&self, shape: &[i64], rng: &mut ChaCha8Rng) -> Shape {
@@ -139,6 +177,7 @@ impl Operation for Product {
     }
 
     fn crowded(&self, &Traits { block, stages, .. }: &Traits, tiles: u32) -> Vec<Shape> {
+        let block = self.output_tile(block);
         let k = block.k * 4 * stages + VECTOR_BYTES as u32;
         // Some kernels take no more than one tile along m or along n.
         let side = tiles.isqrt() + 1;
@@ -149,12 +188,12 @@ impl Operation for Product {
     }
 
     fn required(&self, gpu: &Gpu) -> Vec<Candidate> {
-        let general = Blueprint::general(self.dtype, self.layout, gpu);
+        let general = self.general(gpu);
         Vec::from_iter(general.check(gpu).is_ok().then(|| candidate(&Config::plain(general))))
     }
 
     fn space(&self, gpu: &Gpu) -> Vec<KernelId> {
-        gemm::space(self.dtype, self.layout, gpu).into_iter().map(KernelId::Gemm).collect()
+        gemm::space_around(self.general(gpu), gpu).into_iter().map(KernelId::Gemm).collect()
     }
 
     fn family(&self, kernel: &KernelId, _: &Gpu) -> Family {
@@ -170,14 +209,15 @@ impl Operation for Product {
     }
 
     fn features(&self) -> Features {
-        features()
+        if self.is_gated { features_with(Expr::from(var::N) * 2) } else { features() }
     }
 
     /// TMA takes no arrays of pointers. Where aligned calls are left to it, such a batch is best served as an unaligned
     /// one is: the narrow kernels come in all sizes.
     fn features_among(&self, candidates: &[Candidate]) -> Features {
-        let mut features = features();
-        if candidates.iter().any(|one| one.traits.is_some_and(|traits| traits.transfer == Transfer::Tma))
+        let mut features = self.features();
+        if !self.is_gated
+            && candidates.iter().any(|one| one.traits.is_some_and(|traits| traits.transfer == Transfer::Tma))
             && let Some((Feature { name, expr }, _)) = &mut features.alignment
         {
             *name += " - has_pointer_arrays";
@@ -192,9 +232,8 @@ impl Operation for Product {
 
     fn tiling(&self, candidate: &Candidate, gpu: &Gpu) -> Option<Tiling> {
         let Traits { block, cluster, .. } = candidate.traits?;
-        let side = VECTOR_BYTES as usize;
-        let mut frame =
-            Call::new(&Gemm::new(self.dtype, side, side, LONG_SUM).layout(self.layout), gpu).ok()?.frame;
+        let (block, side) = (self.output_tile(block), VECTOR_BYTES as usize);
+        let mut frame = Call::new(&self.of_sizes([side, side, LONG_SUM]), gpu).ok()?.frame;
         self.permission().inspect(|&var| frame.set(var, 1));
         let splits = candidate.admit(&mut frame).then(|| candidate.recipe.schedule(&frame).splits.max(1))?;
         let parts = (splits <= MOST_FIXED_PARTS).then_some(splits as u32);
@@ -206,7 +245,7 @@ impl Operation for Product {
     }
 
     fn activation(&self) -> Option<Var> {
-        Some(var::ACTIVATION)
+        (!self.is_gated).then_some(var::ACTIVATION)
     }
 
     fn restrictions(&self) -> Vec<Restriction> {
@@ -241,7 +280,7 @@ impl BuiltIn for Product {
     fn read_part(&self, call: &Call, place: u8) -> Option<View> {
         let has_device_beta = call.operands[usize::from(operands::BETA)].is_some();
         let is_read = place != var::C || has_device_beta || call.scalars[usize::from(var::BETA)] != 0.0;
-        let matrices = reference::matrices(self.layout, call).get(usize::from(place)).copied();
+        let matrices = reference::matrices(*self, call).get(usize::from(place)).copied();
         if is_read { matrices } else { Some(View::flat(0)) }
     }
 
@@ -250,7 +289,7 @@ impl BuiltIn for Product {
         let alignment = get(*[var::ALIGN_A, var::ALIGN_B, var::ALIGN_C].get(index)?) as u32;
         let array = call.operands[index].filter(|_| get(var::HAS_POINTER_ARRAYS) == 1)?;
         let dtype = if place == var::C { DType::ALL[get(var::OUTPUT_TYPE)] } else { self.dtype.storage() };
-        let view = reference::matrices(self.layout, call)[index];
+        let view = reference::matrices(*self, call)[index];
         let elements =
             if array.elements == 0 { 0 } else { view.index(view.extents.map(|size| size - 1)) + 1 };
         let starts = (0..array.elements as usize).map(|matrix| matrix * view.strides[0]).collect();
@@ -258,6 +297,6 @@ impl BuiltIn for Product {
     }
 
     fn routine(&self) -> Option<baseline::Operation> {
-        Some(baseline::Operation::Gemm(self.layout))
+        (!self.is_gated).then_some(baseline::Operation::Gemm(self.layout))
     }
 }

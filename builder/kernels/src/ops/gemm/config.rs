@@ -162,6 +162,7 @@ const TRANSFERS: [(Transfer, &str); 3] =
 /// Keys that have only one value.
 const PING_PONG: (&str, &str) = ("consumers", "pingpong");
 const COARSE: (&str, &str) = ("sums", "coarse");
+const GATED: (&str, &str) = ("epilogue", "gated");
 const DEPENDENT: (&str, &str) = ("launch", "dependent");
 
 /// What a line means if it does not say.
@@ -195,6 +196,7 @@ impl Blueprint {
             word(("cluster", &cluster), self.cluster_blocks() > 1),
             word(COARSE, self.has_coarse_sums),
             word(DEPENDENT, self.is_dependent),
+            word(GATED, self.is_gated),
             word(
                 ("pixels", PIXELS[self.pixels as usize].1),
                 self.pixels != usual_pixels(self.gather, self.layout),
@@ -271,6 +273,7 @@ impl Config {
             cluster,
             has_coarse_sums: has(COARSE)?,
             is_dependent: has(DEPENDENT)?,
+            is_gated: has(GATED)?,
             dtype,
             block,
             warps,

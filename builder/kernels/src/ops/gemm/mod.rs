@@ -19,7 +19,7 @@ pub use config::{Config, Split};
 
 pub(crate) use recipe::{Gathered, Matrix, Phases, Product, Requests};
 
-pub use space::space;
+pub use space::{space, space_around};
 
 pub use crate::{config::Unfit, tiled::blueprint::Blueprint};
 use crate::{

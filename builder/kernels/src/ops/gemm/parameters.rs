@@ -7,7 +7,10 @@ use crate::{
     ptx::{Param, TensorMap},
     tiled::{
         blueprint::Blueprint,
-        epilogue::destination::{Destination, MAP_C, Matrices, MatrixParams},
+        epilogue::{
+            Store,
+            destination::{Destination, MAP_C, Matrices, MatrixParams},
+        },
         loader::{Transfer, gather, im2col::VOLUME_MAP},
         scheduler::Tiling,
     },
@@ -34,7 +37,8 @@ impl Arguments {
     pub fn of(&self, blueprint: &Blueprint) -> KernelParameters {
         let mut parameters = KernelParameters::default();
         if blueprint.transfer == Transfer::Tma {
-            let maps = MAPS.into_iter().chain([MAP_C]).chain(blueprint.gather.map(|_| VOLUME_MAP));
+            let map_c = (blueprint.store() == Store::Tma).then_some(MAP_C);
+            let maps = MAPS.into_iter().chain(map_c).chain(blueprint.gather.map(|_| VOLUME_MAP));
             parameters.declarations.extend(maps.map(Param::map_declaration));
             parameters.arguments.extend(self.maps.iter().map(|map| Argument::TensorMap(map.clone().into())));
             parameters = parameters.int(HAS_CONSTANT_WEIGHTS, self.has_constant_weights);
@@ -45,7 +49,11 @@ impl Arguments {
                 None => operand.add_to(parameters, self.operands[side]),
             };
         }
-        let parameters = self.destination.add_to(self.tiling.add_to(parameters, blueprint), blueprint.dtype);
+        let parameters = self.tiling.add_to(parameters, blueprint);
+        if blueprint.is_gated {
+            return self.destination.add_gated_to(parameters);
+        }
+        let parameters = self.destination.add_to(parameters, blueprint.dtype);
         if blueprint.gather.is_some() {
             parameters
         } else {

@@ -110,9 +110,10 @@ impl Config {
             has_pointer_arrays: call::HAS_POINTER_ARRAYS.into(),
         };
         let size_if = |dtype: &DType| of(call::OUTPUT_TYPE).equals(*dtype as i64) * constant(dtype.bytes());
+        let mut recipe = RecipeBuilder::new(self, KernelId::Gemm(self.blueprint));
         let product = Product {
             m: call::M.into(),
-            n: call::N.into(),
+            n: if self.blueprint.is_gated { recipe.draft.value(of(call::N) * 2) } else { call::N.into() },
             k: call::K.into(),
             batch: call::BATCH.into(),
             groups: constant(1),
@@ -135,7 +136,6 @@ impl Config {
                 has_fast_accumulation: call::HAS_FAST_ACCUMULATION.into(),
             },
         };
-        let mut recipe = RecipeBuilder::new(self, KernelId::Gemm(self.blueprint));
         self.add_product(&mut recipe, &product);
         recipe.finish()
     }
@@ -328,6 +328,11 @@ fn sizes(blueprint: &Blueprint, product: &Product) -> Tiled<Expr> {
         Matrix::Gathered(_) | Matrix::Dense(..) => c,
     };
     let [m, n] = extents;
+    // A gate has an output for every two sums. That saves about what its activation costs.
+    let (output_bytes, activation) = match blueprint.is_gated {
+        true => (product.output_bytes.clone() / 2, None),
+        false => (product.output_bytes.clone(), product.destination.activation),
+    };
     Tiled {
         m,
         n,
@@ -336,8 +341,8 @@ fn sizes(blueprint: &Blueprint, product: &Product) -> Tiled<Expr> {
         align_a,
         align_b,
         align_c: product.output_bytes.clone() * c,
-        output_bytes: product.output_bytes.clone(),
-        activation: product.destination.activation.map_or(of(0), of),
+        output_bytes,
+        activation: activation.map_or(of(0), of),
         stored_bytes_a,
         stored_bytes_b,
     }

@@ -17,7 +17,11 @@ use crate::{
 /// The candidate kernels for a signature on a GPU, in a fixed order. Among them is
 /// [`Blueprint::general`]. There are none if the GPU lacks the type.
 pub fn space(dtype: DType, layout: Layout, gpu: &Gpu) -> Vec<Blueprint> {
-    let general = Blueprint::general(dtype, layout, gpu);
+    space_around(Blueprint::general(dtype, layout, gpu), gpu)
+}
+
+/// The same for any general kernel, such as a gated one.
+pub fn space_around(general: Blueprint, gpu: &Gpu) -> Vec<Blueprint> {
     if general.check(gpu).is_err() {
         return Vec::new();
     }
@@ -56,6 +60,7 @@ impl Blueprint {
         Self {
             gather: None,
             pixels: Pixels::Rows,
+            is_gated: false,
             math,
             transfer,
             roles: Roles::Uniform,

@@ -10,7 +10,7 @@ use crate::{
     launch::draft::{Draft, constant, is_multiple, of, replace_zero, zero_unless},
     tiled::{
         blueprint::Blueprint,
-        epilogue::{destination::Matrices, straight_slab},
+        epilogue::{Store, destination::Matrices, straight_slab},
         loader::tma::{Boxes, STRIDE_LIMIT_BYTES, data_type, swizzle},
     },
 };
@@ -53,7 +53,8 @@ pub(super) fn all(draft: &mut Draft, blueprint: &Blueprint, product: &Product) -
     let is_used =
         is_multiple(destination.alignment, 16).and(of(destination.output_type).equals(dtype as i64));
     let sizes = [zero_unless(is_used, product.n), of(product.m), of(product.batch)];
-    let output = destination.c.map(|c| map(draft, c, dtype, sizes, [slab.columns, slab.rows, 1]));
+    let stored_by_tma = destination.c.filter(|_| blueprint.store() == Store::Tma);
+    let output = stored_by_tma.map(|c| map(draft, c, dtype, sizes, [slab.columns, slab.rows, 1]));
     inputs.into_iter().chain(output).chain(volume).collect()
 }
 

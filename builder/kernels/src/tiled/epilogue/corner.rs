@@ -42,6 +42,12 @@ impl Corner {
         Self { at: [0, 1].map(|side| self.at[side] + by[side]), left, ..self }
     }
 
+    /// Where the outputs go in a product whose columns are pairs.
+    pub fn of_pairs(self) -> Self {
+        let [at, left] = [self.at, self.left].map(|[rows, columns]| [rows, columns / 2]);
+        Self { at, left, ..self }
+    }
+
     pub fn is_inside(self) -> Reg<bool> {
         self.left[0].min(self.left[1]).ne(0)
     }

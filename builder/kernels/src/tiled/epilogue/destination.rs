@@ -127,6 +127,18 @@ impl Destination {
         }
     }
 
+    /// Adds all the parameters of a gated epilogue.
+    pub fn add_gated_to(&self, parameters: KernelParameters) -> KernelParameters {
+        let activation = self.activation.map(Value::Var).unwrap_or_default();
+        let parameters = C
+            .add_to(parameters, self.c)
+            .ints([ALIGNMENT, ACTIVATION, BIAS_TYPE], [self.alignment, activation, self.bias_type])
+            .pointer(BIASES[1], self.biases[1])
+            .add(alpha::<f32>().declaration(), Argument::ScalarF32(gemm::ALPHA));
+        let scalars = activation_parameters::<f32>().into_iter().zip(gemm::ACTIVATION_PARAMETERS);
+        scalars.fold(parameters, |all, (name, index)| all.add(name.declaration(), Argument::ScalarF32(index)))
+    }
+
     /// Adds the parameters of an epilogue for inputs of this type.
     pub fn add_to(&self, parameters: KernelParameters, input: DType) -> KernelParameters {
         let fused = |index| self.activation.map(|_| operand(index));

@@ -6,12 +6,14 @@
 //! Both do the same arithmetic in the same order, and so give the same bits.
 //!
 //! Kernels without tiles store [`pieces`]. So does a transposed convolution, whose rows [`scatter`] over the output.
+//! A [`gate`] makes one output of every two columns.
 
 mod activation;
 mod addend;
 mod corner;
 pub mod destination;
 mod factor;
+pub mod gate;
 pub mod output;
 pub mod pieces;
 mod scatter;
@@ -37,7 +39,7 @@ use super::{
     scheduler::WorkItem,
     sums::{Run, Slab, Sums},
 };
-use crate::ptx::{self, Mut, Reg, SharedAddress, comment};
+use crate::ptx::{self, Mut, Reg, Scalar, SharedAddress, comment};
 
 /// The longest row that TMA swizzles, and a whole line of global memory.
 const ROW_BYTES: u32 = 128;
@@ -85,7 +87,11 @@ pub fn room_bytes(blueprint: &Blueprint) -> u32 {
     };
     // The hardware's swizzle repeats every 1,024 bytes.
     let alignment = if blueprint.store() == Store::Tma { 1024 } else { ROW_BYTES };
-    (rolled_slab(blueprint).elements() * sum_bytes).max(biases).max(straight).next_multiple_of(alignment)
+    let rolled = match blueprint.is_gated {
+        true => gate::room_bytes(blueprint),
+        false => rolled_slab(blueprint).elements() * sum_bytes,
+    };
+    rolled.max(biases).max(straight).next_multiple_of(alignment)
 }
 
 /// The registers that a thread holds for the epilogue during the main loop.
@@ -95,6 +101,9 @@ pub fn held_registers(blueprint: &Blueprint) -> u32 {
 
 /// Fetches C's tensor map, unless the launch has left it empty: see `ops::gemm::tensor_maps`.
 pub fn prefetch_map(blueprint: &Blueprint) {
+    if blueprint.store() != Store::Tma {
+        return;
+    }
     let is_used = (ALIGNMENT.load() % 16).eq(0) & OUTPUT_TYPE.load().eq(default_output(blueprint) as u32);
     ptx::when(is_used, || MAP_C.map().prefetch());
 }
@@ -116,7 +125,10 @@ impl Epilogue<'_> {
         let corner = self.corner(work);
         let biases = SideValues::fetch_biases(self.blueprint, corner, self.lane);
         let sums = multiply();
-        ptx::when(self.completes(work, &sums, corner), || self.finish(&sums, &biases, corner));
+        ptx::when(self.completes(work, &sums, corner), || match self.blueprint.is_gated {
+            true => gate::finish(self, &sums, &biases, corner),
+            false => self.finish(&sums, &biases, corner),
+        });
     }
 
     /// Stores the sums of a work item of one phase.
@@ -248,34 +260,16 @@ impl Epilogue<'_> {
         corner: Corner,
     ) {
         let (slab, types) = (rolled_slab(self.blueprint), self.blueprint.dtype.outputs());
-        let slabs = values.slabs(slab);
-        let twin = |run: &Run<_>| Run {
-            sums: run.sums.iter().map(|_| Mut::new(T::Real::default())).collect(),
-            ..*run
-        };
-        let current = Sums { runs: slabs[0].1.runs.iter().map(twin).collect(), lane: values.lane };
-        let (index, start) = (Mut::new(0), [Mut::new(0), Mut::new(0)]);
-        ptx::repeat(|| {
-            comment("finish any other case, a slab at a time");
-            ptx::switch(index.get(), 0..slabs.len(), &|number| {
-                let (place, values) = &slabs[number];
-                start.iter().zip(place).for_each(|(start, place)| start.set(*place));
-                current.registers().iter().zip(values.registers()).for_each(|(twin, value)| twin.set(value));
+        for_each_slab("finish any other case, a slab at a time", values, slab, corner, |current, corner| {
+            let single = current.singly();
+            for_type(OUTPUT_TYPE, types, &|dtype| {
+                addends.add_to(&single, corner, dtype, Columns::MayBeRagged)
             });
-            let corner = corner.moved(start.map(Mut::get));
-            ptx::when(corner.is_inside(), || {
-                let single = current.singly();
-                for_type(OUTPUT_TYPE, types, &|dtype| {
-                    addends.add_to(&single, corner, dtype, Columns::MayBeRagged)
-                });
-                Activator::load(output.packing).apply(&current.registers());
-                for_type(OUTPUT_TYPE, types, &|dtype| {
-                    self.store_slab(output, &current, Staging { slab, dtype }, corner)
-                });
-                ptx::sync_warp();
+            Activator::load(output.packing).apply(&current.registers());
+            for_type(OUTPUT_TYPE, types, &|dtype| {
+                self.store_slab(output, current, Staging { slab, dtype }, corner)
             });
-            index.increase(1);
-            index.get().lt(slabs.len() as u32)
+            ptx::sync_warp();
         });
     }
 
@@ -294,4 +288,30 @@ impl Epilogue<'_> {
             || staging.copy_ragged(self.room, corner, self.lane),
         );
     }
+}
+
+/// A loop whose `body` gets a copy of each slab that is inside the product, and that slab's corner.
+fn for_each_slab<R: Scalar>(
+    title: &str,
+    values: &Sums<R>,
+    slab: Slab,
+    corner: Corner,
+    body: impl FnOnce(&Sums<R>, Corner),
+) {
+    let slabs = values.slabs(slab);
+    let twin = |run: &Run<_>| Run { sums: run.sums.iter().map(|_| Mut::new(R::default())).collect(), ..*run };
+    let current = Sums { runs: slabs[0].1.runs.iter().map(twin).collect(), lane: values.lane };
+    let (index, start) = (Mut::new(0), [Mut::new(0), Mut::new(0)]);
+    ptx::repeat(|| {
+        comment(title);
+        ptx::switch(index.get(), 0..slabs.len(), &|number| {
+            let (place, values) = &slabs[number];
+            start.iter().zip(place).for_each(|(start, place)| start.set(*place));
+            current.registers().iter().zip(values.registers()).for_each(|(twin, value)| twin.set(value));
+        });
+        let corner = corner.moved(start.map(Mut::get));
+        ptx::when(corner.is_inside(), || body(&current, corner));
+        index.increase(1);
+        index.get().lt(slabs.len() as u32)
+    });
 }

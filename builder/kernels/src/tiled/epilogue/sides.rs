@@ -23,10 +23,12 @@ pub struct SideValues {
     lane: Reg<u32>,
 }
 
-/// How many values a lane holds for the rows, and for the columns. A convolution has none along its pixels.
+/// How many values a lane holds for the rows, and for the columns. A convolution has none along its pixels, and a
+/// gated product none for its rows.
 pub fn per_lane(blueprint: &Blueprint) -> [u32; 2] {
     [0, 1].map(|side| {
-        if blueprint.gather_of(side).is_some() { 0 } else { blueprint.spread().span[side].div_ceil(32) }
+        let has_none = blueprint.gather_of(side).is_some() || (blueprint.is_gated && side == 0);
+        if has_none { 0 } else { blueprint.spread().span[side].div_ceil(32) }
     })
 }
 
@@ -38,7 +40,8 @@ impl SideValues {
         let types: Vec<_> = outputs.map(|output| output.bias()).collect();
         // A convolution's bias has the type that goes with its output.
         let type_parameter = if blueprint.gather.is_some() { OUTPUT_TYPE } else { BIAS_TYPE };
-        Self::fetch(blueprint, warp, lane, BIASES.map(Param::load), (type_parameter, types))
+        let arrays = if blueprint.is_gated { [BIASES[1].load(); 2] } else { BIASES.map(Param::load) };
+        Self::fetch(blueprint, warp, lane, arrays, (type_parameter, types))
     }
 
     /// Multiplies each value by the `f32` that each of the arrays, unless it is null, has for its row or its column.

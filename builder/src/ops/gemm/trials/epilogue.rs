@@ -121,6 +121,19 @@ impl Epilogue {
         Self { activation, has_row_bias: false, has_f32_biases: false, has_residual: false, ..self }
     }
 
+    /// With only what a gated product takes.
+    pub fn gated(self, input: DType) -> Self {
+        Self {
+            output: input.storage(),
+            beta: 0.0,
+            device_factors: None,
+            has_scales: [false; 2],
+            has_row_bias: false,
+            has_residual: false,
+            ..self
+        }
+    }
+
     pub fn check(self, gemm: Gemm, input: DType, [m, n, k]: [usize; 3], ldc: usize) -> Check<Gemm> {
         let gemm = self.device_factors.map_or(gemm, |dtype| gemm.device_factors(dtype)).output(self.output);
         if self.output == DType::S32 {

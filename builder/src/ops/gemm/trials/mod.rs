@@ -107,8 +107,9 @@ impl<'a> Verifier<'a> {
         let recipe = config
             .map(|config| config.recipe())
             .filter(|recipe| recipe.configuration == bundle.configuration.unverified());
+        let block = product.output_tile(block);
         let block = [block.m, block.n, block.k].map(|size| size as usize);
-        let revision = bundle.contract(&var::SCHEMA, product.signature()).revision;
+        let revision = bundle.contract(product.schema(), product.signature()).revision;
         Self { product, bundle, gpu, block, stages: stages as usize, recipe, revision }
     }
 
@@ -133,9 +134,12 @@ impl<'a> Verifier<'a> {
             batch_invariant: batch > 1 && turn / 4 % 2 == 1 && self.revision >= var::RESIDUAL_REVISION,
             constant_weights: turn % 2 == 1,
             fast_accumulation: turn / 2 % 2 == 1,
-            pointer_arrays: turn / 5 % 2 == 1 && self.revision >= var::INDIRECTION_REVISION,
+            pointer_arrays: turn / 5 % 2 == 1
+                && self.revision >= var::INDIRECTION_REVISION
+                && !self.product.is_gated,
         };
         let epilogue = Epilogue::draw(self.product.dtype, turn).of_revision(self.revision);
+        let epilogue = if self.product.is_gated { epilogue.gated(self.product.dtype) } else { epilogue };
         let (multiprocessors, grains) = (1, [SMOOTH; 6]);
         TiledProblem {
             tiles,
@@ -251,7 +255,7 @@ impl<'a> Verifier<'a> {
 
     fn check(&self, trial: TiledProblem) -> Check<Gemm> {
         let TiledProblem { batch, grains, requests, epilogue, turn, .. } = trial;
-        let (Product { dtype, layout }, [m, n, k]) = (self.product, self.sizes(trial));
+        let (Product { dtype, layout, .. }, [m, n, k]) = (self.product, self.sizes(trial));
         let columns =
             [if layout.a_transposed() { m } else { k }, if layout.b_transposed() { k } else { n }, n];
         let [lda, ldb, ldc] = [0, 1, 2].map(|matrix| {
@@ -260,8 +264,9 @@ impl<'a> Verifier<'a> {
             multiple_below(columns[matrix] + 2 * grain, grain, SMOOTH / bytes)
         });
         let [a, b, c] = [3, 4, 5].map(|knob| grains[knob] as u64);
-        let gemm = Gemm::new(dtype, m, n, k)
-            .layout(layout)
+        let gemm = self
+            .product
+            .of_sizes([m, n, k])
             .batch(batch)
             .leading_dimensions(lda, ldb, ldc)
             .alignments(a, b, c)
@@ -308,15 +313,15 @@ mod tests {
         Activation, Capability, DType, Layout,
         format::{Expr, Var},
     };
-    use kernelpack_kernels::gemm::{Blueprint, Config};
+    use kernelpack_kernels::gemm::Config;
 
     use super::*;
 
     const A100: Gpu = Gpu::new(Capability::new(8, 0), 108, 166_912);
-    const F16: Product = Product { dtype: DType::F16, layout: Layout::NT };
+    const F16: Product = Product { dtype: DType::F16, layout: Layout::NT, is_gated: false };
 
-    fn general(Product { dtype, layout }: Product) -> LaunchBundle {
-        LaunchBundle::generate(&Config::plain(Blueprint::general(dtype, layout, &A100)).recipe())
+    fn general(product: Product) -> LaunchBundle {
+        LaunchBundle::generate(&Config::plain(product.general(&A100)).recipe())
     }
 
     /// The three problems of a thorough look, for each of many seeds.
