@@ -3,7 +3,7 @@
 // - A field that is zero has its default. Start each struct from an initialiser, which zeroes what it leaves out.
 // - Each pointer is NULL or valid for what it claims. No call keeps one to host memory after it returns.
 // - Buffers and streams belong to the bound context. A buffer lasts until its work has run, and until then nothing
-//   else touches an output or a workspace: not even another argument of the same call.
+//   else touches an output or a workspace: not even another argument of the same call, unless its struct says so.
 // - A call leaves the thread's current context as it was. A thread that had none may be left with the bound one.
 // - A function that makes a handle sets it to NULL when it fails.
 //
@@ -23,6 +23,13 @@
 #define KP_CONV_HEAD {sizeof(kp_conv), KP_KIND_CONV}
 #define KP_POOL_HEAD {sizeof(kp_pool), KP_KIND_POOL}
 #define KP_TRANSFORM_HEAD {sizeof(kp_transform), KP_KIND_TRANSFORM}
+#define KP_ATTENTION_HEAD {sizeof(kp_attention), KP_KIND_ATTENTION}
+#define KP_NORM_HEAD {sizeof(kp_norm), KP_KIND_NORM}
+#define KP_SOFTMAX_HEAD {sizeof(kp_softmax), KP_KIND_SOFTMAX}
+#define KP_ARG_MAX_HEAD {sizeof(kp_arg_max), KP_KIND_ARG_MAX}
+#define KP_GATE_HEAD {sizeof(kp_gate), KP_KIND_GATE}
+#define KP_EMBEDDING_HEAD {sizeof(kp_embedding), KP_KIND_EMBEDDING}
+#define KP_ROPE_HEAD {sizeof(kp_rope), KP_KIND_ROPE}
 
 // Initialises a kp_optional_factor or a kp_optional_size.
 #define KP_SET(value) {(value), 1}
@@ -127,6 +134,9 @@ typedef struct kp_plan_info {
 // What a pooling makes of a window. 0 is none.
 typedef uint32_t kp_reduction;
 
+// Which norm a kp_norm is. 0 is none.
+typedef uint32_t kp_normalization;
+
 // How a GEMM's A and B are stored. Storage is row-major, and T means transposed.
 typedef uint32_t kp_layout;
 
@@ -220,6 +230,12 @@ typedef struct kp_gemm {
     struct kp_optional_factor clamp_most;
     // The factor of KP_LEAKY_RELU for negative values. 0.01 by default.
     struct kp_optional_factor leaky_slope;
+    // Makes it c = activation(a gate^T) * (a up^T), which is SwiGLU or GeGLU. The layout must be KP_NT, and b is
+    // `[2 n, k]`: the rows of the two weights alternate, the gate's first. So do the `2 n` values of a bias, which is
+    // the only optional argument. Alpha and the bias apply to both products.
+    kp_bool gated;
+    // Must be 0.
+    uint32_t reserved;
 } kp_gemm;
 
 // output = activation(alpha * conv(input, weight) + bias + residual), with PyTorch's meaning.
@@ -353,6 +369,218 @@ typedef struct kp_custom {
     struct kp_optional_size workspace_limit;
 } kp_custom;
 
+// output = softmax(scale * q k^T + mask) v, for each sequence and head. A query that sees no key gives zeros.
+//
+// Arguments: "q" and "output" `[batch, queries, heads, dim]`, and "k" and "v" `[batch, keys, kv_heads, dim]`;
+// optionally "kv_lengths" `[batch]`, with the keys that each sequence has; and those that the fields below name.
+// Lengths, offsets and page numbers are KP_S32, on the device. Strides are in elements.
+typedef struct kp_attention {
+    // KP_ATTENTION_HEAD.
+    struct kp_problem head;
+    // KP_F16, KP_BF16 or KP_F32. Required.
+    kp_dtype dtype;
+    // The four tensors are `[batch, heads, tokens, dim]`, but for those that are given strides.
+    kp_bool heads_first;
+    // The number of sequences.
+    size_t batch;
+    // Those of a sequence, or the most that one can have.
+    size_t queries;
+    // Likewise.
+    size_t keys;
+    // Those of q.
+    size_t heads;
+    // Those of k and v, which must divide `heads`. By default they are as many.
+    size_t kv_heads;
+    // The size of a head, up to 256.
+    size_t dim;
+    // A query sees no key after its own. The last query's own key is the last key, as with a cache.
+    kp_bool causal;
+    // In place of that, the first query's own key is the first key, as with PyTorch's `is_causal`.
+    kp_bool causal_from_start;
+    // A query sees only so many keys up to its own, which counts. By default it sees all.
+    size_t window;
+    // 1 / sqrt(dim) by default.
+    struct kp_optional_factor scale;
+    // If set, each scaled score becomes softcap * tanh(score / softcap), before the mask is added.
+    struct kp_optional_factor softcap;
+    // If set, the shape of the argument "mask": `[batch, heads, queries, keys]`. Each of the first three may be 1.
+    struct kp_sizes mask;
+    // Between the mask's sequences, heads and queries. By default it has no gaps.
+    struct kp_sizes mask_strides;
+    // Between q's sequences, tokens and heads. By default it has no gaps.
+    struct kp_sizes q_strides;
+    // Likewise for k. In a paged cache, the first is between pages.
+    struct kp_sizes k_strides;
+    // Likewise for v.
+    struct kp_sizes v_strides;
+    // Likewise for the output.
+    struct kp_sizes output_strides;
+    // If this or `page_size` is set, k and v are `[pages, page_size, kv_heads, dim]`. The argument "page_table" then
+    // lists each sequence's pages, as `[batch, keys / page_size]`, rounded up.
+    size_t pages;
+    // The keys in a page.
+    size_t page_size;
+    // If set, q and the output are `[packed_queries, heads, dim]`, with one sequence after another. The argument
+    // "query_offsets" `[batch + 1]` says where each starts, and where the last ends.
+    struct kp_optional_size packed_queries;
+    // Likewise for k and v, with "key_offsets".
+    struct kp_optional_size packed_keys;
+} kp_attention;
+
+// A norm of each row, with PyTorch's meaning.
+//
+// Arguments: "input", "weight" `[columns]` and "output"; optionally "bias" `[columns]`, a "residual" that is added to
+// the input first, and "sum", where those two together are written. The sum may be the residual's own buffer.
+typedef struct kp_norm {
+    // KP_NORM_HEAD.
+    struct kp_problem head;
+    // KP_F16, KP_BF16 or KP_F32. Required.
+    kp_dtype dtype;
+    // Required.
+    kp_normalization normalization;
+    // Those of the input and of the output.
+    size_t rows;
+    // The length of a row.
+    size_t columns;
+    // 1e-5 by default.
+    struct kp_optional_factor epsilon;
+    // The elements from one row of the input to the next. By default rows have no gaps.
+    size_t ld_input;
+    // Likewise for the output.
+    size_t ld_output;
+    // Likewise for both the residual and the sum.
+    size_t ld_residual;
+} kp_norm;
+
+// The softmax of each row, with PyTorch's meaning.
+//
+// Arguments: "input" and "output".
+typedef struct kp_softmax {
+    // KP_SOFTMAX_HEAD.
+    struct kp_problem head;
+    // KP_F16, KP_BF16 or KP_F32. Required.
+    kp_dtype dtype;
+    // Must be 0.
+    uint32_t reserved;
+    // Those of the input and of the output.
+    size_t rows;
+    // The length of a row.
+    size_t columns;
+    // The elements from one row of the input to the next. By default rows have no gaps.
+    size_t ld_input;
+    // Likewise for the output.
+    size_t ld_output;
+    // The most workspace, in bytes, that a plan may ask for. No limit by default; any problem runs with 0.
+    struct kp_optional_size workspace_limit;
+} kp_softmax;
+
+// The column of each row's greatest value: the first of equal ones, and a NaN before any number.
+//
+// Arguments: "input", and "output" `[rows]`, which is KP_S32.
+typedef struct kp_arg_max {
+    // KP_ARG_MAX_HEAD.
+    struct kp_problem head;
+    // The input's: KP_F16, KP_BF16 or KP_F32. Required.
+    kp_dtype dtype;
+    // Must be 0.
+    uint32_t reserved;
+    // Those of the input.
+    size_t rows;
+    // The length of a row.
+    size_t columns;
+    // The elements from one row to the next. By default rows have no gaps.
+    size_t ld_input;
+    // The most workspace, in bytes, that a plan may ask for. No limit by default; any problem runs with 0.
+    struct kp_optional_size workspace_limit;
+} kp_arg_max;
+
+// output = activation(input) * up, which is SwiGLU or GeGLU.
+//
+// Arguments: "input", "up" and "output".
+typedef struct kp_gate {
+    // KP_GATE_HEAD.
+    struct kp_problem head;
+    // KP_F16, KP_BF16 or KP_F32. Required.
+    kp_dtype dtype;
+    // KP_SILU, KP_GELU or KP_GELU_ERF. Required.
+    kp_activation activation;
+    // Those of the output.
+    size_t rows;
+    // The length of a row of the output.
+    size_t columns;
+    // The elements from one row of either input to the next. By default rows have no gaps.
+    size_t ld_input;
+    // Likewise for the output.
+    size_t ld_output;
+    // There is no "up": each row of the input holds the gate's columns, and then those of the up projection.
+    kp_bool halves;
+    // Must be 0.
+    uint32_t reserved;
+} kp_gate;
+
+// The rows of a table that ids on the device name. An id that is no row of the table gives zeros.
+//
+// Arguments: "table" `[entries, columns]`, "ids", which are KP_S32, and "output" `[ids, columns]`.
+typedef struct kp_embedding {
+    // KP_EMBEDDING_HEAD.
+    struct kp_problem head;
+    // KP_F16, KP_BF16 or KP_F32. Required.
+    kp_dtype dtype;
+    // Must be 0.
+    uint32_t reserved;
+    // How many there are.
+    size_t ids;
+    // The rows of the table.
+    size_t entries;
+    // The length of a row.
+    size_t columns;
+    // The elements from one row of the table to the next. By default rows have no gaps.
+    size_t ld_table;
+    // Likewise for the output.
+    size_t ld_output;
+} kp_embedding;
+
+// Turns each pair (a, b) of a head's values into (a cos - b sin, a sin + b cos), by its angle at the token's position.
+// Values behind the pairs are copied. A token whose position is not in the tables gives zeros, and is not cached.
+//
+// Arguments: "input" and "output" `[batch, tokens, heads, dim]`; "cos" and "sin" `[positions, pairs]`, which are
+// KP_F32; "positions" `[batch, tokens]`, which are KP_S32; and those that the fields below name.
+typedef struct kp_rope {
+    // KP_ROPE_HEAD.
+    struct kp_problem head;
+    // KP_F16, KP_BF16 or KP_F32. Required.
+    kp_dtype dtype;
+    // Pairs value 2i with 2i + 1, as GPT-J does. By default i goes with i + pairs, as in Llama on Hugging Face.
+    kp_bool interleaved;
+    // The number of sequences.
+    size_t batch;
+    // Those of each sequence.
+    size_t tokens;
+    // Those of the output.
+    size_t heads;
+    // The size of a head.
+    size_t dim;
+    // The rows of the two tables.
+    size_t positions;
+    // Their columns. dim / 2 by default.
+    size_t pairs;
+    // The elements from one token of the input to the next. By default tokens have no gaps.
+    size_t ld_input;
+    // Likewise for the output.
+    size_t ld_output;
+    // If set, each token's queries are followed in the input by so many keys, and as many values. The rotated keys
+    // and the plain values go to the token's position in the arguments "key_cache" and "value_cache", which are
+    // `[batch, capacity, kv_heads, dim]`.
+    size_t kv_heads;
+    // The keys that a sequence has room for, as in a kp_attention's `keys`. A later position is not cached.
+    size_t capacity;
+    // If `page_size` is set, the caches are `[pages, page_size, kv_heads, dim]`. The argument "page_table" then lists
+    // each sequence's pages, as KP_S32 `[batch, capacity / page_size]`, rounded up.
+    size_t pages;
+    // The keys in a page.
+    size_t page_size;
+} kp_rope;
+
 // An operand in device memory.
 #define KP_BUFFER 0
 
@@ -380,11 +608,38 @@ typedef struct kp_custom {
 // A kp_transform.
 #define KP_KIND_TRANSFORM 5
 
+// A kp_attention.
+#define KP_KIND_ATTENTION 6
+
+// A kp_norm.
+#define KP_KIND_NORM 7
+
+// A kp_softmax.
+#define KP_KIND_SOFTMAX 8
+
+// A kp_arg_max.
+#define KP_KIND_ARG_MAX 9
+
+// A kp_gate.
+#define KP_KIND_GATE 10
+
+// A kp_embedding.
+#define KP_KIND_EMBEDDING 11
+
+// A kp_rope.
+#define KP_KIND_ROPE 12
+
 // The maximum. Padding never wins it, and a NaN always does.
 #define KP_MAX 1
 
 // The average.
 #define KP_AVERAGE 2
+
+// x / sqrt(mean(x * x) + epsilon) * weight + bias.
+#define KP_RMS_NORM 1
+
+// The same of x - mean(x).
+#define KP_LAYER_NORM 2
 
 // Success.
 #define KP_OK 0
@@ -592,8 +847,8 @@ kp_status kp_record_start(const struct kp_kernels *kernels);
 // Writes the counts so far into a folder: gemm.csv, conv.csv and so on, which a profile takes as they are.
 kp_status kp_record_save(const struct kp_kernels *kernels, const char *folder);
 
-// The shape of a built-in operation's output: `[m, n]`, `[batch, m, n]` if a batch is set, or `[N, C, ...]` whatever
-// the layout. It needs no pack and no driver.
+// The shape of a built-in operation's output. That of a GEMM is `[m, n]`, or `[batch, m, n]` if a batch is set, and
+// that of an image is `[N, C, ...]` whatever the layout. It needs no pack and no driver.
 kp_status kp_output_shape(const struct kp_problem *problem, struct kp_sizes *shape);
 
 // Reads a pack's file, and checks all of it. It needs no driver.

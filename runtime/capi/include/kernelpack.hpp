@@ -113,7 +113,23 @@ inline kp_gemm gemm(kp_dtype dtype, std::size_t m, std::size_t n, std::size_t k,
     return problem;
 }
 
+// Its b is [2 n, k], with the rows of the gate's weight and of the up projection's in turn.
+inline kp_gemm gated_gemm(kp_activation activation, kp_dtype dtype, std::size_t m, std::size_t n, std::size_t k) {
+    auto problem = gemm(dtype, m, n, k, KP_NT);
+    problem.activation = activation;
+    problem.gated = true;
+    return problem;
+}
+
 namespace detail {
+
+template <class Problem> Problem on_rows(kp_kind kind, kp_dtype dtype, std::size_t rows, std::size_t columns) {
+    auto problem = blank<Problem>(kind);
+    problem.dtype = dtype;
+    problem.rows = rows;
+    problem.columns = columns;
+    return problem;
+}
 
 template <class Problem> Problem on_tensor(kp_kind kind, kp_dtype dtype, kp_tensor_layout layout, Sizes input) {
     auto problem = blank<Problem>(kind);
@@ -145,6 +161,59 @@ inline kp_pool pool(kp_reduction reduction, kp_dtype dtype, kp_tensor_layout lay
 
 inline kp_transform transform(kp_dtype dtype, kp_tensor_layout layout, Sizes input) {
     return detail::on_tensor<kp_transform>(KP_KIND_TRANSFORM, dtype, layout, input);
+}
+
+inline kp_attention attention(kp_dtype dtype, std::size_t batch, std::size_t queries, std::size_t keys,
+                              std::size_t heads, std::size_t dim) {
+    auto problem = detail::blank<kp_attention>(KP_KIND_ATTENTION);
+    problem.dtype = dtype;
+    problem.batch = batch;
+    problem.queries = queries;
+    problem.keys = keys;
+    problem.heads = heads;
+    problem.dim = dim;
+    return problem;
+}
+
+inline kp_norm norm(kp_normalization normalization, kp_dtype dtype, std::size_t rows, std::size_t columns) {
+    auto problem = detail::on_rows<kp_norm>(KP_KIND_NORM, dtype, rows, columns);
+    problem.normalization = normalization;
+    return problem;
+}
+
+inline kp_softmax softmax(kp_dtype dtype, std::size_t rows, std::size_t columns) {
+    return detail::on_rows<kp_softmax>(KP_KIND_SOFTMAX, dtype, rows, columns);
+}
+
+inline kp_arg_max arg_max(kp_dtype dtype, std::size_t rows, std::size_t columns) {
+    return detail::on_rows<kp_arg_max>(KP_KIND_ARG_MAX, dtype, rows, columns);
+}
+
+inline kp_gate gate(kp_activation activation, kp_dtype dtype, std::size_t rows, std::size_t columns) {
+    auto problem = detail::on_rows<kp_gate>(KP_KIND_GATE, dtype, rows, columns);
+    problem.activation = activation;
+    return problem;
+}
+
+inline kp_embedding embedding(kp_dtype dtype, std::size_t ids, std::size_t entries, std::size_t columns) {
+    auto problem = detail::blank<kp_embedding>(KP_KIND_EMBEDDING);
+    problem.dtype = dtype;
+    problem.ids = ids;
+    problem.entries = entries;
+    problem.columns = columns;
+    return problem;
+}
+
+inline kp_rope rope(kp_dtype dtype, std::size_t batch, std::size_t tokens, std::size_t heads, std::size_t dim,
+                    std::size_t positions) {
+    auto problem = detail::blank<kp_rope>(KP_KIND_ROPE);
+    problem.dtype = dtype;
+    problem.batch = batch;
+    problem.tokens = tokens;
+    problem.heads = heads;
+    problem.dim = dim;
+    problem.positions = positions;
+    return problem;
 }
 
 // The problem points to `name`.

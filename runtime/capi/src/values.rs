@@ -232,4 +232,11 @@ impl kp_sizes {
     pub(crate) fn required(&self, field: &str) -> Result<&[usize]> {
         self.optional(field)?.ok_or_else(|| unset(field))
     }
+
+    /// For a field that has so many sizes, or none.
+    pub(crate) fn exactly<const N: usize>(&self, field: &str) -> Result<Option<[usize; N]>> {
+        let count = self.count;
+        let wrong = |_| Failure::argument(format_args!("`{field}` has {count} sizes, but must have {N}"));
+        self.optional(field)?.map(|sizes| sizes.try_into().map_err(wrong)).transpose()
+    }
 }

@@ -8,7 +8,7 @@ use kernelpack::{
 use super::{
     BuiltIn, SetIf,
     activation::{clamp_bounds, leaky_slope},
-    kp_problem,
+    given, kp_problem, refuse_reserved,
 };
 use crate::{status::Result, values::*};
 
@@ -79,6 +79,12 @@ pub struct kp_gemm {
     pub clamp_most: kp_optional_factor,
     /// The factor of KP_LEAKY_RELU for negative values. 0.01 by default.
     pub leaky_slope: kp_optional_factor,
+    /// Makes it c = activation(a gate^T) * (a up^T), which is SwiGLU or GeGLU. The layout must be KP_NT, and b is
+    /// `[2 n, k]`: the rows of the two weights alternate, the gate's first. So do the `2 n` values of a bias, which is
+    /// the only optional argument. Alpha and the bias apply to both products.
+    pub gated: kp_bool,
+    /// Must be 0.
+    pub reserved: u32,
 }
 
 impl kp_gemm {
@@ -96,7 +102,8 @@ impl kp_gemm {
             (leading, stride.unwrap_or(rows.saturating_mul(leading.max(columns))))
         };
         let a = stored(if layout.a_transposed() { (k, m) } else { (m, k) }, lda, strides[0]);
-        let b = stored(if layout.b_transposed() { (n, k) } else { (k, n) }, ldb, strides[1]);
+        let b_columns = if self.gated != 0 { n.saturating_mul(2) } else { n };
+        let b = stored(if layout.b_transposed() { (b_columns, k) } else { (k, b_columns) }, ldb, strides[1]);
         let c = stored((m, n), ldc, strides[2]);
         Ok(gemm.leading_dimensions(a.0, b.0, c.0).batch_strides(a.1, b.1, c.1))
     }
@@ -104,16 +111,19 @@ impl kp_gemm {
 
 impl BuiltIn for kp_gemm {
     fn schema(&self) -> &'static Schema {
-        &gemm::SCHEMA
+        if self.gated != 0 { &gemm::GATED_SCHEMA } else { &gemm::SCHEMA }
     }
 
     #[inline]
     fn problem(&self) -> Result<impl Problem> {
+        refuse_reserved::<Self>(self.reserved)?;
         let layout = Layout::required(self.layout, "layout")?;
+        let activation = Activation::required(self.activation, "activation")?;
         let bounds = clamp_bounds(self.activation, self.clamp_least, self.clamp_most)?;
         let gemm = Gemm::new(DType::required(self.dtype, "dtype")?, self.m, self.n, self.k)
+            .set_if(given(self.gated), |gemm, _| gemm.gated(activation))
             .layout(layout)
-            .activation(Activation::required(self.activation, "activation")?)
+            .activation(activation)
             .set_if(bounds, |gemm, (least, most)| gemm.clamp(least, most))
             .set_if(leaky_slope(self.activation, self.leaky_slope)?, Gemm::leaky_relu)
             .batch_invariant(self.batch_invariant != 0)
@@ -124,12 +134,12 @@ impl BuiltIn for kp_gemm {
             .set_if(DType::optional(self.output_dtype, "output_dtype")?, Gemm::output)
             .set_if(DType::optional(self.bias_dtype, "bias_dtype")?, Gemm::bias_type)
             .set_if(DType::optional(self.factor_dtype, "factor_dtype")?, Gemm::device_factors)
-            .set_if((self.pointer_alignment != 0).then_some(self.pointer_alignment.into()), |gemm, bytes| {
+            .set_if(given(self.pointer_alignment.into()), |gemm, bytes| {
                 // SAFETY: a C program vouches for all of its addresses.
                 unsafe { gemm.alignments(bytes, bytes, bytes).pointer_arrays() }
             })
             .set_if(self.batch.get("batch")?, Gemm::batch)
-            .set_if((self.ld_residual != 0).then_some(self.ld_residual), Gemm::residual_leading_dimension)
+            .set_if(given(self.ld_residual), Gemm::residual_leading_dimension)
             .set_if(self.stride_residual.get("stride_residual")?, Gemm::residual_batch_stride)
             .set_if(self.workspace_limit.get("workspace_limit")?, Gemm::workspace_limit);
         self.with_strides(gemm, layout)

@@ -4,10 +4,13 @@
 //! [`with_operation`] and a place in `growable!`, and in `cbindgen.toml` its export and the macro for its head.
 
 mod activation;
+mod attention;
 mod conv;
 mod custom;
 mod gemm;
 mod pool;
+mod rope;
+mod rows;
 mod transform;
 
 use kernelpack::{
@@ -17,7 +20,7 @@ use kernelpack::{
 };
 
 pub(crate) use self::custom::{Kept, with_named};
-pub use self::{conv::*, custom::kp_custom, gemm::*, pool::*, transform::*};
+pub use self::{attention::*, conv::*, custom::kp_custom, gemm::*, pool::*, rope::*, rows::*, transform::*};
 use crate::{
     arguments::Arguments,
     foreign::{self, Growable},
@@ -37,6 +40,20 @@ pub const KP_KIND_CONV: kp_kind = 3;
 pub const KP_KIND_POOL: kp_kind = 4;
 /// A kp_transform.
 pub const KP_KIND_TRANSFORM: kp_kind = 5;
+/// A kp_attention.
+pub const KP_KIND_ATTENTION: kp_kind = 6;
+/// A kp_norm.
+pub const KP_KIND_NORM: kp_kind = 7;
+/// A kp_softmax.
+pub const KP_KIND_SOFTMAX: kp_kind = 8;
+/// A kp_arg_max.
+pub const KP_KIND_ARG_MAX: kp_kind = 9;
+/// A kp_gate.
+pub const KP_KIND_GATE: kp_kind = 10;
+/// A kp_embedding.
+pub const KP_KIND_EMBEDDING: kp_kind = 11;
+/// A kp_rope.
+pub const KP_KIND_ROPE: kp_kind = 12;
 
 /// The first field of every problem, whose address stands for the whole. KP_GEMM_HEAD and its like fill it.
 #[derive(Clone, Copy)]
@@ -119,6 +136,13 @@ pub(crate) unsafe fn with_operation<R>(
             KP_KIND_CONV => foreign::with_struct(problem.cast(), |conv: &kp_conv| work(conv)),
             KP_KIND_POOL => foreign::with_struct(problem.cast(), |pool: &kp_pool| work(pool)),
             KP_KIND_TRANSFORM => foreign::with_struct(problem.cast(), |it: &kp_transform| work(it)),
+            KP_KIND_ATTENTION => foreign::with_struct(problem.cast(), |it: &kp_attention| work(it)),
+            KP_KIND_NORM => foreign::with_struct(problem.cast(), |it: &kp_norm| work(it)),
+            KP_KIND_SOFTMAX => foreign::with_struct(problem.cast(), |it: &kp_softmax| work(it)),
+            KP_KIND_ARG_MAX => foreign::with_struct(problem.cast(), |it: &kp_arg_max| work(it)),
+            KP_KIND_GATE => foreign::with_struct(problem.cast(), |it: &kp_gate| work(it)),
+            KP_KIND_EMBEDDING => foreign::with_struct(problem.cast(), |it: &kp_embedding| work(it)),
+            KP_KIND_ROPE => foreign::with_struct(problem.cast(), |it: &kp_rope| work(it)),
             0 => Err(Failure::argument("the problem's `head` is not set; use KP_GEMM_HEAD or its like")),
             kind => Err(Failure::unrecognized(format_args!("the problem's `kind` is {kind}"))),
         }
@@ -138,6 +162,21 @@ trait SetIf: Sized {
 
 impl<T: Problem> SetIf for T {}
 
+/// The value of a field in which 0 asks for the default.
+#[inline(always)]
+fn given<T: Default + PartialEq>(field: T) -> Option<T> {
+    (field != T::default()).then_some(field)
+}
+
+/// The field `reserved` fills what would be padding, and a later release may give it a meaning.
+#[inline]
+fn refuse_reserved<T: Growable>(reserved: u32) -> Result<()> {
+    if reserved != 0 {
+        return Err(Failure::unrecognized(format_args!("a {} sets `reserved`", T::NAME)));
+    }
+    Ok(())
+}
+
 macro_rules! growable {
     ($($problem:ident),+) => {$(
         // SAFETY: it starts with a head, and has only numbers and raw pointers. A test finds any padding.
@@ -148,9 +187,10 @@ macro_rules! growable {
 }
 
 growable!(kp_custom, kp_gemm, kp_conv, kp_pool, kp_transform);
+growable!(kp_attention, kp_norm, kp_softmax, kp_arg_max, kp_gate, kp_embedding, kp_rope);
 
-/// The shape of a built-in operation's output: `[m, n]`, `[batch, m, n]` if a batch is set, or `[N, C, ...]` whatever
-/// the layout. It needs no pack and no driver.
+/// The shape of a built-in operation's output. That of a GEMM is `[m, n]`, or `[batch, m, n]` if a batch is set, and
+/// that of an image is `[N, C, ...]` whatever the layout. It needs no pack and no driver.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn kp_output_shape(problem: *const kp_problem, shape: *mut kp_sizes) -> kp_status {
     guard(|| {

@@ -5,11 +5,8 @@ use kernelpack::{
     format::{Schema, pool},
 };
 
-use super::{BuiltIn, SetIf, kp_problem};
-use crate::{
-    status::{Failure, Result},
-    values::*,
-};
+use super::{BuiltIn, SetIf, kp_problem, refuse_reserved};
+use crate::{status::Result, values::*};
 
 /// What a pooling makes of a window. 0 is none.
 pub type kp_reduction = u32;
@@ -63,9 +60,7 @@ pub struct kp_pool {
 
 impl kp_pool {
     fn pool(&self) -> Result<Pool> {
-        if self.reserved != 0 {
-            return Err(Failure::unrecognized("a kp_pool sets `reserved`"));
-        }
+        refuse_reserved::<Self>(self.reserved)?;
         let (dtype, layout) =
             (DType::required(self.dtype, "dtype")?, TensorLayout::required(self.layout, "layout")?);
         Ok(Constructor::required(self.reduction, "reduction")?(dtype, layout, self.input.required("input")?)

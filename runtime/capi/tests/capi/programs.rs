@@ -78,6 +78,11 @@ fn every_operation_is_right_on_hopper() {
 }
 
 #[test]
+fn a_transformers_operations_are_right() {
+    passes("transformer", &[AMPERE]);
+}
+
+#[test]
 fn limits_and_requests_reach_the_planner() {
     passes("planning", &[AMPERE]);
 }

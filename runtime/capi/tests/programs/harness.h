@@ -90,6 +90,12 @@ static inline int holds(kp_argument buffer, const float *expected) {
     return right == buffer.elements;
 }
 
+static inline int has_shape(const kp_problem *problem, kp_sizes expected) {
+    kp_sizes shape;
+    OK(kp_output_shape(problem, &shape));
+    return memcmp(&shape, &expected, sizeof shape) == 0;
+}
+
 static inline kp_plan_info info_of(const kp_plan *plan) {
     kp_plan_info info;
     info.size = sizeof info;

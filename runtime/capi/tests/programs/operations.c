@@ -1,15 +1,9 @@
-// Every built-in operation against plain loops. Usage: operations PACK [FOLDER FOR SHAPES]
+// Products and the operations on images, against plain loops. Usage: operations PACK [FOLDER FOR SHAPES]
 #include <math.h>
 
 #include "harness.h"
 
 static kp_kernels *kernels;
-
-static int has_shape(const kp_problem *problem, kp_sizes expected) {
-    kp_sizes shape;
-    OK(kp_output_shape(problem, &shape));
-    return memcmp(&shape, &expected, sizeof shape) == 0;
-}
 
 // A batch with every addend. B is shared and transposed, C has gaps, and the other strides are the defaults.
 static void gemm_with_everything(void) {

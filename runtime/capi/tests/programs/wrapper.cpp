@@ -59,6 +59,24 @@ static void built_in(const kp::Kernels &kernels) {
     REQUIRE(holds(larger, spread));
 }
 
+static void transformer_problems() {
+    using Shape = std::vector<std::size_t>;
+    auto gated = kp::gated_gemm(KP_SILU, KP_F16, 2, 3, 4);
+    REQUIRE(gated.gated && gated.activation == KP_SILU && gated.layout == KP_NT && gated.k == 4);
+    auto attention = kp::attention(KP_F16, 2, 3, 4, 5, 6);
+    REQUIRE(kp::output_shape(attention) == Shape({2, 3, 5, 6}) && attention.keys == 4);
+    auto norm = kp::norm(KP_LAYER_NORM, KP_F16, 2, 3);
+    REQUIRE(kp::output_shape(norm) == Shape({2, 3}) && norm.normalization == KP_LAYER_NORM && norm.dtype == KP_F16);
+    auto gate = kp::gate(KP_GELU, KP_F16, 2, 3);
+    REQUIRE(kp::output_shape(gate) == Shape({2, 3}) && gate.activation == KP_GELU);
+    auto embedding = kp::embedding(KP_F16, 2, 3, 4);
+    REQUIRE(kp::output_shape(embedding) == Shape({2, 4}) && embedding.entries == 3);
+    auto rope = kp::rope(KP_F16, 2, 3, 4, 6, 7);
+    REQUIRE(kp::output_shape(rope) == Shape({2, 3, 4, 6}) && rope.positions == 7);
+    REQUIRE(kp::output_shape(kp::softmax(KP_F16, 2, 3)) == Shape({2, 3}));
+    REQUIRE(kp::output_shape(kp::arg_max(KP_F16, 2, 3)) == Shape({2}));
+}
+
 static void users(const kp::Kernels &kernels) {
     const float values[] = {1, 2}, tripled[] = {3, 6}, centre[] = {0, 0, 0, 0, 3, 0, 0, 0, 0};
     kp_argument x = floats("x", values, 2), y = floats("y", values, 2), filtered = floats("filtered", values, 2);
@@ -79,6 +97,7 @@ int main(int argc, char **argv) {
     kp::Kernels first({kp::Pack(argv[1]), from_memory(argv[2]), from_memory(argv[3])});
     kp::Kernels kernels = std::move(first);
     built_in(kernels);
+    transformer_problems();
     users(kernels);
 
     REQUIRE(throws(KP_ERROR_ARGUMENT, "`kernels` is a null pointer", [&] { first.record_start(); }));
