@@ -1,6 +1,7 @@
 import os
 from collections.abc import Sequence
-from typing import Any, Literal, NoReturn, Protocol, TypeAlias, TypeVar, final, overload
+from types import EllipsisType
+from typing import Any, Literal, NoReturn, Protocol, SupportsIndex, TypeAlias, TypeVar, final, overload
 
 from numpy.typing import NDArray
 from typing_extensions import CapsuleType, TypedDict, Unpack
@@ -13,17 +14,26 @@ __all__ = [
     "__version__",
     "adaptive_avg_pool",
     "adaptive_max_pool",
+    "argmax",
+    "attention",
     "avg_pool",
     "conv",
     "conv_transpose",
     "device_name",
     "download",
+    "embedding",
     "empty",
     "empty_cache",
+    "gate",
+    "gated_matmul",
+    "layer_norm",
     "load",
     "matmul",
     "max_pool",
     "prepare",
+    "rms_norm",
+    "rope",
+    "softmax",
     "start_recording",
     "stop_recording",
     "synchronize",
@@ -49,6 +59,7 @@ _Geometry: TypeAlias = int | Sequence[int]
 # A name, ("leaky-relu", slope) or ("clamp", least, most).
 _Activation: TypeAlias = str | tuple[str, float] | tuple[str, float, float]
 _Layout: TypeAlias = Literal["nchw", "nhwc"]
+_Index: TypeAlias = SupportsIndex | slice | EllipsisType | None
 
 class Error(RuntimeError): ...
 
@@ -62,6 +73,12 @@ class Array:
     def device(self) -> int: ...
     @property
     def T(self) -> Array: ...
+    def swapaxes(self, first: int, second: int, /) -> Array: ...
+    @overload
+    def reshape(self, shape: Sequence[int], /) -> Array: ...
+    @overload
+    def reshape(self, *shape: int) -> Array: ...
+    def __getitem__(self, index: _Index | tuple[_Index, ...], /) -> Array: ...
     def numpy(self) -> NDArray[Any]: ...
     def __matmul__(self, other: _Operand, /) -> Array: ...
     def __rmatmul__(self, other: _Operand, /) -> Array: ...
@@ -148,6 +165,44 @@ class _TransformOptions(_Options, total=False):
     layout: _Layout | None
     scale: float
 
+class _GatedMatmulOptions(_Options, total=False):
+    bias: _Operand | None
+    activation: _Activation | None
+    alpha: float
+    tf32: bool
+    batch_invariant: bool
+    constant_weights: bool
+
+class _AttentionOptions(_Options, total=False):
+    layout: Literal["bshd", "bhsd"]
+    scale: float | None
+    causal: bool
+    causal_from_start: bool
+    window: int | None
+    softcap: float | None
+    mask: _Operand | None
+    kv_lengths: _Operand | None
+    page_table: _Operand | None
+    query_offsets: _Operand | None
+    key_offsets: _Operand | None
+    max_queries: int | None
+    max_keys: int | None
+
+class _NormOptions(_Options, total=False):
+    bias: _Operand | None
+    residual: _Operand | None
+    sum: _Operand | None
+    epsilon: float
+
+class _GateOptions(_Options, total=False):
+    activation: Literal["silu", "gelu", "gelu-erf"]
+
+class _RopeOptions(_Options, total=False):
+    interleaved: bool
+    key_cache: _Operand | None
+    value_cache: _Operand | None
+    page_table: _Operand | None
+
 @overload
 def matmul(a: _Operand, b: _Operand, *, out: None = None, **options: Unpack[_MatmulOptions]) -> Array: ...
 @overload
@@ -194,6 +249,56 @@ def adaptive_avg_pool(input: _Operand, size: _Geometry, *, out: _Out, **options:
 def transform(input: _Operand, *, out: None = None, **options: Unpack[_TransformOptions]) -> Array: ...
 @overload
 def transform(input: _Operand, *, out: _Out, **options: Unpack[_TransformOptions]) -> _Out: ...
+@overload
+def gated_matmul(a: _Operand, b: _Operand, *, out: None = None, **options: Unpack[_GatedMatmulOptions]) -> Array: ...
+@overload
+def gated_matmul(a: _Operand, b: _Operand, *, out: _Out, **options: Unpack[_GatedMatmulOptions]) -> _Out: ...
+@overload
+def attention(
+    q: _Operand, k: _Operand, v: _Operand, *, out: None = None, **options: Unpack[_AttentionOptions]
+) -> Array: ...
+@overload
+def attention(q: _Operand, k: _Operand, v: _Operand, *, out: _Out, **options: Unpack[_AttentionOptions]) -> _Out: ...
+@overload
+def rms_norm(input: _Operand, weight: _Operand, *, out: None = None, **options: Unpack[_NormOptions]) -> Array: ...
+@overload
+def rms_norm(input: _Operand, weight: _Operand, *, out: _Out, **options: Unpack[_NormOptions]) -> _Out: ...
+@overload
+def layer_norm(input: _Operand, weight: _Operand, *, out: None = None, **options: Unpack[_NormOptions]) -> Array: ...
+@overload
+def layer_norm(input: _Operand, weight: _Operand, *, out: _Out, **options: Unpack[_NormOptions]) -> _Out: ...
+@overload
+def softmax(input: _Operand, *, out: None = None, **options: Unpack[_Options]) -> Array: ...
+@overload
+def softmax(input: _Operand, *, out: _Out, **options: Unpack[_Options]) -> _Out: ...
+@overload
+def argmax(input: _Operand, *, out: None = None, **options: Unpack[_Options]) -> Array: ...
+@overload
+def argmax(input: _Operand, *, out: _Out, **options: Unpack[_Options]) -> _Out: ...
+@overload
+def gate(
+    input: _Operand, up: _Operand | None = None, *, out: None = None, **options: Unpack[_GateOptions]
+) -> Array: ...
+@overload
+def gate(input: _Operand, up: _Operand | None = None, *, out: _Out, **options: Unpack[_GateOptions]) -> _Out: ...
+@overload
+def embedding(ids: _Operand, table: _Operand, *, out: None = None, **options: Unpack[_Options]) -> Array: ...
+@overload
+def embedding(ids: _Operand, table: _Operand, *, out: _Out, **options: Unpack[_Options]) -> _Out: ...
+@overload
+def rope(
+    input: _Operand,
+    cos: _Operand,
+    sin: _Operand,
+    positions: _Operand,
+    *,
+    out: None = None,
+    **options: Unpack[_RopeOptions],
+) -> Array: ...
+@overload
+def rope(
+    input: _Operand, cos: _Operand, sin: _Operand, positions: _Operand, *, out: _Out, **options: Unpack[_RopeOptions]
+) -> _Out: ...
 def prepare(weight: _Operand) -> Prepared: ...
 def load(path: str | os.PathLike[str]) -> dict[str, Operation]: ...
 def empty(

@@ -4,7 +4,7 @@ use std::{borrow::Cow, sync::Arc, thread::LocalKey};
 
 use kernelpack::{
     DType, Problem, TensorLayout,
-    format::{Schema, operands},
+    format::{Access, Schema, operands},
 };
 use pyo3::prelude::*;
 use smallvec::SmallVec;
@@ -56,6 +56,24 @@ impl Operand<'_> {
 
     pub fn require_vector(&self, elements: usize) -> Result<()> {
         self.require_shape(&[elements]).and_then(|()| self.require_contiguous())
+    }
+
+    pub fn require_dense(&self, dtype: DType, shape: &[usize]) -> Result<()> {
+        self.require_type(dtype)?;
+        self.require_shape(shape)?;
+        self.require_contiguous()
+    }
+
+    pub fn require_indices(&self, shape: &[usize]) -> Result<()> {
+        self.require_dense(DType::S32, shape)
+    }
+
+    /// Its extents, if it has as many axes as are named.
+    pub fn require_axes<const N: usize>(&self, names: &str) -> Result<[usize; N]> {
+        let shape = &self.view.shape[..];
+        shape.try_into().or_else(|_| {
+            raise!(PyValueError, "`{}` has shape {}, but must be [{names}]", self.name, Tuple(shape))
+        })
     }
 
     pub fn require_one_element(&self) -> Result<()> {
@@ -285,18 +303,22 @@ impl<'a, 'py> Call<'a, 'py> {
         problem: &P,
         buffers: &Buffers,
     ) -> Result<()> {
-        // SAFETY: the buffers are this call's arrays, whose other uses `run` orders. `place` has checked the output.
+        // SAFETY: the buffers are this call's arrays, whose other uses `run` orders. `place` has checked the outputs.
         self.run(|queue| unsafe { plans::launch(recent, queue, problem, buffers) })
     }
 }
 
-/// Puts arrays into the places that a schema has for their names, and `out` into that of the one that it writes.
-pub fn place(schema: &Schema, out: &Operand, inputs: &[Option<&Operand>]) -> Result<Buffers> {
+/// Puts arrays into the places that a schema has for their names, and `out` into that of its result.
+pub fn place(schema: &Schema, out: &Operand, others: &[Option<&Operand>]) -> Result<Buffers> {
     let mut buffers = Buffers::NONE;
-    out.require_writable(inputs.iter().flatten().copied())?;
+    out.require_writable(others.iter().flatten().copied())?;
     buffers.set(operands::OUTPUT, out.view.buffer());
-    for input in inputs.iter().flatten() {
-        buffers.set(schema.operand_named(input.name.as_bytes())?.place, input.view.buffer());
+    for other in others.iter().flatten() {
+        let spec = schema.operand_named(other.name.as_bytes())?;
+        if spec.access != Access::In {
+            other.require_writable(others.iter().flatten().copied())?;
+        }
+        buffers.set(spec.place, other.view.buffer());
     }
     Ok(buffers)
 }

@@ -20,6 +20,7 @@ use crate::{
     driver::Stream,
     dtype,
     error::{Result, raise},
+    indexing,
     ops::gemm::plain_matmul,
     view::{Tuple, View},
 };
@@ -50,7 +51,25 @@ impl Array {
         let mut view = View::clone(&self.view);
         view.shape.reverse();
         view.strides.reverse();
-        Self { view: view.into(), storage: self.storage.clone() }
+        self.with_view(view)
+    }
+
+    /// A view with two axes exchanged.
+    #[pyo3(signature = (first, second, /))]
+    fn swapaxes(&self, first: isize, second: isize) -> Result<Self> {
+        Ok(self.with_view(indexing::swapped(&self.view, first, second)?))
+    }
+
+    /// A view in another shape, of which one extent may be -1. It raises `ValueError` where numpy would copy.
+    #[pyo3(signature = (*shape))]
+    fn reshape(&self, shape: &Bound<PyTuple>) -> Result<Self> {
+        let extents: Vec<isize> = shape.extract().map(|(all,)| all).or_else(|_| shape.extract())?;
+        Ok(self.with_view(indexing::reshaped(&self.view, &extents)?))
+    }
+
+    /// A view, as in numpy, for whole numbers, slices that go forwards, `None` and `...`.
+    fn __getitem__(&self, index: &Bound<PyAny>) -> Result<Self> {
+        Ok(self.with_view(indexing::indexed(&self.view, index)?))
     }
 
     /// Waits for the array's values, and copies them to the host. bfloat16, which numpy lacks, becomes float32.
@@ -101,7 +120,7 @@ impl Array {
             raise!(PyValueError, "a view with {view} at offset {offset} does not fit into {span} elements");
         }
         view.address += (offset.min(span) * dtype.bytes() as usize) as u64;
-        Ok(Self { view: view.into(), storage: self.storage.clone() })
+        Ok(self.with_view(view))
     }
 
     fn __dlpack_device__(&self) -> (u32, i32) {
@@ -142,6 +161,11 @@ impl Array {
 }
 
 impl Array {
+    /// The view must lie within this one's span.
+    fn with_view(&self, view: View) -> Self {
+        Self { view: view.into(), storage: self.storage.clone() }
+    }
+
     /// Puts a consumer's stream behind the array's last use.
     fn make_ready(&self, py: Python, stream: Stream) -> Result<()> {
         let mut call = Call::on(py, Some(stream));

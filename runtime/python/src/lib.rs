@@ -10,7 +10,7 @@
 //! | `array`, `foreign` | Our own arrays, and those of other libraries |
 //! | `plans`, `packs`, `memory` | Recent plans; the packs in use; cached device memory |
 //! | `device`, `driver` | A GPU's primary context, and the driver's functions that the runtime does not need |
-//! | `view`, `dtype`, `error` | Shapes and strides; the names of types; exceptions |
+//! | `indexing`, `view`, `dtype`, `error` | Slices and reshapes; shapes and strides; the names of types; exceptions |
 
 mod array;
 mod call;
@@ -20,6 +20,7 @@ mod dtype;
 mod error;
 mod export;
 mod foreign;
+mod indexing;
 mod memory;
 mod ops;
 mod packs;
@@ -36,10 +37,13 @@ mod _native {
         error::exception::Error,
         memory::empty_cache,
         ops::{
+            attention::attention,
             conv::{Prepared, conv, conv_transpose, prepare},
             custom::{Operation, load},
-            gemm::matmul,
+            gemm::{gated_matmul, matmul},
             pool::{adaptive_avg_pool, adaptive_max_pool, avg_pool, max_pool},
+            rope::rope,
+            rows::{argmax, embedding, gate, layer_norm, rms_norm, softmax},
             transform::transform,
         },
         packs::{start_recording, stop_recording},

@@ -77,6 +77,37 @@ impl View {
             || axes.iter().try_fold(1, |step, (stride, n)| (**stride == step).then(|| step * **n)).is_some()
     }
 
+    /// The strides under which its elements, in their order, have another shape of as many. Gaps may leave none.
+    pub fn strides_as(&self, shape: &[usize]) -> Option<Axes> {
+        let mut strides = dense_strides(shape, TensorLayout::Nchw);
+        if self.span == 0 {
+            return Some(strides);
+        }
+        let mut axes = self.shape.iter().zip(&self.strides).rev().filter(|(n, _)| **n != 1);
+        // The evenly spaced elements that no new axis has taken yet, and their step.
+        let (mut run, mut step) = (1, 1);
+        for (&extent, stride) in shape.iter().zip(&mut strides).rev() {
+            while run % extent != 0 {
+                let (&more, &their_step) = axes.next()?;
+                match run {
+                    1 => step = their_step,
+                    _ if their_step != run * step => return None,
+                    _ => {}
+                }
+                run *= more;
+            }
+            (*stride, step, run) = (step, step * extent, run / extent);
+        }
+        Some(strides)
+    }
+
+    /// The step between its rows as a matrix of that shape, if they are contiguous, evenly spaced and apart.
+    pub fn leading_dimension(&self, rows: usize, columns: usize) -> Option<usize> {
+        let [leading, step] = *self.strides_as(&[rows, columns])? else { return None };
+        let leading = if rows > 1 { leading } else { columns };
+        ((step == 1 || columns == 1) && leading >= columns).then_some(leading)
+    }
+
     /// Whether the two may share an element. Slices of one array's columns or channels interleave, and share none.
     pub fn overlaps(&self, other: &Self) -> bool {
         let end = |view: &Self| view.address + view.bytes() as u64;

@@ -26,6 +26,22 @@ impl Activator {
         }
     }
 
+    /// Gives it to a problem, by the one of these three methods that it needs.
+    #[inline]
+    pub fn apply<P>(
+        self,
+        problem: P,
+        named: impl FnOnce(P, Activation) -> P,
+        clamp: impl FnOnce(P, f64, f64) -> P,
+        leaky_relu: impl FnOnce(P, f64) -> P,
+    ) -> P {
+        match self {
+            Self::Named(activation) => named(problem, activation),
+            Self::Clamp { least, most } => clamp(problem, least, most),
+            Self::LeakyRelu { slope } => leaky_relu(problem, slope),
+        }
+    }
+
     fn with_parameters(argument: &Object) -> Result<Self> {
         const FORMS: &str = r#"a name, ("clamp", least, most) or ("leaky-relu", slope)"#;
         let parts = |tuple: &Bound<PyTuple>| {

@@ -160,11 +160,7 @@ fn convolve<'py>(
     let layout = layout_of(&input, &weight, residual.as_ref(), out.as_ref().map(|out| &out.operand))?;
     let math_type = call.math_type(input.view.dtype, tf32)?;
     let mut problem = describe(math_type, layout, &input.view.shape, &weight.view.shape)?.output(output_type);
-    problem = match Activator::parse(activation)? {
-        Activator::Named(activation) => problem.activation(activation),
-        Activator::Clamp { least, most } => problem.clamp(least, most),
-        Activator::LeakyRelu { slope } => problem.leaky_relu(slope),
-    };
+    problem = Activator::parse(activation)?.apply(problem, Conv::activation, Conv::clamp, Conv::leaky_relu);
     let shape = problem.output_shape()?;
     bias.iter().try_for_each(|bias| bias.require_vector(shape[1]))?;
     residual.iter().try_for_each(|residual| residual.require_shape(&shape))?;

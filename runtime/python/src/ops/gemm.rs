@@ -1,9 +1,12 @@
 //! Matrix products.
 
-use kernelpack::{DType, Gemm, Layout, TensorLayout, format::gemm::SCHEMA};
+use kernelpack::{
+    Activation, DType, Gemm, Layout, TensorLayout,
+    format::gemm::{GATED_SCHEMA, SCHEMA},
+};
 use pyo3::prelude::*;
 
-use super::{Object, activation::Activator, product_type, requested_type};
+use super::{Object, activation::Activator, product_type, requested_type, require_float};
 use crate::{
     call::{Call, Operand, place},
     error::{Result, raise},
@@ -73,11 +76,7 @@ pub fn matmul<'py>(
         .batch_invariant(batch_invariant)
         .constant_weights(constant_weights)
         .fast_accumulation(fast_accumulation);
-    problem = match Activator::parse(activation)? {
-        Activator::Named(activation) => problem.activation(activation),
-        Activator::Clamp { least, most } => problem.clamp(least, most),
-        Activator::LeakyRelu { slope } => problem.leaky_relu(slope),
-    };
+    problem = Activator::parse(activation)?.apply(problem, Gemm::activation, Gemm::clamp, Gemm::leaky_relu);
     if let Some(bias) = bias.as_ref().or(row_bias.as_ref()) {
         problem = problem.bias_type(bias.view.dtype);
     }
@@ -94,6 +93,65 @@ pub fn plain_matmul<'py>(a: &Object<'py>, b: &Object) -> Result<Object<'py>> {
     matmul(a, b, None, None, None, None, None, None, 1.0, 0.0, None, None, false, false, false, false, None)
 }
 
+/// `activation(y[..., 0::2]) * y[..., 1::2]` of `y = alpha * a @ b + bias`, which is never stored: SwiGLU with the
+/// default, "silu", and GeGLU with either GELU.
+///
+/// `b` is the transposed view of a `[2 n, k]` weight, in which the rows of the gate and of the up projection alternate:
+/// `numpy.stack([gate, up], 1).reshape(-1, k)`. The rest is as in `matmul`.
+#[pyfunction]
+#[pyo3(signature = (
+    a, b, *, out = None, bias = None, activation = None, alpha = 1.0, tf32 = false, batch_invariant = false,
+    constant_weights = false, stream = None,
+))]
+pub fn gated_matmul<'py>(
+    a: &Object<'py>,
+    b: &Object,
+    out: Option<&Object<'py>>,
+    bias: Option<&Object>,
+    activation: Option<&Object>,
+    alpha: f64,
+    tf32: bool,
+    batch_invariant: bool,
+    constant_weights: bool,
+    stream: Option<&Object>,
+) -> Result<Object<'py>> {
+    let mut call = Call::new(a.py(), stream)?;
+    let (a, b, out) = (call.operand("a", a)?, call.operand("b", b)?, call.given_output(out)?);
+    let (bias, dtype, both) = (call.optional("bias", bias)?, require_float(&a)?, Shapes::of(&a, &b)?);
+    if both.n % 2 != 0 {
+        raise!(PyValueError, "`b` has {} columns, but must have pairs of them", both.n);
+    }
+    bias.iter().try_for_each(|bias| bias.require_vector(both.n))?;
+    let shapes = Shapes { n: both.n / 2, is_gated: true, ..both };
+    let out = call.output(out, dtype, &shapes.result(), TensorLayout::Nchw)?;
+
+    let mut product = Product::new(&shapes, &a, &b, &out.operand, None)?;
+    if product.a.is_transposed || !product.b.is_transposed {
+        raise!(
+            PyValueError,
+            "the rows of `a` and the columns of `b` must be contiguous, as in `x` and `weight.T`"
+        );
+    }
+    product.stack_batch();
+    let mut problem = product
+        .problem(call.math_type(dtype, tf32)?)
+        .gated(Activation::Silu)
+        .alpha(alpha)
+        .batch_invariant(batch_invariant)
+        .constant_weights(constant_weights);
+    if activation.is_some() {
+        problem =
+            Activator::parse(activation)?.apply(problem, Gemm::activation, Gemm::clamp, Gemm::leaky_relu);
+    }
+    let problem = bias.as_ref().map_or(problem, |bias| problem.bias_type(bias.view.dtype));
+    call.launch(
+        &PLANS,
+        &problem,
+        &place(&GATED_SCHEMA, &out.operand, &[Some(&a), Some(&b), bias.as_ref()])?,
+    )?;
+    call.finish(out)
+}
+
 /// The sizes of a product, by numpy's rules.
 struct Shapes {
     batch: Axes,
@@ -103,6 +161,8 @@ struct Shapes {
     /// A vector is a matrix of one row on the left, and of one column on the right. The result lacks that axis.
     has_rows: bool,
     has_columns: bool,
+    /// Whether B has two columns for each of the result.
+    is_gated: bool,
 }
 
 impl Shapes {
@@ -118,7 +178,7 @@ impl Shapes {
                 _ => (&[][..], *b.first()?, 1),
             };
             let batch = broadcast(a_batch, b_batch).filter(|_| inner == k)?;
-            Some(Self { batch, m, n, k, has_rows: a.len() > 1, has_columns: b.len() > 1 })
+            Some(Self { batch, m, n, k, has_rows: a.len() > 1, has_columns: b.len() > 1, is_gated: false })
         };
         match sizes() {
             Some(shapes) => Ok(shapes),
@@ -243,7 +303,7 @@ impl Product {
         c: &Operand,
         residual: Option<&Operand>,
     ) -> Result<Self> {
-        let Shapes { ref batch, m, n, k, has_rows, has_columns } = *shapes;
+        let Shapes { ref batch, m, n, k, has_rows, has_columns, is_gated } = *shapes;
         let (rows, columns) = (has_rows.then_some(m), has_columns.then_some(n));
         let like_result = |operand| Matrices::of(operand, batch, [rows, columns], &[false]);
         Ok(Self {
@@ -251,7 +311,12 @@ impl Product {
             batch: batch.iter().product(),
             // A vector fits either way, and packs are best tuned for the layout of a linear layer.
             a: Matrices::of(a, batch, [rows, Some(k)], &[false, true])?,
-            b: Matrices::of(b, batch, [Some(k), columns], &[true, false])?,
+            b: Matrices::of(
+                b,
+                batch,
+                [Some(k), columns.map(|n| if is_gated { 2 * n } else { n })],
+                &[true, false],
+            )?,
             c: like_result(c)?,
             residual: residual.map(like_result).transpose()?,
         })

@@ -2,14 +2,17 @@
 #![allow(clippy::too_many_arguments, reason = "they are Python's keyword arguments")]
 
 mod activation;
+pub mod attention;
 pub mod conv;
 pub mod custom;
 pub mod gemm;
 mod image;
 pub mod pool;
+pub mod rope;
+pub mod rows;
 pub mod transform;
 
-use kernelpack::DType;
+use kernelpack::{DType, format};
 use pyo3::prelude::*;
 
 use crate::{
@@ -24,6 +27,16 @@ type Object<'py> = Bound<'py, PyAny>;
 /// The output type that the caller has asked for, by `dtype` or else by giving `out`.
 fn requested_type(dtype: Option<&Object>, out: &Option<Output>) -> Result<Option<DType>> {
     Ok(dtype.map(dtype::parse).transpose()?.or(out.as_ref().map(|out| out.operand.view.dtype)))
+}
+
+/// The type of an input to attention or a row operation.
+fn require_float(input: &Operand) -> Result<DType> {
+    let Operand { name, view, .. } = input;
+    if !format::rows::TYPES.contains(&view.dtype) {
+        let possible = format::rows::TYPES.map(dtype::name).join(" or ");
+        raise!(PyTypeError, "`{name}` is {}, but must be {possible}", dtype::name(view.dtype));
+    }
+    Ok(view.dtype)
 }
 
 /// The output type of a product of two arrays, which must be of one type.

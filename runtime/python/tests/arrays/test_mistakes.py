@@ -25,6 +25,22 @@ def square(**options):
     return matmul(f32(4, 4), f32(4, 4), **options)
 
 
+def s32(*shape):
+    return empty(shape, "int32")
+
+
+def attend(q=(2, 3, 4, 8), k=(2, 5, 2, 8), **options):
+    return kernelpack.attention(f32(*q), f32(*k), f32(*k), **options)
+
+
+def norm(**options):
+    return kernelpack.rms_norm(f32(4, 4), f32(4), **options)
+
+
+def rope(heads=4, **options):
+    return kernelpack.rope(f32(1, 2, heads, 8), f32(9, 4), f32(9, 4), s32(1, 2), **options)
+
+
 def moved():
     lender = changed()
     shared = asarray(lender)
@@ -116,6 +132,42 @@ MISTAKES = [
     (TypeError, "cannot pool", lambda: avg_pool(empty((1, 2, 5), "int32"))),
     (ValueError, "no gaps", lambda: transform(changed(shape=(4, 2), strides=(16, 4)))),
     (ValueError, "which is not nhwc", lambda: transform(f32(1, 2, 3), out=f32(1, 2, 3), layout="nhwc")),
+    (ValueError, "key heads is 3, but must be a divisor", lambda: attend(k=(2, 5, 3, 8))),
+    (ValueError, "head size is 264", lambda: attend((1, 1, 1, 264), (1, 1, 1, 264))),
+    (ValueError, "mask's number of keys is 4", lambda: attend(mask=f32(3, 4))),
+    (ValueError, "`mask` .* must broadcast", lambda: attend(mask=f32(1, 1, 1, 3, 5))),
+    (ValueError, "`mask` .* last axis must be contiguous", lambda: attend(mask=f32(5, 3).T)),
+    (TypeError, "the mask holds s32", lambda: attend(mask=s32(3, 5))),
+    (ValueError, "`k` has heads of 4", lambda: attend(k=(2, 5, 2, 4))),
+    (ValueError, "`k` has 1 sequences, but `q` has 2", lambda: attend(k=(1, 5, 2, 8))),
+    (ValueError, r"`q` .* must be \[batch, heads, tokens, dim\]", lambda: attend((3, 4, 8), layout="bhsd")),
+    (ValueError, r"`q` .* must be \[tokens, heads, dim\]", lambda: attend(query_offsets=s32(3))),
+    (ValueError, "`max_keys` needs `key_offsets`", lambda: attend(max_keys=2)),
+    (ValueError, '`layout` is "sbhd"', lambda: attend(layout="sbhd")),
+    (TypeError, "`kv_lengths` is int64, but must be int32", lambda: attend(kv_lengths=asarray([1, 2]))),
+    (ValueError, r"`page_table` has shape \(1, 2\)", lambda: attend(page_table=s32(1, 2))),
+    (TypeError, "`input` is float64, but must be float16 or", lambda: kernelpack.softmax(asarray([1.0]))),
+    (ValueError, "must have an axis", lambda: kernelpack.argmax(f32())),
+    (ValueError, "`input` .* rows must be contiguous", lambda: kernelpack.softmax(f32(4, 4).T)),
+    (ValueError, "`input` .* evenly spaced", lambda: kernelpack.softmax(f32(2, 3, 4)[:, :2])),
+    (ValueError, r"`weight` has shape \(3,\)", lambda: kernelpack.layer_norm(f32(4, 4), f32(3))),
+    (ValueError, "must have those of `residual`", lambda: norm(residual=f32(4, 4), sum=f32(4, 8)[:, :4])),
+    (ValueError, "`sum` is written, so", lambda: norm(residual=(x := f32(5, 4))[1:], sum=x[:4])),
+    (ValueError, "`sum` is read-only", lambda: norm(residual=(x := changed(is_read_only=True)), sum=x)),
+    (ValueError, "rows of 5, which have no halves", lambda: kernelpack.gate(f32(4, 5))),
+    (ValueError, "must be silu, gelu or", lambda: kernelpack.gate(f32(4, 4), activation="relu")),
+    (TypeError, "`ids` is int64", lambda: kernelpack.embedding(asarray([1]), f32(4, 4))),
+    (ValueError, "needs both `key_cache` and", lambda: rope(key_cache=f32(1, 4, 1, 8))),
+    (ValueError, "must not overlap `value_cache`", lambda: rope(key_cache=(x := f32(1, 4, 1, 8)), value_cache=x)),
+    (ValueError, "two caches take 3 each", lambda: rope(key_cache=f32(1, 4, 3, 8), value_cache=f32(1, 4, 3, 8))),
+    (ValueError, "`b` has 3 columns", lambda: kernelpack.gated_matmul(f32(4, 4), f32(3, 4).T)),
+    (ValueError, "columns of `b` must be contiguous", lambda: kernelpack.gated_matmul(f32(4, 4), f32(4, 4))),
+    (IndexError, "index -5 is out of range", lambda: f32(4, 4)[0, -5]),
+    (IndexError, "3 indices", lambda: f32(4, 4)[0, 0, 0]),
+    (IndexError, "axis 2 is out of range", lambda: f32(4, 4).swapaxes(0, 2)),
+    (TypeError, r"an index is \[0\]", lambda: f32(4, 4)[[0]]),
+    (ValueError, "step is -1", lambda: f32(4, 4)[::-1]),
+    (ValueError, "cannot have the shape", lambda: f32(4, 4).reshape(-1, 3)),
     (FileNotFoundError, "missing.kpack", lambda: kernelpack.load("missing.kpack")),
     (kernelpack.Error, "not a pack", lambda: kernelpack.load(__file__)),
 ]
