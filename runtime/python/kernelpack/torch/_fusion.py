@@ -1,16 +1,17 @@
 """Replacing ATen operators with our layers, each with as much of what surrounds it as its kernel can do."""
 
+import operator
 from dataclasses import replace
-from math import inf, isfinite
 from typing import Any
 
 from torch.fx import Graph, Node
 
-from . import _layers
-from ._matching import Layer, Unsupported, first_result, is_bias, match
-from ._nodes import are_equal, arguments_of, is_tensor, name_of, traced, traced_order
+from . import _layers, _matching, _transformer
+from ._matching import Layer, Unsupported, as_activation, first_result, is_bias, match
+from ._nodes import are_equal, arguments_of, is_tensor, name_of, only_user, traced, traced_order
 from ._prologue import with_prologue
 
+MATCHERS = _matching.MATCHERS | _transformer.MATCHERS
 BATCH_NORMS = {
     "_batch_norm_no_update",
     "_native_batch_norm_legit",
@@ -18,8 +19,6 @@ BATCH_NORMS = {
     "cudnn_batch_norm",
     "native_batch_norm",
 }
-# Our names for the activations that have no parameters.
-PLAIN_ACTIVATIONS = {"relu": "relu", "sigmoid": "sigmoid", "silu": "silu", "hardswish": "hard-swish"}
 # The key in a node's `meta` for what `explain` says of it.
 DESCRIPTION = "kernelpack_description"
 
@@ -28,7 +27,7 @@ def fuse(graph: Graph) -> None:
     graph.eliminate_dead_code()
     for node in list(graph.nodes):
         try:
-            layer = match(node)
+            layer = match(node, MATCHERS)
         except Unsupported as reason:
             node.meta[DESCRIPTION] = f"{name_of(node)}, since {reason}"
             continue
@@ -40,20 +39,39 @@ def fuse(graph: Graph) -> None:
             # In the order of the epilogue.
             for absorb in (_batch_norm, _bias, _residual, _activation):
                 reach = _through_reshapes(layer)
-                if len(reach.last.users) == 1:
-                    layer = absorb(reach, next(iter(reach.last.users))) or layer
+                if user := only_user(reach.last):
+                    layer = absorb(reach, user) or layer
         # Only where the last of them stood do all its operands exist.
         with graph.inserting_after(layer.last):
             fused = graph.call_function(layer.function, kwargs=layer.arguments)
         fused.meta = {"val": traced(layer.last), DESCRIPTION: " + ".join(layer.names)}
         layer.last.replace_all_uses_with(fused)
+        if layer.function is _layers.norm:
+            _absorb_sum(fused)
     graph.eliminate_dead_code()
+
+
+def _absorb_sum(norm: Node) -> None:
+    """Makes a norm add the two terms of its input itself, and give their sum to those who need it later."""
+    total: Any = norm.kwargs["input"]
+    terms = total.all_input_nodes
+    if name_of(total) != "add" or len(terms) != 2 or not all(_addend(term, total) for term in terms):
+        return
+    graph, users = norm.graph, list(norm.users)
+    keeps_sum = any(user > norm for user in total.users)
+    norm.kwargs = {**norm.kwargs, "input": terms[0], "residual": terms[1], "keeps_sum": keeps_sum}
+    norm.meta[DESCRIPTION] = f"add + {norm.meta[DESCRIPTION]}"
+    if keeps_sum:
+        with graph.inserting_after(norm):
+            result, kept = (graph.call_function(operator.getitem, (norm, index)) for index in (0, 1))
+        result.meta["val"], kept.meta["val"] = traced(norm), traced(total)
+        norm.replace_all_uses_with(result, lambda user: user in users)
+        total.replace_all_uses_with(kept, lambda user: user > norm)
 
 
 def _through_reshapes(layer: Layer) -> Layer:
     """A linear layer on a batch of sequences is reshaped before its epilogue, and an idle dropout is a clone."""
-    while len(layer.last.users) == 1:
-        user = next(iter(layer.last.users))
+    while user := only_user(layer.last):
         if name_of(user) in ("view", "_unsafe_view") and layer.function is _layers.product:
             is_same_type = traced(user).dtype == traced(layer.last).dtype
             if not (is_same_type and are_equal(traced(user).shape[-1:], traced(layer.last).shape[-1:])):
@@ -91,27 +109,27 @@ def _batch_norm(layer: Layer, user: Node) -> Layer | None:
         return _with(layer, result, "batch_norm", weight=weight, bias=call(_layers.folded_bias, shift))
 
 
-def _addend(layer: Layer, user: Node) -> Node | None:
-    """What `user` adds to the layer's result, if that changes neither its type nor its shape."""
+def _addend(node: Node, user: Node) -> Node | None:
+    """What `user` adds to a node, if that changes neither its type nor its shape."""
     if name_of(user) != "add" or arguments_of(user).get("alpha") != 1 or traced_order(user) is None:
         return None
-    others = [one for one in user.args[:2] if one is not layer.last]
-    if len(others) != 1 or not isinstance(others[0], Node) or not is_tensor(others[0]):
+    others = [one for one in user.args[:2] if one is not node]
+    if len(others) != 1 or not isinstance(others[0], Node) or not (is_tensor(others[0]) and is_tensor(node)):
         return None
-    addend, result = traced(others[0]), traced(layer.last)
+    addend, result = traced(others[0]), traced(node)
     is_alike = (addend.dtype, addend.device, addend.layout) == (result.dtype, result.device, result.layout)
     return others[0] if is_alike and are_equal(traced(user).shape, result.shape) else None
 
 
 def _bias(layer: Layer, user: Node) -> Layer | None:
-    addend = _addend(layer, user)
+    addend = _addend(layer.last, user)
     if addend is None or layer.function is not _layers.product or layer.arguments.get("bias") is not None:
         return None
     return _with(layer, user, "add", bias=addend) if is_bias(addend, layer.last) else None
 
 
 def _residual(layer: Layer, user: Node) -> Layer | None:
-    addend = _addend(layer, user)
+    addend = _addend(layer.last, user)
     if addend is None or "residual" in layer.arguments or not are_equal(traced(addend).shape, traced(user).shape):
         return None
     return _with(layer, user, "add", residual=addend)
@@ -124,20 +142,8 @@ def _activation(layer: Layer, user: Node) -> Layer | None:
     # Parameters must be numbers that are known by now.
     if [key for key, one in given.items() if isinstance(one, Node)] != ["self"]:
         return None
-    activation = _as_activation(name, given)
+    # A gate applies it at no cost, and multiplies too.
+    if layer.function is _layers.product and _transformer.gate(user, given):
+        return None
+    activation = as_activation(name, given)
     return None if activation is None else _with(layer, user, name, activation=activation)
-
-
-def _as_activation(name: str, given: dict[str, Any]) -> object:
-    """Our argument `activation` for an operator, or None. ReLU6 is traced as a `hardtanh`."""
-    if name == "gelu":
-        return "gelu" if given["approximate"] == "tanh" else "gelu-erf"
-    if name == "elu":
-        return name if all(given[key] == 1 for key in ("alpha", "scale", "input_scale")) else None
-    if name == "leaky_relu":
-        return ("leaky-relu", given["negative_slope"]) if isfinite(given["negative_slope"]) else None
-    if name in ("hardtanh", "clamp", "clamp_min", "clamp_max"):
-        least, most = (given.get(key, given.get(f"{key}_val")) for key in ("min", "max"))
-        bounds = (-inf if least is None else least, inf if most is None else most)
-        return ("clamp", *bounds) if bounds[0] <= bounds[1] else None
-    return PLAIN_ACTIVATIONS.get(name)

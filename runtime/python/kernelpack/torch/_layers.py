@@ -1,13 +1,17 @@
 """The functions that stand for PyTorch's layers in a compiled graph. Each takes values with any strides."""
 
 from collections.abc import Sequence
+from math import prod
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from .. import _native
-from ._values import Value, channels_last, empty, in_order, reshape, row_major, strides_of
+from ._values import Value, channels_last, download, empty, in_order, ones, reshape, row_major, strides_of, upload, view
+
+# The arguments of layers that are values on the GPU, all of one type.
+OPERANDS = {"input", "weight", "bias", "residual", "key", "value", "mask", "up"}
 
 
 class Filters(NamedTuple):
@@ -60,7 +64,7 @@ def product(
         _as_matrices(input),
         _as_matrices(weight),
         out=empty(input, shape, order),
-        bias=None if bias is None else in_order(bias if len(bias.shape) == 1 else reshape(bias, shape[-1:]), (0,)),
+        bias=None if bias is None else _as_vector(bias),
         residual=None if residual is None else in_order(reshape(residual, shape), order),
         **options,
     )
@@ -81,7 +85,76 @@ def adaptive_pooling(input: Value, is_max: bool, size: Sequence[int], keepdim: b
     return result if keepdim else reshape(result, input.shape[:2])
 
 
-LAYERS = (convolution, product, pooling, adaptive_pooling)
+def attention(input: Value, key: Value, value: Value, mask: Value | None, **options: Any) -> Value:
+    """All are `[batch, heads, tokens, dim]`. In the result a token's heads are neighbours, for the next product."""
+    if mask is not None:
+        mask = _with_contiguous_rows(view(Tensor.expand, mask, (*mask.shape[:-1], key.shape[2])))
+    q, k, v = map(_with_contiguous_rows, (input, key, value))
+    out = empty(q, tuple(q.shape), (0, 2, 1, 3))
+    return _native.attention(q, k, v, out=out, layout="bhsd", mask=mask, **options)
+
+
+def norm(
+    input: Value,
+    weight: Value | None,
+    is_centred: bool,
+    axes: int,
+    epsilon: float | Tensor,
+    bias: Value | None = None,
+    residual: Value | None = None,
+    keeps_sum: bool = False,
+) -> Value | tuple[Value, Value]:
+    """Over so many of the last axes. If it `keeps_sum`, it also returns the input plus the residual."""
+    rows = _as_rows(input, axes)
+    shape = tuple(rows.shape)
+    if weight is None:
+        weight = ones(rows, shape[1])
+    total = empty(rows, shape, (0, 1)) if keeps_sum else None
+    normalise: Any = _native.layer_norm if is_centred else _native.rms_norm
+    result = normalise(
+        rows,
+        _as_vector(weight),
+        out=empty(rows, shape, (0, 1)),
+        bias=None if bias is None else _as_vector(bias),
+        residual=None if residual is None else in_order(reshape(residual, shape), (0, 1)),
+        sum=total,
+        epsilon=float(epsilon),
+    )
+    result = reshape(result, input.shape)
+    return result if total is None else (result, reshape(total, input.shape))
+
+
+def softmax(input: Value) -> Value:
+    rows = _as_rows(input)
+    return reshape(_native.softmax(rows, out=empty(rows, tuple(rows.shape), (0, 1))), input.shape)
+
+
+def argmax(input: Value, keepdim: bool) -> Value:
+    rows = _as_rows(input)
+    indices = _native.argmax(rows, out=empty(rows, (rows.shape[0],), (0,), torch.int32))
+    indices = indices.long() if isinstance(indices, Tensor) else upload(download(indices).long())
+    return reshape(indices, (*input.shape[:-1], *[1] * keepdim))
+
+
+def gate(input: Value, up: Value, activation: Any) -> Value:
+    gates, ups = _as_rows(input), _as_rows(up)
+    if strides_of(gates) != strides_of(ups):
+        gates, ups = in_order(gates, (0, 1)), in_order(ups, (0, 1))
+    out = empty(gates, tuple(gates.shape), (0, 1))
+    return reshape(_native.gate(gates, ups, out=out, activation=activation), input.shape)
+
+
+def embedding(weight: Value, ids: Tensor) -> Value:
+    """An id outside the table is an error on the host. On the GPU that would take a wait, so there it gives zeros."""
+    entries, columns = weight.shape
+    if not ids.is_cuda and not 0 <= ids.min() <= ids.max() < entries:
+        raise IndexError(f"an embedding has ids from {ids.min()} to {ids.max()}, but its table has {entries} rows")
+    narrow = ids.clamp(-1, entries).int().contiguous()
+    out = empty(weight, (*ids.shape, columns), row_major(ids.dim() + 1))
+    return _native.embedding(narrow if isinstance(weight, Tensor) else upload(narrow), _as_rows(weight), out=out)
+
+
+LAYERS = (convolution, product, pooling, adaptive_pooling, attention, norm, softmax, argmax, gate, embedding)
 
 
 def norm_scale(variance: Tensor, gamma: Tensor | None, epsilon: float) -> Tensor:
@@ -103,6 +176,20 @@ def folded_transposed_weight(weight: Tensor, scale: Tensor, groups: int) -> Tens
 def folded_bias(bias: Tensor | None, scale: Tensor, mean: Tensor, beta: Tensor | None, dtype: torch.dtype) -> Tensor:
     shift = -mean.to(scale.dtype) if bias is None else bias.reshape(-1) - mean.to(scale.dtype)
     return (shift * scale if beta is None else shift * scale + beta).to(dtype)
+
+
+def _as_vector(value: Value) -> Value:
+    return in_order(value if len(value.shape) == 1 else reshape(value, (-1,)), (0,))
+
+
+def _as_rows(value: Value, axes: int = 1) -> Value:
+    """A matrix whose rows are so many of the last axes. They are contiguous, with any gaps between them."""
+    rows = reshape(value, (-1, columns := prod(value.shape[-axes:])))
+    return rows if strides_of(rows)[1] == 1 and strides_of(rows)[0] >= columns else in_order(rows, (0, 1))
+
+
+def _with_contiguous_rows(value: Value) -> Value:
+    return value if strides_of(value)[-1] == 1 else in_order(value, row_major(len(value.shape)))
 
 
 def _as_matrices(value: Value) -> Value:

@@ -1,8 +1,9 @@
 """Which ATen operators our layers can stand for."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from math import inf, isfinite
+from typing import Any, TypeAlias
 
 import torch
 from torch.fx import Node
@@ -11,6 +12,8 @@ from . import _layers
 from ._nodes import are_equal, arguments_of, examples, is_tensor, name_of, traced, traced_order
 
 TYPES = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
+# Our names for the activations that have no parameters.
+PLAIN_ACTIVATIONS = {"relu": "relu", "sigmoid": "sigmoid", "silu": "silu", "hardswish": "hard-swish"}
 
 
 class Unsupported(Exception):
@@ -28,18 +31,23 @@ class Layer:
     names: list[str]
 
 
-def match(node: Node) -> Layer | None:
+# It gets a node, and its operator's arguments by name.
+Matcher: TypeAlias = Callable[[Node, dict[str, Any]], Layer | None]
+
+
+def match(node: Node, matchers: Mapping[str, Matcher]) -> Layer | None:
     """None for an operator that is no layer. A layer that we cannot run is `Unsupported`."""
     name = name_of(node)
-    if name not in MATCHERS:
+    if name not in matchers:
         return None
-    layer = MATCHERS[name](node, arguments_of(node))
+    layer = matchers[name](node, arguments_of(node))
     if layer is not None:
         result = traced(layer.last)
-        operands = [traced(one) for one in layer.arguments.values() if is_tensor(one)]
+        operands = [traced(one) for name, one in layer.arguments.items() if name in _layers.OPERANDS and is_tensor(one)]
+        dtype = operands[0].dtype if layer.function is _layers.argmax else result.dtype
         require(result.device.type in ("cpu", "cuda") and not torch.version.hip, f"it is on {result.device}")
-        require(result.dtype in TYPES, f"it is in {result.dtype}")
-        require(all(one.dtype == result.dtype for one in operands), "it mixes types")
+        require(dtype in TYPES, f"it is in {dtype}")
+        require(all(one.dtype == dtype for one in operands), "it mixes types")
         require(all(one.layout == torch.strided for one in operands), "it is sparse")
         require(traced_order(layer.last) is not None, "its size depends on data")
         require(all(0 not in examples(one.shape) for one in [result, *operands]), "it is empty")
@@ -55,6 +63,29 @@ def first_result(node: Node) -> Node | None:
     """Of an operator with several results, the first if no other is used."""
     users = list(node.users)
     return users[0] if len(users) == 1 and users[0].args == (node, 0) else None
+
+
+def values_of(node: Node, others: str) -> Node:
+    """The node with an operator's main result. `others` says what else it gives, which our layers do not."""
+    values = node if is_tensor(node) else first_result(node)
+    if values is None:
+        raise Unsupported(f"{others} are used")
+    return values
+
+
+def as_activation(name: str, given: dict[str, Any]) -> object:
+    """Our argument `activation` for an operator, or None. ReLU6 is traced as a `hardtanh`."""
+    if name == "gelu":
+        return "gelu" if given["approximate"] == "tanh" else "gelu-erf"
+    if name == "elu":
+        return name if all(given[key] == 1 for key in ("alpha", "scale", "input_scale")) else None
+    if name == "leaky_relu":
+        return ("leaky-relu", given["negative_slope"]) if isfinite(given["negative_slope"]) else None
+    if name in ("hardtanh", "clamp", "clamp_min", "clamp_max"):
+        least, most = (given.get(key, given.get(f"{key}_val")) for key in ("min", "max"))
+        bounds = (-inf if least is None else least, inf if most is None else most)
+        return ("clamp", *bounds) if bounds[0] <= bounds[1] else None
+    return PLAIN_ACTIVATIONS.get(name)
 
 
 def is_bias(addend: Node, result: Node) -> bool:
@@ -96,10 +127,7 @@ def _product(node: Node, given: dict[str, Any]) -> Layer:
 def _pooled(node: Node, input: Node, dimensions: int) -> Node:
     """The node that has a pooling's values."""
     require(traced(input).dim() == dimensions + 2, "its input has no batch axis")
-    values = node if is_tensor(node) else first_result(node)
-    if values is None:
-        raise Unsupported("its indices are used")
-    return values
+    return values_of(node, "its indices")
 
 
 def _pooling(node: Node, given: dict[str, Any]) -> Layer:
@@ -130,7 +158,7 @@ def _mean(node: Node, given: dict[str, Any]) -> Layer | None:
     return Layer(_layers.adaptive_pooling, arguments, node, ["mean"])
 
 
-MATCHERS: dict[str, Callable[[Node, dict[str, Any]], Layer | None]] = {
+MATCHERS: dict[str, Matcher] = {
     "convolution": _convolution,
     "mean": _mean,
     **dict.fromkeys(["mm", "addmm", "bmm", "baddbmm"], _product),

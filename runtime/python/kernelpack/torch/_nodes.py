@@ -29,6 +29,10 @@ def traced(node: Node) -> Any:
     return node.meta.get("val")
 
 
+def only_user(node: Node) -> Node | None:
+    return next(iter(node.users)) if len(node.users) == 1 else None
+
+
 def is_tensor(argument: object) -> bool:
     return isinstance(argument, Node) and isinstance(traced(argument), torch.Tensor)
 

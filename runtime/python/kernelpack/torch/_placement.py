@@ -5,6 +5,7 @@ them rely on, and for CPU tensors they need their operands on the host. So a val
 is made when it is first asked for, and so adjacent layers pass their values on untouched.
 """
 
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -52,6 +53,9 @@ class _Placer:
         if node.target in _layers.LAYERS:
             self.on_gpu[node] = self.add_layer(node)
             self.ours.add(node)
+        elif node.target is operator.getitem and node.args[0] in self.ours:
+            self.on_gpu[node] = self.graph.node_copy(node, self.on_gpu.__getitem__)
+            self.ours.add(node)
         elif self.may_keep_layout(node):
             self.tensors[node] = self.graph.node_copy(node, self.tensor)
         else:
@@ -62,7 +66,7 @@ class _Placer:
     def add_layer(self, node: Node) -> Node:
         arguments: dict[str, Any] = {}
         for name, argument in node.kwargs.items():
-            if name in ("input", "weight", "bias", "residual") and isinstance(argument, Node):
+            if name in _layers.OPERANDS and isinstance(argument, Node):
                 arguments[name] = self.gpu_value(argument, is_on_host(node))
             else:
                 arguments[name] = map_arg(argument, self.traced_value)

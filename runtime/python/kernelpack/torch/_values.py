@@ -40,12 +40,18 @@ def strides_of(value: Value) -> tuple[int, ...]:
     return value._strides if isinstance(value, Array) else value.stride()
 
 
-def empty(like: Value, shape: tuple[int, ...], order: Order) -> Value:
+def empty(like: Value, shape: tuple[int, ...], order: Order, dtype: torch.dtype | None = None) -> Value:
     """PyTorch allocates for CUDA tensors, since it knows their streams and graphs."""
     strides = dense_strides(shape, order)
     if isinstance(like, Array):
-        return _native.empty(shape, like.dtype, device=like.device)._as_strided(shape, strides, 0)
-    return like.new_empty_strided(shape, strides)
+        return _native.empty(shape, dtype or like.dtype, device=like.device)._as_strided(shape, strides, 0)
+    return like.new_empty_strided(shape, strides, dtype=dtype)
+
+
+def ones(like: Value, count: int) -> Value:
+    if isinstance(like, Array):
+        return upload(torch.ones(count, dtype=getattr(torch, like.dtype), device="cpu"))
+    return like.new_ones(count)
 
 
 def in_order(value: Any, order: Order) -> Any:
@@ -84,9 +90,8 @@ def view(operator: Callable[..., Tensor], value: Value, *args: Any, **kwargs: An
 
 
 def reshape(value: Value, shape: Sequence[int]) -> Value:
-    if not isinstance(value, Array):
-        return value.reshape(shape)
     try:
-        return view(Tensor.view, value, shape)
-    except RuntimeError:
-        return view(Tensor.view, in_order(value, row_major(len(value.shape))), shape)
+        return value.reshape(shape)
+    except ValueError:
+        # Unlike a tensor, an array does not copy itself.
+        return in_order(value, row_major(len(value.shape))).reshape(shape)

@@ -26,12 +26,16 @@ def either_device(request, monkeypatch):
 
     def in_place(operation):
         def run(*args, out, **options):
-            result = operation(*map(moved, args), out=moved(out), **{key: moved(one) for key, one in options.items()})
+            on_gpu = {key: moved(one) for key, one in options.items()}
+            result = operation(*map(moved, args), out=moved(out), **on_gpu)
+            if options.get("sum") is not None:
+                options["sum"].copy_(_values.download(on_gpu["sum"]))
             return out.copy_(_values.download(result))
 
         return run
 
     names = ["matmul", "conv", "conv_transpose", "max_pool", "avg_pool", "adaptive_max_pool", "adaptive_avg_pool"]
+    names += ["attention", "layer_norm", "rms_norm", "softmax", "argmax", "gate", "embedding"]
     operations = {name: in_place(getattr(kernelpack, name)) for name in names}
     native = SimpleNamespace(prepare=lambda weight: kernelpack.prepare(moved(weight)), **operations)
     monkeypatch.setattr(_layers, "_native", native)

@@ -1,6 +1,7 @@
-"""Image networks that are small enough for the emulator."""
+"""Networks that are small enough for the emulator."""
 
 import torch
+import torch.nn.functional as F
 from torch import nn
 
 
@@ -72,3 +73,41 @@ class MobileNet(nn.Sequential):
             nn.Hardswish(inplace=True),
             nn.Linear(16, 10),
         )
+
+
+class RmsNorm(nn.Module):
+    """With the casts of Hugging Face's Llama."""
+
+    def __init__(self, width):
+        super().__init__()
+        self.weight, self.epsilon = nn.Parameter(torch.rand(width) + 0.5), 1e-2
+
+    def forward(self, x):
+        wide = x.float()
+        return self.weight * (wide * torch.rsqrt(wide.pow(2).mean(-1, keepdim=True) + self.epsilon)).to(x.dtype)
+
+
+class Llama(nn.Module):
+    """Of one block, with four query heads of 8 on two key heads. It gives logits."""
+
+    def __init__(self):
+        super().__init__()
+        self.embedding, self.norms = nn.Embedding(40, 32), nn.ModuleList(RmsNorm(32) for _ in range(3))
+        sizes = [(32, 32), (32, 16), (32, 16), (32, 32), (32, 48), (32, 48), (48, 32), (32, 40)]
+        layers = (nn.Linear(*size, bias=False) for size in sizes)
+        self.q, self.k, self.v, self.o, self.gate, self.up, self.down, self.head = layers
+        angles = torch.outer(torch.arange(16), 100 ** -torch.linspace(0, 0.75, 4)).repeat(1, 2)
+        self.cos, self.sin = nn.Buffer(angles.cos()), nn.Buffer(angles.sin())
+
+    def rotated(self, heads):
+        tokens = heads.shape[2]
+        return heads * self.cos[:tokens] + torch.cat([-heads[..., 4:], heads[..., :4]], -1) * self.sin[:tokens]
+
+    def forward(self, ids):
+        x = self.embedding(ids)
+        y = self.norms[0](x)
+        q, k, v = (layer(y).unflatten(-1, (-1, 8)).transpose(1, 2) for layer in (self.q, self.k, self.v))
+        y = F.scaled_dot_product_attention(self.rotated(q), self.rotated(k), v, is_causal=True, enable_gqa=True)
+        x = x + self.o(y.transpose(1, 2).flatten(2))
+        y = self.norms[1](x)
+        return self.head(self.norms[2](x + self.down(F.silu(self.gate(y)) * self.up(y))))

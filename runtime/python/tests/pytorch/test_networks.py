@@ -80,7 +80,15 @@ def test_timms_mobilenet():
 
 def test_a_transformer_block(either_device):
     report = compare(Block(16, num_heads=2, qkv_bias=True).eval(), randn(2, 5, 16), dynamic=True)
-    assert report.ran == ["addmm", "addmm + add", "addmm + gelu", "addmm + add"]
+    assert report.ran == [
+        "layer_norm",
+        "addmm",
+        "attention",
+        "addmm + add",
+        "layer_norm",
+        "addmm + gelu",
+        "addmm + add",
+    ]
 
 
 @needs_weights
