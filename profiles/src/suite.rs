@@ -53,6 +53,17 @@ const BUILT_IN: &[Suite] = &[
     Suite { name: "llm", operation: "attention", csv: include_str!("../shapes/attention/llm.csv") },
     Suite { name: "encoder", operation: "attention", csv: include_str!("../shapes/attention/encoder.csv") },
     Suite { name: "headline", operation: "attention", csv: include_str!("../shapes/attention/headline.csv") },
+    Suite { name: "general", operation: "norm", csv: include_str!("../shapes/rows/general.csv") },
+    Suite { name: "general", operation: "softmax", csv: include_str!("../shapes/rows/general.csv") },
+    Suite { name: "general", operation: "arg-max", csv: include_str!("../shapes/rows/general.csv") },
+    Suite { name: "general", operation: "gate", csv: include_str!("../shapes/rows/general.csv") },
+    Suite { name: "general", operation: "embedding", csv: include_str!("../shapes/rows/general.csv") },
+    Suite { name: "llm", operation: "norm", csv: include_str!("../shapes/rows/hidden.csv") },
+    Suite { name: "llm", operation: "softmax", csv: include_str!("../shapes/rows/logits.csv") },
+    Suite { name: "llm", operation: "arg-max", csv: include_str!("../shapes/rows/logits.csv") },
+    Suite { name: "llm", operation: "gate", csv: include_str!("../shapes/rows/feed-forward.csv") },
+    Suite { name: "llm", operation: "embedding", csv: include_str!("../shapes/rows/hidden.csv") },
+    Suite { name: "llm", operation: "rope", csv: include_str!("../shapes/rows/heads.csv") },
 ];
 
 impl Suite {

@@ -8,7 +8,7 @@
 //! | `ptx` | The emitter, which alone writes PTX text |
 //!
 //! [`gemm`] puts the tiled parts together, and a [`conv`]olution is a GEMM with another loader. [`pool`],
-//! [`transform`] and direct convolutions are streaming kernels.
+//! [`transform`], the layers on [`rows`] and direct convolutions are streaming kernels.
 //!
 //! This library is a part of the `kernelpack` command, and changes with any release.
 #![doc(hidden)]
@@ -31,7 +31,7 @@ pub use self::{
         pass::{Pass, Work},
         pool,
         recipe::Recipe,
-        transform,
+        rows, transform,
     },
     ptx::{Ptx, Tile},
     tiled::{

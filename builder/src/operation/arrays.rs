@@ -1,5 +1,7 @@
 //! The one runner of a call on the user's arrays.
 
+use std::path::PathBuf;
+
 use kernelpack::{
     Plan, Planner, Problem,
     format::{Call, operands::OUTPUT},
@@ -21,7 +23,10 @@ pub struct Arrays {
     /// Where the elements go of each operand that has gaps, by its place.
     pub strided: Vec<(u8, View)>,
     given: Vec<(u8, Array)>,
-    output_shape: Vec<usize>,
+    /// The place and the shape of each output that is wanted, the main one first.
+    outputs: Vec<(u8, Vec<usize>)>,
+    /// Where the user wants those after the first.
+    pub further_paths: Vec<PathBuf>,
     /// Elements by which every operand lies past an aligned address.
     offset: usize,
 }
@@ -32,8 +37,9 @@ impl Arrays {
         if output_shape.iter().copied().fold(1, usize::saturating_mul) > Array::MAX_ELEMENTS {
             return Err(Error::input(format!("the output, {output_shape:?}, has more than 2^30 elements")));
         }
-        let (notes, strided, given) = Default::default();
-        Ok(Self { call: super::lower(problem)?, notes, strided, given, output_shape, offset })
+        let (notes, strided, given, further_paths) = Default::default();
+        let outputs = vec![(OUTPUT, output_shape)];
+        Ok(Self { call: super::lower(problem)?, notes, strided, given, outputs, further_paths, offset })
     }
 
     /// Adds an operand, if there is one. It must have the `shape`, if there is one.
@@ -63,17 +69,36 @@ impl Arrays {
         self.with(place, value.map(array), None)
     }
 
+    /// Asks for a further output, if there is a file to write it to.
+    pub fn with_output(mut self, place: u8, shape: &[usize], path: Option<PathBuf>) -> Self {
+        self.outputs.extend(path.is_some().then(|| (place, shape.to_vec())));
+        self.further_paths.extend(path);
+        self
+    }
+
     /// Runs a plan of the call, and returns all of the array that it writes into.
     pub fn run(&self, device: &Device, planner: Planner, plan: &Plan) -> Result<(Array, Vec<Launched>)> {
+        self.run_all(device, planner, plan).map(|(mut outputs, launches)| (outputs.swap_remove(0), launches))
+    }
+
+    /// The same, with the further outputs after that.
+    pub fn run_all(
+        &self,
+        device: &Device,
+        planner: Planner,
+        plan: &Plan,
+    ) -> Result<(Vec<Array>, Vec<Launched>)> {
         let mut buffers = (0..self.call.operands.len() as u8)
             .map(|place| self.buffer(place))
             .collect::<Result<Vec<_>>>()?;
         let launches = device.execute(planner, plan, &mut buffers)?;
-        let output = buffers[usize::from(OUTPUT)].as_ref().zip(self.call.operands[usize::from(OUTPUT)]);
-        let (buffer, operand) = output.ok_or_else(|| Error::failed("there is no output"))?;
-        let values = self.view(OUTPUT, operand.elements).indices().map(|at| buffer.get(at)).collect();
-        let shape = self.output_shape.clone();
-        Ok((Array { name: operand.name.into(), dtype: Some(operand.dtype), shape, values }, launches))
+        let array = |(place, shape): &(u8, Vec<usize>)| {
+            let output = buffers[usize::from(*place)].as_ref().zip(self.call.operands[usize::from(*place)]);
+            let (buffer, operand) = output.ok_or_else(|| Error::failed("there is no output"))?;
+            let values = self.view(*place, operand.elements).indices().map(|at| buffer.get(at)).collect();
+            Ok(Array { name: operand.name.into(), dtype: Some(operand.dtype), shape: shape.clone(), values })
+        };
+        Ok((self.outputs.iter().map(array).collect::<Result<_>>()?, launches))
     }
 
     fn view(&self, place: u8, elements: u64) -> View {
@@ -85,7 +110,8 @@ impl Arrays {
 
     fn buffer(&self, place: u8) -> Result<Option<HostBuffer>> {
         let array = self.given.iter().find(|(own, _)| *own == place).map(|(_, array)| array);
-        let operand = self.call.operands[usize::from(place)].filter(|one| array.is_some() || !one.optional);
+        let is_used = array.is_some() || self.outputs.iter().any(|(own, _)| *own == place);
+        let operand = self.call.operands[usize::from(place)].filter(|one| is_used || !one.optional);
         let Some(operand) = operand else { return Ok(None) };
         if operand.elements > 2 * Array::MAX_ELEMENTS as u64 {
             return Err(Error::input(format!(

@@ -52,6 +52,8 @@ pub struct Check<P> {
     pub offset: usize,
     /// Whether the inputs are negative, with some NaNs and many of -inf.
     pub extremes: bool,
+    /// The most shared memory that the plan counts on, with which a small problem can overflow it.
+    pub shared_bytes: u32,
     /// Decides the operands' values.
     pub seed: u64,
 }
@@ -84,7 +86,14 @@ pub struct Checked {
 impl<P: Problem + Debug> Check<P> {
     /// With ordinary values, and no optional operand.
     pub fn new(problem: P) -> Self {
-        Self { problem, optional: Default::default(), offset: 0, extremes: false, seed: 0 }
+        Self {
+            problem,
+            optional: Default::default(),
+            offset: 0,
+            extremes: false,
+            shared_bytes: u32::MAX,
+            seed: 0,
+        }
     }
 
     pub fn with(mut self, place: u8, is_given: bool) -> Self {
@@ -106,6 +115,7 @@ impl<P: Problem + Debug> Check<P> {
     ) -> Result<Checked> {
         let mut gpu = device.gpu();
         gpu.multiprocessors = multiprocessors;
+        gpu.shared_bytes = gpu.shared_bytes.min(self.shared_bytes);
         let (planner, plan) = bundle.plan(&self.problem, gpu)?;
         let (call, mut rng) = (plan.call(), ChaCha8Rng::seed_from_u64(self.seed));
         let mut before = vec![None; call.operands.len()];

@@ -6,6 +6,7 @@ mod conv;
 pub(crate) mod custom;
 pub mod gemm;
 mod pool;
+mod rows;
 mod subcommand;
 mod tensor;
 mod transform;
@@ -32,6 +33,12 @@ static KINDS: &[&dyn Kind] = &[
     &pool::KIND,
     &transform::KIND,
     &attention::KIND,
+    &rows::NORM_KIND,
+    &rows::SOFTMAX_KIND,
+    &rows::ARG_MAX_KIND,
+    &rows::GATE_KIND,
+    &rows::EMBEDDING_KIND,
+    &rows::ROPE_KIND,
     &custom::CustomKind,
 ];
 static ADDED: RwLock<Vec<&dyn Kind>> = RwLock::new(Vec::new());

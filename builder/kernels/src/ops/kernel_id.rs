@@ -2,7 +2,7 @@
 
 use kernelpack::TensorLayout;
 
-use super::{attention, baseline, conv, gemm, pool, transform};
+use super::{attention, baseline, conv, gemm, pool, rows, transform};
 use crate::ptx::Ptx;
 
 /// All that decides a kernel's code. Alike kernels sort side by side, and so compress well.
@@ -25,6 +25,8 @@ pub enum KernelId {
     Transform(transform::Kernel),
     /// Fused attention.
     Attention(attention::Kernel),
+    /// A layer that treats each row by itself.
+    Rows(rows::Kernel),
     /// A textbook kernel, for benchmarks.
     Baseline(baseline::Kernel),
     /// A kernel that another compiler wrote.
@@ -45,6 +47,7 @@ impl KernelId {
             Self::Attention(kernel) => kernel.generate(),
             Self::Baseline(kernel) => kernel.generate(),
             Self::Pool(kernel) => kernel.generate(),
+            Self::Rows(kernel) => kernel.generate(),
             Self::Transform(kernel) => kernel.generate(),
         }
     }

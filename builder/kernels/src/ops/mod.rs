@@ -11,4 +11,5 @@ pub mod kernel_id;
 pub mod pass;
 pub mod pool;
 pub mod recipe;
+pub mod rows;
 pub mod transform;

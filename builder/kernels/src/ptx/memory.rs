@@ -119,7 +119,8 @@ address!(
     SharedAddress, "shared", u32
 );
 
-fn zeros(bytes: u32) -> Vec<Mut<u32>> {
+/// Words for an access of so many bytes to fill.
+pub fn zeros(bytes: u32) -> Vec<Mut<u32>> {
     (0..bytes.div_ceil(4)).map(|_| Mut::new(0)).collect()
 }
 

@@ -184,6 +184,11 @@ impl<T: Type> Mut<T> {
         registers.iter().map(|register| register.0).collect()
     }
 
+    /// [`Mut::set`] of each.
+    pub fn set_all(registers: &[Self], values: Vec<Reg<T>>) {
+        registers.iter().zip(values).for_each(|(register, value)| register.set(value));
+    }
+
     /// See [`Reg::bits_as`].
     pub fn bits_as<U: Type>(self) -> Mut<U> {
         Mut(self.0.bits_as())
@@ -348,6 +353,11 @@ impl Reg<f32> {
     /// Two to this power, within 2 ulp. A subnormal result is 0.
     pub fn exp2(self) -> Self {
         compute(&["ex2.approx.ftz.f32"], &[&self])
+    }
+
+    /// The reciprocal of the square root, within 2 ulp.
+    pub fn rsqrt(self) -> Self {
+        compute(&["rsqrt.approx.f32"], &[&self])
     }
 
     /// The reciprocal, within 1 ulp. A subnormal result is 0.

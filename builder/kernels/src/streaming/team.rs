@@ -1,12 +1,15 @@
 //! Threads of a block that each hold a part of one result.
 
-use crate::ptx::{self, Axis, Mut, Reg, SharedAddress, Word, comment, predicated};
+use crate::ptx::{self, Axis, Mut, Number, Reg, SharedAddress, Word, comment, predicated};
 
 /// The threads along one axis of the block, of which there are a power of two.
 #[derive(Clone, Copy)]
 pub struct Team(pub Axis);
 
 impl Team {
+    /// The shared memory that [`Team::reduce_for_all`] needs for each value: a word for each warp.
+    pub const REDUCTION_BYTES: u32 = 4 * 32;
+
     pub fn member(self) -> Reg<u32> {
         ptx::thread_index(self.0)
     }
@@ -48,6 +51,39 @@ impl Team {
                 half.get().ne(0)
             });
         });
+    }
+
+    /// Combines each of the members' 32-bit values in a fixed order, and gives every member the same results. The team
+    /// lies along x, in a block of whole warps, which must all come here. No other reduction may use the `room`.
+    pub fn reduce_for_all<T: Number, const N: usize>(
+        self,
+        values: [Reg<T>; N],
+        room: SharedAddress,
+        combine: fn(Reg<T>, Reg<T>) -> Reg<T>,
+    ) -> [Reg<T>; N] {
+        comment("combine the team's parts");
+        let (values, bytes) = (values.map(Mut::new), 4 * N as u32);
+        let among_lanes = |lanes: Reg<u32>| {
+            let distance = Mut::new(lanes / 2);
+            ptx::repeat(|| {
+                values
+                    .iter()
+                    .for_each(|value| value.set(combine(value.get(), value.get().butterfly(distance))));
+                distance.set(distance.get() / 2);
+                distance.get().ne(0)
+            });
+        };
+        ptx::when(self.size().gt(1), || among_lanes(self.size().min(32)));
+        ptx::when(self.size().gt(32), || {
+            let (warps, words) = (self.size() / 32, values.map(Mut::bits_as::<u32>));
+            let slots = room + ptx::thread_index(Axis::Y) * warps * bytes;
+            let own = slots + self.member() / 32 * bytes;
+            predicated((self.member() % 32).eq(0), || own.store(bytes, &Mut::all(&words)));
+            ptx::sync_block();
+            Mut::set_all(&words, (slots + (self.member() & (warps - 1)) * bytes).load(bytes));
+            among_lanes(warps);
+        });
+        values.map(Mut::get)
     }
 }
 

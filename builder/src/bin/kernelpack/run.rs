@@ -81,19 +81,32 @@ pub fn run(args: Args, output: Output) -> Result<()> {
     destination::check(path, [&args.pack])?;
     let pack = inspect::open(&args.pack)?;
     let arrays = args.operation.read(&pack)?;
+    let paths = Vec::from_iter([path].into_iter().chain(arrays.further_paths.iter().map(PathBuf::as_path)));
+    for (earlier, further) in paths.iter().enumerate().skip(1) {
+        destination::check(further, [&args.pack])?;
+        if paths[..earlier].contains(further) {
+            return Err(Error::input(format!(
+                "{} is named for two outputs; name another file",
+                further.display()
+            )));
+        }
+    }
     arrays.notes.iter().for_each(|note| output::note(format_args!("note: {note}")));
     let device = args.device(&pack)?;
     let decision = Decision::new(&pack, device.gpu(), &Lowered(&arrays.call), args.params.as_deref())?;
     let params = decision.explain()?.params;
-    let (result, launches) = arrays.run(&device, decision.planner, &decision.plan)?;
-    result.write(path)?;
+    let (results, launches) = arrays.run_all(&device, decision.planner, &decision.plan)?;
+    results.iter().zip(&paths).try_for_each(|(result, path)| result.write(path))?;
 
-    let (Array { shape, dtype, .. }, place) = (&result, device.name());
+    let (Array { shape, dtype, .. }, place) = (&results[0], device.name());
     let kind = dtype.map_or("", DType::name);
     let code = device.take_loaded().and_then(|loaded| loaded.code());
     let how = code.map(|code| format!(", as {code},")).unwrap_or_default();
     let mut text =
         format!("Wrote {}: {shape:?} of {kind}, from {place}{how} with {params}\n", path.display());
+    for (result, path) in results.iter().zip(&paths).skip(1) {
+        let _ = writeln!(text, "Wrote {}: {:?}, {}", path.display(), result.shape, result.name);
+    }
     let mut report =
         json!({ "shape": shape, "dtype": dtype, "device": place, "code": code, "params": params });
     if args.counters {

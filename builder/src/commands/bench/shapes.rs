@@ -44,7 +44,7 @@ impl Lists {
                 }
             }
             if lists.len() == before {
-                lists.push(read_file(given, &kinds)?);
+                lists.extend(read_file(given, &kinds)?);
             }
         }
         let gemms =
@@ -78,8 +78,8 @@ impl Lists {
 }
 
 /// A file is for the kind that knows most of its columns, and then for the one that misses fewest. Among equals,
-/// the file's name decides, as the recorder gives it.
-fn read_file(given: &str, kinds: &[&'static Catalogue]) -> Result<List> {
+/// the file's name decides, as the recorder gives it. Failing that, it is for all that have the very same keys.
+fn read_file(given: &str, kinds: &[&'static Catalogue]) -> Result<Vec<List>> {
     if !given.contains(['.', '/', '\\']) && !Path::new(given).is_file() {
         return Err(Error::input(unknown_suite(given, Suite::all().iter(), "the path of a CSV file")));
     }
@@ -98,6 +98,10 @@ fn read_file(given: &str, kinds: &[&'static Catalogue]) -> Result<List> {
             Path::new(given).file_stem().is_none_or(|stem| stem != kind.shapes.name),
         )
     };
+    let mut lists = lists.collect::<Result<Vec<_>>>()?;
     // Without any kind's header, the first says what is missing.
-    lists.collect::<Result<Vec<_>>>()?.into_iter().min_by_key(fit).map_or_else(|| read(kinds[0]), Ok)
+    let Some(best) = lists.iter().min_by_key(|list| fit(list)) else { return Ok(vec![read(kinds[0])?]) };
+    let best = (fit(best), best.kind.shapes.keys);
+    lists.retain(|list| (fit(list), list.kind.shapes.keys) == best);
+    Ok(lists)
 }

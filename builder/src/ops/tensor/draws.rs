@@ -63,6 +63,7 @@ pub fn verify_if_legal<P: Problem + Debug>(
             let ranked = |_| {
                 let check = Check { seed: draws.rng.random(), ..draw(&mut draws)? };
                 gpu.multiprocessors = draws.rng.random_range(1..=5);
+                gpu.shared_bytes = device.gpu().shared_bytes.min(check.shared_bytes);
                 let Call { mut frame, operands, revision, schema, signature, .. } =
                     Call::new(&check.problem, &gpu).ok()?;
                 configuration.admit(&mut frame).then_some(())?;

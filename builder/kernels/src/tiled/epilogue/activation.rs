@@ -104,12 +104,7 @@ impl<R: Real> Activator<R> {
         let leaky = || map(values, |x| x.lt(zero).select(x * self.parameters[0], x));
         let hard_swish = || map(values, self.ramp());
         let elu = || map(values, |x| x.lt(zero).select(R::exp_m1(x), x));
-        let gelu_erf = || {
-            map(values, |x| {
-                let tail = normal_tail(x.abs());
-                x * x.lt(zero).select(tail, Reg::new(one) - tail)
-            });
-        };
+        let gelu_erf = || map(values, gelu_erf);
         let sigmoids = || {
             let (sigmoid, is_gated) = (self.sigmoid(), !self.is(Activation::Sigmoid));
             map(values, |x| sigmoid(x) * is_gated.select(x, one));
@@ -162,6 +157,23 @@ impl<R: Real> Activator<R> {
         // An infinite square times a factor of 0 would be NaN.
         move |x| R::sigmoid(x * (x * x).min(R::from_f64(1e30)).mul_add(cubic, linear))
     }
+}
+
+/// Applies the activation with this number, which is SiLU or either GELU.
+pub fn apply_gate(number: Reg<u32>, values: &[Mut<f32>]) {
+    comment("activate");
+    let activator = Activator { number, parameters: [Reg::new(0.0); 2], packing: Packing::Portable };
+    let sigmoid = activator.sigmoid();
+    ptx::either(
+        activator.is(Activation::GeluErf),
+        || map(values, gelu_erf),
+        || map(values, |x| sigmoid(x) * x),
+    );
+}
+
+fn gelu_erf<R: Real>(x: Reg<R>) -> Reg<R> {
+    let tail = normal_tail(x.abs());
+    x * x.lt(R::default()).select(tail, Reg::new(R::from_f64(1.0)) - tail)
 }
 
 /// Unlike `min` and `max`, comparisons let a NaN through. A ReLU needs only the first.

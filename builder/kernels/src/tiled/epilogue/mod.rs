@@ -8,7 +8,7 @@
 //! Kernels without tiles store [`pieces`]. So does a transposed convolution, whose rows [`scatter`] over the output.
 //! A [`gate`] makes one output of every two columns.
 
-mod activation;
+pub mod activation;
 mod addend;
 mod corner;
 pub mod destination;
