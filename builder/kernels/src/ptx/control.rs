@@ -98,6 +98,13 @@ pub fn warp_uniform(value: Reg<u32>) -> Reg<u32> {
     compute(&["shfl.sync.idx.b32"], &[&value, &0, &31, &"0xffffffff"])
 }
 
+impl Reg<bool> {
+    /// Whether it holds in any lane. All lanes of the warp must come here.
+    pub fn in_any_lane(self) -> Self {
+        compute(&["vote.sync.any.pred"], &[&self, &"0xffffffff"])
+    }
+}
+
 impl Reg<f32> {
     /// The value of another lane. All lanes of the warp must come here.
     pub fn of_lane(self, lane: Reg<u32>) -> Self {

@@ -61,6 +61,12 @@ pub struct Swizzled {
 }
 
 impl Swizzled {
+    /// The same, through a shuffle that the assembler cannot see through. Where registers are scarce, it would rather
+    /// work the offset out again in every step of a loop.
+    pub fn kept(self) -> Self {
+        Self { lane: self.lane.butterfly(0), ..self }
+    }
+
     /// The thread's addresses in the tile at `start`. Use them only in code that follows directly.
     pub fn within(self, start: SharedAddress) -> Addresses {
         Addresses { swizzled: self, start, bases: BTreeMap::new() }

@@ -1,6 +1,6 @@
 //! A warp's tile of scores or of sums, in its registers.
 
-use crate::ptx::{Mut, Reg, Scalar, Word};
+use crate::ptx::{self, Mut, Reg, Scalar, Word};
 
 use super::kernel::Kernel;
 
@@ -59,11 +59,14 @@ impl Fragments {
         f32::pack(kernel.dtype, &values, kernel.packing())
     }
 
-    /// Multiplies each row by its factor.
+    /// Multiplies each row by its factor. Mostly all of a warp's are 1.
     pub fn scale(&self, factors: &[Reg<f32>]) {
-        for (index, &factor) in factors.iter().enumerate() {
-            self.row(index).into_iter().for_each(|value| value.set(value.get() * factor));
-        }
+        let changes = factors.iter().map(|factor| factor.ne(1.0)).reduce(|a, b| a | b).expect("a lane has rows");
+        ptx::when(changes.in_any_lane(), || {
+            for (index, &factor) in factors.iter().enumerate() {
+                self.row(index).into_iter().for_each(|value| value.set(value.get() * factor));
+            }
+        });
     }
 }
 

@@ -2,7 +2,7 @@
 
 use kernelpack::{Attention, DType, Gpu, format::Target};
 
-use super::{output, parameters, specialised, uniform};
+use super::{output, parameters, share::Share, specialised, uniform};
 use crate::{
     config::{Unfit, require_all},
     launch::draft::Draft,
@@ -87,14 +87,19 @@ impl Kernel {
     }
 
     /// Q comes first, and then the stages. When all are multiplied, the output uses the same room.
-    pub(super) fn barrier_offset(&self) -> u32 {
+    pub(super) fn tiles_end(&self) -> u32 {
         let [queries, stage] = self.tile_bytes();
         (queries + self.stages * stage).max(output::shared_bytes(self))
     }
 
     pub fn shared_bytes(&self) -> u32 {
         let barriers = if self.instruction == Instruction::Wgmma { self.stages } else { 0 };
-        self.barrier_offset() + barriers * Ring::BARRIER_BYTES_PER_STAGE
+        self.tiles_end() + barriers * Ring::BARRIER_BYTES_PER_STAGE + u32::from(self.parks_share()) * Share::PARKED_BYTES
+    }
+
+    /// See [`Share::park`].
+    pub(super) fn parks_share(&self) -> bool {
+        self.instruction == Instruction::Mma && self.has_interior_loop()
     }
 
     /// Whether tiles that need no mask have a loop of their own. Where memory or scalar math is the bound, it

@@ -8,10 +8,10 @@ use super::{
     share::{Share, TileKind},
 };
 use crate::{
-    ptx::{self, GlobalAddress, Mut, Reg, Scalar, SharedAddress, Word, comment},
+    ptx::{self, GlobalAddress, Mut, Reg, Scalar, SharedAddress, Val, Word, comment},
     tiled::{
         loader::tma::BOX_ROW_BYTES,
-        tile::{Addresses, Swizzle},
+        tile::{Addresses, Swizzle, Swizzled},
     },
 };
 
@@ -24,10 +24,12 @@ pub struct Panels {
 
 impl Panels {
     /// For accesses from a row and a column of the lane's own, which lies in the first panel.
-    pub fn new(kernel: &Kernel, start: SharedAddress, rows: u32, [row, column]: [Reg<u32>; 2]) -> Self {
-        let element_bytes = kernel.tile_dtype().bytes();
-        let lane = Swizzle::WIDE.for_lane(row.mul_add(BOX_ROW_BYTES, column * element_bytes));
-        Self { addresses: lane.within(start), rows, element_bytes }
+    pub fn place(kernel: &Kernel, [row, column]: [Reg<u32>; 2]) -> Swizzled {
+        Swizzle::WIDE.for_lane(row.mul_add(BOX_ROW_BYTES, column * kernel.tile_dtype().bytes()))
+    }
+
+    pub fn new(kernel: &Kernel, start: SharedAddress, rows: u32, place: Swizzled) -> Self {
+        Self { addresses: place.within(start), rows, element_bytes: kernel.tile_dtype().bytes() }
     }
 
     /// So many rows and columns further. Neither number may share a bit with the lane's own.
@@ -41,109 +43,140 @@ pub fn offset(rows: u32, row: u32, column_bytes: u32) -> u32 {
     (column_bytes / BOX_ROW_BYTES * rows + row) * BOX_ROW_BYTES + column_bytes % BOX_ROW_BYTES
 }
 
-/// Where a row starts in global memory. One that does not exist is not read, and counts as zeros.
+/// Where a thread's first vector of a row is. A row that does not exist is not read, and counts as zeros.
 type Row = (GlobalAddress, Option<Reg<bool>>);
+
+/// The single elements that a thread has on their way.
+const ELEMENTS_IN_FLIGHT: u32 = 16;
 
 /// Copies that have been started. Those that pass through registers reach shared memory when they are finished.
 #[must_use]
 pub struct Copies(Vec<(SharedAddress, Vec<Word>)>);
 
+/// K or V, with a thread's first vector in the block's head: of the sequence's first key, or of the cache's first page.
+#[derive(Clone, Copy)]
+pub struct Source(Tensor, GlobalAddress);
+
 /// One thread's part in copying: a vector in each panel, of every so many rows.
+#[derive(Clone, Copy)]
 pub struct Loader<'a> {
     kernel: &'a Kernel,
-    share: &'a Share,
+    share: Share,
     first_row: Reg<u32>,
     first_column: Reg<u32>,
+    /// Where those are in a tile.
+    place: Swizzled,
+    /// From one of its rows to the next.
+    step: u32,
 }
 
 impl<'a> Loader<'a> {
-    pub fn new(kernel: &'a Kernel, share: &'a Share, thread: Reg<u32>) -> Self {
+    pub fn new(kernel: &'a Kernel, share: Share, thread: Reg<u32>) -> Self {
         let lanes = panel_columns(kernel) / kernel.vector;
-        Self { kernel, share, first_row: thread / lanes, first_column: thread % lanes * kernel.vector }
+        let (first_row, first_column) = (thread / lanes, thread % lanes * kernel.vector);
+        let place = Panels::place(kernel, [first_row, first_column]).kept();
+        Self { kernel, share, first_row, first_column, place, step: kernel.multiplying_threads() / lanes }
     }
 
-    /// How far each of the thread's rows is from its first, in a tile of so many.
-    fn distances(&self, rows: u32) -> impl Iterator<Item = u32> + use<> {
-        let step = self.kernel.multiplying_threads() * self.kernel.vector / panel_columns(self.kernel);
-        (0..rows).step_by(step as usize)
+    /// The same, with another copy of the share.
+    pub fn with(self, share: Share) -> Self {
+        Self { share, ..self }
+    }
+
+    pub fn source(&self, tensor: Tensor) -> Source {
+        let (share, bytes) = (self.share, self.kernel.dtype.bytes());
+        let slab = PAGE_TABLE.load().eq(0).select(share.sequence, 0);
+        let head = tensor.head(bytes, [slab, share.first_key_token, share.kv_head]);
+        Source(tensor, head.plus_product(self.first_column, bytes))
     }
 
     pub fn queries(&self, to: SharedAddress) {
         comment("load the queries");
-        let (kernel, share) = (self.kernel, self.share);
-        let (row, rows) = (Mut::new(self.first_row), kernel.tile[0]);
-        let step = self.distances(rows).nth(1).unwrap_or(rows);
-        ptx::repeat(|| {
-            let source = (share.row_in(Q, kernel, row.get()), Some(row.get().lt(share.rows)));
-            self.finish(self.start(to, rows, row.get(), [(0, source)]));
-            row.increase(step);
-            row.get().lt(rows)
+        let Self { kernel, share, first_column, .. } = *self;
+        self.in_batches(kernel.tile[0], self.step, |batch @ &Loader { first_row, .. }| {
+            let from = share.row_in(Q, kernel, first_row).plus_product(first_column, kernel.dtype.bytes());
+            batch.start(to, kernel.tile[0], vec![(from, Some(first_row.lt(share.rows)))])
         });
     }
 
-    /// Starts to copy the tile of K or V from a key on, during a step of this kind. If it `is_whole`, all its keys exist.
-    pub fn keys(
-        &self,
-        tensor: Tensor,
-        to: SharedAddress,
-        first_key: Reg<i32>,
-        during: TileKind,
-        is_whole: bool,
-    ) -> Copies {
-        let (share, rows, bytes) = (self.share, self.kernel.tile[1], self.kernel.dtype.bytes());
-        let key = first_key + self.first_row.bits_as::<i32>();
-        let (exists, key) = (share.keys.contain_from(key), key.bits_as::<u32>());
-        let token_bytes = tensor.token_stride.load() * bytes;
-        let head = tensor.head(bytes, [share.sequence, share.first_key_token, share.kv_head]);
-        let unpaged = |distance| {
-            (head.plus_product(key + distance, token_bytes), (!is_whole).then(|| exists(distance)))
+    /// Starts to copy the tile from a key on, during a step of this kind. If it `is_whole`, all its keys exist.
+    pub fn keys(&self, source: Source, to: SharedAddress, first_key: Reg<i32>, during: TileKind, is_whole: bool) -> Copies {
+        let kernel = self.kernel;
+        let start = |batch: &Self, rows: u32| {
+            let key = first_key + batch.first_row.bits_as::<i32>();
+            let distances = Vec::from_iter((0..rows as i32).step_by(self.step as usize));
+            let mut rows = self.unpaged(source, key, &distances, is_whole);
+            if during == TileKind::Edge {
+                rows = self.through_pages(source, key, &distances, rows);
+            }
+            batch.start(to, kernel.tile[1], rows)
         };
-        let mut sources = Vec::from_iter(self.distances(rows).map(|distance| (distance, unpaged(distance))));
-        if during == TileKind::Edge {
-            self.follow_pages(tensor, key, &mut sources);
+        if kernel.vector > 1 {
+            return start(self, kernel.tile[1]);
         }
-        self.start(to, rows, self.first_row, sources)
+        // A whole tile of single elements would not fit the registers.
+        let rows = (self.step * ELEMENTS_IN_FLIGHT * panel_columns(kernel) / kernel.dim).min(kernel.tile[1]);
+        self.in_batches(kernel.tile[1], rows, |batch| start(batch, rows));
+        Copies(Vec::new())
     }
 
-    /// Where the cache is paged, replaces the rows at some distances from a key with those that its table names.
-    fn follow_pages(&self, tensor: Tensor, key: Reg<u32>, sources: &mut [(u32, Row)]) {
-        let (share, table) = (self.share, PAGE_TABLE.load());
-        let replaceable = |(_, (address, exists)): &(u32, Row)| {
-            (Mut::new(address.bits()), Mut::new(exists.expect("an edge's keys may not exist")))
+    /// Copies all rows in a loop, so many at a time. `start` is given a loader that begins at each batch.
+    fn in_batches(&self, all_rows: u32, rows: u32, start: impl FnOnce(&Self) -> Copies) {
+        let row = Mut::new(self.first_row);
+        ptx::repeat(|| {
+            let place = Panels::place(self.kernel, [row.get(), self.first_column]);
+            self.finish(start(&Self { first_row: row.get(), place, ..*self }));
+            row.increase(rows);
+            row.get().lt(all_rows)
+        });
+    }
+
+    /// The rows at some distances from a key. No tile reaches past the block's last key, but one may start before key 0,
+    /// so their addresses are counted down from the last.
+    fn unpaged(&self, Source(tensor, head): Source, key: Reg<i32>, distances: &[i32], is_whole: bool) -> Vec<Row> {
+        let token_bytes = tensor.token_stride.load() * self.kernel.dtype.bytes();
+        let last = head.plus_product((key + distances[distances.len() - 1]).bits_as(), token_bytes).bits();
+        let step_bytes = token_bytes.wide_mul_add(self.step, 0);
+        let mut addresses = vec![last];
+        (1..distances.len()).for_each(|_| addresses.insert(0, addresses[0] - step_bytes));
+        let first_that_exists = self.share.keys.start - key;
+        let exists = |&distance: &i32| (!is_whole).then(|| first_that_exists.lt(distance + 1));
+        addresses.into_iter().map(GlobalAddress::new).zip(distances.iter().map(exists)).collect()
+    }
+
+    /// The same rows as the page table names them, if there is one.
+    fn through_pages(&self, Source(tensor, head): Source, key: Reg<i32>, distances: &[i32], unpaged: Vec<Row>) -> Vec<Row> {
+        let (table, bytes) = (PAGE_TABLE.load(), self.kernel.dtype.bytes());
+        let replaceable = |(address, exists): Row| {
+            (Mut::new(address.bits()), Mut::new(exists.map_or(true.into(), Val::from)))
         };
-        let rows = Vec::from_iter(sources.iter().map(replaceable));
+        let rows = Vec::from_iter(unpaged.into_iter().map(replaceable));
         ptx::when(table.ne(0), || {
-            let own = share.sequence.wide_mul_add(PAGES_PER_SEQUENCE.load(), 0).mul_add(4, table);
-            for (&(distance, _), (address, exists)) in sources.iter().zip(&rows) {
-                let (index, slot) = PAGE_SIZE.div_rem(key + distance);
-                let page = GlobalAddress::new(own).plus_product(index, 4).load_if(exists.get(), 4)[0];
-                address.set(tensor.head(self.kernel.dtype.bytes(), [page, slot, share.kv_head]).bits());
+            let pages = self.share.sequence.wide_mul_add(PAGES_PER_SEQUENCE.load(), 0).mul_add(4, table);
+            let (page_bytes, token_bytes) =
+                (tensor.slab_stride.load() * u64::from(bytes), tensor.token_stride.load() * bytes);
+            for (&distance, (address, exists)) in distances.iter().zip(&rows) {
+                let (index, slot) = PAGE_SIZE.div_rem((key + distance).bits_as());
+                let page = GlobalAddress::new(pages).plus_product(index, 4).load_if(exists.get(), 4)[0];
+                address.set(page_bytes.mul_add(page.widen(), head.plus_product(slot, token_bytes).bits()));
                 exists.set(exists.get() & page.lt(PAGES.load()));
             }
         });
-        for ((_, row), (address, exists)) in sources.iter_mut().zip(rows) {
-            *row = (GlobalAddress::new(address.get()), Some(exists.get()));
-        }
+        rows.into_iter()
+            .map(|(address, exists)| (GlobalAddress::new(address.get()), Some(exists.get())))
+            .collect()
     }
 
-    /// Starts to copy rows into a tile of so many, each to some distance from `first_row`.
-    fn start(
-        &self,
-        to: SharedAddress,
-        rows: u32,
-        first_row: Reg<u32>,
-        sources: impl IntoIterator<Item = (u32, Row)>,
-    ) -> Copies {
+    /// Starts to copy the thread's rows into a tile of so many.
+    fn start(&self, to: SharedAddress, rows: u32, sources: Vec<Row>) -> Copies {
         let (kernel, element_bytes) = (self.kernel, self.kernel.dtype.bytes());
-        let mut tile = Panels::new(kernel, to, rows, [first_row, self.first_column]);
+        let mut tile = Panels::new(kernel, to, rows, self.place);
         let (bytes, dim, mut staged) = (kernel.vector * element_bytes, DIM.load(), Vec::new());
         let columns = (0..kernel.dim).step_by(panel_columns(kernel) as usize);
         let columns = Vec::from_iter(columns.map(|column| (column, (self.first_column + column).lt(dim))));
-        let own_bytes = (self.first_column * element_bytes).widen();
-        for (distance, (row, exists)) in sources {
-            let row = row + own_bytes;
+        for ((row, exists), index) in sources.into_iter().zip(0..) {
             for &(column, is_inside) in &columns {
-                let (from, to) = (row + column * element_bytes, tile.at(distance, column));
+                let (from, to) = (row + column * element_bytes, tile.at(index * self.step, column));
                 let is_valid = exists.map_or(is_inside, |exists| exists & is_inside);
                 match kernel.instruction {
                     Instruction::Fma | Instruction::SmallMma => {

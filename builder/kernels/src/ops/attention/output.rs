@@ -94,10 +94,10 @@ impl Output<'_> {
         if kernel.is_dependent {
             ptx::let_next_launch_start();
         }
-        softmax.sums.iter().for_each(|total| total.set(across_quad(total.get(), |a, b| a + b)));
+        softmax.totals.iter().for_each(|total| total.set(across_quad(total.get(), |a, b| a + b)));
         let joined = |index| Joined {
             top: softmax.tops[index],
-            total: softmax.sums[index],
+            total: softmax.totals[index],
             sums: self.sums.row(index),
         };
         let rows = Vec::from_iter((0..self.sums.rows()).map(joined));

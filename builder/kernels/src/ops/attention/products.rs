@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     ptx::{self, Mma, Mut, Reg, Scalar, SharedAddress, Word, comment},
-    tiled::loader::tma::BOX_ROW_BYTES,
+    tiled::{loader::tma::BOX_ROW_BYTES, tile::Swizzled},
 };
 
 /// The rows, columns and terms that one `ldmatrix` brings.
@@ -18,11 +18,30 @@ const BLOCK: usize = 16;
 const VECTOR: u32 = 4;
 
 pub struct Products<'a> {
-    pub kernel: &'a Kernel,
-    pub at: ThreadCoords,
+    kernel: &'a Kernel,
+    at: ThreadCoords,
+    /// Where the lane starts to read Q, K and V.
+    places: [Swizzled; 3],
 }
 
-impl Products<'_> {
+impl<'a> Products<'a> {
+    pub fn new(kernel: &'a Kernel, at: ThreadCoords) -> Self {
+        let ThreadCoords { lane, first_row, first_key, .. } = at;
+        let (zero, half) = (Reg::new(0), lane / 16 * 8);
+        let places = match kernel.instruction {
+            // Its place in V changes with each turn.
+            Instruction::Fma => [[first_row + lane / QUAD, zero], [first_key + lane % QUAD * 2, zero], [zero; 2]],
+            // For `ldmatrix`, each eight lanes name the rows of one matrix.
+            _ => [[first_row + lane % 16, half], [first_key + lane % 8 + half, lane & 8], [first_key + lane % 16, half]],
+        };
+        Self { kernel, at, places: places.map(|place| Panels::place(kernel, place).kept()) }
+    }
+
+    /// The lane's view of Q, K or V.
+    fn view(&self, tensor: usize, start: SharedAddress) -> Panels {
+        Panels::new(self.kernel, start, self.kernel.tile[tensor.min(1)], self.places[tensor])
+    }
+
     /// For [`Products::add_values`].
     pub fn zero_sums(&self) -> Fragments {
         let run = if self.kernel.instruction == Instruction::Fma { VECTOR } else { 2 };
@@ -51,12 +70,8 @@ impl Products<'_> {
     }
 
     fn tensor_scores(&self, scores: &Fragments, queries: SharedAddress, keys: SharedAddress) {
-        let (kernel, ThreadCoords { lane, first_row, first_key, .. }) = (self.kernel, self.at);
-        let mut queries =
-            Panels::new(kernel, queries, kernel.tile[0], [first_row + lane % 16, lane / 16 * 8]);
-        let own = [(lane / 16).mul_add(8, first_key + lane % 8), lane & 8];
-        let mut keys = Panels::new(kernel, keys, kernel.tile[1], own);
-        for term in (0..kernel.dim).step_by(BLOCK) {
+        let (mut queries, mut keys) = (self.view(0, queries), self.view(1, keys));
+        for term in (0..self.kernel.dim).step_by(BLOCK) {
             let a = Vec::from_iter(
                 self.row_blocks().map(|row| ptx::load_matrices(queries.at(row, term), 4, false)),
             );
@@ -67,8 +82,7 @@ impl Products<'_> {
     }
 
     fn tensor_values(&self, sums: &Fragments, weights: &Fragments, values: SharedAddress) {
-        let (kernel, ThreadCoords { lane, first_key, .. }) = (self.kernel, self.at);
-        let mut values = Panels::new(kernel, values, kernel.tile[1], [first_key + lane % 16, lane / 16 * 8]);
+        let (kernel, mut values) = (self.kernel, self.view(2, values));
         for key in (0..weights.columns).step_by(BLOCK) {
             let a = Vec::from_iter(self.row_blocks().map(|row| weights.operand(kernel, row, key)));
             for column in (0..kernel.dim).step_by(BLOCK) {
@@ -96,14 +110,10 @@ impl Products<'_> {
 
     /// One panel of terms at a time, as far as the head has any.
     fn scalar_scores(&self, scores: &Fragments, queries: SharedAddress, keys: SharedAddress) {
-        let (kernel, ThreadCoords { lane, first_row, first_key, .. }) = (self.kernel, self.at);
-        let (panel, terms) = (Mut::new(0), panel_columns(kernel));
+        let (panel, terms, [rows, columns]) = (Mut::new(0), panel_columns(self.kernel), self.kernel.tile);
         ptx::repeat(|| {
-            let view = |start: SharedAddress, rows: u32, own: Reg<u32>| {
-                Panels::new(kernel, start + panel.get() * (rows * BOX_ROW_BYTES), rows, [own, Reg::new(0)])
-            };
-            let mut queries = view(queries, kernel.tile[0], first_row + lane / QUAD);
-            let mut keys = view(keys, kernel.tile[1], first_key + scores.first_column(lane));
+            let mut queries = self.view(0, queries + panel.get() * (rows * BOX_ROW_BYTES));
+            let mut keys = self.view(1, keys + panel.get() * (columns * BOX_ROW_BYTES));
             for term in (0..terms).step_by(VECTOR as usize) {
                 let rows = (0..scores.rows())
                     .map(|index| (scores.row(index), vector(queries.at(8 * index as u32, term))));
@@ -127,7 +137,7 @@ impl Products<'_> {
         ptx::repeat(|| {
             let owner = (lane & !(QUAD - 1)) + turn;
             let own = [first_key + weights.first_column(owner), sums.first_column(lane)];
-            let mut values = Panels::new(kernel, values, kernel.tile[1], own);
+            let mut values = Panels::new(kernel, values, kernel.tile[1], Panels::place(kernel, own));
             for key in 0..(weights.columns / QUAD) as usize {
                 let rows = (0..sums.rows())
                     .map(|index| (sums.row(index), weights.row(index)[key].get().of_lane(owner)));

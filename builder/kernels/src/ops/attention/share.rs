@@ -3,7 +3,7 @@
 //! Every length and offset from the device is clamped here, before it can become an address.
 
 use super::{kernel::Kernel, parameters::*};
-use crate::ptx::{self, Axis, GlobalAddress, Mut, Param, Reg, comment};
+use crate::ptx::{self, Axis, GlobalAddress, Mut, Param, Reg, SharedAddress, comment};
 
 /// A thread's place among those that multiply.
 #[derive(Clone, Copy)]
@@ -83,6 +83,8 @@ pub struct Share {
 }
 
 impl Share {
+    pub const PARKED_BYTES: u32 = 32;
+
     pub fn new(kernel: &Kernel) -> Self {
         comment("find the block's rows and keys");
         let (key_head, tile) = ROW_TILES.div_rem(ptx::block_index(Axis::X));
@@ -112,6 +114,24 @@ impl Share {
             diagonal,
             keys,
             common_keys,
+        }
+    }
+
+    /// Leaves it in shared memory, and returns what brings it back after a barrier. So it takes none of the
+    /// interior loop's registers, and the assembler works out nothing for the edges in front of that loop.
+    pub fn park(self, kernel: &Kernel, thread: Reg<u32>) -> impl Fn() -> Self + use<> {
+        let place = kernel.parks_share().then(|| SharedAddress::start() + kernel.tiles_end());
+        if let Some(place) = place {
+            let Self { sequence, kv_head, first_query_token, first_row, rows, diagonal, keys, .. } = self;
+            let [diagonal, start, end] = [diagonal, keys.start, keys.end].map(Reg::bits_as);
+            let words = [sequence, kv_head, first_query_token, first_row, rows, diagonal, start, end];
+            ptx::predicated(thread.eq(0), || place.store(Self::PARKED_BYTES, &words));
+        }
+        move || {
+            let Some(words) = place.map(|place| place.load(Self::PARKED_BYTES)) else { return self };
+            let [sequence, kv_head, first_query_token, first_row, rows] = std::array::from_fn(|index| words[index]);
+            let [diagonal, start, end] = [5, 6, 7].map(|index| words[index].bits_as());
+            Self { sequence, kv_head, first_query_token, first_row, rows, diagonal, keys: Keys { start, end }, ..self }
         }
     }
 

@@ -1,6 +1,6 @@
 //! The masks and the online softmax, on a warp's scores.
 //!
-//! Each row keeps the greatest score so far, its *top*, and the sum of the exponentials below that. A top starts as the
+//! Each row keeps a *top*, near its greatest score so far, and the *total* of the exponentials of its scores less that. A top starts as the
 //! least finite number, so that a row without keys never takes infinity from infinity.
 
 use std::f32::consts::LOG2_E;
@@ -11,7 +11,11 @@ use super::{
     parameters::{MASK, SCALE, SOFTCAP},
     share::{Share, ThreadCoords, TileKind},
 };
-use crate::ptx::{self, Mut, Reg, Scalar, comment};
+use crate::ptx::{self, GlobalAddress, Mut, Reg, Scalar, comment};
+
+/// How far a score may pass its row's top before that is raised, in the units of the tops. Tops then seldom move, and the
+/// sums need no rescaling (as in FlashAttention-4). A weight stays below e^6, far within the range of f16.
+const SLACK: f32 = 6.0;
 
 /// The state of a lane's rows.
 pub struct Softmax {
@@ -24,7 +28,7 @@ pub struct Softmax {
     to_exponent: Reg<f32>,
     pub tops: Vec<Mut<f32>>,
     /// Of the lane's own columns.
-    pub sums: Vec<Mut<f32>>,
+    pub totals: Vec<Mut<f32>>,
 }
 
 impl Softmax {
@@ -36,44 +40,45 @@ impl Softmax {
             to_top: are_plain.select(scale * LOG2_E, 1.0),
             to_exponent: are_plain.select(1.0, LOG2_E),
             tops: rows.clone().map(|_| Mut::new(f32::MIN)).collect(),
-            sums: rows.map(|_| Mut::new(0.0)).collect(),
+            totals: rows.map(|_| Mut::new(0.0)).collect(),
         }
     }
 
     /// The factor for what was summed below one top, when it joins what is summed below a higher one.
     pub fn factor(&self, top: Reg<f32>, higher: Reg<f32>) -> Reg<f32> {
-        ((top - higher) * self.to_exponent).exp2()
+        self.exponential(top - higher, TileKind::Edge)
     }
 
-    /// Turns scores into their exponentials. Returns each row's factor for what it has summed so far.
-    pub fn update(&self, scores: &Fragments, kind: TileKind) -> Vec<Reg<f32>> {
-        comment("softmax");
-        let exponential = |below_top: Reg<f32>| match kind {
-            TileKind::Interior => below_top.exp2(),
-            TileKind::Edge => (below_top * self.to_exponent).exp2(),
+    /// Raises the tops that a tile's scores pass. Returns each row's factor for what it has summed so far.
+    pub fn raise_tops(&self, scores: &Fragments, kind: TileKind) -> Vec<Reg<f32>> {
+        comment("find each row's top");
+        let raise = |(index, top): (usize, &Mut<f32>)| {
+            let greatest = in_pairs(&Mut::all(&scores.row(index)), |a, b| a.max(b));
+            let (greatest, old) = (across_quad(greatest, |a, b| a.max(b)) * self.to_top, Reg::new(*top));
+            top.set(greatest.gt(old + SLACK).select(greatest, old));
+            self.exponential(old - *top, kind)
         };
-        let update_row = |(index, (top, sum)): (usize, (&Mut<f32>, &Mut<f32>))| {
-            let row = scores.row(index);
-            let greatest = across_quad(in_pairs(&Mut::all(&row), |a, b| a.max(b)), |a, b| a.max(b));
-            let new_top = (greatest * self.to_top).max(*top);
-            let (factor, minus_top) = (exponential(top.get() - new_top), new_top * -1.0);
-            row.iter().for_each(|score| score.set(exponential(score.get().mul_add(self.to_top, minus_top))));
-            sum.scale_and_add(factor, in_pairs(&Mut::all(&row), |a, b| a + b));
-            top.set(new_top);
-            factor
-        };
-        self.tops.iter().zip(&self.sums).enumerate().map(update_row).collect()
+        self.tops.iter().enumerate().map(raise).collect()
+    }
+
+    /// Turns those scores into their weights, and adds these to the totals.
+    pub fn weigh(&self, scores: &Fragments, factors: &[Reg<f32>], kind: TileKind) {
+        comment("turn the scores into weights");
+        for (index, ((top, total), &factor)) in self.tops.iter().zip(&self.totals).zip(factors).enumerate() {
+            let (row, minus_top) = (scores.row(index), top.get() * -1.0);
+            row.iter().for_each(|score| score.set(self.exponential(score.get().mul_add(self.to_top, minus_top), kind)));
+            total.scale_and_add(factor, in_pairs(&Mut::all(&row), |a, b| a + b));
+        }
+    }
+
+    fn exponential(&self, over_top: Reg<f32>, kind: TileKind) -> Reg<f32> {
+        if kind == TileKind::Interior { over_top } else { over_top * self.to_exponent }.exp2()
     }
 
     /// Scales and caps an edge tile's scores, adds the mask, and hides the keys that a row does not see.
-    pub fn mask(
-        &self,
-        kernel: &Kernel,
-        share: &Share,
-        at: ThreadCoords,
-        scores: &Fragments,
-        first_key: Reg<i32>,
-    ) {
+    pub fn mask(&self, kernel: &Kernel, share: &Share, scores: &Fragments, first_key: Reg<i32>) {
+        // Found anew, so that the assembler does not keep each row's bounds in registers for all of the loop.
+        let at = ThreadCoords::new(kernel);
         let key = first_key + (at.first_key + scores.first_column(at.lane)).bits_as::<i32>();
         let rows = || lane_rows(kernel, at.first_row, at.lane).zip((0..).map(|index| scores.row(index)));
         let columns = |row: Vec<Mut<f32>>| {
@@ -85,17 +90,17 @@ impl Softmax {
             ptx::when(MASK.start.load().ne(0), || {
                 let (bytes, tile) = (kernel.dtype.bytes(), kernel.tile[1]);
                 for (row, values) in rows() {
-                    let (query, head) = share.locate(row);
-                    let (exists, sees) = (row.lt(share.rows), share.keys_of(query).contain_from(key));
-                    // A tile may start before the first key.
-                    let before =
-                        MASK.head(bytes, [share.sequence, query, head]).bits() - u64::from(tile * bytes);
-                    let from =
-                        ptx::GlobalAddress::new(before).plus_product(key.bits_as::<u32>() + tile, bytes);
-                    for (column, score) in columns(values) {
-                        let word = (from + column * bytes).load_if(exists & sees(column), bytes);
-                        score.increase(f32::unpack(kernel.dtype, &word, 1)[0]);
-                    }
+                    ptx::when(row.lt(share.rows), || {
+                        let (query, head) = share.locate(row);
+                        let sees = share.keys_of(query).contain_from(key);
+                        // A tile may start before the first key.
+                        let before = MASK.head(bytes, [share.sequence, query, head]).bits() - u64::from(tile * bytes);
+                        let from = GlobalAddress::new(before).plus_product(key.bits_as::<u32>() + tile, bytes);
+                        for (column, score) in columns(values) {
+                            let word = (from + column * bytes).load_if(sees(column), bytes);
+                            score.increase(f32::unpack(kernel.dtype, &word, 1)[0]);
+                        }
+                    });
                 }
             });
         });

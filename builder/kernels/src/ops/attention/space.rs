@@ -47,6 +47,10 @@ pub fn space(dtype: DType, gpu: &Gpu) -> Vec<Vec<Config>> {
     let mma = if gpu.capability.major >= 8 { Instruction::Mma } else { Instruction::SmallMma };
     let mut kernels =
         [on(mma, 8, &PREFILL), on(mma, 8, &DECODING), on(Instruction::Wgmma, 8, &WGMMA)].concat();
+    // A step of `wgmma` has fixed waits, so it takes as many keys as the registers hold.
+    kernels.retain(|kernel| {
+        kernel.instruction != Instruction::Wgmma || kernel.tile[1] == 128 || kernel.dim == 256
+    });
     if kernels.is_empty() {
         kernels = on(Instruction::Fma, 4, &SCALAR);
     }

@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     ptx::{
-        self, Descriptor, Mut, NamedBarrier, Reg, SharedAddress, WARPGROUP_THREADS, Wgmma, WgmmaA, comment,
+        self, Descriptor, Mut, NamedBarrier, Reg, SharedAddress, WARPGROUP_THREADS, Wgmma, WgmmaA, Word, comment,
     },
     tiled::{
         loader::tma::{BOX_ROW_BYTES, Boxes},
@@ -39,7 +39,7 @@ pub fn emit(kernel: &Kernel) {
         tiles: [Boxes::unshared(tile)],
         stages: kernel.stages,
         start: start + kernel.tile_bytes()[0],
-        barriers: start + kernel.barrier_offset(),
+        barriers: start + kernel.tiles_end(),
         blocks: 1,
     };
     let position = ring.init(at.thread, consumers / 32);
@@ -100,7 +100,7 @@ struct Warpgroup<'a> {
 impl Warpgroup<'_> {
     fn attend(&self, share: &Share) {
         let Self { kernel, at, ring, .. } = *self;
-        Loader::new(kernel, share, at.thread).queries(SharedAddress::start());
+        Loader::new(kernel, *share, at.thread).queries(SharedAddress::start());
         ptx::commit_copies();
         ptx::wait_for_copies(0);
         ptx::fence_async_proxy();
@@ -109,36 +109,45 @@ impl Warpgroup<'_> {
         let [rows, keys] = kernel.warp_tile();
         let (softmax, sums) = (Softmax::new(kernel), Fragments::zeros(rows, kernel.dim, 2));
         let first_key = Mut::new(share.first_tile(kernel));
-        let round = |scores: &Fragments| {
-            (0..keys).step_by(TERMS).flat_map(|key| scores.operand(kernel, 0, key)).collect::<Vec<_>>()
-        };
         ptx::when(share.has_tile(kernel, first_key.get()), || {
             ptx::when(self.group.eq(1), || self.pass_turn());
-            let (scores, key_stage) = self.start_scores();
+            let scores = Fragments::zeros(rows, keys, 2);
+            let key_stage = self.start_scores(&scores);
             self.pass_turn();
             Wgmma::wait(0);
             ring.release(key_stage, at.lane, None);
-            softmax.mask(kernel, share, at, &scores, first_key.get());
-            softmax.update(&scores, TileKind::Edge);
-            let weights = Vec::from_iter(round(&scores).into_iter().map(Mut::new));
+            let take_softmax = |kind| {
+                if kind == TileKind::Edge {
+                    softmax.mask(kernel, share, &scores, first_key.get());
+                }
+                let factors = softmax.raise_tops(&scores, kind);
+                softmax.weigh(&scores, &factors, kind);
+                factors
+            };
+            let factors = Vec::from_iter(take_softmax(TileKind::Edge).into_iter().map(Mut::new));
             first_key.decrease(keys as i32);
 
-            share.for_each_tile(kernel, first_key, softmax.are_plain, &|kind| {
-                let (scores, key_stage) = self.start_scores();
-                let value_stage = self.start_values(&sums, &weights);
-                self.pass_turn();
-                // The assembler lets no product run on across the branches of an edge.
-                Wgmma::wait(u32::from(kind == TileKind::Interior));
-                ring.release(key_stage, at.lane, None);
-                if kind == TileKind::Edge {
-                    softmax.mask(kernel, share, at, &scores, first_key.get());
-                }
-                let factors = softmax.update(&scores, kind);
+            // A step's values are waited for in the next. At its own end, the assembler would move the wait in front
+            // of the softmax.
+            let (value_stage, has_values) = (Mut::new(0), Mut::new(false));
+            let take_weights = || {
                 Wgmma::wait(0);
-                ring.release(value_stage, at.lane, None);
-                sums.scale(&factors);
-                weights.iter().zip(round(&scores)).for_each(|(weight, word)| weight.set(word));
+                ring.release(value_stage.get(), at.lane, has_values.get());
+                Vec::from_iter((0..keys).step_by(TERMS).flat_map(|key| scores.operand(kernel, 0, key)))
+            };
+            share.for_each_tile(kernel, first_key, softmax.are_plain, &|kind| {
+                let weights = take_weights();
+                let key_stage = self.start_scores(&scores);
+                sums.scale(&Mut::all(&factors));
+                value_stage.set(self.start_values(&sums, &weights));
+                has_values.set(true);
+                self.pass_turn();
+                Wgmma::wait(1);
+                ring.release(key_stage, at.lane, None);
+                factors.iter().zip(take_softmax(kind)).for_each(|(factor, new)| factor.set(new));
             });
+            let weights = take_weights();
+            sums.scale(&Mut::all(&factors));
             self.start_values(&sums, &weights);
             Wgmma::wait(0);
             // The second warpgroup has passed on one turn more than the first has taken.
@@ -158,12 +167,11 @@ impl Warpgroup<'_> {
         (stage, ring.tiles[0].descriptor(ring.start).step(stage, ring.stage_bytes()))
     }
 
-    /// Waits for the next tile of K and for this warpgroup's turn, and starts `Q K^T`. Returns the tile's stage too.
-    fn start_scores(&self) -> (Fragments, Reg<u32>) {
+    /// Waits for the next tile of K and for this warpgroup's turn, and starts `Q K^T`. Returns the tile's stage.
+    fn start_scores(&self, scores: &Fragments) -> Reg<u32> {
         comment("multiply the queries by the keys");
         let (Kernel { dtype, dim, tile: [rows, keys], .. }, (stage, b)) = (*self.kernel, self.take_stage());
         let a = Descriptor::new(SharedAddress::start(), 0).step(self.group, Wgmma::M * BOX_ROW_BYTES);
-        let scores = Fragments::zeros(self.kernel.warp_tile()[0], keys, 2);
         turn_of(self.group).sync();
         Wgmma::fence();
         for bytes in (0..dim).step_by(TERMS).map(|term| term * dtype.bytes()) {
@@ -171,15 +179,15 @@ impl Warpgroup<'_> {
             Wgmma { dtype, n: keys, transposed: [false; 2] }.multiply(scores.registers(), a, b, bytes > 0);
         }
         Wgmma::commit();
-        (scores, stage)
+        stage
     }
 
     /// Waits for the next tile of V, and starts `sums += weights V`. Returns the tile's stage.
-    fn start_values(&self, sums: &Fragments, weights: &[Mut<u32>]) -> Reg<u32> {
+    fn start_values(&self, sums: &Fragments, weights: &[Word]) -> Reg<u32> {
         comment("add the weighted values");
         let (Kernel { dtype, dim, .. }, (stage, b)) = (*self.kernel, self.take_stage());
         Wgmma::fence();
-        for (a, key) in Mut::all(weights).chunks(4).zip((0..).step_by(TERMS)) {
+        for (a, key) in weights.chunks(4).zip((0..).step_by(TERMS)) {
             let (a, b) = (WgmmaA::Registers(a), b.offset(key * BOX_ROW_BYTES));
             Wgmma { dtype, n: dim, transposed: [false, true] }.multiply(sums.registers(), a, b, true);
         }
