@@ -79,7 +79,7 @@ pub fn attention_ms(
 struct Steps {
     mean: f64,
     most: f64,
-    /// Of those that mask their scores.
+    /// Of those that mask their scores, and rescale their sums.
     edge_share: f64,
 }
 
@@ -97,9 +97,10 @@ impl Steps {
         let samples = row_tiles.min(SAMPLED_TILES);
         let sampled = (0..samples).map(|index| of_tile((2 * index + 1) * row_tiles / (2 * samples)));
         let mean = sampled.sum::<f64>() / samples as f64;
-        let sides = (work.is_causal + work.window.min(1)) * rows.div_ceil(work.group * keys);
+        // The first tile, the last, and those that a diagonal crosses.
+        let edges = 2 + (work.is_causal + work.window.min(1)) * (rows.div_ceil(work.group * keys) - 1);
         let is_plain = kernel.has_interior_loop() && work.has_softcap + work.has_mask + work.is_paged == 0;
-        let edge_share = if is_plain { (sides.max(1) as f64 / mean.max(1.0)).min(1.0) } else { 1.0 };
+        let edge_share = if is_plain { (edges as f64 / mean.max(1.0)).min(1.0) } else { 1.0 };
         Self { mean, most: of_tile(row_tiles - 1).max(of_tile(0)), edge_share }
     }
 }
@@ -159,8 +160,11 @@ impl Step {
             + has_softcap * SOFTCAP_SLOTS
             + work.has_mask as f64 * MASK_SLOTS;
         let copy_slots = constants.copy_slots + work.is_paged as f64 * PAGED_COPY_SLOTS;
-        let slots =
-            scores * score_slots + rows * dim / lanes + loads + copies * copy_slots + constants.loop_slots;
+        let slots = scores * score_slots
+            + edge_share * rows * dim / lanes
+            + loads
+            + copies * copy_slots
+            + constants.loop_slots;
         let special = scores * (1.0 + 2.0 * has_softcap) * SPECIAL_FUNCTION_CYCLES;
 
         let share = warps / f64::from(machine::schedulers(gpu));

@@ -70,6 +70,11 @@ pub fn sync_block() {
     emit(&["bar.sync"], &[&0]);
 }
 
+/// The same, where warps may wait at different instructions. That needs Volta or later.
+pub fn sync_block_from_anywhere() {
+    emit(&["barrier.sync"], &[&0]);
+}
+
 /// The same for the lanes of a warp.
 pub fn sync_warp() {
     emit(&["bar.warp.sync"], &[&"0xffffffff"]);

@@ -25,7 +25,8 @@ pub use cluster::{
 };
 pub use control::{
     Axis, NamedBarrier, WARPGROUP_THREADS, block_index, block_size, either, grid_size, limit_registers,
-    predicated, repeat, switch, sync_block, sync_warp, thread_index, warp_uniform, when,
+    predicated, repeat, switch, sync_block, sync_block_from_anywhere, sync_warp, thread_index, warp_uniform,
+    when,
 };
 pub use convert::{Packing, Scalar, join_bytes, max_or_nan, round_to_tf32};
 pub use feature::{Feature, Requirements};

@@ -2,13 +2,13 @@
 
 use crate::ptx::{self, Mut, Reg, Scalar, Word};
 
-use super::kernel::Kernel;
+use super::kernel::{Instruction, Kernel};
 
 /// The lanes that share a row.
 pub const QUAD: u32 = 4;
 
 /// As tensor cores hold sums: lane `4 g + t` has every eighth row from `g` on, and of each the `t`th *run* of adjacent
-/// columns in every four. A run is two columns long, or four where scalar instructions multiply.
+/// columns in every four. A run is two columns long, or four in the sums of scalar instructions.
 pub struct Fragments {
     /// By blocks of 16 rows, then by pairs of the lane's columns, then by the block's two rows.
     registers: Vec<Mut<f32>>,
@@ -17,8 +17,15 @@ pub struct Fragments {
 }
 
 impl Fragments {
-    pub fn zeros(rows: u32, columns: u32, run: u32) -> Self {
-        Self { registers: (0..rows * columns / 32).map(|_| Mut::new(0.0)).collect(), columns, run }
+    /// A warp's scores, and its sums.
+    pub fn zeros(kernel: &Kernel) -> [Self; 2] {
+        let ([rows, keys], run) =
+            (kernel.warp_tile(), if kernel.instruction == Instruction::Fma { 4 } else { 2 });
+        [(keys, 2), (kernel.dim, run)].map(|(columns, run)| Self {
+            registers: (0..rows * columns / 32).map(|_| Mut::new(0.0)).collect(),
+            columns,
+            run,
+        })
     }
 
     /// In the order of `wgmma`.
@@ -59,9 +66,10 @@ impl Fragments {
         f32::pack(kernel.dtype, &values, kernel.packing())
     }
 
-    /// Multiplies each row by its factor. Mostly all of a warp's are 1.
+    /// Multiplies each row by its factor. Often all of a warp's are 1.
     pub fn scale(&self, factors: &[Reg<f32>]) {
-        let changes = factors.iter().map(|factor| factor.ne(1.0)).reduce(|a, b| a | b).expect("a lane has rows");
+        let changes =
+            factors.iter().map(|factor| factor.ne(1.0)).reduce(|a, b| a | b).expect("a lane has rows");
         ptx::when(changes.in_any_lane(), || {
             for (index, &factor) in factors.iter().enumerate() {
                 self.row(index).into_iter().for_each(|value| value.set(value.get() * factor));

@@ -94,7 +94,9 @@ impl Kernel {
 
     pub fn shared_bytes(&self) -> u32 {
         let barriers = if self.instruction == Instruction::Wgmma { self.stages } else { 0 };
-        self.tiles_end() + barriers * Ring::BARRIER_BYTES_PER_STAGE + u32::from(self.parks_share()) * Share::PARKED_BYTES
+        self.tiles_end()
+            + barriers * Ring::BARRIER_BYTES_PER_STAGE
+            + u32::from(self.parks_share()) * Share::PARKED_BYTES
     }
 
     /// See [`Share::park`].

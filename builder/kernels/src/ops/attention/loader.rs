@@ -99,8 +99,10 @@ impl<'a> Loader<'a> {
         });
     }
 
-    /// Starts to copy the tile from a key on, during a step of this kind. If it `is_whole`, all its keys exist.
-    pub fn keys(&self, source: Source, to: SharedAddress, first_key: Reg<i32>, during: TileKind, is_whole: bool) -> Copies {
+    /// Starts to copy the tile from a key on, during a step of this kind.
+    pub fn keys(&self, source: Source, to: SharedAddress, first_key: Reg<i32>, during: TileKind) -> Copies {
+        // With one pair of stages, an interior step loads the tile that follows, which is whole.
+        let is_whole = during == TileKind::Interior && self.kernel.stages == 2;
         let kernel = self.kernel;
         let start = |batch: &Self, rows: u32| {
             let key = first_key + batch.first_row.bits_as::<i32>();
@@ -133,7 +135,13 @@ impl<'a> Loader<'a> {
 
     /// The rows at some distances from a key. No tile reaches past the block's last key, but one may start before key 0,
     /// so their addresses are counted down from the last.
-    fn unpaged(&self, Source(tensor, head): Source, key: Reg<i32>, distances: &[i32], is_whole: bool) -> Vec<Row> {
+    fn unpaged(
+        &self,
+        Source(tensor, head): Source,
+        key: Reg<i32>,
+        distances: &[i32],
+        is_whole: bool,
+    ) -> Vec<Row> {
         let token_bytes = tensor.token_stride.load() * self.kernel.dtype.bytes();
         let last = head.plus_product((key + distances[distances.len() - 1]).bits_as(), token_bytes).bits();
         let step_bytes = token_bytes.wide_mul_add(self.step, 0);
@@ -145,7 +153,13 @@ impl<'a> Loader<'a> {
     }
 
     /// The same rows as the page table names them, if there is one.
-    fn through_pages(&self, Source(tensor, head): Source, key: Reg<i32>, distances: &[i32], unpaged: Vec<Row>) -> Vec<Row> {
+    fn through_pages(
+        &self,
+        Source(tensor, head): Source,
+        key: Reg<i32>,
+        distances: &[i32],
+        unpaged: Vec<Row>,
+    ) -> Vec<Row> {
         let (table, bytes) = (PAGE_TABLE.load(), self.kernel.dtype.bytes());
         let replaceable = |(address, exists): Row| {
             (Mut::new(address.bits()), Mut::new(exists.map_or(true.into(), Val::from)))

@@ -30,9 +30,15 @@ impl<'a> Products<'a> {
         let (zero, half) = (Reg::new(0), lane / 16 * 8);
         let places = match kernel.instruction {
             // Its place in V changes with each turn.
-            Instruction::Fma => [[first_row + lane / QUAD, zero], [first_key + lane % QUAD * 2, zero], [zero; 2]],
+            Instruction::Fma => {
+                [[first_row + lane / QUAD, zero], [first_key + lane % QUAD * 2, zero], [zero; 2]]
+            }
             // For `ldmatrix`, each eight lanes name the rows of one matrix.
-            _ => [[first_row + lane % 16, half], [first_key + lane % 8 + half, lane & 8], [first_key + lane % 16, half]],
+            _ => [
+                [first_row + lane % 16, half],
+                [first_key + lane % 8 + half, lane & 8],
+                [first_key + lane % 16, half],
+            ],
         };
         Self { kernel, at, places: places.map(|place| Panels::place(kernel, place).kept()) }
     }
@@ -42,22 +48,14 @@ impl<'a> Products<'a> {
         Panels::new(self.kernel, start, self.kernel.tile[tensor.min(1)], self.places[tensor])
     }
 
-    /// For [`Products::add_values`].
-    pub fn zero_sums(&self) -> Fragments {
-        let run = if self.kernel.instruction == Instruction::Fma { VECTOR } else { 2 };
-        Fragments::zeros(self.kernel.warp_tile()[0], self.kernel.dim, run)
-    }
-
-    /// `Q K^T`.
-    pub fn scores(&self, queries: SharedAddress, keys: SharedAddress) -> Fragments {
+    /// `scores = Q K^T`.
+    pub fn find_scores(&self, scores: &Fragments, queries: SharedAddress, keys: SharedAddress) {
         comment("multiply the queries by the keys");
-        let [rows, columns] = self.kernel.warp_tile();
-        let scores = Fragments::zeros(rows, columns, 2);
+        scores.registers().iter().for_each(|score| score.set(0.0));
         match self.kernel.instruction {
-            Instruction::Fma => self.scalar_scores(&scores, queries, keys),
-            _ => self.tensor_scores(&scores, queries, keys),
+            Instruction::Fma => self.scalar_scores(scores, queries, keys),
+            _ => self.tensor_scores(scores, queries, keys),
         }
-        scores
     }
 
     /// `sums += weights V`.

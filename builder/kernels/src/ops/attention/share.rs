@@ -54,11 +54,12 @@ impl Keys {
     }
 }
 
-/// What a tile of keys needs before the softmax.
+/// The two ways through a tile of keys.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum TileKind {
-    /// Nothing: every row sees all of it, its scores are not changed, and no page table lies in the way.
+    /// The common case, in straight-line code: no mask, no rescaling, and no page table.
     Interior,
+    /// Any tile.
     Edge,
 }
 
@@ -79,7 +80,7 @@ pub struct Share {
     /// Those that any of the rows sees, as far as they fall to this block.
     pub keys: Keys,
     /// Those among them that all rows see.
-    common_keys: Keys,
+    pub common_keys: Keys,
 }
 
 impl Share {
@@ -129,9 +130,19 @@ impl Share {
         }
         move || {
             let Some(words) = place.map(|place| place.load(Self::PARKED_BYTES)) else { return self };
-            let [sequence, kv_head, first_query_token, first_row, rows] = std::array::from_fn(|index| words[index]);
+            let [sequence, kv_head, first_query_token, first_row, rows] =
+                std::array::from_fn(|index| words[index]);
             let [diagonal, start, end] = [5, 6, 7].map(|index| words[index].bits_as());
-            Self { sequence, kv_head, first_query_token, first_row, rows, diagonal, keys: Keys { start, end }, ..self }
+            Self {
+                sequence,
+                kv_head,
+                first_query_token,
+                first_row,
+                rows,
+                diagonal,
+                keys: Keys { start, end },
+                ..self
+            }
         }
     }
 
@@ -163,38 +174,9 @@ impl Share {
         first_key.gt(self.keys.start - kernel.tile[1] as i32)
     }
 
-    /// Emits `step` for the tiles from `first_key` down, and moves that along. None is interior unless the scores
-    /// `are_plain`.
-    pub fn for_each_tile(
-        &self,
-        kernel: &Kernel,
-        first_key: Mut<i32>,
-        are_plain: Reg<bool>,
-        step: &dyn Fn(TileKind),
-    ) {
-        let (key, length) = (first_key.get(), kernel.tile[1] as i32);
-        let advance = |kind| {
-            step(kind);
-            first_key.decrease(length);
-        };
-        let interior = || {
-            ptx::repeat(|| {
-                advance(TileKind::Interior);
-                key.ge(self.common_keys.start)
-            });
-        };
-        ptx::when(self.has_tile(kernel, key), || {
-            ptx::repeat(|| {
-                if kernel.has_interior_loop() {
-                    let is_common = key.ge(self.common_keys.start) & self.common_keys.end.ge(key + length);
-                    let is_interior = is_common & are_plain & PAGE_TABLE.load().eq(0);
-                    ptx::either(is_interior, interior, || advance(TileKind::Edge));
-                } else {
-                    advance(TileKind::Edge);
-                }
-                self.has_tile(kernel, key)
-            });
-        });
+    /// Whether every row sees all of that tile.
+    pub fn is_common(&self, kernel: &Kernel, first_key: Reg<i32>) -> Reg<bool> {
+        first_key.ge(self.common_keys.start) & self.common_keys.end.ge(first_key + kernel.tile[1] as i32)
     }
 }
 

@@ -13,15 +13,15 @@ use super::{
 };
 use crate::ptx::{self, GlobalAddress, Mut, Reg, Scalar, comment};
 
-/// How far a score may pass its row's top before that is raised, in the units of the tops. Tops then seldom move, and the
-/// sums need no rescaling (as in FlashAttention-4). A weight stays below e^6, far within the range of f16.
-const SLACK: f32 = 6.0;
+/// How far a score may pass its row's top in the interior loop, as an exponent of two. Tops then seldom have to move, and
+/// that loop rescales nothing (as in FlashAttention-4). Weights of up to 256 are far within the range of f16.
+const SLACK: f32 = 8.0;
 
 /// The state of a lane's rows.
 pub struct Softmax {
     /// Whether the scores are only multiplied by a positive scale. One multiply-add then does that, changes to base two,
     /// and takes the top away. Otherwise they change their base last, since a mask may hold the least finite number.
-    pub are_plain: Reg<bool>,
+    are_plain: Reg<bool>,
     /// The factor from a score to the units of the tops.
     to_top: Reg<f32>,
     /// The factor from those to an exponent of two.
@@ -46,36 +46,46 @@ impl Softmax {
 
     /// The factor for what was summed below one top, when it joins what is summed below a higher one.
     pub fn factor(&self, top: Reg<f32>, higher: Reg<f32>) -> Reg<f32> {
-        self.exponential(top - higher, TileKind::Edge)
+        ((top - higher) * self.to_exponent).exp2()
     }
 
-    /// Raises the tops that a tile's scores pass. Returns each row's factor for what it has summed so far.
-    pub fn raise_tops(&self, scores: &Fragments, kind: TileKind) -> Vec<Reg<f32>> {
-        comment("find each row's top");
-        let raise = |(index, top): (usize, &Mut<f32>)| {
-            let greatest = in_pairs(&Mut::all(&scores.row(index)), |a, b| a.max(b));
-            let (greatest, old) = (across_quad(greatest, |a, b| a.max(b)) * self.to_top, Reg::new(*top));
-            top.set(greatest.gt(old + SLACK).select(greatest, old));
-            self.exponential(old - *top, kind)
+    /// Whether all of a warp's scores are plain, and none passes its top by more than the slack.
+    pub fn fits(&self, scores: &Fragments) -> Reg<bool> {
+        let over = self
+            .tops
+            .iter()
+            .enumerate()
+            .map(|(index, top)| greatest(scores, index).mul_add(self.to_top, top.get() * -1.0));
+        !(in_pairs(&Vec::from_iter(over), |a, b| a.max(b)).gt(SLACK) | !self.are_plain).in_any_lane()
+    }
+
+    /// Raises the tops to a tile's scores, and scales the totals to match. Returns each row's factor.
+    pub fn raise_tops(&self, scores: &Fragments) -> Vec<Reg<f32>> {
+        comment("raise the tops");
+        let raise = |(index, (top, total)): (usize, (&Mut<f32>, &Mut<f32>))| {
+            let raised = (across_quad(greatest(scores, index), |a, b| a.max(b)) * self.to_top).max(*top);
+            let factor = self.factor(top.get(), raised);
+            top.set(raised);
+            total.set(total.get() * factor);
+            factor
         };
-        self.tops.iter().enumerate().map(raise).collect()
+        self.tops.iter().zip(&self.totals).enumerate().map(raise).collect()
     }
 
-    /// Turns those scores into their weights, and adds these to the totals.
-    pub fn weigh(&self, scores: &Fragments, factors: &[Reg<f32>], kind: TileKind) {
+    /// Turns scores into their weights, and adds these to the totals.
+    pub fn weigh(&self, scores: &Fragments, kind: TileKind) {
         comment("turn the scores into weights");
-        for (index, ((top, total), &factor)) in self.tops.iter().zip(&self.totals).zip(factors).enumerate() {
+        for (index, (top, total)) in self.tops.iter().zip(&self.totals).enumerate() {
             let (row, minus_top) = (scores.row(index), top.get() * -1.0);
-            row.iter().for_each(|score| score.set(self.exponential(score.get().mul_add(self.to_top, minus_top), kind)));
-            total.scale_and_add(factor, in_pairs(&Mut::all(&row), |a, b| a + b));
+            for score in &row {
+                let over = score.get().mul_add(self.to_top, minus_top);
+                score.set(if kind == TileKind::Interior { over } else { over * self.to_exponent }.exp2());
+            }
+            total.increase(in_pairs(&Mut::all(&row), |a, b| a + b));
         }
     }
 
-    fn exponential(&self, over_top: Reg<f32>, kind: TileKind) -> Reg<f32> {
-        if kind == TileKind::Interior { over_top } else { over_top * self.to_exponent }.exp2()
-    }
-
-    /// Scales and caps an edge tile's scores, adds the mask, and hides the keys that a row does not see.
+    /// Scales and caps a tile's scores, adds the mask, and hides the keys that a row does not see.
     pub fn mask(&self, kernel: &Kernel, share: &Share, scores: &Fragments, first_key: Reg<i32>) {
         // Found anew, so that the assembler does not keep each row's bounds in registers for all of the loop.
         let at = ThreadCoords::new(kernel);
@@ -94,8 +104,10 @@ impl Softmax {
                         let (query, head) = share.locate(row);
                         let sees = share.keys_of(query).contain_from(key);
                         // A tile may start before the first key.
-                        let before = MASK.head(bytes, [share.sequence, query, head]).bits() - u64::from(tile * bytes);
-                        let from = GlobalAddress::new(before).plus_product(key.bits_as::<u32>() + tile, bytes);
+                        let before =
+                            MASK.head(bytes, [share.sequence, query, head]).bits() - u64::from(tile * bytes);
+                        let from =
+                            GlobalAddress::new(before).plus_product(key.bits_as::<u32>() + tile, bytes);
                         for (column, score) in columns(values) {
                             let word = (from + column * bytes).load_if(sees(column), bytes);
                             score.increase(f32::unpack(kernel.dtype, &word, 1)[0]);
@@ -105,11 +117,13 @@ impl Softmax {
             });
         });
         comment("hide the keys that a row does not see");
-        for (row, values) in rows() {
-            let sees = share.keys_of(share.locate(row).0).contain_from(key);
-            columns(values)
-                .for_each(|(column, score)| score.set(sees(column).select(score, f32::NEG_INFINITY)));
-        }
+        ptx::when(!share.is_common(kernel, first_key), || {
+            for (row, values) in rows() {
+                let sees = share.keys_of(share.locate(row).0).contain_from(key);
+                columns(values)
+                    .for_each(|(column, score)| score.set(sees(column).select(score, f32::NEG_INFINITY)));
+            }
+        });
     }
 }
 
@@ -126,6 +140,11 @@ fn scale_and_cap(scores: &Fragments) {
             score.set((score.get().exp2() + 1.0).recip().mul_add(minus_twice, cap));
         }
     });
+}
+
+/// Of a lane's own scores in one of its rows.
+fn greatest(scores: &Fragments, index: usize) -> Reg<f32> {
+    in_pairs(&Mut::all(&scores.row(index)), |a, b| a.max(b))
 }
 
 /// Combines values as a tree, in which few wait for each other.

@@ -15,7 +15,8 @@ use super::{
 };
 use crate::{
     ptx::{
-        self, Descriptor, Mut, NamedBarrier, Reg, SharedAddress, WARPGROUP_THREADS, Wgmma, WgmmaA, Word, comment,
+        self, Descriptor, Mut, NamedBarrier, Reg, SharedAddress, WARPGROUP_THREADS, Wgmma, WgmmaA, Word,
+        comment,
     },
     tiled::{
         loader::tma::{BOX_ROW_BYTES, Boxes},
@@ -106,55 +107,65 @@ impl Warpgroup<'_> {
         ptx::fence_async_proxy();
         output::barrier(kernel).sync();
 
-        let [rows, keys] = kernel.warp_tile();
-        let (softmax, sums) = (Softmax::new(kernel), Fragments::zeros(rows, kernel.dim, 2));
-        let first_key = Mut::new(share.first_tile(kernel));
-        ptx::when(share.has_tile(kernel, first_key.get()), || {
+        let (softmax, [scores, sums]) = (Softmax::new(kernel), Fragments::zeros(kernel));
+        let (keys, first_key) = (kernel.tile[1], Mut::new(share.first_tile(kernel)));
+        let has_tile = || share.has_tile(kernel, first_key.get());
+        ptx::when(has_tile(), || {
             ptx::when(self.group.eq(1), || self.pass_turn());
-            let scores = Fragments::zeros(rows, keys, 2);
-            let key_stage = self.start_scores(&scores);
+            let (key_stage, tile) = self.take_stage();
+            self.start_scores(&scores, tile);
             self.pass_turn();
             Wgmma::wait(0);
             ring.release(key_stage, at.lane, None);
-            let take_softmax = |kind| {
-                if kind == TileKind::Edge {
-                    softmax.mask(kernel, share, &scores, first_key.get());
-                }
-                let factors = softmax.raise_tops(&scores, kind);
-                softmax.weigh(&scores, &factors, kind);
-                factors
-            };
-            let factors = Vec::from_iter(take_softmax(TileKind::Edge).into_iter().map(Mut::new));
-            first_key.decrease(keys as i32);
 
-            // A step's values are waited for in the next. At its own end, the assembler would move the wait in front
-            // of the softmax.
-            let (value_stage, has_values) = (Mut::new(0), Mut::new(false));
-            let take_weights = || {
+            let (value_stage, holds_values, mut weights) = (Mut::new(0), Mut::new(false), Vec::new());
+            ptx::repeat(|| {
+                let factors = self.take_softmax(share, &softmax, &scores, first_key.get());
+                first_key.decrease(keys as i32);
                 Wgmma::wait(0);
-                ring.release(value_stage.get(), at.lane, has_values.get());
-                Vec::from_iter((0..keys).step_by(TERMS).flat_map(|key| scores.operand(kernel, 0, key)))
-            };
-            share.for_each_tile(kernel, first_key, softmax.are_plain, &|kind| {
-                let weights = take_weights();
-                let key_stage = self.start_scores(&scores);
-                sums.scale(&Mut::all(&factors));
-                value_stage.set(self.start_values(&sums, &weights));
-                has_values.set(true);
-                self.pass_turn();
-                Wgmma::wait(1);
-                ring.release(key_stage, at.lane, None);
-                factors.iter().zip(take_softmax(kind)).for_each(|(factor, new)| factor.set(new));
+                ring.release(value_stage.get(), at.lane, holds_values.get());
+                sums.scale(&factors);
+                weights.extend((0..keys).step_by(TERMS).flat_map(|key| scores.operand(kernel, 0, key)));
+                ptx::when(has_tile(), || {
+                    let (key_stage, key_tile) = self.take_stage();
+                    self.start_scores(&scores, key_tile);
+                    let (stage, value_tile) = self.take_stage();
+                    self.start_values(&sums, &weights, value_tile);
+                    self.pass_turn();
+                    value_stage.set(stage);
+                    holds_values.set(true);
+                    Wgmma::wait(1);
+                    ring.release(key_stage, at.lane, None);
+                });
+                has_tile()
             });
-            let weights = take_weights();
-            sums.scale(&Mut::all(&factors));
-            self.start_values(&sums, &weights);
+            self.start_values(&sums, &weights, self.take_stage().1);
             Wgmma::wait(0);
             // The second warpgroup has passed on one turn more than the first has taken.
             ptx::when(self.group.eq(0), || turn_of(self.group).sync());
         });
         output::barrier(kernel).sync();
         Output { kernel, share, at, softmax: &softmax, sums: &sums }.finish();
+    }
+
+    /// Turns scores into weights, and returns the factors for the sums. Each warp takes its own way here, and so meets
+    /// no instruction of the whole warpgroup.
+    fn take_softmax(
+        &self,
+        share: &Share,
+        softmax: &Softmax,
+        scores: &Fragments,
+        first_key: Reg<i32>,
+    ) -> Vec<Reg<f32>> {
+        let factors = Vec::from_iter((0..scores.rows()).map(|_| Mut::new(1.0)));
+        let edge = || {
+            softmax.mask(self.kernel, share, scores, first_key);
+            factors.iter().zip(softmax.raise_tops(scores)).for_each(|(factor, value)| factor.set(value));
+            softmax.weigh(scores, TileKind::Edge);
+        };
+        let is_interior = share.is_common(self.kernel, first_key) & softmax.fits(scores);
+        ptx::either(is_interior, || softmax.weigh(scores, TileKind::Interior), edge);
+        Mut::all(&factors)
     }
 
     fn pass_turn(&self) {
@@ -167,10 +178,10 @@ impl Warpgroup<'_> {
         (stage, ring.tiles[0].descriptor(ring.start).step(stage, ring.stage_bytes()))
     }
 
-    /// Waits for the next tile of K and for this warpgroup's turn, and starts `Q K^T`. Returns the tile's stage.
-    fn start_scores(&self, scores: &Fragments) -> Reg<u32> {
+    /// Waits for this warpgroup's turn, and starts `scores = Q K^T`.
+    fn start_scores(&self, scores: &Fragments, b: Descriptor) {
         comment("multiply the queries by the keys");
-        let (Kernel { dtype, dim, tile: [rows, keys], .. }, (stage, b)) = (*self.kernel, self.take_stage());
+        let Kernel { dtype, dim, tile: [rows, keys], .. } = *self.kernel;
         let a = Descriptor::new(SharedAddress::start(), 0).step(self.group, Wgmma::M * BOX_ROW_BYTES);
         turn_of(self.group).sync();
         Wgmma::fence();
@@ -179,20 +190,18 @@ impl Warpgroup<'_> {
             Wgmma { dtype, n: keys, transposed: [false; 2] }.multiply(scores.registers(), a, b, bytes > 0);
         }
         Wgmma::commit();
-        stage
     }
 
-    /// Waits for the next tile of V, and starts `sums += weights V`. Returns the tile's stage.
-    fn start_values(&self, sums: &Fragments, weights: &[Word]) -> Reg<u32> {
+    /// Starts `sums += weights V`.
+    fn start_values(&self, sums: &Fragments, weights: &[Word], b: Descriptor) {
         comment("add the weighted values");
-        let (Kernel { dtype, dim, .. }, (stage, b)) = (*self.kernel, self.take_stage());
+        let Kernel { dtype, dim, .. } = *self.kernel;
         Wgmma::fence();
         for (a, key) in weights.chunks(4).zip((0..).step_by(TERMS)) {
             let (a, b) = (WgmmaA::Registers(a), b.offset(key * BOX_ROW_BYTES));
             Wgmma { dtype, n: dim, transposed: [false, true] }.multiply(sums.registers(), a, b, true);
         }
         Wgmma::commit();
-        stage
     }
 }
 
