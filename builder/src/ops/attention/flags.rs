@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use kernelpack::{
-    Attention, DType, Pack,
+    Attention, DType, Gemm, Pack,
     format::{Call, attention::*},
 };
 
@@ -51,6 +51,10 @@ struct Options {
     /// Put every operand N elements past an aligned address
     #[arg(long, value_name = "N", default_value_t = 0, value_parser = clap::value_parser!(u32).range(..=1 << 20))]
     offset: u32,
+
+    /// The most workspace that the plan may ask for
+    #[arg(long, value_name = "BYTES", default_value_t = Gemm::DEFAULT_WORKSPACE_BYTES)]
+    workspace: usize,
 }
 
 impl Options {
@@ -63,7 +67,7 @@ impl Options {
         problem = self.scale.map_or(problem, |scale| problem.scale(scale));
         problem = self.window.map_or(problem, |keys| problem.window(keys));
         problem = self.softcap.map_or(problem, |cap| problem.softcap(cap));
-        problem.alignments(address, address, address, address)
+        problem.alignments(address, address, address, address).workspace_limit(self.workspace)
     }
 
     /// An array's extents, as sequences or pages, tokens, heads and elements.

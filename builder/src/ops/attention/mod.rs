@@ -6,7 +6,7 @@ mod trials;
 
 use kernelpack::{
     Attention, DType, Gpu,
-    format::{Call, Contract, Frame, attention::*},
+    format::{Call, Contract, Expr, Feature, Frame, attention::*},
 };
 use kernelpack_kernels::{
     KernelId,
@@ -39,6 +39,9 @@ pub(super) static KIND: Catalogue = Catalogue {
 
 /// The cap of a timed call that has one: Gemma 2's.
 const TIMED_SOFTCAP: f64 = 50.0;
+
+/// With no more rows on a key head, a call is of another kind: its warps split the keys.
+const DECODING_ROWS: i64 = 16;
 
 /// Attention on one type.
 #[derive(Clone, Copy, Debug)]
@@ -153,6 +156,9 @@ impl Operation for FusedAttention {
         [BATCH, QUERIES, KEYS].into_iter().for_each(|var| features.add_size(self.names().name(var), var));
         SHAPE[3..].iter().for_each(|&var| features.add(self.names().name(var), var));
         let (rows, key_heads) = (|| QUERIES * HEADS / KV_HEADS, || BATCH * KV_HEADS);
+        let size = Expr::from(64).less_than(DIM) + Expr::from(128).less_than(DIM);
+        let is_decoding = rows().at_most(DECODING_ROWS);
+        features.kind = Some(Feature { name: "kind of call".into(), expr: size * 2 + is_decoding });
         features.add("rows of a key head", rows());
         features.add("key heads in all", key_heads());
         features.add("keys in all", key_heads() * KEYS);

@@ -53,6 +53,7 @@ unsafe impl Problem for Attention {
             (QUERY_TOKENS, query_tokens),
             (KEY_TOKENS, key_tokens),
             (ALIGNMENT, alignment),
+            (Var::WORKSPACE_LIMIT, self.workspace_limit),
         ];
         values.into_iter().for_each(|(var, value)| call.set(var, value));
         let scale = self.scale.unwrap_or_else(|| (dim as f64).sqrt().recip());

@@ -3,7 +3,7 @@
 mod lowering;
 pub mod variables;
 
-use super::VECTOR_BYTES;
+use super::{Gemm, VECTOR_BYTES};
 use crate::types::DType;
 
 /// `output = softmax(scale * Q K^T + mask) V` for each sequence and head, in one launch that stores no scores.
@@ -45,6 +45,7 @@ pub struct Attention {
     pages: Option<[u64; 2]>,
     packed_queries: Option<u64>,
     packed_keys: Option<u64>,
+    workspace_limit: u64,
 }
 
 impl Attention {
@@ -79,6 +80,7 @@ impl Attention {
             pages: None,
             packed_queries: None,
             packed_keys: None,
+            workspace_limit: Gemm::DEFAULT_WORKSPACE_BYTES as u64,
         }
     }
 
@@ -169,7 +171,13 @@ impl Attention {
         Self { packed_keys: Some(tokens as u64), ..self }
     }
 
-    /// As [`Gemm::alignments`](crate::Gemm::alignments).
+    /// As [`Gemm::workspace_limit`]. Without a workspace, the keys of a sequence are not split across the GPU, which
+    /// makes small batches slow to decode.
+    pub fn workspace_limit(self, bytes: usize) -> Self {
+        Self { workspace_limit: bytes as u64, ..self }
+    }
+
+    /// As [`Gemm::alignments`].
     pub fn alignments(self, query: u64, key: u64, value: u64, output: u64) -> Self {
         Self { addresses: [query, key, value, output], ..self }
     }

@@ -2,13 +2,22 @@
 
 use kernelpack::{Attention, DType, Gpu, format::Target};
 
-use super::{output, parameters, share::Share, specialised, uniform};
+use super::{loader, output, parameters, share::Share, specialised, uniform};
 use crate::{
     config::{Unfit, require_all},
     launch::draft::Draft,
     ptx::{self, Bounds, Feature, Packing, Ptx, Requirements, WARPGROUP_THREADS},
     tiled::{main_loop::Math, pipeline::specialised::Ring},
 };
+
+/// Registers for addresses, fragments and the softmax's state: with asynchronous copies and without, each without
+/// an interior loop and with one. With fewer, `ptxas` spills.
+const OTHER_REGISTERS: [[u32; 2]; 2] = [[64, 88], [88, 104]];
+/// The most for all else.
+const TILE_REGISTERS: u32 = 192;
+const REGISTERS_PER_MULTIPROCESSOR: u32 = 65_536;
+/// That of a multiprocessor of any GPU.
+const MOST_SHARED_BYTES: u32 = 228 << 10;
 
 /// What multiplies. The way of copying follows from it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -104,20 +113,42 @@ impl Kernel {
         self.instruction == Instruction::Mma && self.has_interior_loop()
     }
 
-    /// Whether tiles that need no mask have a loop of their own. Where memory or scalar math is the bound, it
-    /// would not repay its size.
+    /// Whether tiles that need no mask have a short way of their own. Where memory, scalar math or the products of a
+    /// large head are the bound, it would not repay its size.
     pub fn has_interior_loop(&self) -> bool {
-        self.instruction != Instruction::Fma && self.warps[1] == 1
+        match self.instruction {
+            Instruction::Fma => false,
+            Instruction::SmallMma | Instruction::Mma => self.warps[1] == 1 && self.dim < 256,
+            Instruction::Wgmma => true,
+        }
     }
 
-    /// An estimate of what a thread needs: its sums, its scores, the copies that pass through it, and the rest.
+    /// Whether a thread holds its part of the next tile in registers while it multiplies. Without `cp.async`, that is
+    /// what hides the wait. Single elements and the largest heads leave no room for it.
+    pub fn prefetches_to_registers(&self) -> bool {
+        self.instruction < Instruction::Mma && self.vector > 1 && self.dim < 256
+    }
+
+    /// What a thread needs.
     pub fn registers(&self) -> u32 {
+        (self.tile_registers() + OTHER_REGISTERS[usize::from(self.instruction < Instruction::Mma)][usize::from(self.has_interior_loop())]).min(255)
+    }
+
+    /// For its sums, its scores, and the copies that pass through it.
+    fn tile_registers(&self) -> u32 {
         let [rows, keys] = self.warp_tile();
         let staged = match self.instruction {
-            Instruction::Fma | Instruction::SmallMma => self.tile_bytes()[1] / 4 / self.threads(),
+            _ if self.prefetches_to_registers() => self.tile_bytes()[1] / 4 / self.threads(),
+            Instruction::Fma | Instruction::SmallMma => loader::WORDS_IN_FLIGHT,
             Instruction::Mma | Instruction::Wgmma => 0,
         };
-        rows * (self.dim + keys) / 32 + staged + 56
+        rows * (self.dim + keys) / 32 + staged
+    }
+
+    /// The blocks that the assembler must leave room for. It would otherwise take all the registers that it can.
+    fn blocks(&self) -> u32 {
+        let by_registers = REGISTERS_PER_MULTIPROCESSOR / (self.registers().next_multiple_of(8) * self.threads());
+        by_registers.min(MOST_SHARED_BYTES / self.shared_bytes()).max(1)
     }
 
     pub(super) fn packing(&self) -> Packing {
@@ -180,7 +211,7 @@ impl Kernel {
                 "`wgmma` takes 128 rows, 8x1 warps and 3 stages or more",
             ),
             (!(is_staged && is_dependent), "a dependent launch needs `mma` or `wgmma`"),
-            (self.registers() <= 255, "a thread would need more than 255 registers"),
+            (self.tile_registers() <= TILE_REGISTERS, "a thread's tiles would take more than 192 registers"),
         ])
     }
 
@@ -189,6 +220,6 @@ impl Kernel {
         let entry = format!("attention_{dtype}_{}_d{dim}_{rows}x{keys}", instruction.name());
         let declarations = parameters::all(self, &mut Draft::default(), Default::default()).declarations;
         let body = if instruction == Instruction::Wgmma { specialised::emit } else { uniform::emit };
-        ptx::kernel(entry, declarations, Bounds { threads: self.threads(), blocks: 1 }, || body(self))
+        ptx::kernel(entry, declarations, Bounds { threads: self.threads(), blocks: self.blocks() }, || body(self))
     }
 }

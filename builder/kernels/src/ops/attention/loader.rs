@@ -46,8 +46,8 @@ pub fn offset(rows: u32, row: u32, column_bytes: u32) -> u32 {
 /// Where a thread's first vector of a row is. A row that does not exist is not read, and counts as zeros.
 type Row = (GlobalAddress, Option<Reg<bool>>);
 
-/// The single elements that a thread has on their way.
-const ELEMENTS_IN_FLIGHT: u32 = 16;
+/// What a thread has on its way where it copies a tile in batches.
+pub const WORDS_IN_FLIGHT: u32 = 16;
 
 /// Copies that have been started. Those that pass through registers reach shared memory when they are finished.
 #[must_use]
@@ -113,11 +113,11 @@ impl<'a> Loader<'a> {
             }
             batch.start(to, kernel.tile[1], rows)
         };
-        if kernel.vector > 1 {
+        if kernel.instruction == Instruction::Mma || kernel.prefetches_to_registers() {
             return start(self, kernel.tile[1]);
         }
-        // A whole tile of single elements would not fit the registers.
-        let rows = (self.step * ELEMENTS_IN_FLIGHT * panel_columns(kernel) / kernel.dim).min(kernel.tile[1]);
+        let row_words = kernel.dim / panel_columns(kernel) * (kernel.vector * kernel.dtype.bytes()).div_ceil(4);
+        let rows = (self.step * (WORDS_IN_FLIGHT / row_words).max(1)).min(kernel.tile[1]);
         self.in_batches(kernel.tile[1], rows, |batch| start(batch, rows));
         Copies(Vec::new())
     }

@@ -21,7 +21,7 @@ impl ThreadCoords {
     pub fn new(kernel: &Kernel) -> Self {
         let (thread, [rows, keys], [row_warps, key_warps]) =
             (ptx::thread_index(Axis::X), kernel.warp_tile(), kernel.warps);
-        let warp = ptx::warp_uniform(thread / 32);
+        let warp = ptx::warp_uniform(thread) / 32;
         let key_warp = if key_warps > 1 { warp / row_warps } else { Reg::new(0) };
         Self {
             thread,

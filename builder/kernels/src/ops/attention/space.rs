@@ -11,8 +11,7 @@ use super::{
 type Tiling = ([u32; 2], [u32; 2], u32);
 
 /// A warp with 32 rows reads K and V from shared memory half as often as one with 16.
-const PREFILL: [Tiling; 6] = [
-    ([128, 128], [4, 1], 2),
+const PREFILL: [Tiling; 5] = [
     ([128, 64], [4, 1], 2),
     ([128, 32], [4, 1], 2),
     ([128, 64], [8, 1], 2),
