@@ -131,7 +131,10 @@ impl Kernel {
 
     /// What a thread needs.
     pub fn registers(&self) -> u32 {
-        (self.tile_registers() + OTHER_REGISTERS[usize::from(self.instruction < Instruction::Mma)][usize::from(self.has_interior_loop())]).min(255)
+        (self.tile_registers()
+            + OTHER_REGISTERS[usize::from(self.instruction < Instruction::Mma)]
+                [usize::from(self.has_interior_loop())])
+        .min(255)
     }
 
     /// For its sums, its scores, and the copies that pass through it.
@@ -147,7 +150,8 @@ impl Kernel {
 
     /// The blocks that the assembler must leave room for. It would otherwise take all the registers that it can.
     fn blocks(&self) -> u32 {
-        let by_registers = REGISTERS_PER_MULTIPROCESSOR / (self.registers().next_multiple_of(8) * self.threads());
+        let by_registers =
+            REGISTERS_PER_MULTIPROCESSOR / (self.registers().next_multiple_of(8) * self.threads());
         by_registers.min(MOST_SHARED_BYTES / self.shared_bytes()).max(1)
     }
 
@@ -220,6 +224,8 @@ impl Kernel {
         let entry = format!("attention_{dtype}_{}_d{dim}_{rows}x{keys}", instruction.name());
         let declarations = parameters::all(self, &mut Draft::default(), Default::default()).declarations;
         let body = if instruction == Instruction::Wgmma { specialised::emit } else { uniform::emit };
-        ptx::kernel(entry, declarations, Bounds { threads: self.threads(), blocks: self.blocks() }, || body(self))
+        ptx::kernel(entry, declarations, Bounds { threads: self.threads(), blocks: self.blocks() }, || {
+            body(self)
+        })
     }
 }

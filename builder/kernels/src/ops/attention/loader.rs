@@ -116,7 +116,8 @@ impl<'a> Loader<'a> {
         if kernel.instruction == Instruction::Mma || kernel.prefetches_to_registers() {
             return start(self, kernel.tile[1]);
         }
-        let row_words = kernel.dim / panel_columns(kernel) * (kernel.vector * kernel.dtype.bytes()).div_ceil(4);
+        let row_words =
+            kernel.dim / panel_columns(kernel) * (kernel.vector * kernel.dtype.bytes()).div_ceil(4);
         let rows = (self.step * (WORDS_IN_FLIGHT / row_words).max(1)).min(kernel.tile[1]);
         self.in_batches(kernel.tile[1], rows, |batch| start(batch, rows));
         Copies(Vec::new())
