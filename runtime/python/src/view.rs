@@ -85,9 +85,9 @@ impl View {
         }
         let mut axes = self.shape.iter().zip(&self.strides).rev().filter(|(n, _)| **n != 1);
         // The evenly spaced elements that no new axis has taken yet, and their step.
-        let (mut run, mut step) = (1, 1);
+        let (mut run, mut step) = (1_usize, 1);
         for (&extent, stride) in shape.iter().zip(&mut strides).rev() {
-            while run % extent != 0 {
+            while !run.is_multiple_of(extent) {
                 let (&more, &their_step) = axes.next()?;
                 match run {
                     1 => step = their_step,

@@ -118,7 +118,7 @@ pub fn gated_matmul<'py>(
     let mut call = Call::new(a.py(), stream)?;
     let (a, b, out) = (call.operand("a", a)?, call.operand("b", b)?, call.given_output(out)?);
     let (bias, dtype, both) = (call.optional("bias", bias)?, require_float(&a)?, Shapes::of(&a, &b)?);
-    if both.n % 2 != 0 {
+    if !both.n.is_multiple_of(2) {
         raise!(PyValueError, "`b` has {} columns, but must have pairs of them", both.n);
     }
     bias.iter().try_for_each(|bias| bias.require_vector(both.n))?;

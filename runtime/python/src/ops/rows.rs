@@ -158,7 +158,9 @@ pub fn gate<'py>(
             require_alike(up, &input)?;
             (Gate::new(dtype, rows.count, columns, activation), columns)
         }
-        (None, both) if both % 2 == 0 => (Gate::halves(dtype, rows.count, both / 2, activation), both / 2),
+        (None, both) if both.is_multiple_of(2) => {
+            (Gate::halves(dtype, rows.count, both / 2, activation), both / 2)
+        }
         (None, odd) => raise!(PyValueError, "`input` has rows of {odd}, which have no halves; give `up`"),
     };
     let out = call.output(out, dtype, &with_columns(rows.outer, columns), Nchw)?;
