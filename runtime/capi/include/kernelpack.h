@@ -425,6 +425,9 @@ typedef struct kp_attention {
     struct kp_optional_size packed_queries;
     // Likewise for k and v, with "key_offsets".
     struct kp_optional_size packed_keys;
+    // The most workspace, in bytes, that a plan may ask for. 32 MiB by default. Any problem runs with 0, but its keys
+    // are then not split across the GPU, which makes small batches slow to decode.
+    struct kp_optional_size workspace_limit;
 } kp_attention;
 
 // A norm of each row, with PyTorch's meaning.

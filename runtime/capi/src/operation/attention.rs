@@ -66,6 +66,9 @@ pub struct kp_attention {
     pub packed_queries: kp_optional_size,
     /// Likewise for k and v, with "key_offsets".
     pub packed_keys: kp_optional_size,
+    /// The most workspace, in bytes, that a plan may ask for. 32 MiB by default. Any problem runs with 0, but its keys
+    /// are then not split across the GPU, which makes small batches slow to decode.
+    pub workspace_limit: kp_optional_size,
 }
 
 impl BuiltIn for kp_attention {
@@ -91,7 +94,8 @@ impl BuiltIn for kp_attention {
             .set_if(self.output_strides.exactly("output_strides")?, Attention::output_strides)
             .set_if(given(pages | page_size), |problem, _| problem.paged(pages, page_size))
             .set_if(self.packed_queries.get("packed_queries")?, Attention::packed_queries)
-            .set_if(self.packed_keys.get("packed_keys")?, Attention::packed_keys))
+            .set_if(self.packed_keys.get("packed_keys")?, Attention::packed_keys)
+            .set_if(self.workspace_limit.get("workspace_limit")?, Attention::workspace_limit))
     }
 
     fn output_shape(&self) -> Result<kp_sizes> {

@@ -105,6 +105,17 @@ static void attention_on_sequences_of_different_lengths(void) {
     GIVES(paged, cached, 12, 3, 3);
 }
 
+static void attention_plans_within_its_limit(void) {
+    kp_attention decode = {KP_ATTENTION_HEAD, .dtype = KP_F16, .batch = 1, .queries = 1, .keys = 16384, .heads = 32,
+                           .kv_heads = 8, .dim = 128};
+    for (decode.workspace_limit.is_set = 0; decode.workspace_limit.is_set < 2; decode.workspace_limit.is_set++) {
+        kp_plan *plan;
+        OK(kp_plan_create(kernels, &decode.head, NULL, 0, &plan));
+        REQUIRE((info_of(plan).workspace_bytes == 0) == decode.workspace_limit.is_set);
+        kp_plan_free(plan);
+    }
+}
+
 static void norms(void) {
     kp_norm norm = {KP_NORM_HEAD, .dtype = KP_F32, .normalization = KP_LAYER_NORM, .rows = 2, .columns = 2,
                     .ld_input = 3};
@@ -198,6 +209,7 @@ int main(int argc, char **argv) {
     attention_sees_the_right_keys();
     attention_with_strides();
     attention_on_sequences_of_different_lengths();
+    attention_plans_within_its_limit();
     norms();
     softmax_and_arg_max();
     gates();
