@@ -37,6 +37,7 @@ pub fn skipped(what: &str, why: &str) {
 #[doc = include_str!("../../docs/runtime.md")]
 #[doc = include_str!("../../docs/convolution.md")]
 #[doc = include_str!("../../docs/pooling.md")]
+#[doc = include_str!("../../docs/attention.md")]
 #[doc = include_str!("../../docs/custom-kernels.md")]
 #[doc = include_str!("../../docs/emulator.md")]
 struct Manual;

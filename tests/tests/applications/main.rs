@@ -1,6 +1,7 @@
 //! The shipped packs as applications use them: embedded, and through cudarc on the stand-in driver.
 
 mod allocations;
+mod attention;
 mod custom;
 mod deployment;
 mod embedding;

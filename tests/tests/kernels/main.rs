@@ -1,5 +1,6 @@
 //! The generated kernels, judged by the emulator, by `ptxas` and by an f64 reference.
 
+mod attention;
 mod conv;
 mod counters;
 mod epilogue;

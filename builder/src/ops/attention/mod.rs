@@ -40,7 +40,7 @@ pub(super) static KIND: Catalogue = Catalogue {
 /// The cap of a timed call that has one: Gemma 2's.
 const TIMED_SOFTCAP: f64 = 50.0;
 
-/// With no more rows on a key head, a call is of another kind: its warps split the keys.
+/// The rows of the kernels whose warps split the keys.
 const DECODING_ROWS: i64 = 16;
 
 /// Attention on one type.
@@ -156,9 +156,11 @@ impl Operation for FusedAttention {
         [BATCH, QUERIES, KEYS].into_iter().for_each(|var| features.add_size(self.names().name(var), var));
         SHAPE[3..].iter().for_each(|&var| features.add(self.names().name(var), var));
         let (rows, key_heads) = (|| QUERIES * HEADS / KV_HEADS, || BATCH * KV_HEADS);
+        // Each head size has kernels of its own, as have few rows, and keys that TMA cannot copy.
         let size = Expr::from(64).less_than(DIM) + Expr::from(128).less_than(DIM);
-        let is_decoding = rows().at_most(DECODING_ROWS);
-        features.kind = Some(Feature { name: "kind of call".into(), expr: size * 2 + is_decoding });
+        let is_scattered = Expr::from(0).less_than(PAGE_SIZE | HAS_PACKED_KEYS);
+        let kind = (is_scattered * 3 + size) * 2 + rows().at_most(DECODING_ROWS);
+        features.kind = Some(Feature { name: "kind of call".into(), expr: kind });
         features.add("rows of a key head", rows());
         features.add("key heads in all", key_heads());
         features.add("keys in all", key_heads() * KEYS);

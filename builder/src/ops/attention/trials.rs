@@ -93,16 +93,15 @@ fn draw(
         Scene::Prompt | Scene::Window => between(room.rows + 1, room.rows + 20).div_ceil(group),
         _ => between(1, 7),
     };
-    let most_tiles = if scene == Scene::Decoding && room.keys <= 32 { 11 } else { 3 };
+    let most_tiles = if scene == Scene::Decoding && room.keys <= 32 { 11 } else { 4 };
     let keys = match scene {
         Scene::Masked | Scene::Packed => between(1, 2 * room.keys),
-        _ => queries + between(2 * room.keys, most_tiles * room.keys),
+        _ => queries + between(3 * room.keys, most_tiles * room.keys),
     };
     let (heads, address) = (kv_heads * group, (room.vector * dtype.bytes() as usize) as u64);
-    // Scores spread so widely that a few keys decide each row.
-    let problem = Attention::new(dtype, batch, queries, keys, heads, dim)
-        .kv_heads(kv_heads)
-        .scale(6.0 / (dim as f64).sqrt());
+    // A few keys decide each row. With the sharper scale, a tile's scores often pass all before them.
+    let scale = [6.0, 20.0][between(0, 1)] / (dim as f64).sqrt();
+    let problem = Attention::new(dtype, batch, queries, keys, heads, dim).kv_heads(kv_heads).scale(scale);
     let problem = problem.alignments(address, address, address, address);
     let problem = match scene {
         Scene::Decoding => problem.causal(),
