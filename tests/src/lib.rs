@@ -38,6 +38,7 @@ pub fn skipped(what: &str, why: &str) {
 #[doc = include_str!("../../docs/convolution.md")]
 #[doc = include_str!("../../docs/pooling.md")]
 #[doc = include_str!("../../docs/attention.md")]
+#[doc = include_str!("../../docs/rows.md")]
 #[doc = include_str!("../../docs/custom-kernels.md")]
 #[doc = include_str!("../../docs/emulator.md")]
 struct Manual;

@@ -21,6 +21,7 @@ mod profiles;
 mod readers;
 mod released;
 mod reporting;
+mod rows;
 mod running;
 mod sandbox;
 mod shorter_shapes;

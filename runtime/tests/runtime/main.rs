@@ -9,6 +9,7 @@ mod planning;
 mod pooling;
 mod problems;
 mod revisions;
+mod rows;
 mod schemas;
 mod tensors;
 mod versions;

@@ -3,7 +3,8 @@
 use std::{collections::BTreeSet, fs};
 
 use kernelpack::{
-    Algorithm, Buffer, Conv, DType, Error, Gemm, Planner, Pool, Problem, Recorder, Result,
+    Algorithm, ArgMax, Buffer, Conv, DType, Embedding, Error, Gate, Gemm, Norm, Planner, Pool, Problem,
+    Recorder, Result, Rope, Softmax,
     TensorLayout::{Nchw, Nhwc},
     Transform,
     driver::Launcher,
@@ -130,6 +131,12 @@ fn each_schema_agrees_with_its_problem() {
         Call::new(&Conv::transposed(DType::F32, Nchw, &[1, 1, 1], &[1, 1, 1], 1), &A100),
         Call::new(&Pool::max(DType::F32, Nchw, &[1, 1, 1]), &A100),
         Call::new(&Transform::new(DType::F32, Nchw, &[1, 1, 1]), &A100),
+        Call::new(&Norm::rms(DType::F32, 1, 1), &A100),
+        Call::new(&Softmax::new(DType::F32, 1, 1), &A100),
+        Call::new(&ArgMax::new(DType::F32, 1, 1), &A100),
+        Call::new(&Gate::new(DType::F32, 1, 1, kernelpack::Activation::Silu), &A100),
+        Call::new(&Embedding::new(DType::F32, 1, [1, 1]), &A100),
+        Call::new(&Rope::new(DType::F32, [1, 1, 1, 2], [1, 1]).paged_cache(1, [1, 1], 1), &A100),
     ];
     assert_eq!(calls.len(), SCHEMAS.len(), "give a problem of each operation");
     for (call, &schema) in calls.map(Result::unwrap).iter().zip(SCHEMAS) {

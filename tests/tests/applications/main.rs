@@ -16,4 +16,5 @@ mod recording;
 mod released;
 mod rewriting;
 mod rig;
+mod row_reports;
 mod workspace;

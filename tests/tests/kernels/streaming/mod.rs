@@ -1,8 +1,9 @@
-//! Pooling, transforms and direct convolution.
+//! Pooling, transforms, row operations and direct convolution.
 
 mod edges;
 pub mod huge;
 mod pooling;
+mod rows;
 mod space;
 mod traffic;
 
@@ -65,6 +66,7 @@ macro_rules! families {
         })
     };
 }
+use families;
 
 fn pool_families(dtype: DType, layout: TensorLayout, gpu: &Gpu) -> Vec<Family> {
     let max = families!(Pool::max_signature(dtype, layout), pool::space(Reduction::Max, dtype, layout, gpu));

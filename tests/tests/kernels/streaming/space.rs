@@ -41,7 +41,12 @@ fn all_families(rng: &mut ChaCha8Rng) -> Vec<(Family, &'static str)> {
     all
 }
 
-fn examine(family: &Family, name: &str, assembler: Option<&Assembler>, seed: u64) -> Result<(), String> {
+pub(super) fn examine(
+    family: &Family,
+    name: &str,
+    assembler: Option<&Assembler>,
+    seed: u64,
+) -> Result<(), String> {
     let bundle = LaunchBundle::generate(&family.recipes[0]);
     for kernel in &bundle.kernels {
         let text = str::from_utf8(&kernel.ptx).unwrap();

@@ -31,12 +31,12 @@ pub fn task(kernel: Kernel, draft: &mut Draft, threads: u32) -> Task {
     let (vectors, row_bytes) = (call::COLUMNS / constant(kernel.vector), || kernel.bytes(call::COLUMNS));
     // The cells of a row and the bytes that they move, a thread's instructions, and its waits for memory.
     let (cells, moved, instructions, round_trips) = match kernel.layer {
-        Layer::Gate => (vectors, row_bytes() * 3, 60 + 13 * kernel.vector, 1),
-        Layer::Embedding => (vectors, row_bytes() * 2, 50, 2),
+        Layer::Gate => (vectors, row_bytes() * 3, 40 + 11 * kernel.vector, 1),
+        Layer::Embedding => (vectors, row_bytes() * 2, 30, 2),
         Layer::Rope => (
             rope::heads() * rope::head_cells(kernel),
             rope::heads() * row_bytes() * 2,
-            130 + 9 * kernel.vector,
+            80 + 7 * kernel.vector,
             2,
         ),
         Layer::RmsNorm | Layer::LayerNorm | Layer::Softmax | Layer::ArgMax => {

@@ -82,6 +82,10 @@ fn spreads(kernel: Kernel) -> Vec<Spread> {
 }
 
 impl Spread {
+    fn is_split(self) -> bool {
+        matches!(self, Self::Split { .. })
+    }
+
     /// Its word in a line of parameters.
     fn field(self) -> (&'static str, u32) {
         match self {
@@ -121,15 +125,14 @@ impl Config {
         require_all([
             (call::TYPES.contains(&dtype), "a row operation takes f16, bf16 and f32"),
             (vectors(dtype).contains(&vector), "a vector is one element, or 16 bytes of them"),
-            match self.spread {
-                Spread::Cells { threads } => {
-                    (cells::THREADS.contains(&threads), "a block has 128 or 512 threads")
-                }
-                Spread::Teams { .. } => (true, ""),
-                Spread::Split { .. } => {
-                    (matches!(layer, Layer::Softmax | Layer::ArgMax), "only softmax and arg-max split a row")
-                }
-            },
+            (
+                !matches!(self.spread, Spread::Cells { threads } if !cells::THREADS.contains(&threads)),
+                "a block has 128 or 512 threads",
+            ),
+            (
+                !self.spread.is_split() || matches!(layer, Layer::Softmax | Layer::ArgMax),
+                "only softmax and arg-max split a row",
+            ),
         ])
     }
 
@@ -144,7 +147,7 @@ impl Config {
     /// The launches of this configuration. No code is generated yet.
     pub fn recipe(&self) -> Recipe {
         let mut recipe = RecipeBuilder::new(self, self.main_kernel());
-        if self.kernel.vector > 1 {
+        if !self.kernel.is_scalar() {
             recipe.draft.guard(is_multiple(call::ALIGNMENT, VECTOR_BYTES));
         }
         for task in self.tasks(&mut recipe.draft) {
@@ -156,11 +159,10 @@ impl Config {
 
     /// The tunables as numbers, for a search.
     pub fn parameters(&self) -> Vec<(&'static str, i64)> {
-        let is_split = matches!(self.spread, Spread::Split { .. });
         vec![
             ("vector", self.kernel.vector.into()),
             ("spread", self.spread.field().1.into()),
-            ("split", is_split.into()),
+            ("split", self.spread.is_split().into()),
         ]
     }
 }

@@ -92,6 +92,11 @@ struct Matrix {
 }
 
 impl Kernel {
+    /// Whether it loads single elements, and so takes rows of any alignment.
+    pub fn is_scalar(self) -> bool {
+        self.vector == 1
+    }
+
     /// Those of a launch, after the `layout` that says which elements a thread has.
     fn parameters(self, draft: &mut Draft, layout: KernelParameters) -> KernelParameters {
         let parameters = layout
@@ -111,8 +116,8 @@ impl Kernel {
         let Self { layer, vector, dtype, .. } = self;
         let entry = format!("{}_{dtype}_x{vector}", layer.name().replace('-', "_"));
         let threads = if layer.reduces() { walk::MAX_TEAM } else { cells::THREADS[1] };
-        let recipe = Config::plain(self).tasks(&mut Draft::default());
-        ptx::kernel(entry, recipe[0].parameters.declarations.clone(), Bounds { threads, blocks: 1 }, || {
+        let tasks = Config::plain(self).tasks(&mut Draft::default());
+        ptx::kernel(entry, tasks[0].parameters.declarations.clone(), Bounds { threads, blocks: 1 }, || {
             if self.is_dependent {
                 ptx::wait_for_earlier_launches();
                 // These kernels are short, so the next one's start is worth hiding behind all of this one.

@@ -46,7 +46,7 @@ const TEAM: Team = Team(Axis::X);
 
 /// The loads that a thread has in flight.
 pub fn loads_at_once(kernel: Kernel) -> u32 {
-    if kernel.vector > 1 { 4 } else { 8 }
+    if kernel.is_scalar() { 8 } else { 4 }
 }
 
 /// One launch.
@@ -73,7 +73,7 @@ pub fn whole_rows(kernel: Kernel, draft: &mut Draft, loads: u32) -> Task {
     let teams = draft.value(of(constant(LEAST_THREADS)).ceil_div(team));
     let kept_columns = match kernel.layer {
         Layer::ArgMax => constant(0),
-        _ => draft.value((room_columns(kernel) / teams & -i64::from(kernel.vector)).lesser(call::COLUMNS)),
+        _ => draft.value(((room_columns(kernel) / teams) & -i64::from(kernel.vector)).lesser(call::COLUMNS)),
     };
     let (one, part_columns) = (constant(1), call::COLUMNS.into());
     Layout {
@@ -140,9 +140,9 @@ impl Layout {
     fn work(self, kernel: Kernel, [x, y]: [Value; 2]) -> Streaming<Expr> {
         // The instructions for each element in the first pass and in the others, how many those are, and the reductions.
         let (first, later, passes, reductions) = match kernel.layer {
-            Layer::RmsNorm => (2, 6, 1, 1),
-            Layer::LayerNorm => (2, 12, 2, 3),
-            Layer::Softmax => (6, 6, 1, 2),
+            Layer::RmsNorm => (2, 3, 1, 1),
+            Layer::LayerNorm => (2, 7, 2, 3),
+            Layer::Softmax => (5, 5, 1, 2),
             Layer::ArgMax => (6, 0, 0, 2),
             Layer::Gate | Layer::Embedding | Layer::Rope => unreachable!("{} reduces nothing", kernel.layer),
         };
@@ -151,13 +151,14 @@ impl Layout {
         let (writes, has_weights) =
             (passes.min(1), matches!(kernel.layer, Layer::RmsNorm | Layer::LayerNorm));
         let for_each_vector =
-            i64::from(kernel.vector) * (scans * first + writes * later) + 14 * (scans + passes);
+            i64::from(kernel.vector) * (scans * first + writes * later) + 13 * (scans + passes);
         let vectors = || of(self.part_columns).ceil_div(self.team * constant(kernel.vector));
         let rounds = of(self.team).binary(Op::CeilLog, of(2));
         let row_bytes = || in_sectors(kernel.bytes(call::COLUMNS));
         let read_again = || kernel.bytes(call::COLUMNS - self.kept_columns) * passes;
         let vectors_again =
             (self.part_columns - self.kept_columns).ceil_div(self.team * constant(kernel.vector));
+        // What is read again counts half: much of it is still in L2.
         Streaming {
             blocks: x * y,
             threads: self.team * self.teams,
