@@ -5,7 +5,7 @@
 //!
 //! 1. **Embed** it with `build::embed` and [`include_pack!`], or [open](Pack::open) its file.
 //! 2. **Bind** it to a GPU: `cudarc_0_19::Kernels`, or a [`Planner`] where there is no driver.
-//! 3. **Plan** a [`Gemm`], [`Conv`], [`Pool`] or [`Transform`]. That allocates nothing and calls no driver.
+//! 3. **Plan** a [`Problem`], such as a [`Gemm`], a [`Conv`] or an [`Attention`]. That allocates nothing and calls no driver.
 //! 4. **Launch** the [`Plan`], as often as you like.
 //!
 //! Every failure is an [`Error`]; nothing here panics. All that these pages show keeps working in later releases.

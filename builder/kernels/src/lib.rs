@@ -8,7 +8,8 @@
 //! | `ptx` | The emitter, which alone writes PTX text |
 //!
 //! [`gemm`] puts the tiled parts together, and a [`conv`]olution is a GEMM with another loader. [`pool`],
-//! [`transform`], the layers on [`rows`] and direct convolutions are streaming kernels.
+//! [`transform`], the layers on [`rows`] and direct convolutions are streaming kernels. [`attention`] has main loops of
+//! its own, on the tiled kernels' swizzles, barriers and counters.
 //!
 //! This library is a part of the `kernelpack` command, and changes with any release.
 #![doc(hidden)]

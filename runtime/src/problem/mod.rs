@@ -60,7 +60,7 @@ pub static SCHEMAS: &[&Schema] = &[
     &rows::variables::ROPE_SCHEMA,
 ];
 
-/// The description of one call of an operation: a [`Gemm`], [`Conv`], [`Pool`], [`Transform`] or [`Custom`].
+/// The description of one call of an operation, such as a [`Gemm`], a [`Conv`], an [`Attention`], a [`Norm`] or a [`Custom`].
 ///
 /// # Safety
 ///

@@ -3,8 +3,8 @@
 use std::{collections::BTreeSet, fs};
 
 use kernelpack::{
-    Algorithm, ArgMax, Buffer, Conv, DType, Embedding, Error, Gate, Gemm, Norm, Planner, Pool, Problem,
-    Recorder, Result, Rope, Softmax,
+    Algorithm, ArgMax, Attention, Buffer, Conv, DType, Embedding, Error, Gate, Gemm, Norm, Planner, Pool,
+    Problem, Recorder, Result, Rope, Softmax,
     TensorLayout::{Nchw, Nhwc},
     Transform,
     driver::Launcher,
@@ -123,7 +123,17 @@ fn the_recorder_writes_a_pooling_as_it_was_called() {
 }
 
 #[test]
+fn the_recorder_writes_only_the_options_that_an_attention_has() {
+    let plain = Attention::new(DType::F16, 2, 1, 512, 8, 64).kv_heads(2).causal();
+    let (keys, row) = ("dtype,batch,queries,keys,heads,kv_heads,dim,causal", "f16,2,1,512,8,2,64,1");
+    assert_eq!(recorded(&plain), ("attention.csv".into(), format!("{keys},count\n{row},1\n")));
+    let text = format!("{keys},window,softcap,page_size,count\n{row},100,1,16,1\n");
+    assert_eq!(recorded(&plain.window(100).softcap(30.0).paged(9, 16)).1, text);
+}
+
+#[test]
 fn each_schema_agrees_with_its_problem() {
+    let attention = Attention::new(DType::F32, 1, 1, 1, 1, 1).mask([1; 4]).packed_queries(1);
     let calls = [
         Call::new(&Gemm::new(DType::F32, 1, 1, 1).device_factors(DType::F32), &A100),
         Call::new(&Gemm::new(DType::F32, 1, 1, 1).gated(kernelpack::Activation::Silu), &A100),
@@ -131,6 +141,7 @@ fn each_schema_agrees_with_its_problem() {
         Call::new(&Conv::transposed(DType::F32, Nchw, &[1, 1, 1], &[1, 1, 1], 1), &A100),
         Call::new(&Pool::max(DType::F32, Nchw, &[1, 1, 1]), &A100),
         Call::new(&Transform::new(DType::F32, Nchw, &[1, 1, 1]), &A100),
+        Call::new(&attention.packed_keys(1), &A100),
         Call::new(&Norm::rms(DType::F32, 1, 1), &A100),
         Call::new(&Softmax::new(DType::F32, 1, 1), &A100),
         Call::new(&ArgMax::new(DType::F32, 1, 1), &A100),
@@ -139,12 +150,16 @@ fn each_schema_agrees_with_its_problem() {
         Call::new(&Rope::new(DType::F32, [1, 1, 1, 2], [1, 1]).paged_cache(1, [1, 1], 1), &A100),
     ];
     assert_eq!(calls.len(), SCHEMAS.len(), "give a problem of each operation");
+    // No one call takes both a page table and offsets of keys.
+    let paged = Call::new(&attention.paged(1, 1), &A100).unwrap();
     for (call, &schema) in calls.map(Result::unwrap).iter().zip(SCHEMAS) {
         assert_eq!(call.schema, Some(schema));
         assert!(
             schema.owns(SignatureParts::of(call.signature)) && schema.variables[..4] == Var::COMMON_NAMES
         );
-        let asked = (0..).zip(call.operands).filter_map(|(place, operand)| Some((place, operand?.name)));
+        let others = if paged.schema == call.schema { paged.operands } else { call.operands };
+        let operands = call.operands.into_iter().zip(others).map(|(own, other)| own.or(other));
+        let asked = (0..).zip(operands).filter_map(|(place, operand)| Some((place, operand?.name)));
         assert_eq!(
             Vec::from_iter(asked),
             Vec::from_iter(schema.operands.iter().map(|one| (one.place, one.words)))

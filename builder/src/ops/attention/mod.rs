@@ -120,8 +120,9 @@ impl Operation for FusedAttention {
         self.names().sizes(&frame)
     }
 
+    /// The batch, the queries, the keys, and those two together.
     fn varying_axes(&self) -> Vec<Vec<usize>> {
-        vec![vec![0], vec![2], vec![1, 2]]
+        vec![vec![0], vec![1], vec![2], vec![1, 2]]
     }
 
     fn yardsticks(&self) -> Vec<Shape> {

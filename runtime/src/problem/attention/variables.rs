@@ -95,11 +95,11 @@ pub static SCHEMA: Schema = Schema {
     operands: &[
         OperandSpec::new("q", "Q", Q, Access::In),
         OperandSpec::new("k", "K", K, Access::In),
-        OperandSpec::new("v", "V", V, Access::In),
         operands::OUTPUT_SPEC,
         OperandSpec::new("mask", "the mask", MASK, Access::In),
         OperandSpec::new("kv_lengths", "the list of key lengths", KEY_LENGTHS, Access::In),
         operands::PAGE_TABLE_SPEC,
+        OperandSpec::new("v", "V", V, Access::In),
         OperandSpec::new("query_offsets", "the list of query offsets", QUERY_OFFSETS, Access::In),
         OperandSpec::new("key_offsets", "the list of key offsets", KEY_OFFSETS, Access::In),
     ],
