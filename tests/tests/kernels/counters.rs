@@ -1,6 +1,6 @@
 //! What the emulator counts in a kernel.
 
-use kernelpack::{Gemm, Gpu};
+use kernelpack::{Activation, Gemm, Gpu};
 use kernelpack_builder::{
     device::{Device, LaunchBundle, Launched},
     operation::Check,
@@ -23,6 +23,7 @@ pub fn on_aligned_problem(bundle: &LaunchBundle, gpu: Gpu) -> Counted {
     let gemm = Gemm::new(dtype, m as usize, n as usize, k as usize)
         .layout(layout)
         .fast_accumulation(config.blueprint.has_coarse_sums);
+    let gemm = if config.blueprint.is_gated { gemm.gated(Activation::Silu) } else { gemm };
     let checked = Check::new(gemm).run(bundle, &Device::emulated(gpu)).unwrap();
 
     Counted { main_loop: main_loop(bundle, &checked.launches[0]), kernel: checked.launches[0].counters.total }

@@ -4,6 +4,7 @@ mod attention;
 mod conv;
 mod counters;
 mod epilogue;
+mod gated;
 mod numerics;
 mod repacking;
 mod shipped;

@@ -170,7 +170,7 @@ fn gemm_kernels() -> BTreeMap<Blueprint, Gpu> {
     for pack in SHIPPED.map(|(_, pack, _)| pack.open().unwrap()) {
         let directory = pack.directory();
         for (index, entry) in
-            directory.tables.iter().enumerate().filter(|(_, e)| e.signature.starts_with("gemm"))
+            directory.tables.iter().enumerate().filter(|(_, e)| e.signature.contains("gemm"))
         {
             let configs =
                 pack.table(index).unwrap().configurations.into_iter().map(|c| c.params.parse::<Config>());

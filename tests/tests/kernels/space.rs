@@ -28,7 +28,7 @@ pub fn setting(name: &str, default: u64) -> u64 {
 }
 
 /// Calls `check` on configurations for which `wanted` holds, and reports all that fail.
-fn for_draws(
+pub fn for_draws(
     count: u64,
     wanted: impl Fn(&Blueprint) -> bool + Sync,
     check: impl Fn(Config, Gpu, &mut ChaCha8Rng) -> Result<(), String> + Sync,

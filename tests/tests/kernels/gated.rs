@@ -1,0 +1,86 @@
+//! The gated epilogue, behind every kind of main loop.
+
+use kernelpack::{Activation, DType, Gemm, format::operands};
+use kernelpack_builder::{
+    array::Array,
+    device::{Device, LaunchBundle},
+    operation::{Arrays, Check},
+};
+use kernelpack_kernels::{
+    Math, Roles,
+    gemm::{Blueprint, Config},
+};
+use rand::RngExt;
+
+use crate::{
+    bundle, gpu,
+    space::{assemble, assembler, for_draws, try_out},
+};
+
+const MMA: &str = "math=mma block=128x128x64 warps=2x2x1 transfer=async stages=3 load=16x16 epilogue=gated";
+
+fn gated(kernel: &Blueprint) -> Blueprint {
+    Blueprint { is_gated: true, ..*kernel }
+}
+
+/// The kinds differ in where a lane finds the partner of a sum: in its own registers, or in which other lane.
+#[test]
+fn each_kind_of_kernel_assembles_and_is_right() {
+    let kinds: [fn(&Blueprint) -> bool; 6] = [
+        |kernel| matches!(kernel.math, Math::Fma { .. }),
+        |kernel| kernel.math == Math::Mma,
+        |kernel| kernel.math == Math::Mma && kernel.traits().is_swapped,
+        |kernel| kernel.math == Math::Wgmma && !kernel.traits().is_swapped,
+        |kernel| kernel.math == Math::Wgmma && kernel.traits().is_swapped,
+        |kernel| kernel.roles == Roles::PingPong,
+    ];
+    let assembler = assembler();
+    for kind in kinds {
+        for_draws(
+            2,
+            |kernel| gated(kernel).validate().is_ok() && kind(kernel),
+            |config, gpu, rng| {
+                let config = Config { blueprint: gated(&config.blueprint), ..config };
+                assert_eq!(config.to_string().parse(), Ok(config));
+                let (bundle, signature) =
+                    (LaunchBundle::generate(&config.recipe()), Gemm::gated_signature(config.blueprint.dtype));
+                assemble(assembler.as_ref(), &bundle, gpu)?;
+                try_out(signature, &bundle, &Device::emulated(gpu), rng.random(), 3)
+                    .map_err(|error| error.to_string())
+            },
+        );
+    }
+}
+
+/// Apart from the builder's reference, which might mistake the order of the rows as the kernel does.
+#[test]
+fn the_first_weight_is_the_gate() {
+    let array = |shape: &[usize], values: Vec<f64>| Array {
+        name: "it".into(),
+        dtype: None,
+        shape: shape.into(),
+        values,
+    };
+    let (gate, up) = ([1.0, 0.0, -2.0, 0.0, 0.5, 1.0], [0.0, 3.0, 0.0, 1.0, -1.0, -1.0]);
+    let problem = Gemm::new(DType::F32, 1, 3, 2).gated(Activation::Relu);
+    let arrays = Arrays::new(&problem, vec![1, 3], 0)
+        .and_then(|all| all.with(operands::INPUT, array(&[1, 2], vec![2.0, 5.0]), None))
+        .and_then(|all| {
+            all.with(operands::WEIGHT, array(&[6, 2], Gemm::interleave(&gate, &up, 2).unwrap()), None)
+        })
+        .unwrap();
+    let kernel = "math=fma4x4 block=64x64x16 warps=4x2x1 transfer=staged stages=2 load=4x4 epilogue=gated";
+    let (planner, plan) = bundle(DType::F32, kernel, "none").plan(&problem, gpu("a100")).unwrap();
+    let output = arrays.run(&Device::emulated(gpu("a100")), planner, &plan).unwrap().0;
+    assert_eq!(output.values, [2.0 * 15.0, 0.0, 6.0 * -7.0]);
+}
+
+#[test]
+fn one_launch_writes_only_the_outputs_and_has_no_bank_conflict() {
+    let (bundle, [m, n, k]) = (bundle(DType::F16, MMA, "none"), [128, 64, 256]);
+    let problem = Gemm::new(DType::F16, m, n, k).gated(Activation::Silu);
+    let checked = Check::new(problem).run(&bundle, &Device::emulated(gpu("a100"))).unwrap();
+    let [launch] = &checked.launches[..] else { panic!("not one launch") };
+    assert_eq!(launch.counters.total.global_bytes as usize, 2 * (m * k + 2 * n * k + m * n));
+    assert_eq!(launch.counters.total.bank_conflicts, 0);
+}
