@@ -53,6 +53,7 @@ pub fn sandbox() -> Sandbox {
         sandbox.write("p.toml", PROFILE);
         sandbox.text("build p.toml --timing model -o p.kpack");
         sandbox.write("vendor_mock.c", include_str!("vendor_mock.c"));
+        sandbox.write("vendor_mock_attention.c", include_str!("vendor_mock_attention.c"));
         sandbox.write("mock.c", include_str!("vendor_mock_graph.c"));
         let arguments = "-shared -fPIC -Wl,-Bsymbolic mock.c -o mock.so -ldl -lm".split(' ');
         assert!(Command::new("cc").args(arguments).current_dir(sandbox.path("")).status().unwrap().success());

@@ -1,4 +1,5 @@
-//! `bench` on the layers of networks: fused, unevenly padded and transposed ones, and the choice among cuDNN's plans.
+//! `bench` on the layers of networks: fused, unevenly padded and transposed ones, attention, and the choice among
+//! cuDNN's plans.
 
 use kernelpack::Activation;
 use serde_json::Value;
@@ -13,11 +14,14 @@ const BESIDE_CUBLASLT: &[&str] = &["kernelpack", "cuBLASLt", "cuBLASLt best"];
 
 /// Its pack has only this group, for one small layer.
 fn sandbox_for(group: &str, dtype: &str) -> Sandbox {
+    sandbox_with(group, dtype, "{ channels = 4, size = [6, 6], filters = 4, window = 3, prepared = false }")
+}
+
+fn sandbox_with(group: &str, dtype: &str, shape: &str) -> Sandbox {
     let mut sandbox = sandbox();
-    let shapes = "shapes = { channels = 4, size = [6, 6], filters = 4, window = 3, prepared = false }";
     let limits = "max_kernels = 1\nmisaligned = false";
     let profile = format!(
-        "gpus = 'a100'\ntree = {{ samples = 100 }}\n[[{group}]]\ntypes = '{dtype}'\n{shapes}\n{limits}"
+        "gpus = 'a100'\ntree = {{ samples = 100 }}\n[[{group}]]\ntypes = '{dtype}'\nshapes = {shape}\n{limits}"
     );
     sandbox.write("p.toml", profile);
     sandbox.text("build p.toml --timing model -o p.kpack");
@@ -136,4 +140,37 @@ fn a_transposed_convolution_is_cudnns_backward_data() {
     let (benchmark, notes) = bench_with_notes(&sandbox, "--suite up.csv");
     assert_right(&benchmark, 2, &["kernelpack"]);
     assert!(notes.contains("its output padding must be less than the stride"), "{notes}");
+}
+
+#[test]
+fn attention_is_right_on_both_sides_unless_cudnn_is_said_not_to_take_it() {
+    let sandbox = sandbox_with("attention", "f32", "{ queries = 8, heads = 2, dim = 16 }");
+    let run = |rows: &[&str]| {
+        let header = "batch,queries,keys,heads,kv_heads,dim,causal,window,softcap,mask,page_size";
+        sandbox.write("attention.csv", [&[header], rows].concat().join("\n"));
+        bench_with_notes(&sandbox, "--suite attention.csv")
+    };
+    let taken = [
+        "2,5,7,2,2,8,0,0,0,0,0",
+        "2,6,6,6,2,8,1,0,0,0,0",
+        "1,3,9,4,1,8,1,0,0,0,0",
+        "2,1,9,4,2,8,1,0,0,0,0",
+        "1,1,9,2,2,8,1,4,0,0,0",
+        "1,4,9,2,1,8,1,3,1,0,0",
+        "2,5,5,2,1,8,1,0,1,1,0",
+    ];
+    assert_right(&run(&taken).0, taken.len(), BESIDE_CUDNN);
+
+    let refused = [
+        ("1,1,8,2,2,8,1,0,0,0,4", "it is not compared on paged or packed sequences"),
+        ("1,5,2,2,2,8,1,0,0,0,0", "it takes no causal attention with more queries than keys"),
+        ("1,5,5,2,2,8,0,2,0,0,0", "it takes a window only in causal attention"),
+        ("1,5,5,2,2,8,1,2,0,1,0", "it takes no mask beside a window"),
+        ("1,2,5,2,2,8,1,0,0,1,0", "it takes no mask where causal queries follow cached keys"),
+    ];
+    let (benchmark, notes) = run(&refused.map(|(row, _)| row));
+    assert_right(&benchmark, refused.len(), &["kernelpack"]);
+    for (_, why) in refused {
+        assert!(notes.contains(&format!("attention/f32: cuDNN: {why}")), "{notes}");
+    }
 }

@@ -8,6 +8,7 @@ mod checker;
 mod choosing;
 mod custom;
 mod field_reports;
+mod gating;
 mod images;
 mod kernel_tuner;
 mod layers;

@@ -1,6 +1,7 @@
 // cuDNN's graph interface, for a convolution and the pointwise operations behind it. The numbers and the rules are those
 // of cudnn_graph.h. It refuses an attribute of the wrong descriptor or type, one that is missing, a part that is not
 // finalised or has been destroyed, and tensors that do not fit together. Each refusal is explained on standard error.
+// Graphs of matrix products are in vendor_mock_attention.c.
 
 #include <stdio.h>
 
@@ -10,25 +11,29 @@
     do if (!(condition)) return fprintf(stderr, "mock cuDNN: %s needs %s\n", __func__, #condition), BAD_PARAM; while (0)
 #define LENGTH(array) (int)(sizeof(array) / sizeof(*(array)))
 
-enum { BAD_PARAM = 2000, UNSUPPORTED = 3000, EXECUTION_FAILED = 5000, MOST_VALUES = 8, ATTRIBUTES = 1304 };
+enum { BAD_PARAM = 2000, UNSUPPORTED = 3000, EXECUTION_FAILED = 5000, MOST_VALUES = 32, ATTRIBUTES = 1613 };
 enum { POINTWISE, CONVOLUTION, ENGINE, CONFIG, HEURISTIC, PLAN, FORWARD = 10, BACKWARD = 12, STEP, GRAPH = 15, PACK, TENSOR };
+enum { MATMUL = 18, PRODUCT, REDUCTION = 21, REDUCE };
 enum { HANDLE, DATA_TYPE, BOOLEAN, INT64, FLOAT, DOUBLE, POINTER, CONV_MODE, HEUR_MODE, NAN_MODE = 10, NOTE, STEP_MODE = 14, PART };
-enum { ADD = 0, RELU = 100, SIGMOID = 102, ELU, GELU, SWISH = 106, GELU_TANH };
+enum { OPERATOR_TYPE = 18 };
+enum { ADD, MUL, DIV = 6, SUB = 9, EXP = 13, LOG = 15, RELU = 100, TANH, SIGMOID, ELU, GELU, SWISH = 106, GELU_TANH };
+enum { CMP_GT = 302, CMP_GE, GEN_INDEX = 501, SELECT = 601, REDUCE_MAX = 3, INT32 = 4, TRUTH = 11 };
 enum {
-    MODE, PRECISION, NANS, LOWER_CLIP, UPPER_CLIP, SLOPE,
+    MODE, PRECISION, NANS, LOWER_CLIP, UPPER_CLIP, SLOPE, AXIS = 9,
     SUMS = 100, CORRELATES, DILATIONS, STRIDES, POST, PRE, SPATIAL,
     HEURISTIC_MODE = 200, HEURISTIC_GRAPH, RESULTS, CONFIG_ENGINE = 300, PLAN_HANDLE = 400, PLAN_CONFIG, PLAN_WORKSPACE,
     ALPHA = 700, BETA, GEOMETRY, FILTER, X, Y, BACK_ALPHA, BACK_BETA, BACK_GEOMETRY, BACK_FILTER, DX, DY,
-    FUNCTION = 750, STEP_X, STEP_B, STEP_Y, GRAPH_HANDLE = 800, OPERATIONS,
-    ALIGNMENT = 900, TYPE, EXTENTS, TENSOR_STRIDES, ID = 906, IS_VIRTUAL,
+    FUNCTION = 750, STEP_X, STEP_B, STEP_Y, STEP_T = 758, GRAPH_HANDLE = 800, OPERATIONS,
+    ALIGNMENT = 900, TYPE, EXTENTS, TENSOR_STRIDES, ID = 906, IS_VIRTUAL, IS_BY_VALUE,
     IDS = 1000, POINTERS, WORKSPACE = 1003, ENGINE_INDEX = 1301, NOTES = 1303,
+    MATMUL_PRECISION = 1500, A = 1520, B, C, MULTIPLIER, OPERATOR = 1600, REDUCTION_PRECISION, UNREDUCED = 1610, REDUCED, REDUCER,
 };
 
 // What can be set. A part is of the kind `of`; OPERATIONS has several kinds.
 static const struct { int kind, name, type, most, of, is_optional; } RULES[] = {
     {POINTWISE, MODE, STEP_MODE, 1}, {POINTWISE, PRECISION, DATA_TYPE, 1}, {POINTWISE, NANS, NAN_MODE, 1, .is_optional = 1},
     {POINTWISE, LOWER_CLIP, DOUBLE, 1, .is_optional = 1}, {POINTWISE, UPPER_CLIP, DOUBLE, 1, .is_optional = 1},
-    {POINTWISE, SLOPE, DOUBLE, 1, .is_optional = 1},
+    {POINTWISE, SLOPE, DOUBLE, 1, .is_optional = 1}, {POINTWISE, AXIS, INT64, 1, .is_optional = 1},
     {CONVOLUTION, SUMS, DATA_TYPE, 1}, {CONVOLUTION, CORRELATES, CONV_MODE, 1}, {CONVOLUTION, SPATIAL, INT64, 1},
     {CONVOLUTION, DILATIONS, INT64, 3}, {CONVOLUTION, STRIDES, INT64, 3}, {CONVOLUTION, POST, INT64, 3}, {CONVOLUTION, PRE, INT64, 3},
     {HEURISTIC, HEURISTIC_MODE, HEUR_MODE, 1}, {HEURISTIC, HEURISTIC_GRAPH, PART, 1, GRAPH},
@@ -38,10 +43,14 @@ static const struct { int kind, name, type, most, of, is_optional; } RULES[] = {
     {BACKWARD, BACK_ALPHA, FLOAT, 1}, {BACKWARD, BACK_BETA, FLOAT, 1}, {BACKWARD, BACK_GEOMETRY, PART, 1, CONVOLUTION},
     {BACKWARD, BACK_FILTER, PART, 1, TENSOR}, {BACKWARD, DX, PART, 1, TENSOR}, {BACKWARD, DY, PART, 1, TENSOR},
     {STEP, FUNCTION, PART, 1, POINTWISE}, {STEP, STEP_X, PART, 1, TENSOR}, {STEP, STEP_Y, PART, 1, TENSOR},
-    {STEP, STEP_B, PART, 1, TENSOR, .is_optional = 1},
+    {STEP, STEP_B, PART, 1, TENSOR, .is_optional = 1}, {STEP, STEP_T, PART, 1, TENSOR, .is_optional = 1},
+    {MATMUL, MATMUL_PRECISION, DATA_TYPE, 1}, {PRODUCT, MULTIPLIER, PART, 1, MATMUL},
+    {PRODUCT, A, PART, 1, TENSOR}, {PRODUCT, B, PART, 1, TENSOR}, {PRODUCT, C, PART, 1, TENSOR},
+    {REDUCTION, OPERATOR, OPERATOR_TYPE, 1}, {REDUCTION, REDUCTION_PRECISION, DATA_TYPE, 1},
+    {REDUCE, REDUCER, PART, 1, REDUCTION}, {REDUCE, UNREDUCED, PART, 1, TENSOR}, {REDUCE, REDUCED, PART, 1, TENSOR},
     {GRAPH, GRAPH_HANDLE, HANDLE, 1}, {GRAPH, OPERATIONS, PART, MOST_VALUES},
     {TENSOR, ALIGNMENT, INT64, 1}, {TENSOR, TYPE, DATA_TYPE, 1}, {TENSOR, EXTENTS, INT64, 5}, {TENSOR, TENSOR_STRIDES, INT64, 5},
-    {TENSOR, ID, INT64, 1}, {TENSOR, IS_VIRTUAL, BOOLEAN, 1, .is_optional = 1},
+    {TENSOR, ID, INT64, 1}, {TENSOR, IS_VIRTUAL, BOOLEAN, 1, .is_optional = 1}, {TENSOR, IS_BY_VALUE, BOOLEAN, 1, .is_optional = 1},
     {PACK, IDS, INT64, MOST_VALUES}, {PACK, POINTERS, POINTER, MOST_VALUES}, {PACK, WORKSPACE, POINTER, 1},
 };
 
@@ -64,13 +73,16 @@ struct Descriptor {
 static Value get(const Descriptor *of, int name) { return of->length[name] ? of->values[name][0] : (Value){0}; }
 static Descriptor *part(const Descriptor *of, int name) { return get(of, name).part; }
 static Descriptor *operation(const Descriptor *graph, int at) { return graph->values[OPERATIONS][at].part; }
+static int has_products(const Descriptor *graph) { return operation(graph, 0)->kind == PRODUCT; }
 static int is_ready(const Descriptor *of, int kind);
+static int check_product(const Descriptor *of);
 
 static int has_ready_parts(const Descriptor *of) {
     for (int rule = 0; rule < LENGTH(RULES); rule++)
         for (int name = RULES[rule].name, at = 0; RULES[rule].type == PART && at < of->length[name]; at++) {
             Descriptor *one = of->values[name][at].part;
-            if (!is_ready(one, name != OPERATIONS ? RULES[rule].of : at ? STEP : one->kind == FORWARD ? FORWARD : BACKWARD)) return 0;
+            int kind = name != OPERATIONS ? RULES[rule].of : has_products(of) ? one->kind : at ? STEP : one->kind == FORWARD ? FORWARD : BACKWARD;
+            if (!is_ready(one, kind)) return 0;
         }
     return !of->source || is_ready(of->source, of->source->kind);
 }
@@ -138,7 +150,9 @@ static int check_convolution(Convolution of) {
 static int check_step(const Descriptor *of) {
     Dnn given = shape(part(of, STEP_X)), result = shape(part(of, STEP_Y)), addend = part(of, STEP_B) ? shape(part(of, STEP_B)) : given;
     REQUIRE(!memcmp(&given, &result, sizeof(Dnn)) && addend.rank == given.rank);
-    REQUIRE(of->length[STEP_B] == (get(part(of, FUNCTION), MODE).whole == ADD));
+    int mode = get(part(of, FUNCTION), MODE).whole;
+    REQUIRE(of->length[STEP_B] == (mode <= SUB || mode == CMP_GT || mode == CMP_GE || mode == SELECT));
+    REQUIRE(of->length[STEP_T] == (mode == SELECT) && part(of, FUNCTION)->length[AXIS] == (mode == GEN_INDEX));
     for (int axis = 0; axis < given.rank; axis++) REQUIRE(addend.extent[axis] == 1 || addend.extent[axis] == given.extent[axis]);
     return 0;
 }
@@ -160,22 +174,28 @@ static int check_graph(const Descriptor *graph) {
     return 0;
 }
 
+// It computes in f32, with indices and comparisons.
+static int is_known(Value type) { return type.whole == 0 || type.whole == INT32 || type.whole == TRUTH; }
+
 static int check(const Descriptor *of) {
     switch (of->kind) {
         case TENSOR:
             REQUIRE(of->length[EXTENTS] >= 4 && of->length[EXTENTS] == of->length[TENSOR_STRIDES]);
-            return get(of, TYPE).whole == 0 ? 0 : UNSUPPORTED;
+            for (int axis = 0; axis < of->length[EXTENTS]; axis++) REQUIRE(of->values[TENSOR_STRIDES][axis].whole > 0);
+            return is_known(get(of, TYPE)) ? 0 : UNSUPPORTED;
         case CONVOLUTION:
             for (int name = DILATIONS; name <= PRE; name++) REQUIRE(of->length[name] == get(of, SPATIAL).whole);
             REQUIRE(get(of, CORRELATES).whole == 1 && get(of, SUMS).whole == 0);
             return 0;
         case POINTWISE:
-            REQUIRE(get(of, PRECISION).whole == 0 && (get(of, MODE).whole != RELU || get(of, NANS).whole == 1));
+            REQUIRE(is_known(get(of, PRECISION)) && (get(of, MODE).whole != RELU || get(of, NANS).whole == 1));
             return 0;
         case PACK: REQUIRE(of->length[IDS] == of->length[POINTERS]); return 0;
         case FORWARD: case BACKWARD: return check_convolution(convolution(of));
         case STEP: return check_step(of);
-        case GRAPH: return check_graph(of);
+        case PRODUCT: return check_product(of);
+        case MATMUL: case REDUCTION: case REDUCE: return 0;
+        case GRAPH: return has_products(of) ? 0 : check_graph(of);
         case PLAN: return ENGINES[part(of, PLAN_CONFIG)->engine].has_plan ? 0 : UNSUPPORTED;
         default: REQUIRE(of->kind == HEURISTIC); return 0;
     }
@@ -189,8 +209,16 @@ int cudnnBackendFinalize(Descriptor *of) {
     return of->is_final = !status, status;
 }
 
-// As the real one, it has nothing for a bias in front of a residual. With MOCK_FUSES_NOTHING, nothing for any fusion.
+static int has_step(const Descriptor *graph, int mode) {
+    for (int at = 0; at < graph->length[OPERATIONS]; at++)
+        if (operation(graph, at)->kind == STEP && get(part(operation(graph, at), FUNCTION), MODE).whole == mode) return 1;
+    return 0;
+}
+
+// As the real one, it has nothing for a bias in front of a residual, or for attention without the logarithm of its sums.
+// With MOCK_FUSES_NOTHING, nothing for any fusion.
 static int has_engines(const Descriptor *graph) {
+    if (has_products(graph)) return has_step(graph, LOG);
     for (int at = 2; at < graph->length[OPERATIONS]; at++) {
         Descriptor *addend = part(operation(graph, at), STEP_B);
         if (!addend) continue;
@@ -275,12 +303,15 @@ static double apply(const Descriptor *function, double value, double addend) {
     }
 }
 
+#include "vendor_mock_attention.c"
+
 int cudnnBackendExecute(Dnn *handle, Descriptor *plan, Descriptor *pack) {
     static double sums[MOST_FLOATS];
     REQUIRE(is_ready(plan, PLAN) && is_ready(pack, PACK) && handle == get(plan, PLAN_HANDLE).pointer);
     Descriptor *config = part(plan, PLAN_CONFIG), *graph = part(config->source, HEURISTIC_GRAPH);
     int workspace_bytes = ENGINES[config->engine].workspace_bytes;
     REQUIRE(!workspace_bytes || !STORE(get(pack, WORKSPACE).pointer, y, workspace_bytes / 4));
+    if (has_products(graph)) return execute_products(graph, pack);
 
     Convolution first = convolution(operation(graph, 0));
     Descriptor *result = first.result;

@@ -53,6 +53,29 @@ fn outputs_may_interleave_but_not_overlap() {
 }
 
 #[test]
+fn a_gated_product_has_twice_the_weights_and_biases_and_no_other_addend() {
+    let gated = f32_gemm(2, 3, 5).gated(Activation::Silu);
+    let lengths = |gemm: Gemm| {
+        Vec::from_iter(Call::new(&gemm, &A100).unwrap().operands.iter().flatten().map(|one| one.elements))
+    };
+    assert_eq!(lengths(gated), [10, 30, 6, 6]);
+    assert_eq!(lengths(gated.batch(2).leading_dimensions(5, 8, 4)), [20, 93, 15, 6]);
+    for (gemm, words) in [
+        (gated.beta(1.0), "takes no beta"),
+        (gated.layout(Layout::NN), "layout is NT"),
+        (gated.device_factors(DType::F32), "no factors from the device"),
+        (gated.residual_batch_stride(0), "no residual"),
+        (Gemm::new(DType::F16, 1, 1, 1).gated(Activation::Silu).output(DType::F32), "the type of its inputs"),
+        (f32_gemm(1, 1 << 30, 1).gated(Activation::Silu), "n is 1073741824, but must be below 2^30"),
+    ] {
+        assert!(refusal(gemm).contains(words), "{}", refusal(gemm));
+    }
+    let interleaved = |up: &[u8], k| Gemm::interleave(&[1, 2, 3], up, k).map_err(|error| error.to_string());
+    assert!(interleaved(&[4, 5], 1).unwrap_err().contains("the length of the up weight is 2"));
+    assert!([0, 2].iter().all(|&k| interleaved(&[4, 5, 6], k).unwrap_err().contains("a multiple of k")));
+}
+
+#[test]
 fn a_refusal_names_the_parameter() {
     let expected =
         "invalid problem: the leading dimension of B is 2, but must be at least the length of a stored row";

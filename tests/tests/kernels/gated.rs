@@ -1,10 +1,9 @@
 //! The gated epilogue, behind every kind of main loop.
 
-use kernelpack::{Activation, DType, Gemm, format::operands};
+use kernelpack::{Activation, DType, Gemm};
 use kernelpack_builder::{
-    array::Array,
     device::{Device, LaunchBundle},
-    operation::{Arrays, Check},
+    operation::Check,
 };
 use kernelpack_kernels::{
     Math, Roles,
@@ -50,29 +49,6 @@ fn each_kind_of_kernel_assembles_and_is_right() {
             },
         );
     }
-}
-
-/// Apart from the builder's reference, which might mistake the order of the rows as the kernel does.
-#[test]
-fn the_first_weight_is_the_gate() {
-    let array = |shape: &[usize], values: Vec<f64>| Array {
-        name: "it".into(),
-        dtype: None,
-        shape: shape.into(),
-        values,
-    };
-    let (gate, up) = ([1.0, 0.0, -2.0, 0.0, 0.5, 1.0], [0.0, 3.0, 0.0, 1.0, -1.0, -1.0]);
-    let problem = Gemm::new(DType::F32, 1, 3, 2).gated(Activation::Relu);
-    let arrays = Arrays::new(&problem, vec![1, 3], 0)
-        .and_then(|all| all.with(operands::INPUT, array(&[1, 2], vec![2.0, 5.0]), None))
-        .and_then(|all| {
-            all.with(operands::WEIGHT, array(&[6, 2], Gemm::interleave(&gate, &up, 2).unwrap()), None)
-        })
-        .unwrap();
-    let kernel = "math=fma4x4 block=64x64x16 warps=4x2x1 transfer=staged stages=2 load=4x4 epilogue=gated";
-    let (planner, plan) = bundle(DType::F32, kernel, "none").plan(&problem, gpu("a100")).unwrap();
-    let output = arrays.run(&Device::emulated(gpu("a100")), planner, &plan).unwrap().0;
-    assert_eq!(output.values, [2.0 * 15.0, 0.0, 6.0 * -7.0]);
 }
 
 #[test]

@@ -200,13 +200,15 @@ impl Comparison<'_> {
             (Some(Operation::AvgPool(layout)), _, Some(library)) => {
                 (cudnn, library.pooling(call, dtype, layout, false))
             }
+            (Some(Operation::Attention), _, Some(library)) => (cudnn, library.attention(call, dtype)),
             (None, ..) | (Some(Operation::Gemm(_)), None, _) => return Ok(Vec::new()),
             (
                 Some(
                     Operation::Conv(_)
                     | Operation::ConvTranspose(_)
                     | Operation::MaxPool(_)
-                    | Operation::AvgPool(_),
+                    | Operation::AvgPool(_)
+                    | Operation::Attention,
                 ),
                 _,
                 None,

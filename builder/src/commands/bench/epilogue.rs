@@ -62,7 +62,7 @@ impl Epilogue {
             Some(Operation::ConvTranspose(layout)) => {
                 of_conv(Conv::transposed(dtype, layout, &[1; 3], &[1; 3], 1))
             }
-            Some(Operation::MaxPool(_) | Operation::AvgPool(_)) | None => {
+            Some(Operation::MaxPool(_) | Operation::AvgPool(_) | Operation::Attention) | None => {
                 Err(Error::input("it has no epilogue"))
             }
         }

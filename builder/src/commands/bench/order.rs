@@ -98,7 +98,7 @@ pub(super) fn interleave(rankings: &[(&dyn BuiltIn, Vec<usize>)]) -> Vec<(usize,
 fn period(operation: &dyn BuiltIn) -> usize {
     let of_type = if matches!(operation.dtype(), DType::F16 | DType::Bf16 | DType::E4m3) { 1 } else { 3 };
     let of_operation = match operation.routine() {
-        Some(Operation::Gemm(Layout::NT) | Operation::Conv(TensorLayout::Nhwc)) => 1,
+        Some(Operation::Gemm(Layout::NT) | Operation::Conv(TensorLayout::Nhwc) | Operation::Attention) => 1,
         Some(
             Operation::Gemm(Layout::NN) | Operation::Conv(_) | Operation::ConvTranspose(TensorLayout::Nhwc),
         ) => 3,

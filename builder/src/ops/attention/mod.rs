@@ -11,6 +11,7 @@ use kernelpack::{
 use kernelpack_kernels::{
     KernelId,
     attention::{self, Config},
+    baseline,
 };
 use rand_chacha::ChaCha8Rng;
 
@@ -196,6 +197,10 @@ impl BuiltIn for FusedAttention {
 
     fn outputs<'a>(&self, call: &'a Call, inputs: Inputs<'a>) -> Vec<Output<'a>> {
         vec![reference::attention(self.0, call, inputs)]
+    }
+
+    fn routine(&self) -> Option<baseline::Operation> {
+        Some(baseline::Operation::Attention)
     }
 
     fn indices(&self, call: &Call, place: u8, rng: Option<&mut ChaCha8Rng>) -> Option<Vec<i32>> {

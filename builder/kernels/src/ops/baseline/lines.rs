@@ -39,7 +39,7 @@ const OUTPUT_PIXELS: Param<u32> = Param::new("output_pixels");
 impl Operation {
     fn layout(self) -> Option<TensorLayout> {
         match self {
-            Self::Gemm(_) => None,
+            Self::Gemm(_) | Self::Attention => None,
             Self::Conv(layout)
             | Self::ConvTranspose(layout)
             | Self::MaxPool(layout)
@@ -90,7 +90,7 @@ pub(super) fn arguments(operation: Operation, draft: &mut Draft) -> (KernelParam
                 buffers,
             )
         }
-        Operation::ConvTranspose(_) => unreachable!("no `Kernel` is made for it"),
+        Operation::ConvTranspose(_) | Operation::Attention => unreachable!("no `Kernel` is made for it"),
         Operation::MaxPool(_) | Operation::AvgPool(_) => {
             // Every window has the same taps here, and all of them count towards an average.
             draft.guard(of(pool::ADAPTIVE[2]).equals(0));
@@ -223,10 +223,8 @@ impl OutputCoords {
                 INPUT.line([product, pixel, zero], 2, has[0], dtype),
                 WEIGHT.line([product, zero, channel], 1, has[1], dtype),
             ],
-            Operation::Conv(_)
-            | Operation::ConvTranspose(_)
-            | Operation::MaxPool(_)
-            | Operation::AvgPool(_) => self.operation.ordered([
+            Operation::ConvTranspose(_) | Operation::Attention => unreachable!("no `Kernel` is made for it"),
+            Operation::Conv(_) | Operation::MaxPool(_) | Operation::AvgPool(_) => self.operation.ordered([
                 self.gathered(tap, product * self.length(), has[0]),
                 WEIGHT.line([product.mul_add(self.channels, channel), zero, tap], 1, has[1], dtype),
             ]),
@@ -256,10 +254,8 @@ impl OutputCoords {
         comment("store the output");
         let coordinates = match self.operation {
             Operation::Gemm(_) => [self.product, self.pixel, self.channel],
-            Operation::Conv(_)
-            | Operation::ConvTranspose(_)
-            | Operation::MaxPool(_)
-            | Operation::AvgPool(_) => {
+            Operation::ConvTranspose(_) | Operation::Attention => unreachable!("no `Kernel` is made for it"),
+            Operation::Conv(_) | Operation::MaxPool(_) | Operation::AvgPool(_) => {
                 let (image, pixel) = self.pixel.div_rem(OUTPUT_PIXELS.load());
                 [image, self.product.mul_add(self.channels, self.channel), pixel]
             }

@@ -33,6 +33,8 @@ pub enum Operation {
     MaxPool(TensorLayout),
     /// The average over a window, with the padding.
     AvgPool(TensorLayout),
+    /// Attention, which has no kernel here.
+    Attention,
 }
 
 /// One of these kernels.
@@ -45,10 +47,10 @@ pub struct Kernel {
 
 impl Kernel {
     /// Each thread reads all that its output needs from global memory. `None` for a type that only tensor
-    /// cores take, and for a transposed convolution.
+    /// cores take, for a transposed convolution and for attention.
     pub fn naive(operation: Operation, dtype: DType) -> Option<Self> {
         let is_scalar = !matches!(dtype, DType::E4m3 | DType::E5m2) && !dtype.outputs().is_empty();
-        let has_kernel = !matches!(operation, Operation::ConvTranspose(_));
+        let has_kernel = !matches!(operation, Operation::ConvTranspose(_) | Operation::Attention);
         (is_scalar && has_kernel).then_some(Self { operation, dtype, is_tiled: false })
     }
 
@@ -60,7 +62,9 @@ impl Kernel {
 
     fn is_pooling(self) -> bool {
         match self.operation {
-            Operation::Gemm(_) | Operation::Conv(_) | Operation::ConvTranspose(_) => false,
+            Operation::Gemm(_) | Operation::Conv(_) | Operation::ConvTranspose(_) | Operation::Attention => {
+                false
+            }
             Operation::MaxPool(_) | Operation::AvgPool(_) => true,
         }
     }
@@ -69,7 +73,7 @@ impl Kernel {
         let (operation, layout) = match self.operation {
             Operation::Gemm(layout) => ("gemm", layout.name()),
             Operation::Conv(layout) => ("conv", layout.name()),
-            Operation::ConvTranspose(layout) => ("conv_transpose", layout.name()),
+            Operation::ConvTranspose(_) | Operation::Attention => unreachable!("no `Kernel` is made for it"),
             Operation::MaxPool(layout) => ("max_pool", layout.name()),
             Operation::AvgPool(layout) => ("avg_pool", layout.name()),
         };
