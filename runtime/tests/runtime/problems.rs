@@ -62,6 +62,7 @@ fn a_gated_product_has_twice_the_weights_and_biases_and_no_other_addend() {
     assert_eq!(lengths(gated.batch(2).leading_dimensions(5, 8, 4)), [20, 93, 15, 6]);
     for (gemm, words) in [
         (gated.beta(1.0), "takes no beta"),
+        (Gemm::new(DType::S8, 1, 1, 1).gated(Activation::Silu), "multiplies f16, bf16, f32 or tf32"),
         (gated.layout(Layout::NN), "layout is NT"),
         (gated.device_factors(DType::F32), "no factors from the device"),
         (gated.residual_batch_stride(0), "no residual"),

@@ -64,8 +64,8 @@ impl Gemm {
     }
 
     /// Refuses what only a plain GEMM can do.
-    pub(super) fn check_gate(&self, output: DType) -> Result<()> {
-        let options = &self.options;
+    pub(super) fn check_gate(&self) -> Result<()> {
+        let (options, output) = (&self.options, self.output.unwrap_or(self.dtype).storage());
         let rules = [
             (Self::GATED_TYPES.contains(&self.dtype), "a gated GEMM multiplies f16, bf16, f32 or tf32"),
             (output == self.dtype.storage(), "a gated GEMM's output has the type of its inputs"),
@@ -82,6 +82,12 @@ impl Gemm {
             Some((_, rule)) => Err(Error::InvalidEpilogue { rule }),
             None => check(self.n < 1 << 30, "n", self.n, "below 2^30 in a gated GEMM"),
         }
+    }
+
+    /// A gated GEMM has rules of its own for its types, so a plain one's advice would mislead.
+    #[cold]
+    pub(super) fn reword(&self, plain: Error) -> Error {
+        self.check_gate().err().filter(|_| self.options.is_gated).unwrap_or(plain)
     }
 
     /// Turns the call of a plain GEMM, whose B is already twice as long, into a gated one.

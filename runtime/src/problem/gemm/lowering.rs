@@ -113,7 +113,7 @@ impl Gemm {
     fn lower_options(&self, output: DType, call: &mut Call) -> Result<()> {
         let options = &self.options;
         if options.is_gated {
-            self.check_gate(output)?;
+            self.check_gate()?;
             self.lower_matrix(&MATRIX_B, self.dtype.storage(), 2 * self.n, self.k, call)?;
         }
         if let Some(bias) = options.bias_type.map(DType::storage) {
@@ -238,7 +238,8 @@ unsafe impl Problem for Gemm {
         let (m, n, k) = (size("m", self.m)?, size("n", self.n)?, size("k", self.k)?);
         let batch = size("the batch", self.batch)?;
         let input = self.dtype.storage();
-        let output = output_type(self.dtype, self.output, [self.alpha, self.beta], self.activation.function)?;
+        let output = output_type(self.dtype, self.output, [self.alpha, self.beta], self.activation.function)
+            .map_err(|error| self.reword(error))?;
         let (a_rows, a_columns) = if self.layout.a_transposed() { (k, m) } else { (m, k) };
         let (b_rows, b_columns) = if self.layout.b_transposed() { (n, k) } else { (k, n) };
         self.lower_matrix(&MATRIX_A, input, a_rows, a_columns, call)?;
