@@ -191,7 +191,9 @@ fn the_acceptance_test_runs_to_its_end_and_goes_on_after_a_failure() {
     let mut sandbox = Sandbox::new();
     let conv = "[[conv]]\ntypes = 'f16'\nlayouts = 'nhwc'\nmax_kernels = 1\n\
                 shapes = { channels = 8, size = [4, 4], filters = 8, window = 3 }";
-    sandbox.write("p.toml", sandbox.read_text("p.toml") + conv);
+    let layers = "\n[[attention]]\ntypes = 'f16'\nmax_kernels = 1\nshapes = { queries = 4, heads = 2, dim = 16 }\n\
+                  [[norm]]\ntypes = 'f16'\nmax_kernels = 1\nshapes = { rows = 2, columns = 16 }";
+    sandbox.write("p.toml", sandbox.read_text("p.toml") + conv + layers);
     sandbox.text("build p.toml --timing model -o p.kpack");
     sandbox.write("few.toml", INVENTED.replace("[14, 2]", "[7, 5]"));
     sandbox.attach("few.toml", Settings::default());
@@ -206,8 +208,12 @@ fn the_acceptance_test_runs_to_its_end_and_goes_on_after_a_failure() {
     let (status, files, said) = accept("p.kpack", "good");
     assert_eq!((status, files), (Some(0), 8), "{said}");
     assert!(sandbox.read_text("good/prompts.csv").contains("emulated"));
+    assert!(
+        ["attention/f16 batch=1", "rms-norm/f16 rows=2"].iter().all(|timed| said.contains(timed)),
+        "{said}"
+    );
     assert_eq!(accept("p.kpack", "good").0, Some(2), "earlier results are never overwritten");
 
     let (status, files, said) = accept("p.toml", "bad");
-    assert_eq!((status, files, said.matches(" s  FAILED").count()), (Some(1), 7, 6), "{said}");
+    assert_eq!((status, files, said.matches(" s  FAILED").count()), (Some(1), 7, 8), "{said}");
 }

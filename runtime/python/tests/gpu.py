@@ -4,10 +4,12 @@ This is the Python part of tests/gpu, so it needs neither pytest nor a network. 
 shipped packs needs one named. It goes on after a failure, says what it skipped, and exits with 1 if anything failed.
 """
 
+import statistics
 import sys
 import time
 import traceback
 from collections.abc import Callable
+from functools import partial
 
 import numpy
 
@@ -18,6 +20,15 @@ try:
     from torch import nn
 except ImportError:
     torch = None
+
+# The batch, queries, keys, heads, key heads and head size, and whether it is causal.
+ATTENTION_SHAPES = [
+    (1, 2048, 2048, 32, 8, 128, True),
+    (2, 333, 333, 9, 3, 64, True),
+    (8, 512, 512, 12, 12, 64, False),
+    (1, 1, 8192, 32, 8, 128, False),
+    (32, 1, 1024, 32, 8, 128, False),
+]
 
 
 class Skipped(Exception):
@@ -69,6 +80,45 @@ def compare(compiled: Callable, model: "nn.Module", x: "torch.Tensor", actual: "
     tolerance = 1e-2 if x.dtype == torch.float16 else 1e-4
     assert actual.device == x.device
     torch.testing.assert_close(actual.cpu().double(), expected, rtol=tolerance, atol=tolerance)
+
+
+def median_microseconds(calls: list[Callable[[], object]], repeats: int = 10, rounds: int = 9) -> list[float]:
+    """Of each call, which has run before. They take turns, replayed from graphs so that Python takes no part."""
+    graphs = [torch.cuda.CUDAGraph() for _ in calls]
+    for graph, call in zip(graphs, calls, strict=True):
+        with torch.cuda.graph(graph):
+            for _ in range(repeats):
+                call()
+
+    def replay(graph: "torch.cuda.CUDAGraph") -> float:
+        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        start.record()
+        graph.replay()
+        end.record()
+        end.synchronize()
+        return 1e3 * start.elapsed_time(end) / repeats
+
+    samples = [[replay(graph) for graph in graphs] for _ in range(rounds)]
+    return [statistics.median(own) for own in zip(*samples, strict=True)]
+
+
+def compare_attention(dtype: "torch.dtype", shape: tuple[int, int, int, int, int, int, bool]) -> None:
+    """Both are held against PyTorch's result in float32. Ours may be off by twice as much as PyTorch's own."""
+    batch, queries, keys, heads, kv_heads, dim, causal = shape
+    q = torch.randn(batch, heads, queries, dim, device="cuda", dtype=dtype)
+    k, v = torch.randn(2, batch, kv_heads, keys, dim, device="cuda", dtype=dtype)
+    attend = partial(nn.functional.scaled_dot_product_attention, is_causal=causal, enable_gqa=heads != kv_heads)
+    ours = partial(kernelpack.attention, q, k, v, out=torch.empty_like(q), layout="bhsd", causal_from_start=causal)
+    calls = [ours, partial(attend, q, k, v)]
+
+    expected = attend(q.float(), k.float(), v.float())
+    our_error, their_error = ((call().float() - expected).abs().max().item() for call in calls)
+    our_time, their_time = median_microseconds(calls)
+    print(
+        f"  {dtype} {shape}: kernelpack {our_time:.1f} us, PyTorch {their_time:.1f} us (measured, with a warm L2), "
+        f"speed-up {their_time / our_time:.2f}; greatest errors {our_error:.1e} and {their_error:.1e}"
+    )
+    assert our_error <= 2 * their_error
 
 
 def own_arrays() -> None:
@@ -157,6 +207,16 @@ def compiled_on_cuda_tensors() -> None:
         compare(compiled, model, x, result)
 
 
+def attention_beside_pytorch() -> None:
+    need_pytorch(with_cuda=True)
+    if torch.__version__ < "2.5":
+        raise Skipped("this PyTorch has no grouped heads")
+    has_bfloat16 = torch.cuda.get_device_capability() >= (8, 0)
+    for dtype in [torch.float16, torch.bfloat16] if has_bfloat16 else [torch.float16]:
+        for shape in ATTENTION_SHAPES:
+            compare_attention(dtype, shape)
+
+
 def main() -> int:
     for pack in sys.argv[1:]:
         kernelpack.load(pack)
@@ -167,6 +227,7 @@ def main() -> int:
         cuda_tensors,
         a_side_stream_and_a_graph,
         cupy_arrays,
+        attention_beside_pytorch,
         compiled_on_cpu_tensors,
         compiled_on_cuda_tensors,
     ]:

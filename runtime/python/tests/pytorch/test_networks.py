@@ -112,7 +112,7 @@ def test_the_example_counts_right_and_wrong_answers(tmp_path):
 def test_the_gpu_script_finds_the_backend_without_importing_it():
     output = run_python(ROOT / "runtime/python/tests/gpu.py")
     assert re.search("compiled on cpu tensors .* passed", output)
-    assert output.count("SKIPPED: this PyTorch has no CUDA") == 3
+    assert output.count("SKIPPED: this PyTorch has no CUDA") == 4
 
 
 @pytest.mark.parametrize(("program", "lines"), manual_blocks(with_pytorch=True))
