@@ -1,19 +1,24 @@
 //! What the examples share: a GPU with the shipped packs bound to it, and a clock.
 
-use std::{error::Error, sync::Arc};
+use std::{error::Error, fmt::Display, path::Path, sync::Arc};
 
 use cudarc::driver::{
     CudaContext, CudaSlice, CudaStream, DeviceRepr, ValidAsZeroBits,
     sys::{CUevent, CUevent_flags, CUresult},
 };
 use kernelpack::{
-    DType, Element, Embedded, Pack, Plan, TensorLayout, Transform,
+    DType, Element, Embedded, Pack, Plan, Source, TensorLayout, Transform,
     cudarc_0_19::{Kernels, Operands, context},
 };
 use libloading::Library;
 
 /// An example reports any error in the same way.
 pub type Result<T> = std::result::Result<T, Box<dyn Error>>;
+
+/// Puts a file's name before an error.
+pub fn at<E: Display>(path: &Path) -> impl Fn(E) -> String {
+    move |error| format!("{}: {error}", path.display())
+}
 
 /// A type that a network computes in.
 pub trait Number: Element + DeviceRepr + ValidAsZeroBits {}
@@ -63,15 +68,21 @@ impl Session {
         let context = context(0)?;
         // SAFETY: one stream orders all the work, so buffers need no events, which would slow launches down.
         unsafe { context.disable_event_tracking() };
-        Ok(Self { kernels: kernels(&context)?, stream: context.default_stream() })
+        // The default stream cannot be captured in a graph.
+        Ok(Self { kernels: kernels(&context)?, stream: context.new_stream()? })
     }
 
     /// The GPU, and where the times come from.
     pub fn describe(&self) -> Result<String> {
-        let name = self.stream.context().name()?;
-        let source =
-            if name.contains("emulated") { "emulated, and say nothing about a GPU" } else { "measured" };
-        Ok(format!("{name}; times are {source}"))
+        let (name, source) = (self.stream.context().name()?, self.timing_source()?);
+        let caveat = if source == Source::Emulated { ", and say nothing about a GPU" } else { "" };
+        Ok(format!("{name}; times are {source}{caveat}"))
+    }
+
+    /// Whether [`Session::time`] reads a GPU's clock, or the stand-in's.
+    pub fn timing_source(&self) -> Result<Source> {
+        let is_emulated = self.stream.context().name()?.contains("emulated");
+        Ok(if is_emulated { Source::Emulated } else { Source::Measured })
     }
 
     /// The configuration that a plan launches.

@@ -15,7 +15,7 @@ use std::{
 use clap::{Parser, value_parser};
 use half::{bf16, f16};
 use kernelpack::{DType, TensorLayout};
-use kernelpack_tests::session::{Number, Result, Session};
+use kernelpack_tests::session::{Number, Result, Session, at};
 
 use crate::{checkpoint::Checkpoint, network::Network};
 
@@ -114,9 +114,4 @@ fn image(path: Option<&Path>, size: usize) -> Result<Vec<f32>> {
         levels.map(move |level| (f32::from(*level) / 255.0 - MEAN[colour]) / DEVIATION[colour])
     };
     Ok((0..3).flat_map(plane).collect())
-}
-
-/// Puts a file's name before an error.
-fn at<E: std::fmt::Display>(path: &Path) -> impl Fn(E) -> String {
-    move |error| format!("{}: {error}", path.display())
 }

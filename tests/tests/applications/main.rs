@@ -9,6 +9,7 @@ mod epilogue;
 mod examples;
 mod gemm_reports;
 mod installing;
+mod language_model;
 mod launch_features;
 mod mistakes;
 mod networks;

@@ -34,10 +34,14 @@ fn layers(printed: &str) -> Vec<&str> {
     printed.lines().filter(|line| line.contains('=')).collect()
 }
 
-fn check_resnet18(gpu: &str, options: &str, tolerance: f64) {
+/// Where `tests/install-tools` puts a model.
+pub fn downloaded(name: &str) -> PathBuf {
     let home = || env::home_dir().unwrap_or_default().join(".cache");
-    let cache = env::var_os("XDG_CACHE_HOME").map_or_else(home, PathBuf::from);
-    let weights = cache.join("kernelpack/models/resnet18.a1_in1k.safetensors");
+    env::var_os("XDG_CACHE_HOME").map_or_else(home, PathBuf::from).join("kernelpack/models").join(name)
+}
+
+fn check_resnet18(gpu: &str, options: &str, tolerance: f64) {
+    let weights = downloaded("resnet18.a1_in1k.safetensors");
     if !weights.exists() {
         return kernelpack_tests::skipped("ResNet-18", "tests/install-tools has not downloaded its weights");
     }
