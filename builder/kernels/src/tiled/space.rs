@@ -2,7 +2,7 @@
 
 use kernelpack::Gpu;
 
-use super::{blueprint::Blueprint, loader::Transfer, main_loop::Math};
+use super::{blueprint::Blueprint, epilogue::gate, loader::Transfer, main_loop::Math};
 
 /// The most registers that a thread can have.
 const MAX_REGISTERS: u32 = 255;
@@ -14,9 +14,10 @@ pub fn variants(general: Blueprint, gpu: &Gpu) -> impl Iterator<Item = Blueprint
     Math::KINDS.into_iter().flat_map(move |kind| kind.main_loop().variants(general, gpu))
 }
 
-/// Whether a valid blueprint is worth timing, by the rules of its main loop.
+/// Whether a valid blueprint is worth timing, by the rules of its main loop and its epilogue.
 pub fn is_promising(blueprint: &Blueprint) -> bool {
     blueprint.math.main_loop().is_promising(blueprint)
+        && (!blueprint.is_gated || gate::is_promising(blueprint))
 }
 
 pub(super) fn powers_of_two(from: u32, to: u32) -> impl Iterator<Item = u32> + Clone {

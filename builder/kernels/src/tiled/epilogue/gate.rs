@@ -29,6 +29,12 @@ pub fn has_pairs(blueprint: &Blueprint) -> bool {
     blueprint.math.uses_tensor_cores() || (period >= 2 && columns >= 2 * period)
 }
 
+/// Whether a gated blueprint is worth timing. Rows of outputs that are shorter than a sector waste the rest of it,
+/// which only a few rows, or the odd ones of swapped operands, are worth.
+pub fn is_promising(blueprint: &Blueprint) -> bool {
+    staging(blueprint).row_bytes() >= 32 || blueprint.block.m <= 32 || blueprint.spread().is_transposed
+}
+
 /// The shared memory that one warp needs for its outputs.
 pub fn room_bytes(blueprint: &Blueprint) -> u32 {
     staging(blueprint).bytes()
