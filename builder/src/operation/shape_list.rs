@@ -325,7 +325,8 @@ impl ShapeFormat {
         }
     }
 
-    /// Rows with a plain size, a batch or a weight of 0 are left out: a record of real calls may well have them.
+    /// Rows with a size, a batch or a weight of 0 are left out: a record of real calls may well have them. In an image's,
+    /// only the batch counts as such a size.
     fn read_rows(&self, columns: &mut Columns) -> Result<Vec<Row>> {
         let (table, is_needed) = (columns.table, |key: &ShapeKey| self.header.contains(&key.name));
         let find = |key: &ShapeKey| {
@@ -364,7 +365,8 @@ impl ShapeFormat {
         }
         let is_empty = |Row { values, .. }: &Row| match self.has_plain_sizes() {
             true => values.numbers.iter().any(|size| size == &[0]),
-            false => values.all("batch") == [0],
+            false if self.has_image_size() => values.all("batch") == [0],
+            false => self.header.iter().chain(&["batch"]).any(|key| values.all(key) == [0]),
         };
         rows.retain(|row| row.weight > 0.0 && !is_empty(row));
         Ok(rows)

@@ -1,5 +1,6 @@
 //! The `kernelpack` command, as a user runs it.
 
+mod attention;
 mod bad_input;
 mod benchmarking;
 mod benchmarking_layers;

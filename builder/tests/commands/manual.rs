@@ -51,6 +51,7 @@ fn its_profiles_and_its_specification_are_valid() {
         ("convolution", "gpus = 'a100'\n"),
         ("pooling", "gpus = 'a100'\n"),
         ("rows", "gpus = 'a100'\n"),
+        ("attention", "gpus = 'a100'\n"),
         ("runtime", "gpus = 'a100'\n"),
     ] {
         sandbox.write("shapes/gemm.csv", "dtype,layout,m,n,k\nf16,NT,1,2,3");
