@@ -10,6 +10,7 @@ const PROFILE: &str = r#"
 gpus = "a100"
 tree = { samples = 200 }
 [attention]
+types = "f32"
 max_kernels = 2
 shapes = "calls.csv"
 widen = false

@@ -187,8 +187,9 @@ fn totals_are_left_out_or_refused_and_shapes_are_kept() {
         "5 rows, 0 notes"
     );
     for suite in Suite::all() {
-        let required = if suite.operation == "gemm" { &["m", "n", "k"][..] } else { &["channels", "size"] };
-        assert!(Table::parse(suite.name, suite.csv, required).unwrap().notes().is_empty());
+        let headers = [&["m", "n", "k"][..], &["channels", "size"], &["rows", "columns"], &["heads", "dim"]];
+        let table = headers.iter().find_map(|required| Table::parse(suite.name, suite.csv, required).ok());
+        assert!(table.unwrap().notes().is_empty(), "{} of {}", suite.name, suite.operation);
     }
 }
 

@@ -64,17 +64,10 @@ pub(super) fn grow(
     );
     let student = Student::new(&teacher.samples, &teacher.labels, &track);
     let mut writer = TreeWriter { dataset, configs: &configs, student, tree: &mut tree };
-    let mut rows: Vec<u32> = (0..teacher.samples.len() as u32).collect();
-    let mut kinds = BTreeMap::<i64, Vec<u32>>::new();
-    rows.iter().for_each(|&row| kinds.entry(teacher.samples.kinds[row as usize]).or_default().push(row));
-    let has_room_for_kinds =
-        options.max_depth > kinds.len() && options.max_leaves >= LEAVES_PER_KIND * kinds.len();
-    match (gate, &dataset.features.kind) {
-        (Some(gate), _) => writer.learn_apart(gate, rows, options),
-        (None, Some(kind)) if has_room_for_kinds => {
-            writer.learn_kinds(kind, &mut Vec::from_iter(kinds), options.max_depth, options.max_leaves);
-        }
-        (None, _) => _ = writer.learn(&mut rows, options.max_depth, options.max_leaves),
+    let rows: Vec<u32> = (0..teacher.samples.len() as u32).collect();
+    match gate {
+        Some(gate) => writer.learn_apart(gate, rows, options),
+        None => _ = writer.learn_by_kind(rows, options.max_depth, options.max_leaves),
     }
     tree
 }
@@ -142,7 +135,7 @@ impl TreeWriter<'_> {
         rows: Vec<u32>,
         options: &Options,
     ) {
-        let (mut aligned, mut misaligned): (Vec<u32>, Vec<u32>) =
+        let (aligned, mut misaligned): (Vec<u32>, Vec<u32>) =
             rows.into_iter().partition(|&row| self.student.samples.are_aligned[row as usize]);
         let (feature, depth) = (self.intern(feature), options.max_depth - 1);
         self.tree.nodes.push(format::Node::Leaf(Vec::new()));
@@ -153,8 +146,20 @@ impl TreeWriter<'_> {
             (options.max_leaves * share / LEAVES_PER_MISALIGNED).max(1),
         );
         let low = self.write(&root, &mut misaligned);
-        let high = self.learn(&mut aligned, depth, options.max_leaves - root.leaves());
+        let high = self.learn_by_kind(aligned, depth, options.max_leaves - root.leaves());
         self.tree.nodes[0] = format::Node::Split { feature, threshold: *threshold, low, high };
+    }
+
+    /// A tree that first parts the kinds of call, if there are several and it has the room.
+    fn learn_by_kind(&mut self, mut rows: Vec<u32>, depth: usize, leaves: usize) -> u16 {
+        let mut kinds = BTreeMap::<i64, Vec<u32>>::new();
+        rows.iter()
+            .for_each(|&row| kinds.entry(self.student.samples.kinds[row as usize]).or_default().push(row));
+        let has_room = (2..depth).contains(&kinds.len()) && leaves >= LEAVES_PER_KIND * kinds.len();
+        match &self.dataset.features.kind {
+            Some(kind) if has_room => self.learn_kinds(kind, &mut Vec::from_iter(kinds), depth, leaves),
+            _ => self.learn(&mut rows, depth, leaves),
+        }
     }
 
     /// Splits that each take off one kind of call, with the samples that stand beside it, and a tree for each kind. Those

@@ -24,7 +24,7 @@ use crate::{
         self, BuiltIn, Candidate, Catalogue, Family, Names, Operation, Restriction, Scrutiny, Shape,
         ShapeFormat, Subcommand, Values,
         reference::{Inputs, Output},
-        shape::jittered,
+        shape::{VECTOR_BYTES, jittered},
     },
 };
 
@@ -158,11 +158,11 @@ impl Operation for FusedAttention {
         [BATCH, QUERIES, KEYS].into_iter().for_each(|var| features.add_size(self.names().name(var), var));
         SHAPE[3..].iter().for_each(|&var| features.add(self.names().name(var), var));
         let (rows, key_heads) = (|| QUERIES * HEADS / KV_HEADS, || BATCH * KV_HEADS);
-        // Each head size has kernels of its own, as have few rows, and keys that TMA cannot copy.
-        let size = Expr::from(64).less_than(DIM) + Expr::from(128).less_than(DIM);
-        let is_scattered = Expr::from(0).less_than(PAGE_SIZE | HAS_PACKED_KEYS);
-        let kind = (is_scattered * 3 + size) * 2 + rows().at_most(DECODING_ROWS);
+        // Few rows have kernels of their own, as have keys that TMA cannot copy.
+        let kind = Expr::from(0).less_than(PAGE_SIZE | HAS_PACKED_KEYS) * 2 + rows().at_most(DECODING_ROWS);
         features.kind = Some(Feature { name: "kind of call".into(), expr: kind });
+        let alignment = Feature { name: self.names().name(ALIGNMENT).into(), expr: ALIGNMENT.into() };
+        features.alignment = Some((alignment, VECTOR_BYTES - 1));
         features.add("rows of a key head", rows());
         features.add("key heads in all", key_heads());
         features.add("keys in all", key_heads() * KEYS);
@@ -171,6 +171,10 @@ impl Operation for FusedAttention {
             features.add(format!("tiles of {tile} rows"), rows().ceil_div(tile) * key_heads());
         }
         features
+    }
+
+    fn is_narrow(&self, candidate: &Candidate) -> bool {
+        matches!(candidate.kernel(), KernelId::Attention(kernel) if kernel.vector == 1)
     }
 
     fn restrictions(&self) -> Vec<Restriction> {

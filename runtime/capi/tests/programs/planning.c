@@ -20,6 +20,16 @@ static void the_workspace_is_limited(void) {
     REQUIRE(planned(&gemm.head, NULL, 0).workspace_bytes == 0);
 }
 
+// The manual's. Attention splits its keys, and the rotary embedding needs no workspace.
+static void a_step_of_decoding_is_planned(void) {
+    kp_rope rope = {KP_ROPE_HEAD, .dtype = KP_BF16, .batch = 4, .tokens = 1, .heads = 32, .dim = 128, .positions = 4096,
+                    .kv_heads = 8, .capacity = 4096};
+    kp_attention attention = {KP_ATTENTION_HEAD, .dtype = KP_BF16, .batch = 4, .queries = 1, .keys = 4096, .heads = 32,
+                              .kv_heads = 8, .dim = 128};
+    REQUIRE(planned(&rope.head, NULL, 0).workspace_bytes == 0);
+    REQUIRE(planned(&attention.head, NULL, 0).workspace_bytes > 0);
+}
+
 static void batch_invariance_gives_every_m_one_kernel(void) {
     for (kp_bool is_invariant = 0; is_invariant < 2; is_invariant++) {
         kp_gemm few = {KP_GEMM_HEAD, .dtype = KP_F16, .m = 1, .n = 4096, .k = 4096, .batch_invariant = is_invariant};
@@ -47,6 +57,7 @@ int main(int argc, char **argv) {
     use_gpu(0);
     kernels = bind_file(argv[1]);
     the_workspace_is_limited();
+    a_step_of_decoding_is_planned();
     batch_invariance_gives_every_m_one_kernel();
     winograd_in_halves_needs_permission_and_room();
     return 0;

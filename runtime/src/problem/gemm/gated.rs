@@ -38,7 +38,7 @@ impl Gemm {
     /// ```
     /// let (gate, up) = ([1, 2, 3, 4], [5, 6, 7, 8]);
     /// assert_eq!(kernelpack::Gemm::interleave(&gate, &up, 2)?, [1, 2, 5, 6, 3, 4, 7, 8]);
-    /// # kernelpack::Result::Ok(())
+    /// # Ok::<(), kernelpack::Error>(())
     /// ```
     pub fn interleave<T: Clone>(gate: &[T], up: &[T], k: usize) -> Result<Vec<T>> {
         check(

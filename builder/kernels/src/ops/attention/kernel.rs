@@ -10,10 +10,7 @@ use crate::{
     tiled::{main_loop::Math, pipeline::specialised::Ring},
 };
 
-/// Registers for addresses, fragments and the softmax's state: with asynchronous copies and without, each without
-/// an interior loop and with one. With fewer, `ptxas` spills.
-const OTHER_REGISTERS: [[u32; 2]; 2] = [[64, 88], [88, 104]];
-/// The most for all else.
+/// The most of a thread's registers that its tiles may take.
 const TILE_REGISTERS: u32 = 192;
 const REGISTERS_PER_MULTIPROCESSOR: u32 = 65_536;
 /// That of a multiprocessor of any GPU.
@@ -38,6 +35,11 @@ impl Instruction {
 
     pub(super) fn name(self) -> &'static str {
         Self::NAMES[self as usize].1
+    }
+
+    /// Whether its copies pass through registers.
+    fn is_staged(self) -> bool {
+        matches!(self, Self::Fma | Self::SmallMma)
     }
 
     /// The main loop of a matrix product that has the same rate.
@@ -126,15 +128,18 @@ impl Kernel {
     /// Whether a thread holds its part of the next tile in registers while it multiplies. Without `cp.async`, that is
     /// what hides the wait. Single elements and the largest heads leave no room for it.
     pub fn prefetches_to_registers(&self) -> bool {
-        self.instruction < Instruction::Mma && self.vector > 1 && self.dim < 256
+        self.instruction.is_staged() && self.vector > 1 && self.dim < 256
     }
 
     /// What a thread needs.
     pub fn registers(&self) -> u32 {
-        (self.tile_registers()
-            + OTHER_REGISTERS[usize::from(self.instruction < Instruction::Mma)]
-                [usize::from(self.has_interior_loop())])
-        .min(255)
+        // For addresses, fragments and the softmax's state. With fewer, `ptxas` spills.
+        let others = match (self.instruction.is_staged(), self.has_interior_loop()) {
+            (false, false) => 64,
+            (false, true) | (true, false) => 88,
+            (true, true) => 104,
+        };
+        (self.tile_registers() + others).min(255)
     }
 
     /// For its sums, its scores, and the copies that pass through it.
@@ -193,7 +198,7 @@ impl Kernel {
             ((2..=8).contains(&stages), "there are 2 to 8 stages"),
         ])?;
         let ([rows, keys], is_scalar) = (self.warp_tile(), instruction == Instruction::Fma);
-        let (is_wgmma, is_staged) = (instruction == Instruction::Wgmma, instruction < Instruction::Mma);
+        let (is_wgmma, is_staged) = (instruction == Instruction::Wgmma, instruction.is_staged());
         require_all([
             (is_scalar || dtype != DType::F32, "tensor cores take no f32"),
             (
