@@ -89,5 +89,5 @@ fn a_profiles_keys_mean_what_the_flags_do_and_a_recorded_call_without_queries_is
     );
     let shape = "batch=1 queries=2 keys=48 heads=4 kv_heads=2 dim=16 causal=1 window=9 page_size=16";
     assert_eq!([&explained["reason"], &explained["shape"]], ["pinned", shape]);
-    assert_eq!(sandbox.json("inspect t.kpack")["tables"][0]["shapes"], 2);
+    assert_eq!(sandbox.json("inspect t.kpack")["tables"][0]["swept_shapes"], 2);
 }
