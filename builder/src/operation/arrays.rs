@@ -76,18 +76,8 @@ impl Arrays {
         self
     }
 
-    /// Runs a plan of the call, and returns all of the array that it writes into.
-    pub fn run(&self, device: &Device, planner: Planner, plan: &Plan) -> Result<(Array, Vec<Launched>)> {
-        self.run_all(device, planner, plan).map(|(mut outputs, launches)| (outputs.swap_remove(0), launches))
-    }
-
-    /// The same, with the further outputs after that.
-    pub fn run_all(
-        &self,
-        device: &Device,
-        planner: Planner,
-        plan: &Plan,
-    ) -> Result<(Vec<Array>, Vec<Launched>)> {
+    /// Runs a plan of the call. It returns all of the array that it writes into, and then the further outputs.
+    pub fn run(&self, device: &Device, planner: Planner, plan: &Plan) -> Result<(Vec<Array>, Vec<Launched>)> {
         let mut buffers = (0..self.call.operands.len() as u8)
             .map(|place| self.buffer(place))
             .collect::<Result<Vec<_>>>()?;

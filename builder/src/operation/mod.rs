@@ -6,6 +6,7 @@
 mod arrays;
 mod candidate;
 mod check;
+pub(crate) mod draws;
 pub(crate) mod group;
 mod kind;
 pub(crate) mod params;

@@ -2,7 +2,7 @@
 
 use kernelpack::{
     DType, Problem,
-    format::{Form, Frame, Schema, ShapeKey, Var},
+    format::{Feature, Form, Frame, Schema, ShapeKey, Var},
 };
 use rand::RngExt;
 use rand_chacha::ChaCha8Rng;
@@ -30,6 +30,11 @@ impl Names {
 
     pub fn name(self, var: Var) -> &'static str {
         self.variables.get(usize::from(var.0)).unwrap_or(&"a variable")
+    }
+
+    /// A tree's [gate](crate::learn::fit::Features::alignment) on a variable that holds an alignment in bytes.
+    pub fn alignment_gate(self, var: Var) -> (Feature, i64) {
+        (Feature { name: self.name(var).into(), expr: var.into() }, VECTOR_BYTES - 1)
     }
 
     /// A call's shape.

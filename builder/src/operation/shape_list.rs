@@ -363,11 +363,8 @@ impl ShapeFormat {
                 place: Some(table.place(row)),
             });
         }
-        let is_empty = |Row { values, .. }: &Row| match self.has_plain_sizes() {
-            true => values.numbers.iter().any(|size| size == &[0]),
-            false if self.has_image_size() => values.all("batch") == [0],
-            false => self.header.iter().chain(&["batch"]).any(|key| values.all(key) == [0]),
-        };
+        let sizes = if self.has_image_size() { &[] } else { self.header };
+        let is_empty = |row: &Row| sizes.iter().chain(&["batch"]).any(|key| row.values.all(key) == [0]);
         rows.retain(|row| row.weight > 0.0 && !is_empty(row));
         Ok(rows)
     }

@@ -261,7 +261,7 @@ fn it_is_swept_built_explained_run_and_recorded() {
     let Decision { planner, plan, .. } = Decision::new(pack, gpu, &Lowered(&arrays.call), None).unwrap();
     let recorder = Recorder::default();
     recorder.add(&planner, &plan);
-    assert_eq!(arrays.run(&Device::emulated(gpu), planner, &plan).unwrap().0.values, [3.0, 2.0, 1.0]);
+    assert_eq!(arrays.run(&Device::emulated(gpu), planner, &plan).unwrap().0[0].values, [3.0, 2.0, 1.0]);
 
     let saved = recorder.save(sandbox.path("recorded")).unwrap();
     assert_eq!(fs::read_to_string(&saved[0]).unwrap(), "dtype,length,count\nf32,3,1\n");

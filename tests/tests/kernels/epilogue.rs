@@ -76,7 +76,7 @@ fn activated(dtype: DType, activation: Activation, values: &[f64]) -> Vec<f64> {
         .with(operands::WEIGHT, column(&[1.0]), None)
         .unwrap();
     let (planner, plan) = bundle(dtype, &kernel, "none").plan(&problem, gpu("a100")).unwrap();
-    arrays.run(&Device::emulated(gpu("a100")), planner, &plan).unwrap().0.values
+    arrays.run(&Device::emulated(gpu("a100")), planner, &plan).unwrap().0.swap_remove(0).values
 }
 
 #[test]

@@ -28,7 +28,7 @@ fn products(name: &str, dtype: DType, kernel: &str, values: &[f64], k: usize) ->
     let arrays = Arrays::new(&problem, vec![rows; 2], 0).unwrap();
     let arrays = arrays.with(gemm::A, a.clone(), None).unwrap().with(gemm::B, a, None).unwrap();
     let (planner, plan) = bundle(dtype, kernel, "none").plan(&problem, gpu(name)).unwrap();
-    arrays.run(&Device::emulated(gpu(name)), planner, &plan).unwrap().0.values
+    arrays.run(&Device::emulated(gpu(name)), planner, &plan).unwrap().0.swap_remove(0).values
 }
 
 /// The mean relative error of those products.

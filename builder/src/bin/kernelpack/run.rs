@@ -95,7 +95,7 @@ pub fn run(args: Args, output: Output) -> Result<()> {
     let device = args.device(&pack)?;
     let decision = Decision::new(&pack, device.gpu(), &Lowered(&arrays.call), args.params.as_deref())?;
     let params = decision.explain()?.params;
-    let (results, launches) = arrays.run_all(&device, decision.planner, &decision.plan)?;
+    let (results, launches) = arrays.run(&device, decision.planner, &decision.plan)?;
     results.iter().zip(&paths).try_for_each(|(result, path)| result.write(path))?;
 
     let (Array { shape, dtype, .. }, place) = (&results[0], device.name());

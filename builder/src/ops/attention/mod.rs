@@ -24,7 +24,7 @@ use crate::{
         self, BuiltIn, Candidate, Catalogue, Family, Names, Operation, Restriction, Scrutiny, Shape,
         ShapeFormat, Subcommand, Values,
         reference::{Inputs, Output},
-        shape::{VECTOR_BYTES, jittered},
+        shape::jittered,
     },
 };
 
@@ -161,8 +161,7 @@ impl Operation for FusedAttention {
         // Few rows have kernels of their own, as have keys that TMA cannot copy.
         let kind = Expr::from(0).less_than(PAGE_SIZE | HAS_PACKED_KEYS) * 2 + rows().at_most(DECODING_ROWS);
         features.kind = Some(Feature { name: "kind of call".into(), expr: kind });
-        let alignment = Feature { name: self.names().name(ALIGNMENT).into(), expr: ALIGNMENT.into() };
-        features.alignment = Some((alignment, VECTOR_BYTES - 1));
+        features.alignment = Some(self.names().alignment_gate(ALIGNMENT));
         features.add("rows of a key head", rows());
         features.add("key heads in all", key_heads());
         features.add("keys in all", key_heads() * KEYS);

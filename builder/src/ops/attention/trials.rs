@@ -12,7 +12,7 @@ use super::FusedAttention;
 use crate::{
     Error, Result,
     device::{Device, LaunchBundle},
-    operation::{Check, Scrutiny},
+    operation::{Check, Scrutiny, draws},
 };
 
 /// Each takes its own path through a kernel. The first two are enough for a launch's arguments.
@@ -69,10 +69,7 @@ pub(super) fn verify(
             count += 1;
         }
     }
-    match count {
-        0 => Err(Error::failed("it is legal for none of the small problems that it could be verified on")),
-        _ => Ok(count),
-    }
+    draws::require_some(count)
 }
 
 fn draw(

@@ -17,14 +17,14 @@ use kernelpack_kernels::{
 use rand_chacha::ChaCha8Rng;
 
 use self::flags::{ByArrays, BySizes, Forward, Transposed};
-use super::tensor::{self, draws, window};
+use super::tensor::{self, window};
 use crate::{
     Error, Result,
     device::{Device, LaunchBundle, harness::TimingData},
     learn::fit::{Features, Tiling},
     operation::{
         self, BuiltIn, Candidate, Catalogue, Check, Family, Names, Operation, Restriction, Scrutiny, Shape,
-        ShapeFormat, Subcommand, Values,
+        ShapeFormat, Subcommand, Values, draws,
         reference::{Inputs, Output},
         shape::alignment_levels,
     },
@@ -251,7 +251,7 @@ impl Operation for Convolution {
 
     fn verify(&self, bundle: &LaunchBundle, device: &Device, scrutiny: Scrutiny) -> Result<usize> {
         let extent = trials::Extent::of(bundle);
-        draws::verify((self, self.0.layout), bundle, device, scrutiny, |draws| {
+        draws::verify(self, bundle, device, scrutiny, |draws| {
             // Some configurations leave a problem to another algorithm where that is permitted.
             let check = trials::draw(*self, extent, draws)?;
             Some(Check {

@@ -9,7 +9,10 @@ use kernelpack_kernels::{
 use rand::RngExt;
 
 use super::Convolution;
-use crate::{device::LaunchBundle, operation::Check, ops::tensor::draws::Draws};
+use crate::{
+    device::LaunchBundle,
+    operation::{Check, draws::Draws},
+};
 
 /// The most that it takes to exercise a configuration.
 #[derive(Clone, Copy)]
@@ -93,7 +96,7 @@ fn forward(
     let padding = draws.each(rank, if is_plain && taps == 1 { &[0] } else { &[0, 1, 1, 2] });
     let batch = draws.pick(if has_tiles && groups > 1 { &[1, 1, 2] } else { &[1, 2, 3] });
     let images = if layout == TensorLayout::Nhwc { batch } else { 1 };
-    let outputs = draws.image(rank, pixels / images);
+    let outputs = draws.image(layout, rank, pixels / images);
     let input = (0..rank).map(|axis| {
         let reach = (outputs[axis] - 1) * stride[axis] + (window[axis] - 1) * dilation[axis] + 1;
         reach.saturating_sub(2 * padding[axis]).div_ceil(upsample[axis]).max(1)
@@ -120,7 +123,8 @@ fn transposed(
         Vec::from_iter((0..rank).map(|axis| draws.pick(&[0, stride[axis].max(dilation[axis]) - 1])));
     let taps: usize = window.iter().zip(&stride).map(|(window, stride)| window.div_ceil(*stride)).product();
     let (channels, filters) = (draws.grains(extent.terms.div_ceil(taps)), draws.grains(extent.filters));
-    let input = [vec![batch, groups * channels], draws.image(rank, extent.pixels / batch / 2)].concat();
+    let input =
+        [vec![batch, groups * channels], draws.image(layout, rank, extent.pixels / batch / 2)].concat();
     let conv = Conv::transposed(
         dtype,
         layout,

@@ -11,8 +11,10 @@ use super::Pooling;
 use crate::{
     Result,
     device::{Device, LaunchBundle},
-    operation::{self, Check, Scrutiny},
-    ops::tensor::draws::{self, Draws},
+    operation::{
+        self, Check, Scrutiny,
+        draws::{self, Draws},
+    },
 };
 
 /// Each takes paths through a kernel that the others do not.
@@ -33,8 +35,7 @@ pub(super) fn verify(
     scrutiny: Scrutiny,
 ) -> Result<usize> {
     use Windows::*;
-    let subject = (&pooling as _, pooling.layout);
-    let mut count = draws::verify(subject, bundle, device, scrutiny, |draws| {
+    let mut count = draws::verify(&pooling, bundle, device, scrutiny, |draws| {
         let windows = draws.pick(&[Global, Square, Sliding, UnevenlyPadded, Adaptive]);
         Some(check(pooling, windows, draws))
     })?;
@@ -44,7 +45,7 @@ pub(super) fn verify(
                 Some(check(pooling, windows, draws)).filter(|one| sets(one.problem, vars))
             };
             count += draws::verify_if_legal(
-                subject,
+                &pooling,
                 bundle,
                 device,
                 Scrutiny { is_thorough: false, ..scrutiny },
@@ -62,7 +63,7 @@ fn sets(pool: Pool, vars: [Var; 3]) -> bool {
 
 fn check(pooling: Pooling, windows: Windows, draws: &mut Draws) -> Check<Pool> {
     let (rank, is_max) = (draws.pick(&[1, 2, 2, 3]), pooling.reduction == Reduction::Max);
-    let shape = draws.tensor(rank, 240);
+    let shape = draws.tensor(pooling.layout, rank, 240);
     let pool = pooling.of(&shape).alignments(draws.alignment(), draws.alignment());
     let pool = match windows {
         Windows::Global => pool,

@@ -9,7 +9,7 @@ mod trials;
 
 use kernelpack::{
     Activation, ArgMax, DType, Embedding, Gate, Gpu, Norm, Rope, Softmax,
-    format::{Call, Contract, Feature, Frame, Schema, ShapeKey, rows::*},
+    format::{Call, Contract, Frame, Schema, ShapeKey, rows::*},
 };
 use kernelpack_kernels::{
     KernelId,
@@ -26,7 +26,7 @@ use crate::{
         self, BuiltIn, Candidate, Catalogue, Choice, Family, Names, Operation, Restriction, Scrutiny, Shape,
         ShapeFormat, Subcommand, Values,
         reference::{Inputs, Output, View},
-        shape::{VECTOR_BYTES, jittered, misaligned},
+        shape::{jittered, misaligned},
     },
 };
 
@@ -195,8 +195,7 @@ impl Operation for RowLayer {
             true => features.add("elements", (KV_HEADS * 2 + HEADS) * ROWS * COLUMNS),
             false => features.add("elements", ROWS * COLUMNS),
         }
-        let alignment = Feature { name: names.name(ALIGNMENT).into(), expr: ALIGNMENT.into() };
-        Features { alignment: Some((alignment, VECTOR_BYTES - 1)), ..features }
+        Features { alignment: Some(names.alignment_gate(ALIGNMENT)), ..features }
     }
 
     fn is_narrow(&self, candidate: &Candidate) -> bool {

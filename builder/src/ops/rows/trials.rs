@@ -3,7 +3,7 @@
 use std::fmt::Debug;
 
 use kernelpack::{
-    ArgMax, DType, Embedding, Gate, Norm, Problem, Rope, Softmax, TensorLayout,
+    ArgMax, DType, Embedding, Gate, Norm, Problem, Rope, Softmax,
     format::{Call, operands, rows::*},
 };
 use kernelpack_kernels::rows::Layer;
@@ -14,8 +14,10 @@ use super::RowLayer;
 use crate::{
     Result,
     device::{Device, LaunchBundle},
-    operation::{Check, Scrutiny},
-    ops::tensor::draws::{self, Draws},
+    operation::{
+        Check, Scrutiny,
+        draws::{self, Draws},
+    },
 };
 
 /// The most rows and columns: of rows that share a warp, of those that take a few, and of those that are split.
@@ -50,16 +52,15 @@ pub(super) fn verify(
     device: &Device,
     scrutiny: Scrutiny,
 ) -> Result<usize> {
-    // A row lies in memory as a pixel's channels do.
-    let subject = (operation as _, TensorLayout::Nhwc);
     let [short, middle, long] =
         SIZES.map(|sizes| move |draws: &mut Draws| Some(draw(operation, sizes, draws)));
     if !operation.layer.reduces() {
-        return Ok(draws::verify(subject, bundle, device, scrutiny, short)?
-            + draws::verify(subject, bundle, device, scrutiny, middle)?);
+        return Ok(draws::verify(operation, bundle, device, scrutiny, short)?
+            + draws::verify(operation, bundle, device, scrutiny, middle)?);
     }
-    let count = draws::verify(subject, bundle, device, Scrutiny { is_thorough: false, ..scrutiny }, long)?;
-    let shorter = [short, middle].map(|draw| draws::verify_if_legal(subject, bundle, device, scrutiny, draw));
+    let count = draws::verify(operation, bundle, device, Scrutiny { is_thorough: false, ..scrutiny }, long)?;
+    let shorter =
+        [short, middle].map(|draw| draws::verify_if_legal(operation, bundle, device, scrutiny, draw));
     Ok(count + shorter.into_iter().sum::<Result<usize>>()?)
 }
 

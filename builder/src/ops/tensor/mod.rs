@@ -1,6 +1,6 @@
 //! What convolution, pooling and transforms share: images of channels of pixels, in either layout.
 
-pub(super) mod draws;
+mod draws;
 pub(super) mod flags;
 pub(super) mod window;
 

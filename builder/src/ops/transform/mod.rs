@@ -17,7 +17,6 @@ use rand_chacha::ChaCha8Rng;
 use self::flags::TransformFlags;
 use super::tensor::{
     self,
-    draws::{self, Draws},
     flags::{InputFile, InputShape},
 };
 use crate::{
@@ -30,6 +29,7 @@ use crate::{
     operation::{
         self, BuiltIn, Candidate, Catalogue, Check, Family, Names, Operation, Restriction, Scrutiny, Shape,
         ShapeFormat, Subcommand, Values,
+        draws::{self, Draws},
         reference::{Inputs, Output, epsilon},
     },
 };
@@ -74,7 +74,7 @@ impl Conversion {
     fn draw(self, draws: &mut Draws) -> Transform {
         let to = draws.pick(Transform::TYPES);
         let scale = if to == DType::S8 && self.dtype != to { 90.0 } else { draws.pick(&[1.0, -0.3]) };
-        let transform = self.of(&draws.tensor(1, 200), to, draws.pick(&[false, true, true]));
+        let transform = self.of(&draws.tensor(self.layout, 1, 200), to, draws.pick(&[false, true, true]));
         transform.scale(scale).alignments(draws.alignment(), draws.alignment())
     }
 }
@@ -163,9 +163,7 @@ impl Operation for Conversion {
     }
 
     fn verify(&self, bundle: &LaunchBundle, device: &Device, scrutiny: Scrutiny) -> Result<usize> {
-        draws::verify((self, self.layout), bundle, device, scrutiny, |draws| {
-            Some(Check::new(self.draw(draws)))
-        })
+        draws::verify(self, bundle, device, scrutiny, |draws| Some(Check::new(self.draw(draws))))
     }
 }
 
