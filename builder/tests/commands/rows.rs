@@ -95,6 +95,16 @@ fn a_rotary_embedding_also_writes_its_caches() {
 }
 
 #[test]
+fn wide_tables_give_each_value_an_angle_of_its_own() {
+    let sandbox = sandbox();
+    let line = format!("{} --wide-tables", rope_files(&sandbox));
+    sandbox.fails(&format!("run t.kpack {line} -o y.npy"), 2, "a wide table has pairs of them");
+    sandbox.write_array("cos.npy", F32, &[2, 2], &[9.0, 9.0, 0.0, 1.0]);
+    sandbox.write_array("sin.npy", F32, &[2, 2], &[9.0, 9.0, 1.0, 10.0]);
+    assert_eq!(run(&sandbox, &line).1, [-2.0, 12.0, -4.0, 34.0, -6.0, 56.0]);
+}
+
+#[test]
 fn a_mistake_is_named() {
     let sandbox = sandbox();
     let rope = rope_files(&sandbox);

@@ -582,6 +582,10 @@ typedef struct kp_rope {
     size_t pages;
     // The keys in a page.
     size_t page_size;
+    // The tables are `[positions, 2 * pairs]`, as PyTorch's models keep them: each value has a column of its own.
+    kp_bool wide_tables;
+    // Must be 0.
+    uint32_t reserved;
 } kp_rope;
 
 // An operand in device memory.

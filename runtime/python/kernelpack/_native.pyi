@@ -199,6 +199,7 @@ class _GateOptions(_Options, total=False):
 
 class _RopeOptions(_Options, total=False):
     interleaved: bool
+    wide_tables: bool
     key_cache: _Operand | None
     value_cache: _Operand | None
     page_table: _Operand | None

@@ -20,6 +20,9 @@ fn a_buffer_ends_with_the_last_element_of_its_last_row() {
     assert_eq!(lengths(Call::new(&Embedding::new(F16, 3, [100, 8]), &A100)), [800, 24, 3]);
     let rope = Rope::new(F16, [2, 3, 4, 8], [50, 2]).paged_cache(1, [7, 16], 5).token_strides(100, 32);
     assert_eq!(lengths(Call::new(&rope, &A100)), [548, 192, 6, 10, 896, 896, 100, 100]);
+    assert_eq!(lengths(Call::new(&rope.wide_tables(true), &A100))[6..], [200, 200]);
+    let revision = |is_wide| Call::new(&rope.wide_tables(is_wide), &A100).unwrap().revision;
+    assert_eq!([false, true].map(revision), [1, 2]);
 }
 
 #[test]

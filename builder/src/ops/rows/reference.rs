@@ -179,7 +179,9 @@ impl<'a> Reference<'a> {
             0 => (at % pairs, (at + pairs) % (2 * pairs)),
             _ => (at / 2, at ^ 1),
         };
-        let [cos, sin] = [COS, SIN].map(|table| self.read(table, position * pairs + pair));
+        let angle =
+            if self.size(HAS_WIDE_TABLES) == 0 { position * pairs + pair } else { position * 2 * pairs + at };
+        let [cos, sin] = [COS, SIN].map(|table| self.read(table, angle));
         let across = self.input(token, head * dim + other) * if at < other { -sin } else { sin };
         self.stored(own * cos + across, epsilon(self.dtype) * ((own * cos).abs() + across.abs()))
     }

@@ -114,7 +114,7 @@ fn draw_rope(dtype: DType, is_paged: bool, draws: &mut Draws) -> Rope {
     let rope = Rope::new(dtype, [batch, tokens, heads, dim], [draws.about(20), pairs]);
     let gaps = [(); 2].map(|()| draws.grain * draws.pick(&[0, 1]));
     let rope = rope.token_strides((heads + 2 * kv_heads) * dim + gaps[0], heads * dim + gaps[1]);
-    let rope = rope.interleaved(draws.pick(&[false, true]));
+    let rope = rope.interleaved(draws.pick(&[false, true])).wide_tables(draws.pick(&[false, true]));
     match is_paged {
         true => rope.paged_cache(kv_heads, [draws.about(16), draws.about(5)], draws.about(5)),
         false if draws.pick(&[false, true]) => rope.cache(kv_heads, draws.about(20)),

@@ -5,7 +5,7 @@ use kernelpack::{
     format::{Schema, rows},
 };
 
-use super::{BuiltIn, given, kp_problem};
+use super::{BuiltIn, given, kp_problem, refuse_reserved};
 use crate::{
     status::{Failure, Result},
     values::*,
@@ -52,6 +52,10 @@ pub struct kp_rope {
     pub pages: usize,
     /// The keys in a page.
     pub page_size: usize,
+    /// The tables are `[positions, 2 * pairs]`, as PyTorch's models keep them: each value has a column of its own.
+    pub wide_tables: kp_bool,
+    /// Must be 0.
+    pub reserved: u32,
 }
 
 impl BuiltIn for kp_rope {
@@ -60,12 +64,14 @@ impl BuiltIn for kp_rope {
     }
 
     fn problem(&self) -> Result<impl Problem> {
+        refuse_reserved::<Self>(self.reserved)?;
         let Self { batch, tokens, heads, dim, kv_heads, capacity, pages, page_size, .. } = *self;
         let tables = [self.positions, given(self.pairs).unwrap_or(dim / 2)];
         let stride = |ld, heads: usize| given(ld).unwrap_or(heads.saturating_mul(dim));
         let input_heads = heads.saturating_add(kv_heads.saturating_mul(2));
         let rope = Rope::new(DType::required(self.dtype, "dtype")?, [batch, tokens, heads, dim], tables)
             .interleaved(self.interleaved != 0)
+            .wide_tables(self.wide_tables != 0)
             .token_strides(stride(self.ld_input, input_heads), stride(self.ld_output, heads));
         match (kv_heads, capacity, pages, page_size) {
             (0, 0, 0, 0) => Ok(rope),

@@ -185,6 +185,12 @@ static void ropes(void) {
     rope.interleaved = 1;
     GIVES(rope, plain, -2, 1, -4, 3);
 
+    kp_rope wide = rope;
+    wide.wide_tables = 1;
+    kp_argument tables[] = {plain[0], plain[1], FLOATS("cos", 9, 9, 9, 9, 0, 1, 1, 0),
+                            FLOATS("sin", 9, 9, 9, 9, 1, 0, 0, 1), plain[4]};
+    GIVES(wide, tables, -2, 2, 3, 3);
+
     rope.tokens = rope.dim = rope.capacity = 2;
     rope.kv_heads = 1;
     kp_argument cached[] = {nines("output", 4), FLOATS("input", 1, 2, 3, 4, 5, 6, 7, 8, 1, 2, 3, 4),

@@ -17,14 +17,15 @@ thread_local!(static PLANS: Recent<Rope> = Recent::default());
 /// `input` is `[batch, tokens, heads, dim]`, `cos` and `sin` are float32 `[positions, pairs]`, and `positions` is int32
 /// `[batch, tokens]`. Value `i` is paired with `i + pairs`, or `2i` with `2i + 1` if they are `interleaved`. Values
 /// behind the pairs are copied. A token whose position is not in the tables gives zeros, and is not cached.
+/// `wide_tables` are `[positions, 2 * pairs]`, with a column for each rotated value.
 ///
 /// With two caches of `[batch, capacity, kv_heads, dim]`, the input has query, key and value heads, in that order.
 /// The result has the queries. The rotated keys and the plain values go to their positions in the caches. With an int32
 /// `page_table` of `[batch, pages of a sequence]`, the caches are `[pages, page_size, kv_heads, dim]`.
 #[pyfunction]
 #[pyo3(signature = (
-    input, cos, sin, positions, *, out = None, interleaved = false, key_cache = None, value_cache = None,
-    page_table = None, stream = None,
+    input, cos, sin, positions, *, out = None, interleaved = false, wide_tables = false, key_cache = None,
+    value_cache = None, page_table = None, stream = None,
 ))]
 pub fn rope<'py>(
     input: &Object<'py>,
@@ -33,6 +34,7 @@ pub fn rope<'py>(
     positions: &Object,
     out: Option<&Object<'py>>,
     interleaved: bool,
+    wide_tables: bool,
     key_cache: Option<&Object>,
     value_cache: Option<&Object>,
     page_table: Option<&Object>,
@@ -47,8 +49,13 @@ pub fn rope<'py>(
     let dtype = require_float(&input)?;
     let [batch, tokens, all_heads, dim] = input.require_axes("batch, tokens, heads, dim")?;
     positions.require_indices(&[batch, tokens])?;
-    let tables = cos.require_axes("positions, pairs")?;
+    let tables = cos.require_axes::<2>("positions, pairs")?;
     [&cos, &sin].into_iter().try_for_each(|table| table.require_dense(DType::F32, &tables))?;
+    let pairs = match tables[1] {
+        columns if !wide_tables => columns,
+        columns if columns % 2 == 0 => columns / 2,
+        columns => raise!(PyValueError, "`cos` has {columns} columns, but a wide table has pairs of them"),
+    };
     let [slabs, slots, kv_heads, _] = match (&keys, &values) {
         (Some(keys), Some(values)) => {
             let [pages, slots, kv_heads, _] = keys.require_axes("batch or pages, slots, kv_heads, dim")?;
@@ -65,8 +72,9 @@ pub fn rope<'py>(
 
     let shape = [batch, tokens, heads, dim];
     let out = call.output(out, dtype, &shape, Nchw)?;
-    let mut problem = Rope::new(dtype, shape, tables)
+    let mut problem = Rope::new(dtype, shape, [tables[0], pairs])
         .interleaved(interleaved)
+        .wide_tables(wide_tables)
         .token_strides(token_stride(&input)?, token_stride(&out.operand)?);
     if let Some(table) = &page_table {
         let [_, table_pages] = table.require_axes("batch, pages of a sequence")?;

@@ -109,6 +109,12 @@ def test_rope_on_some_heads_and_some_of_their_values(interleaved):
     result = kernelpack.rope(asarray(x)[:, :, 1:3], *tables(angles), indices(positions), interleaved=interleaved)
     assert_close(result, rotated(x[:, :, 1:3], angles[positions], interleaved))
 
+    wide = tables(angles.repeat(2, -1) if interleaved else numpy.tile(angles, 2))
+    result = kernelpack.rope(asarray(x), *wide, indices(positions), interleaved=interleaved, wide_tables=True)
+    assert_close(result, rotated(x, angles[positions], interleaved))
+    with pytest.raises(ValueError, match="`cos` has 3 columns, but a wide table has pairs of them"):
+        kernelpack.rope(asarray(x), *tables(normal(7, 3)), indices(positions), wide_tables=True)
+
 
 @pytest.mark.parametrize("pages", [None, [[3, 0], [1, 4]]], ids=["plain", "paged"])
 def test_rope_fills_the_cache_that_attention_reads(pages):

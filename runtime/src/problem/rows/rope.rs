@@ -30,6 +30,7 @@ pub struct Rope {
     positions: u64,
     pairs: u64,
     is_interleaved: bool,
+    has_wide_tables: bool,
     cache: Option<Cache>,
 }
 
@@ -55,6 +56,7 @@ impl Rope {
             positions: positions as u64,
             pairs: pairs as u64,
             is_interleaved: false,
+            has_wide_tables: false,
             cache: None,
         }
     }
@@ -62,6 +64,12 @@ impl Rope {
     /// Pairs value `2i` with value `2i + 1` instead, as GPT-J does.
     pub const fn interleaved(self, is_interleaved: bool) -> Self {
         Self { is_interleaved, ..self }
+    }
+
+    /// Takes tables of shape `[positions, 2 * pairs]`, as PyTorch's models keep them. Each value of a head then has the
+    /// cosine and the sine in its own column, whether or not its partner's are the same.
+    pub const fn wide_tables(self, has_wide_tables: bool) -> Self {
+        Self { has_wide_tables, ..self }
     }
 
     /// Elements from one token to the next. By default tokens have no gaps.
@@ -119,6 +127,10 @@ unsafe impl Problem for Rope {
         call.set(ENTRIES, size("the number of positions", positions)?);
         call.set(PAIRS, pairs);
         call.set(IS_INTERLEAVED, self.is_interleaved.into());
+        if self.has_wide_tables {
+            call.set(HAS_WIDE_TABLES, 1);
+            call.needs_revision(WIDE_TABLES_REVISION);
+        }
 
         let kv_heads = size("the number of key heads", self.cache.map_or(0, |cache| cache.heads))?;
         let width = size("the number of a token's values", (heads + 2 * kv_heads) * rows.columns)?;
@@ -127,8 +139,9 @@ unsafe impl Problem for Rope {
         let output = Matrix(OUTPUT.0, OUTPUT.1, "the token stride of the output");
         rows.require_matrix(call, output, [rows.rows, heads * rows.columns], rows.output)?;
         require_indices(call, operands::INDICES, rows.rows)?;
+        let angles = [positions, pairs, if self.has_wide_tables { 2 } else { 1 }];
         for place in [operands::COS, operands::SIN] {
-            call.require(place, DType::F32, [positions, pairs, 1], rows.address)?;
+            call.require(place, DType::F32, angles, rows.address)?;
         }
         self.cache.map_or(Ok(()), |cache| self.lower_cache(call, cache))
     }

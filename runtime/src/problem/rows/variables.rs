@@ -43,13 +43,15 @@ pub const CACHE_PAGES: Var = Var(18);
 pub const PAGE_SLOTS: Var = Var(19);
 /// The columns of the page table, or 0 without one.
 pub const TABLE_PAGES: Var = Var(20);
+/// 1 if the cosines and the sines have a column for each rotated value, and 0 if they have one for each pair.
+pub const HAS_WIDE_TABLES: Var = Var(21);
 
 /// The name of each variable.
 #[rustfmt::skip]
-pub const NAMES: [&str; 21] = [
+pub const NAMES: [&str; 22] = [
     "multiprocessors", "shared_bytes", "workspace_limit", "is_prepared", "rows", "columns", "alignment", "ld_input",
     "ld_output", "ld_second", "activation", "has_halves", "entries", "heads", "pairs", "is_interleaved",
-    "sequence_tokens", "kv_heads", "cache_pages", "page_slots", "table_pages",
+    "sequence_tokens", "kv_heads", "cache_pages", "page_slots", "table_pages", "has_wide_tables",
 ];
 
 /// The number of a norm's one scalar.
@@ -111,8 +113,12 @@ pub static EMBEDDING_SCHEMA: Schema = Schema {
     ..PLAIN
 };
 
+/// The revision of the rotary embedding that brought wide tables.
+pub const WIDE_TABLES_REVISION: u16 = 2;
+
 pub static ROPE_SCHEMA: Schema = Schema {
     name: "rope",
+    revision: WIDE_TABLES_REVISION,
     shape: &[ROWS, HEADS, COLUMNS, PAIRS, KV_HEADS, IS_INTERLEAVED],
     keys: &[
         ShapeKey::count("tokens", ROWS, KeyDefault::Required { example: "[1, 512]" }),

@@ -20,6 +20,7 @@ const PAGE_TABLE: Param<u64> = Param::new("page_table");
 const DIM: Param<u32> = Param::new("dim");
 const PAIRS: Param<u32> = Param::new("pairs");
 const IS_INTERLEAVED: Param<u32> = Param::new("is_interleaved");
+const HAS_WIDE_TABLES: Param<u32> = Param::new("has_wide_tables");
 const HEADS: Param<u32> = Param::new("heads");
 const KV_HEADS: Param<u32> = Param::new("kv_heads");
 const CACHE_PAGES: Param<u32> = Param::new("cache_pages");
@@ -44,7 +45,8 @@ pub fn add_to(kernel: Kernel, draft: &mut Draft, parameters: KernelParameters) -
         .pointer(KEY_CACHE, operand(operands::KEY_CACHE))
         .pointer(VALUE_CACHE, operand(operands::VALUE_CACHE))
         .pointer(PAGE_TABLE, operand(operands::PAGE_TABLE))
-        .ints([DIM, PAIRS, IS_INTERLEAVED], [call::COLUMNS, call::PAIRS, call::IS_INTERLEAVED])
+        .ints([DIM, PAIRS], [call::COLUMNS, call::PAIRS])
+        .ints([IS_INTERLEAVED, HAS_WIDE_TABLES], [call::IS_INTERLEAVED, call::HAS_WIDE_TABLES])
         .ints([HEADS, KV_HEADS, CACHE_PAGES], [call::HEADS, call::KV_HEADS, call::CACHE_PAGES])
         .int(SEQUENCE_PAGES, draft.argument(of(call::TABLE_PAGES).greater(1)))
         .divisor(draft, HEAD_CELLS, head_cells(kernel))
@@ -85,19 +87,22 @@ pub fn body(kernel: Kernel) {
 
         comment("rotate");
         ptx::when(turns & is_known, || {
-            let angle = position.wide_mul_add(pairs, pair.widen());
-            let angles = TABLES.map(|table| {
-                f32::from_words(&GlobalAddress::of_element(table.load(), angle, f32::DTYPE).load(4 * vector))
-            });
-            let [apart, neighbours] =
-                [|i, n| [i, i + n], |i, _| [2 * i, 2 * i + 1]] as [fn(usize, usize) -> _; 2];
-            let turn = |places| rotate(kernel, &words, &angles, places);
-            // Two single elements are one pair either way.
-            if vector == 1 {
-                turn(apart)
-            } else {
-                ptx::either(is_interleaved, || turn(neighbours), || turn(apart))
-            }
+            let turn = |width: Reg<u32>, columns: &[Reg<u32>]| {
+                let angles = TABLES.map(|table| {
+                    let load = |column: &Reg<u32>| {
+                        let angle = position.wide_mul_add(width, column.widen());
+                        f32::from_words(
+                            &GlobalAddress::of_element(table.load(), angle, f32::DTYPE).load(4 * vector),
+                        )
+                    };
+                    Vec::from_iter(columns.iter().flat_map(load))
+                });
+                let apart = || rotate(kernel, &words, &angles, |i, n| [i, i + n]);
+                let neighbours = || rotate(kernel, &words, &angles, |i, _| [2 * i, 2 * i + 1]);
+                // Two single elements are one pair either way.
+                if vector == 1 { apart() } else { ptx::either(is_interleaved, neighbours, apart) }
+            };
+            ptx::either(HAS_WIDE_TABLES.load().ne(0), || turn(pairs * 2, &columns), || turn(pairs, &[pair]));
         });
 
         comment("store");
@@ -119,7 +124,7 @@ fn slot(token: Reg<u32>, position: Reg<u32>, is_known: Reg<bool>) -> (Reg<u64>, 
     (page.get().wide_mul_add(slots, slot.widen()), is_listed & page.get().lt(CACHE_PAGES.load()))
 }
 
-/// `places` says where pair `i` of `n` is among the values of both vectors.
+/// `places` says where pair `i` of `n` is among the values of both vectors. There is an angle for each pair, or for each value.
 fn rotate(
     kernel: Kernel,
     words: &[Vec<Mut<u32>>; 2],
@@ -127,12 +132,14 @@ fn rotate(
     places: fn(usize, usize) -> [usize; 2],
 ) {
     let mut values = Vec::from_iter(words.iter().flat_map(|words| kernel.unpack(&Mut::all(words))));
-    for (i, (&cos, &sin)) in cos.iter().zip(sin).enumerate() {
-        let [first, second] = places(i, kernel.vector as usize);
+    let pairs = kernel.vector as usize;
+    for pair in 0..pairs {
+        let [first, second] = places(pair, pairs);
         let (a, b) = (values[first], values[second]);
-        (values[first], values[second]) = (a * cos - b * sin, a.mul_add(sin, b * cos));
+        let [i, j] = if cos.len() == pairs { [pair; 2] } else { [first, second] };
+        (values[first], values[second]) = (a * cos[i] - b * sin[i], a.mul_add(sin[j], b * cos[j]));
     }
-    for (words, values) in words.iter().zip(values.chunks(cos.len())) {
+    for (words, values) in words.iter().zip(values.chunks(pairs)) {
         Mut::set_all(words, kernel.pack(values.iter().copied()));
     }
 }

@@ -289,6 +289,10 @@ pub struct RopeFiles {
     #[arg(long)]
     interleaved: bool,
 
+    /// The cosines and the sines are [positions, 2 * pairs], with a column for each rotated value
+    #[arg(long)]
+    wide_tables: bool,
+
     /// A cache for the keys, as [batch, capacity, kv_heads, dim], or as [pages, slots, kv_heads, dim]
     #[arg(long, value_name = "KEYS.npy", requires = "value_cache")]
     key_cache: Option<PathBuf>,
@@ -327,9 +331,18 @@ impl Flags for RopeFiles {
                 "its {all_heads} heads are too few for {kv_heads} of keys and as many of values"
             ))
         })?;
-        let (shape, angles) = ([batch, tokens, heads, dim], axes(&cos, "positions, pairs")?);
-        let rope =
-            Rope::new(input.dtype, shape, angles).interleaved(self.interleaved).alignment(input.address());
+        let (shape, angles) = ([batch, tokens, heads, dim], axes::<2>(&cos, "positions, pairs")?);
+        let pairs = match angles[1] {
+            columns if !self.wide_tables => columns,
+            columns if columns % 2 == 0 => columns / 2,
+            columns => {
+                return Err(
+                    cos.error(format_args!("it has {columns} columns, but a wide table has pairs of them"))
+                );
+            }
+        };
+        let rope = Rope::new(input.dtype, shape, [angles[0], pairs]).alignment(input.address());
+        let rope = rope.interleaved(self.interleaved).wide_tables(self.wide_tables);
         let table_pages =
             table.as_ref().map(|table| axes::<2>(table, "batch, pages")).transpose()?.map(|[_, pages]| pages);
         let (rope, pages) = match table_pages {
