@@ -6,17 +6,17 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import torch
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.aot_autograd import make_boxed_func
-from torch.fx import Graph, GraphModule
+from torch.fx import Graph, GraphModule, Node
 
-from . import _layers
+from . import _layers, _placement
 from ._fusion import DESCRIPTION, fuse
+from ._gating import fuse_gates
 from ._nodes import is_view, name_of, traced
-from ._placement import place
 from ._weights import Preparation, constants_of, hoist, is_weight
 
 
@@ -50,6 +50,14 @@ def explain() -> Iterator[Report]:
         _report.reset(token)
 
 
+class _Options(NamedTuple):
+    frozen_weights: bool = False
+    gated_products: bool | None = None
+
+    def wants_gated_product(self, gate: Node) -> bool:
+        return _placement.is_on_host(gate) if self.gated_products is None else self.gated_products
+
+
 def backend(
     graph: GraphModule, example_inputs: Sequence[Any], *, options: Mapping[str, Any] | None = None
 ) -> Callable[..., Any]:
@@ -57,12 +65,16 @@ def backend(
 
     `options={"frozen_weights": True}` promises that weights change only in the ways that PyTorch counts, so that
     calls need not look at their values.
+
+    `options={"gated_products": True}` runs the two linear layers in front of a gate as one kernel with it, from an
+    interleaved copy of their weights. That is the default for CPU tensors, whose weights are copied to the GPU anyway.
     """
     options = dict(options or {})
-    are_frozen = bool(options.pop("frozen_weights", False))
+    chosen = _Options(**{name: options.pop(name) for name in _Options._fields if name in options})
     if options:
-        raise ValueError(f"kernelpack's only option is `frozen_weights`, and it was given {', '.join(options)}")
-    for_inference = partial(_compile, are_frozen=are_frozen)
+        known = " and ".join(f"`{name}`" for name in _Options._fields)
+        raise ValueError(f"kernelpack's options are {known}, and it was given {', '.join(options)}")
+    for_inference = partial(_compile, options=chosen)
     return aot_autograd(fw_compiler=_for_training, inference_compiler=for_inference)(graph, example_inputs)
 
 
@@ -78,7 +90,7 @@ def _for_training(graph: GraphModule, example_inputs: Sequence[Any]) -> Any:
     return make_boxed_func(refuse)
 
 
-def _compile(module: GraphModule, example_inputs: Sequence[Any], are_frozen: bool) -> Any:
+def _compile(module: GraphModule, example_inputs: Sequence[Any], options: _Options) -> Any:
     # Parameters and buffers come as inputs, like any other.
     static = torch._guards.TracingContext.get().fw_metadata.static_input_indices  # type: ignore[union-attr]
     fuse(module.graph)
@@ -87,16 +99,17 @@ def _compile(module: GraphModule, example_inputs: Sequence[Any], are_frozen: boo
     def run(*inputs: Any) -> Any:
         nonlocal finished
         # The examples do not tell a parameter from a buffer, but the first real inputs do.
-        finished = finished or _finish(module, [at for at in static if is_weight(inputs[at])], are_frozen)
+        finished = finished or _finish(module, [at for at in static if is_weight(inputs[at])], options)
         return finished(inputs)
 
     return make_boxed_func(run)
 
 
-def _finish(module: GraphModule, weights: Sequence[int], are_frozen: bool) -> Callable[[Sequence[Any]], Any]:
-    graph = place(module.graph, constants_of(module.graph, weights))
+def _finish(module: GraphModule, weights: Sequence[int], options: _Options) -> Callable[[Sequence[Any]], Any]:
+    fuse_gates(module.graph, constants_of(module.graph, weights), options.wants_gated_product)
+    graph = _placement.place(module.graph, constants_of(module.graph, weights))
     preparation, positions = hoist(graph, weights)
-    prepare = Preparation(GraphModule(module, preparation), are_frozen)
+    prepare = Preparation(GraphModule(module, preparation), options.frozen_weights)
     forward, own_report = GraphModule(module, graph).forward, _describe(graph)
 
     def run(inputs: Sequence[Any]) -> Any:

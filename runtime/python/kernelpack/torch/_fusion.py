@@ -6,12 +6,14 @@ from typing import Any
 
 from torch.fx import Graph, Node
 
-from . import _layers, _matching, _transformer
+from . import _layers, _matching, _rotation, _transformer
+from ._angles import Angles
 from ._matching import Layer, Unsupported, as_activation, first_result, is_bias, match
-from ._nodes import are_equal, arguments_of, is_tensor, name_of, only_user, traced, traced_order
+from ._nodes import RESHAPES, are_equal, arguments_of, is_tensor, name_of, only_user, traced, traced_order
 from ._prologue import with_prologue
+from ._views import is_view_or_part, merge_repeats
 
-MATCHERS = _matching.MATCHERS | _transformer.MATCHERS
+MATCHERS = _matching.MATCHERS | _transformer.MATCHERS | _rotation.MATCHERS
 BATCH_NORMS = {
     "_batch_norm_no_update",
     "_native_batch_norm_legit",
@@ -24,6 +26,8 @@ DESCRIPTION = "kernelpack_description"
 
 
 def fuse(graph: Graph) -> None:
+    # Matchers can then tell equal operands by their nodes.
+    merge_repeats(graph, is_view_or_part)
     graph.eliminate_dead_code()
     for node in list(graph.nodes):
         try:
@@ -48,6 +52,7 @@ def fuse(graph: Graph) -> None:
         layer.last.replace_all_uses_with(fused)
         if layer.function is _layers.norm:
             _absorb_sum(fused)
+    merge_repeats(graph, lambda node: node.target is Angles)
     graph.eliminate_dead_code()
 
 
@@ -72,7 +77,7 @@ def _absorb_sum(norm: Node) -> None:
 def _through_reshapes(layer: Layer) -> Layer:
     """A linear layer on a batch of sequences is reshaped before its epilogue, and an idle dropout is a clone."""
     while user := only_user(layer.last):
-        if name_of(user) in ("view", "_unsafe_view") and layer.function is _layers.product:
+        if name_of(user) in RESHAPES and layer.function is _layers.product:
             is_same_type = traced(user).dtype == traced(layer.last).dtype
             if not (is_same_type and are_equal(traced(user).shape[-1:], traced(layer.last).shape[-1:])):
                 break

@@ -8,7 +8,23 @@ import torch
 from torch import Tensor
 
 from .. import _native
-from ._values import Value, channels_last, download, empty, in_order, ones, reshape, row_major, strides_of, upload, view
+from ._angles import Angles
+from ._values import (
+    Value,
+    beside,
+    channels_last,
+    dense_strides,
+    download,
+    empty,
+    in_order,
+    ones,
+    order_of,
+    reshape,
+    row_major,
+    strides_of,
+    upload,
+    view,
+)
 
 # The arguments of layers that are values on the GPU, all of one type.
 OPERANDS = {"input", "weight", "bias", "residual", "key", "value", "mask", "up"}
@@ -69,6 +85,15 @@ def product(
         **options,
     )
     return result if final_shape is None else reshape(result, final_shape)
+
+
+def gated_product(
+    input: Value, weight: Value, final_shape: Sequence[int] | None, bias: Value | None = None, **options: Any
+) -> Value:
+    """The gate's columns and the up projection's alternate in the weight. All but the last of `final_shape` count."""
+    shape = (input.shape[0], weight.shape[1] // 2)
+    result = _native.gated_matmul(_as_rows(input), weight, out=empty(input, shape, (0, 1)), bias=bias, **options)
+    return result if final_shape is None else reshape(result, (*final_shape[:-1], shape[1]))
 
 
 def pooling(input: Value, is_max: bool, window: Sequence[int], **options: Any) -> Value:
@@ -151,10 +176,28 @@ def embedding(weight: Value, ids: Tensor) -> Value:
         raise IndexError(f"an embedding has ids from {ids.min()} to {ids.max()}, but its table has {entries} rows")
     narrow = ids.clamp(-1, entries).int().contiguous()
     out = empty(weight, (*ids.shape, columns), row_major(ids.dim() + 1))
-    return _native.embedding(narrow if isinstance(weight, Tensor) else upload(narrow), _as_rows(weight), out=out)
+    return _native.embedding(beside(weight, narrow), _as_rows(weight), out=out)
 
 
-LAYERS = (convolution, product, pooling, adaptive_pooling, attention, norm, softmax, argmax, gate, embedding)
+def rope(input: Value, angles: Angles, **options: Any) -> Value:
+    """The angles are broadcast against all axes but the last. The result's axes are in memory as the input's are."""
+    rank = len(input.shape)
+    order = (*order_of(input.shape[:-1], strides_of(input)[:-1]), rank - 1)
+    x, sizes = view(Tensor.permute, input, order), angles.sizes(order)
+    # To the kernel, those axes are heads whose values are contiguous and share their angles. The others are tokens.
+    shape, dense, axes = tuple(x.shape), dense_strides(tuple(x.shape), row_major(rank)), rank - 1
+    while axes and sizes[axes - 1] == 1 and (shape[axes - 1] == 1 or strides_of(x)[axes - 1] == dense[axes - 1]):
+        axes -= 1
+    heads = reshape(_as_rows(x, rank - axes), (1, prod(shape[:axes]), -1, shape[-1]))
+    out = empty(heads, tuple(heads.shape), row_major(4))
+    result = _native.rope(heads, *angles.operands(heads, order, shape[:axes]), out=out, **options)
+    return view(Tensor.permute, reshape(result, shape), [order.index(axis) for axis in range(rank)])
+
+
+LAYERS = (
+    *(convolution, product, gated_product, pooling, adaptive_pooling),
+    *(attention, norm, softmax, argmax, gate, embedding, rope),
+)
 
 
 def norm_scale(variance: Tensor, gamma: Tensor | None, epsilon: float) -> Tensor:
@@ -176,6 +219,17 @@ def folded_transposed_weight(weight: Tensor, scale: Tensor, groups: int) -> Tens
 def folded_bias(bias: Tensor | None, scale: Tensor, mean: Tensor, beta: Tensor | None, dtype: torch.dtype) -> Tensor:
     shift = -mean.to(scale.dtype) if bias is None else bias.reshape(-1) - mean.to(scale.dtype)
     return (shift * scale if beta is None else shift * scale + beta).to(dtype)
+
+
+def interleaved_weight(weights: Sequence[Tensor], columns: Sequence[slice]) -> Tensor:
+    """Some columns of each of two weights, in turn. Each column is contiguous."""
+    return torch.stack([weight.T[part] for weight, part in zip(weights, columns)], 1).flatten(0, 1).contiguous().T
+
+
+def interleaved_bias(biases: Sequence[Tensor | None], columns: Sequence[slice]) -> Tensor:
+    parts = [None if bias is None else bias.reshape(-1)[part] for bias, part in zip(biases, columns)]
+    zeros = torch.zeros_like(next(part for part in parts if part is not None))
+    return torch.stack([zeros if part is None else part for part in parts], 1).flatten()
 
 
 def _as_vector(value: Value) -> Value:

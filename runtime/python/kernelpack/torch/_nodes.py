@@ -9,6 +9,8 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from ._values import Order, order_of
 
+RESHAPES = ("view", "_unsafe_view")
+
 
 def name_of(node: Node) -> str:
     """That of its ATen operator, without the overload. Other nodes have none."""

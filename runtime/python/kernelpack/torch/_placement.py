@@ -13,7 +13,7 @@ import torch
 from torch.fx import Graph, Node, map_arg
 
 from . import _layers, _values
-from ._nodes import are_equal, is_tensor, name_of, traced, traced_order
+from ._nodes import RESHAPES, are_equal, is_tensor, name_of, traced, traced_order
 
 # These mean the same whatever the strides of their input.
 STRIDED_VIEWS = {"expand", "permute", "select", "slice", "squeeze", "t", "transpose", "unsqueeze"}
@@ -83,7 +83,7 @@ class _Placer:
         name, (_, *rest) = name_of(node), node.args
         if name in ("alias", "clone", "detach") or (name == "as_strided" and _changes_nothing(node)):
             self.on_gpu[node] = source
-        elif name in ("view", "_unsafe_view") and isinstance(rest[0], list):
+        elif name in RESHAPES and isinstance(rest[0], list):
             self.on_gpu[node] = self.call(_values.reshape, source, *map_arg(rest, self.traced_value))
         elif name in STRIDED_VIEWS:
             arguments = map_arg(rest, self.traced_value)

@@ -6,10 +6,10 @@ import torch
 from torch.fx import Node
 
 from . import _layers
+from ._casts import TYPES, are_of_one_type, before_cast, cast_to
 from ._matching import Layer, Matcher, as_activation, is_bias, require, values_of
-from ._nodes import are_equal, arguments_of, examples, is_tensor, name_of, only_user, traced, traced_order
+from ._nodes import RESHAPES, are_equal, arguments_of, examples, is_tensor, name_of, only_user, traced, traced_order
 
-TYPES = (torch.float16, torch.bfloat16, torch.float32)
 MAX_HEAD_SIZE = 256
 
 
@@ -34,9 +34,28 @@ def _attention(node: Node, given: dict[str, Any]) -> Layer:
     require(query[-1] <= MAX_HEAD_SIZE, f"its heads are larger than {MAX_HEAD_SIZE}")
     # Only this one lines up the last query with the last key. PyTorch relies on that for `causal_lower_right`.
     causality = "causal" if name_of(node) == "_scaled_dot_product_flash_attention" else "causal_from_start"
-    arguments = {"input": given["query"], "key": given["key"], "value": given["value"], "scale": given["scale"]}
+    keys, values = _before_repeat(given["key"]), _before_repeat(given["value"])
+    if not are_equal(traced(keys).shape, traced(values).shape):
+        keys, values = given["key"], given["value"]
+    arguments = {"input": given["query"], "key": keys, "value": values, "scale": given["scale"]}
     arguments |= {"mask": given.get("attn_mask", given.get("attn_bias")), causality: given["is_causal"]}
     return Layer(_layers.attention, arguments, values_of(node, "its statistics"), ["attention"])
+
+
+def _before_repeat(heads: Node) -> Node:
+    """Models repeat each key head for its group of queries, and the kernels can share it instead."""
+    chain = [heads]
+    for names in (RESHAPES, ("clone",), ("expand",), ("unsqueeze",)):
+        if name_of(chain[-1]) not in names:
+            return heads
+        chain.append(chain[-1].all_input_nodes[0])
+    repeated, source = traced(chain[1]).shape, traced(chain[-1]).shape
+    if len(source) != 4 or arguments_of(chain[-2])["dim"] % 5 != 2:
+        return heads
+    batch, count, *rest = source
+    group = repeated[2]
+    fits = are_equal([*repeated, *traced(heads).shape], [batch, count, group, *rest, batch, count * group, *rest])
+    return chain[-1] if fits else heads
 
 
 def _norm(node: Node, given: dict[str, Any]) -> Layer:
@@ -58,13 +77,13 @@ def _spelled_rms_norm(rsqrt: Node, given: dict[str, Any]) -> Layer | None:
     if (epsilon := _epsilon_of(given["self"], input)) is None:
         return None
     # Halves are widened first, and narrowed again either before the weight or after it.
-    narrow = _before_cast(input)
-    last = _cast_to(last, narrow) or last
+    narrow = before_cast(input)
+    last = cast_to(last, narrow) or last
     if (product := _factor_of(last)) and is_bias(product[1], last) and traced(product[0]).dtype in TYPES:
         last, weight = product
-        if (narrowed := _cast_to(last, narrow)) and _are_of_one_type(_before_cast(weight), narrow):
-            last, weight = narrowed, _before_cast(weight)
-    input = narrow if _are_of_one_type(last, narrow) else input
+        if (narrowed := cast_to(last, narrow)) and are_of_one_type(before_cast(weight), narrow):
+            last, weight = narrowed, before_cast(weight)
+    input = narrow if are_of_one_type(last, narrow) else input
     arguments = {"input": input, "weight": weight, "is_centred": False, "axes": 1, "epsilon": epsilon}
     return Layer(_layers.norm, arguments, last, ["rms_norm"])
 
@@ -102,25 +121,6 @@ def _factor_of(node: Node) -> tuple[Node, Node] | None:
     return (product, others[0]) if others else None
 
 
-def _is_cast(node: Node) -> bool:
-    return name_of(node) == "_to_copy" and traced(node).device == traced(node.all_input_nodes[0]).device
-
-
-def _are_of_one_type(first: Node, second: Node) -> bool:
-    return traced(first).dtype == traced(second).dtype
-
-
-def _before_cast(node: Node) -> Node:
-    """What a node was widened from, or else itself."""
-    is_widened = _is_cast(node) and traced(node).dtype == torch.float32
-    return node.all_input_nodes[0] if is_widened and traced(node.all_input_nodes[0]).dtype in TYPES else node
-
-
-def _cast_to(node: Node, like: Node) -> Node | None:
-    user = only_user(node)
-    return user if user and _is_cast(user) and _are_of_one_type(user, like) else None
-
-
 def _softmax(node: Node, given: dict[str, Any]) -> Layer:
     _require_type(node)
     require(_is_last_axis(given["dim"], node), "it is not over the last axis")
@@ -144,7 +144,7 @@ def gate(node: Node, given: dict[str, Any]) -> Layer | None:
     if name not in ("silu", "gelu") or (product := _factor_of(node)) is None:
         return None
     (last, up), own = product, traced(node)
-    if not (own.dtype in TYPES and _are_of_one_type(node, up) and are_equal(own.shape, traced(up).shape)):
+    if not (own.dtype in TYPES and are_of_one_type(node, up) and are_equal(own.shape, traced(up).shape)):
         return None
     # An image that is channels-last would have to be copied.
     if not all((order := traced_order(one)) and order[-1] == own.dim() - 1 for one in (node, up)):

@@ -75,6 +75,11 @@ def upload(tensor: Tensor) -> Array:
     return _native.to_array(in_order(tensor, order_of(tensor.shape, tensor.stride())), None)
 
 
+def beside(value: Value, tensor: Tensor) -> Value:
+    """A tensor as an operand of the kernel that takes a value."""
+    return upload(tensor) if isinstance(value, Array) else tensor
+
+
 def download(array: Array) -> Tensor:
     span = torch.empty(array._span, dtype=getattr(torch, array.dtype), device="cpu")
     _native.download(array, span)

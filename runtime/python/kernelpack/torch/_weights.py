@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.fx import Graph, GraphModule, Node
 
 from . import _layers
+from ._angles import Angles
 from ._nodes import is_view
 
 # The values that are watched in a large weight, at least. A small one is watched whole.
@@ -31,7 +32,9 @@ def constants_of(graph: Graph, weights: Collection[int]) -> set[Node]:
         is_function = node.op == "call_function" and not is_random and not node.is_impure()
         # Another library's operator may read anything.
         is_known = getattr(node.target, "namespace", "aten") in ("aten", "prims")
-        if is_function and is_known and node.all_input_nodes and constants.issuperset(node.all_input_nodes):
+        # Angles gather positions for each size of input that they meet.
+        is_fixed = is_function and is_known and node.target is not Angles
+        if is_fixed and node.all_input_nodes and constants.issuperset(node.all_input_nodes):
             constants.add(node)
     return constants
 

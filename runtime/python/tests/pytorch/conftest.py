@@ -35,7 +35,7 @@ def either_device(request, monkeypatch):
         return run
 
     names = ["matmul", "conv", "conv_transpose", "max_pool", "avg_pool", "adaptive_max_pool", "adaptive_avg_pool"]
-    names += ["attention", "layer_norm", "rms_norm", "softmax", "argmax", "gate", "embedding"]
+    names += ["attention", "layer_norm", "rms_norm", "softmax", "argmax", "gate", "gated_matmul", "embedding", "rope"]
     operations = {name: in_place(getattr(kernelpack, name)) for name in names}
     native = SimpleNamespace(prepare=lambda weight: kernelpack.prepare(moved(weight)), **operations)
     monkeypatch.setattr(_layers, "_native", native)

@@ -29,6 +29,21 @@ def test_attention_with_each_option(either_device):
     assert report.ran == ["attention"] * 6
 
 
+def test_attention_shares_the_key_heads_that_a_model_repeats():
+    def function(q, k, v):
+        def repeated(heads):
+            return heads[:, :, None].expand(-1, -1, 3, -1, -1).reshape(2, 6, -1, 8)
+
+        def tiled(heads):
+            return heads[:, None].expand(-1, 3, -1, -1, -1).reshape(2, 6, -1, 8)
+
+        shared = attend(q, repeated(k), repeated(v)), attend(q, *(one.repeat_interleave(3, 1) for one in (k, v)))
+        return *shared, attend(q, tiled(k), tiled(v))
+
+    report = compare(function, randn(2, 6, 3, 8), *randn(2, 2, 2, 5, 8))
+    assert (report.ran, report.left) == (["attention"] * 3, ["clone"] * 2)
+
+
 def test_attention_that_we_cannot_fuse_is_still_right():
     def function(large, double, unbatched):
         return tuple(attend(one, one, one) for one in (large, double, unbatched))
@@ -129,14 +144,13 @@ def test_an_embedding_refuses_an_id_outside_its_table(either_device):
 
 def test_a_llama_of_any_length(either_device):
     model = Llama().half()
-    compiled = compile(model, dynamic=True)
+    compiled = compile(model, dynamic=True, options={"gated_products": True})
     check(compiled, model, torch.randint(40, (2, 5)))
     with torch.compiler.set_stance("fail_on_recompile"):
         report = check(compiled, model, torch.randint(40, (3, 7)))
-    attention = ["rms_norm", *["mm"] * 3, "attention", "mm + add"]
-    assert report.ran == ["embedding", *attention, "rms_norm", "mm", "mm", "silu + mul", "mm + add", "rms_norm", "mm"]
-    # These are the rotary embedding.
-    assert set(report.left) == {"mul", "neg", "cat", "add"}
+    attention = ["rms_norm", *["mm"] * 3, "rope", "rope", "attention", "mm + add"]
+    feed_forward = ["rms_norm", "mm + mm + silu + mul", "mm + add"]
+    assert (report.ran, report.left) == (["embedding", *attention, *feed_forward, "rms_norm", "mm"], [])
 
 
 def test_pytorchs_encoder_layer_with_padding(either_device, monkeypatch):

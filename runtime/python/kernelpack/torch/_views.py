@@ -1,0 +1,80 @@
+"""What the views of a tensor are, however a model spells them."""
+
+import operator
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from torch.fx import Graph, Node
+
+from ._nodes import RESHAPES, are_equal, is_tensor, is_view, name_of, traced
+
+# Slices of the last axis are spelled with these. Unlike a conjugate, say, each leaves the values as they are.
+PLAIN_VIEWS = {*RESHAPES, "alias", "select", "slice", "split", "split_with_sizes", "squeeze", "unbind"}
+
+
+class Pairs(NamedTuple):
+    """A tensor whose last axis has two halves, or else alternates."""
+
+    whole: Node
+    is_interleaved: bool
+
+
+def pairs_of(first: Node, second: Node) -> Pairs | None:
+    """The tensor of which these are the two halves, or the even and the odd columns."""
+    whole = whole_of(first)
+    if whole is None or whole_of(second) is not whole:
+        return None
+    if not are_equal([2 * width(first), 2 * width(second)], [width(whole)] * 2):
+        return None
+    for is_interleaved, start, step in ((False, width(first), 1), (True, 1, 2)):
+        if is_slice(first, whole, 0, step) and is_slice(second, whole, start, step):
+            return Pairs(whole, is_interleaved)
+    return None
+
+
+def width(node: Node) -> Any:
+    return traced(node).shape[-1]
+
+
+def whole_of(part: Node) -> Node | None:
+    """The nearest tensor that has the same rows as a view of it, with more columns."""
+    node, own = part, traced(part)
+    while own.dim() > 0 and (name_of(node) in PLAIN_VIEWS or node.target is operator.getitem):
+        node = node.all_input_nodes[0]
+        if not is_tensor(node):
+            continue
+        other = traced(node)
+        if other.dtype != own.dtype:
+            break
+        if other.dim() == own.dim() and _has_same_rows(own, other) and not are_equal([width(node)], [width(part)]):
+            return node
+    return None
+
+
+def _has_same_rows(first: Any, second: Any) -> bool:
+    strides = zip(first.shape[:-1], first.stride(), second.stride())
+    is_in_step = all(are_equal([extent], [1]) or are_equal([one], [other]) for extent, one, other in strides)
+    return is_in_step and are_equal(first.shape[:-1], second.shape[:-1])
+
+
+def is_slice(part: Node, whole: Node, start: Any, step: int = 1) -> bool:
+    """Whether a view begins at this column of its `whole_of`, and goes on in these steps."""
+    own, other = traced(part), traced(whole)
+    offset, stride = own.storage_offset() - other.storage_offset(), other.stride(-1)
+    return are_equal([offset, own.stride(-1)], [start * stride, step * stride])
+
+
+def merge_repeats(graph: Graph, may_merge: Callable[[Node], bool]) -> None:
+    """Makes one node of those that do the same to the same. The graph's results stay apart."""
+    earlier: dict[str, Node] = {}
+    for node in graph.nodes:
+        if may_merge(node) and all(user.op != "output" for user in node.users):
+            # A node prints as its name, which is unique.
+            first = earlier.setdefault(str((node.target, node.args, node.kwargs)), node)
+            if first is not node:
+                node.replace_all_uses_with(first)
+
+
+def is_view_or_part(node: Node) -> bool:
+    """A part is one of the results of a split."""
+    return is_view(node) or (node.target is operator.getitem and is_view(node.all_input_nodes[0]))
