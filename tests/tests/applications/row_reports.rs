@@ -146,6 +146,34 @@ fn an_id_outside_the_table_gives_zeros() {
 }
 
 #[test]
+fn a_row_may_lie_beyond_element_2_to_the_32() {
+    const STRIDE: usize = (1 << 30) + 16;
+    let row = |index: usize| halves(&Vec::from_iter((0..16).map(|column| f32::from(column == index + 1))));
+    for rig in rigs() {
+        // SAFETY: only the rows are read, and they are written first. The stand-in's memory is sparse.
+        let mut input = unsafe { rig.stream.alloc::<f16>(4 * STRIDE + 16) }.unwrap();
+        (0..5).for_each(|at| rig.stream.memcpy_htod(&row(at), &mut input.slice_mut(at * STRIDE..)).unwrap());
+        let (mut columns, mut output) = (upload(&rig, &[0; 5]), upload(&rig, &[f16::NAN; 5 * 16]));
+
+        let arg_max = ArgMax::new(F16, 5, 16).leading_dimension(STRIDE);
+        rig.kernels.run(&rig.stream, &arg_max, Operands::unary(&input, &mut columns)).unwrap();
+        assert_eq!(rig.stream.clone_dtoh(&columns).unwrap(), [1, 2, 3, 4, 5]);
+
+        let (embedding, ids) = (Embedding::new(F16, 5, [5, 16]), upload(&rig, &[4, 3, 2, 1, 0]));
+        let operands = Operands::unary(&input, &mut output).ids(&ids);
+        rig.kernels.run(&rig.stream, &embedding.leading_dimensions(STRIDE, 16), operands).unwrap();
+        assert_eq!(rig.stream.clone_dtoh(&output).unwrap(), [4, 3, 2, 1, 0].map(row).concat());
+
+        // A quarter turn takes each one to the second half of its head.
+        let [cos, sin] = [0_f32, 1.0].map(|value| upload(&rig, &[value; 5 * 8]));
+        let rope = Rope::new(F16, [1, 5, 1, 16], [5, 8]).token_strides(STRIDE, 16);
+        let operands = Operands::unary(&input, &mut output).rotation(&cos, &sin, &ids);
+        rig.kernels.run(&rig.stream, &rope, operands).unwrap();
+        assert_eq!(rig.stream.clone_dtoh(&output).unwrap(), [8, 9, 10, 11, 12].map(row).concat());
+    }
+}
+
+#[test]
 fn ties_nans_and_infinities_mean_what_they_do_in_pytorch() {
     let (nan, inf) = (f32::NAN, f32::INFINITY);
     let rows =
