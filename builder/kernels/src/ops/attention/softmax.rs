@@ -16,6 +16,9 @@ use crate::ptx::{self, GlobalAddress, Mut, Reg, Scalar, comment};
 /// How far a score may pass its row's top in the interior loop, as an exponent of two. Tops then seldom have to move, and
 /// that loop rescales nothing (as in FlashAttention-4). Weights of up to 256 are far within the range of f16.
 const SLACK: f32 = 8.0;
+/// That loop scales a score and takes its top away in one multiply-add, so the top's rounding goes into each weight. Below
+/// this top it is less than the rounding of f16. At 2^28 a weight could overflow.
+const GREATEST_INTERIOR_TOP: f32 = 8192.0;
 
 /// The state of a lane's rows.
 pub struct Softmax {
@@ -49,14 +52,16 @@ impl Softmax {
         ((top - higher) * self.to_exponent).exp2()
     }
 
-    /// Whether all of a warp's scores are plain, and none passes its top by more than the slack.
+    /// Whether the interior loop can take all of a warp's scores. They must be plain, and within the slack of their tops.
     pub fn fits(&self, scores: &Fragments) -> Reg<bool> {
         let over = self
             .tops
             .iter()
             .enumerate()
             .map(|(index, top)| greatest(scores, index).mul_add(self.to_top, top.get() * -1.0));
-        !(in_pairs(&Vec::from_iter(over), |a, b| a.max(b)).gt(SLACK) | !self.are_plain).in_any_lane()
+        let most = |values: Vec<_>| in_pairs(&values, |a, b| a.max(b));
+        let is_large = most(self.tops.iter().map(|top| top.get().abs()).collect()).gt(GREATEST_INTERIOR_TOP);
+        !(most(over.collect()).gt(SLACK) | is_large | !self.are_plain).in_any_lane()
     }
 
     /// Raises the tops to a tile's scores, and scales the totals to match. Returns each row's factor.
@@ -78,8 +83,11 @@ impl Softmax {
         for (index, (top, total)) in self.tops.iter().zip(&self.totals).enumerate() {
             let (row, minus_top) = (scores.row(index), top.get() * -1.0);
             for score in &row {
-                let over = score.get().mul_add(self.to_top, minus_top);
-                score.set(if kind == TileKind::Interior { over } else { over * self.to_exponent }.exp2());
+                score.set(match kind {
+                    TileKind::Interior => score.get().mul_add(self.to_top, minus_top).exp2(),
+                    // Rounded as the top was, so that the greatest weight is 1. The assembler would fuse a plain product.
+                    TileKind::Edge => self.factor(score.get().mul_add(self.to_top, 0.0), top.get()),
+                });
             }
             total.increase(in_pairs(&Mut::all(&row), |a, b| a + b));
         }
