@@ -91,8 +91,9 @@ def _for_training(graph: GraphModule, example_inputs: Sequence[Any]) -> Any:
 
 
 def _compile(module: GraphModule, example_inputs: Sequence[Any], options: _Options) -> Any:
-    # Parameters and buffers come as inputs, like any other.
-    static = torch._guards.TracingContext.get().fw_metadata.static_input_indices  # type: ignore[union-attr]
+    # Parameters and buffers come as inputs, like any other. One that the model itself changes is no weight.
+    metadata: Any = torch._guards.TracingContext.get().fw_metadata
+    static = [at for at in metadata.static_input_indices if not metadata.input_info[at].mutates_data]
     fuse(module.graph)
     finished = None
 

@@ -5,8 +5,7 @@ from torch.fx import Node
 
 from ._nodes import name_of, only_user, traced
 
-# Those that the kernels of a transformer's layers take.
-TYPES = (torch.float16, torch.bfloat16, torch.float32)
+TRANSFORMER_TYPES = (torch.float16, torch.bfloat16, torch.float32)
 
 
 def are_of_one_type(first: Node, second: Node) -> bool:
@@ -16,7 +15,9 @@ def are_of_one_type(first: Node, second: Node) -> bool:
 def before_cast(node: Node) -> Node:
     """What a node was widened from, or else itself."""
     is_widened = _is_cast(node) and traced(node).dtype == torch.float32
-    return node.all_input_nodes[0] if is_widened and traced(node.all_input_nodes[0]).dtype in TYPES else node
+    return (
+        node.all_input_nodes[0] if is_widened and traced(node.all_input_nodes[0]).dtype in TRANSFORMER_TYPES else node
+    )
 
 
 def cast_to(node: Node, like: Node) -> Node | None:

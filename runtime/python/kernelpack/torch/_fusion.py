@@ -9,7 +9,17 @@ from torch.fx import Graph, Node
 from . import _layers, _matching, _rotation, _transformer
 from ._angles import Angles
 from ._matching import Layer, Unsupported, as_activation, first_result, is_bias, match
-from ._nodes import RESHAPES, are_equal, arguments_of, is_tensor, name_of, only_user, traced, traced_order
+from ._nodes import (
+    are_equal,
+    arguments_of,
+    is_reshape_of_rows,
+    is_tensor,
+    is_view,
+    name_of,
+    only_user,
+    traced,
+    traced_order,
+)
 from ._prologue import with_prologue
 from ._views import is_view_or_part, merge_repeats
 
@@ -62,6 +72,9 @@ def _absorb_sum(norm: Node) -> None:
     terms = total.all_input_nodes
     if name_of(total) != "add" or len(terms) != 2 or not all(_addend(term, total) for term in terms):
         return
+    # Its earlier views would no longer share memory with it.
+    if any(user < norm and is_view(user) for user in total.users):
+        return
     graph, users = norm.graph, list(norm.users)
     keeps_sum = any(user > norm for user in total.users)
     norm.kwargs = {**norm.kwargs, "input": terms[0], "residual": terms[1], "keeps_sum": keeps_sum}
@@ -77,10 +90,7 @@ def _absorb_sum(norm: Node) -> None:
 def _through_reshapes(layer: Layer) -> Layer:
     """A linear layer on a batch of sequences is reshaped before its epilogue, and an idle dropout is a clone."""
     while user := only_user(layer.last):
-        if name_of(user) in RESHAPES and layer.function is _layers.product:
-            is_same_type = traced(user).dtype == traced(layer.last).dtype
-            if not (is_same_type and are_equal(traced(user).shape[-1:], traced(layer.last).shape[-1:])):
-                break
+        if is_reshape_of_rows(user) and layer.function is _layers.product:
             layer = replace(layer, arguments=layer.arguments | {"final_shape": user.args[1]}, last=user)
         elif name_of(user) == "clone":
             layer = replace(layer, last=user)

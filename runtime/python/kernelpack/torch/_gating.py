@@ -7,10 +7,9 @@ import torch
 from torch.fx import Graph, Node
 
 from . import _layers
-from ._casts import are_of_one_type
 from ._fusion import DESCRIPTION
-from ._nodes import RESHAPES, are_equal, name_of, traced
-from ._views import is_view_or_part, pairs_of, width
+from ._nodes import are_equal, is_reshape_of_rows, traced
+from ._views import have_same_values, is_view_or_part, pairs_of, width
 
 # The gated kernels are fast only if a row of the input has a multiple of this.
 VECTOR_BYTES = 16
@@ -31,27 +30,32 @@ def fuse_gates(graph: Graph, constants: Collection[Node], is_wanted: Callable[[N
         both = _projections(gate)
         first, second = (one.product for one in both)
         are_free = all(_is_linear_layer(one, constants) and _serves_only(gate, one) for one in (first, second))
-        if are_free and all(first.kwargs[name] == second.kwargs[name] for name in ("input", "alpha")):
+        if are_free and _are_alike(first.kwargs, second.kwargs):
             _replace(gate, both)
     graph.eliminate_dead_code()
 
 
 def _projections(gate: Node) -> list[_Projection]:
     """Each operand is a whole product, or the two are parts of one."""
-    operands: list[Any] = [gate.kwargs["input"], gate.kwargs["up"]]
-    half = width(gate)
-    for order in (1, -1):
-        if isinstance(half, int) and (pairs := pairs_of(*operands[::order])):
+    given: Any = gate.kwargs
+    input, up, half = given["input"], given["up"], width(gate)
+    for first, second in ((input, up), (up, input)):
+        # The graph is compiled by now, so it is too late for guards.
+        if isinstance(half, int) and (pairs := pairs_of(first, second, are_equal)):
             parts = [slice(0, None, 2), slice(1, None, 2)] if pairs.is_interleaved else [slice(half), slice(half, None)]
-            return [_projection(pairs.whole, columns) for columns in parts[::order]]
-    return [_projection(operand, slice(None)) for operand in operands]
+            return [_projection(pairs.whole, columns) for columns in (parts if first is input else reversed(parts))]
+    return [_projection(operand, slice(None)) for operand in (input, up)]
 
 
 def _projection(node: Node, columns: slice) -> _Projection:
-    if name_of(node) in RESHAPES and are_of_one_type(node, source := node.all_input_nodes[0]):
-        keeps_rows = are_equal(traced(node).shape[-1:], traced(source).shape[-1:])
-        return _Projection(source if keeps_rows else node, columns, node.args[1])
+    if is_reshape_of_rows(node):
+        return _Projection(node.all_input_nodes[0], columns, node.args[1])
     return _Projection(node, columns, node.kwargs.get("final_shape"))
+
+
+def _are_alike(first: Any, second: Any) -> bool:
+    """Of the arguments of two products."""
+    return first["alpha"] == second["alpha"] and have_same_values(first["input"], second["input"])
 
 
 def _is_linear_layer(node: Node, constants: Collection[Node]) -> bool:

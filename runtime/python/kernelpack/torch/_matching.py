@@ -43,7 +43,7 @@ def match(node: Node, matchers: Mapping[str, Matcher]) -> Layer | None:
     layer = matchers[name](node, arguments_of(node))
     if layer is not None:
         result = traced(layer.last)
-        operands = [traced(one) for name, one in layer.arguments.items() if name in _layers.OPERANDS and is_tensor(one)]
+        operands = [traced(one) for key, one in layer.arguments.items() if key in _layers.OPERANDS and is_tensor(one)]
         dtype = operands[0].dtype if layer.function is _layers.argmax else result.dtype
         require(result.device.type in ("cpu", "cuda") and not torch.version.hip, f"it is on {result.device}")
         require(dtype in TYPES, f"it is in {dtype}")

@@ -1,4 +1,4 @@
-"""Questions about the nodes of an ATen graph. None adds a guard, so a graph stays as dynamic as it was traced."""
+"""Questions about the nodes of an ATen graph. Only `are_equal_now` adds guards, which make a graph less dynamic."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -43,9 +43,23 @@ def is_view(node: Node) -> bool:
     return name_of(node) == "_unsafe_view" or getattr(node.target, "is_view", False)
 
 
+def is_reshape_of_rows(node: Node) -> bool:
+    """Whether it is a view that changes neither the type nor the last axis."""
+    if name_of(node) not in RESHAPES:
+        return False
+    new, old = traced(node), traced(node.all_input_nodes[0])
+    return new.dtype == old.dtype and are_equal(new.shape[-1:], old.shape[-1:])
+
+
 def are_equal(first: Sequence[Any], second: Sequence[Any]) -> bool:
     """Whether two lists of sizes are equal for all inputs."""
     return len(first) == len(second) and all(statically_known_true(a == b) for a, b in zip(first, second))
+
+
+def are_equal_now(first: Sequence[Any], second: Sequence[Any]) -> bool:
+    """Whether they are for the inputs that were traced. If so, any for which they are not get another graph."""
+    now = examples(first)
+    return None not in now and now == examples(second) and all(a == b for a, b in zip(first, second))
 
 
 def examples(sizes: Iterable[Any]) -> list[Any]:

@@ -113,7 +113,7 @@ class _Placer:
 
     def traced_value(self, node: Node) -> Node:
         if node not in self.as_traced:
-            self.as_traced[node] = self.call(_values.in_order, self.tensor(node), traced_order(node))
+            self.as_traced[node] = self.call(_values.as_traced, self.tensor(node), traced_order(node))
         return self.as_traced[node]
 
     def call(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Node:

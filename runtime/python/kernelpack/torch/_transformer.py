@@ -6,7 +6,7 @@ import torch
 from torch.fx import Node
 
 from . import _layers
-from ._casts import TYPES, are_of_one_type, before_cast, cast_to
+from ._casts import TRANSFORMER_TYPES, are_of_one_type, before_cast, cast_to
 from ._matching import Layer, Matcher, as_activation, is_bias, require, values_of
 from ._nodes import RESHAPES, are_equal, arguments_of, examples, is_tensor, name_of, only_user, traced, traced_order
 
@@ -14,7 +14,7 @@ MAX_HEAD_SIZE = 256
 
 
 def _require_type(node: Node) -> None:
-    require(traced(node).dtype in TYPES, f"it is in {traced(node).dtype}")
+    require(traced(node).dtype in TRANSFORMER_TYPES, f"it is in {traced(node).dtype}")
 
 
 def _is_last_axis(axis: int | None, node: Node) -> bool:
@@ -60,6 +60,7 @@ def _before_repeat(heads: Node) -> Node:
 
 def _norm(node: Node, given: dict[str, Any]) -> Layer:
     _require_type(given["input"])
+    require(given["eps"] is None or _as_number(given["eps"]) is not None, "its epsilon is out of range")
     is_centred = name_of(node) == "native_layer_norm"
     arguments = {name: given.get(name) for name in ("input", "weight", "bias")}
     arguments |= {"is_centred": is_centred, "axes": len(given["normalized_shape"])}
@@ -71,7 +72,7 @@ def _norm(node: Node, given: dict[str, Any]) -> Layer:
 
 def _spelled_rms_norm(rsqrt: Node, given: dict[str, Any]) -> Layer | None:
     """`x * rsqrt(mean(x ** 2) + epsilon) * weight`, as models spell it, and as `rms_norm` is traced on the CPU."""
-    if (product := _factor_of(rsqrt)) is None or traced(product[0]).dtype not in TYPES:
+    if (product := _factor_of(rsqrt)) is None or traced(product[0]).dtype not in TRANSFORMER_TYPES:
         return None
     (last, input), weight = product, None
     if (epsilon := _epsilon_of(given["self"], input)) is None:
@@ -79,7 +80,7 @@ def _spelled_rms_norm(rsqrt: Node, given: dict[str, Any]) -> Layer | None:
     # Halves are widened first, and narrowed again either before the weight or after it.
     narrow = before_cast(input)
     last = cast_to(last, narrow) or last
-    if (product := _factor_of(last)) and is_bias(product[1], last) and traced(product[0]).dtype in TYPES:
+    if (product := _factor_of(last)) and is_bias(product[1], last) and traced(product[0]).dtype in TRANSFORMER_TYPES:
         last, weight = product
         if (narrowed := cast_to(last, narrow)) and are_of_one_type(before_cast(weight), narrow):
             last, weight = narrowed, before_cast(weight)
@@ -93,7 +94,7 @@ def _epsilon_of(total: Node, x: Node) -> float | Node | None:
     if name_of(total) != "add" or arguments_of(total)["alpha"] != 1:
         return None
     mean: Any = total.args[0]
-    if name_of(mean) != "mean":
+    if not is_tensor(mean) or name_of(mean) != "mean":
         return None
     given = arguments_of(mean)
     square, axes = given["self"], given.get("dim") or []
@@ -106,7 +107,7 @@ def _as_number(term: Any) -> float | Node | None:
     """With dynamic sizes, a module's float is traced as an input: a float64 on the host, with no axes."""
     if not isinstance(term, Node):
         return term if isinstance(term, int | float) and 0 <= term <= torch.finfo(torch.float32).max else None
-    while term.target is torch.ops.prims.convert_element_type.default:
+    while term.target is torch.ops.prims.convert_element_type.default and traced(term).is_floating_point():
         term = term.args[0]
     form = is_tensor(term) and (term.op, traced(term).dtype, traced(term).device.type, traced(term).dim())
     return term if form == ("placeholder", torch.float64, "cpu", 0) else None
@@ -144,7 +145,7 @@ def gate(node: Node, given: dict[str, Any]) -> Layer | None:
     if name not in ("silu", "gelu") or (product := _factor_of(node)) is None:
         return None
     (last, up), own = product, traced(node)
-    if not (own.dtype in TYPES and are_of_one_type(node, up) and are_equal(own.shape, traced(up).shape)):
+    if not (own.dtype in TRANSFORMER_TYPES and are_of_one_type(node, up) and are_equal(own.shape, traced(up).shape)):
         return None
     # An image that is channels-last would have to be copied.
     if not all((order := traced_order(one)) and order[-1] == own.dim() - 1 for one in (node, up)):

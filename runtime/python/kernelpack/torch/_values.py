@@ -71,6 +71,12 @@ def in_order(value: Any, order: Order) -> Any:
         return upload(in_order(download(value), order))
 
 
+def as_traced(tensor: Tensor, order: Order) -> Tensor:
+    """Autograd must not take it for a view, since it forbids a caller some changes to those."""
+    result: Tensor = in_order(tensor, order)
+    return result.detach()
+
+
 def upload(tensor: Tensor) -> Array:
     return _native.to_array(in_order(tensor, order_of(tensor.shape, tensor.stride())), None)
 

@@ -50,6 +50,12 @@ def test_the_parts_of_one_layer(either_device):
     assert report.ran == ["addmm + silu + mul", "addmm + gelu + mul", "addmm + silu + mul"]
 
 
+def test_each_layer_may_cast_the_input_for_itself():
+    with torch.autocast("cpu", torch.bfloat16):
+        report = compare(Layers(swiglu, (8, 8), (8, 8)), randn(2, 3, 8))
+    assert report.ran == ["addmm + addmm + silu + mul"]
+
+
 def needed_elsewhere(x, gate, up):
     return F.silu(y := gate(x)) * up(x), y[0]
 

@@ -44,16 +44,20 @@ def test_each_spelling(dtype, is_dynamic, either_device):
     assert (report.ran, report.left) == (["rope"] * 5, [])
 
 
-def test_only_another_size_of_head_is_compiled_anew():
-    compiled = compile(quarter_turn, dynamic=True)
+def test_any_size_stays_dynamic():
+    compiled = compile(quarter_turn)
 
     def ran(tokens, size):
-        return check(compiled, quarter_turn, randn(tokens, 2, size), *randn(2, tokens, 1, size)).ran
+        inputs = randn(tokens, 2, size), randn(tokens, 1, size), randn(tokens, 1, size)
+        for one in inputs:
+            torch._dynamo.mark_dynamic(one, [0, 2])
+        return check(compiled, quarter_turn, *inputs).ran
 
     assert ran(3, 8) == ["rope"]
     with torch.compiler.set_stance("fail_on_recompile"):
-        assert ran(5, 8) == ["rope"]
-    assert (ran(3, 6), ran(3, 7)) == (["rope"], [])
+        assert ran(5, 12) == ["rope"]
+    # Its halves differ.
+    assert ran(3, 7) == []
 
 
 LAYOUTS = {

@@ -95,7 +95,13 @@ def test_what_only_looks_like_an_rms_norm_is_left():
         def scale(power=2, axis=-1, keepdim=True):
             return torch.rsqrt(x.pow(power).mean(axis, keepdim) + 0.1)
 
-        return y * scale(), x * scale(power=4), x * scale(axis=0), x * scale(keepdim=False)
+        return (
+            y * scale(),
+            x * scale(power=4),
+            x * scale(axis=0),
+            x * scale(keepdim=False),
+            x * torch.add(1, x * x).rsqrt(),
+        )
 
     assert compare(function, randn(4, 4), randn(4, 4)).ran == []
 
@@ -108,6 +114,26 @@ def test_a_norm_adds_a_residual_and_keeps_the_sum_if_that_is_needed(either_devic
 
     report = compare(function, randn(2, 3, 8), randn(2, 8, 3).mT, randn(8))
     assert (report.ran, report.left) == (["add + layer_norm", "add + rms_norm", "bmm", "layer_norm"], ["add"])
+
+
+def test_a_sum_in_front_of_a_norm_still_shares_memory_with_its_views():
+    def function(x, y):
+        total = x + y
+        return total[0], F.layer_norm(total, [8]), total
+
+    first, _, total = compile(function)(randn(2, 8), randn(2, 8))
+    assert first.data_ptr() == total.data_ptr()
+
+
+def test_a_norm_with_a_negative_epsilon_is_left():
+    report = compare(lambda x: F.layer_norm(x, [8], eps=-1e-6), randn(2, 8))
+    assert report.left == ["native_layer_norm, since its epsilon is out of range"]
+
+
+def test_a_result_may_be_changed_in_place_with_gradients(either_device):
+    results = compile(lambda x: (F.layer_norm(x, [4]), x.softmax(-1), x[0] @ x[0].T))(randn(2, 4, 4))
+    with torch.enable_grad():
+        assert all(result.add_(randn(4, requires_grad=True)).requires_grad for result in results)
 
 
 def test_softmax_and_argmax_over_the_last_axis(either_device):

@@ -90,6 +90,20 @@ def test_a_cache_is_no_weight():
             check(compiled, model, queries)
 
 
+def test_what_a_model_changes_itself_is_no_weight():
+    class Counting(nn.Embedding):
+        def forward(self):
+            row = super().forward(self.position)
+            self.position += 1
+            return row
+
+    with torch.inference_mode():
+        model = Counting(3, 4)
+        model.register_buffer("position", torch.zeros(1, dtype=torch.int64))
+        compiled = compile(model, options={"frozen_weights": True})
+        assert torch.equal(torch.cat([compiled() for _ in range(3)]), model.weight)
+
+
 def test_a_negated_view_is_refused():
     with pytest.raises(ValueError, match="resolve_neg"):
         kernelpack.asarray(torch.tensor([1 + 2j]).conj().imag)
