@@ -36,6 +36,7 @@ pub struct ConfigFile {
     num_key_value_heads: Option<NonZeroU16>,
     head_dim: Option<NonZeroU16>,
     max_position_embeddings: NonZeroU32,
+    #[serde(default = "mistrals_window")]
     sliding_window: Option<NonZeroU32>,
     layer_types: Option<Vec<String>>,
     rms_norm_eps: Option<f64>,
@@ -142,6 +143,11 @@ impl ConfigFile {
             },
         })
     }
+}
+
+/// As in transformers, only `null` means that there is none.
+fn mistrals_window() -> Option<NonZeroU32> {
+    NonZeroU32::new(4096)
 }
 
 impl Rope {
