@@ -178,6 +178,16 @@ pub enum Error {
         rule: &'static str,
     },
 
+    /// Attention and the row operations have no kernels for this type.
+    #[error("`{operation}` takes f16, bf16 and f32, but not {dtype}")]
+    #[non_exhaustive]
+    UnsupportedType {
+        /// The operation's name.
+        operation: &'static str,
+        /// The type of its input.
+        dtype: DType,
+    },
+
     /// The operation does not turn the one type into the other; see [`DType::outputs`].
     #[error("{input} inputs cannot give {output} output")]
     #[non_exhaustive]

@@ -62,7 +62,9 @@ fn a_wrong_array_is_named() {
     sandbox.write_array("heads.npy", F32, &[1, 3, 2, 1], &[0.0; 6]);
     sandbox.write_array("flat.npy", F32, &[3], &[0.0; 3]);
     sandbox.write_array("half.npy", F32, &[1], &[0.5]);
+    sandbox.write_array("kept.npy", S32, &[1, 1, 1, 3], &[1.0, 1.0, 0.0]);
     for (flags, words) in [
+        ("--k k.npy --v k.npy --mask kept.npy", "0 to keep a key, and -inf to hide it"),
         ("--k heads.npy --v heads.npy", "the number of key heads is 2"),
         ("--k k.npy --v q.npy", "q.npy: its shape is [1, 2, 1, 1], but must be [1, 3, 1, 1]"),
         ("--k flat.npy --v k.npy", "flat.npy: its shape is [3]; it has four axes"),

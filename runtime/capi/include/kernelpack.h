@@ -381,8 +381,8 @@ typedef struct kp_attention {
     kp_dtype dtype;
     // The four tensors are `[batch, heads, tokens, dim]`, but for those that are given strides.
     kp_bool heads_first;
-    // The number of sequences.
-    size_t batch;
+    // The number of sequences. 1 by default.
+    struct kp_optional_size batch;
     // Those of a sequence, or the most that one can have.
     size_t queries;
     // Likewise.
@@ -415,7 +415,7 @@ typedef struct kp_attention {
     struct kp_sizes v_strides;
     // Likewise for the output.
     struct kp_sizes output_strides;
-    // If this or `page_size` is set, k and v are `[pages, page_size, kv_heads, dim]`. The argument "page_table" then
+    // If this and `page_size` are set, k and v are `[pages, page_size, kv_heads, dim]`. The argument "page_table" then
     // lists each sequence's pages, as `[batch, keys / page_size]`, rounded up.
     size_t pages;
     // The keys in a page.
@@ -555,8 +555,8 @@ typedef struct kp_rope {
     kp_dtype dtype;
     // Pairs value 2i with 2i + 1, as GPT-J does. By default i goes with i + pairs, as in Llama on Hugging Face.
     kp_bool interleaved;
-    // The number of sequences.
-    size_t batch;
+    // The number of sequences. 1 by default.
+    struct kp_optional_size batch;
     // Those of each sequence.
     size_t tokens;
     // Those of the output.
@@ -576,8 +576,9 @@ typedef struct kp_rope {
     // `[batch, capacity, kv_heads, dim]`.
     size_t kv_heads;
     // The keys that a sequence has room for, as in a kp_attention's `keys`. A later position is not cached.
+    // With pages, it is rounded up to whole ones.
     size_t capacity;
-    // If `page_size` is set, the caches are `[pages, page_size, kv_heads, dim]`. The argument "page_table" then lists
+    // If this and `page_size` are set, the caches are `[pages, page_size, kv_heads, dim]`. The argument "page_table" then lists
     // each sequence's pages, as KP_S32 `[batch, capacity / page_size]`, rounded up.
     size_t pages;
     // The keys in a page.

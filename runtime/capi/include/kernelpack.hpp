@@ -167,7 +167,7 @@ inline kp_attention attention(kp_dtype dtype, std::size_t batch, std::size_t que
                               std::size_t heads, std::size_t dim) {
     auto problem = detail::blank<kp_attention>(KP_KIND_ATTENTION);
     problem.dtype = dtype;
-    problem.batch = batch;
+    problem.batch = KP_SET(batch);
     problem.queries = queries;
     problem.keys = keys;
     problem.heads = heads;
@@ -208,7 +208,7 @@ inline kp_rope rope(kp_dtype dtype, std::size_t batch, std::size_t tokens, std::
                     std::size_t positions) {
     auto problem = detail::blank<kp_rope>(KP_KIND_ROPE);
     problem.dtype = dtype;
-    problem.batch = batch;
+    problem.batch = KP_SET(batch);
     problem.tokens = tokens;
     problem.heads = heads;
     problem.dim = dim;

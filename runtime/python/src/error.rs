@@ -61,7 +61,7 @@ impl From<kernelpack::Error> for Failure {
         let message = error.to_string();
         Self::from(match error {
             Io { source, .. } => io::Error::new(source.kind(), message).into(),
-            WrongType { .. } | UnsupportedTypes { .. } | UnsupportedBias { .. } => {
+            WrongType { .. } | UnsupportedType { .. } | UnsupportedTypes { .. } | UnsupportedBias { .. } => {
                 PyTypeError::new_err(message)
             }
             InvalidProblem { .. }

@@ -18,7 +18,8 @@ pub const BETA: u8 = 9;
 pub const PREPARED: u8 = 10;
 
 // A transformer's operands share those places. Its indices are where the others have floats, so a mix-up is an error.
-pub const VALUE: u8 = RESIDUAL;
+/// Not the residual's, which has the size and the type of V and would silently replace it.
+pub const VALUE: u8 = ROW_BIAS;
 pub const KEY_LENGTHS: u8 = INPUT_SCALE;
 pub const PAGE_TABLE: u8 = WEIGHT_SCALE;
 pub const QUERY_OFFSETS: u8 = ALPHA;

@@ -47,7 +47,7 @@ fn every_address_stride_and_length_limits_the_alignment() {
 fn an_impossible_problem_is_refused_by_name() {
     let rope = Rope::new(F16, [2, 3, 4, 8], [50, 4]);
     for (call, words) in [
-        (Call::new(&Norm::rms(F64, 1, 1), &A100), "f64 inputs"),
+        (Call::new(&Norm::rms(F64, 1, 1), &A100), "`norm` takes f16, bf16 and f32, but not f64"),
         (Call::new(&Norm::rms(F32, 1, 1).epsilon(f64::NAN), &A100), "epsilon must be finite"),
         (Call::new(&Softmax::new(F32, 1 << 31, 1), &A100), "the number of rows is 2147483648"),
         (Call::new(&Softmax::new(F32, 2, 8).leading_dimensions(8, 7), &A100), "of the output is 7"),

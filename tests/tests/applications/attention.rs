@@ -140,6 +140,24 @@ fn very_low_scores_and_splits_without_keys_give_an_ordinary_softmax() {
 }
 
 #[test]
+fn equal_scores_weigh_keys_alike_however_large_they_are() {
+    for (queries, value) in [(1, 10_000.0), (1, 12_000.0), (150, 12_000.0), (150, 60_000.0)] {
+        let mut call = Call::new(queries, 400);
+        [&mut call.q, &mut call.k].into_iter().for_each(|values| values.fill(value));
+        call.gives(problem(1, queries, 400).workspace_limit(0), vec![mean_of(0..400); queries]);
+    }
+}
+
+#[test]
+fn a_residual_is_not_taken_for_the_values() {
+    let rig = rigs().next().unwrap();
+    let [input, mut output] = [(); 2].map(|()| rig.stream.alloc_zeros::<f16>(DIM).unwrap());
+    let operands = Operands::attention(&input, &input, &input, &mut output).residual(&input);
+    let error = rig.kernels.run(&rig.stream, &problem(1, 1, 1), operands).unwrap_err().to_string();
+    assert!(error.contains("the residual"), "{error}");
+}
+
+#[test]
 fn a_mask_of_the_least_finite_number_weighs_keys_alike_and_one_of_minus_infinity_hides_them() {
     let [least, hidden] = [f16::MIN.to_f32(), f32::NEG_INFINITY];
     let mask = [[least; 3], [hidden; 3], [hidden, 0.0, least]].concat();
@@ -248,6 +266,9 @@ fn a_bad_problem_is_an_error_that_names_the_cause() {
         (sized(6, 64).paged(4, 0), "the page size is 0"),
         (sized(6, 64).paged(4, 4).packed_keys(9), "paged or packed, but not both"),
         (sized(6, 64).softcap(0.0), "soft cap"),
+        (sized(6, 64).softcap(1e9), "up to 1000"),
+        (sized(0, 64).kv_heads(usize::MAX), "the number of key heads"),
+        (Attention::new(DType::F64, 1, 1, 1, 1, 64), "`attention` takes f16, bf16 and f32, but not f64"),
         (sized(6, 64).scale(f64::NAN), "finite scale"),
         (sized(6, 64).output_strides([1152, 64, 64]), "no two heads overlap"),
         (sized(6, 64).key_strides([usize::MAX, 384, 64]), "a stride is"),

@@ -9,7 +9,7 @@ use kernelpack::{
 
 use crate::{
     Error, Result,
-    input::array::Array,
+    input::array::{Array, element},
     operation::{self, Arrays, Flags, factor},
     ops::tensor::flags::{Numbers, numbers},
 };
@@ -184,6 +184,10 @@ impl Flags for AttentionFiles {
             options.problem(dtype, [batch, queries, tokens * pages.unwrap_or(1), heads, kv_heads, dim]);
         problem = pages.map_or(problem, |_| problem.paged(slabs, tokens));
         if let Some(mask) = &mask {
+            if mask.dtype.is_none_or(element::is_integer) {
+                return Err(mask
+                    .error("a mask is added, so it must hold floats: 0 to keep a key, and -inf to hide it"));
+            }
             problem = problem.mask(axes(mask, "a mask is [batch, heads, queries, keys]")?);
         }
         let key_shape = [pages.map_or(batch, |_| slabs), k.shape[1], k.shape[2], dim];

@@ -5,8 +5,11 @@ use kernelpack::{
     format::{Schema, attention},
 };
 
-use super::{BuiltIn, SetIf, given, kp_problem};
-use crate::{status::Result, values::*};
+use super::{BuiltIn, SetIf, given, kp_problem, paging};
+use crate::{
+    status::{Failure, Result},
+    values::*,
+};
 
 /// output = softmax(scale * q k^T + mask) v, for each sequence and head. A query that sees no key gives zeros.
 ///
@@ -22,8 +25,8 @@ pub struct kp_attention {
     pub dtype: kp_dtype,
     /// The four tensors are `[batch, heads, tokens, dim]`, but for those that are given strides.
     pub heads_first: kp_bool,
-    /// The number of sequences.
-    pub batch: usize,
+    /// The number of sequences. 1 by default.
+    pub batch: kp_optional_size,
     /// Those of a sequence, or the most that one can have.
     pub queries: usize,
     /// Likewise.
@@ -56,7 +59,7 @@ pub struct kp_attention {
     pub v_strides: kp_sizes,
     /// Likewise for the output.
     pub output_strides: kp_sizes,
-    /// If this or `page_size` is set, k and v are `[pages, page_size, kv_heads, dim]`. The argument "page_table" then
+    /// If this and `page_size` are set, k and v are `[pages, page_size, kv_heads, dim]`. The argument "page_table" then
     /// lists each sequence's pages, as `[batch, keys / page_size]`, rounded up.
     pub pages: usize,
     /// The keys in a page.
@@ -77,7 +80,11 @@ impl BuiltIn for kp_attention {
     }
 
     fn problem(&self) -> Result<impl Problem> {
-        let Self { batch, queries, keys, heads, dim, pages, page_size, .. } = *self;
+        let Self { queries, keys, heads, dim, pages, page_size, .. } = *self;
+        let batch = self.batch.get("batch")?.unwrap_or(1);
+        if self.causal != 0 && self.causal_from_start != 0 {
+            return Err(Failure::argument("a kp_attention sets both `causal` and `causal_from_start`"));
+        }
         Ok(Attention::new(DType::required(self.dtype, "dtype")?, batch, queries, keys, heads, dim)
             .set_if(given(self.kv_heads), Attention::kv_heads)
             .set_if(given(self.heads_first), |problem, _| problem.heads_first())
@@ -92,14 +99,14 @@ impl BuiltIn for kp_attention {
             .set_if(self.k_strides.exactly("k_strides")?, Attention::key_strides)
             .set_if(self.v_strides.exactly("v_strides")?, Attention::value_strides)
             .set_if(self.output_strides.exactly("output_strides")?, Attention::output_strides)
-            .set_if(given(pages | page_size), |problem, _| problem.paged(pages, page_size))
+            .set_if(paging::<Self>(pages, page_size)?, |problem, [pages, size]| problem.paged(pages, size))
             .set_if(self.packed_queries.get("packed_queries")?, Attention::packed_queries)
             .set_if(self.packed_keys.get("packed_keys")?, Attention::packed_keys)
             .set_if(self.workspace_limit.get("workspace_limit")?, Attention::workspace_limit))
     }
 
     fn output_shape(&self) -> Result<kp_sizes> {
-        let Self { batch, queries, heads, dim, .. } = *self;
+        let (Self { queries, heads, dim, .. }, batch) = (*self, self.batch.get("batch")?.unwrap_or(1));
         Ok(match (self.packed_queries.get("packed_queries")?, self.heads_first != 0) {
             (Some(tokens), false) => kp_sizes::new(&[tokens, heads, dim]),
             (Some(tokens), true) => kp_sizes::new(&[heads, tokens, dim]),

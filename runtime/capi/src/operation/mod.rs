@@ -168,6 +168,15 @@ fn given<T: Default + PartialEq>(field: T) -> Option<T> {
     (field != T::default()).then_some(field)
 }
 
+/// The fields `pages` and `page_size`, which are set together or not at all.
+fn paging<T: Growable>(pages: usize, page_size: usize) -> Result<Option<[usize; 2]>> {
+    match (pages, page_size) {
+        (0, 0) => Ok(None),
+        (1.., 1..) => Ok(Some([pages, page_size])),
+        _ => Err(Failure::argument(format_args!("a paged {} needs both `pages` and `page_size`", T::NAME))),
+    }
+}
+
 /// The field `reserved` fills what would be padding, and a later release may give it a meaning.
 #[inline]
 fn refuse_reserved<T: Growable>(reserved: u32) -> Result<()> {

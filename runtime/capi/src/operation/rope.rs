@@ -5,7 +5,7 @@ use kernelpack::{
     format::{Schema, rows},
 };
 
-use super::{BuiltIn, given, kp_problem, refuse_reserved};
+use super::{BuiltIn, given, kp_problem, paging, refuse_reserved};
 use crate::{
     status::{Failure, Result},
     values::*,
@@ -25,8 +25,8 @@ pub struct kp_rope {
     pub dtype: kp_dtype,
     /// Pairs value 2i with 2i + 1, as GPT-J does. By default i goes with i + pairs, as in Llama on Hugging Face.
     pub interleaved: kp_bool,
-    /// The number of sequences.
-    pub batch: usize,
+    /// The number of sequences. 1 by default.
+    pub batch: kp_optional_size,
     /// Those of each sequence.
     pub tokens: usize,
     /// Those of the output.
@@ -46,8 +46,9 @@ pub struct kp_rope {
     /// `[batch, capacity, kv_heads, dim]`.
     pub kv_heads: usize,
     /// The keys that a sequence has room for, as in a kp_attention's `keys`. A later position is not cached.
+    /// With pages, it is rounded up to whole ones.
     pub capacity: usize,
-    /// If `page_size` is set, the caches are `[pages, page_size, kv_heads, dim]`. The argument "page_table" then lists
+    /// If this and `page_size` are set, the caches are `[pages, page_size, kv_heads, dim]`. The argument "page_table" then lists
     /// each sequence's pages, as KP_S32 `[batch, capacity / page_size]`, rounded up.
     pub pages: usize,
     /// The keys in a page.
@@ -65,7 +66,8 @@ impl BuiltIn for kp_rope {
 
     fn problem(&self) -> Result<impl Problem> {
         refuse_reserved::<Self>(self.reserved)?;
-        let Self { batch, tokens, heads, dim, kv_heads, capacity, pages, page_size, .. } = *self;
+        let Self { tokens, heads, dim, kv_heads, capacity, .. } = *self;
+        let batch = self.batch.get("batch")?.unwrap_or(1);
         let tables = [self.positions, given(self.pairs).unwrap_or(dim / 2)];
         let stride = |ld, heads: usize| given(ld).unwrap_or(heads.saturating_mul(dim));
         let input_heads = heads.saturating_add(kv_heads.saturating_mul(2));
@@ -73,16 +75,17 @@ impl BuiltIn for kp_rope {
             .interleaved(self.interleaved != 0)
             .wide_tables(self.wide_tables != 0)
             .token_strides(stride(self.ld_input, input_heads), stride(self.ld_output, heads));
-        match (kv_heads, capacity, pages, page_size) {
-            (0, 0, 0, 0) => Ok(rope),
-            (_, 0, _, _) => Err(Failure::argument("a kp_rope with a cache needs its `capacity`")),
-            (_, _, 0, 0) => Ok(rope.cache(kv_heads, capacity)),
-            (_, _, _, 0) => Err(Failure::argument("a kp_rope with `pages` needs their `page_size`")),
-            _ => Ok(rope.paged_cache(kv_heads, [pages, page_size], capacity.div_ceil(page_size))),
+        match (kv_heads, capacity, paging::<Self>(self.pages, self.page_size)?) {
+            (0, 0, None) => Ok(rope),
+            (_, 0, _) => Err(Failure::argument("a kp_rope with a cache needs its `capacity`")),
+            (_, _, None) => Ok(rope.cache(kv_heads, capacity)),
+            (_, _, Some([pages, size])) => {
+                Ok(rope.paged_cache(kv_heads, [pages, size], capacity.div_ceil(size)))
+            }
         }
     }
 
     fn output_shape(&self) -> Result<kp_sizes> {
-        Ok(kp_sizes::new(&[self.batch, self.tokens, self.heads, self.dim]))
+        Ok(kp_sizes::new(&[self.batch.get("batch")?.unwrap_or(1), self.tokens, self.heads, self.dim]))
     }
 }

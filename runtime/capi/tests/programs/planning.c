@@ -22,10 +22,10 @@ static void the_workspace_is_limited(void) {
 
 // The manual's. Attention splits its keys, and the rotary embedding needs no workspace.
 static void a_step_of_decoding_is_planned(void) {
-    kp_rope rope = {KP_ROPE_HEAD, .dtype = KP_BF16, .batch = 4, .tokens = 1, .heads = 32, .dim = 128, .positions = 4096,
-                    .kv_heads = 8, .capacity = 4096};
-    kp_attention attention = {KP_ATTENTION_HEAD, .dtype = KP_BF16, .batch = 4, .queries = 1, .keys = 4096, .heads = 32,
-                              .kv_heads = 8, .dim = 128};
+    kp_rope rope = {KP_ROPE_HEAD, .dtype = KP_BF16, .batch = KP_SET(4), .tokens = 1, .heads = 32, .dim = 128,
+                    .positions = 4096, .kv_heads = 8, .capacity = 4096};
+    kp_attention attention = {KP_ATTENTION_HEAD, .dtype = KP_BF16, .batch = KP_SET(4), .queries = 1, .keys = 4096,
+                              .heads = 32, .kv_heads = 8, .dim = 128};
     REQUIRE(planned(&rope.head, NULL, 0).workspace_bytes == 0);
     REQUIRE(planned(&attention.head, NULL, 0).workspace_bytes > 0);
 }

@@ -40,7 +40,7 @@ static int is_near(kp_argument buffer, const float *expected, size_t count) {
 
 // With a scale of 0, each query gives the mean of the values that it sees.
 static void attention_sees_the_right_keys(void) {
-    const kp_attention plain = {KP_ATTENTION_HEAD, .dtype = KP_F32, .batch = 1, .queries = 2, .keys = 4, .heads = 1,
+    const kp_attention plain = {KP_ATTENTION_HEAD, .dtype = KP_F32, .queries = 2, .keys = 4, .heads = 1,
                                 .dim = 1, .scale = KP_SET(0)};
     kp_argument arguments[] = {nines("output", 2), nines("q", 2), FLOATS("k", 1, 2, 3, 4), FLOATS("v", 2, 4, 12, 22)};
     kp_attention attention = plain;
@@ -50,6 +50,8 @@ static void attention_sees_the_right_keys(void) {
     attention.window = 2;
     GIVES(attention, arguments, 8, 17);
     attention.causal_from_start = 1;
+    REFUSED(kp_run(kernels, &attention.head, ALL(arguments), NULL), KP_ERROR_ARGUMENT, "sets both `causal` and");
+    attention.causal = 0;
     GIVES(attention, arguments, 2, 3);
 
     // Scores of 900 and more are all capped to 1.
@@ -77,7 +79,7 @@ static void attention_with_strides(void) {
     kp_argument q = FLOATS("q", 50, -50, 1, 3, -50, -50, -1, 5), k = q, v = q;
     k.name = "k", k.data = (const float *)q.data + 2, k.elements -= 2;
     v.name = "v", v.data = (const float *)q.data + 3, v.elements -= 3;
-    kp_attention attention = {KP_ATTENTION_HEAD, .dtype = KP_F32, .heads_first = 1, .batch = 1, .queries = 2, .keys = 2,
+    kp_attention attention = {KP_ATTENTION_HEAD, .dtype = KP_F32, .heads_first = 1, .queries = 2, .keys = 2,
                               .heads = 2, .kv_heads = 1, .dim = 1, .q_strides = KP_SIZES(0, 4, 1),
                               .k_strides = KP_SIZES(0, 4, 0), .v_strides = KP_SIZES(0, 4, 0)};
     kp_argument arguments[] = {nines("output", 5), q, k, v};
@@ -91,7 +93,7 @@ static void attention_with_strides(void) {
 }
 
 static void attention_on_sequences_of_different_lengths(void) {
-    kp_attention packed = {KP_ATTENTION_HEAD, .dtype = KP_F32, .batch = 2, .queries = 2, .keys = 3, .heads = 1,
+    kp_attention packed = {KP_ATTENTION_HEAD, .dtype = KP_F32, .batch = KP_SET(2), .queries = 2, .keys = 3, .heads = 1,
                            .dim = 1, .packed_queries = KP_SET(3), .packed_keys = KP_SET(4)}, paged = packed;
     kp_argument arguments[] = {nines("output", 3), nines("q", 3), nines("k", 4), FLOATS("v", 2, 4, 12, 22),
                                INDICES("query_offsets", 0, 1, 3), INDICES("key_offsets", 0, 3, 4)};
@@ -103,10 +105,12 @@ static void attention_on_sequences_of_different_lengths(void) {
     kp_argument cached[] = {arguments[0], arguments[1], arguments[2], arguments[3], arguments[4],
                             INDICES("page_table", 1, 0, 0, 1), INDICES("kv_lengths", 3, 2)};
     GIVES(paged, cached, 12, 3, 3);
+    paged.pages = 0;
+    REFUSED(kp_run(kernels, &paged.head, ALL(cached), NULL), KP_ERROR_ARGUMENT, "needs both `pages` and `page_size`");
 }
 
 static void attention_plans_within_its_limit(void) {
-    kp_attention decode = {KP_ATTENTION_HEAD, .dtype = KP_F16, .batch = 1, .queries = 1, .keys = 16384, .heads = 32,
+    kp_attention decode = {KP_ATTENTION_HEAD, .dtype = KP_F16, .queries = 1, .keys = 16384, .heads = 32,
                            .kv_heads = 8, .dim = 128};
     for (decode.workspace_limit.is_set = 0; decode.workspace_limit.is_set < 2; decode.workspace_limit.is_set++) {
         kp_plan *plan;
@@ -178,7 +182,7 @@ static void embedding(void) {
 
 // Position 1 is a quarter turn.
 static void ropes(void) {
-    kp_rope rope = {KP_ROPE_HEAD, .dtype = KP_F32, .batch = 1, .tokens = 1, .heads = 1, .dim = 4, .positions = 2};
+    kp_rope rope = {KP_ROPE_HEAD, .dtype = KP_F32, .tokens = 1, .heads = 1, .dim = 4, .positions = 2};
     kp_argument plain[] = {nines("output", 4), FLOATS("input", 1, 2, 3, 4), FLOATS("cos", 1, 1, 0, 0),
                            FLOATS("sin", 0, 0, 1, 1), INDICES("positions", 1)};
     GIVES(rope, plain, -3, -4, 1, 2);

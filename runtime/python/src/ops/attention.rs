@@ -70,7 +70,8 @@ pub fn attention<'py>(
     let problem =
         describe(tensors, has_heads_first, [&queries, &keys], page_table.as_ref(), kv_lengths.as_ref())?;
     let problem = match (causal, causal_from_start) {
-        (_, true) => problem.causal_from_start(),
+        (true, true) => raise!(PyValueError, "give `causal` or `causal_from_start`, but not both"),
+        (false, true) => problem.causal_from_start(),
         (true, false) => problem.causal(),
         (false, false) => problem,
     };

@@ -90,6 +90,12 @@ def test_attention_on_packed_sequences():
         assert_close(attention(asarray(q), asarray(k), asarray(v), **offsets, **most), expected)
 
 
+def test_attention_is_causal_from_one_end():
+    q = asarray(normal(1, 2, 1, 8))
+    with pytest.raises(ValueError, match="`causal` or `causal_from_start`, but not both"):
+        attention(q, q, q, causal=True, causal_from_start=True)
+
+
 def rotated(x, angles, interleaved=False):
     """`angles` is `[batch, tokens, pairs]`."""
     pairs, x = angles.shape[-1], x.astype(float)

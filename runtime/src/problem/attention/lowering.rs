@@ -8,6 +8,9 @@ use crate::{
     types::DType,
 };
 
+/// A capped score can be off by 2e-7 times the cap.
+const MAX_SOFTCAP: f64 = 1000.0;
+
 /// A tensor's sequences or pages, tokens and heads: as extents, or as the elements between neighbours.
 type Axes = [u64; 3];
 
@@ -66,10 +69,11 @@ impl Attention {
     fn check_sizes(&self) -> Result<()> {
         let Self { dtype, batch, queries, keys, heads, kv_heads, dim, .. } = *self;
         if !Self::TYPES.contains(&dtype) {
-            return Err(Error::UnsupportedTypes { input: dtype, output: dtype });
+            return Err(Error::UnsupportedType { operation: SCHEMA.name, dtype });
         }
         check((1..=Self::MAX_DIM as u64).contains(&dim), "the head size", dim, "from 1 to 256")?;
-        let divides = kv_heads > 0 && size("the number of query heads", heads)?.is_multiple_of(kv_heads);
+        size("the number of query heads", heads)?;
+        let divides = size("the number of key heads", kv_heads)? > 0 && heads.is_multiple_of(kv_heads);
         check(divides, "the number of key heads", kv_heads, "a divisor of the number of query heads")?;
         size("the batch", batch)?;
         small("the number of keys", keys)?;
@@ -83,8 +87,11 @@ impl Attention {
             refuse("keys that are paged or packed, but not both")
         } else if self.scale.is_some_and(|scale| !(scale as f32).is_finite()) {
             refuse("only a finite scale")
-        } else if self.softcap.is_some_and(|cap| !(cap as f32).is_normal() || cap < 0.0) {
-            refuse("only a soft cap that is finite and above 0")
+        } else if self
+            .softcap
+            .is_some_and(|cap| !(cap as f32).is_normal() || !(0.0..=MAX_SOFTCAP).contains(&cap))
+        {
+            refuse("only a soft cap above 0 and up to 1000; leave it out to have none")
         } else {
             Ok(())
         }

@@ -94,7 +94,7 @@ impl Attention {
         Self { scale: Some(scale), ..self }
     }
 
-    /// Each scaled score becomes `cap * tanh(score / cap)`, before the mask is added.
+    /// Each scaled score becomes `cap * tanh(score / cap)`, before the mask is added. The cap may be 1,000 at most.
     pub fn softcap(self, cap: f64) -> Self {
         Self { softcap: Some(cap), ..self }
     }

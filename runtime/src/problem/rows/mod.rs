@@ -84,7 +84,7 @@ impl Rows {
     fn begin(&self, call: &mut Call, schema: &'static Schema, signatures: &Signatures) -> Result<()> {
         let dtype = self.dtype;
         let Some((_, signature)) = TYPES.iter().zip(signatures).find(|(own, _)| **own == dtype) else {
-            return Err(Error::UnsupportedTypes { input: dtype, output: dtype });
+            return Err(Error::UnsupportedType { operation: schema.name, dtype });
         };
         call.begin(schema, signature);
         call.set(ROWS, size("the number of rows", self.rows)?);
