@@ -62,6 +62,13 @@ def are_equal_now(first: Sequence[Any], second: Sequence[Any]) -> bool:
     return None not in now and now == examples(second) and all(a == b for a, b in zip(first, second))
 
 
+def are_laid_out_alike(first: Any, second: Any, axes: int) -> bool:
+    """Of two tensors, along so many of their first axes. The stride of an axis of extent 1 does not count."""
+    strides = zip(first.shape[:axes], first.stride(), second.stride())
+    is_in_step = all(are_equal([extent], [1]) or are_equal([one], [other]) for extent, one, other in strides)
+    return first.dim() == second.dim() and are_equal(first.shape[:axes], second.shape[:axes]) and is_in_step
+
+
 def examples(sizes: Iterable[Any]) -> list[Any]:
     """Their values for the inputs that were traced, or None where they depend on data."""
     return [size.node.hint if isinstance(size, torch.SymInt) else size for size in sizes]

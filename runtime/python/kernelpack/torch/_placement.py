@@ -13,7 +13,7 @@ import torch
 from torch.fx import Graph, Node, map_arg
 
 from . import _layers, _values
-from ._nodes import RESHAPES, are_equal, is_tensor, name_of, traced, traced_order
+from ._nodes import RESHAPES, are_equal, are_laid_out_alike, is_tensor, name_of, traced, traced_order
 
 # These mean the same whatever the strides of their input.
 STRIDED_VIEWS = {"expand", "permute", "select", "slice", "squeeze", "t", "transpose", "unsqueeze"}
@@ -123,7 +123,4 @@ class _Placer:
 def _changes_nothing(as_strided: Node) -> bool:
     """PyTorch marks a result of one pixel as channels-last by giving its axes of extent 1 other strides."""
     new, old = traced(as_strided), traced(as_strided.all_input_nodes[0])
-    if not are_equal([*new.shape, new.storage_offset()], [*old.shape, old.storage_offset()]):
-        return False
-    strides = zip(new.shape, new.stride(), old.stride())
-    return all(are_equal([extent], [1]) or are_equal([one], [other]) for extent, one, other in strides)
+    return are_laid_out_alike(new, old, new.dim()) and are_equal([new.storage_offset()], [old.storage_offset()])

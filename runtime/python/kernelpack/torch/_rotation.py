@@ -16,7 +16,7 @@ from torch.fx import Node
 
 from . import _layers
 from ._angles import Angles
-from ._casts import TRANSFORMER_TYPES, before_cast, cast_to
+from ._casts import TRANSFORMER_TYPES, are_of_one_type, before_cast, cast_to
 from ._matching import Layer, Matcher, require
 from ._nodes import RESHAPES, are_equal_now, arguments_of, is_tensor, name_of, only_user, traced
 from ._views import Pairs, is_slice, pairs_of, whole_of, width
@@ -42,7 +42,7 @@ def _as_join(node: Node) -> _Join | None:
 def _is_flattened(flat: Node, pairs: Node) -> bool:
     """Whether the shapes are `[..., 2 n]` and `[..., n, 2]`."""
     shape = traced(pairs).shape
-    is_alike = len(shape) >= 2 and traced(flat).dtype == traced(pairs).dtype
+    is_alike = len(shape) >= 2 and are_of_one_type(flat, pairs)
     return is_alike and are_equal_now([*traced(flat).shape, 2], [*shape[:-2], 2 * shape[-2], shape[-1]])
 
 
@@ -103,7 +103,7 @@ def _layer(pairs: Pairs, last: Node, tables: tuple[Node, ...], wide_tables: bool
     require(fit, f"{what} has tables of unusual shapes")
     # Halves may be widened first, and narrowed again afterwards.
     last = cast_to(last, x) or last
-    x, last = _with_the_rest(x if traced(x).dtype == traced(last).dtype else pairs.whole, last)
+    x, last = _with_the_rest(x if are_of_one_type(x, last) else pairs.whole, last)
     with last.graph.inserting_before(last):
         angles = last.graph.call_function(Angles, tables)
     arguments = {"input": x, "angles": angles, "interleaved": pairs.is_interleaved, "wide_tables": wide_tables}

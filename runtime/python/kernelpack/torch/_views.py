@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from torch.fx import Graph, Node
 
-from ._nodes import RESHAPES, are_equal, is_tensor, is_view, name_of, traced
+from ._nodes import RESHAPES, are_equal, are_laid_out_alike, is_tensor, is_view, name_of, traced
 
 # Slices of the last axis are spelled with these. Unlike a conjugate, say, each leaves the values as they are.
 PLAIN_VIEWS = {*RESHAPES, "alias", "select", "slice", "split", "split_with_sizes", "squeeze", "unbind"}
@@ -48,15 +48,9 @@ def whole_of(part: Node) -> Node | None:
         other = traced(node)
         if other.dtype != own.dtype:
             break
-        if other.dim() == own.dim() and _has_same_rows(own, other) and not are_equal([width(node)], [width(part)]):
+        if are_laid_out_alike(own, other, own.dim() - 1) and not are_equal([width(node)], [width(part)]):
             return node
     return None
-
-
-def _has_same_rows(first: Any, second: Any) -> bool:
-    strides = zip(first.shape[:-1], first.stride(), second.stride())
-    is_in_step = all(are_equal([extent], [1]) or are_equal([one], [other]) for extent, one, other in strides)
-    return is_in_step and are_equal(first.shape[:-1], second.shape[:-1])
 
 
 def is_slice(part: Node, whole: Node, columns: tuple[Any, int], equal: Comparison) -> bool:
