@@ -4,7 +4,7 @@ use std::{io, path::PathBuf};
 
 use crate::{
     gpu::{Gpu, Match},
-    types::DType,
+    types::{DType, WeightFormat},
 };
 
 /// The one `CUresult` which says that a driver is too old for some PTX.
@@ -178,6 +178,26 @@ pub enum Error {
         rule: &'static str,
     },
 
+    /// The weights' blocks, or their groups, do not fill a row.
+    #[error("k is {k}, but must be a multiple of {group_size}: so many {format} weights share their factors")]
+    #[non_exhaustive]
+    UndividedK {
+        /// The length of a row.
+        k: u64,
+        /// That of the weights.
+        format: WeightFormat,
+        /// The size of a block or a group.
+        group_size: u64,
+    },
+
+    /// The tensors that weights are prepared from do not fit their sizes or their format.
+    #[error("invalid weights: {cause}")]
+    #[non_exhaustive]
+    InvalidWeights {
+        /// What was found.
+        cause: String,
+    },
+
     /// Attention and the row operations have no kernels for this type.
     #[error("`{operation}` takes f16, bf16 and f32, but not {dtype}")]
     #[non_exhaustive]
@@ -230,7 +250,7 @@ pub enum Error {
         what: &'static str,
     },
 
-    /// The parameters of an activation make no sense, or a part of the epilogue does not go with the types.
+    /// The parameters of an activation make no sense, or a part of the problem does not go with the rest.
     #[error("{rule}")]
     #[non_exhaustive]
     InvalidEpilogue {

@@ -36,6 +36,7 @@ mod planner;
 mod problem;
 mod recorder;
 mod types;
+mod weights;
 
 /// The builder's interface to packs and problems. It may change with any release.
 #[doc(hidden)]
@@ -45,7 +46,7 @@ pub mod format {
     mod layer;
 
     pub use self::layer::*;
-    pub use crate::problem::lowered::*;
+    pub use crate::{problem::lowered::*, weights::layout as weights};
 }
 
 /// The builder's interface to launches. It may change with any release.
@@ -66,7 +67,11 @@ pub use pack::{Embedded, Pack};
 pub use phf;
 pub use planner::{Choice, Plan, Planner, Reason};
 pub use problem::{
-    ArgMax, Attention, Conv, Custom, Embedding, Gate, Gemm, Norm, Pool, Problem, Rope, Softmax, Transform,
+    ArgMax, Attention, Conv, Custom, Embedding, Gate, Gemm, Norm, Pool, Problem, Quantize, Rope, Softmax,
+    Transform,
 };
 pub use recorder::Recorder;
-pub use types::{Activation, Algorithm, DType, Layout, ParseError, Source, TensorLayout};
+pub use types::{
+    Activation, Algorithm, DType, Layout, ParseError, Scales, Source, TensorLayout, WeightFormat,
+};
+pub use weights::{GptqVersion, Quantization, QuantizedWeights};

@@ -85,7 +85,7 @@ fn custom(interface: &Interface, frame: &Frame) -> Cells {
 
 fn built_in(schema: &Schema, signature: SignatureParts, frame: &Frame) -> Cells {
     let variant = schema.variants.map(|variants| (variants.key, variants.of(signature).unwrap_or_default()));
-    let parts = variant.into_iter().chain([("dtype", signature.dtype), ("layout", signature.layout)]);
+    let parts = variant.into_iter().chain([("dtype", signature.dtype), (schema.last_part, signature.layout)]);
     let lacking =
         (0..2).take_while(|&axis| schema.keys.iter().all(|key| lacks_axis(key, frame, axis))).count();
     let keys = schema.keys.iter().map(|key| (key.name, cell(key, frame, lacking)));

@@ -1,4 +1,4 @@
-//! The small named types: element types, layouts, activations, algorithms and timing sources.
+//! The small named types: element types, layouts, activations, quantised formats, algorithms and timing sources.
 
 use std::{fmt, str::FromStr};
 
@@ -80,7 +80,7 @@ named_enum!(
     E5m2 = "e5m2",
     /// A signed 32-bit integer. An output type only.
     S32 = "s32" | "i32" | "int32",
-    /// An unsigned byte. This type and those after it are only for a user's operations.
+    /// An unsigned byte. No built-in operation computes in this type, or in those after it.
     U8 = "u8" | "uint8",
     /// A signed 16-bit integer.
     S16 = "s16" | "i16" | "int16",
@@ -152,10 +152,10 @@ impl DType {
         }
     }
 
-    /// The type of the bias that goes with this output type: the same, but `f32` for `s8`.
+    /// The type of the bias that goes with this output type: the same, but `f32` for `s8` and fp8.
     pub const fn bias(self) -> Self {
         match self {
-            Self::S8 => Self::F32,
+            Self::S8 | Self::E4m3 | Self::E5m2 => Self::F32,
             other => other,
         }
     }
@@ -221,6 +221,38 @@ named_enum!(
     LeakyRelu = "leaky-relu",
     /// `x * relu6(x + 3) / 6`.
     HardSwish = "hard-swish" | "hardswish",
+});
+
+named_enum!(
+    /// How quantised weights are encoded. The first five are GGUF's.
+    WeightFormat, "weight format", {
+    /// 4 bits, with a scale for each block of 32.
+    Q4_0 = "q4_0",
+    /// 8 bits, likewise.
+    Q8_0 = "q8_0",
+    /// 4 bits in blocks of 256, with a scale and a minimum for each 32.
+    Q4K = "q4_k",
+    /// 5 bits, likewise.
+    Q5K = "q5_k",
+    /// 6 bits in blocks of 256, with a scale for each 16.
+    Q6K = "q6_k",
+    /// 4 bits, with a scale and a zero point for each group, as GPTQ and AWQ have them.
+    U4 = "u4",
+    /// 8 bits, likewise.
+    U8 = "u8",
+});
+
+named_enum!(
+    /// Which elements of an 8-bit matrix of `[rows, k]` share a scale. [`Scales::shape`] says how many scales that makes.
+    Scales, "kind of scales", {
+    /// All. That scale may be left out.
+    Tensor = "tensor",
+    /// Each row.
+    Rows = "rows",
+    /// Each 128 of a row.
+    Groups = "groups",
+    /// Each 128 of 128 rows.
+    Blocks = "blocks",
 });
 
 named_enum!(

@@ -44,6 +44,14 @@ impl LoopCost {
             Math::Mma => counter.mma(),
             Math::Wgmma => counter.wgmma(),
         };
+        // What a variant adds to a step works on registers, so beside `wgmma` it waits for the last step's products.
+        let added = f64::from(counter.traits.variant_instructions[1]);
+        cost.work.other_slots += added;
+        cost.after_drain += added;
+        if let Some(bits) = counter.traits.weight_bits {
+            let [_, n, k] = counter.warp_tile([1, 1]);
+            cost.work.shared_cycles += n * k * f64::from(bits) / 8.0 / WAVEFRONT_BYTES;
+        }
         let math_cycles = (cost.products / scheduler_rate).max(cost.work.math_slots);
         cost.work.math_cycles = math_cycles / counter.constants.math_efficiency;
         cost.work.shared_cycles *= machine::wavefront_cycles(counter.gpu);
@@ -57,7 +65,9 @@ impl Counter<'_> {
         // Lanes that the warp's tile leaves over take parts of k.
         let k = warp_k * (m * n / (thread_m * thread_n * f64::from(WARP))).min(1.0);
         let mut work = Work { math_slots: thread_m * thread_n * k, ..Work::default() };
-        for (side, (extent, k_major)) in [thread_m, thread_n].into_iter().zip(self.k_major()).enumerate() {
+        for (side, (extent, k_major)) in
+            [thread_m, thread_n].into_iter().zip(self.k_major()).enumerate().take(self.plain_operands())
+        {
             let vector = if k_major { k } else { extent }.min(hand_set::FMA_VECTOR_ELEMENTS);
             let vector_bytes = (vector * self.element_bytes).min(hardware::VECTOR_BYTES.into());
             let loads = extent * k * self.element_bytes / vector_bytes;
@@ -83,7 +93,11 @@ impl Counter<'_> {
 
     fn mma(&self) -> LoopCost {
         let (Traits { dtype, transfer, .. }, [f64_m, f64_n, f64_k]) = (*self.traits, hardware::F64_MMA_SHAPE);
-        let tile @ [m, n, k] = self.warp_tile(if dtype == DType::F64 { [f64_m, f64_n] } else { TENSOR_TILE });
+        let tile @ [m, n, k] = self.warp_tile(match dtype {
+            DType::F64 => [f64_m, f64_n],
+            _ if self.traits.weight_bits.is_some() => [TENSOR_TILE[1], TENSOR_TILE[0]],
+            _ => TENSOR_TILE,
+        });
         let instruction_products = match (dtype, transfer) {
             (DType::F64, _) => f64::from(f64_m * f64_n * f64_k),
             // A kernel without `cp.async` keeps to Turing's instructions.
@@ -96,7 +110,9 @@ impl Counter<'_> {
         };
         let other_slots = promotions + self.rounding_slots((m + n) * k);
         let mut work = Work { math_slots: m * n * k / instruction_products, other_slots, ..Work::default() };
-        for (extent, k_major) in [m, n].into_iter().zip(self.k_major()) {
+        // Beside quantised weights, a lone row is read once, and then fills the instruction's other rows.
+        let rows = if self.traits.weight_bits.is_some() { m.min(self.traits.block.m.into()) } else { m };
+        for (extent, k_major) in [rows, n].into_iter().zip(self.k_major()).take(self.plain_operands()) {
             let bytes = extent * k * self.element_bytes;
             // `ldmatrix` transposes only 16-bit elements.
             if self.element_bytes == 2.0 || k_major && self.element_bytes < 8.0 {
@@ -128,7 +144,8 @@ impl Counter<'_> {
         let (rows_of_instructions, k_bytes) = (m / f64::from(TENSOR_TILE[0]), k * self.element_bytes);
         let instructions =
             rows_of_instructions * libm::ceil(n / hardware::WGMMA_MOST_COLUMNS) * k_bytes / TENSOR_K_BYTES;
-        let read_bytes = rows_of_instructions * (f64::from(hardware::WGMMA_ROWS) + n) * k_bytes
+        let tall_rows = if self.traits.weight_bits.is_some() { 0 } else { hardware::WGMMA_ROWS };
+        let read_bytes = rows_of_instructions * (f64::from(tall_rows) + n) * k_bytes
             / f64::from(hardware::WARPGROUP_WARPS);
         // Unless TMA rounds tf32, the warps read their shares of a stage, round them and store them again.
         let rounds = self.rounds_tf32() && transfer != Transfer::Tma;
@@ -165,6 +182,11 @@ impl Counter<'_> {
         let Traits { block, warps, .. } = *self.traits;
         let share = |extent: u32, warps, least| f64::from(extent.div_ceil(warps).max(least));
         [share(block.m, warps.m, least_m), share(block.n, warps.n, least_n), share(block.k, warps.k, 1)]
+    }
+
+    /// How many of A and B are not quantised.
+    fn plain_operands(&self) -> usize {
+        if self.traits.weight_bits.is_some() { 1 } else { 2 }
     }
 
     /// Whether A, and B, is contiguous along k.

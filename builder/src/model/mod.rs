@@ -27,7 +27,7 @@ mod triton;
 mod warp;
 
 use kernelpack::{Activation, DType};
-use kernelpack_kernels::Tiled;
+use kernelpack_kernels::{Tiled, Traits};
 
 pub use self::{
     attention::attention_ms,
@@ -97,6 +97,12 @@ impl Author {
             Self::Triton { byte_b: true } => [dtype.bytes(), 1],
             Self::Triton { byte_b: false } | Self::Ours => [dtype.bytes(); 2],
         }
+    }
+
+    /// The same in a kernel whose B may be quantised.
+    fn operand_bytes(self, traits: &Traits) -> [f64; 2] {
+        let [a, b] = self.stored_bytes(traits.dtype).map(f64::from);
+        [a, traits.weight_bits.map_or(b, |bits| f64::from(bits) / 8.0)]
     }
 }
 

@@ -34,6 +34,8 @@ fn mma(block: [u32; 3], warps: [u32; 3], stages: u32) -> Traits {
         is_dependent: false,
         has_coarse_sums: false,
         gather_instructions: [0; 2],
+        variant_instructions: [0; 2],
+        weight_bits: None,
     }
 }
 

@@ -1,5 +1,6 @@
 //! The bytes that a launch's loads cost L2 and DRAM.
 
+use kernelpack::format::weights::STRIP_ROWS;
 use kernelpack_kernels::{Traits, Transfer};
 use kernelpack_profiles::GpuSpec;
 
@@ -47,7 +48,7 @@ pub(super) struct Front {
 
 impl Reader {
     pub fn new(gpu: &GpuSpec, traits: &Traits, author: Author, constants: &Constants) -> Self {
-        let [a_bytes, b_bytes] = author.stored_bytes(traits.dtype).map(f64::from);
+        let [a_bytes, b_bytes] = author.operand_bytes(traits);
         let operand = |extent: u32, k_major, element_bytes: f64| {
             let (run, runs) = if k_major { (traits.block.k, extent) } else { (extent, traits.block.k) };
             Operand {
@@ -58,11 +59,13 @@ impl Reader {
                 runs: runs.into(),
             }
         };
+        let mut b = operand(traits.block.n, traits.layout.b_transposed(), b_bytes);
+        if traits.weight_bits.is_some() {
+            // The rows of a strip of quantised weights are one run.
+            (b.run_bytes, b.runs) = (b.run_bytes * f64::from(STRIP_ROWS), b.runs / f64::from(STRIP_ROWS));
+        }
         Self {
-            operands: [
-                operand(traits.block.m, !traits.layout.a_transposed(), a_bytes),
-                operand(traits.block.n, traits.layout.b_transposed(), b_bytes),
-            ],
+            operands: [operand(traits.block.m, !traits.layout.a_transposed(), a_bytes), b],
             skips_edges: traits.transfer == Transfer::Tma,
             reusable_l2_bytes: f64::from(gpu.l2_bytes) * constants.l2_share,
             request_bytes: constants.l2_request_bytes,

@@ -68,6 +68,8 @@ impl TritonKernel {
             is_dependent: false,
             has_coarse_sums: false,
             gather_instructions: [0; 2],
+            variant_instructions: [0; 2],
+            weight_bits: None,
         }
     }
 

@@ -63,15 +63,14 @@ impl<'a> Counter<'a> {
     pub fn copies(&self) -> Work {
         let Traits { block, threads, load_bytes, transfer, .. } = *self.traits;
         let mut work = Work { other_slots: self.traits.gather_instructions[1].into(), ..Work::default() };
-        let stored_bytes = self.author.stored_bytes(self.traits.dtype);
+        let stored_bytes = self.author.operand_bytes(self.traits);
         if let Author::Triton { byte_b: true } = self.author {
             let elements = f64::from(block.n) * f64::from(block.k) / self.warps;
             work.other_slots += triton::WIDENING_SLOTS * elements / f64::from(WARP);
             work.shared_cycles = (1.0 + self.element_bytes) * elements / WAVEFRONT_BYTES;
         }
         for (side, load_bytes) in load_bytes.into_iter().enumerate() {
-            let bytes =
-                f64::from([block.m, block.n][side]) * f64::from(block.k) * f64::from(stored_bytes[side]);
+            let bytes = f64::from([block.m, block.n][side]) * f64::from(block.k) * stored_bytes[side];
             // A staged tile passes the load unit twice: into registers, then into shared memory.
             let passes = if self.is_staged(load_bytes) { 2.0 } else { 1.0 };
             work.shared_cycles +=
@@ -121,13 +120,12 @@ impl<'a> Counter<'a> {
     /// Every copy but a 16-byte `cp.async` holds a line of L1 until it lands, and L1 is what shared memory leaves.
     pub fn tiles_in_l1(&self, resident: u32) -> f64 {
         let Traits { block, load_bytes, shared_bytes, .. } = *self.traits;
-        let through_l1 = [block.m, block.n]
+        let weight_bytes = self.traits.weight_bits.map_or(self.element_bytes, |bits| f64::from(bits) / 8.0);
+        let through_l1 = [f64::from(block.m) * self.element_bytes, f64::from(block.n) * weight_bytes]
             .into_iter()
             .zip(load_bytes)
             .filter(|&(_, bytes)| bytes < VECTOR_BYTES || self.is_staged(bytes));
-        let step_bytes = through_l1.map(|(extent, _)| f64::from(extent)).sum::<f64>()
-            * f64::from(block.k)
-            * self.element_bytes;
+        let step_bytes = through_l1.map(|(bytes, _)| bytes).sum::<f64>() * f64::from(block.k);
         f64::from(machine::l1_bytes(self.gpu, resident * shared_bytes)) / step_bytes.max(1.0)
     }
 
@@ -189,7 +187,7 @@ impl<'a> Counter<'a> {
         Work {
             other_slots: self.constants.prologue_slots
                 + generality_slots
-                + f64::from(self.traits.gather_instructions[0])
+                + f64::from(self.traits.gather_instructions[0] + self.traits.variant_instructions[0])
                 + copies.other_slots * (in_flight + 1.0)
                 + sums * slots_per_sum,
             // The outputs are written to shared memory, and read back.

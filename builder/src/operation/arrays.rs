@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use kernelpack::{
-    Plan, Planner, Problem,
+    DType, Plan, Planner, Problem,
     format::{Call, operands::OUTPUT},
 };
 
@@ -50,15 +50,14 @@ impl Arrays {
         shape: Option<&[usize]>,
     ) -> Result<Self> {
         let Some(array): Option<Array> = array.into() else { return Ok(self) };
-        if let Some(needed) = shape.filter(|needed| array.shape != *needed) {
-            return Err(array.error(format_args!("its shape is {:?}, but must be {needed:?}", array.shape)));
-        }
-        let operand = self.call.operands[usize::from(place)];
-        array.check_fits(
-            operand
-                .ok_or_else(|| array.error("s32 output is exact, so it takes no bias, residual or scale"))?
-                .dtype,
-        )?;
+        shape.map_or(Ok(()), |needed| array.require_shape(needed))?;
+        let refusal = || match self.call.operands[usize::from(OUTPUT)].map(|output| output.dtype) {
+            Some(DType::S32) => array.error("s32 output is exact, so it takes no bias, residual or scale"),
+            output => {
+                array.error(format_args!("{} output does not take it", output.map_or("this", DType::name)))
+            }
+        };
+        array.check_fits(self.call.operands[usize::from(place)].ok_or_else(refusal)?.dtype)?;
         self.given.push((place, array));
         Ok(self)
     }

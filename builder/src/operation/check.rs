@@ -181,6 +181,12 @@ impl<P: Problem + Debug> Check<P> {
             indices.into_iter().enumerate().for_each(|(at, index)| buffer.set(at, index.into()));
             return Ok(Some(buffer));
         }
+        if let Some(words) = operation.encoded(call, spec.place, rng) {
+            (0..operand.elements as usize)
+                .zip(words.iter().cycle())
+                .for_each(|(at, &word)| buffer.set(at, word.into()));
+            return Ok(Some(buffer));
+        }
         let dtype = drawn_type(operation, &operand);
         for at in read_part(operation, call, spec, &operand).indices() {
             let value = element::draw(dtype, rng);
@@ -253,6 +259,9 @@ impl TimingData {
             let mut data = BufferData::random(drawn_type(operation, &operand), drawn, spec.place.into());
             if let Some(indices) = operation.indices(call, spec.place, None) {
                 data.initial = indices.into_iter().flat_map(i32::to_le_bytes).collect();
+            }
+            if let Some(words) = operation.encoded(call, spec.place, &mut ChaCha8Rng::seed_from_u64(0)) {
+                data.initial = words.into_iter().flat_map(u32::to_le_bytes).collect();
             }
             let written = spec.access != Access::In;
             let dtype = if written { operand.dtype } else { data.dtype };

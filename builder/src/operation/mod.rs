@@ -202,6 +202,10 @@ pub trait BuiltIn: Operation {
     fn indices(&self, _call: &Call, _place: u8, _rng: Option<&mut ChaCha8Rng>) -> Option<Vec<i32>> {
         None
     }
+    /// Random words of an operand that is encoded, as quantised weights are. They repeat until it is full.
+    fn encoded(&self, _call: &Call, _place: u8, _rng: &mut ChaCha8Rng) -> Option<Vec<u32>> {
+        None
+    }
     /// For an operand that is an array of addresses: one buffer with all that they point to, which the references
     /// then read in its place, and the element at which each points.
     fn pointees(&self, _call: &Call, _place: u8) -> Option<(Operand, Vec<usize>)> {
@@ -211,6 +215,19 @@ pub trait BuiltIn: Operation {
     fn routine(&self) -> Option<baseline::Operation> {
         None
     }
+    /// Where there is none: the plain operations that this one is meant to beat, for `bench` to time in its place.
+    fn twins(&self, _call: &Call) -> Option<Twins> {
+        None
+    }
+}
+
+/// See [`BuiltIn::twins`]. They have the same `shape`.
+pub struct Twins {
+    /// That of our own pack.
+    pub own: Box<dyn BuiltIn>,
+    /// That of NVIDIA's library.
+    pub vendor: Box<dyn BuiltIn>,
+    pub shape: Shape,
 }
 
 /// A call that is lowered already, as a problem to plan on any GPU.

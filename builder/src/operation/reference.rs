@@ -11,7 +11,7 @@ use std::{
 
 use kernelpack::{
     Activation, Algorithm, DType,
-    format::{Call, Var, gemm, operands},
+    format::{Call, Var, gemm, operands, rows},
 };
 use rustc_hash::FxHashMap;
 
@@ -162,6 +162,13 @@ impl Expected {
         let [value, error] = activation.apply_within([value, error], output);
         let value = if output == DType::S8 { value.clamp(-128.0, 127.0) } else { value };
         Self::within(value, error + element::spacing(output, value.abs() + error) / 2.0)
+    }
+
+    /// An activated value times a `scale`, as an 8-bit `output` that takes its greatest value for any greater.
+    pub fn saturated(sum: [f64; 2], activation: Activator, scale: f64, output: DType) -> Self {
+        let ([value, error], most) = (activation.apply_within(sum, output), rows::greatest(output));
+        let error = (error + epsilon(output) * value.abs()) * scale.abs();
+        Self::stored((value * scale).clamp(-most, most), error, Activation::Identity, output)
     }
 
     /// `activation(gate) * up`, stored as `output`. Each comes with how far off it may be.

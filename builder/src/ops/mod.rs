@@ -28,6 +28,9 @@ use crate::{
 static KINDS: &[&dyn Kind] = &[
     &gemm::KIND,
     &gemm::GATED_KIND,
+    &gemm::SCALED_KIND,
+    &gemm::GROUPED_KIND,
+    &gemm::QUANTIZED_KIND,
     &conv::KIND,
     &conv::TRANSPOSED_KIND,
     &pool::KIND,
@@ -39,6 +42,7 @@ static KINDS: &[&dyn Kind] = &[
     &rows::GATE_KIND,
     &rows::EMBEDDING_KIND,
     &rows::ROPE_KIND,
+    &rows::QUANTIZE_KIND,
     &custom::CustomKind,
 ];
 static ADDED: RwLock<Vec<&dyn Kind>> = RwLock::new(Vec::new());

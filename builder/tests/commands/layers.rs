@@ -31,7 +31,7 @@ const CRATES: [Crate; 3] = [
         folder: "../runtime/src",
         rows: &[
             &["cudarc_0_19", "build"], &["cuda"], &["launcher", "recorder"], &["planner"], &["pack", "problem"],
-            &["format"], &["element", "error"], &["gpu"], &["types"],
+            &["format"], &["weights"], &["element", "error"], &["gpu"], &["types"],
         ],
         from_root: &[],
     },

@@ -20,6 +20,7 @@ mod on_a_gpu;
 mod outputs;
 mod pooling;
 mod profiles;
+mod quantizing;
 mod readers;
 mod released;
 mod reporting;

@@ -192,7 +192,8 @@ fn the_acceptance_test_runs_to_its_end_and_goes_on_after_a_failure() {
     let conv = "[[conv]]\ntypes = 'f16'\nlayouts = 'nhwc'\nmax_kernels = 1\n\
                 shapes = { channels = 8, size = [4, 4], filters = 8, window = 3 }";
     let layers = "\n[[attention]]\ntypes = 'f16'\nmax_kernels = 1\nshapes = { queries = 4, heads = 2, dim = 16 }\n\
-                  [[norm]]\ntypes = 'f16'\nmax_kernels = 1\nshapes = { rows = 2, columns = 16 }";
+                  [[norm]]\ntypes = 'f16'\nmax_kernels = 1\nshapes = { rows = 2, columns = 16 }\n\
+                  [[quantized-gemm]]\ntypes = 'f16'\nformats = 'q4_0'\nmax_kernels = 1\nshapes = { m = 1, n = 16, k = 32 }";
     sandbox.write("p.toml", sandbox.read_text("p.toml") + conv + layers);
     sandbox.text("build p.toml --timing model -o p.kpack");
     sandbox.write("few.toml", INVENTED.replace("[14, 2]", "[7, 5]"));
@@ -209,11 +210,13 @@ fn the_acceptance_test_runs_to_its_end_and_goes_on_after_a_failure() {
     assert_eq!((status, files), (Some(0), 8), "{said}");
     assert!(sandbox.read_text("good/prompts.csv").contains("emulated"));
     assert!(
-        ["attention/f16 batch=1", "rms-norm/f16 rows=2"].iter().all(|timed| said.contains(timed)),
+        ["attention/f16 batch=1", "rms-norm/f16 rows=2", "quantized-gemm/f16/q4_0 m=1"]
+            .iter()
+            .all(|timed| said.contains(timed)),
         "{said}"
     );
     assert_eq!(accept("p.kpack", "good").0, Some(2), "earlier results are never overwritten");
 
     let (status, files, said) = accept("p.toml", "bad");
-    assert_eq!((status, files, said.matches(" s  FAILED").count()), (Some(1), 7, 8), "{said}");
+    assert_eq!((status, files, said.matches(" s  FAILED").count()), (Some(1), 7, 9), "{said}");
 }

@@ -46,6 +46,7 @@ static SCHEMA: Schema = Schema {
     name: "reverse",
     revision: 1,
     variants: None,
+    last_part: "layout",
     variables: &["multiprocessors", "shared_bytes", "workspace_limit", "is_prepared", "length"],
     shape: &[LENGTH],
     keys: &[ShapeKey::count("length", LENGTH, KeyDefault::Required { example: "1024" })],

@@ -83,6 +83,21 @@ impl RawOperands {
         self.with(operands::WEIGHT_SCALE, scale)
     }
 
+    /// As `Operands::scale_c`.
+    pub fn scale_c(self, scale: Buffer) -> Self {
+        self.with(operands::OUTPUT_SCALE, scale)
+    }
+
+    /// As `Operands::scales`.
+    pub fn scales(self, scales: Buffer) -> Self {
+        self.with(operands::SCALES, scales)
+    }
+
+    /// As `Operands::offsets`.
+    pub fn offsets(self, offsets: Buffer) -> Self {
+        self.with(operands::GROUP_OFFSETS, offsets)
+    }
+
     /// As `Operands::factors`.
     pub fn factors(self, alpha: Buffer, beta: Buffer) -> Self {
         self.with(operands::ALPHA, alpha).with(operands::BETA, beta)

@@ -163,15 +163,30 @@ impl<'a> Operands<'a> {
         self.with(operands::RESIDUAL, residual)
     }
 
-    /// One `f32` on the device by which all of A, or of the input, is multiplied. There are no scales for rows or
-    /// groups: a buffer of more than 16 bytes is an [`Error::LongBuffer`].
+    /// One `f32` on the device by which all of A, or of the input, is multiplied, or as many as a GEMM
+    /// [says](crate::Gemm::scales). More than would pad those to 16 bytes is an [`Error::LongBuffer`].
     pub fn scale_a(self, scale: &'a impl Input) -> Self {
         self.with(operands::INPUT_SCALE, scale)
     }
 
-    /// One `f32` on the device by which all of B, or of the weight, is multiplied, as in [`Operands::scale_a`].
+    /// The same for B, or for the weight.
     pub fn scale_b(self, scale: &'a impl Input) -> Self {
         self.with(operands::WEIGHT_SCALE, scale)
+    }
+
+    /// One `f32` on the device by which a GEMM's results are multiplied before they are rounded to fp8.
+    pub fn scale_c(self, scale: &'a impl Input) -> Self {
+        self.with(operands::OUTPUT_SCALE, scale)
+    }
+
+    /// The second output of a [`Quantize`](crate::Quantize), for its `f32` scales.
+    pub fn scales(self, scales: &'a mut impl Output) -> Self {
+        self.with_output(operands::SCALES, scales)
+    }
+
+    /// For a [grouped](crate::Gemm::grouped) GEMM, the `i32` first row of each group, and then the end of the last.
+    pub fn offsets(self, offsets: &'a impl Input) -> Self {
+        self.with(operands::GROUP_OFFSETS, offsets)
     }
 
     /// The alpha and the beta of a GEMM that [takes them from the device](crate::Gemm::device_factors).

@@ -23,7 +23,7 @@ pub const MAGIC: [u8; 8] = *b"\x89KPACK\r\n";
 pub const VERSION: u32 = 2;
 
 const HEADER_BYTES: usize = MAGIC.len() + 8;
-/// The most that a section may expand to. The builder aims at 2 MiB.
+/// The most that a section may expand to. The builder aims at 4 MiB.
 const MAX_SECTION_BYTES: u32 = 64 << 20;
 /// Beyond one such section, the most bytes that each byte of a file may expand to: far more than kernels do.
 const MAX_EXPANSION: u64 = 1000;

@@ -9,7 +9,7 @@ use crate::error::{Error, Result};
 
 /// Related kernels compress about three times better in one frame than in a frame each, but a
 /// whole frame is expanded to reach one of them.
-const FRAME_BYTES: usize = 2 << 20;
+const FRAME_BYTES: usize = 4 << 20;
 
 /// A pack, expanded.
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -20,7 +20,7 @@ pub use self::{
     custom::Custom,
     gemm::Gemm,
     pool::Pool,
-    rows::{ArgMax, Embedding, Gate, Norm, Rope, Softmax},
+    rows::{ArgMax, Embedding, Gate, Norm, Quantize, Rope, Softmax},
     transform::Transform,
 };
 use crate::{
@@ -47,6 +47,9 @@ const VECTOR_BYTES: u64 = 16;
 pub static SCHEMAS: &[&Schema] = &[
     &gemm::variables::SCHEMA,
     &gemm::variables::GATED_SCHEMA,
+    &gemm::variables::SCALED_SCHEMA,
+    &gemm::variables::GROUPED_SCHEMA,
+    &gemm::variables::QUANTIZED_SCHEMA,
     &conv::variables::SCHEMA,
     &conv::variables::TRANSPOSED_SCHEMA,
     &pool::variables::SCHEMA,
@@ -58,6 +61,7 @@ pub static SCHEMAS: &[&Schema] = &[
     &rows::variables::GATE_SCHEMA,
     &rows::variables::EMBEDDING_SCHEMA,
     &rows::variables::ROPE_SCHEMA,
+    &rows::variables::QUANTIZE_SCHEMA,
 ];
 
 /// The description of one call of an operation, such as a [`Gemm`], a [`Conv`], an [`Attention`], a [`Norm`] or a [`Custom`].

@@ -32,6 +32,11 @@ pub const COS: u8 = ALPHA;
 pub const SIN: u8 = BETA;
 /// A norm's input plus its residual.
 pub const SUM: u8 = BETA;
+/// Those that a quantisation gives.
+pub const SCALES: u8 = SUM;
+/// A GEMM that has either takes no factors from the device.
+pub const GROUP_OFFSETS: u8 = QUERY_OFFSETS;
+pub const OUTPUT_SCALE: u8 = BETA;
 
 /// What errors call them, unless the operation has its own words.
 pub const NAMES: [&str; 11] = [

@@ -246,6 +246,7 @@ pub mod variables {
         name: "pool",
         revision: 2,
         variants: Some(Variants { key: "reduction", all: &[("max", "max-pool"), ("avg", "avg-pool")] }),
+        last_part: "layout",
         variables: &NAMES,
         shape: &SHAPE,
         keys: &[

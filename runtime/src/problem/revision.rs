@@ -39,11 +39,13 @@ impl Additions {
                 | (S8, S32 | S8)
                 | (E4m3 | E5m2, Bf16 | F16 | F32)
         );
-        since([input, output], are_first, self.types).max(since(
-            activation,
-            activation <= Activation::Gelu,
-            self.activations,
-        ))
+        since([input, output], are_first, self.types).max(self.activation(activation))
+    }
+
+    /// For an epilogue whose types came with its tables.
+    #[inline(always)]
+    pub fn activation(&self, activation: Activation) -> u16 {
+        since(activation, activation <= Activation::Gelu, self.activations)
     }
 
     /// For a change of type.

@@ -17,6 +17,8 @@ pub struct Schema {
     pub revision: u16,
     /// `None` if its signatures all start with its name.
     pub variants: Option<Variants>,
+    /// The column of the last part of its signatures, such as `layout`.
+    pub last_part: &'static str,
     /// The name of each variable, from the first on.
     pub variables: &'static [&'static str],
     /// The variables that make up a shape. Packs and logs store shapes in this order.

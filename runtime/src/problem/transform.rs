@@ -138,6 +138,7 @@ pub mod variables {
         name: "transform",
         revision: 1,
         variants: None,
+        last_part: "layout",
         variables: &NAMES,
         shape: &SHAPE,
         keys: &[

@@ -13,3 +13,4 @@ mod rows;
 mod schemas;
 mod tensors;
 mod versions;
+mod weights;

@@ -3,8 +3,8 @@
 use std::{collections::BTreeSet, fs};
 
 use kernelpack::{
-    Algorithm, ArgMax, Attention, Buffer, Conv, DType, Embedding, Error, Gate, Gemm, Norm, Planner, Pool,
-    Problem, Recorder, Result, Rope, Softmax,
+    Algorithm, ArgMax, Attention, Buffer, Conv, DType, Embedding, Error, Gate, Gemm, Layout, Norm, Planner,
+    Pool, Problem, Quantization, Quantize, Recorder, Result, Rope, Scales, Softmax,
     TensorLayout::{Nchw, Nhwc},
     Transform,
     driver::Launcher,
@@ -25,6 +25,7 @@ static TOY: Schema = Schema {
     name: "toy",
     revision: 1,
     variants: None,
+    last_part: "layout",
     variables: &["multiprocessors", "shared_bytes", "workspace_limit", "is_prepared", "length"],
     shape: &[LENGTH],
     keys: &[ShapeKey::count("length", LENGTH, KeyDefault::Required { example: "8" })],
@@ -134,9 +135,14 @@ fn the_recorder_writes_only_the_options_that_an_attention_has() {
 #[test]
 fn each_schema_agrees_with_its_problem() {
     let attention = Attention::new(DType::F32, 1, 1, 1, 1, 1).mask([1; 4]).packed_queries(1);
+    let layer = |dtype| Gemm::new(dtype, 1, 1, 32).layout(Layout::NT);
+    let scaled = layer(DType::E4m3).scales(Scales::Rows, Scales::Rows);
     let calls = [
         Call::new(&Gemm::new(DType::F32, 1, 1, 1).device_factors(DType::F32), &A100),
         Call::new(&Gemm::new(DType::F32, 1, 1, 1).gated(kernelpack::Activation::Silu), &A100),
+        Call::new(&scaled, &A100),
+        Call::new(&layer(DType::F16).grouped(1), &A100),
+        Call::new(&layer(DType::F16).grouped(1).quantized(Quantization::u4(32)), &A100),
         Call::new(&Conv::new(DType::F32, Nchw, &[1, 1, 1], &[1, 1, 1]), &A100),
         Call::new(&Conv::transposed(DType::F32, Nchw, &[1, 1, 1], &[1, 1, 1], 1), &A100),
         Call::new(&Pool::max(DType::F32, Nchw, &[1, 1, 1]), &A100),
@@ -148,16 +154,18 @@ fn each_schema_agrees_with_its_problem() {
         Call::new(&Gate::new(DType::F32, 1, 1, kernelpack::Activation::Silu), &A100),
         Call::new(&Embedding::new(DType::F32, 1, [1, 1]), &A100),
         Call::new(&Rope::new(DType::F32, [1, 1, 1, 2], [1, 1]).paged_cache(1, [1, 1], 1), &A100),
+        Call::new(&Quantize::new(DType::F32, 1, 1, DType::S8), &A100),
     ];
     assert_eq!(calls.len(), SCHEMAS.len(), "give a problem of each operation");
-    // No one call takes both a page table and offsets of keys.
-    let paged = Call::new(&attention.paged(1, 1), &A100).unwrap();
+    // No one call takes both a page table and offsets of keys, or both a residual and a scale of C.
+    let more = [Call::new(&attention.paged(1, 1), &A100), Call::new(&scaled.output(DType::E4m3), &A100)]
+        .map(Result::unwrap);
     for (call, &schema) in calls.map(Result::unwrap).iter().zip(SCHEMAS) {
         assert_eq!(call.schema, Some(schema));
         assert!(
             schema.owns(SignatureParts::of(call.signature)) && schema.variables[..4] == Var::COMMON_NAMES
         );
-        let others = if paged.schema == call.schema { paged.operands } else { call.operands };
+        let others = more.iter().find(|other| other.schema == call.schema).unwrap_or(call).operands;
         let operands = call.operands.into_iter().zip(others).map(|(own, other)| own.or(other));
         let asked = (0..).zip(operands).filter_map(|(place, operand)| Some((place, operand?.name)));
         assert_eq!(

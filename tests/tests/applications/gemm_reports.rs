@@ -13,13 +13,13 @@ use kernelpack_tests::{SHIPPED, gpu};
 
 use crate::rig::{Rig, halves, multiply, whole_numbers};
 
-fn rigs() -> impl Iterator<Item = Rig> {
+pub fn rigs() -> impl Iterator<Item = Rig> {
     SHIPPED.iter().map(|(_, pack, gpus)| Rig::new(gpus[0], pack))
 }
 
 /// Runs what each pack chooses. All that must not be read is NaN.
 #[track_caller]
-fn check(check: Check<Gemm>) -> Vec<Checked> {
+pub fn check(check: Check<Gemm>) -> Vec<Checked> {
     let on_pack = |(name, pack, gpus): &(_, &'static kernelpack::Embedded, &[&str])| {
         let (pack, gpu) = (pack.open().unwrap(), gpu(gpus[0]));
         let planner = Planner::on_demand(std::slice::from_ref(&pack), gpu).unwrap();

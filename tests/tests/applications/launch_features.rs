@@ -46,6 +46,7 @@ static SPLIT: Schema = Schema {
     name: "split",
     revision: 1,
     variants: None,
+    last_part: "layout",
     variables: &["multiprocessors", "shared_bytes", "workspace_limit", "is_prepared", "length", "cluster"],
     shape: &[LENGTH],
     keys: &[ShapeKey::count("length", LENGTH, KeyDefault::Required { example: "16" })],

@@ -3,7 +3,8 @@
 use std::fs;
 
 use kernelpack::{
-    Conv, DType, Gemm, Layout, Pool, Problem, TensorLayout::*, Transform, cudarc_0_19::Operands,
+    Conv, DType, Gemm, Layout, Pool, Problem, Quantization, Quantize, Scales, TensorLayout::*, Transform,
+    WeightFormat, cudarc_0_19::Operands,
 };
 use kernelpack_builder::{
     build::{Options, build},
@@ -22,6 +23,36 @@ fn run(rig: &Rig, problem: impl Problem + Clone, has_weight: bool) {
         false => Operands::unary(&input, &mut output),
     };
     rig.kernels.run(&rig.stream, &problem, operands).unwrap();
+}
+
+#[test]
+fn quantised_scaled_and_grouped_calls_are_pinned_in_their_own_tables() {
+    let rig = Rig::new("t4", &kernelpack_turing::PACK);
+    let layer = |dtype| Gemm::new(dtype, 3, 16, 256).layout(Layout::NT);
+    let products = [
+        layer(DType::F16).quantized(WeightFormat::Q4K.into()),
+        layer(DType::F16).quantized(Quantization::u4(64)).grouped(4),
+        layer(DType::F16).grouped(4),
+        layer(DType::S8).scales(Scales::Rows, Scales::Rows),
+    ];
+    let (recorder, quantize) =
+        (kernelpack::Recorder::default(), Quantize::new(DType::F16, 3, 256, DType::S8));
+    let plans = products.iter().map(|gemm| rig.kernels.plan(gemm)).chain([rig.kernels.plan(&quantize)]);
+    plans.for_each(|plan| recorder.add(rig.kernels.planner(), &plan.unwrap()));
+    let folder = tempfile::tempdir().unwrap();
+    assert_eq!(recorder.save(&folder).unwrap().len(), 4);
+
+    let groups = ["quantized-gemm", "grouped-gemm", "scaled-gemm", "quantize"]
+        .map(|kind| format!("{kind} = {{ max_kernels = 1, pinned = '{kind}.csv' }}\n"));
+    let profile =
+        Profile::parse(&folder.path().join("next.toml"), &format!("gpus = 't4'\n{}", groups.concat()))
+            .unwrap();
+    let options = Options { timing: Some(TimingChoice::Model), ..Options::default() };
+    let pack = build(&profile, Log::default(), &options, &Progress::silent()).unwrap().pack;
+    assert_eq!(pack.directory().tables.len(), 5);
+    let planner = kernelpack::Planner::new(&pack, rig.kernels.planner().gpu()).unwrap();
+    let choices = products.iter().map(|gemm| planner.choose(gemm)).chain([planner.choose(&quantize)]);
+    assert!(choices.map(|choice| choice.unwrap().reason).eq([kernelpack::Reason::Pinned; 5]));
 }
 
 #[test]

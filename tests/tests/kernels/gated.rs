@@ -1,6 +1,6 @@
 //! The gated epilogue, behind every kind of main loop.
 
-use kernelpack::{Activation, DType, Gemm};
+use kernelpack::{Activation, DType, Gemm, Layout, format::gemm::Variant};
 use kernelpack_builder::{
     device::{Device, LaunchBundle},
     operation::Check,
@@ -19,7 +19,7 @@ use crate::{
 const MMA: &str = "math=mma block=128x128x64 warps=2x2x1 transfer=async stages=3 load=16x16 epilogue=gated";
 
 fn gated(kernel: &Blueprint) -> Blueprint {
-    Blueprint { is_gated: true, ..*kernel }
+    Blueprint { variant: Variant::Gated, ..*kernel }
 }
 
 /// The kinds differ in where a lane finds the partner of a sum: in its own registers, or in which other lane.
@@ -41,8 +41,10 @@ fn each_kind_of_kernel_assembles_and_is_right() {
             |config, gpu, rng| {
                 let config = Config { blueprint: gated(&config.blueprint), ..config };
                 assert_eq!(config.to_string().parse(), Ok(config));
-                let (bundle, signature) =
-                    (LaunchBundle::generate(&config.recipe()), Gemm::gated_signature(config.blueprint.dtype));
+                let (bundle, signature) = (
+                    LaunchBundle::generate(&config.recipe()),
+                    Variant::Gated.signature(config.blueprint.dtype, Layout::NT),
+                );
                 assemble(assembler.as_ref(), &bundle, gpu)?;
                 try_out(signature, &bundle, &Device::emulated(gpu), rng.random(), 3)
                     .map_err(|error| error.to_string())

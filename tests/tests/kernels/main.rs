@@ -12,6 +12,7 @@ mod space;
 mod splitting;
 mod streaming;
 mod transposed;
+mod variants;
 
 use kernelpack::{DType, TensorLayout};
 use kernelpack_builder::device::LaunchBundle;

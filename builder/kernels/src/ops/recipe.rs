@@ -67,7 +67,7 @@ impl Recipe {
             is_preparation: *is_preparation,
             work: match formula {
                 Formula::Tiled(traits, tiling, sizes) => {
-                    Work::Tiled(*traits, tiling.schedule(frame, traits.cluster), sizes.map(value))
+                    Work::Tiled(*traits, tiling.schedule(frame, traits), sizes.map(value))
                 }
                 Formula::Streaming(streaming) => Work::Streaming(streaming.map(value)),
                 Formula::Attention(kernel, sizes) => Work::Attention(*kernel, sizes.map(value)),
@@ -86,7 +86,7 @@ impl Recipe {
     /// How the tiles of an admitted call are dealt out. Without a tiled kernel there are none.
     pub fn schedule(&self, frame: &Frame) -> Schedule {
         let schedule = self.formulas.iter().find_map(|(formula, _)| match formula {
-            Formula::Tiled(traits, tiling, _) => Some(tiling.schedule(frame, traits.cluster)),
+            Formula::Tiled(traits, tiling, _) => Some(tiling.schedule(frame, traits)),
             Formula::Streaming(_) | Formula::Attention(..) => None,
         });
         schedule.unwrap_or_default()

@@ -108,16 +108,24 @@ impl Reg<bool> {
     pub fn in_any_lane(self) -> Self {
         compute(&["vote.sync.any.pred"], &[&self, &"0xffffffff"])
     }
-}
 
-impl Reg<f32> {
-    /// The value of another lane. All lanes of the warp must come here.
-    pub fn of_lane(self, lane: Reg<u32>) -> Self {
-        compute(&["shfl.sync.idx.b32"], &[&self, &lane, &31, &"0xffffffff"])
+    /// In how many it does, likewise.
+    pub fn count_lanes(self) -> Reg<u32> {
+        compute(&["popc.b32"], &[&compute::<u32>(&["vote.sync.ballot.b32"], &[&self, &"0xffffffff"])])
     }
 }
 
 impl<T: Number> Reg<T> {
+    /// The 32 bits of another lane. All lanes of the warp must come here.
+    pub fn of_lane(self, lane: Reg<u32>) -> Self {
+        compute(&["shfl.sync.idx.b32"], &[&self, &lane, &31, &"0xffffffff"])
+    }
+
+    /// The same for the lane that is so many earlier, or else this one.
+    pub fn of_earlier_lane(self, distance: u32) -> Self {
+        compute(&["shfl.sync.up.b32"], &[&self, &distance, &0, &"0xffffffff"])
+    }
+
     /// The 32 bits of the lane whose number differs in these bits. All lanes of the warp must come here.
     pub fn butterfly(self, bits: impl Into<Val<u32>>) -> Self {
         compute(&["shfl.sync.bfly.b32"], &[&self, &bits.into(), &31, &"0xffffffff"])

@@ -24,7 +24,7 @@ pub trait Scalar: Number {
     /// The first `count` elements of type `dtype` in some words.
     fn unpack(dtype: DType, words: &[Word], count: u32) -> Vec<Reg<Self>>;
 
-    /// Values as elements of type `dtype`, rounded to nearest even.
+    /// Values as elements of type `dtype`, rounded to nearest even. Those of 8 bits saturate.
     fn pack(dtype: DType, values: &[Reg<Self>], packing: Packing) -> Vec<Word>;
 
     /// The bits of values.
@@ -76,10 +76,21 @@ impl Scalar for f32 {
                     let halves = [low, high].map(|value| compute::<u16>(&["cvt.rn.f16.f32"], &[&value]));
                     compute(&["mov.b32"], &[&Braces(&halves)])
                 }
-                (DType::Bf16, Packing::Portable) => permute(round_to_bf16(low), round_to_bf16(high), 0x7632),
+                (DType::Bf16, Packing::Portable) => round_to_bf16(low).permute(round_to_bf16(high), 0x7632),
                 (DType::S8, _) => {
                     let saturate = |value: &Reg<f32>| value.round_to_i32().max(-128).min(127).bits_as();
                     join_bytes(&values.iter().map(saturate).collect::<Vec<_>>())
+                }
+                (DType::E4m3 | DType::E5m2, _) => {
+                    require(Feature::Fp8Conversions);
+                    let two = |two: &[Reg<f32>]| {
+                        compute::<u16>(
+                            &["cvt.rn.satfinite", &format!("{dtype}x2"), "f32"],
+                            &[&two[two.len() - 1], &two[0]],
+                        )
+                    };
+                    let halves = Vec::from_iter(values.chunks(2).map(two));
+                    compute(&["mov.b32"], &[&Braces(&[halves[0], halves[halves.len() - 1]])])
                 }
                 _ => panic!("f32 is not written as {dtype}"),
             }
@@ -176,17 +187,12 @@ fn signed_byte(words: &[Word], index: usize) -> Reg<i32> {
     compute(&["bfe.s32"], &[&words[index / 4], &(index % 4 * 8), &8])
 }
 
-/// Each hex digit of the selector picks a byte of the result: 0 to 3 from `low`, 4 to 7 from `high`.
-fn permute(low: Word, high: Word, selector: u32) -> Word {
-    compute(&["prmt.b32"], &[&low, &high, &format_args!("{selector:#06x}")])
-}
-
 /// The word that has the low byte of each of one, two or four words.
 pub fn join_bytes(bytes: &[Word]) -> Word {
     match *bytes {
         [byte] => byte,
-        [low, high] => permute(low, high, 0x0040),
-        _ => permute(join_bytes(&bytes[..2]), join_bytes(&bytes[2..]), 0x5410),
+        [low, high] => low.permute(high, 0x0040),
+        _ => join_bytes(&bytes[..2]).permute(join_bytes(&bytes[2..]), 0x5410),
     }
 }
 

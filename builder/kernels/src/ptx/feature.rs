@@ -17,8 +17,10 @@ pub enum Feature {
     Mma,
     /// `mma.sync` for fp8.
     Fp8Mma,
-    /// Conversion to tf32, and of two values to halves at once.
+    /// Conversion to tf32, and of two values to halves at once; arithmetic in bf16.
     Conversions,
+    /// Conversion to fp8.
+    Fp8Conversions,
     /// `max.NaN`.
     NanMaximum,
     /// `cp.async`.
@@ -63,6 +65,7 @@ impl Feature {
             }
             // The spelling `shared::cta` is newer than the instruction.
             Self::Mbarrier => (from(8, 0), (7, 8), (11, 8)),
+            Self::Fp8Conversions => (from(8, 9), (8, 1), (12, 1)),
             Self::Fp8Mma => (from(8, 9), (8, 4), (12, 4)),
             Self::MbarrierTryWait | Self::MatrixStores | Self::DependentLaunch => {
                 (from(9, 0), (7, 8), (11, 8))

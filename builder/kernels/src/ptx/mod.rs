@@ -11,6 +11,7 @@ mod control;
 mod convert;
 mod feature;
 mod function;
+mod halves;
 mod memory;
 mod naming;
 mod register;
@@ -31,6 +32,7 @@ pub use control::{
 pub use convert::{Packing, Scalar, join_bytes, max_or_nan, round_to_tf32};
 pub use feature::{Feature, Requirements};
 pub use function::{Bounds, Declaration, Param, Ptx, comment, kernel};
+pub use halves::Halves;
 pub use memory::{GlobalAddress, SharedAddress, Word, zeros};
 pub use register::{Float, Mut, Number, Reg, Val};
 pub use tensor::{Descriptor, Mma, Tile, Wgmma, WgmmaA, load_matrices, store_matrices};

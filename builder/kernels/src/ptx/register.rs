@@ -306,6 +306,20 @@ impl Reg<u32> {
         compute(&["shf.r.wrap.b32"], &[&self, &high, &bits])
     }
 
+    pub fn shifted_right(self, bits: Self) -> Self {
+        compute(&["shr.u32"], &[&self, &bits])
+    }
+
+    /// Each hex digit of the selector picks a byte of the result: 0 to 3 from `self`, 4 to 7 from `high`.
+    pub fn permute(self, high: Self, selector: u32) -> Self {
+        compute(&["prmt.b32"], &[&self, &high, &format_args!("{selector:#06x}")])
+    }
+
+    /// `self & mask | other`, in one instruction.
+    pub fn masked_or(self, mask: u32, other: impl Into<Val<u32>>) -> Self {
+        compute(&["lop3.b32"], &[&self, &format_args!("{mask:#x}"), &other.into(), &"0xea"])
+    }
+
     /// Two to this power, or 0 from 32 on.
     pub fn bit(self) -> Self {
         compute(&["shl.b32"], &[&1, &self])

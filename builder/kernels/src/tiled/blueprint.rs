@@ -1,6 +1,9 @@
 //! What makes one tiled kernel, what follows from that, and what is allowed.
 
-use kernelpack::{DType, Gemm, Gpu, Layout, format::Target};
+use kernelpack::{
+    DType, Gpu, Layout,
+    format::{Target, gemm::Variant},
+};
 
 use super::{
     epilogue::{self, Store},
@@ -8,12 +11,13 @@ use super::{
         Transfer,
         gather::{self, Gather, Pixels},
     },
-    main_loop::{Math, Needs, is_fp8},
+    main_loop::{Math, Needs, block_scales, is_fp8},
     pipeline::{Roles, specialised::Ring},
     scheduler::Grid,
     sums::Spread,
     tile::OperandTile,
     traits::Traits,
+    weights::WeightTile,
 };
 use crate::{
     config::{Unfit, require, require_all},
@@ -33,8 +37,8 @@ pub struct Blueprint {
     pub gather: Option<Gather>,
     /// Which operand that is. Without a gather it is [`Pixels::Rows`], and means nothing.
     pub pixels: Pixels,
-    /// Whether the tile's columns are pairs, of which the first gates the second. It then has half as many outputs.
-    pub is_gated: bool,
+    /// The kind of product. A convolution's is plain.
+    pub variant: Variant,
     /// The main loop.
     pub math: Math,
     /// How tiles reach shared memory.
@@ -59,7 +63,7 @@ pub struct Blueprint {
     pub stages: u32,
     /// How A and B are stored.
     pub layout: Layout,
-    /// The type of the product. The main loop says in which types it reads A and B. It comes last, so that kernels
+    /// The type of A, and of B unless that is quantised. It comes last, so that kernels
     /// which differ in nothing else sort side by side, and so compress well.
     pub dtype: DType,
 }
@@ -82,8 +86,8 @@ impl Blueprint {
         let Self { block, warps, dtype, .. } = *self;
         let sizes = [block.k, warps.m, warps.n, warps.k, self.load_bytes[0], self.load_bytes[1]];
         require(
-            sizes.iter().all(|size| size.is_power_of_two() && *size <= 512),
-            "the K step, the warps and the copies are powers of two up to 512",
+            sizes.iter().all(|size| size.is_power_of_two() && *size <= 2048),
+            "the K step, the warps and the copies are powers of two up to 2,048",
         )?;
         for side in 0..2 {
             let is_k_major = [!self.layout.a_transposed(), self.layout.b_transposed()][side];
@@ -104,6 +108,7 @@ impl Blueprint {
         require(self.multiplying_warps() <= 16, "a block has at most 16 multiplying warps")?;
         require((2..=12).contains(&self.stages), "there are 2 to 12 stages")?;
         self.validate_pairings()?;
+        self.validate_variant()?;
         require(self.transfer != Transfer::Staged || self.stages == 2, "staged copies have 2 stages")?;
         for (tile, width) in self.tiles().into_iter().zip(self.load_bytes) {
             require(
@@ -116,14 +121,12 @@ impl Blueprint {
             self.transfer != Transfer::Async || self.is_async(0) || self.is_async(1),
             "cp.async copies at least 4 bytes",
         )?;
-        self.math.main_loop().validate(self)?;
+        self.main_loop().validate(self)?;
         match self.gather {
             Some(gather) => self.validate_gather(gather)?,
             None => require(self.pixels == Pixels::Rows, "only a kernel that gathers has pixels")?,
         }
-        if self.is_gated {
-            self.validate_gate()?;
-        }
+        self.validate_variant_sums()?;
         require(self.needs().sum_registers <= 128, "a thread holds at most 128 registers of sums")
     }
 
@@ -185,16 +188,8 @@ impl Blueprint {
         )
     }
 
-    fn validate_gate(&self) -> Result<(), Unfit> {
-        require_all([
-            (self.gather.is_none() && self.layout == Layout::NT, "only a GEMM in layout NT is gated"),
-            (Gemm::GATED_TYPES.contains(&self.dtype), "a gated product is of f16, bf16, f32 or tf32"),
-            (epilogue::gate::has_pairs(self), "a gate needs two lanes along n, with two columns each"),
-        ])
-    }
-
     fn needs(&self) -> Needs {
-        self.math.main_loop().needs(self)
+        self.main_loop().needs(self)
     }
 
     /// The oldest GPU that has the instructions of all the kernel's parts.
@@ -237,18 +232,20 @@ impl Blueprint {
             is_dependent: self.is_dependent,
             has_coarse_sums: self.has_coarse_sums,
             gather_instructions: self.gather_cost().instructions,
+            variant_instructions: self.variant_instructions(),
+            weight_bits: self.weights().map(|tile| tile.bits()),
         }
     }
 
     /// Whether the kernel takes every valid problem, whatever its sizes and alignments.
     pub fn is_general(&self) -> bool {
-        self.load_bytes == self.tiles().map(OperandTile::element_bytes)
+        (self.weights().is_some() || self.load_bytes == self.tiles().map(OperandTile::element_bytes))
             && matches!(self.gather, None | Some(Gather::General))
     }
 
     /// Whether a batch may be arrays of pointers. A tensor map is made on the host, which never reads those.
     pub(crate) fn takes_pointer_arrays(&self) -> bool {
-        self.gather.is_none() && !self.is_gated && self.transfer != Transfer::Tma
+        self.takes_device_factors() && self.transfer != Transfer::Tma
     }
 
     /// How outputs leave. Straight-line code is as large as the tile, so it is kept for where the epilogue's time shows:
@@ -258,8 +255,9 @@ impl Blueprint {
             (0..2).all(|side| self.load_bytes[side] == 16 || self.gather_of(side).is_some());
         let is_fast = self.dtype.bytes() == 2 || (self.math.uses_tensor_cores() && self.dtype != DType::F64);
         match self.transfer {
-            _ if self.pixels == Pixels::Phases || self.is_gated => Store::Rolled,
-            Transfer::Tma => Store::Tma,
+            _ if self.pixels == Pixels::Phases || self.is_gated() => Store::Rolled,
+            // A box would reach into the next group's rows.
+            Transfer::Tma if !self.variant.takes_groups() => Store::Tma,
             // A loop that turns once is straight already.
             _ if has_wide_copies && is_fast && self.warp_sum_bytes() > epilogue::ROLLED_BYTES => {
                 Store::Vectors
@@ -316,11 +314,10 @@ impl Blueprint {
 
     /// One K step of A and of B.
     pub(crate) fn tiles(&self) -> [OperandTile; 2] {
-        let [a, b] = self.math.main_loop().operand_types(self.dtype);
-        let tile = |extent, dtype, k_major| OperandTile { extent, depth: self.block.k, dtype, k_major };
+        let tile = |extent, k_major| OperandTile { extent, depth: self.block.k, dtype: self.dtype, k_major };
         [
-            tile(self.block.m, a, !self.layout.a_transposed()),
-            tile(self.block.n, b, self.layout.b_transposed()),
+            tile(self.block.m, !self.layout.a_transposed()),
+            self.weights().map_or(tile(self.block.n, self.layout.b_transposed()), WeightTile::whole),
         ]
     }
 
@@ -389,7 +386,8 @@ impl Blueprint {
     }
 
     pub(crate) fn stage_bytes(&self) -> u32 {
-        self.tiles().iter().map(|tile| tile.bytes()).sum()
+        let bytes = self.tiles().iter().map(|tile| tile.bytes()).sum();
+        if self.transfer == Transfer::Tma { Ring::padded(bytes) } else { bytes }
     }
 
     pub(crate) fn ring_bytes(&self) -> u32 {
@@ -436,7 +434,8 @@ impl Blueprint {
         let copying = copies_a * per_copy(0) + copies_b * per_copy(1) + self.gather_cost().registers;
         // Pairs of registers must be aligned, which wastes some.
         let alignment = if self.dtype == DType::F64 { 8 } else { 0 };
-        let state = LOOP_STATE + epilogue::held_registers(self) + alignment;
+        let scales = if self.variant == Variant::BlockScaled { 3 * block_scales::count(self) } else { 0 };
+        let state = LOOP_STATE + epilogue::held_registers(self) + scales + alignment;
         needs.sum_registers + (needs.working_registers + copying + state).max(EPILOGUE)
     }
 

@@ -7,7 +7,11 @@
 
 use kernelpack::format::{Frame, Pointer, Value};
 
-use super::{blueprint::Blueprint, traits::Schedule};
+use super::{
+    blueprint::Blueprint,
+    groups::{self, Groups, Segment},
+    traits::{Schedule, Traits},
+};
 use crate::{
     launch::{
         divisor::{Divisor, DivisorArgument},
@@ -41,6 +45,7 @@ pub struct Tiling {
     pub m: Value,
     pub n: Value,
     pub k: Value,
+    pub groups: Groups,
     pub order: Order,
     pub band: Value,
     pub whole_tiles: Value,
@@ -78,16 +83,21 @@ impl Tiling {
         if blueprint.gather.is_some() {
             parameters = parameters.divisors([GROUPS], [groups]);
         }
+        if blueprint.variant.takes_groups() {
+            parameters = self.groups.add_to(parameters);
+        }
         match blueprint.grid {
             Grid::BlockPerItem => parameters,
             Grid::Persistent => parameters.int(WORK_ITEMS, self.work_items),
         }
     }
 
-    /// For a kernel whose clusters have so many blocks along m and n.
-    pub fn schedule(&self, frame: &Frame, cluster: [u32; 2]) -> Schedule {
+    /// With groups, it leaves out the tiles that are expected to be empty.
+    pub fn schedule(&self, frame: &Frame, &Traits { block, cluster, .. }: &Traits) -> Schedule {
         let values = [self.whole_tiles, self.split_tiles, self.parts, self.band];
         let [whole_tiles, split_tiles, splits, band] = values.map(|value| frame.get(value).unsigned_abs());
+        let [whole_tiles, split_tiles] =
+            [whole_tiles, split_tiles].map(|tiles| self.groups.expected(frame, self.m, block.m, tiles));
         let [along_m, along_n] = cluster.map(u64::from);
         Schedule {
             whole_tiles: whole_tiles * along_m * along_n,
@@ -105,6 +115,8 @@ pub struct Place {
     pub batch: Reg<u32>,
     /// In a kernel that gathers.
     pub group: Option<Reg<u32>>,
+    /// In a kernel whose rows may be groups.
+    pub segment: Option<Segment>,
     /// Its first row in its product's output.
     pub row: Reg<u32>,
     /// Its first column there.
@@ -128,9 +140,20 @@ impl Place {
         Self {
             batch: grouped.map_or(product, |(batch, _)| batch),
             group: grouped.map(|(_, group)| group),
+            segment: None,
             row,
             column,
         }
+    }
+
+    /// Where its rows end, or its columns.
+    pub fn end(self, side: usize) -> Reg<u32> {
+        self.segment.filter(|_| side == 0).map_or_else(|| [M, N][side].load(), |segment| segment.end)
+    }
+
+    /// Which of A's matrices it reads, or of B's.
+    pub fn matrix(self, side: usize) -> Reg<u32> {
+        self.segment.filter(|_| side == 1).map(|segment| segment.group).or(self.group).unwrap_or(self.batch)
     }
 }
 
@@ -177,8 +200,17 @@ pub enum Grid {
     Persistent,
 }
 
-/// Emits `body` for each of this block's work items.
+/// Emits `body` for each of this block's work items. Where the rows may be groups, whole warps must come here.
 pub fn for_each_item(blueprint: &Blueprint, body: impl FnOnce(&WorkItem)) {
+    let body = |work: &WorkItem| {
+        if !blueprint.variant.takes_groups() {
+            return body(work);
+        }
+        let (row, segment, exists) = groups::locate(blueprint, work.place.row);
+        ptx::when(exists, || {
+            body(&WorkItem { place: Place { row, segment: Some(segment), ..work.place }, ..*work })
+        });
+    };
     match blueprint.grid {
         Grid::BlockPerItem => {
             body(&WorkItem::new(blueprint, ptx::block_index(Axis::X), [true, false].map(Reg::new)))

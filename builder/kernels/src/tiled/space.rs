@@ -2,22 +2,23 @@
 
 use kernelpack::Gpu;
 
-use super::{blueprint::Blueprint, epilogue::gate, loader::Transfer, main_loop::Math};
+use super::{blueprint::Blueprint, loader::Transfer, main_loop::Math};
 
 /// The most registers that a thread can have.
-const MAX_REGISTERS: u32 = 255;
+pub(super) const MAX_REGISTERS: u32 = 255;
 
 /// Every main loop's tilings and pipelines of a general kernel, valid or not.
 pub fn variants(general: Blueprint, gpu: &Gpu) -> impl Iterator<Item = Blueprint> {
     // A dependent launch costs nothing, so every kernel has it where the GPU does.
     let general = Blueprint { is_dependent: gpu.capability.major >= 9, ..general };
-    Math::KINDS.into_iter().flat_map(move |kind| kind.main_loop().variants(general, gpu))
+    Math::KINDS
+        .into_iter()
+        .flat_map(move |kind| Blueprint { math: kind, ..general }.main_loop().variants(general, gpu))
 }
 
-/// Whether a valid blueprint is worth timing, by the rules of its main loop and its epilogue.
+/// Whether a valid blueprint is worth timing, by the rules of its main loop and its variant.
 pub fn is_promising(blueprint: &Blueprint) -> bool {
-    blueprint.math.main_loop().is_promising(blueprint)
-        && (!blueprint.is_gated || gate::is_promising(blueprint))
+    blueprint.main_loop().is_promising(blueprint) && blueprint.suits_variant()
 }
 
 pub(super) fn powers_of_two(from: u32, to: u32) -> impl Iterator<Item = u32> + Clone {

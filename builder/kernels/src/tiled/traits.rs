@@ -48,6 +48,10 @@ pub struct Traits {
     /// Instructions that gathering a convolution's input adds for each thread: before the main loop, and in
     /// each K step.
     pub gather_instructions: [u32; 2],
+    /// Likewise those that find its group, apply its scales or expand its weights.
+    pub variant_instructions: [u32; 2],
+    /// If B is quantised, what an element takes of memory. Reading it from a stage is then among those instructions.
+    pub weight_bits: Option<f32>,
 }
 
 impl Traits {

@@ -51,7 +51,7 @@ pub struct Args {
     #[arg(
         long,
         value_delimiter = ',',
-        default_value = "vendor,tiled,naive",
+        default_value = "vendor,plain,tiled,naive",
         ignore_case = true,
         value_name = "RIVALS"
     )]

@@ -10,6 +10,7 @@ mod print;
 mod results;
 mod roofline;
 mod shapes;
+mod twins;
 mod vendor;
 
 use std::{
@@ -58,6 +59,8 @@ const MOST_FAULTS: usize = 3;
 pub enum Rival {
     /// cuBLASLt and cuDNN
     Vendor,
+    /// The pack's own half-precision GEMM, beside a quantised, scaled or grouped one
+    Plain,
     /// Tiles of 16 by 16 in shared memory
     Tiled,
     /// A thread for each output
@@ -160,7 +163,19 @@ pub fn bench(
         progress.working_on(&name);
         drafts.update(Benchmark { fault: Some(format!("{name}: the run stopped here")), ..results(&run) });
         let ours = own.as_ref().unwrap_or(&launcher);
-        let timed = comparison.time(&*workload.operation, &calls[call], ours, baselines);
+        let twins = workload.operation.twins(&calls[call]);
+        let timed =
+            comparison.time(&*workload.operation, &calls[call], ours, baselines).and_then(|mut problem| {
+                if let Some((problem, twins)) = problem.as_mut().zip(twins) {
+                    problem.timings.extend(comparison.time_twins(
+                        twins,
+                        &options.against,
+                        &launcher,
+                        problem.timings[0].median_ms,
+                    )?);
+                }
+                Ok(problem)
+            });
         match timed.and_then(|problem| session.synchronize().map(|()| problem)) {
             Ok(Some(problem)) => {
                 progress.note(format_args!("{problem} ({source})"));
@@ -334,7 +349,11 @@ fn comparison<'a>(
 ) -> (Comparison<'a>, BTreeMap<&'static str, String>) {
     let roofline = options.roofline.clone().or_else(|| built_in(attached));
     let is_needed = |for_gemm: bool| {
-        let mut operations = all_series.iter().filter_map(|series| series.workload.operation.routine());
+        let routine = |Series { workload, calls, .. }: &Series| match workload.operation.twins(&calls[0]) {
+            Some(twins) => twins.vendor.routine(),
+            None => workload.operation.routine(),
+        };
+        let mut operations = all_series.iter().filter_map(routine);
         options.against.contains(&Rival::Vendor)
             && operations.any(|operation| matches!(operation, baseline::Operation::Gemm(_)) == for_gemm)
     };

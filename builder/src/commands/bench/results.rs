@@ -13,6 +13,8 @@ use crate::{Error, Result};
 pub enum Contender {
     /// The pack's choice, or the given parameters.
     Kernelpack,
+    /// Beside a quantised, scaled or grouped product, the pack's plain one of its size.
+    Plain,
     /// The first choice of cuBLASLt's heuristic.
     CublasLt,
     /// The fastest of those that it offers.
@@ -30,7 +32,8 @@ pub enum Contender {
 impl Contender {
     /// What tables and plots call it.
     pub fn name(self) -> &'static str {
-        ["kernelpack", "cuBLASLt", "cuBLASLt best", "cuDNN", "cuDNN best", "tiled", "naive"][self as usize]
+        ["kernelpack", "plain", "cuBLASLt", "cuBLASLt best", "cuDNN", "cuDNN best", "tiled", "naive"]
+            [self as usize]
     }
 }
 
@@ -45,7 +48,7 @@ impl TryFrom<String> for Contender {
 
     fn try_from(name: String) -> Result<Self, String> {
         use Contender::*;
-        let all = [Kernelpack, CublasLt, CublasLtBest, Cudnn, CudnnBest, Tiled, Naive];
+        let all = [Kernelpack, Plain, CublasLt, CublasLtBest, Cudnn, CudnnBest, Tiled, Naive];
         all.into_iter().find(|contender| contender.name() == name).ok_or(name)
     }
 }

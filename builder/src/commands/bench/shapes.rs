@@ -90,10 +90,11 @@ fn read_file(given: &str, kinds: &[&'static Catalogue]) -> Result<Vec<List>> {
     };
     let lists = kinds.iter().copied().filter(|kind| Table::has_header(&text, kind.shapes.header)).map(read);
     let fit = |List { kind, table, .. }: &List| {
+        let has = |name| Columns::of(table).optional(name) != Ok(None);
         let (found, lacking): (Vec<&ShapeKey>, Vec<_>) =
-            kind.shapes.keys.iter().partition(|key| Columns::of(table).optional(key.name) != Ok(None));
+            kind.shapes.keys.iter().partition(|key| has(key.name));
         (
-            Reverse(found.len()),
+            Reverse(found.len() + kind.shapes.choices.iter().filter(|choice| has(choice.column)).count()),
             lacking.iter().filter(|key| matches!(key.default, KeyDefault::Required { .. })).count(),
             Path::new(given).file_stem().is_none_or(|stem| stem != kind.shapes.name),
         )

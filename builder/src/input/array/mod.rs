@@ -33,6 +33,21 @@ impl Array {
         Error::input(cause).at(&self.name)
     }
 
+    /// Its shape, which must have the `axes`.
+    pub(crate) fn axes<const N: usize>(&self, axes: &str) -> Result<[usize; N]> {
+        let shape = &self.shape;
+        shape[..]
+            .try_into()
+            .map_err(|_| self.error(format_args!("its shape is {shape:?}, but must be [{axes}]")))
+    }
+
+    pub(crate) fn require_shape(&self, needed: &[usize]) -> Result<()> {
+        match self.shape == needed {
+            true => Ok(()),
+            false => Err(self.error(format_args!("its shape is {:?}, but must be {needed:?}", self.shape))),
+        }
+    }
+
     /// Refuses values that a conversion would ruin: those that overflow, and fractions for an integer type.
     pub(crate) fn check_fits(&self, dtype: DType) -> Result<()> {
         let fits = |value: f64| match element::is_integer(dtype) {

@@ -1,13 +1,13 @@
 //! A GEMM on the command line: by its sizes for `explain` and `dump`, and by its arrays for `run`.
 
-use std::{iter, path::PathBuf};
+use std::path::PathBuf;
 
 use kernelpack::{
     DType, Gemm, Layout, Pack,
     format::{Call, gemm as var},
 };
 
-use super::{Product, reference};
+use super::{Product, reference, scaled};
 use crate::{
     Error, Result,
     input::array::Array,
@@ -69,6 +69,18 @@ pub(super) struct ByArrays {
     #[arg(long, value_name = "SCALE", allow_hyphen_values = true, value_parser = factor)]
     scale_b: Option<f64>,
 
+    /// The scales of an 8-bit A, as [m, 1], or with a column for each 128 of k
+    #[arg(long, value_name = "SCALES.npy", conflicts_with = "scale_a")]
+    a_scales: Option<PathBuf>,
+
+    /// Likewise for B, as [n, 1]; it may have a row for each 128 of n
+    #[arg(long, value_name = "SCALES.npy", conflicts_with = "scale_b")]
+    b_scales: Option<PathBuf>,
+
+    /// A factor of an e4m3 output, after the activation
+    #[arg(long, value_name = "SCALE", allow_hyphen_values = true, value_parser = factor)]
+    scale_c: Option<f64>,
+
     /// Convert A and B to this type [default: the type that both have]
     #[arg(long)]
     dtype: Option<DType>,
@@ -84,7 +96,7 @@ struct Settings {
     #[arg(long, default_value = "NN")]
     layout: Layout,
 
-    /// The type of C [default: that of A and B; s32 for s8, bf16 for fp8]
+    /// The type of C [default: that of A and B; s32 for s8; bf16 for fp8, and with scales for rows]
     #[arg(long, value_name = "DTYPE")]
     out_dtype: Option<DType>,
 
@@ -205,12 +217,21 @@ impl Flags for ByArrays {
         let (c, bias) = (Array::read_optional(&self.c)?, Array::read_optional(&self.bias)?);
         let (row_bias, residual) =
             (Array::read_optional(&self.row_bias)?, Array::read_optional(&self.residual)?);
-        let (sizes @ [m, n, _, batch], shared) = sizes(&a, &b, layout)?;
+        let (sizes @ [m, n, k, batch], shared) = sizes(&a, &b, layout)?;
         if c.is_none() && beta != 0.0 {
             return Err(Error::input(format!("beta is {beta}, so the old C is needed; give --c")));
         }
         let output = &[batch, m, n][3 - a.shape.len().max(b.shape.len())..];
-        let mut gemm = self.settings.gemm(dtype, sizes, shared)?;
+        let (a_kind, a_scales) = scaled::of_array(Array::read_optional(&self.a_scales)?, m, k)?;
+        let (b_kind, b_scales) = scaled::of_array(Array::read_optional(&self.b_scales)?, n, k)?;
+        let mut gemm = match a_scales.is_some() || b_scales.is_some() {
+            true => {
+                let settings =
+                    Settings { out_dtype: self.settings.out_dtype.or(Some(DType::Bf16)), ..self.settings };
+                settings.gemm(dtype, sizes, shared)?.scales(a_kind, b_kind)
+            }
+            false => self.settings.gemm(dtype, sizes, shared)?,
+        };
         let is_residual_shared = residual.as_ref().is_some_and(|residual| residual.shape.len() == 2);
         if residual.is_some() {
             gemm = gemm.residual_leading_dimension(n.saturating_add(pad));
@@ -226,13 +247,15 @@ impl Flags for ByArrays {
         if c.is_some() && beta == 0.0 {
             arrays.notes.push("beta is 0, so the values of --c are not read; give --beta to add them".into());
         }
-        let transposes =
-            [layout.a_transposed(), layout.b_transposed()].into_iter().chain(iter::repeat(false));
-        let stored = reference::matrices(Product { dtype, layout, is_gated: false }, &arrays.call)
-            .into_iter()
-            .zip(transposes);
+        let places = [
+            (var::A, layout.a_transposed()),
+            (var::B, layout.b_transposed()),
+            (var::C, false),
+            (var::RESIDUAL, false),
+        ];
+        let stored = |place| reference::matrix(Product::plain(dtype, layout), &arrays.call, place);
         arrays.strided =
-            (var::A..).zip(stored.map(|(view, transposed)| view.transposed_if(transposed))).collect();
+            places.map(|(place, transposed)| (place, stored(place).transposed_if(transposed))).into();
         arrays
             .with(var::A, a, None)?
             .with(var::B, b, None)?
@@ -240,6 +263,9 @@ impl Flags for ByArrays {
             .with(var::BIAS, bias, Some(&[n]))?
             .with(var::ROW_BIAS, row_bias, Some(&[m]))?
             .with(var::RESIDUAL, residual, Some(if is_residual_shared { &sizes[..2] } else { output }))?
+            .with(var::SCALE_A, a_scales, None)?
+            .with(var::SCALE_B, b_scales, None)?
+            .with_scalar(var::SCALE_C, "the scale of C", self.scale_c)?
             .with_scalar(var::SCALE_A, "the scale of A", self.scale_a)?
             .with_scalar(var::SCALE_B, "the scale of B", self.scale_b)
     }

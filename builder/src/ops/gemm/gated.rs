@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 
 use kernelpack::{
-    Activation, DType, Gemm, Layout, Pack,
-    format::{Call, gemm as var},
+    Activation, DType, Gemm, Pack,
+    format::{Call, gemm as var, gemm::Variant},
 };
 
 use super::{LAYOUT, Product, flags};
@@ -16,11 +16,8 @@ use crate::{
 
 pub(in crate::ops) static GATED_KIND: Catalogue = Catalogue {
     shapes: ShapeFormat::of(&var::GATED_SCHEMA, &["m", "n", "k"], &[LAYOUT]),
-    takes: |dtype| Gemm::GATED_TYPES.contains(&dtype),
-    operations: |dtype| match Gemm::GATED_TYPES.contains(&dtype) {
-        true => vec![Box::new(Product { dtype, layout: Layout::NT, is_gated: true })],
-        false => Vec::new(),
-    },
+    takes: |dtype| !Variant::Gated.outputs(dtype).is_empty(),
+    operations: |dtype| Product::all(dtype, [Variant::Gated]),
     by_sizes: &[Subcommand::new::<BySizes>("gated-gemm")],
     by_arrays: &[Subcommand::new::<ByArrays>("gated-gemm")],
 };
@@ -123,9 +120,7 @@ impl Flags for ByArrays {
 /// One array with the rows of two, which must both have the `shape`, and fit the type.
 fn interleaved([gate, up]: [Array; 2], shape: &[usize], dtype: DType) -> Result<Array> {
     for array in [&gate, &up] {
-        if array.shape != shape {
-            return Err(array.error(format_args!("its shape is {:?}, but must be {shape:?}", array.shape)));
-        }
+        array.require_shape(shape)?;
         array.check_fits(dtype.storage())?;
     }
     let values =

@@ -1,14 +1,19 @@
-//! Matrix products, plain and gated.
+//! Matrix products: plain, gated, scaled, grouped and quantised. Each is a kind of its own, with one implementation.
 
+mod features;
 mod flags;
 mod gated;
+mod grouped;
 mod nearby;
+mod quantized;
 mod reference;
+mod scaled;
+mod shared_flags;
 mod trials;
 
 use kernelpack::{
-    Activation, DType, Gemm, Gpu, Layout,
-    format::{Call, Contract, Expr, Feature, Operand, Schema, Var, gemm as var, operands},
+    Activation, DType, Gemm, Gpu, Layout, Scales,
+    format::{Call, Contract, Feature, Operand, Schema, Var, gemm as var, gemm::Variant, operands},
 };
 use kernelpack_kernels::{
     KernelId, Tile, Traits, Transfer, baseline,
@@ -16,15 +21,17 @@ use kernelpack_kernels::{
 };
 use rand_chacha::ChaCha8Rng;
 
-pub use self::flags::shape;
-pub(super) use self::gated::GATED_KIND;
+pub use self::{features::features, flags::shape};
+pub(super) use self::{
+    gated::GATED_KIND, grouped::GROUPED_KIND, quantized::QUANTIZED_KIND, scaled::SCALED_KIND,
+};
 use crate::{
     Error, Result,
     device::{Device, LaunchBundle, harness::TimingData},
-    learn::fit::{self, Features, Tiling},
+    learn::fit::{Features, Tiling},
     operation::{
         self, BuiltIn, Candidate, Catalogue, Choice, Family, Names, Operation, Restriction, Scrutiny, Shape,
-        ShapeFormat, Subcommand, Values,
+        ShapeFormat, Subcommand, Twins, Values,
         reference::{Inputs, Output, View},
         shape::{VECTOR_BYTES, alignment_levels, misaligned},
     },
@@ -46,42 +53,82 @@ pub(super) static KIND: Catalogue = Catalogue {
     shapes: ShapeFormat::of(&var::SCHEMA, &["m", "n", "k"], &[LAYOUT]),
     takes: |dtype| !dtype.outputs().is_empty(),
     operations: |dtype| {
-        Layout::ALL.iter().map(|&layout| Box::new(Product { dtype, layout, is_gated: false }) as _).collect()
+        Layout::ALL.iter().map(|&layout| Box::new(Product::plain(dtype, layout)) as _).collect()
     },
     by_sizes: &[Subcommand::new::<flags::BySizes>("gemm")],
     by_arrays: &[Subcommand::new::<flags::ByArrays>("gemm")],
 };
 
-/// GEMM on one type and layout. A shape is m, n, k and the batch.
+/// GEMM on one type and layout. A shape is m, n, k, and the batch or the groups.
 #[derive(Clone, Copy, Debug)]
 struct Product {
     dtype: DType,
     layout: Layout,
-    is_gated: bool,
+    variant: Variant,
 }
 
 impl Product {
+    const fn plain(dtype: DType, layout: Layout) -> Self {
+        Self { dtype, layout, variant: Variant::Plain }
+    }
+
+    /// Those of some variants that take a type.
+    fn all(dtype: DType, variants: impl IntoIterator<Item = Variant>) -> Vec<Box<dyn BuiltIn>> {
+        let variants = variants.into_iter().filter(|variant| !variant.outputs(dtype).is_empty());
+        variants.map(|variant| Box::new(Self { dtype, layout: Layout::NT, variant }) as _).collect()
+    }
+
     fn schema(self) -> &'static Schema {
-        if self.is_gated { &var::GATED_SCHEMA } else { &var::SCHEMA }
+        self.variant.schema()
+    }
+
+    fn is_plain(self) -> bool {
+        self.variant == Variant::Plain
+    }
+
+    fn is_gated(self) -> bool {
+        self.variant == Variant::Gated
+    }
+
+    /// What a valid k is a multiple of, with the usual groups.
+    fn k_grain(self) -> usize {
+        self.variant.weights().map_or(1, |format| quantized::usual(format, 32).group_size())
     }
 
     /// The sums that make one output.
     fn sums_per_output(self) -> u32 {
-        if self.is_gated { 2 } else { 1 }
+        if self.is_gated() { 2 } else { 1 }
     }
 
-    /// A gated one is SwiGLU.
+    /// The usual problem of its variant. A gated one is SwiGLU, and a grouped one has a single group.
     fn of_sizes(self, [m, n, k]: [usize; 3]) -> Gemm {
         let plain = Gemm::new(self.dtype, m, n, k).layout(self.layout);
-        if self.is_gated { plain.gated(Activation::Silu) } else { plain }
+        match self.variant {
+            Variant::Plain => plain,
+            Variant::Gated => plain.gated(Activation::Silu),
+            Variant::Scaled => plain.scales(Scales::Rows, Scales::Rows),
+            Variant::BlockScaled => plain.scales(Scales::Groups, Scales::Blocks),
+            Variant::Grouped => plain.grouped(1),
+            Variant::Quantized(format) => plain.quantized(quantized::usual(format, k)),
+        }
     }
 
     fn gemm(self, values: &Values) -> Gemm {
-        self.of_sizes(["m", "n", "k"].map(|key| values.one(key))).batch(values.one("batch"))
+        let gemm = self.of_sizes(["m", "n", "k"].map(|key| values.one(key)));
+        match (values.get("groups"), self.variant) {
+            (Some(&[0]) | None, Variant::Quantized(_)) => gemm,
+            (Some(groups), _) => gemm.grouped(groups[0]),
+            (None, _) => gemm.batch(values.one("batch")),
+        }
+    }
+
+    /// The last value of a shape that has a single product.
+    fn single(self) -> i64 {
+        self.variant.weights().is_none().into()
     }
 
     fn general(self, gpu: &Gpu) -> Blueprint {
-        Blueprint { is_gated: self.is_gated, ..Blueprint::general(self.dtype, self.layout, gpu) }
+        Blueprint::general(self.dtype, self.layout, gpu).general_as(self.variant, gpu)
     }
 
     /// The outputs of a kernel's block, and its K step.
@@ -91,8 +138,8 @@ impl Product {
 
     fn config(self, params: &str) -> Result<Config> {
         let config: Config = params.parse().map_err(Error::input)?;
-        let Blueprint { dtype, layout, is_gated, .. } = config.blueprint;
-        operation::require_own(&self, Self { dtype, layout, is_gated }.signature()).map(|()| config)
+        let Blueprint { dtype, layout, variant, .. } = config.blueprint;
+        operation::require_own(&self, Self { dtype, layout, variant }.signature()).map(|()| config)
     }
 }
 
@@ -100,40 +147,9 @@ fn candidate(config: &Config) -> Candidate {
     Candidate::new(config.recipe(), config.parameters())
 }
 
-/// What the trees of a pack's GEMM tables may ask.
-pub fn features() -> Features {
-    features_with(var::N.into())
-}
-
-/// The same where the product has so many columns.
-fn features_with(n: Expr) -> Features {
-    let (mut features, names) = (Features::default(), Names::of(&var::SCHEMA));
-    var::SHAPE.into_iter().for_each(|var| features.add_size(names.name(var), var));
-    [var::ALIGN_A, var::ALIGN_B, var::ALIGN_C].into_iter().for_each(|var| features.add(names.name(var), var));
-    let [m, _, k, batch] = var::SHAPE.map(Expr::from);
-    features.add_product(&fit::Product {
-        m,
-        n,
-        k,
-        batch,
-        multiprocessors: Some(Var::MULTIPROCESSORS.into()),
-    });
-    features.add(names.name(var::HAS_FAST_ACCUMULATION), var::HAS_FAST_ACCUMULATION);
-    features.add("activation beyond ReLU", Expr::from(Activation::Relu as i64).less_than(var::ACTIVATION));
-    let feature = |var: Var| Feature { name: names.name(var).into(), expr: var.into() };
-    features.extents = Some([var::M, var::N, var::BATCH].map(feature));
-    let expr = Expr::from(var::ALIGN_A).lesser(var::ALIGN_B);
-    features.alignment = Some((Feature { name: "min(align_a, align_b)".into(), expr }, VECTOR_BYTES - 1));
-    features
-}
-
 impl Operation for Product {
     fn signature(&self) -> &str {
-        if self.is_gated {
-            Gemm::gated_signature(self.dtype)
-        } else {
-            Gemm::signature(self.dtype, self.layout)
-        }
+        self.variant.signature(self.dtype, self.layout)
     }
 
     fn contract(&self) -> Contract {
@@ -141,11 +157,11 @@ impl Operation for Product {
     }
 
     fn names(&self) -> Names {
-        Names::of(&var::SCHEMA)
+        Names::of(self.schema())
     }
 
     fn call(&self, shape: &[i64], gpu: &Gpu) -> Result<Call> {
-        Call::new(&self.gemm(&Values::of(&var::SCHEMA, shape)?), gpu).map_err(Error::input)
+        Call::new(&self.gemm(&Values::of(self.schema(), shape)?), gpu).map_err(Error::input)
     }
 
     fn flop(&self, call: &Call) -> Option<f64> {
@@ -154,7 +170,11 @@ impl Operation for Product {
     }
 
     fn nearby(&self, shape: &[i64], rng: &mut ChaCha8Rng) -> Shape {
-        nearby::shape(self.layout, shape, rng)
+        let mut nearby = nearby::shape(self.layout, shape, rng);
+        // Quantised layers are wide, and a round k is one that every size of group divides.
+        let grain = if self.k_grain() > 1 { self.k_grain().max(128) } else { 1 };
+        nearby.iter_mut().skip(2).take(1).for_each(|k| *k = (*k as usize).next_multiple_of(grain) as i64);
+        nearby
     }
 
     fn misalign(&self, shape: &[i64], turn: usize) -> Option<Shape> {
@@ -164,25 +184,31 @@ impl Operation for Product {
         for axis in [[0, 1, 2], [along_a; 3], [along_b; 3]][turn / alignment_levels(self.dtype) % 3] {
             changed[axis] = misaligned(shape[axis], self.dtype, turn).unwrap_or(shape[axis]);
         }
-        (changed != shape).then_some(changed)
+        // Only the general kernel of the later variants takes misaligned operands, so there is nothing to choose.
+        (changed != shape && (self.is_plain() || self.is_gated())).then_some(changed)
     }
 
     fn yardsticks(&self) -> Vec<Shape> {
-        [2048, 512, 64].map(|m| vec![m, 2048, 2048, 1]).into()
+        [2048, 512, 64].map(|m| vec![m, 2048, 2048, self.single()]).into()
     }
 
     fn varying_axes(&self) -> Vec<Vec<usize>> {
+        if self.variant.takes_groups() || self.variant.takes_scales() {
+            return vec![vec![0]];
+        }
         // A prompt's length is m in a linear layer, and m with n or with k in attention.
         vec![vec![0], vec![1], vec![2], vec![3], vec![0, 1], vec![0, 2]]
     }
 
     fn crowded(&self, &Traits { block, stages, .. }: &Traits, tiles: u32) -> Vec<Shape> {
         let block = self.output_tile(block);
-        let k = block.k * 4 * stages + VECTOR_BYTES as u32;
+        let k = (block.k * 4 * stages + VECTOR_BYTES as u32).next_multiple_of(self.k_grain() as u32);
         // Some kernels take no more than one tile along m or along n.
         let side = tiles.isqrt() + 1;
         let extent = |tiles: u32, size: u32| tiles * size + if tiles > 1 { VECTOR_BYTES as u32 } else { 0 };
-        [[side, side, 1], [1, tiles, 1], [tiles, 1, 1], [1, 1, tiles]]
+        // Groups cut up m, and leave each a ragged tile.
+        let single = if self.variant.takes_groups() { 3 } else { 1 };
+        [[side, side, single], [1, tiles, single], [tiles, 1, single], [1, 1, tiles]]
             .map(|[m, n, batch]| [extent(m, block.m), extent(n, block.n), k, batch].map(i64::from).into())
             .into()
     }
@@ -209,14 +235,14 @@ impl Operation for Product {
     }
 
     fn features(&self) -> Features {
-        if self.is_gated { features_with(Expr::from(var::N) * 2) } else { features() }
+        features::of(self.variant)
     }
 
     /// TMA takes no arrays of pointers. Where aligned calls are left to it, such a batch is best served as an unaligned
     /// one is: the narrow kernels come in all sizes.
     fn features_among(&self, candidates: &[Candidate]) -> Features {
         let mut features = self.features();
-        if !self.is_gated
+        if self.is_plain()
             && candidates.iter().any(|one| one.traits.is_some_and(|traits| traits.transfer == Transfer::Tma))
             && let Some((Feature { name, expr }, _)) = &mut features.alignment
         {
@@ -241,15 +267,23 @@ impl Operation for Product {
     }
 
     fn permission(&self) -> Option<Var> {
-        matches!(self.dtype, DType::E4m3 | DType::E5m2).then_some(var::HAS_FAST_ACCUMULATION)
+        (matches!(self.dtype, DType::E4m3 | DType::E5m2) && self.variant != Variant::BlockScaled)
+            .then_some(var::HAS_FAST_ACCUMULATION)
     }
 
     fn activation(&self) -> Option<Var> {
-        (!self.is_gated).then_some(var::ACTIVATION)
+        (!self.is_gated()).then_some(var::ACTIVATION)
     }
 
     fn restrictions(&self) -> Vec<Restriction> {
-        let mut all = Restriction::usual(&[var::ALIGN_A, var::ALIGN_B, var::ALIGN_C], self.dtype.bytes());
+        // The operands of a quantised product are aligned.
+        let alignments = &[var::ALIGN_A, var::ALIGN_B, var::ALIGN_C]
+            [if self.variant.weights().is_some() { 2 } else { 0 }..];
+        let mut all = Restriction::usual(alignments, self.dtype.bytes());
+        all.extend(
+            (self.variant == Variant::BlockScaled)
+                .then_some(Restriction::AtMost(var::SCALES_B, Scales::Groups as i64)),
+        );
         all.push(Restriction::AtLeast(var::IS_BATCH_INVARIANT, 1));
         all.extend(self.permission().map(|var| Restriction::AtMost(var, 0)));
         all
@@ -278,10 +312,23 @@ impl BuiltIn for Product {
     }
 
     fn read_part(&self, call: &Call, place: u8) -> Option<View> {
-        let has_device_beta = call.operands[usize::from(operands::BETA)].is_some();
+        if !matches!(place, var::A | var::B | var::C | var::RESIDUAL) {
+            return None;
+        }
+        let has_device_beta = self.is_plain() && call.operands[usize::from(operands::BETA)].is_some();
         let is_read = place != var::C || has_device_beta || call.scalars[usize::from(var::BETA)] != 0.0;
-        let matrices = reference::matrices(*self, call).get(usize::from(place)).copied();
-        if is_read { matrices } else { Some(View::flat(0)) }
+        Some(if is_read { reference::matrix(*self, call, place) } else { View::flat(0) })
+    }
+
+    fn indices(&self, call: &Call, place: u8, rng: Option<&mut ChaCha8Rng>) -> Option<Vec<i32>> {
+        (place == var::OFFSETS && self.variant.takes_groups()).then(|| grouped::offsets(call, rng))
+    }
+
+    fn encoded(&self, call: &Call, place: u8, rng: &mut ChaCha8Rng) -> Option<Vec<u32>> {
+        self.variant
+            .weights()
+            .filter(|_| place == var::B)
+            .map(|format| quantized::random_strips(format, call, rng))
     }
 
     fn pointees(&self, call: &Call, place: u8) -> Option<(Operand, Vec<usize>)> {
@@ -289,7 +336,7 @@ impl BuiltIn for Product {
         let alignment = get(*[var::ALIGN_A, var::ALIGN_B, var::ALIGN_C].get(index)?) as u32;
         let array = call.operands[index].filter(|_| get(var::HAS_POINTER_ARRAYS) == 1)?;
         let dtype = if place == var::C { DType::ALL[get(var::OUTPUT_TYPE)] } else { self.dtype.storage() };
-        let view = reference::matrices(*self, call)[index];
+        let view = reference::matrix(*self, call, place);
         let elements =
             if array.elements == 0 { 0 } else { view.index(view.extents.map(|size| size - 1)) + 1 };
         let starts = (0..array.elements as usize).map(|matrix| matrix * view.strides[0]).collect();
@@ -297,6 +344,17 @@ impl BuiltIn for Product {
     }
 
     fn routine(&self) -> Option<baseline::Operation> {
-        (!self.is_gated).then_some(baseline::Operation::Gemm(self.layout))
+        self.is_plain().then_some(baseline::Operation::Gemm(self.layout))
+    }
+
+    /// Ours is in half precision, and cuBLASLt's in the type of A, without scales. Groups are a batch of their mean size.
+    fn twins(&self, call: &Call) -> Option<Twins> {
+        let [m, n, k, batch, groups] =
+            [var::M, var::N, var::K, var::BATCH, var::GROUPS].map(|var| call.frame.get(var));
+        let (occupied, half) =
+            (groups.min(m).max(1), if self.dtype.bytes() == 1 { DType::F16 } else { self.dtype });
+        let [own, vendor] = [half, self.dtype].map(|dtype| Box::new(Self::plain(dtype, Layout::NT)) as _);
+        let shape = vec![(m + occupied - 1) / occupied, n, k, batch * occupied];
+        (!self.is_plain() && !self.is_gated()).then_some(Twins { own, vendor, shape })
     }
 }

@@ -1,4 +1,4 @@
-//! The layers that treat each row of a matrix by itself: six kinds, with one implementation.
+//! The layers that treat each row of a matrix by itself: seven kinds, with one implementation.
 //!
 //! A shape leaves out what hardly changes a call's time, or is not known when it is planned: a norm's bias and
 //! residual, a gate's activation, and the sizes of tables and caches.
@@ -8,7 +8,7 @@ mod reference;
 mod trials;
 
 use kernelpack::{
-    Activation, ArgMax, DType, Embedding, Gate, Gpu, Norm, Rope, Softmax,
+    Activation, ArgMax, DType, Embedding, Gate, Gpu, Norm, Quantize, Rope, Softmax,
     format::{Call, Contract, Frame, Schema, ShapeKey, rows::*},
 };
 use kernelpack_kernels::{
@@ -42,6 +42,16 @@ const NORM: Choice = Choice {
     is_transposition: false,
 };
 
+const OUTPUT: Choice = Choice {
+    list: "outputs",
+    column: "output",
+    parse: |text| match text.parse()? {
+        dtype if QUANTIZED_TYPES.contains(&dtype) => Ok(dtype.name()),
+        dtype => Err(Error::input(format!("a quantisation gives s8, e4m3 or e5m2, not {dtype}"))),
+    },
+    is_transposition: false,
+};
+
 /// A kind with these layers, each with the flags of its `run`.
 macro_rules! kind {
     ($shapes:expr, $($layer:ident: $flags:ty),+) => {
@@ -67,6 +77,16 @@ pub(super) static EMBEDDING_KIND: Catalogue =
 pub(super) static ROPE_KIND: Catalogue =
     kind!(ShapeFormat::of(&ROPE_SCHEMA, &["tokens", "heads", "dim"], &[]), Rope: flags::RopeFiles);
 
+pub(super) static QUANTIZE_KIND: Catalogue = Catalogue {
+    shapes: ShapeFormat::of(&QUANTIZE_SCHEMA, HEADER, &[OUTPUT]),
+    takes: |dtype| TYPES.contains(&dtype),
+    operations: |dtype| {
+        QUANTIZED_TYPES.map(|output| Box::new(RowLayer::new(Layer::Quantize(output), dtype)) as _).into()
+    },
+    by_sizes: &[Subcommand::new::<flags::sizes::Quantize>("quantize")],
+    by_arrays: &[Subcommand::new::<flags::QuantizeFiles>("quantize")],
+};
+
 /// One layer in one type.
 #[derive(Clone, Debug)]
 struct RowLayer {
@@ -77,7 +97,8 @@ struct RowLayer {
 
 impl RowLayer {
     fn new(layer: Layer, dtype: DType) -> Self {
-        Self { layer, dtype, signature: format!("{layer}/{dtype}") }
+        let output = if let Layer::Quantize(output) = layer { format!("/{output}") } else { String::new() };
+        Self { layer, dtype, signature: format!("{}/{dtype}{output}", layer.name()) }
     }
 
     fn schema(&self) -> &'static Schema {
@@ -88,6 +109,7 @@ impl RowLayer {
             Layer::Gate => &GATE_SCHEMA,
             Layer::Embedding => &EMBEDDING_SCHEMA,
             Layer::Rope => &ROPE_SCHEMA,
+            Layer::Quantize(_) => &QUANTIZE_SCHEMA,
         }
     }
 
@@ -104,6 +126,9 @@ impl RowLayer {
                 Trial::of(Gate::halves(dtype, rows, columns, Activation::Silu).alignment(alignment))
             }
             Layer::Embedding => Trial::of(Embedding::new(dtype, rows, [rows, columns]).alignment(alignment)),
+            Layer::Quantize(output) => {
+                Trial::of(Quantize::new(dtype, rows, columns, output).alignment(alignment))
+            }
             Layer::Rope => {
                 let (tokens, dim, kv_heads) = (size("tokens"), size("dim"), size("kv_heads"));
                 let pairs = values.get("pairs").map_or(dim / 2, |pairs| pairs[0]);

@@ -30,6 +30,7 @@ pub(super) fn read_part(layer: Layer, frame: &Frame, place: u8) -> Option<View> 
     let (sizes, leading) = match (layer, place) {
         (Layer::Embedding, INPUT) => ([frame.get(ENTRIES), columns], LD_INPUT),
         (Layer::Rope, INPUT) => ([rows, (frame.get(HEADS) + 2 * frame.get(KV_HEADS)) * columns], LD_INPUT),
+        (Layer::Quantize(_), INPUT) => ([rows / frame.get(RUNS).max(1), frame.get(ROW_COLUMNS)], LD_INPUT),
         (_, INPUT) => ([rows, columns << frame.get(HAS_HALVES)], LD_INPUT),
         (Layer::Gate, WEIGHT) | (Layer::RmsNorm | Layer::LayerNorm, RESIDUAL) => ([rows, columns], LD_SECOND),
         _ => return None,
@@ -68,6 +69,15 @@ impl<'a> Reference<'a> {
             }
             Layer::Gate => vec![output(OUTPUT, LD_OUTPUT, columns, Self::gate)],
             Layer::Embedding => vec![output(OUTPUT, LD_OUTPUT, columns, Self::embedding)],
+            Layer::Quantize(_) => {
+                let (runs, rows) = (self.size(RUNS), frame.get(ROWS) / frame.get(RUNS).max(1));
+                let values = matrix(frame, [rows, frame.get(ROW_COLUMNS)], LD_OUTPUT);
+                let scales = View { extents: [1, rows as usize, runs], strides: [0, runs, 1], start: 0 };
+                vec![
+                    Output { view: values, ..output(OUTPUT, LD_OUTPUT, columns, Self::quantized) },
+                    Output { view: scales, ..output(SCALES, LD_OUTPUT, columns, Self::scales) },
+                ]
+            }
             Layer::Rope => {
                 let caches = [KEY_CACHE, VALUE_CACHE].into_iter().filter(|_| self.size(KV_HEADS) > 0);
                 let queries = output(OUTPUT, LD_OUTPUT, self.size(HEADS) * columns, Self::queries);
@@ -126,6 +136,33 @@ impl<'a> Reference<'a> {
                 (values[column] - centre, scale * self.read(WEIGHT, column), self.read(BIAS, column));
             let error = share * (distance.abs() + spread) * factor.abs() + epsilon(self.dtype) * bias.abs();
             self.stored(distance * factor + bias, error)
+        };
+        columns.map(expected).collect()
+    }
+
+    /// The scale of one of a row's runs, and the type that it leads to.
+    fn scale(self, row: usize, run: usize) -> (f64, DType) {
+        let output = self.call.operands[usize::from(OUTPUT)].map_or(DType::S8, |output| output.dtype);
+        let columns = run * self.size(COLUMNS)..self.size(ROW_COLUMNS).min((run + 1) * self.size(COLUMNS));
+        let top = columns.map(|column| self.input(row, column).abs()).fold(libm::exp2(-100.0), f64::max);
+        (top / greatest(output), output)
+    }
+
+    fn scales(self, row: usize, runs: Range<usize>) -> Vec<Expected> {
+        runs.map(|run| Expected::stored(self.scale(row, run).0, 0.0, Activation::Identity, DType::F32))
+            .collect()
+    }
+
+    fn quantized(self, row: usize, columns: Range<usize>) -> Vec<Expected> {
+        let scales = Vec::from_iter((0..self.size(RUNS)).map(|run| self.scale(row, run)));
+        let expected = |column: usize| {
+            let (scale, output) = scales[column / self.size(COLUMNS)];
+            Expected::saturated(
+                [self.input(row, column) / scale, 0.0],
+                Activation::Identity.into(),
+                1.0,
+                output,
+            )
         };
         columns.map(expected).collect()
     }

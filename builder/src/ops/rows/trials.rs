@@ -3,7 +3,7 @@
 use std::fmt::Debug;
 
 use kernelpack::{
-    ArgMax, DType, Embedding, Gate, Norm, Problem, Rope, Softmax,
+    ArgMax, DType, Embedding, Gate, Norm, Problem, Quantize, Rope, Scales, Softmax,
     format::{Call, operands, rows::*},
 };
 use kernelpack_kernels::rows::Layer;
@@ -90,6 +90,11 @@ fn draw(&RowLayer { layer, dtype, .. }: &RowLayer, most: [usize; 2], draws: &mut
         Layer::Embedding => {
             let embedding = Embedding::new(dtype, rows, [draws.about(20), columns]);
             Trial::of(embedding.leading_dimensions(input, output).alignment(alignment))
+        }
+        Layer::Quantize(to) => {
+            let quantize =
+                Quantize::new(dtype, rows, columns, to).scales(draws.pick(&[Scales::Rows, Scales::Groups]));
+            Trial::of(quantize.leading_dimensions(input, output).alignment(alignment))
         }
         Layer::Rope => Trial::of(draw_rope(dtype, most == SIZES[0], draws).alignment(alignment)),
     };

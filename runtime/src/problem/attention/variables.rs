@@ -76,6 +76,7 @@ pub static SCHEMA: Schema = Schema {
     name: "attention",
     revision: 1,
     variants: None,
+    last_part: "layout",
     variables: &NAMES,
     shape: &SHAPE,
     keys: &[

@@ -81,6 +81,7 @@ pub static SCHEMA: Schema = Schema {
     name: "conv",
     revision: 3,
     variants: None,
+    last_part: "layout",
     variables: &NAMES,
     shape: &SHAPE,
     keys: &[

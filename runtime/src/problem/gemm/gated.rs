@@ -1,17 +1,13 @@
 //! A product whose columns are pairs, of which the first gates the second: SwiGLU, GeGLU and their like.
 
-use super::{Gemm, variables};
+use super::{Gemm, Specials, variant::require_all};
 use crate::{
-    error::{Error, Result},
-    problem::{Call, check, operands, signature},
+    error::Result,
+    problem::{Call, check, operands},
     types::{Activation, DType, Layout},
 };
 
 impl Gemm {
-    /// The types of a gated GEMM.
-    #[doc(hidden)]
-    pub const GATED_TYPES: &[DType] = &[DType::F16, DType::Bf16, DType::F32, DType::Tf32];
-
     /// Makes it `C = activation(A Wgateᵀ) * (A Wupᵀ)`, in one launch that stores neither product. That is SwiGLU with
     /// [`Activation::Silu`], and GeGLU with either GELU.
     ///
@@ -28,9 +24,8 @@ impl Gemm {
     ///
     /// Its tables are those of `gated-gemm`. The types are `f16`, `bf16`, `f32` and `tf32`, and C has that of A. It takes
     /// no beta, scales, residual, row bias, factors on the device or arrays of pointers.
-    pub const fn gated(mut self, activation: Activation) -> Self {
-        self.options.is_gated = true;
-        self.layout(Layout::NT).activation(activation)
+    pub const fn gated(self, activation: Activation) -> Self {
+        self.with(Specials { is_gated: true, ..self.specials() }).layout(Layout::NT).activation(activation)
     }
 
     /// The B of a [gated](Gemm::gated) GEMM, from two weights of `[n, k]`. With a `k` of 1 it joins two biases.
@@ -57,17 +52,10 @@ impl Gemm {
         Ok(Vec::from_iter(pairs.flat_map(<[&[T]; 2]>::from)).concat())
     }
 
-    /// The name of the gated tables for a type, such as `gated-gemm/f16/NT`.
-    #[doc(hidden)]
-    pub fn gated_signature(dtype: DType) -> &'static str {
-        signature!("gated-gemm", dtype, (), [() => "NT"])
-    }
-
     /// Refuses what only a plain GEMM can do.
-    pub(super) fn check_gate(&self) -> Result<()> {
-        let (options, output) = (&self.options, self.output.unwrap_or(self.dtype).storage());
-        let rules = [
-            (Self::GATED_TYPES.contains(&self.dtype), "a gated GEMM multiplies f16, bf16, f32 or tf32"),
+    pub(super) fn check_gate(&self, output: DType) -> Result<()> {
+        let options = &self.options;
+        require_all([
             (output == self.dtype.storage(), "a gated GEMM's output has the type of its inputs"),
             (self.layout == Layout::NT, "a gated GEMM's layout is NT: its weights are stored as [2 n, k]"),
             (self.beta == 0.0, "a gated GEMM takes no beta"),
@@ -77,25 +65,16 @@ impl Gemm {
                 "a gated GEMM takes no residual",
             ),
             (!options.has_pointer_arrays, "a gated GEMM takes no arrays of pointers"),
-        ];
-        match rules.into_iter().find(|(holds, _)| !holds) {
-            Some((_, rule)) => Err(Error::InvalidEpilogue { rule }),
-            None => check(self.n < 1 << 30, "n", self.n, "below 2^30 in a gated GEMM"),
-        }
+        ])?;
+        check(self.n < 1 << 30, "n", self.n, "below 2^30 in a gated GEMM")
     }
 
-    /// A gated GEMM has rules of its own for its types, so a plain one's advice would mislead.
-    #[cold]
-    pub(super) fn reword(&self, plain: Error) -> Error {
-        self.check_gate().err().filter(|_| self.options.is_gated).unwrap_or(plain)
-    }
-
-    /// Turns the call of a plain GEMM, whose B is already twice as long, into a gated one.
-    pub(super) fn make_gated(&self, call: &mut Call) {
-        (call.schema, call.signature) = (Some(&variables::GATED_SCHEMA), Self::gated_signature(self.dtype));
+    /// Turns the call of a valid product into a gated one.
+    pub(super) fn lower_gate(&self, call: &mut Call) -> Result<()> {
         if let Some([Some(bias), others @ ..]) = call.operands.get_mut(usize::from(operands::BIAS)..) {
             bias.elements *= 2;
             others.fill(None);
         }
+        self.lower_b(2 * self.n, call)
     }
 }

@@ -16,6 +16,39 @@ use crate::{
 };
 
 impl Gemm {
+    #[inline(always)]
+    pub(super) fn lower_plain(&self, call: &mut Call) -> Result<()> {
+        call.begin(&variables::SCHEMA, Self::signature(self.dtype, self.layout));
+        let output = output_type(self.dtype, self.output, [self.alpha, self.beta], self.activation.function)?;
+        call.needs_revision(ADDITIONS.product(self.dtype, output, self.activation.function));
+        self.lower_product(output, call)
+    }
+
+    /// What every variant has, in a call that has begun.
+    #[inline(always)]
+    pub(super) fn lower_product(&self, output: DType, call: &mut Call) -> Result<()> {
+        use variables::*;
+        let (m, n, k) = (size("m", self.m)?, size("n", self.n)?, size("k", self.k)?);
+        let (batch, input) = (size("the batch", self.batch)?, self.dtype.storage());
+        let (a_rows, a_columns) = if self.layout.a_transposed() { (k, m) } else { (m, k) };
+        let (b_rows, b_columns) = if self.layout.b_transposed() { (n, k) } else { (k, n) };
+        self.lower_matrix(&MATRIX_A, input, a_rows, a_columns, call)?;
+        self.lower_matrix(&MATRIX_B, input, b_rows, b_columns, call)?;
+        self.lower_matrix(&MATRIX_C, output, m, n, call)?;
+        self.allow_addends(output, output.bias(), call);
+
+        call.scalars = self.activation.scalars(self.alpha, self.beta)?;
+        call.set(M, m);
+        call.set(N, n);
+        // An empty sum reads neither A nor B, which is what BLAS promises for alpha = 0.
+        call.set(K, if self.alpha == 0.0 { 0 } else { k });
+        call.set(BATCH, batch);
+        call.set(OUTPUT_TYPE, output as u64);
+        call.set(ACTIVATION, self.activation.function as u64);
+        call.set(Var::WORKSPACE_LIMIT, self.workspace_limit);
+        if self.options == Options::NONE { Ok(()) } else { self.lower_options(output, call) }
+    }
+
     /// Checks the leading dimension and the batch stride that may be `given` for matrices of `rows` and `columns`.
     #[inline(always)]
     fn strides(
@@ -94,6 +127,15 @@ impl Gemm {
         Ok(())
     }
 
+    /// Replaces a valid call's B with one of `[rows, k]`.
+    pub(super) fn lower_b(&self, rows: u64, call: &mut Call) -> Result<()> {
+        let aligned = call.frame.get(variables::ALIGN_B) as u64;
+        self.lower_matrix(&MATRIX_B, self.dtype.storage(), rows, self.k, call)?;
+        // Batch invariance may have lowered it.
+        call.set(variables::ALIGN_B, aligned.min(call.frame.get(variables::ALIGN_B) as u64));
+        Ok(())
+    }
+
     /// Allows a dense residual and the biases, unless the output is exact. C has been checked, so no size overflows.
     #[inline(always)]
     fn allow_addends(&self, output: DType, bias: DType, call: &mut Call) {
@@ -112,10 +154,6 @@ impl Gemm {
     #[inline(never)]
     fn lower_options(&self, output: DType, call: &mut Call) -> Result<()> {
         let options = &self.options;
-        if options.is_gated {
-            self.check_gate()?;
-            self.lower_matrix(&MATRIX_B, self.dtype.storage(), 2 * self.n, self.k, call)?;
-        }
         if let Some(bias) = options.bias_type.map(DType::storage) {
             match (output, bias) {
                 (DType::S32, _) => return Err(Error::InexactEpilogue { what: "bias" }),
@@ -140,9 +178,6 @@ impl Gemm {
         let is_fp8 = matches!(self.dtype, DType::E4m3 | DType::E5m2);
         call.set(variables::HAS_CONSTANT_WEIGHTS, options.has_constant_weights.into());
         call.set(variables::HAS_FAST_ACCUMULATION, (options.has_fast_accumulation && is_fp8).into());
-        if options.is_gated {
-            self.make_gated(call);
-        }
         Ok(())
     }
 
@@ -222,7 +257,7 @@ struct Strides {
 const INVARIANT_SIZES: &[(Var, i64)] = &[(variables::M, 256), (variables::BATCH, 1)];
 
 /// Raise the revision in [`variables::SCHEMA`] with each.
-const ADDITIONS: Additions =
+pub(super) const ADDITIONS: Additions =
     Additions { activations: &later_activations(PIECEWISE_REVISION), ..Additions::NONE };
 
 // SAFETY: `lower` requires of each buffer all that the problem touches.
@@ -233,31 +268,10 @@ unsafe impl Problem for Gemm {
 
     #[inline]
     fn lower(&self, call: &mut Call) -> Result<()> {
-        use variables::*;
-        call.begin(&SCHEMA, Self::signature(self.dtype, self.layout));
-        let (m, n, k) = (size("m", self.m)?, size("n", self.n)?, size("k", self.k)?);
-        let batch = size("the batch", self.batch)?;
-        let input = self.dtype.storage();
-        let output = output_type(self.dtype, self.output, [self.alpha, self.beta], self.activation.function)
-            .map_err(|error| self.reword(error))?;
-        let (a_rows, a_columns) = if self.layout.a_transposed() { (k, m) } else { (m, k) };
-        let (b_rows, b_columns) = if self.layout.b_transposed() { (n, k) } else { (k, n) };
-        self.lower_matrix(&MATRIX_A, input, a_rows, a_columns, call)?;
-        self.lower_matrix(&MATRIX_B, input, b_rows, b_columns, call)?;
-        self.lower_matrix(&MATRIX_C, output, m, n, call)?;
-        self.allow_addends(output, output.bias(), call);
-        call.needs_revision(ADDITIONS.product(self.dtype, output, self.activation.function));
-
-        call.scalars = self.activation.scalars(self.alpha, self.beta)?;
-        call.set(M, m);
-        call.set(N, n);
-        // An empty sum reads neither A nor B, which is what BLAS promises for alpha = 0.
-        call.set(K, if self.alpha == 0.0 { 0 } else { k });
-        call.set(BATCH, batch);
-        call.set(OUTPUT_TYPE, output as u64);
-        call.set(ACTIVATION, self.activation.function as u64);
-        call.set(Var::WORKSPACE_LIMIT, self.workspace_limit);
-        if self.options == Options::NONE { Ok(()) } else { self.lower_options(output, call) }
+        match self.specials {
+            None => self.lower_plain(call),
+            Some(specials) => specials.lower(self, call),
+        }
     }
 }
 

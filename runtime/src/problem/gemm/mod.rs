@@ -1,9 +1,14 @@
 //! The description of a matrix product.
 
 mod gated;
+mod grouped;
 mod lowering;
+mod quantized;
+mod scaled;
 pub mod variables;
+mod variant;
 
+use self::variant::Specials;
 use super::{VECTOR_BYTES, activation::Activator, signature};
 use crate::types::{Activation, DType, Layout};
 
@@ -39,6 +44,7 @@ pub struct Gemm {
     activation: Activator,
     workspace_limit: u64,
     options: Options,
+    specials: Option<Specials>,
 }
 
 /// What most problems leave as it is.
@@ -52,7 +58,6 @@ struct Options {
     is_batch_invariant: bool,
     has_constant_weights: bool,
     has_fast_accumulation: bool,
-    is_gated: bool,
 }
 
 impl Options {
@@ -65,7 +70,6 @@ impl Options {
         is_batch_invariant: false,
         has_constant_weights: false,
         has_fast_accumulation: false,
-        is_gated: false,
     };
 }
 
@@ -91,6 +95,7 @@ impl Gemm {
             activation: Activator::new(Activation::Identity),
             workspace_limit: Self::DEFAULT_WORKSPACE_BYTES as u64,
             options: Options::NONE,
+            specials: None,
         }
     }
 
@@ -113,8 +118,11 @@ impl Gemm {
     /// `s32` is exact: it takes whole numbers for alpha and beta, and no bias, residual, scale or activation. It
     /// wraps round where it overflows, which a sum of 131,072 products or more can.
     /// `s8` is rounded to the nearest even number and saturated.
+    ///
+    /// An 8-bit product can also write the types of one [with scales](Gemm::scales), and is then one of those.
     pub const fn output(self, dtype: DType) -> Self {
-        Self { output: Some(dtype), ..self }
+        let may_be_scaled = self.dtype.bytes() == 1;
+        Self { output: Some(dtype), ..if may_be_scaled { self.with(self.specials()) } else { self } }
     }
 
     /// The type of both biases: by default the output's [bias type](DType::bias). Beside an `f16` or `bf16`

@@ -15,6 +15,7 @@ macro_rules! alignment_method {
 mod embedding;
 mod gate;
 mod norm;
+mod quantize;
 mod rope;
 mod softmax;
 pub mod variables;
@@ -24,6 +25,7 @@ pub use self::{
     embedding::Embedding,
     gate::Gate,
     norm::Norm,
+    quantize::Quantize,
     rope::Rope,
     softmax::{ArgMax, Softmax},
 };

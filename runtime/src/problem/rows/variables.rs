@@ -12,12 +12,23 @@ use crate::{
 
 /// The types that they all take.
 pub const TYPES: [DType; 3] = [DType::F16, DType::Bf16, DType::F32];
+/// Those that a quantisation gives.
+pub const QUANTIZED_TYPES: [DType; 3] = [DType::S8, DType::E4m3, DType::E5m2];
 /// Raise the revision in [`GATE_SCHEMA`] with each new one.
 pub const GATE_ACTIVATIONS: [Activation; 3] = [Activation::Silu, Activation::Gelu, Activation::GeluErf];
 
-/// Those of the output. A rotary embedding has one for each token of the batch.
+/// The greatest finite value of one of those that a quantisation gives.
+pub const fn greatest(output: DType) -> f64 {
+    match output {
+        DType::E4m3 => 448.0,
+        DType::E5m2 => 57_344.0,
+        _ => 127.0,
+    }
+}
+
+/// Those of the output. A rotary embedding has one for each token of the batch, and a quantisation for each scale.
 pub const ROWS: Var = Var(4);
-/// Those of a row, or of one half of a gate's, or of one head.
+/// Those of a row, or of one half of a gate's, or of one head, or those that share a scale.
 pub const COLUMNS: Var = Var(5);
 /// A power of two up to 16 that divides, in bytes, the address and the length of every row, head and run of pairs.
 pub const ALIGNMENT: Var = Var(6);
@@ -45,13 +56,16 @@ pub const PAGE_SLOTS: Var = Var(19);
 pub const TABLE_PAGES: Var = Var(20);
 /// 1 if the cosines and the sines have a column for each rotated value, and 0 if they have one for each pair.
 pub const HAS_WIDE_TABLES: Var = Var(21);
+/// In a quantisation, the scales of one of the matrix's own rows, and its length.
+pub const RUNS: Var = Var(22);
+pub const ROW_COLUMNS: Var = Var(23);
 
 /// The name of each variable.
 #[rustfmt::skip]
-pub const NAMES: [&str; 22] = [
+pub const NAMES: [&str; 24] = [
     "multiprocessors", "shared_bytes", "workspace_limit", "is_prepared", "rows", "columns", "alignment", "ld_input",
     "ld_output", "ld_second", "activation", "has_halves", "entries", "heads", "pairs", "is_interleaved",
-    "sequence_tokens", "kv_heads", "cache_pages", "page_slots", "table_pages", "has_wide_tables",
+    "sequence_tokens", "kv_heads", "cache_pages", "page_slots", "table_pages", "has_wide_tables", "runs", "row_columns",
 ];
 
 /// The number of a norm's one scalar.
@@ -62,6 +76,7 @@ const PLAIN: Schema = Schema {
     name: "softmax",
     revision: 1,
     variants: None,
+    last_part: "layout",
     variables: &NAMES,
     shape: &[ROWS, COLUMNS],
     keys: &[
@@ -109,6 +124,17 @@ pub static EMBEDDING_SCHEMA: Schema = Schema {
         OperandSpec::new("table", "the table", operands::INPUT, Access::In),
         OUTPUT_SPEC,
         OperandSpec::new("ids", "the list of ids", operands::INDICES, Access::In),
+    ],
+    ..PLAIN
+};
+
+pub static QUANTIZE_SCHEMA: Schema = Schema {
+    name: "quantize",
+    last_part: "output",
+    operands: &[
+        INPUT_SPEC,
+        OUTPUT_SPEC,
+        OperandSpec::new("scales", "the array of scales", operands::SCALES, Access::Out),
     ],
     ..PLAIN
 };

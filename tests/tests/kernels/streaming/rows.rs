@@ -22,14 +22,18 @@ use crate::{
 };
 
 fn row_families(layer: Layer, dtype: DType, gpu: &Gpu) -> Vec<Family> {
-    families!(Name::new(&format!("{layer}/{dtype}")).as_str(), rows::space(layer, dtype, gpu)).collect()
+    let signature = match layer {
+        Layer::Quantize(output) => format!("{}/{dtype}/{output}", layer.name()),
+        _ => format!("{layer}/{dtype}"),
+    };
+    families!(Name::new(&signature).as_str(), rows::space(layer, dtype, gpu)).collect()
 }
 
 /// Every configuration that takes a problem on an A100, and has some words in its line. There must be one.
 fn admitting(problem: &(impl Problem + Debug), words: &str) -> Vec<Recipe> {
     let call = Call::new(problem, &gpu("a100")).unwrap();
     let signature = SignatureParts::of(call.signature);
-    let (layer, _) = Layer::NAMES.into_iter().find(|(_, name)| *name == signature.operation).unwrap();
+    let layer = Layer::all().find(|layer| layer.name() == signature.operation).unwrap();
     let all = row_families(layer, signature.parse_dtype().unwrap(), &gpu("a100"));
     let mut recipes = Vec::from_iter(all.into_iter().flat_map(|family| family.recipes));
     recipes.retain(|Recipe { configuration, .. }| {
@@ -47,8 +51,7 @@ fn sector_bytes(checked: &Checked) -> u64 {
 #[test]
 fn every_kernel_has_no_spills_and_no_division_and_is_right_on_ragged_problems_and_hostile_indices() {
     let (assembler, seed) = (assembler(), setting("KERNELPACK_SEED", 0));
-    let signatures =
-        Vec::from_iter(Layer::NAMES.into_iter().flat_map(|(layer, _)| TYPES.map(|dtype| (layer, dtype))));
+    let signatures = Vec::from_iter(Layer::all().flat_map(|layer| TYPES.map(|dtype| (layer, dtype))));
     let failures = signatures.into_par_iter().enumerate().flat_map_iter(|(turn, (layer, dtype))| {
         let name = GENERATIONS[(turn + turn / 6 + seed as usize) % GENERATIONS.len()];
         let failure =
@@ -61,8 +64,14 @@ fn every_kernel_has_no_spills_and_no_division_and_is_right_on_ragged_problems_an
 
 #[test]
 fn the_required_configurations_have_no_guard() {
-    for (layer, _) in Layer::NAMES {
-        let configuration = rows::required(layer, F16, &gpu("p100"))[0].recipe().configuration;
+    for layer in Layer::all() {
+        let configuration = GENERATIONS
+            .iter()
+            .flat_map(|name| rows::required(layer, F16, &gpu(name)))
+            .next()
+            .unwrap()
+            .recipe()
+            .configuration;
         assert!(configuration.guards.is_empty() && configuration.workspace_bytes == 0.into(), "{layer}");
     }
 }

@@ -2,7 +2,7 @@
 
 use std::{fmt, str::FromStr};
 
-use kernelpack::Layout;
+use kernelpack::{Layout, format::gemm::Variant};
 
 use crate::{
     config::{
@@ -162,8 +162,31 @@ const TRANSFERS: [(Transfer, &str); 3] =
 /// Keys that have only one value.
 const PING_PONG: (&str, &str) = ("consumers", "pingpong");
 const COARSE: (&str, &str) = ("sums", "coarse");
-const GATED: (&str, &str) = ("epilogue", "gated");
 const DEPENDENT: (&str, &str) = ("launch", "dependent");
+
+/// The word of each variant but the plain one. That of quantised weights has their format.
+const VARIANTS: [(Variant, (&str, &str)); 4] = [
+    (Variant::Gated, ("epilogue", "gated")),
+    (Variant::Scaled, ("scales", "rows")),
+    (Variant::BlockScaled, ("scales", "blocks")),
+    (Variant::Grouped, ("batch", "grouped")),
+];
+const WEIGHTS: &str = "weights";
+
+fn variant_word(variant: Variant) -> Option<(&'static str, &'static str)> {
+    let listed = VARIANTS.into_iter().find(|(own, _)| *own == variant).map(|(_, word)| word);
+    listed.or(variant.weights().map(|format| (WEIGHTS, format.name())))
+}
+
+/// Takes the first word of a variant. Any other is left, and so refused.
+fn read_variant(fields: &mut Fields<'_>) -> Result<Variant, ParseError> {
+    let Some((_, (key, example))) = VARIANTS.into_iter().find(|(_, (key, _))| fields.has(key)) else {
+        return Ok(fields.take_if_given(WEIGHTS, "q4_k", named)?.map_or(Variant::Plain, Variant::Quantized));
+    };
+    fields.take(key, example, |text| {
+        VARIANTS.into_iter().find(|(_, word)| *word == (key, text)).map(|(variant, _)| variant)
+    })
+}
 
 /// What a line means if it does not say.
 fn usual_pixels(gather: Option<Gather>, layout: Layout) -> Pixels {
@@ -196,7 +219,7 @@ impl Blueprint {
             word(("cluster", &cluster), self.cluster_blocks() > 1),
             word(COARSE, self.has_coarse_sums),
             word(DEPENDENT, self.is_dependent),
-            word(GATED, self.is_gated),
+            variant_word(self.variant).and_then(|own| word(own, true)),
             word(
                 ("pixels", PIXELS[self.pixels as usize].1),
                 self.pixels != usual_pixels(self.gather, self.layout),
@@ -258,6 +281,7 @@ impl Config {
         let stages = fields.take("stages", "3", number)?;
         let load_bytes = fields.take("load", "16x16", numbers)?;
         let cluster = fields.take_if_given("cluster", "2x1", numbers)?.unwrap_or([1, 1]);
+        let variant = read_variant(fields)?;
         let mut has = |(key, value)| {
             fields.take_if_given(key, value, |text| (text == value).then_some(())).map(|word| word.is_some())
         };
@@ -273,7 +297,7 @@ impl Config {
             cluster,
             has_coarse_sums: has(COARSE)?,
             is_dependent: has(DEPENDENT)?,
-            is_gated: has(GATED)?,
+            variant,
             dtype,
             block,
             warps,

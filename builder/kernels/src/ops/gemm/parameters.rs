@@ -1,6 +1,6 @@
 //! The parameters of the tiled kernels.
 
-use kernelpack::format::{self, Argument, Value};
+use kernelpack::format::{self, Argument, Value, gemm::Variant};
 
 use crate::{
     launch::parameters::KernelParameters,
@@ -12,7 +12,9 @@ use crate::{
             destination::{Destination, MAP_C, Matrices, MatrixParams},
         },
         loader::{Transfer, gather, im2col::VOLUME_MAP},
+        main_loop::block_scales,
         scheduler::Tiling,
+        weights::loader::{self as weights, RECORDS_MAP},
     },
 };
 
@@ -28,6 +30,8 @@ pub struct Arguments {
     pub operands: [Option<Matrices>; 2],
     pub maps: Vec<format::TensorMap>,
     pub gather: gather::Arguments,
+    pub weights: weights::Arguments,
+    pub block_scales: block_scales::Arguments,
     pub tiling: Tiling,
     pub destination: Destination,
     pub has_constant_weights: Value,
@@ -38,7 +42,9 @@ impl Arguments {
         let mut parameters = KernelParameters::default();
         if blueprint.transfer == Transfer::Tma {
             let map_c = (blueprint.store() == Store::Tma).then_some(MAP_C);
-            let maps = MAPS.into_iter().chain(map_c).chain(blueprint.gather.map(|_| VOLUME_MAP));
+            let records = blueprint.weights().filter(|tile| tile.parts().len() > 1).map(|_| RECORDS_MAP);
+            let maps =
+                MAPS.into_iter().chain(records).chain(map_c).chain(blueprint.gather.map(|_| VOLUME_MAP));
             parameters.declarations.extend(maps.map(Param::map_declaration));
             parameters.arguments.extend(self.maps.iter().map(|map| Argument::TensorMap(map.clone().into())));
             parameters = parameters.int(HAS_CONSTANT_WEIGHTS, self.has_constant_weights);
@@ -49,8 +55,13 @@ impl Arguments {
                 None => operand.add_to(parameters, self.operands[side]),
             };
         }
+        let parameters = match blueprint.variant {
+            Variant::Quantized(_) => self.weights.add_to(parameters),
+            Variant::BlockScaled => self.block_scales.add_to(parameters),
+            Variant::Plain | Variant::Gated | Variant::Scaled | Variant::Grouped => parameters,
+        };
         let parameters = self.tiling.add_to(parameters, blueprint);
-        if blueprint.is_gated {
+        if blueprint.is_gated() {
             return self.destination.add_gated_to(parameters);
         }
         let parameters = self.destination.add_to(parameters, blueprint.dtype);

@@ -2,10 +2,10 @@
 
 use kernelpack::{
     DType,
-    format::{Attribute, Expr, Memory, Value, Var, gemm as call},
+    format::{Attribute, Expr, Memory, Value, Var, gemm as call, gemm::Variant},
 };
 
-use super::{Config, Split, parameters::Arguments, tensor_maps};
+use super::{Config, Split, parameters::Arguments, space::GENERAL_WEIGHTS_TILING, tensor_maps};
 use crate::{
     launch::{
         divisor::DivisorArgument,
@@ -20,9 +20,12 @@ use crate::{
         blueprint::Blueprint,
         counter,
         epilogue::destination::{Destination, Matrices},
+        groups::Groups,
         loader::{Transfer, gather},
+        main_loop::block_scales,
         reduction,
         scheduler::{Grid, Order, Tiling},
+        weights,
     },
 };
 
@@ -113,7 +116,7 @@ impl Config {
         let mut recipe = RecipeBuilder::new(self, KernelId::Gemm(self.blueprint));
         let product = Product {
             m: call::M.into(),
-            n: if self.blueprint.is_gated { recipe.draft.value(of(call::N) * 2) } else { call::N.into() },
+            n: if self.blueprint.is_gated() { recipe.draft.value(of(call::N) * 2) } else { call::N.into() },
             k: call::K.into(),
             batch: call::BATCH.into(),
             groups: constant(1),
@@ -123,13 +126,7 @@ impl Config {
                 Matrix::Dense(matrices(call::B, call::LDB, call::STRIDE_B), of(call::ALIGN_B)),
             ],
             destination,
-            output_bytes: self
-                .blueprint
-                .dtype
-                .outputs()
-                .iter()
-                .map(size_if)
-                .fold(of(0), |sum, size| size + sum),
+            output_bytes: self.blueprint.outputs().iter().map(size_if).fold(of(0), |sum, size| size + sum),
             requests: Requests {
                 is_batch_invariant: call::IS_BATCH_INVARIANT.into(),
                 has_constant_weights: call::HAS_CONSTANT_WEIGHTS.into(),
@@ -152,6 +149,11 @@ impl Config {
                 Matrix::Dense(matrices, _) => arguments.operands[side] = Some(*matrices),
                 Matrix::Gathered(input) => arguments.gather = input.arguments,
             }
+        }
+        match blueprint.variant {
+            Variant::Quantized(_) => arguments.weights = weights::loader::Arguments::new(draft),
+            Variant::BlockScaled => arguments.block_scales = block_scales::Arguments::new(draft, blueprint),
+            Variant::Plain | Variant::Gated | Variant::Scaled | Variant::Grouped => {}
         }
         if blueprint.transfer == Transfer::Tma {
             arguments.maps = tensor_maps::all(draft, blueprint, product);
@@ -209,6 +211,8 @@ impl Config {
         let [tiles_m, tiles_n] = [(m, 0), (n, 1)].map(|(size, side)| {
             of(size).ceil_div(constant(blueprint.extent(side) * blueprint.cluster[side]))
         });
+        let row_groups = row_groups(blueprint);
+        let tiles_m = row_groups.map_or(tiles_m, |groups| groups.most_tiles(m, blueprint.block.m));
         let [tiles_m, tiles_n] = [tiles_m, tiles_n * product.phase_count()].map(|tiles| draft.value(tiles));
         let product_tiles = draft.value(tiles_m * tiles_n);
         let tiles = draft.value(product_tiles * batch * groups);
@@ -221,7 +225,9 @@ impl Config {
                 .map(|rows| DivisorArgument::new(draft, rows)),
         };
         let (whole_tiles, work_items, parts) = (tiles, tiles, constant(1));
-        let whole = Tiling { m, n, k, order, band, whole_tiles, work_items, parts, ..Tiling::default() };
+        let groups = row_groups.unwrap_or_default();
+        let whole =
+            Tiling { m, n, k, groups, order, band, whole_tiles, work_items, parts, ..Tiling::default() };
 
         let (candidates, wanted) = match self.split {
             Split::None => return whole,
@@ -267,7 +273,10 @@ impl Config {
         if blueprint.has_coarse_sums {
             draft.guard(of(requests.has_fast_accumulation));
         }
-        if !blueprint.takes_pointer_arrays() && product.destination.has_pointer_arrays != constant(0) {
+        if matches!(blueprint.variant, Variant::Plain | Variant::Gated)
+            && !blueprint.takes_pointer_arrays()
+            && product.destination.has_pointer_arrays != constant(0)
+        {
             draft.guard(of(product.destination.has_pointer_arrays).equals(0));
         }
         // Whether the workspace suffices depends on m, and so does whether a narrow tile spans A.
@@ -276,10 +285,18 @@ impl Config {
         if depends_on_m && requests.is_batch_invariant != constant(0) {
             draft.guard(of(requests.is_batch_invariant).equals(0));
         }
+        // Expanding weights takes nearly all the instructions that a multiprocessor can issue while they arrive, and the
+        // kernels for one row need half. So one row is left to those, and to the configuration that takes everything.
+        let is_general =
+            [blueprint.block, blueprint.warps] == GENERAL_WEIGHTS_TILING && self.split == Split::None;
+        if blueprint.has_rival_for_one_row() && !is_general {
+            draft.guard(of(1).less_than(product.m + requests.is_batch_invariant));
+        }
         for (side, operand) in product.operands.iter().enumerate() {
             let element_bytes = blueprint.tiles()[side].element_bytes();
             let (width, (_, columns)) = (blueprint.load_bytes[side], product.stored(blueprint, side));
-            let Matrix::Dense(_, alignment) = operand else { continue };
+            // The runtime has checked all that quantised weights need.
+            let (Matrix::Dense(_, alignment), None) = (operand, blueprint.weights()) else { continue };
             draft.guard(if width == element_bytes { of(1) } else { is_multiple(alignment.clone(), width) });
             if let Some(most) = blueprint.most_extents()[side] {
                 draft.guard(of(columns).at_most(constant(most)));
@@ -293,13 +310,25 @@ impl Config {
             // A block counts its work items in 31 bits.
             let [rows, columns] = [(product.m, 0), (product.n, 1)]
                 .map(|(size, side)| of(size).ceil_div(constant(blueprint.extent(side))));
+            let rows =
+                row_groups(blueprint).map_or(rows, |groups| groups.most_tiles(product.m, blueprint.block.m));
             draft.guard((rows * columns * product.batch).less_than(1 << 27));
         }
     }
 }
 
+/// Those of the call, if the kernel takes any.
+pub(super) fn row_groups(blueprint: &Blueprint) -> Option<Groups> {
+    blueprint
+        .variant
+        .takes_groups()
+        .then_some(Groups { offsets: Some(operand(call::OFFSETS)), count: call::GROUPS.into() })
+}
+
 fn sizes(blueprint: &Blueprint, product: &Product) -> Tiled<Expr> {
-    let element_bytes = blueprint.tiles().map(|tile| constant(tile.element_bytes()));
+    // The strides of quantised weights count words.
+    let element_bytes =
+        [blueprint.dtype.bytes(), blueprint.weights().map_or(blueprint.dtype.bytes(), |_| 4)].map(constant);
     let (extents, k) = (
         [of(product.m), product.n * product.phase_count()],
         product.phases.as_ref().map_or(of(product.k), |all| all.mean_k.clone()),
@@ -327,9 +356,14 @@ fn sizes(blueprint: &Blueprint, product: &Product) -> Tiled<Expr> {
         }
         Matrix::Gathered(_) | Matrix::Dense(..) => c,
     };
-    let [m, n] = extents;
+    // Groups are seen as a batch of their mean size.
+    let ([m, n], batch) = (extents, product.batch * product.groups);
+    let (m, batch) = match row_groups(blueprint).map(|groups| groups.occupied(product.m)) {
+        Some(occupied) => (m.ceil_div(occupied.clone()), occupied),
+        None => (m, batch),
+    };
     // A gate has an output for every two sums. That saves about what its activation costs.
-    let (output_bytes, activation) = match blueprint.is_gated {
+    let (output_bytes, activation) = match blueprint.is_gated() {
         true => (product.output_bytes.clone() / 2, None),
         false => (product.output_bytes.clone(), product.destination.activation),
     };
@@ -337,7 +371,7 @@ fn sizes(blueprint: &Blueprint, product: &Product) -> Tiled<Expr> {
         m,
         n,
         k,
-        batch: product.batch * product.groups,
+        batch,
         align_a,
         align_b,
         align_c: product.output_bytes.clone() * c,

@@ -1,6 +1,6 @@
 //! The blueprints that are worth timing. Each main loop lists its own, and prunes them by its own rules.
 
-use kernelpack::{DType, Gpu, Layout};
+use kernelpack::{DType, Gpu, Layout, format::gemm::Variant};
 
 use crate::{
     ptx::Tile,
@@ -34,7 +34,28 @@ pub fn space_around(general: Blueprint, gpu: &Gpu) -> Vec<Blueprint> {
     space
 }
 
+/// The block and the warps of the general kernel for quantised weights on tensor cores.
+pub(super) const GENERAL_WEIGHTS_TILING: [Tile; 2] =
+    [Tile { m: 16, n: 64, k: 128 }, Tile { m: 1, n: 2, k: 2 }];
+
 impl Blueprint {
+    /// The general kernel of another variant than this general kernel's.
+    pub fn general_as(self, variant: Variant, gpu: &Gpu) -> Self {
+        if variant.weights().is_none() {
+            return Self { variant, ..self };
+        }
+        // Such weights are aligned, so it can be a good one for the few rows that they are mostly used with.
+        let [block, warps] = GENERAL_WEIGHTS_TILING;
+        let (math, block) = match self.math.uses_tensor_cores() {
+            true => (self.math, block),
+            false => (Math::expanding_fma(4), Tile { m: 4, ..block }),
+        };
+        let (transfer, stages) =
+            if gpu.capability.major >= 8 { (Transfer::Async, 4) } else { (Transfer::Staged, 2) };
+        let is_dependent = gpu.capability.major >= 9;
+        Self { variant, math, transfer, stages, block, warps, load_bytes: [16; 2], is_dependent, ..self }
+    }
+
     /// The kernel that every table keeps: it takes any valid problem, and its 32 KiB of shared memory
     /// fit any later GPU. If this fails [`Blueprint::check`], the GPU lacks the type.
     pub fn general(dtype: DType, layout: Layout, gpu: &Gpu) -> Self {
@@ -60,7 +81,7 @@ impl Blueprint {
         Self {
             gather: None,
             pixels: Pixels::Rows,
-            is_gated: false,
+            variant: Variant::Plain,
             math,
             transfer,
             roles: Roles::Uniform,

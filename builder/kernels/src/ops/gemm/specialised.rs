@@ -41,14 +41,29 @@ pub fn emit<T: Finish>(blueprint: &Blueprint) {
     let producer = || {
         comment("producer");
         limit_registers(PRODUCER_REGISTERS);
-        ptx::when(is_producer, || {
-            let produce = if blueprint.gather.is_some() { produce_windows } else { produce };
-            scheduler::for_each_item(blueprint, |work| produce(blueprint, ring, &position, work));
+        let produce = if blueprint.gather.is_some() { produce_windows } else { produce };
+        let produce = |work: &WorkItem| produce(blueprint, ring, &position, work);
+        let finish = || {
             if blueprint.is_dependent {
                 ptx::let_next_launch_start();
             }
             ring.close(&position);
-        });
+        };
+        if blueprint.variant.takes_groups() {
+            // It takes a warp to find a tile's group.
+            ptx::when(warp.eq(blueprint.consumer_threads() / 32), || {
+                scheduler::for_each_item(blueprint, |work| {
+                    ptx::when(is_producer, || produce(work));
+                    ptx::sync_warp();
+                });
+                ptx::when(is_producer, finish);
+            });
+        } else {
+            ptx::when(is_producer, || {
+                scheduler::for_each_item(blueprint, produce);
+                finish();
+            });
+        }
     };
     let consumers = || {
         comment("consumers");
@@ -60,7 +75,7 @@ pub fn emit<T: Finish>(blueprint: &Blueprint) {
 
 fn produce(blueprint: &Blueprint, ring: Ring, position: &Position, work: &WorkItem) {
     let (maps, places) = (MAPS.map(|parameter| parameter.map()), [work.place.row, work.place.column]);
-    let batches = OPERANDS.map(|operand| operand.stride.load().eq(0).select(0, work.place.batch));
+    let batches = [0, 1].map(|side| OPERANDS[side].stride.load().eq(0).select(0, work.place.matrix(side)));
     let (rank, step) = (scheduler::rank(blueprint), blueprint.block.k);
     let for_each_step = |depth, body: &dyn Fn(_)| for_each_step(work.first_k, depth, step, body);
     if blueprint.is_dependent {
@@ -68,7 +83,10 @@ fn produce(blueprint: &Blueprint, ring: Ring, position: &Position, work: &WorkIt
             ptx::when(HAS_CONSTANT_WEIGHTS.load().ne(0), || {
                 comment("bring the first weights into L2, while the launch in front is still running");
                 let depth = work.depth.min(ring.stages * step);
-                for_each_step(depth, &|k| ring.tiles[1].prefetch(maps[1], [places[1], k, batches[1]], rank));
+                for_each_step(depth, &|k| match blueprint.weights() {
+                    Some(weights) => weights.prefetch(maps[1], [places[1], k, batches[1]]),
+                    None => ring.tiles[1].prefetch(maps[1], [places[1], k, batches[1]], rank),
+                });
             });
             ptx::wait_for_earlier_launches();
         });
@@ -77,7 +95,11 @@ fn produce(blueprint: &Blueprint, ring: Ring, position: &Position, work: &WorkIt
         comment("load a stage");
         ring.produce(position, |tiles, full| {
             for side in 0..2 {
-                ring.tiles[side].load(maps[side], tiles[side], [places[side], k, batches[side]], rank, full);
+                let from = [places[side], k, batches[side]];
+                match blueprint.weights().filter(|_| side == 1) {
+                    Some(weights) => weights.load(maps[side], tiles[side], from, full),
+                    None => ring.tiles[side].load(maps[side], tiles[side], from, rank, full),
+                }
             }
         });
     });
@@ -112,7 +134,7 @@ fn consume<T: Finish>(
 ) {
     let room = ring.start + blueprint.ring_bytes() + warp * blueprint.staging_bytes();
     let epilogue = Epilogue { blueprint, warp: warp % blueprint.multiplying_warps(), lane, room };
-    let consumer = blueprint.math.emitter::<T>().consumer(blueprint, ring, epilogue.warp, lane);
+    let consumer = blueprint.emitter::<T>().consumer(blueprint, ring, epilogue.warp, lane);
     let multiply = consumer.expect("a main loop that takes a producer has a consumer");
     let steps = |work: &WorkItem| work.depth.div_ceil(blueprint.block.k);
     if blueprint.is_dependent {
@@ -128,7 +150,7 @@ fn consume<T: Finish>(
             let take_turn = || {
                 comment("wait until the other consumer has started its last step");
                 ptx::when(!work.is_first, || turn_of(group).sync());
-                multiply(&Turn { position, steps: steps(work), pass_on: &pass_on })
+                multiply(&Turn { position, work, steps: steps(work), pass_on: &pass_on })
             };
             ptx::either(
                 is_own.get(),
@@ -139,7 +161,7 @@ fn consume<T: Finish>(
         });
     } else {
         scheduler::for_each_item(blueprint, |work| {
-            epilogue.around(work, || multiply(&Turn { position, steps: steps(work), pass_on: &|| {} }));
+            epilogue.around(work, || multiply(&Turn { position, work, steps: steps(work), pass_on: &|| {} }));
         });
     }
     epilogue.drain();

@@ -5,12 +5,12 @@ use kernelpack::{
     format::{Expr, TensorMap, Traversal, Value},
 };
 
-use super::{Gathered, Matrix, Product};
+use super::{Gathered, Matrix, Product, recipe::row_groups};
 use crate::{
     launch::draft::{Draft, constant, is_multiple, of, replace_zero, zero_unless},
     tiled::{
         blueprint::Blueprint,
-        epilogue::{Store, destination::Matrices, straight_slab},
+        epilogue::{Store, destination::Matrices, straight_outputs, straight_slab},
         loader::tma::{Boxes, STRIDE_LIMIT_BYTES, data_type, swizzle},
     },
 };
@@ -23,39 +23,51 @@ const COORDINATE_LIMIT: i64 = (1 << 31) - 512;
 const CORNER_LIMITS: [i64; 2] = [128, 16];
 const MOST_ELEMENT_STRIDE: i64 = 8;
 
-/// Those of A, B and C, and last any of a volume, with their guards.
+/// Those of A, of each part of B, and of C, and last any of a volume, with their guards.
 pub(super) fn all(draft: &mut Draft, blueprint: &Blueprint, product: &Product) -> Vec<TensorMap> {
     // A map cannot be empty.
     draft.guard(of(product.k));
     draft.guard(of(product.m).greater(product.n).less_than(COORDINATE_LIMIT));
     let mut volume = None;
+    let matrices_of_b = row_groups(blueprint).map_or(of(product.batch), |groups| of(groups.count).greater(1));
     let inputs = [0, 1].map(|side| {
+        if let (Matrix::Dense(matrices, _), Some(tile), 1) =
+            (&product.operands[side], blueprint.weights(), side)
+        {
+            let count = draft.argument(matrices_of_b.clone());
+            return tile.maps(draft, matrices.start, product.n, count);
+        }
         let ((rows, columns), boxes) = (product.stored(blueprint, side), Boxes::of(blueprint)[side]);
         let (matrices, sizes) = match (&product.operands[side], &product.operands[1 - side]) {
             (Matrix::Gathered(input), _) => {
                 let [flat, deep] = im2col(draft, input, boxes);
                 volume = Some(deep);
-                return flat;
+                return vec![flat];
             }
             // The weights are a matrix of filters by channels for each tap.
             (Matrix::Dense(weights, _), Matrix::Gathered(input)) => {
                 let channels = input.stored_channels;
-                (Matrices { stride: channels, ..*weights }, [channels, rows, input.arguments.geometry.taps])
+                (
+                    Matrices { stride: channels, ..*weights },
+                    [channels, rows, input.arguments.geometry.taps].map(of),
+                )
             }
-            (Matrix::Dense(matrices, _), Matrix::Dense(..)) => (*matrices, [columns, rows, product.batch]),
+            (Matrix::Dense(matrices, _), Matrix::Dense(..)) => {
+                (*matrices, [of(columns), of(rows), [of(product.batch), matrices_of_b.clone()][side].clone()])
+            }
         };
-        map(draft, matrices, boxes.tile.dtype, sizes.map(of), boxes.sizes())
+        vec![map(draft, matrices, boxes.tile.dtype, sizes, boxes.sizes())]
     });
 
-    let (destination, slab, dtype) =
-        (product.destination, straight_slab(blueprint), blueprint.dtype.outputs()[0]);
+    let (destination, slab, dtype) = (product.destination, straight_slab(blueprint), blueprint.outputs()[0]);
     // Where the kernel cannot use it, the map is left empty: a driver would refuse it.
-    let is_used =
-        is_multiple(destination.alignment, 16).and(of(destination.output_type).equals(dtype as i64));
+    let is_type =
+        straight_outputs(blueprint).iter().map(|dtype| of(destination.output_type).equals(*dtype as i64));
+    let is_used = is_multiple(destination.alignment, 16).and(is_type.reduce(Expr::or).unwrap_or(of(0)));
     let sizes = [zero_unless(is_used, product.n), of(product.m), of(product.batch)];
     let stored_by_tma = destination.c.filter(|_| blueprint.store() == Store::Tma);
     let output = stored_by_tma.map(|c| map(draft, c, dtype, sizes, [slab.columns, slab.rows, 1]));
-    inputs.into_iter().chain(output).chain(volume).collect()
+    inputs.into_iter().flatten().chain(output).chain(volume).collect()
 }
 
 /// The input's maps in two spatial dimensions and in three, of which one is left empty.

@@ -39,7 +39,7 @@ pub fn task(kernel: Kernel, draft: &mut Draft, threads: u32) -> Task {
             80 + 7 * kernel.vector,
             2,
         ),
-        Layer::RmsNorm | Layer::LayerNorm | Layer::Softmax | Layer::ArgMax => {
+        Layer::RmsNorm | Layer::LayerNorm | Layer::Softmax | Layer::ArgMax | Layer::Quantize(_) => {
             unreachable!("{} walks", kernel.layer)
         }
     };

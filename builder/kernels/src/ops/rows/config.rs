@@ -11,7 +11,7 @@ use super::{Kernel, Layer, cells, walk};
 use crate::{
     config::{
         Unfit,
-        fields::{Fields, ParseError, listed, named, number},
+        fields::{Fields, ParseError, named, number},
         require_all,
     },
     launch::draft::{Draft, constant, is_multiple},
@@ -24,6 +24,8 @@ use crate::{
 
 /// The first GPUs that overlap launches.
 const OVERLAPS: Target = Target::new(9, 0);
+/// Those that convert to fp8.
+const HAS_FP8: Target = Target::new(8, 9);
 
 /// One candidate of a sweep.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -46,7 +48,8 @@ enum Spread {
 /// The candidates for a signature on a GPU, in families that share their kernel. The first is the [`required`] one.
 /// There are none for a type that no row operation takes.
 pub fn space(layer: Layer, dtype: DType, gpu: &Gpu) -> Vec<Vec<Config>> {
-    let rounds = dtype.bytes() == 2 && !matches!(layer, Layer::ArgMax | Layer::Embedding);
+    let rounds =
+        dtype.bytes() == 2 && !matches!(layer, Layer::ArgMax | Layer::Embedding | Layer::Quantize(_));
     // A dependent launch costs nothing, so every kernel has it where the GPU does.
     let (isa, is_dependent) = (Isa::best(gpu, rounds), gpu.capability >= OVERLAPS.capability);
     let family = |vector| {
@@ -71,7 +74,7 @@ fn spreads(kernel: Kernel) -> Vec<Spread> {
     // A lone row is soonest done with one load in each thread. Many rows pay less for each reduction with more.
     let teams = [at_once, 1, 2 * at_once].map(|loads| Spread::Teams { loads });
     match kernel.layer {
-        Layer::RmsNorm | Layer::LayerNorm => teams.into(),
+        Layer::RmsNorm | Layer::LayerNorm | Layer::Quantize(_) => teams.into(),
         Layer::Softmax | Layer::ArgMax => {
             [&teams[..], &[1, at_once].map(|loads| Spread::Split { loads })].concat()
         }
@@ -114,8 +117,11 @@ impl Config {
     /// Checks that the configuration runs on the GPU.
     pub fn check(&self, gpu: &Gpu) -> Result<(), Unfit> {
         self.validate()?;
-        if self.kernel.is_dependent && gpu.capability < OVERLAPS.capability {
-            return Err(Unfit::Instructions { needed: OVERLAPS, capability: gpu.capability });
+        let gives_fp8 = matches!(self.kernel.layer, Layer::Quantize(output) if output != DType::S8);
+        for (is_needed, needed) in [(self.kernel.is_dependent, OVERLAPS), (gives_fp8, HAS_FP8)] {
+            if is_needed && gpu.capability < needed.capability {
+                return Err(Unfit::Instructions { needed, capability: gpu.capability });
+            }
         }
         self.kernel.isa.check(gpu)
     }
@@ -183,7 +189,9 @@ impl FromStr for Config {
         Fields::parse(line, |fields| {
             let dependent = |text: &str| (text == "dependent").then_some(());
             let kernel = Kernel {
-                layer: fields.take("rows", "rms-norm|softmax|rope|..", |text| listed(&Layer::NAMES, text))?,
+                layer: fields.take("rows", "rms-norm|softmax|rope|..", |text| {
+                    Layer::all().find(|layer| layer.to_string() == text)
+                })?,
                 dtype: fields.take("dtype", "f16", named)?,
                 isa: Isa::read(fields)?,
                 vector: fields.take("vector", "1|8", number)?,

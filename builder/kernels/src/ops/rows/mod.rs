@@ -1,12 +1,13 @@
 //! The layers that treat each row of a matrix by itself.
 //!
-//! Norms, softmax and arg-max reduce a row, so a team of threads takes a `walk` along each. In a gate, an embedding
+//! Norms, softmax, arg-max and quantisation reduce a row, so a team of threads takes a `walk` along each. In a gate, an embedding
 //! and a rotary embedding, each thread has one of the `cells` of a row.
 
 mod cells;
 mod config;
 mod maximum;
 mod norm;
+mod quantize;
 mod rope;
 mod walk;
 
@@ -30,7 +31,7 @@ use crate::{
 const INPUT: Matrix = Matrix { start: Param::new("input"), leading: Param::new("ld_input") };
 const OUTPUT: Matrix = Matrix { start: Param::new("output"), leading: Param::new("ld_output") };
 
-/// The first part of a signature.
+/// All of a signature but its type.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[allow(missing_docs, reason = "the runtime's problems say what they are")]
 pub enum Layer {
@@ -41,34 +42,51 @@ pub enum Layer {
     Gate,
     Embedding,
     Rope,
+    /// To this type.
+    Quantize(DType),
 }
 
 impl Layer {
-    /// Each, with its name.
-    pub const NAMES: [(Self, &str); 7] = [
-        (Self::RmsNorm, "rms-norm"),
-        (Self::LayerNorm, "layer-norm"),
-        (Self::Softmax, "softmax"),
-        (Self::ArgMax, "arg-max"),
-        (Self::Gate, "gate"),
-        (Self::Embedding, "embedding"),
-        (Self::Rope, "rope"),
-    ];
+    /// Every one.
+    pub fn all() -> impl Iterator<Item = Self> {
+        let plain = [
+            Self::RmsNorm,
+            Self::LayerNorm,
+            Self::Softmax,
+            Self::ArgMax,
+            Self::Gate,
+            Self::Embedding,
+            Self::Rope,
+        ];
+        plain.into_iter().chain(call::QUANTIZED_TYPES.map(Self::Quantize))
+    }
 
     /// That in a signature, and on the command line.
     pub const fn name(self) -> &'static str {
-        Self::NAMES[self as usize].1
+        match self {
+            Self::RmsNorm => "rms-norm",
+            Self::LayerNorm => "layer-norm",
+            Self::Softmax => "softmax",
+            Self::ArgMax => "arg-max",
+            Self::Gate => "gate",
+            Self::Embedding => "embedding",
+            Self::Rope => "rope",
+            Self::Quantize(_) => "quantize",
+        }
     }
 
     /// Whether a result depends on the whole row.
     pub fn reduces(self) -> bool {
-        matches!(self, Self::RmsNorm | Self::LayerNorm | Self::Softmax | Self::ArgMax)
+        matches!(self, Self::RmsNorm | Self::LayerNorm | Self::Softmax | Self::ArgMax | Self::Quantize(_))
     }
 }
 
 impl fmt::Display for Layer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.name())
+        match self {
+            Self::Quantize(output) => write!(f, "{}-{output}", self.name()),
+            _ => f.pad(self.name()),
+        }
     }
 }
 
@@ -109,12 +127,13 @@ impl Kernel {
             Layer::Gate => cells::add_gate(self, draft, parameters),
             Layer::Embedding => cells::add_indices(parameters),
             Layer::Rope => rope::add_to(self, draft, parameters),
+            Layer::Quantize(_) => quantize::add_to(draft, parameters),
         }
     }
 
     pub(crate) fn generate(self) -> Ptx {
         let Self { layer, vector, dtype, .. } = self;
-        let entry = format!("{}_{dtype}_x{vector}", layer.name().replace('-', "_"));
+        let entry = format!("{}_{dtype}_x{vector}", layer.to_string().replace('-', "_"));
         let threads = if layer.reduces() { walk::MAX_TEAM } else { cells::THREADS[1] };
         let tasks = Config::plain(self).tasks(&mut Draft::default());
         ptx::kernel(entry, tasks[0].parameters.declarations.clone(), Bounds { threads, blocks: 1 }, || {
@@ -130,6 +149,7 @@ impl Kernel {
                 Layer::Gate => cells::gate(self),
                 Layer::Embedding => cells::embedding(self),
                 Layer::Rope => rope::body(self),
+                Layer::Quantize(output) => quantize::body(self, output),
             }
         })
     }

@@ -144,6 +144,7 @@ impl Layout {
             Layer::LayerNorm => (2, 7, 2, 3),
             Layer::Softmax => (5, 5, 1, 2),
             Layer::ArgMax => (6, 0, 0, 2),
+            Layer::Quantize(_) => (3, 4, 1, 1),
             Layer::Gate | Layer::Embedding | Layer::Rope => unreachable!("{} reduces nothing", kernel.layer),
         };
         let scans = i64::from(self.parts_in.is_none());

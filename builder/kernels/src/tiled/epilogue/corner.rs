@@ -7,7 +7,7 @@ use crate::{
     ptx::{GlobalAddress, Reg},
     tiled::{
         blueprint::Blueprint,
-        scheduler::{M, N, Place},
+        scheduler::{N, Place},
     },
 };
 
@@ -18,6 +18,8 @@ pub struct Corner {
     pub at: [Reg<u32>; 2],
     /// How much the problem has from here on.
     pub left: [Reg<u32>; 2],
+    /// Where the rows are groups, the biases of the columns that earlier groups have.
+    pub earlier_biases: Option<Reg<u32>>,
     takes_pointer_arrays: bool,
 }
 
@@ -27,14 +29,21 @@ pub type Loaded = Strided<Reg<u64>, Reg<u32>, Reg<u64>>;
 impl Corner {
     /// So far into a block's tile.
     pub fn new(blueprint: &Blueprint, place: Place, [row, column]: [Reg<u32>; 2]) -> Self {
-        let (mut at, sizes) = ([place.row + row, place.column + column], [M.load(), N.load()]);
+        let (mut at, sizes) = ([place.row + row, place.column + column], [0, 1].map(|side| place.end(side)));
         let left = [0, 1].map(|side| sizes[side].saturating_sub(at[side]));
         if let Some(group) = place.group {
             // Groups follow each other along the filters.
             let side = 1 - blueprint.gathered_side();
             at[side] = group.mul_add(sizes[side], at[side]);
         }
-        Self { batch: place.batch, at, left, takes_pointer_arrays: blueprint.takes_pointer_arrays() }
+        let earlier_biases = place.segment.map(|segment| segment.group * N.load());
+        Self {
+            batch: place.batch,
+            at,
+            left,
+            earlier_biases,
+            takes_pointer_arrays: blueprint.takes_pointer_arrays(),
+        }
     }
 
     pub fn moved(self, by: [Reg<u32>; 2]) -> Self {

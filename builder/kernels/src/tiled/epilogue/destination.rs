@@ -64,9 +64,12 @@ pub(super) const ADDEND: MatrixParams = MatrixParams::new("addend", "ld_addend",
 pub(super) const RESIDUAL: MatrixParams = MatrixParams::new("residual", "ld_residual", "stride_residual");
 /// With a value for each row, and for each column.
 pub(super) const BIASES: [Param<u64>; 2] = [Param::new("row_bias"), Param::new("bias")];
-pub(super) const SCALES: [Param<u64>; 2] = [Param::new("scale_a"), Param::new("scale_b")];
+pub const SCALES: [Param<u64>; 2] = [Param::new("scale_a"), Param::new("scale_b")];
 /// Beside s8 inputs: 0 if the second scale is one number, 1 if it has one for each row, and 2 if for each column.
 pub(super) const SCALED_SIDE: Param<u32> = Param::new("scaled_side");
+/// In a product with scales: the number of the kind of `Scales` of A, and of B; and the factor of an fp8 output.
+pub(super) const KINDS_OF_SCALES: [Param<u32>; 2] = [Param::new("scales_a"), Param::new("scales_b")];
+pub(super) const OUTPUT_SCALE: Param<u64> = Param::new("scale_c");
 pub(super) const ALIGNMENT: Param<u32> = Param::new("alignment");
 pub(super) const OUTPUT_TYPE: Param<u32> = Param::new("output_type");
 pub(super) const ACTIVATION: Param<u32> = Param::new("activation");
@@ -116,9 +119,17 @@ pub struct Destination {
 impl Destination {
     /// Adds the parameters that only a kernel with dense operands has, since only a GEMM needs them.
     pub fn add_dense_to(&self, parameters: KernelParameters, blueprint: &Blueprint) -> KernelParameters {
-        let parameters = RESIDUAL
-            .add_to(parameters, self.residual)
-            .ints([BIAS_TYPE, FACTOR_TYPE], [self.bias_type, self.factor_type])
+        let parameters = RESIDUAL.add_to(parameters, self.residual).int(BIAS_TYPE, self.bias_type);
+        if blueprint.variant.takes_scales() {
+            return parameters
+                .ints(KINDS_OF_SCALES, [gemm::SCALES_A, gemm::SCALES_B])
+                .pointer(OUTPUT_SCALE, operand(gemm::SCALE_C));
+        }
+        if !blueprint.takes_device_factors() {
+            return parameters;
+        }
+        let parameters = parameters
+            .int(FACTOR_TYPE, self.factor_type)
             .pointer(DEVICE_FACTORS[0], self.device_factors[0])
             .pointer(DEVICE_FACTORS[1], self.device_factors[1]);
         match blueprint.takes_pointer_arrays() {

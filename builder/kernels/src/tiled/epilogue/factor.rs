@@ -34,8 +34,8 @@ impl<R: Real> Factor<R> {
 
     fn load(blueprint: &Blueprint, value: Param<R>, address: Param<u64>) -> Self {
         let real = Mut::new(value.load());
-        let whole = (blueprint.dtype.accumulator() == DType::S32).then(|| Mut::new(whole(real.get())));
-        if blueprint.gather.is_none() {
+        let whole = blueprint.outputs().contains(&DType::S32).then(|| Mut::new(whole(real.get())));
+        if blueprint.takes_device_factors() {
             let address = address.load();
             let read = |dtype: DType| {
                 let words = GlobalAddress::new(address).load(dtype.bytes());

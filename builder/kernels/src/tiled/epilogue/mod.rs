@@ -20,15 +20,15 @@ mod scatter;
 mod sides;
 mod staging;
 
-use kernelpack::DType;
+use kernelpack::{DType, Scales, format::gemm::Variant};
 
 use self::{
     activation::{Activator, Common},
     addend::{Addends, Columns},
     corner::Corner,
-    destination::{ALIGNMENT, DEVICE_FACTORS, MAP_C, OUTPUT_TYPE},
+    destination::{ALIGNMENT, DEVICE_FACTORS, MAP_C, OUTPUT_SCALE, OUTPUT_TYPE},
     factor::Factor,
-    output::{Finish, Output, for_type},
+    output::{Finish, Output, for_type, scale, scales_of_kind},
     sides::SideValues,
     staging::Staging,
 };
@@ -60,7 +60,18 @@ pub enum Store {
 }
 
 fn default_output(blueprint: &Blueprint) -> DType {
-    blueprint.dtype.outputs()[0]
+    blueprint.outputs()[0]
+}
+
+/// The output types that have straight-line code. They are equally wide.
+pub fn straight_outputs(blueprint: &Blueprint) -> &'static [DType] {
+    // Which of the two halves a model is in does not follow from its 8-bit type.
+    &blueprint.outputs()[..if blueprint.variant.takes_scales() { 2 } else { 1 }]
+}
+
+fn has_straight_output(blueprint: &Blueprint) -> Reg<bool> {
+    let each = straight_outputs(blueprint).iter().map(|dtype| OUTPUT_TYPE.load().eq(*dtype as u32));
+    each.reduce(|one, other| one | other).expect("there is a usual output")
 }
 
 /// The slabs of straight-line code. With TMA, each is one box.
@@ -87,7 +98,7 @@ pub fn room_bytes(blueprint: &Blueprint) -> u32 {
     };
     // The hardware's swizzle repeats every 1,024 bytes.
     let alignment = if blueprint.store() == Store::Tma { 1024 } else { ROW_BYTES };
-    let rolled = match blueprint.is_gated {
+    let rolled = match blueprint.is_gated() {
         true => gate::room_bytes(blueprint),
         false => rolled_slab(blueprint).elements() * sum_bytes,
     };
@@ -96,7 +107,8 @@ pub fn room_bytes(blueprint: &Blueprint) -> u32 {
 
 /// The registers that a thread holds for the epilogue during the main loop.
 pub fn held_registers(blueprint: &Blueprint) -> u32 {
-    sides::per_lane(blueprint).into_iter().sum::<u32>() * blueprint.sum_bytes() / 4
+    let arrays = if blueprint.variant == Variant::Scaled { 2 } else { 1 };
+    arrays * sides::per_lane(blueprint).into_iter().sum::<u32>() * blueprint.sum_bytes() / 4
 }
 
 /// Fetches C's tensor map, unless the launch has left it empty: see `ops::gemm::tensor_maps`.
@@ -104,7 +116,7 @@ pub fn prefetch_map(blueprint: &Blueprint) {
     if blueprint.store() != Store::Tma {
         return;
     }
-    let is_used = (ALIGNMENT.load() % 16).eq(0) & OUTPUT_TYPE.load().eq(default_output(blueprint) as u32);
+    let is_used = (ALIGNMENT.load() % 16).eq(0) & has_straight_output(blueprint);
     ptx::when(is_used, || MAP_C.map().prefetch());
 }
 
@@ -124,10 +136,13 @@ impl Epilogue<'_> {
     pub fn around<T: Finish>(&self, work: &WorkItem, multiply: impl FnOnce() -> Sums<T>) {
         let corner = self.corner(work);
         let biases = SideValues::fetch_biases(self.blueprint, corner, self.lane);
+        let scales = (self.blueprint.variant == Variant::Scaled).then(|| {
+            SideValues::fetch_scales(self.blueprint, corner, self.lane, scales_of_kind(Scales::Rows))
+        });
         let sums = multiply();
-        ptx::when(self.completes(work, &sums, corner), || match self.blueprint.is_gated {
+        ptx::when(self.completes(work, &sums, corner), || match self.blueprint.is_gated() {
             true => gate::finish(self, &sums, &biases, corner),
-            false => self.finish(&sums, &biases, corner),
+            false => self.finish(&sums, (&biases, scales.as_ref()), corner),
         });
     }
 
@@ -141,7 +156,7 @@ impl Epilogue<'_> {
         Corner::new(
             self.blueprint,
             work.place,
-            self.blueprint.math.main_loop().warp_origin(self.blueprint, self.warp),
+            self.blueprint.main_loop().warp_origin(self.blueprint, self.warp),
         )
     }
 
@@ -159,11 +174,16 @@ impl Epilogue<'_> {
         }
     }
 
-    fn finish<T: Finish>(&self, sums: &Sums<T>, biases: &SideValues, corner: Corner) {
+    fn finish<T: Finish>(
+        &self,
+        sums: &Sums<T>,
+        (biases, scales): (&SideValues, Option<&SideValues>),
+        corner: Corner,
+    ) {
         let blueprint = self.blueprint;
         let (alpha, values) = (Factor::<T::Real>::alpha(blueprint), sums.bits_as::<T::Real>());
-        let output = Output::<T>::with_alpha(blueprint.dtype, blueprint.packing(), alpha.real);
-        if blueprint.gather.is_none() {
+        let output = Output::<T>::of_tiles(blueprint, alpha.real);
+        if blueprint.takes_device_factors() {
             // The host makes the sum empty for an alpha of 0 that it can see. A NaN in A or B must not count.
             ptx::when(DEVICE_FACTORS[0].load().ne(0) & alpha.real.eq(T::Real::default()), || {
                 values.registers().iter().for_each(|value| value.set(T::Real::default()))
@@ -176,13 +196,23 @@ impl Epilogue<'_> {
                 sums.bits_as().registers().iter().for_each(|sum| sum.scale_and_add(alpha, 0))
             });
         };
-        output.exact_or_real(exact, || {
+        let real = || {
             if T::DTYPE == DType::S32 {
                 sums.registers().into_iter().for_each(|sum| sum.bits_as().set(T::to_real(sum.get())));
             }
-            output.side_scales().inspect(|arrays| SideValues::scale(self, corner, *arrays, &values));
+            if let Some(scales) = scales {
+                scales.apply_as_scales(scales_of_kind(Scales::Rows), &values, self.room);
+            } else if let Some(arrays) = output.side_scales() {
+                SideValues::fetch_scales(blueprint, corner, self.lane, arrays)
+                    .apply_as_scales(arrays, &values, self.room);
+            }
             biases.add_as_biases(&values, output.alpha, self.room);
-        });
+        };
+        if blueprint.variant.takes_scales() {
+            real()
+        } else {
+            output.exact_or_real(exact, real)
+        }
         let addends = Addends::new(blueprint, corner);
         let rolled = || self.rolled(&output, &values, &addends, corner);
         if blueprint.store() == Store::Rolled {
@@ -193,7 +223,7 @@ impl Epilogue<'_> {
         let activator = Activator::load(blueprint.packing());
         let common = if blueprint.gather.is_some() { Common::InImages } else { Common::Everywhere };
         let is_common = Mut::new(
-            OUTPUT_TYPE.load().eq(staging.dtype as u32)
+            has_straight_output(blueprint)
                 & activator.is_common(common)
                 & staging.takes_vectors(corner, columns),
         );
@@ -202,11 +232,14 @@ impl Epilogue<'_> {
             is_common.set(is_common.get() & takes_runs & corner.left[1].ge(columns));
         });
         let straight = || {
-            addends.add_to(&values, corner, staging.dtype, Columns::AllInside);
+            let types = straight_outputs(blueprint);
+            for_type(OUTPUT_TYPE, types, &|dtype| addends.add_to(&values, corner, dtype, Columns::AllInside));
             if staging.dtype != DType::S32 {
                 activator.apply_common(common, &values.registers());
             }
-            self.store_straight(&output, &values, staging, corner);
+            for_type(OUTPUT_TYPE, types, &|dtype| {
+                self.store_straight(&output, &values, Staging { dtype, ..staging }, corner)
+            });
         };
         ptx::either(is_common.get(), straight, rolled);
     }
@@ -259,14 +292,20 @@ impl Epilogue<'_> {
         addends: &Addends<T::Real>,
         corner: Corner,
     ) {
-        let (slab, types) = (rolled_slab(self.blueprint), self.blueprint.dtype.outputs());
+        let (slab, types) = (rolled_slab(self.blueprint), self.blueprint.outputs());
+        // An fp8 output has a scale, and no addends.
+        let added = types.strip_suffix(&[DType::E4m3]).unwrap_or(types);
         for_each_slab("finish any other case, a slab at a time", values, slab, corner, |current, corner| {
             let single = current.singly();
-            for_type(OUTPUT_TYPE, types, &|dtype| {
+            for_type(OUTPUT_TYPE, added, &|dtype| {
                 addends.add_to(&single, corner, dtype, Columns::MayBeRagged)
             });
             Activator::load(output.packing).apply(&current.registers());
             for_type(OUTPUT_TYPE, types, &|dtype| {
+                if dtype == DType::E4m3 {
+                    let factor = scale::<T::Real>(OUTPUT_SCALE.load());
+                    current.registers().iter().for_each(|value| value.set(value.get() * factor));
+                }
                 self.store_slab(output, current, Staging { slab, dtype }, corner)
             });
             ptx::sync_warp();

@@ -1,12 +1,15 @@
 //! What all of a kernel's outputs have in common: their type, and their factor.
 
-use kernelpack::DType;
+use kernelpack::{DType, Scales, format::gemm::Variant};
 
 use super::{
     activation::Real,
-    destination::{OUTPUT_TYPE, SCALED_SIDE, SCALES, alpha},
+    destination::{KINDS_OF_SCALES, OUTPUT_TYPE, SCALED_SIDE, SCALES, alpha},
 };
-use crate::ptx::{self, GlobalAddress, Mut, Packing, Param, Reg, Scalar, Word};
+use crate::{
+    ptx::{self, GlobalAddress, Mut, Packing, Param, Reg, Scalar, Word},
+    tiled::blueprint::Blueprint,
+};
 
 /// A type of sums.
 pub trait Finish: Scalar {
@@ -47,12 +50,23 @@ impl<T: Finish> Output<T> {
         Self::with_alpha(input, packing, alpha().load())
     }
 
-    pub(super) fn with_alpha(input: DType, packing: Packing, alpha: Reg<T::Real>) -> Self {
-        let scale = |address: Reg<u64>| {
-            let scale = Mut::new(1f32.to_bits());
-            GlobalAddress::new(address).reload_if(address.ne(0), 4, &[scale]);
-            T::Real::from_f32(scale.get().bits_as())
-        };
+    /// For a tiled kernel. Its alpha lacks the scales that differ from row to row, or along k.
+    pub(super) fn of_tiles(blueprint: &Blueprint, alpha: Reg<T::Real>) -> Self {
+        let (input, packing) = (blueprint.dtype, blueprint.packing());
+        match blueprint.variant {
+            Variant::Scaled => {
+                let [a, b] = scales_of_kind(Scales::Tensor).map(scale::<T::Real>);
+                Self { input, packing, alpha: alpha * a * b }
+            }
+            Variant::BlockScaled => Self { input, packing, alpha },
+            Variant::Plain | Variant::Gated | Variant::Grouped | Variant::Quantized(_) => {
+                Self::with_alpha(input, packing, alpha)
+            }
+        }
+    }
+
+    fn with_alpha(input: DType, packing: Packing, alpha: Reg<T::Real>) -> Self {
+        let scale = scale::<T::Real>;
         let second = if T::DTYPE == DType::S32 { second_scale(0) } else { SCALES[1].load() };
         Self { input, packing, alpha: alpha * scale(SCALES[0].load()) * scale(second) }
     }
@@ -74,6 +88,18 @@ impl<T: Finish> Output<T> {
     pub(super) fn pack(&self, dtype: DType, values: &[Mut<T::Real>]) -> Vec<Word> {
         T::Real::pack(if dtype == DType::S32 { DType::F32 } else { dtype }, &Mut::all(values), self.packing)
     }
+}
+
+/// The `f32` at an address, or 1 if that is null.
+pub(super) fn scale<R: Real>(address: Reg<u64>) -> Reg<R> {
+    let scale = Mut::new(1f32.to_bits());
+    GlobalAddress::new(address).reload_if(address.ne(0), 4, &[scale]);
+    R::from_f32(scale.get().bits_as())
+}
+
+/// In a product with scales, the address of A's and of B's if they are of this kind, and else null.
+pub(super) fn scales_of_kind(kind: Scales) -> [Reg<u64>; 2] {
+    [0, 1].map(|side| KINDS_OF_SCALES[side].load().eq(kind as u32).select(SCALES[side].load(), 0))
 }
 
 /// Its address if [`SCALED_SIDE`] has this value, and else null.

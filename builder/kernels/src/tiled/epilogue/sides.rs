@@ -1,10 +1,9 @@
 //! A warp's biases and scales, which have a value for each row or for each column. Each lane loads a few, and they are
-//! shared out through shared memory. Biases are loaded before the main loop.
+//! shared out through shared memory. Biases, and a scaled product's scales, are loaded before the main loop.
 
 use kernelpack::DType;
 
 use super::{
-    Epilogue,
     activation::Real,
     corner::Corner,
     destination::{BIAS_TYPE, BIASES, OUTPUT_TYPE},
@@ -27,7 +26,7 @@ pub struct SideValues {
 /// gated product none for its rows.
 pub fn per_lane(blueprint: &Blueprint) -> [u32; 2] {
     [0, 1].map(|side| {
-        let has_none = blueprint.gather_of(side).is_some() || (blueprint.is_gated && side == 0);
+        let has_none = blueprint.gather_of(side).is_some() || (blueprint.is_gated() && side == 0);
         if has_none { 0 } else { blueprint.spread().span[side].div_ceil(32) }
     })
 }
@@ -36,23 +35,33 @@ impl SideValues {
     /// Starts the loads, and waits for none.
     pub fn fetch_biases(blueprint: &Blueprint, warp: Corner, lane: Reg<u32>) -> Self {
         comment("fetch the biases");
-        let outputs = blueprint.dtype.outputs().iter().filter(|output| **output != DType::S32);
-        let types: Vec<_> = outputs.map(|output| output.bias()).collect();
+        let outputs = blueprint.outputs().iter().filter(|output| **output != DType::S32);
+        let mut types: Vec<_> = outputs.map(|output| output.bias()).collect();
+        // Any half may have its biases in f32.
+        types.extend((blueprint.dtype.bytes() == 2).then_some(DType::F32));
+        types.dedup();
         // A convolution's bias has the type that goes with its output.
         let type_parameter = if blueprint.gather.is_some() { OUTPUT_TYPE } else { BIAS_TYPE };
-        let arrays = if blueprint.is_gated { [BIASES[1].load(); 2] } else { BIASES.map(Param::load) };
-        Self::fetch(blueprint, warp, lane, arrays, (type_parameter, types))
+        let arrays = if blueprint.is_gated() { [BIASES[1].load(); 2] } else { BIASES.map(Param::load) };
+        let column = warp.earlier_biases.map_or(warp.at[1], |earlier| earlier + warp.at[1]);
+        let mut own = warp;
+        own.at[1] = column;
+        Self::fetch(blueprint, own, lane, arrays, (type_parameter, types))
     }
 
-    /// Multiplies each value by the `f32` that each of the arrays, unless it is null, has for its row or its column.
-    pub fn scale<R: Real>(epilogue: &Epilogue, warp: Corner, arrays: [Reg<u64>; 2], values: &Sums<R>) {
-        let (Epilogue { blueprint, lane, room, .. }, bytes) = (*epilogue, R::DTYPE.bytes());
-        let scales = Self::fetch(blueprint, warp, lane, arrays, (OUTPUT_TYPE, vec![DType::F32]));
-        for side in (0..2).filter(|&side| !scales.words[side].is_empty()) {
+    /// The same for arrays of `f32` scales, each of which may be null.
+    pub fn fetch_scales(blueprint: &Blueprint, warp: Corner, lane: Reg<u32>, arrays: [Reg<u64>; 2]) -> Self {
+        Self::fetch(blueprint, warp, lane, arrays, (OUTPUT_TYPE, vec![DType::F32]))
+    }
+
+    /// Multiplies each value by the scales that those arrays have for its row and its column.
+    pub fn apply_as_scales<R: Real>(&self, arrays: [Reg<u64>; 2], values: &Sums<R>, room: SharedAddress) {
+        let bytes = R::DTYPE.bytes();
+        for side in (0..2).filter(|&side| !self.words[side].is_empty()) {
             ptx::when(arrays[side].ne(0), || {
                 comment("scale each filter's sums");
                 let (own, single) =
-                    (scales.share::<R>(side, room) + values.lane[side] * bytes, values.singly());
+                    (self.share::<R>(side, room) + values.lane[side] * bytes, values.singly());
                 for (at, runs) in single.grouped(|run| [run.row, run.column][side]) {
                     let scale = R::from_words(&(own + at * bytes).load(bytes))[0];
                     runs.iter().flat_map(|run| &run.sums).for_each(|value| value.set(value.get() * scale));

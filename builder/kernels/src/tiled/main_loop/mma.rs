@@ -10,9 +10,11 @@
 //! The instruction takes two blocks of its first operand, and one of its second. So where a warp has an odd number of
 //! blocks along m, the operands are swapped, and the sums come out transposed.
 
-use kernelpack::{DType, Gpu};
+use kernelpack::{DType, Gpu, format::gemm::Variant};
 
-use super::{Emit, MainLoop, Math, Needs, ThreadCoords, is_fp8, serpentine, swap_if};
+use super::{
+    Emit, MainLoop, Math, Needs, ThreadCoords, block_scales::BlockScales, is_fp8, serpentine, swap_if,
+};
 use crate::{
     config::{Unfit, require},
     ptx::{self, Feature, Mma, Mut, Reg, Scalar, SharedAddress, Tile, Word},
@@ -27,7 +29,7 @@ use crate::{
 };
 
 /// The positions in a block.
-const BLOCK: u32 = 8;
+pub(super) const BLOCK: u32 = 8;
 /// The bytes along k in a slice: two chunks, or one for `f64`.
 const SLICE_BYTES: u32 = 32;
 /// Ada's tensor cores keep 13 bits of a sum of fp8 products, so they sum at most these slices: 128 terms.
@@ -37,7 +39,7 @@ const COARSE_SLICES: u32 = 4;
 pub struct MmaLoop;
 
 /// A kernel without `cp.async` serves Turing too, so it keeps to Turing's instructions.
-fn instruction(blueprint: &Blueprint) -> Mma {
+pub(super) fn instruction(blueprint: &Blueprint) -> Mma {
     Mma::new(blueprint.dtype, blueprint.transfer == Transfer::Staged)
 }
 
@@ -136,9 +138,20 @@ impl MainLoop for MmaLoop {
 impl<T: Scalar> Emit<T> for MmaLoop {
     fn uniform(&self, blueprint: &Blueprint, pipeline: &Pipeline<'_>, steps: Reg<u32>) -> Sums<T> {
         let coords = ThreadCoords::new(blueprint, pipeline.thread);
-        let warp = WarpMma::new(blueprint, coords);
+        let mut warp = WarpMma::new(blueprint, coords);
+        warp.scales = (blueprint.variant == Variant::BlockScaled).then(|| {
+            // The pipeline starts with the last tile.
+            let first = pipeline.work.first_k + coords.k;
+            let order = [(steps - 1).mul_add(blueprint.block.k, first), first];
+            BlockScales::new(
+                blueprint,
+                pipeline.work,
+                (&warp.in_output(), [coords.row, coords.column]),
+                order,
+            )
+        });
         pipeline.run(steps, &warp);
-        if warp.is_swapped { warp.sums.transposed() } else { warp.sums }
+        warp.in_output()
     }
 }
 
@@ -148,18 +161,18 @@ fn has_matrix_loads(tile: OperandTile) -> bool {
 }
 
 /// How a warp reads its blocks of one operand.
-struct Operand {
+pub(super) struct Operand {
     tile: OperandTile,
     /// The warp's blocks along m or n.
-    blocks: u32,
+    pub blocks: u32,
     /// Blocks along m or n in one instruction's operand. Its registers run through those first.
     together: u32,
-    swizzle: Swizzle,
-    lane: Swizzled,
+    pub swizzle: Swizzle,
+    pub lane: Swizzled,
 }
 
 impl Operand {
-    fn new(tile: OperandTile, extent: u32, together: u32, first: Reg<u32>, coords: ThreadCoords) -> Self {
+    pub fn new(tile: OperandTile, extent: u32, together: u32, first: Reg<u32>, coords: ThreadCoords) -> Self {
         let (row_bytes, chunk) = (tile.row_bytes(), chunk_elements(tile));
         let blocks = extent / BLOCK;
         let (swizzle, position, k) = if has_matrix_loads(tile) {
@@ -186,7 +199,7 @@ impl Operand {
     }
 
     /// A slice's words, block by block and within a block chunk by chunk.
-    fn read(&self, addresses: &mut Addresses, slice: u32) -> Vec<Word> {
+    pub fn read(&self, addresses: &mut Addresses, slice: u32) -> Vec<Word> {
         let (tile, chunk) = (self.tile, chunk_elements(self.tile));
         let first_k = slice * SLICE_BYTES / tile.element_bytes();
         let mut words = Vec::new();
@@ -213,7 +226,7 @@ impl Operand {
     }
 
     /// The operand of one instruction: the `index`th along m or n, over some chunks of a slice.
-    fn fragment(&self, words: &[Word], index: usize, chunks: std::ops::Range<u32>) -> Vec<Word> {
+    pub fn fragment(&self, words: &[Word], index: usize, chunks: std::ops::Range<u32>) -> Vec<Word> {
         let per_chunk = words.len() / (self.blocks * self.chunks()) as usize;
         let blocks = (0..self.together).map(|block| index as u32 * self.together + block);
         let places = chunks.flat_map(|chunk| blocks.clone().map(move |block| block * self.chunks() + chunk));
@@ -236,6 +249,7 @@ struct WarpMma<T> {
     sums: Sums<T>,
     /// For fp8, a twin of each of those sums, which the tensor cores add to in its place.
     coarse: Option<Vec<Vec<Mut<T>>>>,
+    scales: Option<BlockScales>,
 }
 
 impl<T: Scalar> WarpMma<T> {
@@ -254,7 +268,12 @@ impl<T: Scalar> WarpMma<T> {
         let sums = Sums::in_blocks(blocks, coords.lane);
         let twins = |run: &Run<T>| run.sums.iter().map(|_| Mut::new(T::default())).collect();
         let coarse = is_fp8(instruction.dtype).then(|| sums.runs.iter().map(twins).collect());
-        Self { instruction, warp_tile, operands, is_swapped, sums, coarse }
+        Self { instruction, warp_tile, operands, is_swapped, sums, coarse, scales: None }
+    }
+
+    /// The sums, by their rows and columns of C.
+    fn in_output(&self) -> Sums<T> {
+        if self.is_swapped { self.sums.transposed() } else { self.sums.clone() }
     }
 }
 
@@ -282,6 +301,7 @@ impl<T: Scalar> Multiplier for WarpMma<T> {
         let coarse = || self.coarse.iter().flatten().flatten();
         if index.is_multiple_of(COARSE_SLICES) {
             coarse().for_each(|sum| sum.set(T::default()));
+            self.scales.iter().for_each(BlockScales::advance);
         }
         let chunks_at_once = self.instruction.shape.k / chunk_elements(a.tile);
         for first in (0..a.chunks()).step_by(chunks_at_once as usize) {
@@ -298,7 +318,15 @@ impl<T: Scalar> Multiplier for WarpMma<T> {
             }
         }
         if (index + 1).is_multiple_of(COARSE_SLICES) || index + 1 == self.slices() {
-            self.sums.registers().into_iter().zip(coarse()).for_each(|(sum, part)| sum.increase(*part));
+            match &self.scales {
+                Some(scales) => scales.add(&self.in_output(), coarse().copied()),
+                None => self
+                    .sums
+                    .registers()
+                    .into_iter()
+                    .zip(coarse())
+                    .for_each(|(sum, part)| sum.increase(*part)),
+            }
         }
     }
 }

@@ -1,16 +1,20 @@
 //! Main loops: from tiles in shared memory to sums.
 //!
 //! Each is a variant of [`Math`] and one file. That file says which blueprints the loop can take, what it
-//! needs, which blueprints are worth timing, and what code it emits.
+//! needs, which blueprints are worth timing, and what code it emits. Beside quantised weights, those that read their
+//! operands into registers have `expanding` twins.
 
+pub mod block_scales;
+mod expanding;
 mod fma;
 mod mma;
 mod wgmma;
 
 use std::mem::discriminant;
 
-use kernelpack::{DType, Gpu};
+use kernelpack::{DType, Gpu, WeightFormat, format::weights::STRIP_ROWS};
 
+use self::expanding::{ExpandingFma, ExpandingMma, OneRow};
 use super::{
     blueprint::Blueprint,
     pipeline::{
@@ -18,6 +22,7 @@ use super::{
         uniform::Pipeline,
     },
     sums::{Spread, Sums},
+    weights::expansion::{Levels, Unit},
 };
 use crate::{
     config::Unfit,
@@ -44,18 +49,27 @@ impl Math {
     /// One of each variant. A search knows a main loop by its place here, so a new one goes last.
     pub(crate) const KINDS: [Self; 3] = [Self::Fma { thread_m: 4, thread_n: 4 }, Self::Mma, Self::Wgmma];
 
-    /// The main loop, for sums of type `T`.
-    pub(crate) fn emitter<T: Scalar>(self) -> Box<dyn Emit<T>> {
+    /// The main loop, for sums of type `T`. It `expands` its weights, or has plain ones.
+    fn emitter<T: Scalar>(self, expands: bool) -> Box<dyn Emit<T>> {
         match self {
+            Self::Fma { thread_m, thread_n } if expands => {
+                Box::new(ExpandingFma(fma::FmaLoop { thread_m, thread_n }))
+            }
             Self::Fma { thread_m, thread_n } => Box::new(fma::FmaLoop { thread_m, thread_n }),
+            Self::Mma if expands => Box::new(ExpandingMma),
             Self::Mma => Box::new(mma::MmaLoop),
             Self::Wgmma => Box::new(wgmma::WgmmaLoop),
         }
     }
 
-    /// The main loop, for all that does not depend on the type of its sums.
+    /// The main loop, for what depends on nothing else of a blueprint.
     pub(crate) fn main_loop(self) -> Box<dyn MainLoop> {
-        self.emitter::<f32>()
+        self.emitter::<f32>(false)
+    }
+
+    /// The scalar loop of a warp with so many rows, beside quantised weights.
+    pub(crate) fn expanding_fma(rows: u32) -> Self {
+        ExpandingFma::math(rows)
     }
 
     /// Whether tensor cores do the multiplying.
@@ -75,6 +89,38 @@ impl Math {
     }
 }
 
+impl Blueprint {
+    /// Its main loop, for sums of type `T`.
+    pub(crate) fn emitter<T: Scalar>(&self) -> Box<dyn Emit<T>> {
+        let expands = self.variant.weights().is_some();
+        if self.has_one_row() { Box::new(OneRow) } else { self.math.emitter(expands) }
+    }
+
+    pub(super) fn has_one_row(&self) -> bool {
+        self.variant.weights().is_some() && self.math == Math::Mma && self.block.m == 1
+    }
+
+    /// Whether it expands weights on tensor cores that the loop for one row could multiply as they are.
+    pub(crate) fn has_rival_for_one_row(&self) -> bool {
+        let fits = |format| Levels::fit(format, self.dtype);
+        self.math.uses_tensor_cores() && self.block.m > 1 && self.variant.weights().is_some_and(fits)
+    }
+
+    /// About those with which a thread reads and expands its quantised weights in a K step.
+    pub(super) fn expanding_instructions(&self, format: WeightFormat) -> u32 {
+        let halves = self.math.uses_tensor_cores().then_some(self.dtype);
+        match self.has_one_row() {
+            true => OneRow::instructions(format, self.dtype),
+            false => self.warp_tile().n / STRIP_ROWS * Unit::instructions(format, halves),
+        }
+    }
+
+    /// Its main loop, for all that does not depend on the type of its sums.
+    pub(crate) fn main_loop(&self) -> Box<dyn MainLoop> {
+        self.emitter::<f32>()
+    }
+}
+
 /// What the rest of a kernel, and a sweep, must know of a main loop.
 pub trait MainLoop {
     /// Its spelling in a line of parameters, and in a kernel's name.
@@ -88,11 +134,6 @@ pub trait MainLoop {
     /// Whether it has an [`Emit::consumer`], and so can be fed by a producer warp.
     fn takes_producer(&self) -> bool {
         false
-    }
-
-    /// The types in which it reads A and B, in a product of `dtype`.
-    fn operand_types(&self, dtype: DType) -> [DType; 2] {
-        [dtype; 2]
     }
 
     /// Checks its own rules: for types and tiles, and for how it is fed. Those of all loops already hold.

@@ -7,7 +7,7 @@
 
 use crate::{
     ptx::{self, Feature, Mbarrier, Mut, Reg, SharedAddress, comment, predicated},
-    tiled::{loader::tma::Boxes, sums::Sums},
+    tiled::{loader::tma::Boxes, scheduler::WorkItem, sums::Sums},
 };
 
 /// Three warpgroups start with 168 registers each. What the producer gives up, the consumers take.
@@ -21,6 +21,7 @@ pub type Consumer<T> = Box<dyn Fn(&Turn<'_>) -> Sums<T>>;
 /// A consumer's turn at the ring.
 pub struct Turn<'a> {
     pub position: &'a Position,
+    pub work: &'a WorkItem,
     /// The stages that it multiplies, at least one.
     pub steps: Reg<u32>,
     /// Emits what follows once the last of them has been started.
@@ -47,11 +48,20 @@ pub struct Position {
 impl Ring {
     pub const FEATURES: [Feature; 3] = [Feature::Mbarrier, Feature::MbarrierTryWait, Feature::ProxyFence];
     pub const BARRIER_BYTES_PER_STAGE: u32 = 2 * Mbarrier::BYTES;
+
+    /// What a stage with so many bytes of tiles takes. The hardware's swizzle repeats every 1,024 bytes.
+    pub fn padded(bytes: u32) -> u32 {
+        bytes.next_multiple_of(1024)
+    }
 }
 
 impl<const N: usize> Ring<N> {
-    pub fn stage_bytes(self) -> u32 {
+    fn tile_bytes(self) -> u32 {
         self.tiles.iter().map(|boxes| boxes.tile.bytes()).sum()
+    }
+
+    pub fn stage_bytes(self) -> u32 {
+        Ring::padded(self.tile_bytes())
     }
 
     fn full(self, stage: Reg<u32>) -> Mbarrier {
@@ -101,7 +111,7 @@ impl<const N: usize> Ring<N> {
         let stage = position.stage.get();
         self.wait_until_free(position);
         let (full, start) = (self.full(stage), self.start + stage * self.stage_bytes());
-        full.arrive_expecting(self.stage_bytes());
+        full.arrive_expecting(self.tile_bytes());
         let offset = |index| self.tiles[..index].iter().map(|boxes| boxes.tile.bytes()).sum::<u32>();
         load(std::array::from_fn(|index| start + offset(index)), full);
         self.advance(position);
@@ -132,7 +142,7 @@ impl<const N: usize> Ring<N> {
     /// Waits for each stage of a turn, and has `multiply` read it. That is also told whether it is not the first.
     pub fn consume(
         self,
-        &Turn { position, steps, pass_on }: &Turn<'_>,
+        &Turn { position, steps, pass_on, .. }: &Turn<'_>,
         multiply: impl FnOnce(Reg<u32>, Reg<bool>),
     ) {
         let remaining = Mut::new(steps);

@@ -8,6 +8,7 @@ use crate::{
     ptx::{self, Mut, Reg, SharedAddress, Word, comment, predicated},
     tiled::{
         loader::{Loader, Source},
+        scheduler::WorkItem,
         tile::{OperandTile, Swizzle, Swizzled},
     },
 };
@@ -15,7 +16,7 @@ use crate::{
 /// The vectors that a thread has in flight while it rounds a tile.
 pub const ROUNDED_VECTORS: u32 = 4;
 
-/// An operand, and how to get its tiles.
+/// An operand or a part of one, and how to get its tiles.
 pub struct Feed<'a> {
     pub tile: OperandTile,
     pub width_bytes: u32,
@@ -42,7 +43,9 @@ pub trait Multiplier {
 
 /// The ring of stages, each of which holds a tile of A and then one of B.
 pub struct Pipeline<'a> {
-    pub feeds: [Feed<'a>; 2],
+    /// That of A, and then one for each part of B.
+    pub feeds: Vec<Feed<'a>>,
+    pub work: &'a WorkItem,
     pub stages: u32,
     pub thread: Reg<u32>,
     pub threads: u32,
@@ -56,7 +59,8 @@ impl Pipeline<'_> {
 
         self.fill(&copiers, ahead, steps);
         self.publish(&copiers, start, steps.gt(1));
-        let first_slice = multiplier.reader(self.tiles(start))(0);
+        let reader = |stage: SharedAddress| multiplier.reader([stage, stage + self.feeds[0].tile.bytes()]);
+        let first_slice = reader(start)(0);
         let carried = first_slice.map(|words| words.into_iter().map(Mut::new).collect::<Vec<_>>());
         let (reading, writing, remaining) = (Mut::new(0), Mut::new(ahead * stage_bytes), Mut::new(steps));
 
@@ -66,12 +70,13 @@ impl Pipeline<'_> {
         let bunches = [0, slices.saturating_sub(2).min(1)];
         ptx::repeat(|| {
             let (exists, filling) = (remaining.get().gt(ahead), self.tiles(start + writing.get()));
-            let mut read = multiplier.reader(self.tiles(start + reading.get()));
+            let mut read = reader(start + reading.get());
             let mut current = carried.each_ref().map(|words| words.iter().map(|word| word.get()).collect());
             for slice in 0..slices {
-                for side in (0..2).filter(|side| bunches[*side] == slice && self.feeds[*side].is_async) {
+                let is_due = |part: &usize| bunches[(*part).min(1)] == slice && self.feeds[*part].is_async;
+                for part in (0..copiers.len()).filter(is_due) {
                     comment("fetch a later tile");
-                    copiers[side].start_next(exists, filling[side]);
+                    copiers[part].start_next(exists, filling[part]);
                 }
                 if slice == bunches[1] {
                     self.if_async(ptx::commit_copies);
@@ -82,7 +87,7 @@ impl Pipeline<'_> {
                     reading.set(reading.get().eq(ahead * stage_bytes).select(0, reading.get() + stage_bytes));
                     let stage = start + reading.get();
                     self.publish(&copiers, stage, remaining.get().gt(2));
-                    read = multiplier.reader(self.tiles(stage));
+                    read = reader(stage);
                 }
                 comment("read the next slice, and multiply this one");
                 let next = read((slice + 1) % slices);
@@ -100,12 +105,16 @@ impl Pipeline<'_> {
     }
 
     /// This thread's, for tiles of A and B that are laid out so.
-    pub fn copiers(&self, swizzles: [Swizzle; 2]) -> [Copier<'_>; 2] {
-        [0, 1].map(|side| Copier::new(self, &self.feeds[side], swizzles[side]))
+    pub fn copiers(&self, swizzles: [Swizzle; 2]) -> Vec<Copier<'_>> {
+        self.feeds
+            .iter()
+            .enumerate()
+            .map(|(part, feed)| Copier::new(self, feed, swizzles[part.min(1)]))
+            .collect()
     }
 
     /// Starts the copies into the first `ahead` stages.
-    pub fn fill(&self, copiers: &[Copier<'_>; 2], ahead: u32, steps: Reg<u32>) {
+    pub fn fill(&self, copiers: &[Copier<'_>], ahead: u32, steps: Reg<u32>) {
         comment("fill the pipeline, starting with the ragged end of k");
         let start = SharedAddress::start();
         for stage in 0..ahead {
@@ -124,8 +133,10 @@ impl Pipeline<'_> {
         self.feeds.iter().map(|feed| feed.tile.bytes()).sum()
     }
 
-    pub fn tiles(&self, stage: SharedAddress) -> [SharedAddress; 2] {
-        [stage, stage + self.feeds[0].tile.bytes()]
+    /// Where each feed's tile is in a stage.
+    pub fn tiles(&self, stage: SharedAddress) -> Vec<SharedAddress> {
+        let offset = |part| self.feeds[..part].iter().map(|feed| feed.tile.bytes()).sum::<u32>();
+        (0..self.feeds.len()).map(|part| stage + offset(part)).collect()
     }
 
     fn if_async(&self, emit: impl FnOnce()) {
@@ -135,7 +146,7 @@ impl Pipeline<'_> {
     }
 
     /// Completes the stage that is read next. Staging registers are refilled if a tile `follows` it.
-    fn publish(&self, copiers: &[Copier<'_>; 2], stage: SharedAddress, follows: Reg<bool>) {
+    fn publish(&self, copiers: &[Copier<'_>], stage: SharedAddress, follows: Reg<bool>) {
         for (copier, tile) in
             copiers.iter().zip(self.tiles(stage)).filter(|(copier, _)| !copier.feed.is_async)
         {

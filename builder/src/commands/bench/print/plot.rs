@@ -20,6 +20,7 @@ fn style(contender: Contender) -> (i32, ShapeStyle) {
     let green = RGBColor(0x4a, 0x9b, 0x1c);
     match contender {
         Contender::Kernelpack => (5, chart::BLUE.filled()),
+        Contender::Plain => (5, chart::BLUE.stroke_width(1)),
         Contender::CublasLt | Contender::Cudnn => (7, green.stroke_width(1)),
         Contender::CublasLtBest | Contender::CudnnBest => (3, green.filled()),
         Contender::Tiled => (3, RGBColor(0xe8, 0x8d, 0x2a).filled()),

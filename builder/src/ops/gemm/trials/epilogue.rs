@@ -1,10 +1,13 @@
 //! What a trial does with its sums, drawn so as to take one path through a kernel's epilogue.
 
-use kernelpack::{Activation, DType, Gemm, format::gemm as var};
+use kernelpack::{
+    Activation, DType, Gemm,
+    format::{gemm as var, gemm::Variant},
+};
 use rand::{RngExt, SeedableRng, seq::IndexedRandom};
 use rand_chacha::ChaCha8Rng;
 
-use super::SMOOTH;
+use super::{Product, SMOOTH};
 use crate::operation::Check;
 
 /// The code of an epilogue that a trial is meant for.
@@ -57,14 +60,15 @@ impl Epilogue {
         Activation::HardSwish,
     ];
 
-    pub fn draw(input: DType, turn: usize) -> Self {
+    pub fn draw(Product { dtype: input, variant, .. }: Product, turn: usize) -> Self {
         fn pick<T: Copy>(rng: &mut ChaCha8Rng, choices: &[T]) -> T {
             *choices.choose(rng).expect("there are choices")
         }
-        let (rng, outputs) = (&mut ChaCha8Rng::seed_from_u64(turn as u64), input.outputs());
+        let (rng, outputs) = (&mut ChaCha8Rng::seed_from_u64(turn as u64), variant.outputs(input));
         let mut drawn = Self {
             path: [Path::StraightLine, Path::Rolled, Path::Unaligned][turn % 3],
-            output: outputs[0],
+            // A product with scales has straight-line code for both halves.
+            output: outputs[usize::from(variant.takes_scales()) * (turn / 3 % 2)],
             activation: pick(rng, Self::COMMON_ACTIVATIONS),
             whole_alpha: pick(rng, &[1.0, -3.0]),
             beta: pick(rng, &[0.0, 0.0, 1.0, -0.75]),
@@ -104,7 +108,16 @@ impl Epilogue {
             let is_exact = drawn.output == DType::S32;
             drawn.device_factors = Some(if is_exact { DType::S32 } else { pick(rng, input.factors()) });
         }
-        drawn
+        match variant {
+            Variant::Plain => drawn,
+            Variant::Gated => drawn.gated(),
+            _ if drawn.output == DType::E4m3 => {
+                Self { device_factors: None, beta: 0.0, has_residual: false, ..drawn }
+            }
+            Variant::Scaled | Variant::BlockScaled | Variant::Grouped | Variant::Quantized(_) => {
+                Self { device_factors: None, ..drawn }
+            }
+        }
     }
 
     /// Without what kernels of that revision do not know.
@@ -122,9 +135,8 @@ impl Epilogue {
     }
 
     /// With only what a gated product takes.
-    pub fn gated(self, input: DType) -> Self {
+    fn gated(self) -> Self {
         Self {
-            output: input.storage(),
             beta: 0.0,
             device_factors: None,
             has_scales: [false; 2],
@@ -162,5 +174,6 @@ impl Epilogue {
             .with(var::RESIDUAL, self.has_residual)
             .with(var::SCALE_A, self.has_scales[0])
             .with(var::SCALE_B, self.has_scales[1])
+            .with(var::SCALE_C, self.output == DType::E4m3 && self.has_bias)
     }
 }

@@ -8,13 +8,13 @@ mod epilogue;
 use std::cmp::Reverse;
 
 use kernelpack::{
-    Gemm, Gpu,
-    format::{Call, gemm as var},
+    Gemm, Gpu, Scales,
+    format::{Call, gemm as var, gemm::Variant},
 };
 use kernelpack_kernels::{Recipe, Tile};
 
 use self::epilogue::{Epilogue, Path};
-use super::Product;
+use super::{Product, quantized};
 use crate::{
     Error, Result,
     device::{Device, LaunchBundle},
@@ -57,6 +57,8 @@ struct Requests {
     constant_weights: bool,
     fast_accumulation: bool,
     pointer_arrays: bool,
+    /// In a product with scales, whether B's may be others than the usual ones.
+    any_scales: bool,
 }
 
 /// How much of a configuration a legal trial runs.
@@ -136,10 +138,10 @@ impl<'a> Verifier<'a> {
             fast_accumulation: turn / 2 % 2 == 1,
             pointer_arrays: turn / 5 % 2 == 1
                 && self.revision >= var::INDIRECTION_REVISION
-                && !self.product.is_gated,
+                && self.product.is_plain(),
+            any_scales: true,
         };
-        let epilogue = Epilogue::draw(self.product.dtype, turn).of_revision(self.revision);
-        let epilogue = if self.product.is_gated { epilogue.gated(self.product.dtype) } else { epilogue };
+        let epilogue = Epilogue::draw(self.product, turn).of_revision(self.revision);
         let (multiprocessors, grains) = (1, [SMOOTH; 6]);
         TiledProblem {
             tiles,
@@ -250,12 +252,49 @@ impl<'a> Verifier<'a> {
             // Rounding down must not lose a narrow last tile.
             size.max(((tiles[axis] - 1) * block + 1).next_multiple_of(grain))
         });
-        [m, if is_whole_along_n { tiles[1] * self.block[1] } else { n }, k]
+        // A second block of B's scales needs more columns than a few narrow tiles have.
+        let more_n = if self.product.variant == Variant::BlockScaled { Scales::BLOCK } else { 0 };
+        [m, more_n + if is_whole_along_n { tiles[1] * self.block[1] } else { n }, k]
+    }
+
+    /// The problem with what its variant leaves open, and its k: the next that is valid.
+    fn of_variant(&self, trial: TiledProblem, [m, n, k]: [usize; 3]) -> (Gemm, usize) {
+        use Scales::*;
+        fn in_turn<T: Copy>(turn: usize, choices: &[T]) -> T {
+            choices[turn % choices.len()]
+        }
+        let (TiledProblem { batch, turn, requests, .. }, usual) = (trial, self.product.of_sizes([m, n, k]));
+        // The most groups take a second turn of the search for a tile's.
+        let groups = in_turn(turn, &[3, 1, 7, 150, 2]);
+        let gemm = match self.product.variant {
+            Variant::Plain | Variant::Gated => usual.batch(batch),
+            Variant::Scaled => usual.batch(batch).scales(
+                in_turn(turn, &[Rows, Rows, Rows, Tensor]),
+                in_turn(turn, &[Rows, Rows, Tensor, Rows, Rows]),
+            ),
+            Variant::BlockScaled => {
+                let [a, b] = in_turn(
+                    turn,
+                    &[[Groups, Blocks], [Groups, Groups], [Rows, Blocks], [Blocks, Rows], [Groups, Tensor]],
+                );
+                usual.batch(batch).scales(a, if requests.any_scales { b } else { Blocks })
+            }
+            Variant::Grouped => usual.grouped(groups),
+            Variant::Quantized(format) => {
+                let quantization =
+                    quantized::with_groups_of(format, in_turn(turn, &[32, 128, 96, k.next_multiple_of(8)]));
+                let k = k.next_multiple_of(quantization.group_size());
+                let gemm = Gemm::new(self.product.dtype, m, n, k).quantized(quantization);
+                return (if turn / 2 % 2 == 1 { gemm.grouped(groups) } else { gemm }, k);
+            }
+        };
+        (gemm, k)
     }
 
     fn check(&self, trial: TiledProblem) -> Check<Gemm> {
-        let TiledProblem { batch, grains, requests, epilogue, turn, .. } = trial;
+        let TiledProblem { grains, requests, epilogue, turn, .. } = trial;
         let (Product { dtype, layout, .. }, [m, n, k]) = (self.product, self.sizes(trial));
+        let (gemm, k) = self.of_variant(trial, [m, n, k]);
         let columns =
             [if layout.a_transposed() { m } else { k }, if layout.b_transposed() { k } else { n }, n];
         let [lda, ldb, ldc] = [0, 1, 2].map(|matrix| {
@@ -264,10 +303,7 @@ impl<'a> Verifier<'a> {
             multiple_below(columns[matrix] + 2 * grain, grain, SMOOTH / bytes)
         });
         let [a, b, c] = [3, 4, 5].map(|knob| grains[knob] as u64);
-        let gemm = self
-            .product
-            .of_sizes([m, n, k])
-            .batch(batch)
+        let gemm = gemm
             .leading_dimensions(lda, ldb, ldc)
             .alignments(a, b, c)
             .batch_invariant(requests.batch_invariant)
@@ -282,7 +318,7 @@ impl<'a> Verifier<'a> {
 impl Requests {
     /// These, and then what a configuration that refuses them may take: some are legal only with a hint.
     fn or_others(self) -> [Self; 5] {
-        let strided = Self { pointer_arrays: false, ..self };
+        let strided = Self { pointer_arrays: false, any_scales: false, ..self };
         let lenient = Self { batch_invariant: false, ..strided };
         let fast = Self { fast_accumulation: true, ..lenient };
         [self, strided, lenient, fast, Self { constant_weights: !self.constant_weights, ..fast }]
@@ -318,7 +354,7 @@ mod tests {
     use super::*;
 
     const A100: Gpu = Gpu::new(Capability::new(8, 0), 108, 166_912);
-    const F16: Product = Product { dtype: DType::F16, layout: Layout::NT, is_gated: false };
+    const F16: Product = Product::plain(DType::F16, Layout::NT);
 
     fn general(product: Product) -> LaunchBundle {
         LaunchBundle::generate(&Config::plain(product.general(&A100)).recipe())

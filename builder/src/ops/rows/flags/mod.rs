@@ -5,7 +5,7 @@ pub mod sizes;
 use std::path::{Path, PathBuf};
 
 use kernelpack::{
-    Activation, ArgMax, DType, Embedding, Gate, Norm, Pack, Problem, Rope, Softmax,
+    Activation, ArgMax, DType, Embedding, Gate, Norm, Pack, Problem, Quantize, Rope, Scales, Softmax,
     format::{operands::*, rows::TYPES},
 };
 
@@ -72,14 +72,6 @@ impl Input {
     fn into_arrays(self, problem: &impl Problem, output_shape: Vec<usize>) -> Result<Arrays> {
         Arrays::new(problem, output_shape, self.offset.offset as usize)?.with(INPUT, self.array, None)
     }
-}
-
-/// An array's shape, which must have the `axes`.
-fn axes<const N: usize>(array: &Array, axes: &str) -> Result<[usize; N]> {
-    let shape = &array.shape;
-    shape[..]
-        .try_into()
-        .map_err(|_| array.error(format_args!("its shape is {shape:?}, but must be [{axes}]")))
 }
 
 #[derive(clap::Args)]
@@ -207,6 +199,51 @@ impl Flags for ArgMaxFiles {
     }
 }
 
+/// Each row in 8 bits, with a scale
+#[derive(clap::Args)]
+pub struct QuantizeFiles {
+    #[command(flatten)]
+    input: InputFile,
+
+    /// Where to write the scales, as [rows, 1], or with a column for each 128 of a row
+    #[arg(long, value_name = "SCALES.npy")]
+    scales_output: PathBuf,
+
+    #[command(flatten)]
+    target: Target,
+}
+
+/// What a quantisation gives.
+#[derive(Clone, Copy, clap::Args)]
+struct Target {
+    /// s8, e4m3 or e5m2
+    #[arg(long, value_name = "DTYPE")]
+    out_dtype: DType,
+
+    /// What shares a scale: rows, or groups of 128 in a row
+    #[arg(long, value_name = "KIND", default_value = "rows")]
+    scales: Scales,
+}
+
+impl Target {
+    fn of(self, dtype: DType, rows: usize, columns: usize) -> Quantize {
+        Quantize::new(dtype, rows, columns, self.out_dtype).scales(self.scales)
+    }
+}
+
+impl Flags for QuantizeFiles {
+    type Described = Arrays;
+
+    fn read(self, _: &Pack) -> Result<Arrays> {
+        let input @ Input { dtype, rows, columns, offset, .. } = self.input.read()?;
+        // The output is as many bytes past an aligned address as the input is elements.
+        let quantize = self.target.of(dtype, rows, columns).alignment(offset.offset.into());
+        let (shape, scales) =
+            (input.array.shape.clone(), input.shape_with(&self.target.scales.shape(rows, columns)[1..]));
+        Ok(input.into_arrays(&quantize, shape)?.with_output(SCALES, &scales, Some(self.scales_output)))
+    }
+}
+
 /// activation(gate) up
 #[derive(clap::Args)]
 pub struct GateFiles {
@@ -258,8 +295,7 @@ impl Flags for EmbeddingFiles {
 
     fn read(self, _: &Pack) -> Result<Arrays> {
         let (table, ids) = (self.conversion.read(&self.table)?, Array::read(&self.ids)?);
-        let embedding =
-            Embedding::new(table.dtype, ids.values.len(), axes(&table.array, "entries, columns")?);
+        let embedding = Embedding::new(table.dtype, ids.values.len(), table.array.axes("entries, columns")?);
         let (embedding, shape) =
             (embedding.alignment(table.address()), [&ids.shape[..], &[table.columns]].concat());
         table.into_arrays(&embedding, shape)?.with(INDICES, ids, None)
@@ -323,15 +359,15 @@ impl Flags for RopeFiles {
     fn read(self, _: &Pack) -> Result<Arrays> {
         let (input, cos) = (self.conversion.read(&self.input)?, Array::read(&self.cos)?);
         let (keys, table) = (Array::read_optional(&self.key_cache)?, Array::read_optional(&self.page_table)?);
-        let [batch, tokens, all_heads, dim] = axes(&input.array, "batch, tokens, heads, dim")?;
+        let [batch, tokens, all_heads, dim] = input.array.axes("batch, tokens, heads, dim")?;
         let [pages, slots, kv_heads, _] =
-            keys.as_ref().map_or(Ok([0; 4]), |keys| axes(keys, "batch or pages, slots, kv_heads, dim"))?;
+            keys.as_ref().map_or(Ok([0; 4]), |keys| keys.axes("batch or pages, slots, kv_heads, dim"))?;
         let heads = all_heads.checked_sub(2 * kv_heads).ok_or_else(|| {
             input.array.error(format_args!(
                 "its {all_heads} heads are too few for {kv_heads} of keys and as many of values"
             ))
         })?;
-        let (shape, angles) = ([batch, tokens, heads, dim], axes::<2>(&cos, "positions, pairs")?);
+        let (shape, angles) = ([batch, tokens, heads, dim], cos.axes::<2>("positions, pairs")?);
         let pairs = match angles[1] {
             columns if !self.wide_tables => columns,
             columns if columns % 2 == 0 => columns / 2,
@@ -344,7 +380,7 @@ impl Flags for RopeFiles {
         let rope = Rope::new(input.dtype, shape, [angles[0], pairs]).alignment(input.address());
         let rope = rope.interleaved(self.interleaved).wide_tables(self.wide_tables);
         let table_pages =
-            table.as_ref().map(|table| axes::<2>(table, "batch, pages")).transpose()?.map(|[_, pages]| pages);
+            table.as_ref().map(|table| table.axes::<2>("batch, pages")).transpose()?.map(|[_, pages]| pages);
         let (rope, pages) = match table_pages {
             Some(table_pages) => (rope.paged_cache(kv_heads, [pages, slots], table_pages), pages),
             None if keys.is_some() => (rope.cache(kv_heads, slots), batch),

@@ -3,7 +3,7 @@
 use kernelpack::{DType, Pack, format::Call};
 use kernelpack_kernels::rows::Layer;
 
-use super::Offset;
+use super::{Offset, Target};
 use crate::{
     Error, Result,
     operation::{self, Flags, Values},
@@ -70,6 +70,30 @@ by_rows_and_columns! {
     Gate,
     /// The rows of a table that ids name, by the output's shape
     Embedding,
+}
+
+/// Each row in 8 bits, with a scale
+#[derive(clap::Args)]
+pub struct Quantize {
+    /// The number of rows, and their length
+    #[arg(long, value_name = "ROWS,COLUMNS", value_parser = numbers)]
+    shape: Numbers,
+
+    #[command(flatten)]
+    storage: Storage,
+
+    #[command(flatten)]
+    target: Target,
+}
+
+impl Flags for Quantize {
+    type Described = Call;
+
+    fn read(self, _: &Pack) -> Result<Call> {
+        let ([rows, columns], Storage { dtype, offset }) =
+            (exactly(self.shape, "ROWS,COLUMNS")?, self.storage);
+        operation::lower(&self.target.of(dtype, rows, columns).alignment(offset.offset.into()))
+    }
 }
 
 /// Rotary position embedding

@@ -41,7 +41,7 @@ struct Oriented {
     groups: [u32; 2],
     /// One warpgroup's positions.
     part: [u32; 2],
-    /// Whether the tall operand passes through registers. Only so can the instruction transpose tf32.
+    /// Whether the tall operand passes through registers. Only so can it be expanded, or transposed in tf32.
     is_in_registers: bool,
 }
 
@@ -52,7 +52,8 @@ impl Oriented {
         let ([tall_warps, wide_warps], [tall, wide]) =
             (swap_if(is_swapped, [warps.m, warps.n]), swap_if(is_swapped, [block.m, block.n]));
         let groups = [tall_warps.div_ceil(WARPGROUP_WARPS), wide_warps];
-        let is_in_registers = dtype == DType::Tf32 && !blueprint.tiles()[usize::from(is_swapped)].k_major;
+        let is_in_registers = blueprint.weights().is_some()
+            || (dtype == DType::Tf32 && !blueprint.tiles()[usize::from(is_swapped)].k_major);
         Self { is_swapped, groups, part: [tall / groups[0], wide / groups[1]], is_in_registers }
     }
 
@@ -113,6 +114,10 @@ impl MainLoop for WgmmaLoop {
         };
         require(is_fed, "without TMA, wgmma needs cp.async, layout NT, at least 3 stages, and no fp8")?;
         let oriented @ Oriented { part: [tall, wide], .. } = Oriented::new(blueprint);
+        require(
+            blueprint.weights().is_none() || (oriented.is_swapped && transfer == Transfer::Tma),
+            "quantised weights come through TMA, and a warpgroup's four warps lie along them",
+        )?;
         require(tall % Wgmma::M == 0 && wide % 8 == 0, "a warpgroup's tile is a multiple of 64 by one of 8")?;
         require(dtype != DType::S8 || wide <= 24 || wide % 16 == 0, "from 32 on, s8 needs a multiple of 16")?;
         let [tall_tile, wide_tile] = oriented.turn(blueprint.tiles());

@@ -79,6 +79,8 @@ pub fn is_promising(blueprint: &Blueprint) -> bool {
             || Blueprint { warps: Tile { m: blueprint.multiplying_warps(), n: 1, k: 1 }, ..*blueprint }
                 .validate()
                 .is_err(),
+        // A step of quantised weights waits for its own products, which only many rows and a second consumer hide.
+        blueprint.weights().is_none() || (groups == [2, 1] && wide >= 32 && wide.is_multiple_of(32)),
         // A small tile has little epilogue to hide.
         roles != Roles::PingPong || outputs >= 64 * 128,
         // Blocks share the larger of their operands' tiles, and only large tiles come in numbers that leave each a partner.

@@ -1,28 +1,39 @@
 //! The code of a warpgroup that multiplies its part of each output tile.
 
+use kernelpack::format::{gemm::Variant, weights::STRIP_ROWS};
+
 use super::{Oriented, WARPGROUP_WARPS, promotes};
 use crate::{
-    ptx::{self, Descriptor, Mut, Reg, Scalar, SharedAddress, Wgmma, WgmmaA, Word},
+    ptx::{self, Descriptor, Mut, Packing, Reg, Scalar, SharedAddress, Wgmma, WgmmaA, Word},
     tiled::{
         blueprint::Blueprint,
         loader::tma::{BOX_ROW_BYTES, Boxes},
+        main_loop::block_scales::BlockScales,
         pipeline::specialised::{Ring, Turn},
         sums::Sums,
         tile::{Swizzle, Swizzled},
+        weights::{expansion::SLICE_TERMS, reader::UnitReader},
     },
 };
 
 /// Each pair is for the tall operand, and the wide one.
 pub struct Warpgroup {
+    blueprint: Blueprint,
     oriented: Oriented,
     tiles: [Boxes; 2],
     /// In the first stage: each tile, and this warpgroup's part of it.
     starts: [SharedAddress; 2],
     descriptors: [Descriptor; 2],
-    transposer: Option<Transposer>,
+    fragments: Option<Fragments>,
     instruction: Wgmma,
-    promotes: bool,
+    warp: Reg<u32>,
     lane: Reg<u32>,
+}
+
+/// How a tall operand comes into registers.
+enum Fragments {
+    Transposed(Transposer),
+    Expanded(UnitReader),
 }
 
 impl Warpgroup {
@@ -36,38 +47,49 @@ impl Warpgroup {
         let descriptors = [0, 1].map(|side| {
             tiles[side].descriptor(starts[side]).step(place[side], tiles[side].offset(oriented.part[side], 0))
         });
-        let transposer =
-            oriented.is_in_registers.then(|| Transposer::new(tiles[0], oriented.warp_origin(warp)[0], lane));
+        let fragments = oriented.is_in_registers.then(|| {
+            let [position, _] = oriented.warp_origin(warp);
+            match blueprint.weights() {
+                Some(tile) => Fragments::Expanded(UnitReader::new(tile, position, [Reg::new(0); 2], lane)),
+                None => Fragments::Transposed(Transposer::new(tiles[0], position, lane)),
+            }
+        });
         let transposed = tiles.map(|boxes| !boxes.tile.k_major);
         let instruction = Wgmma { dtype: blueprint.dtype, n: oriented.part[1], transposed };
         Self {
+            blueprint: *blueprint,
             oriented,
             tiles,
             starts,
             descriptors,
-            transposer,
+            fragments,
             instruction,
-            promotes: promotes(blueprint),
+            warp,
             lane,
         }
     }
 
     /// Multiplies a turn's stages of a producer's ring.
     pub fn consume<T: Scalar>(&self, ring: Ring, turn: &Turn<'_>) -> Sums<T> {
-        let sums = self.zeros();
-        if self.promotes || self.transposer.is_some() {
+        let (sums, promotes) = (self.zeros(), promotes(&self.blueprint));
+        if promotes || self.fragments.is_some() {
             // Each step reuses the last one's registers, and so waits for it.
-            let coarse = self.promotes.then(|| self.zeros());
+            let coarse = promotes.then(|| self.zeros());
+            let scales = (self.blueprint.variant == Variant::BlockScaled).then(|| self.scales(&sums, turn));
             ring.consume(turn, |stage, _| {
                 self.start_multiplying(coarse.as_ref().unwrap_or(&sums), stage, coarse.is_none());
+                scales.iter().for_each(BlockScales::advance);
                 Wgmma::wait(0);
-                if self.transposer.is_some() {
+                if self.fragments.is_some() {
                     // One lane's release must follow the loads of all.
                     ptx::sync_warp();
                 }
                 ring.release(stage, self.lane, None);
                 let parts = coarse.iter().flat_map(Sums::registers);
-                sums.registers().iter().zip(parts).for_each(|(sum, part)| sum.increase(part));
+                match &scales {
+                    Some(scales) => scales.add(&self.in_output(sums.clone()), parts),
+                    None => sums.registers().iter().zip(parts).for_each(|(sum, part)| sum.increase(part)),
+                }
             });
         } else {
             // One step stays in flight, so a stage is released during the next.
@@ -82,6 +104,12 @@ impl Warpgroup {
             ring.release(previous.get(), self.lane, None);
         }
         sums
+    }
+
+    fn scales<T: Scalar>(&self, sums: &Sums<T>, Turn { work, .. }: &Turn<'_>) -> BlockScales {
+        let origin = self.oriented.turn(self.oriented.warp_origin(self.warp));
+        let order = [work.first_k, work.first_k + self.blueprint.block.k];
+        BlockScales::new(&self.blueprint, work, (&self.in_output(sums.clone()), origin), order)
     }
 
     /// Sums in the order of the instructions' registers, with the tall operand's positions as rows.
@@ -104,12 +132,29 @@ impl Warpgroup {
     /// Starts to multiply a stage, as one group of instructions.
     pub fn start_multiplying<T: Scalar>(&self, sums: &Sums<T>, stage: Reg<u32>, accumulate: bool) {
         let [tall, wide] = self.tiles;
-        let stage_bytes = tall.tile.bytes() + wide.tile.bytes();
+        let stage_bytes = self.blueprint.stage_bytes();
         let [a, b] = self.descriptors.map(|first| first.step(stage, stage_bytes));
-        let slices = (0..tall.tile.depth).step_by((Wgmma::K_BYTES / tall.tile.element_bytes()) as usize);
+        let slices = (0..wide.tile.depth).step_by((Wgmma::K_BYTES / wide.tile.element_bytes()) as usize);
         let places: Vec<_> = slices.flat_map(|k| self.rows().map(move |row| (row, k))).collect();
-        let fragments =
-            self.transposer.as_ref().map(|from| from.read(self.starts[0] + stage * stage_bytes, &places));
+        let fragments = self.fragments.as_ref().map(|from| {
+            let start = self.starts[0] + stage * stage_bytes;
+            match from {
+                Fragments::Transposed(transposer) => transposer.read(start, &places),
+                Fragments::Expanded(reader) => {
+                    let stage = reader.within(start);
+                    let mut units = reader
+                        .units(&Vec::from_iter(self.rows().flat_map(|row| stage.unit(row / STRIP_ROWS))));
+                    let expand = |&(row, k): &(u32, u32)| {
+                        units[(row / Wgmma::M) as usize].fragment(
+                            k / SLICE_TERMS,
+                            self.blueprint.dtype,
+                            Packing::Paired,
+                        )
+                    };
+                    places.iter().map(expand).collect()
+                }
+            }
+        });
         let registers = sums.registers();
         let instructions = places.iter().zip(registers.chunks(self.instruction.n as usize / 2).cycle());
         Wgmma::fence();
