@@ -30,6 +30,7 @@
 #define KP_GATE_HEAD {sizeof(kp_gate), KP_KIND_GATE}
 #define KP_EMBEDDING_HEAD {sizeof(kp_embedding), KP_KIND_EMBEDDING}
 #define KP_ROPE_HEAD {sizeof(kp_rope), KP_KIND_ROPE}
+#define KP_QUANTIZE_HEAD {sizeof(kp_quantize), KP_KIND_QUANTIZE}
 
 // Initialises a kp_optional_factor or a kp_optional_size.
 #define KP_SET(value) {(value), 1}
@@ -131,6 +132,46 @@ typedef struct kp_plan_info {
     const char *params;
 } kp_plan_info;
 
+// How quantised weights are encoded. 0 is none. The first five are GGUF's.
+typedef uint32_t kp_weight_format;
+
+// How a checkpoint stores weights of `[n, k]` that have G groups along k.
+typedef uint32_t kp_packing;
+
+// The quantised weights of a linear layer, in host memory, as a checkpoint has them.
+typedef struct kp_weights {
+    // sizeof(kp_weights).
+    uint32_t size;
+    // Required.
+    kp_weight_format format;
+    // The layer's outputs.
+    size_t n;
+    // Its inputs.
+    size_t k;
+    // For KP_WEIGHTS_U4 and KP_WEIGHTS_U8: a multiple of 32, or k. 128 by default.
+    uint32_t group_size;
+    // KP_PACKING_PLAIN by default.
+    kp_packing packing;
+    // The weights' levels.
+    const void *data;
+    // Their size.
+    size_t data_bytes;
+    // The zero points.
+    const void *zeros;
+    // Their size.
+    size_t zeros_bytes;
+    // The scales.
+    const void *scales;
+    // Their size.
+    size_t scales_bytes;
+    // Their type: KP_F16, KP_BF16, or by default KP_F32.
+    kp_dtype scales_dtype;
+    // Must be 0.
+    uint32_t reserved;
+    // The k values of a GPTQ layer's `g_idx`, or NULL. It is an error if they reorder the inputs.
+    const int32_t *g_idx;
+} kp_weights;
+
 // What a pooling makes of a window. 0 is none.
 typedef uint32_t kp_reduction;
 
@@ -145,6 +186,9 @@ typedef uint32_t kp_tensor_layout;
 
 // The function that is applied last.
 typedef uint32_t kp_activation;
+
+// Which elements of an 8-bit matrix of `[rows, k]` share a scale. 0 is the default. Scales are row-major floats.
+typedef uint32_t kp_scales;
 
 // A set of ways to compute a convolution, joined with |.
 typedef uint32_t kp_algorithms;
@@ -236,6 +280,20 @@ typedef struct kp_gemm {
     kp_bool gated;
     // Must be 0.
     uint32_t reserved;
+    // If set, b is the KP_U32 words that kp_arrange_weights() made of quantised weights of `[n, k]`. The type of a is
+    // KP_F16 or KP_BF16, its rows are aligned to 16 bytes, and the layout is KP_NT.
+    kp_weight_format weight_format;
+    // That of those weights, for KP_WEIGHTS_U4 and KP_WEIGHTS_U8. 128 by default.
+    uint32_t group_size;
+    // How many floats "scale_a" has, for an 8-bit type in the layout KP_NT. Only 8-bit floats take several along k. With
+    // either kind set, c is KP_BF16 by default, or KP_F16 or KP_F32. From 8-bit floats it may be KP_E4M3, and is then
+    // multiplied last by the optional argument "scale_c".
+    kp_scales scales_a;
+    // Likewise for "scale_b", by the rows of b's `[n, k]`.
+    kp_scales scales_b;
+    // If set, the m rows are so many groups, each with a b and a bias of its own, and the layout is KP_NT. The argument
+    // "offsets" has the KP_S32 first row of each, and then the end of the last. Other rows of c keep what they held.
+    size_t groups;
 } kp_gemm;
 
 // output = activation(alpha * conv(input, weight) + bias + residual), with PyTorch's meaning.
@@ -589,6 +647,31 @@ typedef struct kp_rope {
     uint32_t reserved;
 } kp_rope;
 
+// Turns each row into 8-bit numbers and a scale: the "a" and the "scale_a" of a kp_gemm. The scale is the greatest
+// magnitude over that of the output's type.
+//
+// Arguments: "input", "output", and "scales", which are floats.
+typedef struct kp_quantize {
+    // KP_QUANTIZE_HEAD.
+    struct kp_problem head;
+    // The input's: KP_F16, KP_BF16 or KP_F32. Required.
+    kp_dtype dtype;
+    // KP_S8, KP_E4M3 or KP_E5M2. Required.
+    kp_dtype output_dtype;
+    // Those of the input and of the output.
+    size_t rows;
+    // The length of a row.
+    size_t columns;
+    // The elements from one row of the input to the next. By default rows have no gaps.
+    size_t ld_input;
+    // Likewise for the output.
+    size_t ld_output;
+    // KP_SCALES_ROWS, which is the default, or KP_SCALES_GROUPS.
+    kp_scales scales;
+    // Must be 0.
+    uint32_t reserved;
+} kp_quantize;
+
 // An operand in device memory.
 #define KP_BUFFER 0
 
@@ -636,6 +719,9 @@ typedef struct kp_rope {
 
 // A kp_rope.
 #define KP_KIND_ROPE 12
+
+// A kp_quantize.
+#define KP_KIND_QUANTIZE 13
 
 // The maximum. Padding never wins it, and a NaN always does.
 #define KP_MAX 1
@@ -784,6 +870,39 @@ typedef struct kp_rope {
 // x * relu6(x + 3) / 6.
 #define KP_HARD_SWISH 10
 
+// 4 bits, with a scale for each block of 32.
+#define KP_WEIGHTS_Q4_0 1
+
+// 8 bits, likewise.
+#define KP_WEIGHTS_Q8_0 2
+
+// 4 bits in blocks of 256, with a scale and a minimum for each 32.
+#define KP_WEIGHTS_Q4_K 3
+
+// 5 bits, likewise.
+#define KP_WEIGHTS_Q5_K 4
+
+// 6 bits in blocks of 256, with a scale for each 16.
+#define KP_WEIGHTS_Q6_K 5
+
+// 4 bits, with a scale and a zero point for each group, as GPTQ and AWQ have them.
+#define KP_WEIGHTS_U4 6
+
+// 8 bits, likewise.
+#define KP_WEIGHTS_U8 7
+
+// All. That scale may be left out.
+#define KP_SCALES_TENSOR 1
+
+// Each row: the scales are `[rows]`.
+#define KP_SCALES_ROWS 2
+
+// Each 128 of a row: they are `[rows, k / 128]`, rounded up.
+#define KP_SCALES_GROUPS 3
+
+// Each 128 of 128 rows: they are `[rows / 128, k / 128]`, both rounded up.
+#define KP_SCALES_BLOCKS 4
+
 // A GEMM that gathers its input as it goes. It takes every problem.
 #define KP_ALGORITHM_IMPLICIT 1
 
@@ -807,6 +926,19 @@ typedef struct kp_rope {
 
 // All properties are equal.
 #define KP_MATCH_EXACT 2
+
+// For GGUF's formats, `data` is the tensor's bytes, and there is nothing else. For the others it has a byte for each
+// of `[n, k]`; `zeros` has one for each of `[n, G]`, and `scales` are `[n, G]`.
+#define KP_PACKING_PLAIN 0
+
+// GPTQ's `qweight`, `qzeros` and `scales`, where each zero point is stored as one less.
+#define KP_PACKING_GPTQ 1
+
+// The same with the `checkpoint_format` "gptq_v2", where they are stored as they are.
+#define KP_PACKING_GPTQ_V2 2
+
+// AWQ's `qweight`, `qzeros` and `scales`, in its usual "gemm" version. Only for KP_WEIGHTS_U4.
+#define KP_PACKING_AWQ 3
 
 #ifdef __cplusplus
 extern "C" {
@@ -902,6 +1034,14 @@ kp_status kp_launch_preparation(const struct kp_kernels *kernels,
 
 // Why this thread's latest failed call failed, or "" if none has. The text lasts until its next failure.
 const char *kp_last_error(void);
+
+// How many words kp_arrange_weights() writes. Only the format, the sizes and the group size are read.
+kp_status kp_weights_words(const struct kp_weights *weights, size_t *count);
+
+// Writes the weights, still quantised, into `count` words of host memory, in the order in which a kp_gemm reads its
+// "b". That order is the same for every GPU, pack and release. Upload the words, and free both them and the original.
+// With `groups`, each group's words follow the last's. It needs no pack and no driver.
+kp_status kp_arrange_weights(const struct kp_weights *weights, uint32_t *words, size_t count);
 
 #ifdef __cplusplus
 }  // extern "C"

@@ -121,6 +121,14 @@ inline kp_gemm gated_gemm(kp_activation activation, kp_dtype dtype, std::size_t 
     return problem;
 }
 
+// Its b is what arrange() makes of the weights.
+inline kp_gemm quantized_gemm(kp_dtype dtype, std::size_t m, const kp_weights &weights) {
+    auto problem = gemm(dtype, m, weights.n, weights.k, KP_NT);
+    problem.weight_format = weights.format;
+    problem.group_size = weights.group_size;
+    return problem;
+}
+
 namespace detail {
 
 template <class Problem> Problem on_rows(kp_kind kind, kp_dtype dtype, std::size_t rows, std::size_t columns) {
@@ -195,6 +203,12 @@ inline kp_gate gate(kp_activation activation, kp_dtype dtype, std::size_t rows, 
     return problem;
 }
 
+inline kp_quantize quantize(kp_dtype dtype, std::size_t rows, std::size_t columns, kp_dtype output_dtype) {
+    auto problem = detail::on_rows<kp_quantize>(KP_KIND_QUANTIZE, dtype, rows, columns);
+    problem.output_dtype = output_dtype;
+    return problem;
+}
+
 inline kp_embedding embedding(kp_dtype dtype, std::size_t ids, std::size_t entries, std::size_t columns) {
     auto problem = detail::blank<kp_embedding>(KP_KIND_EMBEDDING);
     problem.dtype = dtype;
@@ -228,6 +242,16 @@ template <class Problem> std::vector<std::size_t> output_shape(const Problem &pr
     kp_sizes shape{};
     check(kp_output_shape(&problem.head, &shape));
     return {shape.values, shape.values + shape.count};
+}
+
+// Quantised weights as a kernel reads them. The size in `weights` need not be set.
+inline std::vector<std::uint32_t> arrange(kp_weights weights) {
+    weights.size = sizeof weights;
+    std::size_t count = 0;
+    check(kp_weights_words(&weights, &count));
+    std::vector<std::uint32_t> words(count);
+    check(kp_arrange_weights(&weights, words.data(), count));
+    return words;
 }
 
 // Arguments. Each points to its name, and a scalar to its value, so make them in the call that takes them.

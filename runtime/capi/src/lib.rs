@@ -14,8 +14,9 @@ mod plan;
 mod pointers;
 mod status;
 mod values;
+mod weights;
 
-pub use self::{arguments::*, kernels::*, operation::*, pack::*, plan::*, status::*, values::*};
+pub use self::{arguments::*, kernels::*, operation::*, pack::*, plan::*, status::*, values::*, weights::*};
 
 /// The library's release, such as "0.1.0".
 #[unsafe(no_mangle)]

@@ -1,6 +1,6 @@
 //! The small values in a C program's structs. Enums arrive as integers, which may be anything.
 
-use kernelpack::{Activation, Algorithm, DType, Layout, Match, TensorLayout};
+use kernelpack::{Activation, Algorithm, DType, Layout, Match, Scales, TensorLayout, WeightFormat};
 
 use crate::status::{Failure, Result};
 
@@ -79,6 +79,34 @@ pub const KP_CLAMP: kp_activation = 8;
 pub const KP_LEAKY_RELU: kp_activation = 9;
 /// x * relu6(x + 3) / 6.
 pub const KP_HARD_SWISH: kp_activation = 10;
+
+/// How quantised weights are encoded. 0 is none. The first five are GGUF's.
+pub type kp_weight_format = u32;
+/// 4 bits, with a scale for each block of 32.
+pub const KP_WEIGHTS_Q4_0: kp_weight_format = 1;
+/// 8 bits, likewise.
+pub const KP_WEIGHTS_Q8_0: kp_weight_format = 2;
+/// 4 bits in blocks of 256, with a scale and a minimum for each 32.
+pub const KP_WEIGHTS_Q4_K: kp_weight_format = 3;
+/// 5 bits, likewise.
+pub const KP_WEIGHTS_Q5_K: kp_weight_format = 4;
+/// 6 bits in blocks of 256, with a scale for each 16.
+pub const KP_WEIGHTS_Q6_K: kp_weight_format = 5;
+/// 4 bits, with a scale and a zero point for each group, as GPTQ and AWQ have them.
+pub const KP_WEIGHTS_U4: kp_weight_format = 6;
+/// 8 bits, likewise.
+pub const KP_WEIGHTS_U8: kp_weight_format = 7;
+
+/// Which elements of an 8-bit matrix of `[rows, k]` share a scale. 0 is the default. Scales are row-major floats.
+pub type kp_scales = u32;
+/// All. That scale may be left out.
+pub const KP_SCALES_TENSOR: kp_scales = 1;
+/// Each row: the scales are `[rows]`.
+pub const KP_SCALES_ROWS: kp_scales = 2;
+/// Each 128 of a row: they are `[rows, k / 128]`, rounded up.
+pub const KP_SCALES_GROUPS: kp_scales = 3;
+/// Each 128 of 128 rows: they are `[rows / 128, k / 128]`, both rounded up.
+pub const KP_SCALES_BLOCKS: kp_scales = 4;
 
 /// A set of ways to compute a convolution, joined with |.
 pub type kp_algorithms = u32;
@@ -174,6 +202,8 @@ macro_rules! numbered {
 numbered! {
     DType: DType::ALL, from 1;
     TensorLayout: TensorLayout::ALL, from 1;
+    WeightFormat: WeightFormat::ALL, from 1;
+    Scales: Scales::ALL, from 1;
     Layout: Layout::ALL, from 0;
     Activation: Activation::ALL, from 0;
     Match: MATCHES, from 0;

@@ -1,7 +1,7 @@
 //! A matrix product.
 
 use kernelpack::{
-    Activation, DType, Gemm, Layout, Problem,
+    Activation, DType, Gemm, Layout, Problem, Quantization, Scales, WeightFormat,
     format::{Schema, gemm},
 };
 
@@ -10,7 +10,10 @@ use super::{
     activation::{clamp_bounds, leaky_slope},
     given, kp_problem, refuse_reserved,
 };
-use crate::{status::Result, values::*};
+use crate::{
+    status::{Failure, Result},
+    values::*,
+};
 
 /// c = activation(alpha * a b + beta * c + bias + row_bias + residual), on row-major matrices.
 ///
@@ -85,9 +88,45 @@ pub struct kp_gemm {
     pub gated: kp_bool,
     /// Must be 0.
     pub reserved: u32,
+    /// If set, b is the KP_U32 words that kp_arrange_weights() made of quantised weights of `[n, k]`. The type of a is
+    /// KP_F16 or KP_BF16, its rows are aligned to 16 bytes, and the layout is KP_NT.
+    pub weight_format: kp_weight_format,
+    /// That of those weights, for KP_WEIGHTS_U4 and KP_WEIGHTS_U8. 128 by default.
+    pub group_size: u32,
+    /// How many floats "scale_a" has, for an 8-bit type in the layout KP_NT. Only 8-bit floats take several along k. With
+    /// either kind set, c is KP_BF16 by default, or KP_F16 or KP_F32. From 8-bit floats it may be KP_E4M3, and is then
+    /// multiplied last by the optional argument "scale_c".
+    pub scales_a: kp_scales,
+    /// Likewise for "scale_b", by the rows of b's `[n, k]`.
+    pub scales_b: kp_scales,
+    /// If set, the m rows are so many groups, each with a b and a bias of its own, and the layout is KP_NT. The argument
+    /// "offsets" has the KP_S32 first row of each, and then the end of the last. Other rows of c keep what they held.
+    pub groups: usize,
 }
 
 impl kp_gemm {
+    /// Whether it asks for anything that only the tables of a scaled, grouped or quantised product have.
+    #[inline]
+    fn is_special(&self) -> bool {
+        self.weight_format | self.group_size | self.scales_a | self.scales_b != 0 || self.groups != 0
+    }
+
+    #[inline(never)]
+    fn with_specials(&self, gemm: Gemm) -> Result<Gemm> {
+        let format = WeightFormat::optional(self.weight_format, "weight_format")?;
+        if format.is_none() && self.group_size != 0 {
+            return Err(Failure::argument("`group_size` is set, but not `weight_format`"));
+        }
+        let in_groups = |format| Quantization::with_groups(format, given(self.group_size as usize));
+        let [a, b] =
+            [Scales::optional(self.scales_a, "scales_a")?, Scales::optional(self.scales_b, "scales_b")?];
+        let or_one = |scales: Option<Scales>| scales.unwrap_or(Scales::Tensor);
+        Ok(gemm
+            .set_if(format.map(in_groups).transpose()?, Gemm::quantized)
+            .set_if(a.or(b), |gemm, _| gemm.scales(or_one(a), or_one(b)))
+            .set_if(given(self.groups), Gemm::grouped))
+    }
+
     /// The runtime takes the strides of A, B and C together, so those that are left out are worked out here.
     #[inline]
     fn with_strides(&self, gemm: Gemm, layout: Layout) -> Result<Gemm> {
@@ -111,7 +150,13 @@ impl kp_gemm {
 
 impl BuiltIn for kp_gemm {
     fn schema(&self) -> &'static Schema {
-        if self.gated != 0 { &gemm::GATED_SCHEMA } else { &gemm::SCHEMA }
+        match *self {
+            Self { gated: 1.., .. } => &gemm::GATED_SCHEMA,
+            Self { weight_format: 1.., .. } => &gemm::QUANTIZED_SCHEMA,
+            Self { groups: 1.., .. } => &gemm::GROUPED_SCHEMA,
+            _ if self.is_special() || self.output_dtype == KP_E4M3 => &gemm::SCALED_SCHEMA,
+            _ => &gemm::SCHEMA,
+        }
     }
 
     #[inline]
@@ -120,7 +165,8 @@ impl BuiltIn for kp_gemm {
         let layout = Layout::required(self.layout, "layout")?;
         let activation = Activation::required(self.activation, "activation")?;
         let bounds = clamp_bounds(self.activation, self.clamp_least, self.clamp_most)?;
-        let gemm = Gemm::new(DType::required(self.dtype, "dtype")?, self.m, self.n, self.k)
+        let gemm = Gemm::new(DType::required(self.dtype, "dtype")?, self.m, self.n, self.k);
+        let gemm = if self.is_special() { self.with_specials(gemm)? } else { gemm }
             .set_if(given(self.gated), |gemm, _| gemm.gated(activation))
             .layout(layout)
             .activation(activation)

@@ -54,6 +54,8 @@ pub const KP_KIND_GATE: kp_kind = 10;
 pub const KP_KIND_EMBEDDING: kp_kind = 11;
 /// A kp_rope.
 pub const KP_KIND_ROPE: kp_kind = 12;
+/// A kp_quantize.
+pub const KP_KIND_QUANTIZE: kp_kind = 13;
 
 /// The first field of every problem, whose address stands for the whole. KP_GEMM_HEAD and its like fill it.
 #[derive(Clone, Copy)]
@@ -143,6 +145,7 @@ pub(crate) unsafe fn with_operation<R>(
             KP_KIND_GATE => foreign::with_struct(problem.cast(), |it: &kp_gate| work(it)),
             KP_KIND_EMBEDDING => foreign::with_struct(problem.cast(), |it: &kp_embedding| work(it)),
             KP_KIND_ROPE => foreign::with_struct(problem.cast(), |it: &kp_rope| work(it)),
+            KP_KIND_QUANTIZE => foreign::with_struct(problem.cast(), |it: &kp_quantize| work(it)),
             0 => Err(Failure::argument("the problem's `head` is not set; use KP_GEMM_HEAD or its like")),
             kind => Err(Failure::unrecognized(format_args!("the problem's `kind` is {kind}"))),
         }
@@ -164,7 +167,7 @@ impl<T: Problem> SetIf for T {}
 
 /// The value of a field in which 0 asks for the default.
 #[inline(always)]
-fn given<T: Default + PartialEq>(field: T) -> Option<T> {
+pub(crate) fn given<T: Default + PartialEq>(field: T) -> Option<T> {
     (field != T::default()).then_some(field)
 }
 
@@ -179,7 +182,7 @@ fn paging<T: Growable>(pages: usize, page_size: usize) -> Result<Option<[usize; 
 
 /// The field `reserved` fills what would be padding, and a later release may give it a meaning.
 #[inline]
-fn refuse_reserved<T: Growable>(reserved: u32) -> Result<()> {
+pub(crate) fn refuse_reserved<T: Growable>(reserved: u32) -> Result<()> {
     if reserved != 0 {
         return Err(Failure::unrecognized(format_args!("a {} sets `reserved`", T::NAME)));
     }
@@ -196,7 +199,7 @@ macro_rules! growable {
 }
 
 growable!(kp_custom, kp_gemm, kp_conv, kp_pool, kp_transform);
-growable!(kp_attention, kp_norm, kp_softmax, kp_arg_max, kp_gate, kp_embedding, kp_rope);
+growable!(kp_attention, kp_norm, kp_softmax, kp_arg_max, kp_gate, kp_embedding, kp_rope, kp_quantize);
 
 /// The shape of a built-in operation's output. That of a GEMM is `[m, n]`, or `[batch, m, n]` if a batch is set, and
 /// that of an image is `[N, C, ...]` whatever the layout. It needs no pack and no driver.

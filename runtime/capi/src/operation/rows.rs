@@ -1,7 +1,7 @@
 //! The layers that treat each row of a matrix by itself.
 
 use kernelpack::{
-    Activation, ArgMax, DType, Embedding, Gate, Norm, Problem, Softmax,
+    Activation, ArgMax, DType, Embedding, Gate, Norm, Problem, Quantize, Scales, Softmax,
     format::{Schema, rows},
 };
 
@@ -236,5 +236,52 @@ impl BuiltIn for kp_embedding {
 
     fn output_shape(&self) -> Result<kp_sizes> {
         Ok(kp_sizes::new(&[self.ids, self.columns]))
+    }
+}
+
+/// Turns each row into 8-bit numbers and a scale: the "a" and the "scale_a" of a kp_gemm. The scale is the greatest
+/// magnitude over that of the output's type.
+///
+/// Arguments: "input", "output", and "scales", which are floats.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct kp_quantize {
+    /// KP_QUANTIZE_HEAD.
+    pub head: kp_problem,
+    /// The input's: KP_F16, KP_BF16 or KP_F32. Required.
+    pub dtype: kp_dtype,
+    /// KP_S8, KP_E4M3 or KP_E5M2. Required.
+    pub output_dtype: kp_dtype,
+    /// Those of the input and of the output.
+    pub rows: usize,
+    /// The length of a row.
+    pub columns: usize,
+    /// The elements from one row of the input to the next. By default rows have no gaps.
+    pub ld_input: usize,
+    /// Likewise for the output.
+    pub ld_output: usize,
+    /// KP_SCALES_ROWS, which is the default, or KP_SCALES_GROUPS.
+    pub scales: kp_scales,
+    /// Must be 0.
+    pub reserved: u32,
+}
+
+impl BuiltIn for kp_quantize {
+    fn schema(&self) -> &'static Schema {
+        &rows::QUANTIZE_SCHEMA
+    }
+
+    fn problem(&self) -> Result<impl Problem> {
+        refuse_reserved::<Self>(self.reserved)?;
+        let (dtype, output_dtype) =
+            (DType::required(self.dtype, "dtype")?, DType::required(self.output_dtype, "output_dtype")?);
+        let [input, output] = [self.ld_input, self.ld_output].map(|ld| given(ld).unwrap_or(self.columns));
+        Ok(Quantize::new(dtype, self.rows, self.columns, output_dtype)
+            .leading_dimensions(input, output)
+            .set_if(Scales::optional(self.scales, "scales")?, Quantize::scales))
+    }
+
+    fn output_shape(&self) -> Result<kp_sizes> {
+        Ok(kp_sizes::new(&[self.rows, self.columns]))
     }
 }

@@ -83,6 +83,11 @@ fn a_transformers_operations_are_right() {
 }
 
 #[test]
+fn quantised_scaled_and_grouped_products_are_right() {
+    passes("quantized", &[AMPERE]);
+}
+
+#[test]
 fn limits_and_requests_reach_the_planner() {
     passes("planning", &[AMPERE]);
 }

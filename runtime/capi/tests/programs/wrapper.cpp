@@ -77,6 +77,20 @@ static void transformer_problems() {
     REQUIRE(kp::output_shape(kp::arg_max(KP_F16, 2, 3)) == Shape({2}));
 }
 
+static void quantized_problems() {
+    const std::array<std::uint8_t, 18> block{};
+    kp_weights weights{};
+    weights.format = KP_WEIGHTS_Q4_0;
+    weights.n = 1;
+    weights.k = 32;
+    weights.data = block.data();
+    weights.data_bytes = block.size();
+    auto layer = kp::quantized_gemm(KP_F16, 5, weights);
+    REQUIRE(kp::arrange(weights).size() == 144 && layer.weight_format == KP_WEIGHTS_Q4_0 && layer.k == 32);
+    auto quantize = kp::quantize(KP_F16, 2, 3, KP_S8);
+    REQUIRE(kp::output_shape(quantize) == std::vector<std::size_t>({2, 3}) && quantize.output_dtype == KP_S8);
+}
+
 static void users(const kp::Kernels &kernels) {
     const float values[] = {1, 2}, tripled[] = {3, 6}, centre[] = {0, 0, 0, 0, 3, 0, 0, 0, 0};
     kp_argument x = floats("x", values, 2), y = floats("y", values, 2), filtered = floats("filtered", values, 2);
@@ -98,6 +112,7 @@ int main(int argc, char **argv) {
     kp::Kernels kernels = std::move(first);
     built_in(kernels);
     transformer_problems();
+    quantized_problems();
     users(kernels);
 
     REQUIRE(throws(KP_ERROR_ARGUMENT, "`kernels` is a null pointer", [&] { first.record_start(); }));
