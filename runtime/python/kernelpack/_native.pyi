@@ -11,10 +11,12 @@ __all__ = [
     "Error",
     "Operation",
     "Prepared",
+    "QuantizedWeights",
     "__version__",
     "adaptive_avg_pool",
     "adaptive_max_pool",
     "argmax",
+    "arrange",
     "attention",
     "avg_pool",
     "conv",
@@ -26,13 +28,18 @@ __all__ = [
     "empty_cache",
     "gate",
     "gated_matmul",
+    "gguf_block",
+    "grouped_matmul",
     "layer_norm",
     "load",
     "matmul",
     "max_pool",
     "prepare",
+    "quantize",
+    "quantized_matmul",
     "rms_norm",
     "rope",
+    "scaled_matmul",
     "softmax",
     "start_recording",
     "stop_recording",
@@ -104,6 +111,17 @@ class Array:
 class Prepared: ...
 
 @final
+class QuantizedWeights:
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+    @property
+    def format(self) -> str: ...
+    @property
+    def group_size(self) -> int: ...
+    @property
+    def nbytes(self) -> int: ...
+
+@final
 class Operation:
     @property
     def name(self) -> str: ...
@@ -172,6 +190,21 @@ class _GatedMatmulOptions(_Options, total=False):
     tf32: bool
     batch_invariant: bool
     constant_weights: bool
+
+class _LinearOptions(_Options, total=False):
+    dtype: _DType
+    bias: _Operand | None
+    residual: _Operand | None
+    activation: _Activation | None
+    alpha: float
+    batch_invariant: bool
+
+class _GroupedOptions(_LinearOptions, total=False):
+    constant_weights: bool
+
+class _ScaledOptions(_GroupedOptions, total=False):
+    scale_c: _Operand | None
+    fast_accumulation: bool
 
 class _AttentionOptions(_Options, total=False):
     layout: Literal["bshd", "bhsd"]
@@ -300,6 +333,55 @@ def rope(
 def rope(
     input: _Operand, cos: _Operand, sin: _Operand, positions: _Operand, *, out: _Out, **options: Unpack[_RopeOptions]
 ) -> _Out: ...
+@overload
+def quantized_matmul(
+    a: _Operand,
+    weights: QuantizedWeights,
+    offsets: _Operand | None = None,
+    *,
+    out: None = None,
+    **options: Unpack[_LinearOptions],
+) -> Array: ...
+@overload
+def quantized_matmul(
+    a: _Operand,
+    weights: QuantizedWeights,
+    offsets: _Operand | None = None,
+    *,
+    out: _Out,
+    **options: Unpack[_LinearOptions],
+) -> _Out: ...
+@overload
+def grouped_matmul(
+    a: _Operand, b: _Operand, offsets: _Operand, *, out: None = None, **options: Unpack[_GroupedOptions]
+) -> Array: ...
+@overload
+def grouped_matmul(
+    a: _Operand, b: _Operand, offsets: _Operand, *, out: _Out, **options: Unpack[_GroupedOptions]
+) -> _Out: ...
+@overload
+def scaled_matmul(
+    a: _Operand,
+    b: _Operand,
+    scale_a: _Operand,
+    scale_b: _Operand,
+    *,
+    out: None = None,
+    **options: Unpack[_ScaledOptions],
+) -> Array: ...
+@overload
+def scaled_matmul(
+    a: _Operand, b: _Operand, scale_a: _Operand, scale_b: _Operand, *, out: _Out, **options: Unpack[_ScaledOptions]
+) -> _Out: ...
+def quantize(
+    input: _Operand,
+    dtype: _DType = None,
+    *,
+    in_groups: bool = False,
+    out: _Operand | None = None,
+    scales: _Operand | None = None,
+    stream: _Stream = None,
+) -> tuple[Any, Any]: ...
 def prepare(weight: _Operand) -> Prepared: ...
 def load(path: str | os.PathLike[str]) -> dict[str, Operation]: ...
 def empty(
@@ -310,5 +392,16 @@ def synchronize(device: int = 0) -> None: ...
 def device_name(device: int = 0) -> str: ...
 def to_array(object: _Operand, device: int | None) -> Array: ...
 def download(array: Array, out: _HasDLPack) -> None: ...
+def arrange(
+    matrices: Sequence[Sequence[_HasDLPack]],
+    *,
+    packing: str,
+    format: str,
+    group_size: int | None,
+    sizes: tuple[int, int],
+    are_experts: bool,
+    device: int,
+) -> QuantizedWeights: ...
+def gguf_block(format: str) -> tuple[int, int]: ...
 def start_recording() -> None: ...
 def stop_recording(folder: str | os.PathLike[str]) -> None: ...

@@ -65,6 +65,8 @@ impl From<kernelpack::Error> for Failure {
                 PyTypeError::new_err(message)
             }
             InvalidProblem { .. }
+            | UndividedK { .. }
+            | InvalidWeights { .. }
             | InexactEpilogue { .. }
             | InvalidEpilogue { .. }
             | NotCompiled { .. }

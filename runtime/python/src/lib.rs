@@ -5,6 +5,7 @@
 //! | Module | Job |
 //! |---|---|
 //! | `ops/` | One function for each operation: it reads a problem off the arrays' shapes and strides |
+//! | `weights` | Quantised weights, from a checkpoint's tensors to the GPU |
 //! | `transfer`, `export` | Making arrays, and copies from and to the host; the methods of `Array` |
 //! | `call` | One call: its operands, its stream, and the order among the streams |
 //! | `array`, `foreign` | Our own arrays, and those of other libraries |
@@ -27,6 +28,7 @@ mod packs;
 mod plans;
 mod transfer;
 mod view;
+mod weights;
 
 #[pyo3::pymodule]
 mod _native {
@@ -41,13 +43,15 @@ mod _native {
             conv::{Prepared, conv, conv_transpose, prepare},
             custom::{Operation, load},
             gemm::{gated_matmul, matmul},
+            linear::{grouped_matmul, quantized_matmul, scaled_matmul},
             pool::{adaptive_avg_pool, adaptive_max_pool, avg_pool, max_pool},
             rope::rope,
-            rows::{argmax, embedding, gate, layer_norm, rms_norm, softmax},
+            rows::{argmax, embedding, gate, layer_norm, quantize, rms_norm, softmax},
             transform::transform,
         },
         packs::{start_recording, stop_recording},
         transfer::{download, empty, to_array},
+        weights::{QuantizedWeights, arrange, gguf_block},
     };
 
     #[pymodule_export]

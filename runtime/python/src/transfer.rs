@@ -58,7 +58,7 @@ pub fn to_array<'py>(object: &Bound<'py, PyAny>, device: Option<usize>) -> Resul
     }
 }
 
-fn upload<'py>(py: Python<'py>, host: &View, device: &'static Device) -> Result<Bound<'py, PyAny>> {
+pub fn upload<'py>(py: Python<'py>, host: &View, device: &'static Device) -> Result<Bound<'py, PyAny>> {
     let mut call = Call::on(py, None);
     call.settle("device", device)?;
     let out = call.new_output(host.clone().into())?;

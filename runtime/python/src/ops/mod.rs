@@ -7,6 +7,7 @@ pub mod conv;
 pub mod custom;
 pub mod gemm;
 mod image;
+pub mod linear;
 pub mod pool;
 pub mod rope;
 pub mod rows;
@@ -41,9 +42,14 @@ fn require_float(input: &Operand) -> Result<DType> {
 
 /// The output type of a product of two arrays, which must be of one type.
 fn product_type(first: &Operand, second: &Operand, requested: Option<DType>) -> Result<DType> {
+    second.require_type(first.view.dtype)?;
+    output_type(first, first.view.dtype.outputs(), requested)
+}
+
+/// Which of the types that a product can give it does.
+fn output_type(first: &Operand, outputs: &[DType], requested: Option<DType>) -> Result<DType> {
     let input = first.view.dtype;
-    second.require_type(input)?;
-    match (input.outputs(), requested) {
+    match (outputs, requested) {
         ([], _) => raise!(
             PyTypeError,
             "`{}` is {}, which kernelpack cannot multiply",

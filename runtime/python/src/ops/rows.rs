@@ -1,18 +1,20 @@
 //! The layers that treat each row by itself. A row is an array's last axis.
 
+use std::cell::OnceCell;
+
 use kernelpack::{
-    ArgMax, DType, Embedding, Gate, Norm, Softmax,
+    ArgMax, DType, Embedding, Gate, Norm, Quantize, Scales, Softmax,
     TensorLayout::Nchw,
     format::{operands, rows::*},
 };
 use pyo3::prelude::*;
 
-use super::{Object, require_float};
+use super::{Object, requested_type, require_float};
 use crate::{
     call::{Call, Operand, place},
     error::{Result, raise},
     plans::Recent,
-    view::{Axes, Tuple},
+    view::{Axes, Tuple, View},
 };
 
 thread_local! {
@@ -20,6 +22,7 @@ thread_local! {
     static SOFTMAXES: Recent<Softmax> = Recent::default();
     static ARG_MAXES: Recent<ArgMax> = Recent::default();
     static GATES: Recent<Gate> = Recent::default();
+    static QUANTIZATIONS: Recent<Quantize> = Recent::default();
     static EMBEDDINGS: Recent<Embedding> = Recent::default();
 }
 
@@ -191,17 +194,60 @@ pub fn embedding<'py>(
     call.finish(out)
 }
 
+/// Rounds each row to int8 or 8-bit floats, and gives those and their float32 scales, for `scaled_matmul`.
+///
+/// A scale is the greatest magnitude over the type's: of a row, or `in_groups` of each 128 of it. The scales have the
+/// input's shape, with 1 or the number of groups last. They are written to `scales`, if that is given.
+#[pyfunction]
+#[pyo3(signature = (input, dtype = None, *, in_groups = false, out = None, scales = None, stream = None))]
+pub fn quantize<'py>(
+    input: &Object<'py>,
+    dtype: Option<&Object>,
+    in_groups: bool,
+    out: Option<&Object<'py>>,
+    scales: Option<&Object<'py>>,
+    stream: Option<&Object>,
+) -> Result<(Object<'py>, Object<'py>)> {
+    let (py, new_scales) = (input.py(), OnceCell::new());
+    let mut call = Call::new(py, stream)?;
+    let (input, out) = (call.operand("input", input)?, call.given_output(out)?);
+    let given_scales = call.optional("scales", scales)?;
+    let (output, rows) = (requested_type(dtype, &out)?.unwrap_or(DType::S8), Rows::of(&input)?);
+    let kind = if in_groups { Scales::Groups } else { Scales::Rows };
+    let shape = with_columns(rows.outer, kind.shape(rows.count, rows.columns)[1]);
+    let (object, scales) = match scales.zip(given_scales) {
+        Some(given) => given,
+        None => {
+            let array =
+                Bound::new(py, call.allocate(View::dense("scales", DType::F32, &shape, Nchw)?.into())?)?;
+            let object = new_scales.get_or_init(|| array.into_any());
+            (object, call.operand("scales", object)?)
+        }
+    };
+    scales.require_dense(DType::F32, &shape)?;
+    let out = call.output(out, output, &input.view.shape, Nchw)?;
+    let problem = Quantize::new(require_float(&input)?, rows.count, rows.columns, output)
+        .scales(kind)
+        .leading_dimensions(rows.leading, Rows::of(&out.operand)?.leading);
+    call.launch(
+        &QUANTIZATIONS,
+        &problem,
+        &place(&QUANTIZE_SCHEMA, &out.operand, &[Some(&input), Some(&scales)])?,
+    )?;
+    Ok((call.finish(out)?, object.clone()))
+}
+
 /// An array as a matrix, whose rows are its last axis.
-struct Rows<'a> {
+pub(super) struct Rows<'a> {
     /// The extents of the other axes.
-    outer: &'a [usize],
-    count: usize,
-    columns: usize,
-    leading: usize,
+    pub outer: &'a [usize],
+    pub count: usize,
+    pub columns: usize,
+    pub leading: usize,
 }
 
 impl<'a> Rows<'a> {
-    fn of(Operand { name, view, .. }: &'a Operand) -> Result<Self> {
+    pub fn of(Operand { name, view, .. }: &'a Operand) -> Result<Self> {
         let Some((&columns, outer)) = view.shape.split_last() else {
             raise!(PyValueError, "`{name}` has shape {}, but must have an axis", Tuple(&view.shape));
         };
@@ -231,6 +277,6 @@ fn require_alike(one: &Operand, other: &Operand) -> Result<()> {
     Ok(())
 }
 
-fn with_columns(outer: &[usize], columns: usize) -> Axes {
+pub(super) fn with_columns(outer: &[usize], columns: usize) -> Axes {
     outer.iter().copied().chain([columns]).collect()
 }
