@@ -1,12 +1,15 @@
-//! One pass through the model: from some tokens to the likeliest next one, in eight launches for each layer.
+//! One pass through the model: from some tokens to the likeliest next one.
+
+use std::slice;
 
 use cudarc::driver::CudaSlice;
 use kernelpack::{
-    Activation, ArgMax, Attention, DType, Embedding, Gemm, Layout, Norm, Problem, Rope, cudarc_0_19::Operands,
+    Activation, ArgMax, Attention, DType, Embedding, Gate, Gemm, Layout, Norm, Problem, Rope,
+    cudarc_0_19::Operands,
 };
 use kernelpack_tests::session::{Result, Session};
 
-use crate::model::{Config, Float, Linear, Model};
+use crate::model::{Config, Float, GateUp, Linear, Model, Table, Weight};
 
 /// All that a pass reads and writes beside the weights. Its place in the text is here too, on the device, so the
 /// same launches serve any place.
@@ -37,6 +40,7 @@ struct Activations<T> {
     qkv: CudaSlice<T>,
     queries: CudaSlice<T>,
     attended: CudaSlice<T>,
+    gate_up: CudaSlice<T>,
     gated: CudaSlice<T>,
 }
 
@@ -46,6 +50,7 @@ impl<T: Float> State<T> {
         let (stream, config) = (&session.stream, &model.config);
         let (queries, keys) = (config.heads * config.head_size, config.kv_heads * config.head_size);
         let matrix = |columns: usize| stream.alloc_zeros(rows * columns);
+        let is_stacked = model.layers.iter().any(|layer| matches!(layer.gate_up, GateUp::Stacked(_)));
         let cache = || stream.alloc_zeros(capacity * keys);
         // Angles are taken in f64, since an f32 has few bits left for the fraction of a late one.
         let table = |function: fn(f64) -> f64| {
@@ -70,10 +75,18 @@ impl<T: Float> State<T> {
                 qkv: matrix(queries + 2 * keys)?,
                 queries: matrix(queries)?,
                 attended: matrix(queries)?,
+                gate_up: matrix(if is_stacked { 2 * config.intermediate } else { 1 })?,
                 gated: matrix(config.intermediate)?,
             },
             workspace: stream.alloc_zeros(Gemm::DEFAULT_WORKSPACE_BYTES)?,
         })
+    }
+
+    /// Gives the next pass its tokens' rows, if their table is on the host. Otherwise the pass looks them up itself.
+    pub fn embed(&mut self, session: &Session, model: &Model<T>, tokens: &[u32]) -> Result<()> {
+        let Table::Host(row) = &model.embedding else { return Ok(()) };
+        let rows = tokens.iter().map(|token| row(*token as usize)).collect::<Result<Vec<_>>>()?;
+        Ok(session.stream.memcpy_htod(&rows.concat(), &mut self.activations.stream[0])?)
     }
 }
 
@@ -87,13 +100,14 @@ pub fn forward<T: Float>(
     let Config { vocabulary, hidden, intermediate, heads, kv_heads, head_size, window, .. } = model.config;
     let State { tokens, positions, length, logits, capacity, caches, cos, sin, activations, workspace } =
         state;
-    let Activations { stream: [before, between], update, normed, qkv, queries, attended, gated } =
+    let Activations { stream: [before, between], update, normed, qkv, queries, attended, gate_up, gated } =
         activations;
     let mut queue = Queue { session, workspace };
 
     let embedding = Embedding::new(T::DTYPE, rows, [vocabulary, hidden]);
     let norm = |rows| Norm::rms(T::DTYPE, rows, hidden).epsilon(model.config.norm_epsilon);
     let rope = Rope::new(T::DTYPE, [1, rows, heads, head_size], [*capacity, head_size / 2])
+        .interleaved(model.config.has_interleaved_pairs)
         .cache(kv_heads, *capacity);
     let attention =
         Attention::new(T::DTYPE, 1, rows, *capacity, heads, head_size).kv_heads(kv_heads).causal();
@@ -101,7 +115,9 @@ pub fn forward<T: Float>(
     let swiglu =
         Gemm::new(T::DTYPE, rows, intermediate, hidden).gated(Activation::Silu).constant_weights(true);
 
-    queue.run(embedding, Operands::unary(&model.embedding.weight, before).ids(tokens))?;
+    if let Table::Device(table) = &model.embedding {
+        queue.run(embedding, Operands::unary(&**table, before).ids(tokens))?;
+    }
     for (index, (layer, [keys, values])) in model.layers.iter().zip(caches).enumerate() {
         let operands = match index {
             0 => Operands::new(before, &layer.attention_norm, normed),
@@ -111,18 +127,27 @@ pub fn forward<T: Float>(
         queue.linear(rows, normed, &layer.qkv, qkv)?;
         queue.run(rope, Operands::unary(qkv, queries).rotation(cos, sin, positions).caches(keys, values))?;
         queue.run(attention, Operands::attention(queries, keys, values, attended).kv_lengths(length))?;
-        queue.linear(rows, attended, &layer.attention_output, update)?;
+        queue.linear(rows, attended, slice::from_ref(&layer.attention_output), update)?;
 
         queue
             .run(norm(rows), Operands::new(update, &layer.mlp_norm, normed).residual(before).sum(between))?;
-        queue.run(swiglu, Operands::new(normed, &layer.gate_up, gated))?;
-        queue.linear(rows, gated, &layer.down, update)?;
+        match &layer.gate_up {
+            GateUp::Interleaved(weight) => queue.run(swiglu, Operands::new(normed, weight, gated))?,
+            GateUp::Stacked(parts) => {
+                queue.linear(rows, normed, parts, gate_up)?;
+                queue.run(
+                    Gate::halves(T::DTYPE, rows, intermediate, Activation::Silu),
+                    Operands::unary(gate_up, gated),
+                )?;
+            }
+        }
+        queue.linear(rows, gated, slice::from_ref(&layer.down), update)?;
     }
 
     // Only the last token needs logits.
     let [update, between] = [update, between].map(|matrix| matrix.slice((rows - 1) * hidden..));
     queue.run(norm(1), Operands::new(&update, &model.final_norm, normed).residual(&between))?;
-    queue.linear(1, normed, model.head.as_ref().unwrap_or(&model.embedding), logits)?;
+    queue.linear(1, normed, slice::from_ref(&model.head), logits)?;
     queue.run(ArgMax::new(DType::F32, 1, vocabulary), Operands::unary(logits, tokens))
 }
 
@@ -138,19 +163,34 @@ impl Queue<'_> {
         Ok(kernels.run(stream, &problem, operands.workspace(self.workspace))?)
     }
 
+    /// The outputs of the parts stand side by side.
     fn linear<T: Float, Out: Float>(
         &mut self,
         rows: usize,
         input: &CudaSlice<T>,
-        linear: &Linear<T>,
+        parts: &[Linear<T>],
         output: &mut CudaSlice<Out>,
     ) -> Result<()> {
-        let [outputs, inputs] = linear.shape;
-        let gemm = Gemm::new(T::DTYPE, rows, outputs, inputs).layout(Layout::NT).output(Out::DTYPE);
-        let mut operands = Operands::new(input, &linear.weight, output);
-        if let Some(bias) = &linear.bias {
-            operands = operands.bias(bias);
+        let (width, mut first) = (parts.iter().map(|part| part.shape[0]).sum(), 0);
+        for &Linear { shape: [outputs, inputs], ref weight, ref bias } in parts {
+            let gemm = Gemm::new(T::DTYPE, rows, outputs, inputs)
+                .layout(Layout::NT)
+                .leading_dimensions(inputs, inputs, width)
+                .output(Out::DTYPE)
+                .constant_weights(true);
+            let mut columns = output.slice_mut(first..);
+            let (gemm, mut operands) = match weight {
+                Weight::Plain(values) => (gemm, Operands::new(input, &**values, &mut columns)),
+                Weight::Quantized(format, words) => {
+                    (gemm.quantized(*format), Operands::new(input, words, &mut columns))
+                }
+            };
+            if let Some(bias) = bias {
+                operands = operands.bias(bias);
+            }
+            self.run(gemm, operands)?;
+            first += outputs;
         }
-        self.run(gemm.constant_weights(true), operands)
+        Ok(())
     }
 }

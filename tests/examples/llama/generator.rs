@@ -50,13 +50,13 @@ impl<'a, T: Float> Generator<'a, T> {
         // As a graph too, so that its time is without the loading of its kernels.
         let pass =
             capture(self.session, || forward(self.session, self.model, &mut self.state, prompt.len()))?;
-        self.advance(prompt.len().try_into()?)?;
+        self.advance(prompt)?;
         self.choose(&pass)
     }
 
-    /// Reads the last choice, which has stayed on the device, and chooses the token after it.
-    pub fn decode(&mut self) -> Result<Choice> {
-        self.advance(1)?;
+    /// Reads the last choice, which has also stayed on the device, and chooses the token after it.
+    pub fn decode(&mut self, last: &Choice) -> Result<Choice> {
+        self.advance(&[last.token])?;
         self.choose(&self.step)
     }
 
@@ -66,9 +66,10 @@ impl<'a, T: Float> Generator<'a, T> {
     }
 
     /// Tells the next pass where its tokens stand in the text.
-    fn advance(&mut self, tokens: i32) -> Result<()> {
-        let positions: Vec<_> = (self.length..).take(tokens as usize).collect();
-        self.length += tokens;
+    fn advance(&mut self, tokens: &[u32]) -> Result<()> {
+        self.state.embed(self.session, self.model, tokens)?;
+        let positions: Vec<_> = (self.length..).take(tokens.len()).collect();
+        self.length += i32::try_from(tokens.len())?;
         self.session.stream.memcpy_htod(&positions, &mut self.state.positions)?;
         Ok(self.session.stream.memcpy_htod(&[self.length], &mut self.state.length)?)
     }

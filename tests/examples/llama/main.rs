@@ -1,8 +1,11 @@
 //! Continues a text with a Llama-style language model, and says how many tokens it made in a second.
 
+mod checkpoint;
+mod config;
 mod folder;
 mod forward;
 mod generator;
+mod gguf;
 mod model;
 
 use std::{
@@ -18,21 +21,24 @@ use kernelpack::{DType, Pack};
 use kernelpack_tests::session::{Result, Session, at};
 use tokenizers::{DecodeOptions, EncodeOptions};
 
-use crate::{folder::Folder, generator::Generator, model::Float};
+use crate::{checkpoint::Checkpoint, generator::Generator, model::Float};
 
 /// Continues a text with a Llama, Mistral or Qwen2 model, always by the likeliest token.
 #[derive(Parser)]
 struct Args {
-    /// A folder with config.json, tokenizer.json and the weights as safetensors
+    /// A GGUF file, or a folder with config.json, tokenizer.json and the weights as safetensors
     checkpoint: PathBuf,
     /// The text to continue
     prompt: String,
     /// The most tokens to add
     #[arg(long, default_value_t = 64, value_parser = value_parser!(u32).range(1..))]
     tokens: u32,
-    /// bf16, f16 or f32 [default: the checkpoint's]
+    /// bf16, f16 or f32 [default: the checkpoint's, or f16 for a GGUF file]
     #[arg(long)]
     dtype: Option<DType>,
+    /// A tokenizer.json, in place of the checkpoint's own
+    #[arg(long, value_name = "FILE")]
+    tokenizer: Option<PathBuf>,
     /// A pack that you trust, in place of the shipped ones; may be repeated
     #[arg(long = "pack", value_name = "FILE")]
     packs: Vec<PathBuf>,
@@ -50,14 +56,14 @@ fn main() -> ExitCode {
 }
 
 fn run(args: &Args) -> Result<()> {
-    let checkpoint = Folder::open(&args.checkpoint)?;
+    let checkpoint = Checkpoint::open(&args.checkpoint, args.tokenizer.as_deref())?;
     let prompt = encode(&checkpoint, &args.prompt)?;
     let packs = args.packs.iter().map(Pack::open).collect::<kernelpack::Result<Vec<_>>>()?;
     // SAFETY: whoever names a pack on the command line trusts it, as its help says.
     let session = if packs.is_empty() { Session::open()? } else { unsafe { Session::with_packs(&packs)? } };
     let recording = args.record.as_ref().map(|folder| (session.kernels.record(), folder));
 
-    let times = match args.dtype.unwrap_or(checkpoint.dtype) {
+    let times = match args.dtype.unwrap_or(checkpoint.dtype()) {
         DType::Bf16 => generate::<bf16>(args, &session, checkpoint, &prompt),
         DType::F16 => generate::<f16>(args, &session, checkpoint, &prompt),
         DType::F32 => generate::<f32>(args, &session, checkpoint, &prompt),
@@ -78,12 +84,12 @@ fn run(args: &Args) -> Result<()> {
 }
 
 /// The prompt's tokens, if the model can continue them.
-fn encode(checkpoint: &Folder, prompt: &str) -> Result<Vec<u32>> {
+fn encode(checkpoint: &Checkpoint, prompt: &str) -> Result<Vec<u32>> {
     let options = EncodeOptions::default().without_padding().without_truncation();
     let encodings =
         checkpoint.tokenizer.encode(prompt, &options).wait().map_err(|error| error.to_string())?;
     let tokens: Vec<_> = encodings.iter().flat_map(|encoding| encoding.ids()).copied().collect();
-    let (vocabulary, context) = (checkpoint.config.vocabulary, checkpoint.config.context);
+    let (vocabulary, context) = (checkpoint.config().vocabulary, checkpoint.config().context);
     if !(1..context).contains(&tokens.len()) {
         return Err(
             format!("the prompt has {} tokens; this model takes 1 to {}", tokens.len(), context - 1).into()
@@ -101,7 +107,7 @@ fn encode(checkpoint: &Folder, prompt: &str) -> Result<Vec<u32>> {
 fn generate<T: Float>(
     args: &Args,
     session: &Session,
-    checkpoint: Folder,
+    checkpoint: Checkpoint,
     prompt: &[u32],
 ) -> Result<Vec<f32>> {
     let mut text = checkpoint.tokenizer.decode_stream(prompt.to_vec(), DecodeOptions::default());
@@ -110,11 +116,14 @@ fn generate<T: Float>(
     let capacity = model.config.context.min(prompt.len() + args.tokens as usize);
     let mut generator = Generator::new(session, &model, prompt.len(), capacity)?;
 
-    let (mut out, mut times) = (io::stdout().lock(), Vec::new());
+    let (mut out, mut times, mut last) = (io::stdout().lock(), Vec::new(), None);
     write!(out, "{}", args.prompt)?;
     for _ in prompt.len()..capacity {
         out.flush()?;
-        let choice = if times.is_empty() { generator.prefill(prompt)? } else { generator.decode()? };
+        let choice = match &last {
+            None => generator.prefill(prompt)?,
+            Some(last) => generator.decode(last)?,
+        };
         times.push(choice.milliseconds);
         if let Some(file) = &mut logits {
             writeln!(
@@ -128,6 +137,7 @@ fn generate<T: Float>(
         }
         let piece = text.step(&[choice.token]).map_err(|error| error.to_string())?;
         write!(out, "{}", piece.unwrap_or_default())?;
+        last = Some(choice);
     }
     writeln!(out)?;
     Ok(times)

@@ -20,9 +20,9 @@ use tempfile::{NamedTempFile, TempDir};
 
 use crate::networks::downloaded;
 
-/// What `fixtures/llama/make.py` wrote.
+/// What `fixtures/llama/make.py` wrote, or `quantize.py` prints.
 #[derive(Deserialize)]
-struct Expected {
+pub struct Expected {
     prompt: String,
     text: String,
     /// The largest error of transformers itself in the checkpoint's type.
@@ -38,7 +38,7 @@ impl Expected {
     }
 
     /// Checks the text and the logits of a run, and gives its report.
-    fn check(&self, checkpoint: &Path, options: &[&str], gpu: &str, settings: &Settings) -> String {
+    pub fn check(&self, checkpoint: &Path, options: &[&str], gpu: &str, settings: &Settings) -> String {
         let (file, steps) = (NamedTempFile::new().unwrap(), self.tokens.len().to_string());
         let mut command = llama(checkpoint, &self.prompt, options);
         let [text, report] =
@@ -64,18 +64,18 @@ impl Expected {
     }
 }
 
-fn fixture(name: &str) -> PathBuf {
+pub fn fixture(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/applications/fixtures/llama").join(name)
 }
 
-fn llama(checkpoint: &Path, prompt: &str, options: &[&str]) -> Command {
+pub fn llama(checkpoint: &Path, prompt: &str, options: &[&str]) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_llama"));
     command.arg(checkpoint).arg(prompt).args(options);
     command
 }
 
 /// The text and the report, or the error.
-fn run(command: &mut Command, gpu: &str, settings: &Settings) -> Result<[String; 2], String> {
+pub fn run(command: &mut Command, gpu: &str, settings: &Settings) -> Result<[String; 2], String> {
     let output = command.envs(environment(gpu, settings).unwrap()).output().unwrap();
     let [text, report] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
     assert!(matches!(output.status.code(), Some(0 | 1)), "{report}");
@@ -95,8 +95,18 @@ fn changed(name: &str, file: &str, changes: Value) -> TempDir {
     folder
 }
 
-fn outcome(checkpoint: &Path, prompt: &str) -> Result<String, String> {
+pub fn outcome(checkpoint: &Path, prompt: &str) -> Result<String, String> {
     run(&mut llama(checkpoint, prompt, &[]), "a100", &Settings::default()).map(|[text, _]| text)
+}
+
+/// Its folder. Without that, the test says that it is skipped.
+pub fn smollm2() -> Option<PathBuf> {
+    let folder = downloaded("SmolLM2-135M-Instruct");
+    if !["config.json", "tokenizer.json", "model.safetensors"].iter().all(|file| folder.join(file).exists()) {
+        kernelpack_tests::skipped("SmolLM2", "tests/install-tools has not downloaded it");
+        return None;
+    }
+    Some(folder)
 }
 
 #[test]
@@ -199,14 +209,8 @@ fn a_damaged_shard_is_named() {
 
 #[test]
 fn smollm2_gives_the_logits_of_transformers_on_a_small_pack_from_its_own_calls() {
-    let (checkpoint, expected) = (downloaded("SmolLM2-135M-Instruct"), Expected::of("smollm2"));
-    if !["config.json", "tokenizer.json", "model.safetensors"]
-        .iter()
-        .all(|file| checkpoint.join(file).exists())
-    {
-        return kernelpack_tests::skipped("SmolLM2", "tests/install-tools has not downloaded it");
-    }
-    let folder = tempfile::tempdir().unwrap();
+    let Some(checkpoint) = smollm2() else { return };
+    let (expected, folder) = (Expected::of("smollm2"), tempfile::tempdir().unwrap());
     let mut recording = llama(&checkpoint, &expected.prompt, &["--tokens", "1", "--record"]);
     let no_blocks = Settings { blocks: Some(Vec::new()), ..Settings::default() };
     run(recording.arg(folder.path().join("calls")), "a100", &no_blocks).unwrap();

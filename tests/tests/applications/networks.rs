@@ -36,8 +36,13 @@ fn layers(printed: &str) -> Vec<&str> {
 
 /// Where `tests/install-tools` puts a model.
 pub fn downloaded(name: &str) -> PathBuf {
+    cached("models").join(name)
+}
+
+/// What `tests/install-tools` has put into the user's cache.
+pub fn cached(name: &str) -> PathBuf {
     let home = || env::home_dir().unwrap_or_default().join(".cache");
-    env::var_os("XDG_CACHE_HOME").map_or_else(home, PathBuf::from).join("kernelpack/models").join(name)
+    env::var_os("XDG_CACHE_HOME").map_or_else(home, PathBuf::from).join("kernelpack").join(name)
 }
 
 fn check_resnet18(gpu: &str, options: &str, tolerance: f64) {

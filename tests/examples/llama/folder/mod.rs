@@ -1,6 +1,5 @@
 //! Loads a checkpoint from a folder, as transformers saves it.
 
-mod config;
 mod tensors;
 
 use std::{fs, path::Path, sync::Arc};
@@ -9,20 +8,18 @@ use cudarc::driver::{CudaSlice, CudaStream};
 use kernelpack::{DType, Gemm};
 use kernelpack_tests::session::{Result, at};
 use serde::de::DeserializeOwned;
-use tokenizers::Tokenizer;
 
-use self::{
+use self::tensors::Tensors;
+use crate::{
     config::{ConfigFile, Family, GenerationFile, Header},
-    tensors::Tensors,
+    model::{Config, Float, GateUp, Layer, Linear, Model, Table, Weight},
 };
-use crate::model::{Config, Float, Layer, Linear, Model};
 
 const EMBEDDING: &str = "model.embed_tokens.weight";
 
 /// A checkpoint whose weights are not read yet.
 pub struct Folder {
     pub config: Config,
-    pub tokenizer: Tokenizer,
     /// The type that the weights are stored in.
     pub dtype: DType,
     family: Family,
@@ -39,9 +36,7 @@ impl Folder {
             if generation.exists() { read_json(&generation)? } else { GenerationFile::default() };
         let config = file.config(family, &generation).map_err(at(&path))?;
         let tensors = Tensors::open(folder)?;
-        let tokenizer = folder.join("tokenizer.json");
-        let tokenizer = tokenizers::from_file(&tokenizer).map_err(at(&tokenizer))?;
-        Ok(Self { config, tokenizer, dtype: tensors.dtype(EMBEDDING)?, family, file, tensors })
+        Ok(Self { config, dtype: tensors.dtype(EMBEDDING)?, family, file, tensors })
     }
 
     /// Brings the weights to the GPU.
@@ -53,14 +48,14 @@ impl Folder {
         let has_qkv_bias = file.attention_bias || family == Family::Qwen2;
 
         let mut loader = Loader { tensors, stream };
-        let embedding = loader.linear("model.", &[("embed_tokens", vocabulary)], hidden, false)?;
+        let table = Arc::new(stream.clone_htod(&loader.tensors.take(EMBEDDING, &[vocabulary, hidden])?)?);
         let layer = |index| {
             let [layer, attention, mlp] =
                 ["", "self_attn.", "mlp."].map(|part| format!("model.layers.{index}.{part}"));
             let qkv = [("q_proj", queries), ("k_proj", keys), ("v_proj", keys)];
             Ok(Layer {
                 attention_norm: loader.vector(&format!("{layer}input_layernorm.weight"), hidden)?,
-                qkv: loader.linear(&attention, &qkv, hidden, has_qkv_bias)?,
+                qkv: vec![loader.linear(&attention, &qkv, hidden, has_qkv_bias)?],
                 attention_output: loader.linear(
                     &attention,
                     &[("o_proj", hidden)],
@@ -68,16 +63,18 @@ impl Folder {
                     file.attention_bias,
                 )?,
                 mlp_norm: loader.vector(&format!("{layer}post_attention_layernorm.weight"), hidden)?,
-                gate_up: loader.gate_up(&mlp, [intermediate, hidden])?,
+                gate_up: GateUp::Interleaved(loader.gate_up(&mlp, [intermediate, hidden])?),
                 down: loader.linear(&mlp, &[("down_proj", hidden)], intermediate, false)?,
             })
         };
         let layers = (0..file.num_hidden_layers.get()).map(layer).collect::<Result<_>>()?;
         let final_norm = loader.vector("model.norm.weight", hidden)?;
-        let head =
-            has_head.then(|| loader.linear("", &[("lm_head", vocabulary)], hidden, false)).transpose()?;
+        let head = match has_head {
+            true => loader.linear("", &[("lm_head", vocabulary)], hidden, false)?,
+            false => Linear { shape: [vocabulary, hidden], weight: Weight::Plain(table.clone()), bias: None },
+        };
         loader.tensors.finish()?;
-        Ok(Model { config, embedding, layers, final_norm, head })
+        Ok(Model { config, embedding: Table::Device(table), layers, final_norm, head })
     }
 }
 
@@ -114,7 +111,7 @@ impl Loader<'_> {
         }
         Ok(Linear {
             shape: [weight.len() / inputs, inputs],
-            weight: self.stream.clone_htod(&weight)?,
+            weight: Weight::Plain(self.stream.clone_htod(&weight)?.into()),
             bias: has_bias.then(|| self.stream.clone_htod(&bias)).transpose()?,
         })
     }

@@ -8,7 +8,6 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use half::{bf16, f16};
 use kernelpack::DType;
 use kernelpack_tests::session::{Result, at};
 use safetensors::{
@@ -18,7 +17,7 @@ use safetensors::{
 use serde::Deserialize;
 
 use super::read_json;
-use crate::model::Float;
+use crate::model::{Float, decode};
 
 #[derive(Deserialize)]
 struct Index {
@@ -79,11 +78,7 @@ impl Tensors {
         }
         let bytes = stored.read().map_err(at(&stored.file))?;
         self.0.remove(name);
-        Ok(match dtype {
-            DType::Bf16 => decode(&bytes, |bytes| bf16::from_le_bytes(bytes).to_f32()),
-            DType::F16 => decode(&bytes, |bytes| f16::from_le_bytes(bytes).to_f32()),
-            _ => decode(&bytes, f32::from_le_bytes),
-        })
+        Ok(decode(&bytes, dtype))
     }
 
     /// Fails if a tensor is left over: without its layer, the text would be wrong.
@@ -116,8 +111,4 @@ fn read_header(path: &Path) -> Result<(u64, Metadata)> {
         return Err(format!("it is cut short: its tensors have {has} of their {needs} bytes").into());
     }
     Ok((data_start, header))
-}
-
-fn decode<T: Float, const N: usize>(bytes: &[u8], element: impl Fn([u8; N]) -> f32) -> Vec<T> {
-    bytes.as_chunks().0.iter().map(|bytes| T::nearest(element(*bytes))).collect()
 }

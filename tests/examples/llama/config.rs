@@ -1,4 +1,4 @@
-//! `config.json`, as versions 4 and 5 of transformers write it.
+//! `config.json`, as versions 4 and 5 of transformers write it. A GGUF file's metadata is put into the same terms.
 
 use std::{
     f64::consts::TAU,
@@ -136,6 +136,7 @@ impl ConfigFile {
             window: self.sliding_window.filter(|_| family == Family::Mistral).map(size),
             norm_epsilon: positive("rms_norm_eps", self.rms_norm_eps.or(Some(1e-6)))?,
             rope_frequencies: rope.frequencies(head_size / 2)?,
+            has_interleaved_pairs: false,
             end_tokens: match generation.eos_token_id.as_ref().or(self.eos_token_id.as_ref()) {
                 Some(Tokens::One(token)) => vec![*token],
                 Some(Tokens::Several(tokens)) => tokens.clone(),
