@@ -35,6 +35,7 @@ pub fn skipped(what: &str, why: &str) {
 #[cfg(doctest)]
 #[doc = include_str!("../../README.md")]
 #[doc = include_str!("../../docs/runtime.md")]
+#[doc = include_str!("../../docs/quantized.md")]
 #[doc = include_str!("../../docs/convolution.md")]
 #[doc = include_str!("../../docs/pooling.md")]
 #[doc = include_str!("../../docs/attention.md")]
