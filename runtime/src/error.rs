@@ -220,7 +220,7 @@ pub enum Error {
 
     /// A bias of this type does not go with the output; see [`Gemm::bias_type`](crate::Gemm::bias_type).
     #[error(
-        "{output} output takes no {bias} bias; a bias is of the output's type, or f32 beside f16, bf16 and s8"
+        "{output} output takes no {bias} bias; a bias is f32 beside s8 and e4m3, and else of the output's type, or f32 beside f16 and bf16"
     )]
     #[non_exhaustive]
     UnsupportedBias {

@@ -83,7 +83,7 @@ impl kp_weights {
     fn quantization(&self) -> Result<Quantization> {
         refuse_reserved::<Self>(self.reserved)?;
         let format = WeightFormat::required(self.format, "format")?;
-        Ok(Quantization::with_groups(format, given(self.group_size as usize))?)
+        Ok(Quantization::with_group_size(format, given(self.group_size as usize))?)
     }
 
     /// # Safety
@@ -126,8 +126,8 @@ impl kp_weights {
                 (!self.g_idx.is_null()).then(|| foreign::array(self.g_idx, self.k, "g_idx")).transpose()?,
             )
         };
-        let is_gguf = !matches!(format, WeightFormat::U4 | WeightFormat::U8);
-        if is_gguf && (self.zeros_bytes | self.scales_bytes != 0 || self.packing != KP_PACKING_PLAIN) {
+        if format.is_gguf() && (self.zeros_bytes | self.scales_bytes != 0 || self.packing != KP_PACKING_PLAIN)
+        {
             return Err(Failure::argument(format_args!("{format} takes no `zeros`, `scales` or `packing`")));
         }
         Ok(match self.packing {
@@ -136,7 +136,7 @@ impl kp_weights {
                 QuantizedWeights::from_gptq(quantization, sizes, [qweight?, qzeros?], &scales, g_idx, version)
             }
             _ if g_idx.is_some() => return Err(Failure::argument("only GPTQ's weights have a `g_idx`")),
-            KP_PACKING_PLAIN if is_gguf => QuantizedWeights::from_gguf(format, sizes, data?),
+            KP_PACKING_PLAIN if format.is_gguf() => QuantizedWeights::from_gguf(format, sizes, data?),
             KP_PACKING_PLAIN => QuantizedWeights::from_values(quantization, sizes, data?, &scales, zeros?),
             KP_PACKING_AWQ if format == WeightFormat::U4 => {
                 QuantizedWeights::from_awq(quantization.group_size(), sizes, [qweight?, qzeros?], &scales)

@@ -62,33 +62,37 @@ impl Host {
     }
 }
 
+/// A model takes minutes, so this releases the GIL, and threads can share its layers.
 fn read(
+    py: Python,
     packing: &str,
     quantization: Quantization,
     sizes: [usize; 2],
     tensors: &[Host],
 ) -> Result<kernelpack::QuantizedWeights> {
     use kernelpack::QuantizedWeights as Weights;
-    let bytes = Host::elements::<u8>;
+    let bytes = |tensor| Host::elements::<u8>(tensor, DType::U8);
     let words = |tensor| Host::elements::<i32>(tensor, DType::S32);
     let floats = |tensor| Host::elements::<f32>(tensor, DType::F32);
     Ok(match (packing, tensors) {
-        ("gguf", [blocks]) => Weights::from_gguf(quantization.format(), sizes, bytes(blocks, DType::U8)?),
+        ("gguf", [blocks]) => {
+            let blocks = bytes(blocks)?;
+            py.detach(|| Weights::from_gguf(quantization.format(), sizes, blocks))
+        }
         ("plain", [values, zeros, scales]) => {
-            let [values, zeros] = [values, zeros].map(|tensor| bytes(tensor, DType::U8));
-            Weights::from_values(quantization, sizes, values?, floats(scales)?, zeros?)
+            let (values, scales, zeros) = (bytes(values)?, floats(scales)?, bytes(zeros)?);
+            py.detach(|| Weights::from_values(quantization, sizes, values, scales, zeros))
         }
         ("gptq" | "gptq_v2", [qweight, qzeros, scales, g_idx @ ..]) => {
             let version = if packing == "gptq" { GptqVersion::V1 } else { GptqVersion::V2 };
             let (packed, g_idx) = ([words(qweight)?, words(qzeros)?], g_idx.first().map(words).transpose()?);
-            Weights::from_gptq(quantization, sizes, packed, floats(scales)?, g_idx, version)
+            let scales = floats(scales)?;
+            py.detach(|| Weights::from_gptq(quantization, sizes, packed, scales, g_idx, version))
         }
-        ("awq", [qweight, qzeros, scales]) => Weights::from_awq(
-            quantization.group_size(),
-            sizes,
-            [words(qweight)?, words(qzeros)?],
-            floats(scales)?,
-        ),
+        ("awq", [qweight, qzeros, scales]) => {
+            let (packed, scales) = ([words(qweight)?, words(qzeros)?], floats(scales)?);
+            py.detach(|| Weights::from_awq(quantization.group_size(), sizes, packed, scales))
+        }
         _ => raise!(PyValueError, "there is no packing {packing} of {} tensors", tensors.len()),
     }?)
 }
@@ -107,11 +111,11 @@ pub fn arrange(
     are_experts: bool,
     device: usize,
 ) -> Result<QuantizedWeights> {
-    let (quantization, mut words) = (Quantization::with_groups(format.parse()?, group_size)?, Vec::new());
+    let (quantization, mut words) = (Quantization::with_group_size(format.parse()?, group_size)?, Vec::new());
     for tensors in &matrices {
         let import = |tensor| Foreign::import("a tensor", tensor, Stream::DEFAULT).map(Host);
         let tensors = tensors.iter().map(import).collect::<Result<Vec<_>>>()?;
-        words.extend_from_slice(read(packing, quantization, sizes, &tensors)?.words());
+        words.extend_from_slice(read(py, packing, quantization, sizes, &tensors)?.words());
     }
     let dense = View::dense("the weights", DType::U32, &[words.len()], TensorLayout::Nchw)?;
     let uploaded = upload(py, &View { address: words.as_ptr() as u64, ..dense }, Device::open(py, device)?)?;

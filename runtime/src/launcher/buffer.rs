@@ -206,6 +206,7 @@ pub(super) fn check_extra_values(
         };
         let rule = match surplus {
             _ if given.elements <= needed.elements => continue,
+            Surplus::Forbidden(rule) => rule,
             Surplus::Suspect(rule) | Surplus::Refused(rule) if is_exact => rule,
             Surplus::Refused(rule) if given.bytes() > padded_bytes(needed) => rule,
             Surplus::Ignored | Surplus::Suspect(_) | Surplus::Refused(_) => continue,

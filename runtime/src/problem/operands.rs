@@ -59,6 +59,8 @@ const fn usual(name: &'static str, place: u8, access: Access, surplus: Surplus) 
 }
 
 const ONE_FACTOR: Surplus = Surplus::Refused("one factor scales the whole operand");
+/// For an array whose length a [`Scales`](crate::Scales) gives.
+pub const COUNTED_SCALES: Surplus = Surplus::Forbidden("the problem's `scales` say how many there are");
 
 pub const INPUT_SPEC: OperandSpec = usual("input", INPUT, Access::In, Surplus::Ignored);
 pub const WEIGHT_SPEC: OperandSpec = usual("weight", WEIGHT, Access::In, Surplus::Ignored);

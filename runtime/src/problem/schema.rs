@@ -131,6 +131,8 @@ pub enum Surplus {
     Suspect(&'static str),
     /// They were surely meant to count, so only padding to 16 bytes passes.
     Refused(&'static str),
+    /// Their number tells one meaning from another, as for scales: 16 bytes could be those of four rows. None pass.
+    Forbidden(&'static str),
 }
 
 impl Schema {

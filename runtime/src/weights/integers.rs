@@ -75,7 +75,7 @@ fn require_shape<T>(name: &str, values: &[T], [rows, columns]: [usize; 2]) -> Re
 impl Quantization {
     /// The bits of a level and the groups of a row, once the sizes and the scales are known to be fit.
     fn check_integers(self, [n, k]: [usize; 2], scales: &[f32]) -> Result<(usize, usize)> {
-        if !matches!(self.format, WeightFormat::U4 | WeightFormat::U8) {
+        if self.format.is_gguf() {
             return Err(invalid(format_args!("{} comes as the bytes of a GGUF file", self.format)));
         }
         self.check(n as u64, k as u64)?;
@@ -88,8 +88,8 @@ impl Quantization {
 
 impl QuantizedWeights {
     /// The weights `(value - zero) * scale`, from `[n, k]` values with one in each byte. `scales` and `zeros` are
-    /// `[n, k / group size]`. A scale is stored with 16 bits, which hold every `f16` and `bf16`. A kernel may round it to
-    /// the type of A, so it must be within that type's normal range.
+    /// `[n, k / group size]`. A scale is cut to 16 significant bits, which hold every `f16` and `bf16`. A kernel may
+    /// round it to the type of A, so it must be within that type's normal range.
     pub fn from_values(
         quantization: Quantization,
         sizes @ [n, k]: [usize; 2],

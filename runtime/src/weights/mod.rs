@@ -20,6 +20,13 @@ type Run = [u8; RUN_TERMS as usize];
 /// Those of a unit, row by row.
 type Unit = [[Run; 2]; STRIP_ROWS as usize];
 
+impl WeightFormat {
+    /// Whether it is one of GGUF's, whose blocks hold their own factors.
+    pub const fn is_gguf(self) -> bool {
+        gguf::block_size(self).is_some()
+    }
+}
+
 /// A format, with the terms along k that share their factors.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Quantization {
@@ -45,7 +52,7 @@ impl Quantization {
     }
 
     /// Any format, with a group size if one is given. One of GGUF's takes none but that of its blocks.
-    pub fn with_groups(format: WeightFormat, group_size: Option<usize>) -> Result<Self> {
+    pub fn with_group_size(format: WeightFormat, group_size: Option<usize>) -> Result<Self> {
         match (group_size, gguf::block_size(format)) {
             (Some(size), None) => Ok(Self { format, group_size: size as u64 }),
             (Some(size), Some((block, _))) if size != block => {

@@ -130,6 +130,7 @@ fn a_problem_names_its_table_or_what_does_not_go_together() {
     let [half, int8, fp8] = [DType::F16, DType::S8, DType::E4m3].map(layer);
     let tables = [
         (half.quantized(Q6K.into()).grouped(2), "quantized-gemm/f16/q6_k"),
+        (half.quantized(Q4_0.into()).leading_dimensions(256, 0, 32), "quantized-gemm/f16/q4_0"),
         (half.grouped(2), "grouped-gemm/f16/NT"),
         (int8.output(DType::F16), "scaled-gemm/s8/rows"),
         (int8.output(DType::S8), "gemm/s8/NT"),
@@ -151,6 +152,8 @@ fn a_problem_names_its_table_or_what_does_not_go_together() {
         (int8.scales(Scales::Groups, Scales::Blocks), "multiplies e4m3 or e5m2"),
         (fp8.scales(Scales::Rows, Scales::Rows).grouped(2), "takes no groups"),
         (fp8.output(DType::E4m3).beta(1.0), "an fp8 output takes no beta"),
+        (fp8.output(DType::E4m3).bias_type(DType::Bf16), "a bias is f32 beside s8 and e4m3"),
+        (int8.scales(Scales::Rows, Scales::Rows).output(DType::S32), "with scales gives bf16, f16 or f32"),
     ];
     refusals.into_iter().for_each(|(gemm, cause)| refused(lowered(gemm), cause));
 }

@@ -1,7 +1,8 @@
 //! Errors that must name their true cause.
 
+use half::f16;
 use kernelpack::{
-    Conv, DType, Error, Gemm, Pack, Planner, TensorLayout,
+    Conv, DType, Error, Gemm, Layout, Pack, Planner, Quantize, TensorLayout,
     cudarc_0_19::{Kernels, Operands},
     format::{Expr, Interface},
 };
@@ -61,4 +62,20 @@ fn exact_lengths_catch_a_bias_or_a_residual_for_channels_that_are_not_written() 
     assert_eq!(refused(7, 15, 1), Some("the bias"));
     assert_eq!(refused(3, 35, 1), Some("the residual"));
     assert_eq!(refused(3, 15, 16), Some("the second scale"));
+}
+
+#[test]
+fn scales_of_another_kind_than_the_problems_are_refused_however_few_they_are() {
+    let Rig { kernels, stream, .. } = Rig::new("a100", &PACK);
+    let (mut a, b) = (stream.alloc_zeros::<i8>(2 * 256).unwrap(), stream.alloc_zeros::<i8>(256).unwrap());
+    let (mut x, mut scales) =
+        (stream.alloc_zeros::<f16>(2 * 256).unwrap(), stream.alloc_zeros::<f32>(4).unwrap());
+
+    let by_rows = Quantize::new(DType::F16, 2, 256, DType::S8);
+    let of_groups = kernels.run(&stream, &by_rows, Operands::unary(&x, &mut a).scales(&mut scales));
+    assert!(matches!(of_groups, Err(Error::LongBuffer { given: 4, needed: 2, .. })), "{of_groups:?}");
+
+    let by_tensor = Gemm::new(DType::S8, 2, 1, 256).layout(Layout::NT).output(DType::F16);
+    let of_rows = kernels.run(&stream, &by_tensor, Operands::new(&a, &b, &mut x).scale_a(&scales.slice(..2)));
+    assert!(matches!(of_rows, Err(Error::LongBuffer { given: 2, needed: 1, .. })), "{of_rows:?}");
 }

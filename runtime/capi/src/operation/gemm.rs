@@ -117,7 +117,7 @@ impl kp_gemm {
         if format.is_none() && self.group_size != 0 {
             return Err(Failure::argument("`group_size` is set, but not `weight_format`"));
         }
-        let in_groups = |format| Quantization::with_groups(format, given(self.group_size as usize));
+        let in_groups = |format| Quantization::with_group_size(format, given(self.group_size as usize));
         let [a, b] =
             [Scales::optional(self.scales_a, "scales_a")?, Scales::optional(self.scales_b, "scales_b")?];
         let or_one = |scales: Option<Scales>| scales.unwrap_or(Scales::Tensor);

@@ -22,8 +22,8 @@ impl Gemm {
     /// let experts = Gemm::new(DType::Bf16, 512 * 8, 1536, 2048).layout(Layout::NT).grouped(128);
     /// ```
     ///
-    /// The types are `f16`, `bf16`, `f32` and `tf32`, with the tables of `grouped-gemm`. The weights may also be
-    /// [quantised](Gemm::quantized). It takes no batch; B's batch stride leads from group to group.
+    /// The types are `f16`, `bf16`, `f32` and `tf32`, with the tables of `grouped-gemm`. It takes no batch; B's batch stride
+    /// leads from group to group. The weights may also be [quantised](Gemm::quantized), and then have no gaps.
     pub const fn grouped(self, groups: usize) -> Self {
         self.with(Specials { groups: Some(groups as u64), ..self.specials() })
     }

@@ -19,10 +19,16 @@ impl Gemm {
     /// let awq = Gemm::new(DType::Bf16, 1, 4096, 4096).quantized(Quantization::u4(128));
     /// ```
     ///
-    /// The rows of A must be aligned to 16 bytes, and so must B. It takes [groups](Gemm::grouped), but no batch. Its
-    /// tables are those of `quantized-gemm`, one for each format.
+    /// The rows of A must be aligned to 16 bytes, and so must B, whose leading dimension and batch stride do not count.
+    /// It takes [groups](Gemm::grouped), but no batch. Its tables are those of `quantized-gemm`, one for each format.
     pub const fn quantized(self, quantization: Quantization) -> Self {
         self.with(Specials { quantization: Some(quantization), ..self.specials() }).layout(Layout::NT)
+    }
+
+    /// Without the strides that were given for B.
+    pub(super) fn with_dense_b(self) -> Self {
+        let leading = self.leading.map(|[a, _, c]| [a, self.k, c]);
+        Self { leading, batch_strides: None, ..self }
     }
 
     /// Puts so many matrices of weights in the place of a valid product's B.

@@ -146,8 +146,6 @@ pub static GATED_SCHEMA: Schema = Schema {
     ..SCHEMA
 };
 
-const SCALES: Surplus = Surplus::Refused("its `Scales` say how many there are");
-
 /// A GEMM [with scales](crate::Gemm::scales). The last part of its signatures is `rows`, or `blocks` if any change along k.
 pub static SCALED_SCHEMA: Schema = Schema {
     name: "scaled-gemm",
@@ -157,8 +155,16 @@ pub static SCALED_SCHEMA: Schema = Schema {
         B_SPEC,
         C_SPEC,
         operands::BIAS_SPEC,
-        OperandSpec { words: "the array of A's scales", surplus: SCALES, ..operands::INPUT_SCALE_SPEC },
-        OperandSpec { words: "the array of B's scales", surplus: SCALES, ..operands::WEIGHT_SCALE_SPEC },
+        OperandSpec {
+            words: "the array of A's scales",
+            surplus: operands::COUNTED_SCALES,
+            ..operands::INPUT_SCALE_SPEC
+        },
+        OperandSpec {
+            words: "the array of B's scales",
+            surplus: operands::COUNTED_SCALES,
+            ..operands::WEIGHT_SCALE_SPEC
+        },
         RESIDUAL_SPEC,
         operands::ROW_BIAS_SPEC,
         OperandSpec {
@@ -172,7 +178,7 @@ pub static SCALED_SCHEMA: Schema = Schema {
 };
 
 /// The operands of a product that may have groups, with this B.
-const fn with_groups(b: OperandSpec) -> [OperandSpec; 9] {
+const fn operands_with_groups(b: OperandSpec) -> [OperandSpec; 9] {
     let offsets = OperandSpec::new("offsets", "the list of offsets", OFFSETS, Access::In);
     [
         A_SPEC,
@@ -198,7 +204,7 @@ pub static GROUPED_SCHEMA: Schema = Schema {
     name: "grouped-gemm",
     shape: &[M, N, K, GROUPS],
     keys: &keys_with_groups(KeyDefault::Required { example: "[8, 128]" }),
-    operands: &with_groups(B_SPEC),
+    operands: &operands_with_groups(B_SPEC),
     ..SCHEMA
 };
 
@@ -207,7 +213,7 @@ pub static QUANTIZED_SCHEMA: Schema = Schema {
     name: "quantized-gemm",
     last_part: "format",
     keys: &keys_with_groups(KeyDefault::Unset),
-    operands: &with_groups(OperandSpec {
+    operands: &operands_with_groups(OperandSpec {
         surplus: Surplus::Refused("the format, the sizes and the group size decide that"),
         ..B_SPEC
     }),

@@ -169,6 +169,10 @@ impl Gemm {
                 "a scaled, grouped or quantised GEMM takes no arrays of pointers",
             ),
             (self.batch == 1 || !variant.takes_groups(), "a grouped or quantised GEMM takes no batch"),
+            (
+                outputs.contains(&output) || !variant.takes_scales(),
+                "a GEMM with scales gives bf16, f16 or f32, or from fp8 e4m3",
+            ),
         ])?;
         if outputs.contains(&output) {
             Ok(output)
@@ -184,6 +188,7 @@ fn lower(gemm: &Gemm, specials: Specials, call: &mut Call) -> Result<()> {
         return gemm.lower_plain(call);
     }
     let output = gemm.check_variant(variant)?;
+    let gemm = &if specials.quantization.is_some() { gemm.with_dense_b() } else { *gemm };
     call.begin(variant.schema(), variant.signature(gemm.dtype, gemm.layout));
     call.needs_revision(ADDITIONS.activation(gemm.activation.function));
     gemm.lower_product(output, call)?;

@@ -134,7 +134,10 @@ pub static QUANTIZE_SCHEMA: Schema = Schema {
     operands: &[
         INPUT_SPEC,
         OUTPUT_SPEC,
-        OperandSpec::new("scales", "the array of scales", operands::SCALES, Access::Out),
+        OperandSpec {
+            surplus: operands::COUNTED_SCALES,
+            ..OperandSpec::new("scales", "the array of scales", operands::SCALES, Access::Out)
+        },
     ],
     ..PLAIN
 };
