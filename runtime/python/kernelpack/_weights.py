@@ -42,12 +42,14 @@ def gptq_weights(
     scales: ArrayLike,
     g_idx: ArrayLike | None,
     *,
+    group_size: int,
     bits: int = 4,
     checkpoint_format: str = "gptq",
     device: int = 0,
 ) -> QuantizedWeights:
-    """From the tensors of a GPTQ layer. `bits` and `checkpoint_format` are those of its `quantization_config`.
+    """From the tensors of a GPTQ layer. The keywords are those of its `quantization_config`.
 
+    A `group_size` of -1 is all of k. The tensors cannot tell it: GPTQ allows a short last group, which is refused here.
     `g_idx` is `None` only if the layer has none. It is an error if it reorders the inputs, as it does with `desc_act`.
     """
     format, qweight = _format(bits), _matrices("qweight", qweight, "int32")
@@ -55,29 +57,29 @@ def gptq_weights(
         raise ValueError(f'`checkpoint_format` is {checkpoint_format!r}, but must be "gptq" or "gptq_v2"')
     *experts, words, n = qweight.shape
     k = words * 32 // bits
-    tensors, group_size = _with_factors(qweight, qzeros, scales, (n, k), bits)
+    if group_size < 1 and group_size != -1:
+        raise ValueError(f"`group_size` is {group_size}, but must be positive or -1")
+    tensors = _with_factors(qweight, qzeros, scales, n, bits)
     if g_idx is not None:
         tensors.append(_require_shape("g_idx", _converted("g_idx", g_idx, "int32"), (*experts, k)))
-    return _arrange(tensors, checkpoint_format, format, group_size, (n, k), device)
+    return _arrange(tensors, checkpoint_format, format, k if group_size == -1 else group_size, (n, k), device)
 
 
 def awq_weights(qweight: ArrayLike, qzeros: ArrayLike, scales: ArrayLike, *, device: int = 0) -> QuantizedWeights:
     """From the tensors of a 4-bit AWQ layer, in AWQ's usual "gemm" version."""
     qweight = _matrices("qweight", qweight, "int32")
     k, words = qweight.shape[-2:]
-    tensors, group_size = _with_factors(qweight, qzeros, scales, (8 * words, k), 4)
-    return _arrange(tensors, "awq", "u4", group_size, (8 * words, k), device)
+    tensors = _with_factors(qweight, qzeros, scales, 8 * words, 4)
+    return _arrange(tensors, "awq", "u4", _group_size(k, tensors[-1].shape[-2]), (8 * words, k), device)
 
 
-def _with_factors(
-    qweight: NDArray[Any], qzeros: ArrayLike, scales: ArrayLike, sizes: tuple[int, int], bits: int
-) -> tuple[list[NDArray[Any]], int]:
-    """The three tensors of GPTQ or AWQ, and their group size."""
-    (n, k), scales = sizes, _matrices("scales", scales, "float32")
+def _with_factors(qweight: NDArray[Any], qzeros: ArrayLike, scales: ArrayLike, n: int, bits: int) -> list[NDArray[Any]]:
+    """The three tensors of GPTQ or AWQ."""
+    scales = _matrices("scales", scales, "float32")
     front = (*qweight.shape[:-2], scales.shape[-2])
     _require_shape("scales", scales, (*front, n))
     qzeros = _require_shape("qzeros", _matrices("qzeros", qzeros, "int32"), (*front, -(-n * bits // 32)))
-    return [qweight, qzeros, scales], _group_size(k, front[-1])
+    return [qweight, qzeros, scales]
 
 
 def _arrange(

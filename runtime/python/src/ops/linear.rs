@@ -233,7 +233,7 @@ impl<'a, 'py> Layer<'a, 'py> {
         if rows.columns != k {
             raise!(PyValueError, "`a` has shape {}, but the weights take rows of {k}", Tuple(&a.view.shape));
         }
-        let output = output_type(&a, variant.outputs(input), requested_type(dtype, &out)?)?;
+        let output = output_type(&a, variant, requested_type(dtype, &out)?)?;
         let out = call.output(out, output, &with_columns(rows.outer, n), Nchw)?;
         let mut gemm = Gemm::new(input, rows.count, n, k)
             .layout(Layout::NT)

@@ -13,7 +13,7 @@ pub mod rope;
 pub mod rows;
 pub mod transform;
 
-use kernelpack::{DType, format};
+use kernelpack::{DType, format, format::gemm::Variant};
 use pyo3::prelude::*;
 
 use crate::{
@@ -43,19 +43,21 @@ fn require_float(input: &Operand) -> Result<DType> {
 /// The output type of a product of two arrays, which must be of one type.
 fn product_type(first: &Operand, second: &Operand, requested: Option<DType>) -> Result<DType> {
     second.require_type(first.view.dtype)?;
-    output_type(first, first.view.dtype.outputs(), requested)
+    output_type(first, Variant::Plain, requested)
 }
 
 /// Which of the types that a product can give it does.
-fn output_type(first: &Operand, outputs: &[DType], requested: Option<DType>) -> Result<DType> {
+fn output_type(first: &Operand, variant: Variant, requested: Option<DType>) -> Result<DType> {
     let input = first.view.dtype;
-    match (outputs, requested) {
-        ([], _) => raise!(
-            PyTypeError,
-            "`{}` is {}, which kernelpack cannot multiply",
-            first.name,
-            dtype::name(input)
-        ),
+    match (variant.outputs(input), requested) {
+        ([], _) => {
+            let inputs = DType::ALL
+                .iter()
+                .copied()
+                .filter(|&one| one == one.storage() && !variant.outputs(one).is_empty());
+            let possible = Vec::from_iter(inputs.map(dtype::name)).join(" or ");
+            raise!(PyTypeError, "`{}` is {}, but must be {possible}", first.name, dtype::name(input))
+        }
         ([default, ..], None) => Ok(*default),
         (outputs, Some(output)) if outputs.contains(&output) => Ok(output),
         (outputs, Some(output)) => {

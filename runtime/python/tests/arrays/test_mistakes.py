@@ -66,7 +66,7 @@ MISTAKES = [
     (ValueError, "there is no GPU 7", lambda: asarray(HOST, device=7)),
     (ValueError, "is on GPU 0, not on GPU 1", lambda: asarray(f32(4), device=1)),
     (TypeError, "`b` is float16, but must be float32", lambda: matmul(f32(4, 4), empty((4, 4), "float16"))),
-    (TypeError, "int64, which kernelpack cannot multiply", lambda: asarray([[1]]) @ asarray([[1]])),
+    (TypeError, "int64, but must be .*float32", lambda: asarray([[1]]) @ asarray([[1]])),
     (TypeError, "float32, not float16", lambda: square(out=empty((4, 4), "float16"))),
     (TypeError, "takes no f64 bias", lambda: square(bias=empty((4,), "float64"))),
     (TypeError, "residual holds f16", lambda: square(residual=empty((4, 4), "float16"))),

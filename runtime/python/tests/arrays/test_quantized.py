@@ -1,5 +1,7 @@
 """Products with quantised weights, scales and groups, against numpy. Small whole numbers make every sum exact."""
 
+from functools import partial
+
 import gguf
 import numpy
 import pytest
@@ -60,11 +62,18 @@ def test_integers_as_they_are_and_as_gptq_packs_them(bits):
     values, scales, zeros, expected = layer(24, 192, groups=3, bits=bits)
     require_product(kernelpack.integer_weights(values, scales, zeros, bits=bits), expected)
     qweight, g_idx = packed(values, bits).T, numpy.arange(192, dtype="int32") // 64
-    require_product(kernelpack.gptq_weights(qweight, packed(zeros.T - 1, bits), scales.T, g_idx, bits=bits), expected)
-    second = kernelpack.gptq_weights(
-        qweight, packed(zeros.T, bits), scales.T, None, bits=bits, checkpoint_format="gptq_v2"
-    )
-    require_product(second, expected)
+    gptq = partial(kernelpack.gptq_weights, qweight, bits=bits, group_size=64)
+    require_product(gptq(packed(zeros.T - 1, bits), scales.T, g_idx), expected)
+    require_product(gptq(packed(zeros.T, bits), scales.T, None, checkpoint_format="gptq_v2"), expected)
+
+
+def test_gptqs_one_group_is_taken_and_its_short_last_group_is_not_read_as_even_ones():
+    values, scales, zeros, expected = layer(8, 192, groups=1)
+    gptq = partial(kernelpack.gptq_weights, packed(values, 4).T)
+    qzeros = packed(zeros.T - 1, 4)
+    require_product(gptq(qzeros, scales.T, None, group_size=-1), expected)
+    with pytest.raises(ValueError, match="k is 192, but must be a multiple of 128"):
+        gptq(qzeros.repeat(2, 0), scales.T.repeat(2, 0), None, group_size=128)
 
 
 def test_integers_as_awq_packs_them():
@@ -133,16 +142,19 @@ def test_mistakes_are_named():
     weights, a = kernelpack.integer_weights(values, scales, zeros), asarray(numbers(2, 128))
     bytes_, one = asarray(numbers(16, 256, dtype="int8")), asarray(numpy.float32([1]))
     qweight, qzeros, shuffled = packed(values, 4).T, packed(zeros.T, 4), numpy.arange(128, dtype="int32") % 2
+    gptq, floats = partial(kernelpack.gptq_weights, qweight, qzeros, scales.T), asarray(numbers(2, 128, dtype="f4"))
     for error, words, call in [
         (ValueError, r"`scales` has shape \(2, 16\)", lambda: kernelpack.integer_weights(values, scales.T, zeros)),
         (ValueError, "more than 4 bits", lambda: kernelpack.integer_weights(values + 16, scales, zeros)),
         (TypeError, "`zeros` is float16", lambda: kernelpack.integer_weights(values, scales, scales)),
         (ValueError, "group size is 8", lambda: kernelpack.integer_weights(values[:, :16], scales, zeros)),
-        (ValueError, "reorders the inputs", lambda: kernelpack.gptq_weights(qweight, qzeros, scales.T, shuffled)),
+        (ValueError, "reorders the inputs", lambda: gptq(shuffled, group_size=64)),
+        (ValueError, r"must be \[4, 2\]", lambda: gptq(None, group_size=32)),
+        (ValueError, "`group_size` is -2", lambda: gptq(None, group_size=-2)),
         (ValueError, "a block of q4_k has 144", lambda: kernelpack.gguf_weights(values, "q4_k")),
         (ValueError, "q3_k", lambda: kernelpack.gguf_weights(values, "q3_k")),
         (ValueError, "take rows of 128", lambda: quantized_matmul(a[:, :64], weights)),
-        (TypeError, "`a` is float32", lambda: quantized_matmul(asarray(numbers(2, 128, dtype="float32")), weights)),
+        (TypeError, "float32, but must be float16 or bfloat16$", lambda: quantized_matmul(floats, weights)),
         (ValueError, "`offsets` must be given", lambda: quantized_matmul(a, weights, asarray(numpy.int32([0, 2])))),
         (ValueError, "swapaxes", lambda: grouped_matmul(a, asarray(numbers(1, 128, 8)), asarray(numpy.int32([0, 2])))),
         (ValueError, r"or \(1, 16\), \(2, 16\) or \(2, 1\)", lambda: scaled_matmul(bytes_, bytes_.T, one, a)),
