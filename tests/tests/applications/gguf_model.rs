@@ -72,3 +72,11 @@ fn another_kind_of_tokenizer_is_given_as_a_file_and_a_cut_file_is_named() {
         assert!(error.contains("cannot read it as GGUF version 3"), "{error}");
     }
 }
+
+#[test]
+fn f32_is_refused_at_the_first_quantised_layer() {
+    let (file, _) = quantized("llama", &[]);
+    let error =
+        run(&mut llama(file.path(), "a", &["--dtype", "f32"]), "a100", &Settings::default()).unwrap_err();
+    assert!(error.contains("which needs --dtype f16 or bf16"), "{error}");
+}

@@ -49,6 +49,9 @@ impl Matrix {
     pub fn upload<T: Float>(&self, bias: Option<&Vec<T>>, stream: &Arc<CudaStream>) -> Result<Linear<T>> {
         let weight = match self.storage {
             Storage::Floats(dtype) => Weight::Plain(stream.clone_htod(&decode(&self.bytes, dtype))?.into()),
+            Storage::Blocks(format) if T::DTYPE == DType::F32 => {
+                return Err(format!("`{}` is {format}, which needs --dtype f16 or bf16", self.name).into());
+            }
             Storage::Blocks(format) => {
                 let weights = self.arrange(format, self.shape, &self.bytes)?;
                 Weight::Quantized(weights.quantization(), stream.clone_htod(weights.words())?)
