@@ -183,12 +183,14 @@ fn gemm_kernels() -> BTreeMap<Blueprint, Gpu> {
 
 #[test]
 fn on_aligned_problems_no_tensor_core_loop_has_a_bank_conflict_and_sectors_are_used() {
-    require_no_conflicts_and_used_sectors(|kernel| kernel.variant != Variant::BlockScaled);
+    require_no_conflicts_and_used_sectors(|kernel| {
+        kernel.variant != Variant::BlockScaled || kernel.warps.k == 1
+    });
 }
 
 #[test]
 #[ignore = "the shipped packs miss this target: see docs/quantized.md"]
-fn sectors_are_used_with_scales_along_k_too() {
+fn sectors_are_used_where_warps_share_out_the_scales_along_k_too() {
     require_no_conflicts_and_used_sectors(|_| true);
 }
 

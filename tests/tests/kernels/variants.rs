@@ -1,6 +1,11 @@
 //! Scaled, grouped and quantised products: seeded draws from their spaces, and what their kernels read.
+//!
+//! `KERNELPACK_DRAWS=100 KERNELPACK_SEED=7` makes a longer, different run.
 
-use kernelpack::{DType, Gemm, Layout, WeightFormat, format::gemm::Variant};
+use kernelpack::{
+    DType, Gemm, Layout, WeightFormat,
+    format::gemm::{BIAS, Variant},
+};
 use kernelpack_builder::{
     device::{Device, LaunchBundle},
     operation::Check,
@@ -78,4 +83,14 @@ fn one_row_reads_each_weight_once_in_one_launch_and_writes_only_its_outputs() {
     let [launch] = &checked.launches[..] else { panic!("not one launch") };
     // As in a file, 32 weights take 18 bytes.
     assert_eq!(launch.counters.total.global_bytes as usize, n * k / 32 * 18 + 2 * (k + n));
+}
+
+/// The bias passes through the room from which other lanes have just stored the last tile.
+#[test]
+fn a_persistent_block_with_groups_finishes_one_tile_before_it_shares_out_the_next_ones_bias() {
+    let kernel = "math=wgmma block=32x128x64 warps=1x4x1 transfer=tma stages=8 load=16x16 batch=grouped";
+    let (bundle, mut gpu) = (bundle(DType::F16, kernel, "none"), gpu("h100"));
+    gpu.multiprocessors = 1;
+    let problem = Gemm::new(DType::F16, 64, 512, 64).layout(Layout::NT).grouped(2);
+    Check::new(problem).with(BIAS, true).run(&bundle, &Device::emulated(gpu)).unwrap();
 }

@@ -237,12 +237,6 @@ impl Blueprint {
         }
     }
 
-    /// Whether the kernel takes every valid problem, whatever its sizes and alignments.
-    pub fn is_general(&self) -> bool {
-        (self.weights().is_some() || self.load_bytes == self.tiles().map(OperandTile::element_bytes))
-            && matches!(self.gather, None | Some(Gather::General))
-    }
-
     /// Whether a batch may be arrays of pointers. A tensor map is made on the host, which never reads those.
     pub(crate) fn takes_pointer_arrays(&self) -> bool {
         self.takes_device_factors() && self.transfer != Transfer::Tma

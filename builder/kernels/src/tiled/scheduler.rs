@@ -45,7 +45,7 @@ pub struct Tiling {
     pub m: Value,
     pub n: Value,
     pub k: Value,
-    pub groups: Groups,
+    pub row_groups: Groups,
     pub order: Order,
     pub band: Value,
     pub whole_tiles: Value,
@@ -84,7 +84,7 @@ impl Tiling {
             parameters = parameters.divisors([GROUPS], [groups]);
         }
         if blueprint.variant.takes_groups() {
-            parameters = self.groups.add_to(parameters);
+            parameters = self.row_groups.add_to(parameters);
         }
         match blueprint.grid {
             Grid::BlockPerItem => parameters,
@@ -92,12 +92,12 @@ impl Tiling {
         }
     }
 
-    /// With groups, it leaves out the tiles that are expected to be empty.
+    /// With groups, it leaves out the tiles that are expected to be empty. Those come last, as the split ones do.
     pub fn schedule(&self, frame: &Frame, &Traits { block, cluster, .. }: &Traits) -> Schedule {
         let values = [self.whole_tiles, self.split_tiles, self.parts, self.band];
         let [whole_tiles, split_tiles, splits, band] = values.map(|value| frame.get(value).unsigned_abs());
-        let [whole_tiles, split_tiles] =
-            [whole_tiles, split_tiles].map(|tiles| self.groups.expected(frame, self.m, block.m, tiles));
+        let tiles = self.row_groups.expected(frame, self.m, block.m, whole_tiles + split_tiles);
+        let (whole_tiles, split_tiles) = (whole_tiles.min(tiles), tiles.saturating_sub(whole_tiles));
         let [along_m, along_n] = cluster.map(u64::from);
         Schedule {
             whole_tiles: whole_tiles * along_m * along_n,

@@ -96,7 +96,7 @@ impl Blueprint {
             Variant::Plain | Variant::Gated | Variant::Scaled => [0; 2],
             Variant::BlockScaled => {
                 let (count, sums) = (block_scales::count(self), self.sum_words_per_thread());
-                [6 * count, 12 + 3 * count + block_scales::products(self).min(sums)]
+                [6 * count, 18 + 3 * count + block_scales::products(self).min(sums)]
             }
             Variant::Grouped => [groups::SEARCH_INSTRUCTIONS, 0],
             Variant::Quantized(format) => [0, self.expanding_instructions(format)],

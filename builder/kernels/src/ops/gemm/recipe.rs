@@ -225,9 +225,9 @@ impl Config {
                 .map(|rows| DivisorArgument::new(draft, rows)),
         };
         let (whole_tiles, work_items, parts) = (tiles, tiles, constant(1));
-        let groups = row_groups.unwrap_or_default();
+        let row_groups = row_groups.unwrap_or_default();
         let whole =
-            Tiling { m, n, k, groups, order, band, whole_tiles, work_items, parts, ..Tiling::default() };
+            Tiling { m, n, k, row_groups, order, band, whole_tiles, work_items, parts, ..Tiling::default() };
 
         let (candidates, wanted) = match self.split {
             Split::None => return whole,

@@ -36,7 +36,7 @@ use super::{
     blueprint::Blueprint,
     phase::Phase,
     reduction::Reduction,
-    scheduler::WorkItem,
+    scheduler::{Grid, WorkItem},
     sums::{Run, Slab, Sums},
 };
 use crate::ptx::{self, Mut, Reg, Scalar, SharedAddress, comment};
@@ -168,9 +168,14 @@ impl Epilogue<'_> {
 
     /// Waits until the warp's room is free. A block must do so before it ends.
     pub fn drain(&self) {
-        if self.blueprint.store() == Store::Tma {
-            ptx::wait_for_store_reads(0);
-            ptx::sync_warp();
+        match self.blueprint.store() {
+            Store::Tma => {
+                ptx::wait_for_store_reads(0);
+                ptx::sync_warp();
+            }
+            // Other lanes may still be reading the last tile's outputs.
+            Store::Vectors if self.blueprint.grid == Grid::Persistent => ptx::sync_warp(),
+            Store::Vectors | Store::Rolled => {}
         }
     }
 

@@ -59,7 +59,7 @@ impl SideValues {
         let bytes = R::DTYPE.bytes();
         for side in (0..2).filter(|&side| !self.words[side].is_empty()) {
             ptx::when(arrays[side].ne(0), || {
-                comment("scale each filter's sums");
+                comment("scale the sums of each row or column");
                 let (own, single) =
                     (self.share::<R>(side, room) + values.lane[side] * bytes, values.singly());
                 for (at, runs) in single.grouped(|run| [run.row, run.column][side]) {

@@ -1,6 +1,7 @@
 //! Scales that change along k. The tensor cores sum one K step of fp8 apart anyway, and that part is scaled as it is added.
 //!
-//! A thread loads its own scales straight from global memory, one step ahead.
+//! Scales come straight from global memory. Four lanes that have the same rows each load another of the next four steps'
+//! scales, which are neighbours there, and pass them on in turn.
 
 use std::collections::BTreeMap;
 
@@ -14,7 +15,7 @@ use crate::{
         draft::{Draft, constant, of},
         parameters::KernelParameters,
     },
-    ptx::{GlobalAddress, Mut, Param, Reg, Scalar, comment},
+    ptx::{self, Axis, GlobalAddress, Mut, Param, Reg, Scalar, comment},
     tiled::{
         blueprint::Blueprint,
         epilogue::destination::SCALES,
@@ -24,6 +25,8 @@ use crate::{
 };
 
 pub const BLOCK: u32 = Scales::BLOCK as u32;
+/// The steps whose scales are loaded together.
+const STEPS: u32 = 4;
 
 /// For A and for B. The scale of a row's term is at `row >> ROW_SHIFT` times `LEADING`, plus `term / 128` times `STEP`.
 const ROW_SHIFT: [Param<u32>; 2] = [Param::new("scale_shift_a"), Param::new("scale_shift_b")];
@@ -56,10 +59,14 @@ impl Arguments {
     }
 }
 
+/// Whether four neighbouring lanes have the same rows, or the same columns. If not, every fourth lane has.
+fn is_shared_by_quad(blueprint: &Blueprint, side: usize) -> bool {
+    blueprint.spread().is_transposed != (side == 0)
+}
+
 /// The rows, and the columns, at which a thread has sums.
 fn positions(blueprint: &Blueprint) -> [u32; 2] {
-    let spread = blueprint.spread();
-    [0, 1].map(|side| spread.span[side] / if spread.is_transposed == (side == 0) { 4 } else { 8 })
+    [0, 1].map(|side| blueprint.spread().span[side] / if is_shared_by_quad(blueprint, side) { 8 } else { 4 })
 }
 
 /// Whether a thread has so few columns that each can have a scale of its own.
@@ -73,7 +80,7 @@ pub fn fits_blocks(blueprint: &Blueprint) -> bool {
         || (blueprint.block.n.is_power_of_two() && blueprint.spread().span[1] <= BLOCK)
 }
 
-/// The scales of A, and of B, that a thread loads in each step.
+/// The scales of A, and of B, that a thread needs in each step.
 fn counts(blueprint: &Blueprint) -> [u32; 2] {
     let [rows, columns] = positions(blueprint);
     [rows, if has_column_scales(blueprint) { columns } else { 1 }]
@@ -93,14 +100,20 @@ pub fn products(blueprint: &Blueprint) -> u32 {
 struct Track {
     first: Reg<u32>,
     present: Mut<f32>,
-    next: Mut<f32>,
+    /// That of this lane's step.
+    loaded: Mut<f32>,
 }
 
 /// A thread's scales.
 pub struct BlockScales {
     /// For A and B, by the row or column of the thread's sums from which on each holds.
     tracks: [BTreeMap<u32, Track>; 2],
-    /// Where the step after the next starts, and the distance between steps.
+    /// For each, the distance between lanes with the same scales.
+    lane_distances: [u32; 2],
+    /// Which of [`STEPS`] steps this lane loads for, and which comes next.
+    own_step: Reg<u32>,
+    step: Mut<u32>,
+    /// Where the step starts that this lane would load for next, and the distance between steps.
     k: Mut<u32>,
     depth: u32,
 }
@@ -121,34 +134,45 @@ impl BlockScales {
             let track = |at: u32| Track {
                 first: (own + at).min(last).shifted_right(ROW_SHIFT[side].load()) * LEADING[side].load(),
                 present: Mut::new(1.0),
-                next: Mut::new(1.0),
+                loaded: Mut::new(1.0),
             };
             let count = if side == 0 || has_column_scales(blueprint) { usize::MAX } else { 1 };
             let places = single.grouped(|run| [run.row, run.column][side]).into_keys().take(count);
             places.map(|at| (at, track(at))).collect()
         });
-        let scales = Self { tracks, k: Mut::new(second), depth: blueprint.block.k };
-        scales.fetch(first);
+        let lane_distances = [0, 1].map(|side| if is_shared_by_quad(blueprint, side) { 1 } else { 4 });
+        // So the lanes of a quad all differ, and so do those that are four apart.
+        let thread = ptx::thread_index(Axis::X);
+        let (own_step, depth) = ((thread ^ (thread / 4)) % STEPS, blueprint.block.k);
+        let k = own_step.mul_add(depth, second);
+        let scales = Self { tracks, lane_distances, own_step, step: Mut::new(0), k: Mut::new(k), depth };
+        let own_k = own_step.eq(0).select(first, k - depth);
+        scales.load_if(own_k.lt(K.load()), own_k);
         scales
     }
 
-    /// Past the end of k the products are zeros, and any scale will do.
-    fn fetch(&self, k: Reg<u32>) {
+    /// Past the end of k the products are zeros, and any scale will do, so none need be loaded.
+    fn load_if(&self, condition: Reg<bool>, k: Reg<u32>) {
         for (side, tracks) in self.tracks.iter().enumerate() {
             let array = SCALES[side].load();
             let (exists, start) =
-                (array.ne(0) & k.lt(K.load()), (k / BLOCK).wide_mul_add(STEP[side].load() * 4, array));
-            for Track { first, next, .. } in tracks.values() {
-                GlobalAddress::new(start).plus_product(*first, 4).reload_if(exists, 4, &[next.bits_as()]);
+                (array.ne(0) & condition, (k / BLOCK).wide_mul_add(STEP[side].load() * 4, array));
+            for Track { first, loaded, .. } in tracks.values() {
+                GlobalAddress::new(start).plus_product(*first, 4).reload_if(exists, 4, &[loaded.bits_as()]);
             }
         }
     }
 
     /// Starts a step.
     pub fn advance(&self) {
-        comment("fetch the next step's scales");
-        self.tracks.iter().flat_map(BTreeMap::values).for_each(|track| track.present.set(track.next));
-        self.fetch(self.k.get());
+        comment("take this step's scales, and after the last of four load more");
+        let (step, k) = (self.step.get(), self.k.get());
+        for (tracks, distance) in self.tracks.iter().zip(self.lane_distances) {
+            let to_loader = (step ^ self.own_step) * distance;
+            tracks.values().for_each(|track| track.present.set(track.loaded.get().butterfly(to_loader)));
+        }
+        self.load_if(step.eq(STEPS - 1) & k.lt(K.load()), k);
+        self.step.set((step + 1) % STEPS);
         self.k.increase(self.depth);
     }
 
