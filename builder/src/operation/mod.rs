@@ -18,7 +18,7 @@ pub(crate) mod sizes;
 mod tuning;
 
 use kernelpack::{
-    DType, Gpu, Problem, Source,
+    Activation, DType, Gpu, Problem, Source,
     format::{Call, Contract, Frame, Interface, Operand, Var},
 };
 use kernelpack_kernels::{KernelId, Traits, baseline};
@@ -210,6 +210,15 @@ pub trait BuiltIn: Operation {
     /// then read in its place, and the element at which each points.
     fn pointees(&self, _call: &Call, _place: u8) -> Option<(Operand, Vec<usize>)> {
         None
+    }
+    /// The share of an operand that a timed call reads or writes.
+    fn timed_share(&self, _call: &Call, _place: u8) -> f64 {
+        1.0
+    }
+    /// Its smallest call with an activation, and the variable that holds that. Only the runtime knows an activation's
+    /// parameters, and the revision that it needs.
+    fn activated(&self, _activation: Activation) -> Result<(Call, Var)> {
+        Err(Error::input("it has no epilogue"))
     }
     /// The routine of NVIDIA's libraries, and of the textbook kernels, that computes the same.
     fn routine(&self) -> Option<baseline::Operation> {

@@ -4,7 +4,10 @@ use std::sync::OnceLock;
 
 use kernelpack::DType::{F16, F32, S8, S32, U8};
 
-use crate::sandbox::{Sandbox, each};
+use crate::{
+    benchmarking::{self, assert_right, bench},
+    sandbox::Sandbox,
+};
 
 const PROFILE: &str = r#"
 gpus = "a100"
@@ -62,7 +65,11 @@ fn what_quantize_writes_is_what_a_scaled_product_takes() {
     let product = "gemm --a q.npy --b b.npy --layout NT --a-scales sa.npy --b-scales sb.npy --out-dtype f16";
     assert_eq!(output(&sandbox, product), [32.0, 128.0, 64.0, 256.0]);
     sandbox.write_array("sb.npy", F32, &[3], &[1.0; 3]);
-    sandbox.fails(&line(product), 2, "sb.npy: its shape is [3]");
+    sandbox.fails(
+        &line(product),
+        2,
+        "sb.npy: its shape is [3], but the scales of [2, 32] are one of [2, 1] (rows)",
+    );
 }
 
 #[test]
@@ -75,9 +82,28 @@ fn bench_times_each_beside_the_plain_product_of_its_size() {
         ("scaled-gemm", "dtype,scales,m,n,k\ns8,rows,2,16,64"),
     ] {
         sandbox.write(&format!("{kind}.csv"), shapes);
-        let benchmark = sandbox.json(&format!("bench q.kpack --suite {kind}.csv --rounds 1 --against plain"));
-        let timings = &benchmark["problems"][0]["timings"];
-        assert_eq!(each(timings, "contender").len(), 2, "{benchmark}");
-        assert!(timings[1]["configuration"].as_str().unwrap().starts_with("gemm/f16/NT: "), "{benchmark}");
+        for flags in ["", "--epilogue bias,residual,relu"] {
+            let benchmark =
+                sandbox.json(&format!("bench q.kpack --suite {kind}.csv --rounds 1 --against plain {flags}"));
+            assert_right(&benchmark, 1, &["kernelpack", "plain"]);
+            let rival = benchmark["problems"][0]["timings"][1]["configuration"].as_str().unwrap();
+            assert!(rival.starts_with("gemm/f16/NT: "), "{benchmark}");
+        }
     }
+}
+
+#[test]
+fn bench_counts_only_the_experts_that_get_rows_and_gives_cublaslt_as_many() {
+    let sandbox = benchmarking::sandbox();
+    let group = r#"{ types = "f32", layouts = "NT", shapes = { m = 2, n = 16, k = 64 }, max_kernels = 1 }"#;
+    let grouped = group.replace("k = 64", "k = 64, groups = 50");
+    sandbox.write(
+        "p.toml",
+        format!("gpus = 't4'\ntree = {{ samples = 100 }}\ngemm = {group}\ngrouped-gemm = {grouped}"),
+    );
+    sandbox.text("build p.toml --timing model -o p.kpack");
+    let benchmark = bench(&sandbox, "--signature grouped-gemm/f32/NT --max-problems 1");
+    assert_right(&benchmark, 1, &["kernelpack", "plain", "cuBLASLt", "cuBLASLt best"]);
+    let [a, b, c, offsets] = [2 * 64, 2 * 16 * 64, 2 * 16, 51];
+    assert_eq!(benchmark["problems"][0]["bytes"], f64::from(4 * (a + b + c + offsets)));
 }

@@ -89,7 +89,7 @@ impl Comparison<'_> {
         else {
             return Ok(None);
         };
-        let (flop, bytes) = (operation.flop(call), roofline::bytes(call));
+        let (flop, bytes) = (operation.flop(call), roofline::bytes(operation, call));
         let (mut contenders, mut plans) = (vec![Contender::Kernelpack], vec![(ours, plan)]);
         for (contender, launcher) in baselines.iter().filter(|_| flop <= Some(MOST_BASELINE_FLOP)) {
             if let Ok(plan) = launcher.planner().plan(&Lowered(call)) {
@@ -99,7 +99,8 @@ impl Comparison<'_> {
         }
         // A problem that is far too large is refused before its reference is worked out.
         self.session.free_all();
-        let fits = bytes <= self.session.spare_bytes()? as f64;
+        let fits = roofline::operand_bytes(call).map(|(_, bytes)| bytes).sum::<f64>()
+            <= self.session.spare_bytes()? as f64;
         let harness =
             if fits { TimingHarness::new(self.session, &operation.timing_data(call)?)? } else { None };
         let queues = harness.as_ref().map(|harness| harness.contenders(&plans)).transpose()?.flatten();
@@ -267,7 +268,7 @@ impl Comparison<'_> {
             samples: samples.count(),
             unstable: samples.is_unstable(),
             tflop_per_s: operation.flop(call).map(|flop| flop * 1e-9 / median_ms),
-            gb_per_s: roofline::bytes(call) * 1e-6 / median_ms,
+            gb_per_s: roofline::bytes(operation, call) * 1e-6 / median_ms,
             roofline_share: roofline_ms.map(|least_ms| least_ms / median_ms),
             speedup: median_ms / ours_ms,
             mismatch: runner.mismatch.clone(),

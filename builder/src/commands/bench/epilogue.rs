@@ -3,18 +3,14 @@
 use std::{fmt, str::FromStr};
 
 use kernelpack::{
-    Activation, Conv, Gemm,
+    Activation,
     format::{
-        Call, Var, conv, gemm,
+        Call, Var,
         operands::{BIAS, RESIDUAL},
     },
 };
-use kernelpack_kernels::baseline::Operation;
 
-use crate::{
-    Error, Result,
-    operation::{BuiltIn, lower},
-};
+use crate::{Error, Result, operation::BuiltIn};
 
 const ADDENDS: [(&str, u8); 2] = [("bias", BIAS), ("residual", RESIDUAL)];
 
@@ -49,23 +45,8 @@ impl Epilogue {
         Ok(call)
     }
 
-    /// The operation's smallest call with the activation, and the variable that holds that. Only the runtime knows an
-    /// activation's parameters, and the revision that it needs.
     fn example(self, operation: &dyn BuiltIn) -> Result<(Call, Var)> {
-        let (dtype, activation) = (operation.dtype(), self.activation.unwrap_or(Activation::Identity));
-        let of_conv = |conv: Conv| Ok((lower(&conv.activation(activation))?, conv::ACTIVATION));
-        match operation.routine() {
-            Some(Operation::Gemm(_)) => {
-                Ok((lower(&Gemm::new(dtype, 1, 1, 1).activation(activation))?, gemm::ACTIVATION))
-            }
-            Some(Operation::Conv(layout)) => of_conv(Conv::new(dtype, layout, &[1; 3], &[1; 3])),
-            Some(Operation::ConvTranspose(layout)) => {
-                of_conv(Conv::transposed(dtype, layout, &[1; 3], &[1; 3], 1))
-            }
-            Some(Operation::MaxPool(_) | Operation::AvgPool(_) | Operation::Attention) | None => {
-                Err(Error::input("it has no epilogue"))
-            }
-        }
+        operation.activated(self.activation.unwrap_or(Activation::Identity))
     }
 }
 

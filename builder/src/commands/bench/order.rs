@@ -59,7 +59,8 @@ impl KnownShapes {
         let known: BTreeMap<_, _> = models.chain(headline).collect();
 
         let judge = |(index, ((shape, weight), call)): (usize, (&(Shape, f64), &Call))| {
-            let (flop, bytes) = (workload.operation.flop(call).unwrap_or(0.0), roofline::bytes(call));
+            let (flop, bytes) =
+                (workload.operation.flop(call).unwrap_or(0.0), roofline::bytes(&*workload.operation, call));
             let cost = bytes.max(flop / FLOP_PER_BYTE);
             let unknown = if cost < TINY_BYTES { Tier::Tiny } else { Tier::Other };
             let intensity = ((flop / bytes) as u64).max(1).ilog(8);

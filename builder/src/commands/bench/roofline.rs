@@ -5,10 +5,17 @@ use kernelpack_profiles::GpuSpec;
 
 use crate::{input::gpu::tensor_rate, operation::BuiltIn};
 
-/// Of each operand once.
-pub(super) fn bytes(call: &Call) -> f64 {
-    let operands = call.operands.iter().flatten().filter(|operand| !operand.optional);
-    operands.map(|operand| operand.elements as f64 * f64::from(operand.dtype.bytes())).sum()
+/// The place and the size of each operand that a call must have.
+pub(super) fn operand_bytes(call: &Call) -> impl Iterator<Item = (u8, f64)> {
+    (0..).zip(&call.operands).filter_map(|(place, operand)| {
+        let operand = operand.filter(|operand| !operand.optional)?;
+        Some((place, operand.elements as f64 * f64::from(operand.dtype.bytes())))
+    })
+}
+
+/// Of each operand once, as far as the call touches it.
+pub(super) fn bytes(operation: &dyn BuiltIn, call: &Call) -> f64 {
+    operand_bytes(call).map(|(place, bytes)| bytes * operation.timed_share(call, place)).sum()
 }
 
 /// The longer of the times that the datasheet allows the arithmetic and the traffic.
@@ -20,5 +27,5 @@ pub(super) fn roofline_ms(operation: &dyn BuiltIn, call: &Call, gpu: &GpuSpec) -
     };
     let rate = tensor_rate(gpu, operation.dtype()).max(fma);
     let math_ms = operation.flop(call).unwrap_or(0.0) * 1e-9 / gpu.peak_tflops(rate);
-    math_ms.max(bytes(call) * 1e-6 / f64::from(gpu.dram_gb_per_s))
+    math_ms.max(bytes(operation, call) * 1e-6 / f64::from(gpu.dram_gb_per_s))
 }

@@ -25,7 +25,11 @@ impl Comparison<'_> {
         ours_ms: f64,
     ) -> Result<Vec<Timed>> {
         let time = |operation: &dyn BuiltIn| {
-            let call = operation.call(&twins.shape, &pack.planner().gpu())?;
+            let plain = operation.call(&twins.shape, &pack.planner().gpu())?;
+            // An exact product of s8 has no epilogue, and so is no rival of a fused one.
+            let Ok(call) = self.epilogue.map_or(Ok(plain), |epilogue| epilogue.fuse(operation, plain)) else {
+                return Ok(Vec::new());
+            };
             let timings =
                 self.time(operation, &call, pack, &[])?.map(|problem| problem.timings).unwrap_or_default();
             let of_twin = |timed: Timed| Timed {

@@ -7,8 +7,8 @@ mod reference;
 mod trials;
 
 use kernelpack::{
-    Algorithm, Conv, DType, Gpu, TensorLayout, Transform,
-    format::{Call, Contract, Frame, Schema, conv::*},
+    Activation, Algorithm, Conv, DType, Gpu, TensorLayout, Transform,
+    format::{Call, Contract, Frame, Schema, Var, conv::*},
 };
 use kernelpack_kernels::{
     KernelId, Traits, baseline,
@@ -273,6 +273,15 @@ impl BuiltIn for Convolution {
 
     fn outputs<'a>(&self, call: &'a Call, inputs: Inputs<'a>) -> Vec<Output<'a>> {
         vec![reference::convolution(*self, call, inputs)]
+    }
+
+    fn activated(&self, activation: Activation) -> Result<(Call, Var)> {
+        let (dtype, layout, ones) = (self.0.dtype, self.0.layout, &[1; 3]);
+        let conv = match self.0.is_transposed {
+            true => Conv::transposed(dtype, layout, ones, ones, 1),
+            false => Conv::new(dtype, layout, ones, ones),
+        };
+        Ok((operation::lower(&conv.activation(activation))?, ACTIVATION))
     }
 
     fn routine(&self) -> Option<baseline::Operation> {

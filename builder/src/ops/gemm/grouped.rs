@@ -6,7 +6,7 @@ use kernelpack::{
     DType, Gemm, Layout, Pack,
     format::{Call, gemm as var, gemm::Variant},
 };
-use rand::{RngExt, SeedableRng};
+use rand::{RngExt, SeedableRng, seq::SliceRandom};
 use rand_chacha::ChaCha8Rng;
 
 use super::{
@@ -83,19 +83,32 @@ impl Flags for ByArrays {
     }
 }
 
-/// See [`BuiltIn::indices`](crate::operation::BuiltIn::indices). A timed call's rows each go to any group.
+/// The groups of a timed call that have rows. It is 1 for a call without groups.
+pub(super) fn occupied(call: &Call) -> i64 {
+    call.frame.get(var::GROUPS).min(call.frame.get(var::M)).max(1)
+}
+
+/// Those of a timed call. As the cost model assumes, as many groups as can be get a row, and the other rows go to any.
+fn timed_offsets(rows: i32, groups: i32) -> Vec<i32> {
+    let (mut rng, mut sizes) = (ChaCha8Rng::seed_from_u64(0), vec![0; groups as usize]);
+    sizes.iter_mut().take(rows as usize).for_each(|size| *size = 1);
+    sizes.shuffle(&mut rng);
+    // So many rows at a time that a huge m costs no more than a large one.
+    let share = (rows >> 20) + 1;
+    for first in (groups..rows).step_by(share as usize) {
+        sizes[rng.random_range(0..groups) as usize] += share.min(rows - first);
+    }
+    let ends = sizes.into_iter().scan(0, |end, size| {
+        *end += size;
+        Some(*end)
+    });
+    [0].into_iter().chain(ends).collect()
+}
+
+/// See [`BuiltIn::indices`](crate::operation::BuiltIn::indices).
 pub(super) fn offsets(call: &Call, rng: Option<&mut ChaCha8Rng>) -> Vec<i32> {
     let [rows, groups] = [var::M, var::GROUPS].map(|var| call.frame.get(var) as i32);
-    let Some(rng) = rng else {
-        let (mut rng, mut offsets) = (ChaCha8Rng::seed_from_u64(0), vec![0; groups as usize + 1]);
-        // So many rows at a time that a huge m costs no more than a large one.
-        let share = (rows >> 20) + 1;
-        for first in (0..rows).step_by(share as usize) {
-            offsets[rng.random_range(1..=groups) as usize] += share.min(rows - first);
-        }
-        (1..offsets.len()).for_each(|group| offsets[group] += offsets[group - 1]);
-        return offsets;
-    };
+    let Some(rng) = rng else { return timed_offsets(rows, groups) };
     let mut offsets = Vec::from_iter((0..=groups).map(|_| rng.random_range(0..=rows)));
     offsets.sort_unstable();
     // The ends may leave a row out, or lie outside. One offset in between may fall.
@@ -124,4 +137,19 @@ pub(super) fn rows(call: &Call, inputs: Inputs) -> Vec<Range<usize>> {
         start..end
     };
     (0..groups.max(1)).map(own).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::timed_offsets;
+
+    #[test]
+    fn a_timed_call_has_all_its_rows_in_as_many_groups_as_can_be() {
+        for (rows, groups) in [(0, 3), (8, 256), (128, 128), (300, 128), (i32::MAX, 2)] {
+            let offsets = timed_offsets(rows, groups);
+            assert!(offsets.is_sorted() && offsets[0] == 0 && offsets[groups as usize..] == [rows]);
+            let occupied = offsets.windows(2).filter(|ends| ends[0] < ends[1]).count();
+            assert_eq!(occupied, rows.min(groups) as usize);
+        }
+    }
 }

@@ -343,16 +343,30 @@ impl BuiltIn for Product {
         Some((Operand { dtype, elements: elements as u64, alignment, ..array }, starts))
     }
 
+    fn timed_share(&self, call: &Call, place: u8) -> f64 {
+        match (place, call.frame.get(var::GROUPS)) {
+            (var::B | var::BIAS, groups @ 1..) => grouped::occupied(call) as f64 / groups as f64,
+            _ => 1.0,
+        }
+    }
+
+    fn activated(&self, activation: Activation) -> Result<(Call, Var)> {
+        if self.is_gated() {
+            return Err(Error::input("its gate is its epilogue"));
+        }
+        let gemm = self.of_sizes([1, 1, self.k_grain()]).activation(activation);
+        Ok((operation::lower(&gemm)?, var::ACTIVATION))
+    }
+
     fn routine(&self) -> Option<baseline::Operation> {
         self.is_plain().then_some(baseline::Operation::Gemm(self.layout))
     }
 
     /// Ours is in half precision, and cuBLASLt's in the type of A, without scales. Groups are a batch of their mean size.
     fn twins(&self, call: &Call) -> Option<Twins> {
-        let [m, n, k, batch, groups] =
-            [var::M, var::N, var::K, var::BATCH, var::GROUPS].map(|var| call.frame.get(var));
+        let [m, n, k, batch] = var::SHAPE.map(|var| call.frame.get(var));
         let (occupied, half) =
-            (groups.min(m).max(1), if self.dtype.bytes() == 1 { DType::F16 } else { self.dtype });
+            (grouped::occupied(call), if self.dtype.bytes() == 1 { DType::F16 } else { self.dtype });
         let [own, vendor] = [half, self.dtype].map(|dtype| Box::new(Self::plain(dtype, Layout::NT)) as _);
         let shape = vec![(m + occupied - 1) / occupied, n, k, batch * occupied];
         (!self.is_plain() && !self.is_gated()).then_some(Twins { own, vendor, shape })

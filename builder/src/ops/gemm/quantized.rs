@@ -49,8 +49,8 @@ struct BySizes {
     #[arg(long, value_name = "M,N,K[,GROUPS]", value_parser = flags::shape)]
     shape: [usize; 4],
     /// q4_0, q8_0, q4_k, q5_k, q6_k, u4 or u8
-    #[arg(long, value_name = "FORMAT")]
-    weights: WeightFormat,
+    #[arg(long)]
+    format: WeightFormat,
     /// The type of A
     #[arg(long, default_value = "f16")]
     dtype: DType,
@@ -90,7 +90,7 @@ impl Flags for BySizes {
 
     fn read(self, _: &Pack) -> Result<Call> {
         let [m, n, k, groups] = self.shape;
-        let gemm = Gemm::new(self.dtype, m, n, k).quantized(usual(self.weights, k));
+        let gemm = Gemm::new(self.dtype, m, n, k).quantized(usual(self.format, k));
         operation::lower(&self.settings.apply(if groups == 1 { gemm } else { gemm.grouped(groups) }))
     }
 }
@@ -105,7 +105,7 @@ impl Flags for ByArrays {
             None => weights.axes("n, a row").map(|[n, row]| [1, n, row])?,
         };
         let factors = Array::read_optional(&self.scales)?.zip(Array::read_optional(&self.zeros)?);
-        let (quantization, words) = match (factors, is_gguf(format)) {
+        let (quantization, words) = match (factors, format.is_gguf()) {
             (None, true) => from_gguf(format, &weights, [groups, n, a.k])?,
             (Some(factors), false) => from_values(format, &weights, factors, [groups, n, a.k])?,
             (Some(_), true) => {
@@ -120,10 +120,6 @@ impl Flags for ByArrays {
         let gemm = Gemm::new(a.dtype, a.m, n, a.k).quantized(quantization);
         self.files.arrays((a, b), (gemm, n), self.offsets.as_ref().map(|path| (groups, path)))
     }
-}
-
-fn is_gguf(format: WeightFormat) -> bool {
-    QuantizedWeights::gguf_row_bytes(format, 0).is_some()
 }
 
 fn bytes(array: &Array) -> Result<Vec<u8>> {
@@ -182,11 +178,7 @@ fn from_values(
 
 /// The format with groups of this size, unless it has blocks of its own.
 pub(super) fn with_groups_of(format: WeightFormat, size: usize) -> Quantization {
-    match format {
-        WeightFormat::U4 => Quantization::u4(size),
-        WeightFormat::U8 => Quantization::u8(size),
-        _ => format.into(),
-    }
+    Quantization::with_group_size(format, Some(size)).unwrap_or(format.into())
 }
 
 /// With the most usual groups that divide k. A shape leaves their size out, since it hardly changes the time.
@@ -205,7 +197,7 @@ pub(super) fn random_strips(format: WeightFormat, call: &Call, rng: &mut ChaCha8
     let n = STRIP_ROWS as usize * (((1 << 16) / k.max(1)).clamp(3, MOST_STRIPS) | 1);
     let groups = n * k / quantization.group_size();
     // The runs of a long block have whole scales too, of about 32.
-    let most = if is_gguf(format) && quantization.group_size() > 32 { 32 << bits } else { 1 << (bits - 1) };
+    let most = if format.is_gguf() && quantization.group_size() > 32 { 32 << bits } else { 1 << (bits - 1) };
     let mut draw_bytes = |count| Vec::from_iter((0..count).map(|_| rng.random::<u8>()));
     let row_bytes = QuantizedWeights::gguf_row_bytes(format, k);
     let (mut bytes, zeros) = (draw_bytes(n * row_bytes.unwrap_or(k)), draw_bytes(groups));

@@ -65,7 +65,7 @@ impl Flags for BySizes {
 pub(super) fn of_array(array: Option<Array>, rows: usize, k: usize) -> Result<(Scales, Option<Array>)> {
     let Some(array) = array else { return Ok((Scales::Tensor, None)) };
     let kinds = [Scales::Rows, Scales::Groups, Scales::Tensor, Scales::Blocks];
-    let [blocks, groups] = Scales::Blocks.shape(rows, k);
+    let [blocks, _] = Scales::Blocks.shape(rows, k);
     let shape = match array.shape[..] {
         [] => vec![1, 1],
         [rows] => vec![rows, 1],
@@ -78,10 +78,13 @@ pub(super) fn of_array(array: Option<Array>, rows: usize, k: usize) -> Result<(S
     }
     match kinds.into_iter().find(|kind| shape == kind.shape(rows, k)) {
         Some(kind) => Ok((kind, Some(array))),
-        None => Err(array.error(format_args!(
-            "its shape is {:?}, but the scales of [{rows}, {k}] have {rows} rows, or {blocks} for each 128, and 1 column, or {groups} for each 128",
-            array.shape
-        ))),
+        None => {
+            let shapes = kinds.map(|kind| format!("{:?} ({kind})", kind.shape(rows, k))).join(", ");
+            let given = &array.shape;
+            Err(array.error(format_args!(
+                "its shape is {given:?}, but the scales of [{rows}, {k}] are one of {shapes}"
+            )))
+        }
     }
 }
 
