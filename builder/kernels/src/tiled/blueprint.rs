@@ -139,7 +139,7 @@ impl Blueprint {
                 (roles, self.grid) == Self::pairing(self.transfer),
                 "TMA has a producer warp and a persistent grid, and other copies have neither",
             ),
-            (!is_tma || self.math.main_loop().takes_producer(), "TMA feeds only wgmma"),
+            (!is_tma || self.math.instruction().takes_producer(), "TMA feeds only wgmma"),
             (
                 !is_ping_pong || self.multiplying_warps() == 4,
                 "consumers that take turns are one warpgroup each",

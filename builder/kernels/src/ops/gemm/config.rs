@@ -200,7 +200,7 @@ impl Blueprint {
         [
             ("dtype", self.dtype.to_string()),
             ("layout", self.layout.to_string()),
-            ("math", self.math.main_loop().name()),
+            ("math", self.math.instruction().name()),
             ("block", tile(self.block)),
             ("warps", tile(self.warps)),
             ("transfer", TRANSFERS[self.transfer as usize].1.into()),

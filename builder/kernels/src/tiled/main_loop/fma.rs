@@ -2,7 +2,7 @@
 
 use kernelpack::{DType, Gpu};
 
-use super::{Emit, MainLoop, Math, Needs, ThreadCoords, serpentine};
+use super::{Emit, Instruction, MainLoop, Math, Needs, ThreadCoords, serpentine};
 use crate::{
     config::{Unfit, fields::numbers, require},
     ptx::{Mut, Reg, Scalar, SharedAddress, Tile, Word},
@@ -21,7 +21,7 @@ pub struct FmaLoop {
     pub thread_n: u32,
 }
 
-impl MainLoop for FmaLoop {
+impl Instruction for FmaLoop {
     fn name(&self) -> String {
         format!("fma{}x{}", self.thread_m, self.thread_n)
     }
@@ -33,7 +33,9 @@ impl MainLoop for FmaLoop {
     fn uses_tensor_cores(&self) -> bool {
         false
     }
+}
 
+impl MainLoop for FmaLoop {
     fn validate(&self, blueprint: &Blueprint) -> Result<(), Unfit> {
         let (&Self { thread_m, thread_n }, warp) = (self, blueprint.warp_tile());
         let divides =

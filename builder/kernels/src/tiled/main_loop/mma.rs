@@ -13,7 +13,8 @@
 use kernelpack::{DType, Gpu, format::gemm::Variant};
 
 use super::{
-    Emit, MainLoop, Math, Needs, ThreadCoords, block_scales::BlockScales, is_fp8, serpentine, swap_if,
+    Emit, Instruction, MainLoop, Math, Needs, ThreadCoords, block_scales::BlockScales, is_fp8, serpentine,
+    swap_if,
 };
 use crate::{
     config::{Unfit, require},
@@ -47,7 +48,7 @@ fn is_swapped(blueprint: &Blueprint) -> bool {
     !blueprint.warp_tile().m.is_multiple_of(2 * BLOCK)
 }
 
-impl MainLoop for MmaLoop {
+impl Instruction for MmaLoop {
     fn name(&self) -> String {
         "mma".into()
     }
@@ -59,7 +60,9 @@ impl MainLoop for MmaLoop {
     fn uses_tensor_cores(&self) -> bool {
         true
     }
+}
 
+impl MainLoop for MmaLoop {
     fn validate(&self, blueprint: &Blueprint) -> Result<(), Unfit> {
         let (dtype, warp) = (blueprint.dtype, blueprint.warp_tile());
         require(dtype != DType::F32, "tensor cores multiply tf32, not f32")?;

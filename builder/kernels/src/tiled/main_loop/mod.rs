@@ -49,22 +49,12 @@ impl Math {
     /// One of each variant. A search knows a main loop by its place here, so a new one goes last.
     pub(crate) const KINDS: [Self; 3] = [Self::Fma { thread_m: 4, thread_n: 4 }, Self::Mma, Self::Wgmma];
 
-    /// The main loop, for sums of type `T`. It `expands` its weights, or has plain ones.
-    fn emitter<T: Scalar>(self, expands: bool) -> Box<dyn Emit<T>> {
+    pub(crate) fn instruction(self) -> Box<dyn Instruction> {
         match self {
-            Self::Fma { thread_m, thread_n } if expands => {
-                Box::new(ExpandingFma(fma::FmaLoop { thread_m, thread_n }))
-            }
             Self::Fma { thread_m, thread_n } => Box::new(fma::FmaLoop { thread_m, thread_n }),
-            Self::Mma if expands => Box::new(ExpandingMma),
             Self::Mma => Box::new(mma::MmaLoop),
             Self::Wgmma => Box::new(wgmma::WgmmaLoop),
         }
-    }
-
-    /// The main loop, for what depends on nothing else of a blueprint.
-    pub(crate) fn main_loop(self) -> Box<dyn MainLoop> {
-        self.emitter::<f32>(false)
     }
 
     /// The scalar loop of a warp with so many rows, beside quantised weights.
@@ -74,7 +64,7 @@ impl Math {
 
     /// Whether tensor cores do the multiplying.
     pub fn uses_tensor_cores(self) -> bool {
-        self.main_loop().uses_tensor_cores()
+        self.instruction().uses_tensor_cores()
     }
 
     /// Its place in [`Math::KINDS`].
@@ -83,9 +73,9 @@ impl Math {
         place.expect("`KINDS` has every variant") as u32
     }
 
-    /// The one that [`MainLoop::name`] spells so.
+    /// The one that [`Instruction::name`] spells so.
     pub(crate) fn parse(text: &str) -> Option<Self> {
-        Self::KINDS.iter().find_map(|kind| kind.main_loop().parse(text))
+        Self::KINDS.iter().find_map(|kind| kind.instruction().parse(text))
     }
 }
 
@@ -93,7 +83,14 @@ impl Blueprint {
     /// Its main loop, for sums of type `T`.
     pub(crate) fn emitter<T: Scalar>(&self) -> Box<dyn Emit<T>> {
         let expands = self.variant.weights().is_some();
-        if self.has_one_row() { Box::new(OneRow) } else { self.math.emitter(expands) }
+        match self.math {
+            Math::Fma { .. } if expands => Box::new(ExpandingFma),
+            Math::Fma { thread_m, thread_n } => Box::new(fma::FmaLoop { thread_m, thread_n }),
+            Math::Mma if self.has_one_row() => Box::new(OneRow),
+            Math::Mma if expands => Box::new(ExpandingMma),
+            Math::Mma => Box::new(mma::MmaLoop),
+            Math::Wgmma => Box::new(wgmma::WgmmaLoop),
+        }
     }
 
     pub(super) fn has_one_row(&self) -> bool {
@@ -121,8 +118,8 @@ impl Blueprint {
     }
 }
 
-/// What the rest of a kernel, and a sweep, must know of a main loop.
-pub trait MainLoop {
+/// What holds for a [`Math`] in every blueprint, whatever its weights are.
+pub trait Instruction {
     /// Its spelling in a line of parameters, and in a kernel's name.
     fn name(&self) -> String;
 
@@ -135,7 +132,10 @@ pub trait MainLoop {
     fn takes_producer(&self) -> bool {
         false
     }
+}
 
+/// What the rest of a kernel, and a sweep, must know of a main loop.
+pub trait MainLoop {
     /// Checks its own rules: for types and tiles, and for how it is fed. Those of all loops already hold.
     fn validate(&self, blueprint: &Blueprint) -> Result<(), Unfit>;
 

@@ -9,7 +9,7 @@ use crate::{
     ptx::{Mut, Reg, Scalar, SharedAddress, Tile, Word},
     tiled::{
         blueprint::Blueprint,
-        main_loop::{Emit, MainLoop, Math, Needs, ThreadCoords, fma::FmaLoop},
+        main_loop::{Emit, MainLoop, Math, Needs, ThreadCoords},
         pipeline::uniform::{Multiplier, Pipeline},
         space::powers_of_two,
         sums::{Spread, Sums},
@@ -19,7 +19,7 @@ use crate::{
 };
 
 /// [`Math::Fma`] beside quantised weights.
-pub struct ExpandingFma(pub FmaLoop);
+pub struct ExpandingFma;
 
 impl ExpandingFma {
     /// That of a warp with so many rows.
@@ -29,18 +29,6 @@ impl ExpandingFma {
 }
 
 impl MainLoop for ExpandingFma {
-    fn name(&self) -> String {
-        self.0.name()
-    }
-
-    fn parse(&self, text: &str) -> Option<Math> {
-        self.0.parse(text)
-    }
-
-    fn uses_tensor_cores(&self) -> bool {
-        false
-    }
-
     fn validate(&self, blueprint: &Blueprint) -> Result<(), Unfit> {
         super::validate(blueprint)?;
         let warp = blueprint.warp_tile();

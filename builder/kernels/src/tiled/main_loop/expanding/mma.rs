@@ -10,8 +10,8 @@ use crate::{
     tiled::{
         blueprint::Blueprint,
         main_loop::{
-            Emit, MainLoop, Math, Needs, ThreadCoords,
-            mma::{BLOCK, MmaLoop, Operand, instruction},
+            Emit, MainLoop, Needs, ThreadCoords,
+            mma::{BLOCK, Operand, instruction},
         },
         pipeline::uniform::{Multiplier, Pipeline},
         space::{pairs, powers_of_two},
@@ -21,22 +21,10 @@ use crate::{
     },
 };
 
-/// [`Math::Mma`] beside quantised weights.
+/// `Math::Mma` beside quantised weights.
 pub struct ExpandingMma;
 
 impl MainLoop for ExpandingMma {
-    fn name(&self) -> String {
-        MmaLoop.name()
-    }
-
-    fn parse(&self, text: &str) -> Option<Math> {
-        MmaLoop.parse(text)
-    }
-
-    fn uses_tensor_cores(&self) -> bool {
-        true
-    }
-
     fn validate(&self, blueprint: &Blueprint) -> Result<(), Unfit> {
         super::validate(blueprint)?;
         let rows = blueprint.warp_tile().m;

@@ -18,8 +18,8 @@ use crate::{
     tiled::{
         blueprint::Blueprint,
         main_loop::{
-            Emit, MainLoop, Math, Needs, ThreadCoords,
-            mma::{BLOCK, MmaLoop, instruction},
+            Emit, MainLoop, Needs, ThreadCoords,
+            mma::{BLOCK, instruction},
         },
         pipeline::uniform::{Multiplier, Pipeline},
         sums::{Spread, Sums},
@@ -38,7 +38,7 @@ const UNITS: u32 = DEPTH / UNIT_TERMS;
 const STRIPS: usize = LANE_COLUMNS / LANE_ROWS;
 const RUN_BYTES: u32 = 2 * RUN_TERMS;
 
-/// [`Math::Mma`] beside quantised weights, in a tile of one row.
+/// `Math::Mma` beside quantised weights, in a tile of one row.
 pub struct OneRow;
 
 impl OneRow {
@@ -50,18 +50,6 @@ impl OneRow {
 }
 
 impl MainLoop for OneRow {
-    fn name(&self) -> String {
-        MmaLoop.name()
-    }
-
-    fn parse(&self, text: &str) -> Option<Math> {
-        MmaLoop.parse(text)
-    }
-
-    fn uses_tensor_cores(&self) -> bool {
-        true
-    }
-
     fn validate(&self, blueprint: &Blueprint) -> Result<(), Unfit> {
         let (warp, dtype) = (blueprint.warp_tile(), blueprint.dtype);
         require(

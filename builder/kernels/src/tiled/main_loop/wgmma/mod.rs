@@ -10,7 +10,7 @@ mod warpgroup;
 use kernelpack::{DType, Gpu, Layout};
 
 use self::warpgroup::Warpgroup;
-use super::{Emit, MainLoop, Math, Needs, is_fp8, swap_if};
+use super::{Emit, Instruction, MainLoop, Math, Needs, is_fp8, swap_if};
 use crate::{
     config::{Unfit, require},
     ptx::{self, Feature, Mut, Reg, Scalar, SharedAddress, WARPGROUP_THREADS, Wgmma, comment},
@@ -79,7 +79,7 @@ fn promotes(blueprint: &Blueprint) -> bool {
     is_fp8(blueprint.dtype) && !blueprint.has_coarse_sums
 }
 
-impl MainLoop for WgmmaLoop {
+impl Instruction for WgmmaLoop {
     fn name(&self) -> String {
         "wgmma".into()
     }
@@ -95,7 +95,9 @@ impl MainLoop for WgmmaLoop {
     fn takes_producer(&self) -> bool {
         true
     }
+}
 
+impl MainLoop for WgmmaLoop {
     fn validate(&self, blueprint: &Blueprint) -> Result<(), Unfit> {
         let Blueprint { dtype, block, warps, transfer, .. } = *blueprint;
         require(!matches!(dtype, DType::F32 | DType::F64), "wgmma multiplies neither f32 nor f64")?;
