@@ -164,7 +164,8 @@ impl<'a> Operands<'a> {
     }
 
     /// One `f32` on the device by which all of A, or of the input, is multiplied, or as many as a GEMM
-    /// [says](crate::Gemm::scales). More than would pad those to 16 bytes is an [`Error::LongBuffer`].
+    /// [says](crate::Gemm::scales). More is an [`Error::LongBuffer`], but outside a GEMM with scales the one may be padded
+    /// to 16 bytes.
     pub fn scale_a(self, scale: &'a impl Input) -> Self {
         self.with(operands::INPUT_SCALE, scale)
     }

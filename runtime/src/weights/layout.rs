@@ -113,8 +113,6 @@ pub fn factor_word(row: u32) -> u32 {
 pub struct Strips {
     /// How many there are.
     pub count: u64,
-    /// The units of each.
-    pub units: u64,
     /// Where its records start, in words.
     pub records_start: u64,
     /// The words of each.
@@ -128,6 +126,6 @@ impl Strips {
         let records = encoding.record_terms.and(k.checked_div(quantization.group_size)).unwrap_or(0);
         let records_start = units * u64::from(encoding.unit_words());
         let words = records_start + records * u64::from(STRIP_ROWS);
-        Self { count: n.div_ceil(STRIP_ROWS.into()), units, records_start, words }
+        Self { count: n.div_ceil(STRIP_ROWS.into()), records_start, words }
     }
 }

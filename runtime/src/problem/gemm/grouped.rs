@@ -28,11 +28,10 @@ impl Gemm {
         self.with(Specials { groups: Some(groups as u64), ..self.specials() })
     }
 
-    /// Adds to the call of a valid product.
+    /// Adds all but the groups' B to the call of a valid product.
     pub(super) fn lower_groups(&self, groups: u64, call: &mut Call) -> Result<()> {
         check((1..=1 << 16).contains(&groups), "the number of groups", groups, "from 1 to 65,536")?;
         let columns = size("n times the groups", self.n * groups)?;
-        Self { batch: groups, ..*self }.lower_b(self.n, call)?;
         if let Some(Some(bias)) = call.operands.get_mut(usize::from(variables::BIAS)) {
             bias.elements = columns;
         }

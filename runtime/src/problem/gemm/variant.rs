@@ -192,6 +192,7 @@ fn lower(gemm: &Gemm, specials: Specials, call: &mut Call) -> Result<()> {
     call.begin(variant.schema(), variant.signature(gemm.dtype, gemm.layout));
     call.needs_revision(ADDITIONS.activation(gemm.activation.function));
     gemm.lower_product(output, call)?;
+    let matrices = specials.groups.unwrap_or(1);
     if let Some(groups) = specials.groups {
         gemm.lower_groups(groups, call)?;
     }
@@ -200,8 +201,8 @@ fn lower(gemm: &Gemm, specials: Specials, call: &mut Call) -> Result<()> {
         (Variant::Scaled | Variant::BlockScaled, _) => {
             gemm.lower_scales(specials.scales.unwrap_or([Scales::Tensor; 2]), output, call)
         }
-        (_, Some(quantization)) => gemm.lower_weights(quantization, specials.groups.unwrap_or(1), call),
-        (_, None) => Ok(()),
+        (_, Some(quantization)) => gemm.lower_weights(quantization, matrices, call),
+        (_, None) => Gemm { batch: matrices, ..*gemm }.lower_b(gemm.n, call),
     }
 }
 

@@ -2,7 +2,7 @@
 
 use super::{
     Rows,
-    variables::{COLUMNS, LD_OUTPUT, QUANTIZE_SCHEMA, QUANTIZED_TYPES, ROW_COLUMNS, ROWS, RUNS},
+    variables::{COLUMNS, QUANTIZE_SCHEMA, QUANTIZED_TYPES, ROW_COLUMNS, ROWS, RUNS},
 };
 use crate::{
     error::{Error, Result},
@@ -79,11 +79,9 @@ unsafe impl Problem for Quantize {
         };
         rows.require_input(call)?;
         rows.require_output(call)?;
-        let span = if rows.rows * rows.columns == 0 {
-            0
-        } else {
-            (rows.rows - 1) * call.frame.get(LD_OUTPUT) as u64 + rows.columns
-        };
+        // It is laid out as an output in the input's type would be.
+        let span =
+            call.operands.get(usize::from(operands::OUTPUT)).copied().flatten().map_or(0, |it| it.elements);
         call.require(operands::OUTPUT, output, [span, 1, 1], rows.address)?;
 
         let [_, runs] = self.scales.shape(1, rows.columns as usize).map(|extent| extent as u64);
