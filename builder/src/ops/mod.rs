@@ -79,3 +79,31 @@ impl<P: Problem + Debug> Check<P> {
         self.run_as(&*operation, bundle, device, device.gpu().multiprocessors)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashMap;
+
+    use kernelpack::DType;
+    use kernelpack_profiles::GpuSpec;
+    use rayon::prelude::*;
+
+    use super::*;
+    use crate::{input::gpu::properties, operation::Candidate};
+
+    /// A search on a GPU refuses a space in which two are the same.
+    #[test]
+    fn no_two_candidates_of_a_space_have_the_same_parameters() {
+        let gpu = properties(GpuSpec::named("h100").unwrap());
+        let catalogues = KINDS.iter().filter_map(|kind| kind.catalogue());
+        for operation in catalogues.flat_map(|catalogue| (catalogue.operations)(DType::F16)) {
+            let place = |one: Candidate| (one.parameters, one.recipe.configuration.params);
+            let family = |kernel| operation.family(kernel, &gpu).into_iter().map(place);
+            let places: Vec<_> = operation.space(&gpu).par_iter().flat_map_iter(family).collect();
+            let mut seen = HashMap::new();
+            for (parameters, params) in &places {
+                assert_eq!(seen.insert(parameters, params), None, "{params}");
+            }
+        }
+    }
+}

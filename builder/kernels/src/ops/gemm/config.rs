@@ -75,7 +75,7 @@ impl Blueprint {
 
 impl Config {
     /// The names of [`Config::parameters`].
-    pub(crate) const PARAMETERS: [&str; 20] = [
+    pub(crate) const PARAMETERS: [&str; 22] = [
         "math",
         "transfer",
         "block_m",
@@ -96,6 +96,8 @@ impl Config {
         "cluster_m",
         "cluster_n",
         "coarse_sums",
+        "dependent",
+        "pixels",
     ];
 
     /// The kernel with no split and the usual tile order.
@@ -115,6 +117,8 @@ impl Config {
             roles,
             cluster,
             has_coarse_sums,
+            is_dependent,
+            pixels,
             ..
         } = self.blueprint;
         let (ways, fill_blocks, fill_waves) = match self.split {
@@ -143,6 +147,8 @@ impl Config {
             cluster[0],
             cluster[1],
             has_coarse_sums.into(),
+            is_dependent.into(),
+            pixels as u32,
         ];
         Self::PARAMETERS.into_iter().zip(values.map(i64::from)).collect()
     }
