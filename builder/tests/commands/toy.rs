@@ -241,7 +241,7 @@ fn it_is_swept_built_explained_run_and_recorded() {
 
     let (log, timing) = (sandbox.path("p.log"), Some(kernelpack_builder::timing::TimingChoice::Model));
     let reports =
-        sweep::sweep(&profile, &log, Default::default(), timing, Default::default(), None, &progress);
+        sweep::sweep(&profile, &log, &Default::default(), timing, Default::default(), None, &progress);
     let report = &reports.unwrap()[0];
     assert_eq!((report.subject.source, report.new_timings), (Source::Emulated, 2 * report.shapes));
 

@@ -7,7 +7,7 @@ use kernelpack_builder::{
     Result,
     log::Log,
     progress::Progress,
-    sweep::{self, Forecast, Report, Shard},
+    sweep::{self, Forecast, Report, Selection, Shard},
     text,
 };
 use serde_json::json;
@@ -32,6 +32,10 @@ pub struct Args {
     #[arg(long)]
     dry_run: bool,
 
+    /// Sweep only the tables whose signature has these parts, such as `gemm/f16/NT` or `conv`; may be repeated
+    #[arg(long, value_name = "PARTS")]
+    signature: Vec<String>,
+
     /// Sweep only the I-th of N shares of the tables; I counts from 0
     #[arg(long, value_name = "I/N")]
     shard: Option<Shard>,
@@ -39,17 +43,24 @@ pub struct Args {
 
 pub fn run(args: Args, output: Output) -> Result<()> {
     let progress = Progress::on_stderr();
-    let (profile, shard, timing) =
-        (args.pipeline.profile(&progress)?, args.shard.unwrap_or_default(), args.pipeline.timing);
+    let (profile, timing) = (args.pipeline.profile(&progress)?, args.pipeline.timing);
+    let selection = Selection { signatures: args.signature, shard: args.shard.unwrap_or_default() };
     let Some(log) = args.log.as_ref().filter(|_| !args.dry_run) else {
         let log = Log::read(&Vec::from_iter(args.log.filter(|log| log.exists())))?;
-        let tables = sweep::forecast(&profile, log, shard, timing, &progress)?;
+        let tables = sweep::forecast(&profile, log, &selection, timing, &progress)?;
         drop(progress);
         return print_forecast(&tables, args.pipeline.time_limit, output);
     };
     let assembler = args.pipeline.assembler()?;
-    let tables =
-        sweep::sweep(&profile, log, shard, timing, args.pipeline.limits(), assembler.as_ref(), &progress)?;
+    let tables = sweep::sweep(
+        &profile,
+        log,
+        &selection,
+        timing,
+        args.pipeline.limits(),
+        assembler.as_ref(),
+        &progress,
+    )?;
     drop(progress);
     let rows = tables.iter().map(
         |Report { subject, shapes, searched, kernels, new_timings, failed, unstable, .. }| {

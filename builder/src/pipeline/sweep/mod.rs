@@ -9,6 +9,7 @@ mod forecast;
 mod outside;
 mod recall;
 mod screening;
+mod selection;
 mod shapes;
 pub(crate) mod spare;
 mod sweeper;
@@ -18,13 +19,16 @@ mod unmodelled;
 mod widen;
 mod winners;
 
-use std::{path::Path, str::FromStr};
+use std::path::Path;
 
 use kernelpack::Source;
 use serde::Serialize;
 
-pub use self::forecast::Forecast;
 use self::table::TableSweep;
+pub use self::{
+    forecast::Forecast,
+    selection::{Selection, Shard},
+};
 pub(crate) use self::{
     recall::current_pool,
     screening::space_digest,
@@ -42,39 +46,6 @@ use crate::{
     support::Progress,
     toolchain::ptxas::Assembler,
 };
-
-/// A share of a profile's tables.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Shard {
-    index: usize,
-    count: usize,
-}
-
-impl Default for Shard {
-    fn default() -> Self {
-        Self { index: 0, count: 1 }
-    }
-}
-
-impl Shard {
-    fn tables(self, profile: &Profile) -> impl Iterator<Item = (usize, usize)> {
-        tables(profile).skip(self.index).step_by(self.count)
-    }
-}
-
-impl FromStr for Shard {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self> {
-        let parse = |(index, count): (&str, &str)| index.trim().parse().ok().zip(count.trim().parse().ok());
-        match text.split_once('/').and_then(parse) {
-            Some((index, count)) if index < count => Ok(Self { index, count }),
-            _ => Err(Error::input(
-                "write I/N, where I counts from 0: the shards of three are 0/3, 1/3 and 2/3",
-            )),
-        }
-    }
-}
 
 /// What a sweep did for one table.
 #[derive(Clone, Debug, Serialize)]
@@ -139,18 +110,19 @@ pub(crate) fn tables(profile: &Profile) -> impl Iterator<Item = (usize, usize)> 
     (0..profile.gpus.len()).flat_map(move |gpu| jobs_of(gpu).map(move |job| (job, gpu)))
 }
 
-/// Times a shard of the profile's tables into a log, and goes on where that log stops.
+/// Times some of the profile's tables into a log, and goes on where that log stops.
 ///
 /// With [`TimingChoice::Gpu`], the tables of GPUs other than the attached one are left for other machines.
 pub fn sweep(
     profile: &Profile,
     path: &Path,
-    shard: Shard,
+    selection: &Selection,
     timing: Option<TimingChoice>,
     limits: Limits,
     assembler: Option<&Assembler>,
     progress: &Progress,
 ) -> Result<Vec<Report>> {
+    let tables = selection.tables(profile)?;
     let sources = Sources::open(timing, limits, assembler, progress)?;
     let live: Vec<_> = profile.gpus.iter().map(|gpu| sources.live(gpu)).collect();
     if let [Err(error), ..] = &live[..]
@@ -169,7 +141,7 @@ pub fn sweep(
             sources.live_for(operation, spec).ok().filter(|_| !sources.imports(operation, spec))?,
         ))
     };
-    let tasks: Vec<Task> = shard.tables(profile).filter_map(task).collect();
+    let tasks: Vec<Task> = tables.into_iter().filter_map(task).collect();
 
     sources.note_handicaps(tasks.iter().map(|task| &profile.gpus[task.1]));
     let (writer, log) = Writer::open(path)?;
@@ -191,7 +163,7 @@ pub fn sweep(
 pub fn forecast(
     profile: &Profile,
     mut log: Log,
-    shard: Shard,
+    selection: &Selection,
     timing: Option<TimingChoice>,
     progress: &Progress,
 ) -> Result<Vec<Forecast>> {
@@ -201,9 +173,10 @@ pub fn forecast(
         None,
         progress,
     )?;
-    progress.stage("Estimating", shard.tables(profile).count());
+    let tables = selection.tables(profile)?;
+    progress.stage("Estimating", tables.len());
     let mut forecasts = Vec::new();
-    for (job, gpu) in shard.tables(profile) {
+    for (job, gpu) in tables {
         let (job, spec) = (&profile.jobs[job], &profile.gpus[gpu]);
         let source = match (timing, sources.attached_as(spec)) {
             (Some(TimingChoice::Model), _) => sources.live_for(job.operation.as_ref(), spec)?,
