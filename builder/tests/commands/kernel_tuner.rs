@@ -121,3 +121,23 @@ fn its_names_for_strategies_are_taken_and_other_json_is_not() {
         sandbox.fails("search bad.json", 2, words);
     }
 }
+
+#[test]
+fn an_objective_counts_as_time_only_if_it_ranks_alike() {
+    let other = |scores: [f64; 3]| {
+        let rows = || (1..).zip(scores);
+        let entry =
+            |(time, score)| (format!("{time}"), json!({ "tile": time, "time": time, "score": score }));
+        let cache = json!({ "tune_params_keys": ["tile"], "objective": "score", "cache": serde_json::Map::from_iter(rows().map(entry)) });
+        let result = |(time, score)| {
+            json!({
+                "configuration": { "tile": time }, "invalidity": "correct", "objectives": ["score"],
+                "measurements": [{ "name": "time", "value": time }, { "name": "score", "value": score }],
+            })
+        };
+        let t4 = json!({ "results": Vec::from_iter(rows().map(result)) });
+        [cache, t4].map(|file| TunerResults::parse(&file.to_string()).unwrap().other_objective)
+    };
+    assert_eq!(other([6.0, 3.0, 2.0]), [None, None]);
+    assert_eq!(other([5.0, 4.0, 6.0]), [Some("score".into()), Some("score".into())]);
+}

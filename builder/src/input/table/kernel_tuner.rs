@@ -34,6 +34,8 @@ pub struct TunerResults {
     /// A value for each parameter, with `true` as 1, and the milliseconds: `None` if it failed. A
     /// configuration that breaks the restrictions has no row.
     pub rows: Vec<(Vec<Value>, Option<f64>)>,
+    /// What the tuner aimed for, if that ranks the rows in another order than their times, as energy may.
+    pub other_objective: Option<String>,
 }
 
 impl TunerResults {
@@ -56,19 +58,24 @@ impl TunerResults {
             kernel_name: file.kernel_name,
             problem_size: sizes.iter().take(SIZE_COLUMNS.len()).map(value).collect(),
             parameters: file.tune_params_keys,
-            rows: Vec::new(),
+            ..Self::default()
         };
+        let first_objective = || file.results.as_ref()?.first()?.objectives.first().cloned();
+        let (objective, mut scores) =
+            (file.objective.clone().or_else(first_objective).unwrap_or_default(), Vec::new());
         match (file.cache, file.results) {
             (Some(Ordered(cache)), _) => {
                 for (key, entry) in cache {
                     let added = results.add_cached(&entry);
                     added.map_err(|error| error.at(format_args!("the entry `{key}`")))?;
+                    scores.resize(results.rows.len(), entry.require(&objective).ok().and_then(number));
                 }
             }
             (None, Some(list)) => {
                 for (number, result) in (1..).zip(list) {
                     let added = results.add_t4(&result, &file.metadata.timeunit);
                     added.map_err(|error| error.at(format_args!("result {number}")))?;
+                    scores.resize(results.rows.len(), result.measured(&objective));
                 }
             }
             (None, None) => {
@@ -80,7 +87,16 @@ impl TunerResults {
         if results.rows.is_empty() {
             return Err(Error::input("it holds no whole result"));
         }
+        results.other_objective = (!results.ranks_as_time(&scores)).then_some(objective);
         Ok(results)
+    }
+
+    /// Whether the rows' scores only rise with their times, or only fall, as GFLOP/s do.
+    fn ranks_as_time(&self, scores: &[Option<f64>]) -> bool {
+        let mut pairs =
+            Vec::from_iter(self.rows.iter().zip(scores).filter_map(|((_, time), score)| time.zip(*score)));
+        pairs.sort_by(|a, b| a.0.total_cmp(&b.0));
+        pairs.is_sorted_by_key(|pair| pair.1) || pairs.is_sorted_by_key(|pair| -pair.1)
     }
 
     fn add_cached(&mut self, entry: &Ordered<Json>) -> Result<()> {
@@ -132,6 +148,7 @@ struct File {
     device_name: Option<String>,
     kernel_name: Option<String>,
     problem_size: Json,
+    objective: Option<String>,
     tune_params_keys: Vec<String>,
     cache: Option<Ordered<Ordered<Json>>>,
     metadata: Metadata,
@@ -152,6 +169,8 @@ struct T4Result {
     correctness: Json,
     #[serde(default)]
     measurements: Vec<Measurement>,
+    #[serde(default)]
+    objectives: Vec<String>,
 }
 
 #[derive(Deserialize)]
@@ -163,6 +182,10 @@ struct Measurement {
 }
 
 impl T4Result {
+    fn measured(&self, name: &str) -> Option<f64> {
+        number(&self.measurements.iter().find(|measurement| measurement.name == name)?.value)
+    }
+
     fn time_ms(&self, file_unit: &str) -> Result<Option<f64>> {
         let is_time = |measurement: &&Measurement| {
             ["time", "runtime"].iter().any(|name| measurement.name.eq_ignore_ascii_case(name))

@@ -2,7 +2,9 @@
 
 use kernelpack::{
     DType,
-    format::{self, Access, Configuration, Expr, Frame, Interface, Launch, Memory, Pointer, Target, Var},
+    format::{
+        self, Access, Attribute, Configuration, Expr, Frame, Interface, Launch, Memory, Pointer, Target, Var,
+    },
 };
 
 use super::{
@@ -20,6 +22,8 @@ use crate::{
 const SCRATCH_ALIGNMENT: i64 = 256;
 const MAX_BLOCK: [i64; 3] = [1024, 1024, 64];
 const MAX_THREADS: i64 = 1024;
+/// The most that every GPU with clusters allows.
+const MAX_CLUSTER_BLOCKS: i64 = 8;
 
 pub(super) struct Declaration {
     pub scope: Scope,
@@ -69,6 +73,8 @@ pub(super) struct Step {
     /// Up to three each; the rest are 1.
     pub grid: Vec<Formula>,
     pub block: Vec<Formula>,
+    /// The blocks of a cluster likewise, or nothing for a launch without clusters.
+    pub cluster: Vec<Formula>,
     pub shared_bytes: Option<Formula>,
     /// Indices into the operation's arguments.
     pub arguments: Vec<usize>,
@@ -229,8 +235,9 @@ impl Draft<'_> {
     }
 
     fn launch(&mut self, step: &Step, static_bytes: u64, arguments: Vec<format::Argument>) -> Result<Launch> {
+        let values = self.values;
         let lower = |formula: Option<&Formula>, default: i64| {
-            formula.map_or(Ok(default.into()), |one| one.lower(self.values))
+            formula.map_or(Ok(default.into()), |one| one.lower(values))
         };
         let triple = |list: &[Formula]| {
             Ok::<_, Error>([lower(list.first(), 1)?, lower(list.get(1), 1)?, lower(list.get(2), 1)?])
@@ -241,20 +248,25 @@ impl Draft<'_> {
             self.guard(Expr::from(0).less_than(threads.clone()));
             self.guard(threads.clone().at_most(most));
         }
-        self.guard(
-            block.iter().fold(Expr::from(1), |all, threads| threads.clone() * all).at_most(MAX_THREADS),
-        );
+        self.guard(product(&block).at_most(MAX_THREADS));
         if static_bytes > 0 && shared_bytes != 0.into() {
             self.guard((shared_bytes.clone() + static_bytes as i64).at_most(Var::SHARED_BYTES));
         }
+        let mut attributes = Vec::new();
+        if !step.cluster.is_empty() {
+            let cluster = triple(&step.cluster)?;
+            for (blocks, all) in cluster.iter().zip(&grid) {
+                self.guard(Expr::from(0).less_than(blocks.clone()));
+                self.guard((all.clone() % blocks.clone().greater(1)).equals(0));
+            }
+            self.guard(product(&cluster).at_most(MAX_CLUSTER_BLOCKS));
+            attributes.push(Attribute::Cluster(cluster.map(|blocks| self.derive(blocks))));
+        }
         let [grid, block] = [grid, block].map(|extents| extents.map(|extent| self.derive(extent)));
-        Ok(Launch {
-            kernel: 0,
-            grid,
-            block,
-            shared_bytes: self.derive(shared_bytes),
-            arguments,
-            attributes: Vec::new(),
-        })
+        Ok(Launch { kernel: 0, grid, block, shared_bytes: self.derive(shared_bytes), arguments, attributes })
     }
+}
+
+fn product(extents: &[Expr; 3]) -> Expr {
+    extents.iter().fold(Expr::from(1), |all, extent| extent.clone() * all)
 }

@@ -49,6 +49,12 @@ pub(super) fn read(list: Node, scope: &Scope, gpus: &[GpuSpec]) -> Result<BTreeM
         let file = fields.as_ref().map_or(Ok(item), |fields| fields.require("file", r#""cache.json""#))?;
         let [shape, gpu] = ["shape", "gpu"].map(|key| fields.as_ref().and_then(|fields| fields.get(key)));
         let results = TunerResults::read(&file.path()?).map_err(|error| file.error(error))?;
+        if let Some(objective) = &results.other_objective {
+            return Err(file.error(format_args!(
+                "this was tuned for `{objective}`, which ranks it otherwise than its times do, and a pack is tuned for \
+                 time; to use those, make `time` the file's objective"
+            )));
+        }
         let sizes = match shape {
             Some(shape) => shape.items()?.into_iter().map(sizes::size).collect::<Result<_>>()?,
             None => results.problem_size.iter().filter_map(size).collect(),

@@ -145,7 +145,9 @@ impl Custom {
         let configuration = declaration.configure(program, params, values, &shared)?;
         let refused = || match program.failed_guard(values, None) {
             Some(guard) => guard.error(format_args!("this guard refuses every call of {signature}")),
-            None => Error::failed("its block is too large for any call, or a scalar for its type"),
+            None => {
+                Error::failed("its block or its cluster suits no call, or a scalar is too large for its type")
+            }
         };
         Ok((configuration.ok_or_else(refused)?, kernels))
     }

@@ -125,3 +125,15 @@ fn no_output_replaces_an_array_or_ready_ptx() {
         sandbox.fails(&format!("build p.toml -o {file}"), 2, "it is also an input");
     }
 }
+
+#[test]
+fn a_librarys_header_sees_no_macro_of_the_profile_and_lines_keep_their_numbers() {
+    let Some(sandbox) = with_toolchain() else { return };
+    sandbox.write("own.h", "constexpr int own = h;\n");
+    let head = "#if 0\n#include <none.h>\n#endif\n#include <cuda_fp16.h>\n#include <own.h>\n\
+        static_assert(own == 8 && h == 8 && __LINE__ == 6);\n";
+    sandbox.write("k.cu", format!("{head}{SOURCE}"));
+    let changes = [(r#"["n"]"#, "['n', 'h']\ncompiled = ['h']"), ("[100, 300]", "[[100, 8]]")];
+    sandbox.write("p.toml", changed(PROFILE, &changes));
+    assert!(sandbox.text(BUILD).contains("custom/twice/h=8"));
+}

@@ -153,3 +153,25 @@ fn a_sweep_on_a_gpu_checks_large_shapes_and_its_log_builds_elsewhere() {
     sandbox.text(&format!("{BUILD} --log a.log"));
     sandbox.fails("explain p.kpack custom twice --shape 9 --params BLOCK=64", 2, "no such configuration");
 }
+
+#[test]
+fn the_blocks_of_a_cluster_read_each_others_shared_memory() {
+    let Some(sandbox) = with_toolchain() else { return };
+    let body = "__shared__ float theirs[BLOCK];
+    unsigned rank, from = __cvta_generic_to_shared(theirs + threadIdx.x);
+    asm(\"mov.u32 %0, %%cluster_ctarank;\" : \"=r\"(rank));
+    int other = (blockIdx.x ^ 1) * BLOCK + threadIdx.x;
+    theirs[threadIdx.x] = other < n ? x[other] : 0;
+    asm volatile(\"barrier.cluster.arrive; barrier.cluster.wait;\" ::: \"memory\");
+    float own;
+    asm volatile(\"mapa.shared::cluster.u32 %1, %1, %2; ld.shared::cluster.f32 %0, [%1];\" : \"=f\"(own), \"+r\"(from) : \"r\"(rank ^ 1));
+    asm volatile(\"barrier.cluster.arrive; barrier.cluster.wait;\" ::: \"memory\");
+    if (i < n) y[i] = 2 * own;";
+    sandbox.write("k.cu", changed(SOURCE, &[("if (i < n) y[i] = 2 * x[i];", body)]));
+    let grid = (r#""ceil_div(n, BLOCK)""#, "'2 * ceil_div(n, 2 * BLOCK)'\ncluster = 2");
+    sandbox.write("p.toml", changed(PROFILE, &[grid]));
+    sandbox.fails(BUILD, 2, "clusters need Hopper or later, and this is compiled for sm_75");
+    sandbox.write("p.toml", changed(PROFILE, &[grid, ("t4", "h100"), ("300]", "3000000]")]));
+    let ran = sandbox.run(BUILD);
+    assert!(ran.status == 0 && !ran.stderr.contains("left out"), "{}", ran.stderr);
+}

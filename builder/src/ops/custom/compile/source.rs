@@ -10,7 +10,7 @@ use encoding_rs::Encoding;
 use kernelpack::format::Target;
 use rayon::prelude::*;
 
-use super::{Options, Setting, words};
+use super::{Options, Setting, is_word, words};
 use crate::{
     Error, Result,
     input::toml::Place,
@@ -133,10 +133,52 @@ impl Source {
             };
             unrolls.iter().any(|(name, value)| value == "0" && is_of(name))
         };
-        let text: String =
-            self.text.lines().flat_map(|line| [if is_dropped(line) { "" } else { line }, "\n"]).collect();
+        let [hide, restore] = self.hiding(defines);
+        let configured = |(number, line): (usize, &str)| match directive(line) {
+            _ if is_dropped(line) => "\n".to_owned(),
+            Some(("include", rest)) if self.is_library(rest) => {
+                format!("{hide}#line {number}\n{line}\n{restore}#line {}\n", number + 1)
+            }
+            // The lines that were added to a branch are counted even if it is skipped.
+            Some(("else" | "elif" | "endif", rest)) if !is_continued(rest) => {
+                format!("{line}\n#line {}\n", number + 1)
+            }
+            _ => format!("{line}\n"),
+        };
+        let text: String = (1..).zip(self.text.lines()).map(configured).collect();
         format!("#define kernel_tuner 1\n{macros}{constants}#line 1 \"{}\"\n{text}\n{macros}", self.name)
     }
+
+    /// The lines that hide the macros from a library's header, which may have its own `h` or `BLOCK_THREADS`, and those that
+    /// bring them back. One with an underscore that the user's files never mention can only be meant for such a header.
+    fn hiding(&self, defines: &[Setting]) -> [String; 2] {
+        let names = || {
+            defines.iter().map(|(name, _)| name).filter(|name| !name.contains('_') || self.may_mention(name))
+        };
+        [
+            names().map(|name| format!("#pragma push_macro(\"{name}\")\n#undef {name}\n")).collect(),
+            names().map(|name| format!("#pragma pop_macro(\"{name}\")\n")).collect(),
+        ]
+    }
+
+    /// Whether what follows `#include` names a header that is in none of the user's folders.
+    fn is_library(&self, rest: &str) -> bool {
+        let name = rest.trim_start().strip_prefix(['<', '"']).and_then(|name| name.split(['>', '"']).next());
+        name.is_some_and(|name| {
+            !is_continued(rest) && self.options.include.iter().all(|folder| !folder.join(name).is_file())
+        })
+    }
+}
+
+/// The name of a preprocessor's directive, and the rest of its line.
+fn directive(line: &str) -> Option<(&str, &str)> {
+    let line = line.trim_start().strip_prefix('#')?.trim_start();
+    Some(line.split_at(line.find(|c| !is_word(c)).unwrap_or(line.len())))
+}
+
+/// Whether a directive goes on in the next line.
+fn is_continued(rest: &str) -> bool {
+    rest.trim_end().ends_with('\\') || rest.rfind("/*") > rest.rfind("*/")
 }
 
 /// NVRTC reads a header for itself, and would only say that its first token is unknown.

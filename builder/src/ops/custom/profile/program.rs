@@ -23,12 +23,13 @@ use crate::{
 };
 
 /// Those of a step, and then those that only the group has. A group with one step is that step.
-pub(super) const KEYS: [&str; 11] = [
+pub(super) const KEYS: [&str; 12] = [
     "source",
     "ptx",
     "entry",
     "grid",
     "block",
+    "cluster",
     "shared_bytes",
     "arguments",
     "guards",
@@ -36,7 +37,7 @@ pub(super) const KEYS: [&str; 11] = [
     "include",
     "flags",
 ];
-const STEP_KEYS: &[&str] = KEYS.split_at(7).0;
+const STEP_KEYS: &[&str] = KEYS.split_at(8).0;
 const MAX_STEPS: usize = 16;
 
 /// The configurations of a source in which its headers are looked for when the profile is read, at most.
@@ -173,8 +174,10 @@ impl<'a> Reader<'a> {
         let Some(list) = fields.get("steps") else {
             return Ok(Program { steps: vec![self.step(fields, inherited, names)?], guards });
         };
-        if let Some(stray) =
-            ["entry", "grid", "block", "shared_bytes"].iter().find_map(|key| fields.get(key)).or(names)
+        if let Some(stray) = ["entry", "grid", "block", "cluster", "shared_bytes"]
+            .iter()
+            .find_map(|key| fields.get(key))
+            .or(names)
         {
             return Err(stray.error("where there are `steps`, this belongs to one of them"));
         }
@@ -242,6 +245,7 @@ impl<'a> Reader<'a> {
             entry: fields.read("entry", one_line)?.unwrap_or(self.name).into(),
             grid: self.extents(fields.require("grid", r#""ceil_div(n, 256)""#)?)?,
             block: self.block(fields)?,
+            cluster: fields.read("cluster", |list| self.cluster(list))?.unwrap_or_default(),
             shared_bytes: fields.read("shared_bytes", |node| self.scope.formula(node, Reads::All))?,
             arguments: match names {
                 Some(list) if list.items()?.len() > kernelpack::format::MAX_ARGUMENTS => {
@@ -257,6 +261,15 @@ impl<'a> Reader<'a> {
     fn extents(&self, list: Node) -> Result<Vec<Formula>> {
         let extents = self.scope.formulas(Some(list), Reads::All)?;
         if extents.len() <= 3 { Ok(extents) } else { Err(list.error("give up to three extents: x, y and z")) }
+    }
+
+    fn cluster(&self, list: Node) -> Result<Vec<Formula>> {
+        match self.targets.iter().find(|target| target.capability.major < 9) {
+            Some(old) => Err(list.error(format_args!(
+                "clusters need Hopper or later, and this is compiled for {old}; add `target = \"sm_90\"`"
+            ))),
+            None => self.extents(list),
+        }
     }
 
     /// Without the key, the block is what it would be in Kernel Tuner.

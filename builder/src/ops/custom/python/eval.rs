@@ -1,6 +1,6 @@
 //! The order of evaluation. What an operation gives is in [`known`] or, for open values, in [`open`].
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 
 use kernelpack::format::{Expr, Op};
 
@@ -12,6 +12,8 @@ const MAX_BUILT: usize = 1 << 18;
 struct Evaluation<'a> {
     /// One for each name.
     values: &'a [Value],
+    /// Those of the comprehensions that are under way.
+    bound: RefCell<Vec<Value>>,
     built: Cell<usize>,
 }
 
@@ -36,7 +38,7 @@ impl Evaluation<'_> {
 impl Tree {
     /// `values` has one for each name.
     pub fn eval(&self, values: &[Value]) -> Result<Value, Fault> {
-        self.value(&Evaluation { values, built: Cell::new(0) })
+        self.value(&Evaluation { values, bound: RefCell::default(), built: Cell::new(0) })
     }
 
     fn value(&self, of: &Evaluation) -> Result<Value, Fault> {
@@ -44,7 +46,13 @@ impl Tree {
         let result = match &self.kind {
             Kind::Literal(value) => Ok(value.clone()),
             Kind::Name(name) => Ok(of.values[*name].clone()),
+            Kind::Bound(depth) => Ok(of.bound.borrow()[*depth].clone()),
             Kind::List(items) => Ok(Value::List(all(items)?.into())),
+            Kind::Comprehension(parts) => {
+                let mut items = Vec::new();
+                parts[0].gather(&parts[1..], of, &mut items)?;
+                Ok(Value::List(items.into()))
+            }
             Kind::Call(function, arguments) => {
                 call(*function, &all(arguments)?).and_then(|result| of.count(result))
             }
@@ -68,6 +76,26 @@ impl Tree {
             }
         };
         result.map_err(|cause| self.fault(cause))
+    }
+
+    /// Adds this item for each turn of a comprehension's clauses, which are lists and conditions in turn.
+    fn gather(&self, clauses: &[Tree], of: &Evaluation, items: &mut Vec<Value>) -> Result<(), Fault> {
+        let [list, condition, inner @ ..] = clauses else {
+            return self.value(of).map(|item| items.push(item));
+        };
+        // Each turn counts as an item, which also bounds the time.
+        let Value::List(turns) = of.count(list.value(of)?).map_err(|cause| list.fault(cause))? else {
+            return Err(list.fault("`for` takes a list or a range"));
+        };
+        for turn in turns.iter() {
+            of.bound.borrow_mut().push(turn.clone());
+            let holds = condition.value(of)?.truth();
+            if holds.ok_or_else(|| condition.fault("a list's items cannot depend on the call"))? {
+                self.gather(inner, of, items)?;
+            }
+            of.bound.borrow_mut().pop();
+        }
+        Ok(())
     }
 
     /// The value as a whole number, for the pack.
@@ -110,6 +138,8 @@ fn call(function: Function, arguments: &[Value]) -> Result<Value, String> {
     let minus = |value: &Value| binary(Operator::Multiply, value, &Value::Integer(-1));
     match (function, arguments) {
         (Function::Plus, [value]) => binary(Operator::Multiply, value, &Value::Integer(1)),
+        (Function::List, [list @ Value::List(_)]) => Ok(list.clone()),
+        (Function::List, _) => Err("this takes a list or a range".into()),
         (Function::Minus, [value]) => minus(value),
         (Function::Invert, [value]) => binary(Operator::BitXor, value, &Value::Integer(-1)),
         (Function::CeilDiv, [a, b]) if !a.is_open() && !b.is_open() => {

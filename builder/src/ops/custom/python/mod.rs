@@ -50,7 +50,11 @@ pub(super) struct Tree {
 enum Kind {
     Literal(Value),
     Name(usize),
+    /// The variable of a comprehension, counted from the outermost.
+    Bound(usize),
     List(Vec<Tree>),
+    /// The item, and then the list of each `for`, each followed by its condition.
+    Comprehension(Vec<Tree>),
     Call(Function, Vec<Tree>),
     Binary(Operator, Box<[Tree; 2]>),
     /// `a < b <= c`: the operands, and the relations between them.
@@ -100,6 +104,7 @@ enum Function {
     Floor,
     CeilDiv,
     Range,
+    List,
     Plus,
     Minus,
     Invert,
@@ -118,8 +123,10 @@ impl Tree {
     /// Its operands.
     pub fn children(&self) -> &[Tree] {
         match &self.kind {
-            Kind::Literal(_) | Kind::Name(_) => &[],
-            Kind::List(items) | Kind::Call(_, items) | Kind::Chain(items, _) => items,
+            Kind::Literal(_) | Kind::Name(_) | Kind::Bound(_) => &[],
+            Kind::List(items) | Kind::Comprehension(items) | Kind::Call(_, items) | Kind::Chain(items, _) => {
+                items
+            }
             Kind::Binary(_, pair) | Kind::And(pair) | Kind::Or(pair) => &pair[..],
             Kind::Choice(parts) => &parts[..],
         }

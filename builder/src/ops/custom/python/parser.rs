@@ -1,6 +1,6 @@
 //! From tokens to a tree, with the precedence of Python's grammar.
 
-use std::ops::RangeInclusive;
+use std::{mem, ops::RangeInclusive};
 
 use super::{
     Fault, Function, Kind, Operator, Relation, Tree,
@@ -37,12 +37,13 @@ const RELATIONS: [(&str, Relation); 8] = [
     ("not", Relation::NotIn),
 ];
 /// Each with the numbers of arguments that it takes.
-const FUNCTIONS: [(&str, Function, RangeInclusive<usize>); 8] = [
+const FUNCTIONS: [(&str, Function, RangeInclusive<usize>); 9] = [
     ("abs", Function::Abs, 1..=1),
     ("ceil", Function::Ceil, 1..=1),
     ("ceil_div", Function::CeilDiv, 2..=2),
     ("floor", Function::Floor, 1..=1),
     ("int", Function::Int, 1..=1),
+    ("list", Function::List, 1..=1),
     ("max", Function::Max, 1..=usize::MAX),
     ("min", Function::Min, 1..=usize::MAX),
     ("range", Function::Range, 1..=3),
@@ -53,7 +54,7 @@ type Parsed = Result<Tree, Fault>;
 impl Tree {
     /// Parses an expression over some names. An empty one among those only keeps a place.
     pub fn parse(text: &str, names: &[&str]) -> Parsed {
-        let mut parser = Parser { tokens: tokens(text)?, next: 0, nesting: 0, names };
+        let mut parser = Parser { tokens: tokens(text)?, next: 0, nesting: 0, names, bound: Vec::new() };
         let tree = parser.choice()?;
         if parser.peek().text.is_empty() { Ok(tree) } else { Err(parser.expected("an operator")) }
     }
@@ -64,11 +65,17 @@ impl Tree {
     }
 }
 
+fn is_name(text: &str) -> bool {
+    text.starts_with(|c: char| c.is_alphabetic() || c == '_') && !KEYWORDS.contains(&text)
+}
+
 struct Parser<'a> {
     tokens: Vec<Token<'a>>,
     next: usize,
     nesting: usize,
     names: &'a [&'a str],
+    /// The variables of the comprehensions around the next token.
+    bound: Vec<&'a str>,
 }
 
 impl<'a> Parser<'a> {
@@ -192,14 +199,16 @@ impl<'a> Parser<'a> {
 
     fn atom(&mut self) -> Parsed {
         let (first, text, literal) = (self.next, self.peek().text, self.peek().literal.clone());
-        let is_name = text.starts_with(|c: char| c.is_alphabetic() || c == '_') && !KEYWORDS.contains(&text);
-        if literal.is_none() && !is_name && text != "(" && text != "[" {
+        if literal.is_none() && !is_name(text) && text != "(" && text != "[" {
             return Err(self.expected("a number or a name"));
         }
         self.next += 1;
         let kind = match (literal, text) {
             (Some(value), _) => Kind::Literal(value),
-            (_, "[") => Kind::List(self.items("]")?),
+            (_, "[") => match self.first_for() {
+                Some(clauses) => self.comprehension(clauses)?,
+                None => Kind::List(self.items("]")?),
+            },
             (_, "(") => match self.items(")")? {
                 mut items if items.len() == 1 && self.tokens[self.next - 2].text != "," => {
                     items.remove(0).kind
@@ -207,9 +216,56 @@ impl<'a> Parser<'a> {
                 items => Kind::List(items),
             },
             _ if self.eat("(") => self.call(first)?,
-            _ => Kind::Name(self.look_up(first, "name", self.names)?),
+            _ => match self.bound.iter().rposition(|name| *name == text) {
+                Some(depth) => Kind::Bound(depth),
+                None => Kind::Name(self.look_up(first, "name", self.names)?),
+            },
         };
         Ok(self.tree(first, kind))
+    }
+
+    /// The place of the first `for` that stands directly within the bracket which was just opened.
+    fn first_for(&self) -> Option<usize> {
+        let mut depth = 0;
+        for (place, token) in self.tokens.iter().enumerate().skip(self.next) {
+            match token.text {
+                "for" if depth == 0 && place > self.next => return Some(place),
+                "[" | "(" => depth += 1,
+                "]" | ")" | "," if depth == 0 => break,
+                "]" | ")" => depth -= 1,
+                _ => {}
+            }
+        }
+        None
+    }
+
+    /// The clauses are read first, since they name the item's variables.
+    fn comprehension(&mut self, clauses: usize) -> Result<Kind, Fault> {
+        let (item, outer, mut parts) = (self.next, self.bound.len(), Vec::new());
+        self.next = clauses;
+        while self.eat("for") {
+            let (first, variable) = (self.next, self.peek().text);
+            if !is_name(variable) || Tree::is_keyword(variable) {
+                return Err(self.expected("a name"));
+            }
+            self.next += 1;
+            self.expect("in")?;
+            parts.push(self.nested(Self::disjunction)?);
+            self.bound.push(variable);
+            let mut condition = self.tree(first, Kind::Literal(true.into()));
+            while self.eat("if") {
+                let next = self.nested(Self::disjunction)?;
+                condition = self.tree(first, Kind::And(Box::new([condition, next])));
+            }
+            parts.push(condition);
+        }
+        self.expect("]")?;
+        let end = mem::replace(&mut self.next, item);
+        parts.insert(0, self.nested(Self::choice)?);
+        self.expect("for")?;
+        self.next = end;
+        self.bound.truncate(outer);
+        Ok(Kind::Comprehension(parts))
     }
 
     fn items(&mut self, close: &str) -> Result<Vec<Tree>, Fault> {

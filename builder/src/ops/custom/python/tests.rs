@@ -147,7 +147,7 @@ proptest! {
     }
 
     #[test]
-    fn any_text_gives_a_value_or_a_fault_within_it(text in r#"([-+*/%<>=!&|()\[\],.'"abex019_é ]|min|not|in|if|range){0,16}"#) {
+    fn any_text_gives_a_value_or_a_fault_within_it(text in r#"([-+*/%<>=!&|()\[\],.'"abex019_é ]|min|not|in|if|for |range){0,16}"#) {
         if let Err(fault) = evaluate(&text) {
             prop_assert!(text.get(fault.span).is_some());
         }
@@ -186,7 +186,13 @@ fn a_pack_has_a_value_at_the_extremes_where_python_has() {
 fn a_short_expression_cannot_build_huge_lists() {
     let ranges = |count, between| vec!["range(65536)"; count].join(between);
     assert_eq!(evaluate(&format!("max({})", ranges(2, " + "))), Ok(Value::Integer(65535)));
-    for text in [ranges(70, " + "), format!("[{}]", ranges(90, ", ")), format!("max({})", ranges(90, ", "))] {
+    let cube = "[0 for r in [range(999)] for i in r for j in r for k in r if not 1]";
+    for text in [
+        ranges(70, " + "),
+        format!("[{}]", ranges(90, ", ")),
+        format!("max({})", ranges(90, ", ")),
+        cube.into(),
+    ] {
         assert!(evaluate(&text).unwrap_err().cause.ends_with("262144 items at most"), "{text}");
     }
 }
@@ -197,6 +203,9 @@ fn text_and_lists_behave_as_in_python() {
         "'float' == 'flo' + \"at\" != 1",
         "'oa' in 'float' not in ('half',)",
         "a in range(1, 9, 3) and 8 not in range(8) and range(3, 0, -2) == [3, 1]",
+        "[2**i for i in range(3)] == [1, 2, 4] == [1] + list(range(2, 5, 2))",
+        "[a * j for a in range(a) if a % 3 == 0 if a for j in (1, a)] == [3, 9, 6, 36] and a == 7",
+        "[[i + j for i in range(i)] if i else 0 for i in range(3) for j in [b]] == [0, [-3], [-3, -2]]",
         "max([1, a, c]) == a and (1, 2) < (1, 3) and not [] and not ''",
     ] {
         assert_eq!(evaluate(text), Ok(Value::Integer(1)), "{text}");
@@ -215,6 +224,8 @@ fn faults_say_where_and_why() {
         "(a",
         "min()",
         "017",
+        "[i for i in 3]",
+        "[i for i in [1]] + [i]",
         &deep,
         &long,
     ];
@@ -231,6 +242,8 @@ fn faults_say_where_and_why() {
         ``: expected `)`, found the end
         `min()`: `min` cannot take 0 arguments
         `017`: a whole number does not start with 0; octal is written `0o17`
+        `3`: `for` takes a list or a range
+        `i`: unknown name `i`; here there are a, b, c
         `(`: an expression nests 40 deep at most
         `1`: an expression has 500 tokens at most
     "#]]
