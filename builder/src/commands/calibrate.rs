@@ -1,6 +1,6 @@
 //! The timings in sweep logs, as samples for the model.
 
-use std::collections::{BTreeMap, btree_map::Entry};
+use std::collections::{BTreeMap, BTreeSet, btree_map::Entry};
 
 use kernelpack::Source;
 use kernelpack_kernels::{Pass, Work};
@@ -47,7 +47,7 @@ impl Samples {
     ) -> Result<()> {
         let operation = ops::built_in(&subject.signature)
             .ok_or_else(|| Error::input("this kernelpack does not know the operation"))?;
-        let mut candidates = BTreeMap::new();
+        let (mut candidates, mut launches) = (BTreeMap::new(), BTreeSet::new());
         for (shape, params, time_ms) in times {
             let (candidate, kernel) = match candidates.entry(params) {
                 Entry::Occupied(known) => known.into_mut(),
@@ -62,6 +62,8 @@ impl Samples {
             // The constants are those of tiled kernels, so a call that runs others too teaches nothing.
             if let [Pass { work: Work::Tiled(_, schedule, sizes), .. }] =
                 Vec::from_iter(candidate.passes(&frame))[..]
+                // Several rules for splitting may come to one launch, which was timed once.
+                && launches.insert((shape, *candidate.kernel(), time_ms.to_bits()))
             {
                 self.push(kernel, sizes.into(), schedule, Some(time_ms));
             }

@@ -298,7 +298,7 @@ fn none_is_legal(
 
 fn modelled_ms(candidate: &Candidate, frame: &Frame, gpu: Gpu) -> Option<f64> {
     let spec = GpuSpec::all().iter().find(|spec| properties(spec) == gpu)?;
-    Model::new(spec, Constants::default()).estimates(frame, &[candidate])[0]
+    Model::new(spec, Constants::for_gpu(spec)).estimates(frame, &[candidate])[0]
 }
 
 impl Entrant {

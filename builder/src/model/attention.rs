@@ -10,7 +10,7 @@ use kernelpack_profiles::GpuSpec;
 
 use super::{
     Constants,
-    hand_set::{LAUNCH_US, SPECIAL_FUNCTION_CYCLES, attention::*, ours::COUNTER_ROUND_TRIPS},
+    hand_set::{LAUNCH_US, SPECIAL_FUNCTION_CYCLES, attention::*},
     hardware::{TENSOR_TILE, WARP, WARP_VECTOR_BYTES, WARPGROUP_WARPS, WAVEFRONT_BYTES, WGMMA_ROWS},
     machine, overlap,
 };
@@ -70,8 +70,8 @@ pub fn attention_ms(
     let l2 = blocks * steps.mean * step_bytes / l2_bytes_per_cycle;
     let memory = dram.max(l2).max(own_steps * step_bytes / constants.port_bytes_per_cycle);
 
-    let cycles =
-        overlap(compute, latency + memory, constants.memory_leak) + join_trips(kernel, work) * l2_latency;
+    let cycles = overlap(compute, latency + memory, constants.memory_leak)
+        + join_trips(kernel, work, constants) * l2_latency;
     Some((LAUNCH_US + cycles / f64::from(gpu.clock_mhz)) * 1e-3)
 }
 
@@ -191,11 +191,11 @@ fn warps_per_scheduler(gpu: &GpuSpec, kernel: &Kernel) -> f64 {
 }
 
 /// The trips to L2 in which a tile's parts count themselves in, and the last joins them.
-fn join_trips(kernel: &Kernel, work: &Attending<u64>) -> f64 {
+fn join_trips(kernel: &Kernel, work: &Attending<u64>, constants: &Constants) -> f64 {
     if work.splits == 1 {
         return 0.0;
     }
     let vectors = (work.queries * work.group).min(kernel.tile[0].into()) * u64::from(kernel.dim / 4);
     let rounds = vectors.div_ceil((WARP * kernel.warps[0] * kernel.warps[1]).into());
-    COUNTER_ROUND_TRIPS + (rounds * work.splits.div_ceil(PARTS_IN_FLIGHT)) as f64
+    constants.counter_round_trips + (rounds * work.splits.div_ceil(PARTS_IN_FLIGHT)) as f64
 }

@@ -2,6 +2,8 @@
 
 use std::{path::Path, sync::LazyLock};
 
+use kernelpack_kernels::Transfer;
+use kernelpack_profiles::GpuSpec;
 use serde::{Deserialize, Serialize};
 
 use crate::{Context, Error, Result, support::files};
@@ -16,7 +18,7 @@ pub(super) struct Prior {
 
 macro_rules! constants {
     ($($(#[doc = $doc:literal])+ $name:ident: $least:literal < $likely:literal < $most:literal,)+) => {
-        /// What the model cannot count. One set serves all GPUs and kernels.
+        /// What the model cannot count.
         #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
         #[serde(deny_unknown_fields)]
         pub struct Constants {
@@ -103,26 +105,73 @@ constants! {
     block_leak: 0.05 < 0.3 < 0.95,
     /// How badly traffic to L2 and DRAM overlaps with the multiprocessors' work.
     memory_leak: 0.05 < 0.2 < 0.95,
+
+    /// What a dependent launch takes on a busy stream, beside its blocks.
+    dependent_launch_us: 0.1 < 1.5 < 3.0,
+    /// What is left of the leaks within a block, where a producer feeds it by TMA.
+    tma_leak_share: 0.02 < 1.0 < 3.0,
+    /// What TMA draws through a multiprocessor's port, relative to its threads.
+    tma_port_share: 0.5 < 1.0 < 2.5,
+    /// What a line that TMA writes costs shared memory, in wavefronts.
+    tma_wavefronts: 0.05 < 1.0 < 2.0,
+    /// Cycles from a warpgroup's last product until it can use the sums.
+    drain_cycles: 20.0 < 66.0 < 400.0,
+    /// Cycles of a barrier that orders a cluster's memory accesses.
+    cluster_barrier_cycles: 60.0 < 180.0 < 2500.0,
+    /// Cycles for one batch of loads from another block's shared memory.
+    cluster_load_cycles: 60.0 < 180.0 < 1500.0,
+    /// Trips to L2 in which a part of a split tile counts itself in: its stores land, and its addition returns.
+    counter_round_trips: 1.0 < 2.0 < 10.0,
+    /// What a byte costs that TMA stores in rows shorter than a line, relative to one in whole lines.
+    narrow_store_cost: 0.5 < 1.0 < 6.0,
+    /// What a byte costs L2 that TMA gathers from overlapping windows, relative to one of a matrix.
+    im2col_cost: 0.5 < 1.0 < 3.0,
+}
+
+/// Every file has so many of the first. The first release knew no others.
+const REQUIRED: usize = 30;
+
+static ON_TRITON: LazyLock<Constants> = LazyLock::new(|| built_in(include_str!("fitted.toml")));
+static ON_HOPPER: LazyLock<Constants> = LazyLock::new(|| built_in(include_str!("fitted-hopper.toml")));
+
+fn built_in(text: &str) -> Constants {
+    Constants::parse(text).expect("the model's tests parse both files")
 }
 
 impl Default for Constants {
-    /// The constants that ship with the builder.
+    /// Those that were fitted to Triton's kernels.
     fn default() -> Self {
-        static FITTED: LazyLock<Constants> = LazyLock::new(|| {
-            Constants::parse(include_str!("fitted.toml")).expect("every test of the model parses this")
-        });
-        *FITTED
+        *ON_TRITON
     }
 }
 
 impl Constants {
+    /// The built-in ones for the builder's own kernels on a GPU. Only Hopper has timed those.
+    pub fn for_gpu(gpu: &GpuSpec) -> Self {
+        if gpu.sm() == 90 { *ON_HOPPER } else { *ON_TRITON }
+    }
+
+    /// As they hold for kernels with this transfer. A ring of stages keeps TMA and the consumers out of each other's way.
+    pub(super) fn for_transfer(mut self, transfer: Transfer) -> Self {
+        if transfer == Transfer::Tma {
+            for leak in [&mut self.issue_leak, &mut self.shared_leak, &mut self.latency_leak] {
+                *leak *= self.tma_leak_share;
+            }
+            self.port_bytes_per_cycle *= self.tma_port_share;
+        }
+        self
+    }
+
     /// Reads a file that [`Constants::to_toml`] wrote.
     pub fn read(path: &Path) -> Result<Self> {
         Self::parse(&files::read_text(path)?).map_err(|error| error.at(path.display()))
     }
 
     fn parse(text: &str) -> Result<Self> {
-        let constants: Self = toml::from_str(text)
+        let given: toml::Table = text.parse().or_input("not the cost model's constants")?;
+        let missing = PRIORS[REQUIRED..].iter().filter(|prior| !given.contains_key(prior.name));
+        let missing: String = missing.map(|prior| format!("\n{} = {:?}", prior.name, prior.likely)).collect();
+        let constants: Self = toml::from_str(&format!("{text}{missing}"))
             .map_err(crate::support::with_suggestion)
             .or_input("not the cost model's constants")?;
         for (value, Prior { name, least, most, .. }) in constants.values().into_iter().zip(PRIORS) {

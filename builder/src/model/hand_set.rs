@@ -10,6 +10,8 @@
 pub const LAUNCH_US: f64 = 1.5;
 /// The gap between two dependent launches on one stream, with the second one's start and end. A guess.
 pub const SECOND_LAUNCH_US: f64 = 2.0;
+/// The least time from the start of one block to the next, on all of a Hopper GPU. Measured with an elementwise kernel.
+pub const HOPPER_BLOCK_NS: f64 = 1.2;
 
 // Clusters.
 
@@ -18,7 +20,10 @@ pub const SECOND_LAUNCH_US: f64 = 2.0;
 pub const CLUSTER_LATENCY_CYCLES: f64 = 180.0;
 /// What each multiprocessor reads from there when all do. From the same paper's 3.3 TB/s.
 pub const CLUSTER_BYTES_PER_CYCLE: f64 = 16.0;
-/// A cluster lies within one processing cluster of the chip, and an H100's have this many multiprocessors, or 18.
+/// The processing clusters of a chip with 132 multiprocessors, as clusters of blocks see them; 8 are in none. This
+/// gives what `cuOccupancyMaxActiveClusters` said on an H100, for 3 to 8 blocks and 1 to 3 on a multiprocessor.
+pub const H100_GPC_MULTIPROCESSORS: [u64; 8] = [8, 16, 16, 16, 16, 16, 18, 18];
+/// Those of each on any other chip. A guess.
 pub const GPC_MULTIPROCESSORS: u64 = 16;
 
 // A warp and a block.
@@ -37,8 +42,6 @@ pub const BYTE_PACKING_SLOTS: f64 = 0.75;
 pub const WGMMA_SLOTS: f64 = 4.0;
 /// The fp8 products that tensor cores sum before that moves to f32. From our generator, and assumed of Triton.
 pub const PROMOTED_TERMS: f64 = 128.0;
-/// Tensor-core latencies that a warpgroup waits for its sums before it promotes them. A guess.
-pub const DRAIN_LATENCIES: f64 = 2.0;
 /// What each warp adds to a barrier. A guess.
 pub const BARRIER_CYCLES_PER_WARP: f64 = 2.0;
 /// The share of a barrier that shows when a `wgmma` is still running during it. A guess.
@@ -96,16 +99,17 @@ pub const HOPPER_L2_WIDTH_IN_STEP: f64 = 1.7;
 pub const OTHER_L2_WIDTH: f64 = 0.65;
 /// Cycles for a wavefront of shared memory on Turing, whose path is half as wide as the others'.
 pub const TURING_WAVEFRONT_CYCLES: f64 = 2.0;
-/// The share of the tensor cores' peak that `mma.sync` reaches on Hopper, which keeps it for `wgmma`. A guess.
+/// The share of the tensor cores' peak that `mma.sync` reaches on Hopper, which keeps it for `wgmma`. `probe` measured
+/// 0.63 on an H100.
 pub const HOPPER_MMA_SHARE: f64 = 0.62;
 /// The same on data-centre Blackwell, which keeps it for `tcgen05`. A guess.
 pub const BLACKWELL_MMA_SHARE: f64 = 0.25;
 /// What is left of either share for fp8, which those GPUs widen to f16.
 pub const WIDENED_FP8_SHARE: f64 = 0.5;
-/// The share of Hopper's f64 peak that Ampere's `m8n8k4` reaches. A guess.
+/// The share of Hopper's f64 peak that Ampere's `m8n8k4` reaches. `probe` measured 0.55.
 pub const HOPPER_F64_MMA_SHARE: f64 = 0.5;
 
-/// What only the builder's own kernels reach. No timing has tested any of it.
+/// What only the builder's own kernels reach.
 pub mod ours {
     use kernelpack::Activation;
 
@@ -149,8 +153,6 @@ pub mod ours {
     pub const REDUCTION_FAN_IN: u64 = 8;
     /// The words of those that a thread has on their way. From the generator.
     pub const REDUCTION_WORDS_IN_FLIGHT: f64 = 32.0;
-    /// Trips to L2 in which a part counts itself in: its stores land, and its addition returns.
-    pub const COUNTER_ROUND_TRIPS: f64 = 2.0;
     /// The barriers of a cluster that adds its parts. From the generator.
     pub const CLUSTER_BARRIERS: f64 = 2.0;
     /// Trips to memory before TMA's first tile arrives: one for the tensor map, and one for the tile. A dependent launch

@@ -7,7 +7,7 @@ use super::{
     Author, Constants, Workload,
     block::{BlockCost, Ends},
     hand_set::{self, LAUNCH_US, SECOND_LAUNCH_US, ours},
-    hardware::{VECTOR_BYTES, WARP},
+    hardware::{LINE_BYTES, VECTOR_BYTES, WARP},
     machine, overlap,
     reduction::Partial,
     traffic::{Front, Reader},
@@ -35,8 +35,11 @@ pub struct KernelCost {
     release_latency: f64,
     /// The outputs of a tile that TMA still stores while the warps go on.
     buffered_bytes: f64,
+    /// Of one such byte, relative to one in a whole line.
+    store_cost: f64,
     /// The wait for the first instructions and the first tile.
     start: f64,
+    launch_us: f64,
     partial: Partial,
     /// The time in which the power limit supplies a unit of a block's energy.
     cycles_per_energy: f64,
@@ -101,6 +104,7 @@ impl KernelCost {
         author: Author,
         constants: &Constants,
     ) -> Option<Self> {
+        let constants = &constants.for_transfer(traits.transfer);
         let resident = machine::resident_blocks(gpu, traits)?;
         let rate = machine::math_rate(gpu, traits.math, traits.dtype)?;
         let block_cost = BlockCost::new(gpu, traits, author, constants)?;
@@ -114,6 +118,9 @@ impl KernelCost {
         };
         let release_latency = if traits.cluster == [1, 1] { 0.0 } else { hand_set::CLUSTER_LATENCY_CYCLES };
         let warps = f64::from(traits.warps.m * traits.warps.n);
+        let row_bytes = traits.block.n / traits.warps.n
+            * traits.dtype.outputs().first().map_or(4, |output| output.bytes());
+        let stores_whole_lines = row_bytes.is_multiple_of(LINE_BYTES as u32);
         let l2_bytes_per_cycle = constants.l2_bytes_per_cycle * machine::l2_width(gpu, resident);
         let least_cycles_per_byte = cycles_per_ns / f64::from(gpu.dram_gb_per_s);
         Some(Self {
@@ -134,7 +141,9 @@ impl KernelCost {
             },
             // A cluster meets before its first load, and before it ends.
             start: fetches * (l2_latency + dram_latency) + block_cost.first_fetch + 2.0 * release_latency,
-            partial: Partial::new(traits),
+            launch_us: if traits.is_dependent { constants.dependent_launch_us } else { LAUNCH_US },
+            store_cost: if stores_whole_lines { 1.0 } else { constants.narrow_store_cost },
+            partial: Partial::new(traits, constants),
             cycles_per_energy: machine::power_slowdown(gpu, traits.math) * constants.math_power
                 / multiprocessors,
             l2_latency,
@@ -157,7 +166,7 @@ impl KernelCost {
     /// The modelled time of one call, from a cold L2. Never below [`KernelCost::roofline_ms`].
     pub fn estimate_ms(&self, workload: &Workload, schedule: Schedule) -> f64 {
         let cycles = self.cycles(workload, schedule).max(self.roofline_cycles(workload));
-        (LAUNCH_US + cycles / self.cycles_per_us) * 1e-3
+        (self.launch_us + cycles / self.cycles_per_us) * 1e-3
     }
 
     /// The time that this kernel's math instruction and DRAM need at their peaks, whichever is longer.
@@ -183,13 +192,13 @@ impl KernelCost {
         let bytes = outputs(workload) / tiles * f64::from(workload.out_bytes);
         let buffered = if is_ragged(workload) { 0.0 } else { self.buffered_bytes };
         let by_threads = if buffered > 0.0 { 0.0 } else { bytes };
-        let awaited = bytes - buffered.min(bytes) * feed.followed;
-        let output = Store { bytes, by_threads, awaited, dram_bytes: bytes };
+        let cost = if buffered > 0.0 { self.store_cost } else { 1.0 };
+        let awaited = (bytes - buffered.min(bytes) * feed.followed) * cost;
+        let output = Store { bytes: bytes * cost, by_threads, awaited, dram_bytes: bytes };
         // The last block's idle end is in no changeover.
         let mut cycles = self.start + feed.ends.idle + feed.step_port_bytes * self.cycles_per_port_byte;
         if whole_tiles > 0 {
-            cycles +=
-                self.waves(whole_tiles, self.multiprocessors, self.demand(&feed, steps as f64, 1.0, output));
+            cycles += self.waves(whole_tiles, 1, self.demand(&feed, steps as f64, 1.0, output));
         }
         if split_tiles > 0 {
             let (blocks, splits) = (split_tiles.saturating_mul(splits.max(1)), splits.max(1));
@@ -200,7 +209,7 @@ impl KernelCost {
                     let bytes = self.partial.bytes;
                     let dram_bytes = bytes * self.reader.misses(bytes * blocks as f64);
                     let partial = Store { bytes, by_threads: bytes, awaited: bytes, dram_bytes };
-                    self.waves(blocks, self.multiprocessors, part(partial))
+                    self.waves(blocks, 1, part(partial))
                         + self.reduction(split_tiles, splits, partial, output)
                 }
             };
@@ -286,12 +295,15 @@ impl KernelCost {
         }
     }
 
-    /// The time of so many blocks on so many multiprocessors.
-    fn waves(&self, blocks: u64, multiprocessors: u64, demand: Demand) -> f64 {
-        let capacity = self.resident * multiprocessors;
+    /// The time of so many blocks, in clusters of so many.
+    fn waves(&self, blocks: u64, cluster: u64, demand: Demand) -> f64 {
+        let room = |resident| machine::clustered_blocks(self.multiprocessors, resident, cluster);
+        let capacity = room(self.resident);
         let (full, rest) = (blocks / capacity, blocks % capacity);
+        let busiest =
+            (rest.div_ceil(self.multiprocessors)..self.resident).find(|&resident| room(resident) >= rest);
         // Both are worked out even if one is empty: side by side they take no longer than one.
-        let waves = [(capacity, self.resident), (rest, rest.div_ceil(multiprocessors))];
+        let waves = [(capacity, self.resident), (rest, busiest.unwrap_or(self.resident))];
         let [full_wave, last_wave] =
             waves.map(|(blocks, resident)| self.wave(blocks as f64, resident as f64, demand));
         full as f64 * full_wave + if rest > 0 { last_wave } else { 0.0 }
@@ -314,15 +326,8 @@ impl KernelCost {
 
     /// The time of blocks in clusters of `parts`, each of which adds up its tile.
     fn in_clusters(&self, blocks: u64, parts: u64, part: Demand) -> f64 {
-        // Multiprocessors come in pairs. Larger clusters leave some of each processing cluster unused.
-        let size = hand_set::GPC_MULTIPROCESSORS.min(self.multiprocessors);
-        let usable = if parts <= 2 {
-            self.multiprocessors
-        } else {
-            self.multiprocessors / size * (size - size % parts)
-        };
         let idle = part.idle + self.partial.within_cluster(parts as f64);
-        self.waves(blocks, usable.max(1), Demand { idle, ..part })
+        self.waves(blocks, parts, Demand { idle, ..part })
     }
 
     /// After their parts, the blocks that arrive last read all of them back, add them in order, and store the tiles.

@@ -103,7 +103,19 @@ pub(super) fn resident_blocks(gpu: &GpuSpec, traits: &Traits) -> Option<u32> {
     blocks_that_fit(gpu, warps, traits.registers, traits.shared_bytes)
 }
 
-/// The same for a block with so many warps, registers for each thread, and bytes of shared memory.
+/// The blocks that run at once in clusters of `size`, where each multiprocessor holds `resident`. Multiprocessors
+/// come in pairs; a larger cluster must lie within one processing cluster of the chip.
+pub(super) fn clustered_blocks(multiprocessors: u64, resident: u64, size: u64) -> u64 {
+    let within = |group: u64| group * resident / size * size;
+    let usual = hand_set::GPC_MULTIPROCESSORS.min(multiprocessors);
+    match (size, multiprocessors) {
+        (..=2, _) => resident * multiprocessors,
+        (_, 132) => hand_set::H100_GPC_MULTIPROCESSORS.into_iter().map(within).sum(),
+        _ => (multiprocessors / usual * resident * (usual - usual % size)).max(resident),
+    }
+}
+
+/// As [`resident_blocks`], for a block with so many warps, registers for each thread, and bytes of shared memory.
 pub(super) fn blocks_that_fit(gpu: &GpuSpec, warps: u32, registers: u32, shared_bytes: u32) -> Option<u32> {
     let registers = registers.min(register_limit(gpu, warps * WARP)).max(1).next_multiple_of(REGISTER_UNIT);
     let warps_by_registers =

@@ -58,6 +58,11 @@ impl LoopCost {
         }
         let math_cycles = (cost.products / scheduler_rate).max(cost.work.math_slots);
         cost.work.math_cycles = math_cycles / counter.constants.math_efficiency;
+        if matches!(cost.reads, Reads::InPlace) && cost.after_drain > 0.0 {
+            // Its own products, and the work on its registers, take turns.
+            cost.dependent_cycles =
+                cost.dependent_cycles.max(cost.work.math_cycles) + counter.constants.drain_cycles;
+        }
         cost.work.shared_cycles *= machine::wavefront_cycles(counter.gpu);
         cost
     }

@@ -77,7 +77,7 @@ impl From<Tiled<u64>> for Workload {
     }
 }
 
-/// Who wrote a kernel. The constants are fitted on Triton's, and used for ours.
+/// Who wrote a kernel. Ours have constants of their own on Hopper, and elsewhere borrow those of Triton's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Author {
     /// The builder.

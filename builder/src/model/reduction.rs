@@ -3,6 +3,7 @@
 use kernelpack_kernels::Traits;
 
 use super::{
+    Constants,
     hand_set::{self, ours},
     hardware::{WARP, WAVEFRONT_BYTES},
 };
@@ -15,13 +16,24 @@ pub(super) struct Partial {
     warps: f64,
     /// Of each of their threads.
     words: f64,
+    counter_round_trips: f64,
+    cluster_barrier_cycles: f64,
+    cluster_load_cycles: f64,
 }
 
 impl Partial {
-    pub fn new(&Traits { block, warps, dtype, .. }: &Traits) -> Self {
+    pub fn new(&Traits { block, warps, dtype, .. }: &Traits, constants: &Constants) -> Self {
+        let Constants { counter_round_trips, cluster_barrier_cycles, cluster_load_cycles, .. } = *constants;
         let bytes = f64::from(block.m) * f64::from(block.n) * f64::from(dtype.accumulator().bytes());
         let warps = f64::from(warps.m) * f64::from(warps.n);
-        Self { bytes, warps, words: bytes / (4.0 * warps * f64::from(WARP)) }
+        Self {
+            bytes,
+            warps,
+            words: bytes / (4.0 * warps * f64::from(WARP)),
+            counter_round_trips,
+            cluster_barrier_cycles,
+            cluster_load_cycles,
+        }
     }
 
     /// The waits of a thread that loads so many parts.
@@ -37,7 +49,7 @@ impl Partial {
             let reading =
                 (self.round_trips(group) * l2_latency).max(l2_latency + group * self.bytes * cycles_per_byte);
             let writing = if left < parts { self.bytes * cycles_per_byte } else { 0.0 };
-            writing + ours::COUNTER_ROUND_TRIPS * l2_latency + reading
+            writing + self.counter_round_trips * l2_latency + reading
         };
         levels.take_while(|left| *left > 1).map(level).sum()
     }
@@ -45,9 +57,9 @@ impl Partial {
     /// The cycles within a cluster. Each block writes its part, and reads all parts for its share of the warps.
     pub fn within_cluster(self, parts: f64) -> f64 {
         let from_others = libm::ceil(self.warps / parts) / self.warps * (parts - 1.0) * self.bytes;
-        let waiting = parts * self.round_trips(1.0) * hand_set::CLUSTER_LATENCY_CYCLES;
+        let waiting = parts * self.round_trips(1.0) * self.cluster_load_cycles;
         self.bytes / WAVEFRONT_BYTES
-            + ours::CLUSTER_BARRIERS * hand_set::CLUSTER_LATENCY_CYCLES
+            + ours::CLUSTER_BARRIERS * self.cluster_barrier_cycles
             + waiting.max(from_others / hand_set::CLUSTER_BYTES_PER_CYCLE)
     }
 }

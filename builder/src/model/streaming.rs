@@ -1,13 +1,13 @@
 //! The time of a kernel whose threads each load, compute and store on their own.
 //!
-//! It borrows the constants that were fitted on tiled kernels, and has been held against no timings of its own.
+//! It borrows the constants that were fitted on tiled kernels: its own timings enter no fit.
 
 use kernelpack_kernels::Streaming;
 use kernelpack_profiles::GpuSpec;
 
 use super::{
     Constants,
-    hand_set::LAUNCH_US,
+    hand_set::{HOPPER_BLOCK_NS, LAUNCH_US},
     hardware::{MAX_REGISTERS, REGISTER_UNIT, WARP, WAVEFRONT_BYTES},
     machine, overlap,
 };
@@ -35,7 +35,8 @@ pub fn streaming_ms(gpu: &GpuSpec, work: &Streaming<u64>, constants: &Constants)
         + constants.block_cycles;
     let waves = (busiest / resident_blocks(gpu, warps, work.registers) as f64).max(1.0);
     let cycles = latency + overlap(busy, waves * lifetime, constants.block_leak);
-    (LAUNCH_US + cycles / f64::from(gpu.clock_mhz)) * 1e-3
+    let dealing = if gpu.sm() == 90 { blocks * HOPPER_BLOCK_NS * cycles_per_ns } else { 0.0 };
+    (LAUNCH_US + cycles.max(dealing) / f64::from(gpu.clock_mhz)) * 1e-3
 }
 
 fn resident_blocks(gpu: &GpuSpec, warps: u64, registers: u64) -> u64 {

@@ -65,7 +65,8 @@ fn schedule(traits: &Traits, workload: &Workload, splits: u64) -> Schedule {
 }
 
 fn cost(gpu: &str, traits: &Traits) -> Option<KernelCost> {
-    KernelCost::new(GpuSpec::named(gpu).unwrap(), traits, &Constants::default())
+    let gpu = GpuSpec::named(gpu).unwrap();
+    KernelCost::new(gpu, traits, &Constants::for_gpu(gpu))
 }
 
 fn a100_ms(traits: Traits, shape: [u64; 3], splits: u64) -> f64 {
@@ -82,6 +83,16 @@ fn occupancy_follows_each_limit() {
     assert_eq!(resident("a100", mma([128, 128, 32], [2, 2, 1], 2)), Some(2), "232 registers");
     assert_eq!(resident("a10", Traits { shared_bytes: 0, ..small }), Some(16), "blocks");
     assert_eq!(resident("a10", Traits { threads: 512, registers: 24, ..small }), Some(3), "threads");
+}
+
+/// What `cuOccupancyMaxActiveClusters` gave on an H100, times the size of a cluster.
+#[test]
+fn clusters_leave_as_much_of_an_h100_unused_as_its_driver_says() {
+    let blocks =
+        |resident| [1, 2, 3, 4, 5, 6, 7, 8].map(|size| machine::clustered_blocks(132, resident, size));
+    assert_eq!(blocks(1), [132, 132, 117, 120, 110, 102, 105, 120]);
+    assert_eq!(blocks(2), [264, 264, 237, 248, 235, 234, 224, 240]);
+    assert_eq!(blocks(3), [396, 396, 372, 368, 345, 372, 329, 360]);
 }
 
 #[test]

@@ -31,6 +31,8 @@ pub(super) struct Reader {
     reusable_l2_bytes: f64,
     request_bytes: f64,
     misalignment: f64,
+    /// What a byte costs of an operand whose rows overlap, relative to any other.
+    gather_cost: f64,
     short_runs: f64,
     drift_loss: f64,
 }
@@ -70,6 +72,7 @@ impl Reader {
             reusable_l2_bytes: f64::from(gpu.l2_bytes) * constants.l2_share,
             request_bytes: constants.l2_request_bytes,
             misalignment: constants.misalignment,
+            gather_cost: if traits.transfer == Transfer::Tma { constants.im2col_cost } else { 1.0 },
             short_runs: constants.short_runs,
             drift_loss: constants.drift_loss,
         }
@@ -77,8 +80,9 @@ impl Reader {
 
     /// What one block's tiles of A and of B cost L2 in a K step. A misaligned run touches one more sector and line.
     pub fn l2_step_bytes(&self, workload: &Workload) -> [f64; 2] {
+        let k_bytes = self.k_bytes(workload);
         let cost = |index: usize| {
-            let Operand { extent, k_major, run_bytes, runs, .. } = self.operands[index];
+            let Operand { extent, k_major, run_bytes, runs, element_bytes } = self.operands[index];
             let inside = ([workload.m, workload.n][index] as f64).min(extent) / extent;
             let (run_bytes, runs) = match k_major {
                 true if extent <= MASKED_EXTENT || self.skips_edges => (run_bytes, runs * inside),
@@ -88,7 +92,9 @@ impl Reader {
             let align = f64::from(workload.align_bytes[index]).min(run_bytes);
             let touched = |unit: f64| run_bytes + (unit - align).max(0.0);
             let straddling = if align < SECTOR_BYTES.min(run_bytes) { 1.0 + self.misalignment } else { 1.0 };
+            let overlaps = 2.0 * k_bytes[index] < workload.k as f64 * element_bytes;
             runs * straddling
+                * if overlaps { self.gather_cost } else { 1.0 }
                 * (touched(SECTOR_BYTES) + touched(LINE_BYTES) * (self.request_bytes / LINE_BYTES))
         };
         [cost(0), cost(1)]

@@ -74,7 +74,11 @@ impl<'a> Counter<'a> {
                 * f64::from(block.k)
                 * stored_bytes[side];
             // A staged tile passes the load unit twice: into registers, then into shared memory.
-            let passes = if self.is_staged(load_bytes) { 2.0 } else { 1.0 };
+            let passes = match transfer {
+                Transfer::Tma => self.constants.tma_wavefronts,
+                _ if self.is_staged(load_bytes) => 2.0,
+                Transfer::Staged | Transfer::Async => 1.0,
+            };
             work.shared_cycles +=
                 passes * bytes / WAVEFRONT_BYTES * machine::wavefront_cycles(self.gpu) / self.warps;
             // TMA takes one instruction for a whole tile.
@@ -138,7 +142,7 @@ impl<'a> Counter<'a> {
             (Reads::Apart, _) => 0.0,
             // Only another warpgroup can multiply while one drains, and then works on its registers.
             (Reads::InPlace, _) if after_drain > 0.0 && self.warps <= WARPGROUP_WARPS.into() => {
-                barrier + hand_set::DRAIN_LATENCIES * hand_set::MMA_LATENCY_CYCLES + after_drain
+                barrier + self.constants.drain_cycles + after_drain
             }
             // Warps wait for the next stage while their last instruction still runs.
             (Reads::InPlace, 3..) => barrier * hand_set::OVERLAPPED_BARRIER_SHARE,

@@ -12,6 +12,18 @@ use kernelpack_builder::log::Log;
 use crate::sandbox::{PROFILE, Sandbox, each};
 
 #[test]
+fn a_sweep_takes_only_the_signatures_that_are_named() {
+    let sandbox = Sandbox::with_pack();
+    let swept = sandbox.json("sweep p.toml --signature NN --shard 1/2 --log p.log");
+    assert_eq!(each(&swept["tables"], "signature"), ["gemm/s8/NN"]);
+    sandbox.fails(
+        "sweep p.toml --signature NN --signature conv --log p.log",
+        2,
+        "conv: there is no such table",
+    );
+}
+
+#[test]
 fn shards_in_any_order_give_the_bytes_of_a_direct_build() {
     let sandbox = Sandbox::with_pack();
     for (shard, signature) in ["gemm/f16/NT", "gemm/f32/NN", "gemm/s8/NN"].into_iter().enumerate() {

@@ -60,6 +60,30 @@ fn a_kernel_that_has_changed_is_timed_again_and_no_other() {
 }
 
 #[test]
+fn a_margin_saves_timings_and_what_it_leaves_out_never_wins() {
+    let mut sandbox = Sandbox::new();
+    sandbox.attach("t4", Settings::default());
+    let whole =
+        profile(3, "[8, 64, 256], [96, 80, 32]").replace("shapes =", "pinned = [8, 64, 256]\nshapes =");
+    let timings =
+        |log: &str| sandbox.json(&format!("sweep p.toml --log {log}"))["tables"][0]["new_timings"].as_u64();
+    sandbox.write("p.toml", &whole);
+    let all = timings("all.log").unwrap();
+    sandbox.write("p.toml", whole.replace("= 6", "= 6, margin = 1.05"));
+    assert!(2 * timings("few.log").unwrap() < all);
+
+    sandbox.text("build p.toml --log few.log -o p.kpack");
+    sandbox.text("export few.log -o few.csv");
+    let chosen = sandbox.text("dump p.kpack gemm --shape 8,64,256 --layout NT --dtype f16 --format params");
+    assert!(
+        sandbox
+            .read_text("few.csv")
+            .lines()
+            .any(|row| row.contains(",8,64,256,") && row.contains(chosen.trim()))
+    );
+}
+
+#[test]
 fn another_gpu_than_the_profiles_is_not_timed() {
     let mut sandbox = Sandbox::new();
     sandbox.attach("l4", Settings::default());

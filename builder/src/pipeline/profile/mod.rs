@@ -62,6 +62,10 @@ pub(crate) struct Effort {
     pub searched_shapes: usize,
     /// The shapes that are added where the tree is unsure, as a share of the profile's.
     pub added_share: f64,
+    /// A candidate is timed only where the model puts it within this ratio of the best. Without one, the digest is that of
+    /// earlier releases.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub margin: Option<f64>,
 }
 
 /// One signature, on the GPUs that have its type.
@@ -186,7 +190,7 @@ impl Profile {
 
     /// The cost model for one of the profile's GPUs.
     pub(crate) fn model(&self, gpu: usize) -> Model<'_> {
-        Model::new(&self.gpus[gpu], self.constants.unwrap_or_default())
+        Model::new(&self.gpus[gpu], self.constants.unwrap_or_else(|| Constants::for_gpu(&self.gpus[gpu])))
     }
 
     /// Merges a request into its signature's job. `skipped` collects, by GPU, what that GPU cannot do.
@@ -321,12 +325,13 @@ fn read_bytes(node: Node) -> Result<u64> {
 impl Default for Effort {
     fn default() -> Self {
         let search = Search { budget: Budget::evaluations(100), ..Search::default() };
-        Self { search, searched_shapes: 32, added_share: 0.125 }
+        Self { search, searched_shapes: 32, added_share: 0.125, margin: None }
     }
 }
 
 fn read_effort(table: Node) -> Result<Effort> {
-    let fields = table.table(&["strategy", "evaluations", "seconds", "seed", "shapes", "added_share"])?;
+    let fields =
+        table.table(&["strategy", "evaluations", "seconds", "seed", "shapes", "added_share", "margin"])?;
     let count =
         |key, least| fields.read(key, |node| node.integer(least..=u32::MAX.into()).map(|n| n as usize));
     let default = Effort::default();
@@ -344,6 +349,7 @@ fn read_effort(table: Node) -> Result<Effort> {
         added_share: fields
             .read("added_share", |node| node.number(0.0..=4.0))?
             .unwrap_or(default.added_share),
+        margin: fields.read("margin", |node| node.number(1.0..=100.0))?,
     })
 }
 

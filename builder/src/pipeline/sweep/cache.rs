@@ -1,7 +1,7 @@
 //! One table's timings: what the logs hold is recalled, and the rest is timed and logged.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeMap, BTreeSet, HashMap},
     time::Duration,
 };
 
@@ -42,7 +42,11 @@ pub(super) struct TimingCache<'a> {
     pub model: Model<'a>,
     /// The model's digest, if the timings are its own.
     pub modelled: Option<Digest>,
+    /// The profile's, unless the timings are modelled.
+    pub margin: Option<f64>,
     keys: &'a mut Keys,
+    /// By parameters. A key takes far longer to work out than to find.
+    known_keys: HashMap<String, Digest>,
     /// How many first timings were taken, not recalled.
     pub taken: usize,
     /// The shapes whose winner had an unstable timing.
@@ -102,11 +106,34 @@ impl KeyedCandidates<'_> {
         }
         row
     }
+
+    /// Puts those that a margin has left out as far behind the best time as the model does, and behind any finalist.
+    /// A kernel that has failed anywhere gets no such credit.
+    fn rank_untimed(&self, row: &mut [Timing], estimates: &[Option<f64>], timings: &Timings) {
+        let Some(best) = row.iter().filter_map(|timing| timing.time()).reduce(f64::min) else { return };
+        let least = estimates.iter().flatten().copied().fold(f64::INFINITY, f64::min);
+        let failed =
+            self.candidates.iter().zip(&self.numbers).filter(|(_, number)| timings.has_failed(**number));
+        let failed: BTreeSet<_> = failed.map(|(candidate, _)| candidate.kernel()).collect();
+        for ((timing, estimate), candidate) in row.iter_mut().zip(estimates).zip(self.candidates) {
+            if let (Timing::Failed, Some(estimate), false) =
+                (*timing, estimate, failed.contains(candidate.kernel()))
+            {
+                *timing = Timing::Time(libm::round(best * (estimate / least).max(CLOSE)));
+            }
+        }
+    }
 }
 
 impl<'a> TimingCache<'a> {
     /// One that only recalls, until it is given a timer.
-    pub fn new(timings: Timings, source: Source, model: Model<'a>, keys: &'a mut Keys) -> Self {
+    pub fn new(
+        timings: Timings,
+        source: Source,
+        model: Model<'a>,
+        margin: Option<f64>,
+        keys: &'a mut Keys,
+    ) -> Self {
         let modelled = (source == Source::Modelled).then(|| model.digest());
         Self {
             timings,
@@ -114,7 +141,9 @@ impl<'a> TimingCache<'a> {
             section: None,
             model,
             modelled,
+            margin: margin.filter(|_| source != Source::Modelled),
             keys,
+            known_keys: HashMap::new(),
             taken: 0,
             unstable: BTreeSet::new(),
         }
@@ -122,7 +151,17 @@ impl<'a> TimingCache<'a> {
 
     /// What each candidate's timings are filed under.
     pub fn keys(&mut self, candidates: &[&Candidate]) -> Vec<Digest> {
-        self.keys.of(candidates, self.modelled.as_ref())
+        let new = Vec::from_iter(
+            candidates.iter().copied().filter(|one| !self.known_keys.contains_key(one.params())),
+        );
+        let keys = self.keys.of(&new, self.modelled.as_ref());
+        self.known_keys.extend(new.iter().map(|one| one.params().to_owned()).zip(keys));
+        candidates.iter().map(|one| self.known_keys[one.params()].clone()).collect()
+    }
+
+    /// Whether the pool's candidate with this estimate is timed on a shape.
+    pub fn is_worth_timing(&self, estimate_ms: f64, best_ms: f64) -> bool {
+        self.margin.map_or(!is_hopeless(estimate_ms, best_ms), |margin| estimate_ms <= margin * best_ms)
     }
 
     fn keyed<'c>(&mut self, candidates: &'c [&'c Candidate]) -> KeyedCandidates<'c> {
@@ -147,7 +186,7 @@ impl<'a> TimingCache<'a> {
         let mut estimates: Vec<f64> =
             self.model.estimates(&call.frame, candidates).into_iter().flatten().collect();
         let best = estimates.iter().copied().fold(f64::INFINITY, f64::min);
-        estimates.retain(|&estimate| !is_hopeless(estimate, best));
+        estimates.retain(|&estimate| self.is_worth_timing(estimate, best));
         let lacking_ms: f64 = estimates.iter().skip(self.timings.first(shape).len()).sum();
         Duration::try_from_secs_f64(CALLS * lacking_ms / 1e3).unwrap_or(Duration::MAX)
     }
@@ -167,8 +206,14 @@ impl<'a> TimingCache<'a> {
         if self.modelled.is_none() {
             shapes.iter().zip(&legal).try_for_each(|(shape, legal)| self.settle(*shape, &keyed, legal))?;
         }
-        let timings = &self.timings;
-        let row = |((shape, _), legal): (&Problem, &Vec<usize>)| keyed.row(legal, timings.latest(shape));
+        let (timings, model, has_margin) = (&self.timings, self.model, self.margin.is_some());
+        let row = |((shape, call), legal): (&Problem, &Vec<usize>)| {
+            let mut row = keyed.row(legal, timings.latest(shape));
+            if has_margin {
+                keyed.rank_untimed(&mut row, &model.estimates(&call.frame, candidates), timings);
+            }
+            row
+        };
         Ok(shapes.par_iter().zip(&legal).map(row).collect())
     }
 
@@ -193,7 +238,7 @@ impl<'a> TimingCache<'a> {
     }
 
     /// On a GPU, the most promising come first, so that the others are seen to lose after two calls. The hopeless
-    /// are left out, but for the general candidate: on a large shape, one call of theirs takes seconds.
+    /// are left out, since on a large shape one call of theirs takes seconds. Only a margin leaves out the general one.
     fn untimed(&self, (shape, call): Problem, keyed: &KeyedCandidates, legal: &[usize]) -> Vec<usize> {
         let known = self.timings.first(shape);
         let mut untimed: Vec<_> =
@@ -201,8 +246,10 @@ impl<'a> TimingCache<'a> {
         if self.modelled.is_none() && !untimed.is_empty() {
             let estimates = self.model.estimates(&call.frame, keyed.candidates);
             let best = estimates.iter().flatten().copied().fold(f64::INFINITY, f64::min);
-            untimed
-                .retain(|&index| index == 0 || !estimates[index].is_some_and(|one| is_hopeless(one, best)));
+            let is_needed = |index| index == 0 && self.margin.is_none();
+            untimed.retain(|&index| {
+                is_needed(index) || estimates[index].is_none_or(|one| self.is_worth_timing(one, best))
+            });
             untimed.sort_by(|&a, &b| estimates[a].unwrap_or(best).total_cmp(&estimates[b].unwrap_or(best)));
         }
         untimed

@@ -7,7 +7,7 @@ use kernelpack_kernels::KernelId;
 use serde::Serialize;
 
 use super::{
-    cache::{TimingCache, is_hopeless},
+    cache::TimingCache,
     deadline::Deadline,
     screening::ModelScreening,
     shapes::{self, Origin},
@@ -23,12 +23,12 @@ use crate::{
     support::Progress,
 };
 
-/// What the host adds to each timing: restoring and checking buffers, flushing the cache, and waiting. Assumed.
-const OVERHEAD_S: f64 = 0.004;
+/// What the host adds to each timing: restoring and checking buffers, flushing the cache, and waiting. Seen on an H100.
+const OVERHEAD_S: f64 = 0.002;
 /// The calls of the average timing. A loser has two, and a finalist some fifteen.
 const CALLS: f64 = 4.0;
-/// What `ptxas` takes for a kernel on one core.
-const ASSEMBLY_S: f64 = 1.5;
+/// What `ptxas` took for a kernel on one core of that machine.
+const ASSEMBLY_S: f64 = 0.4;
 /// The model is asked about this many of a table's shapes, which stand for all.
 const SAMPLED_SHAPES: usize = 64;
 
@@ -65,7 +65,7 @@ pub(super) fn forecast(
     let (entries, mut keys, deadline) =
         (&shapes::entries(profile, job), Keys::default(), Deadline::default());
     progress.working_on(&subject);
-    let cache = TimingCache::new(log.take(&subject)?, source, model, &mut keys);
+    let cache = TimingCache::new(log.take(&subject)?, source, model, profile.effort.margin, &mut keys);
     let mut table =
         TableSweep { profile, job, subject, entries, cache, deadline, progress, searched_shapes: 0 };
     let (shapes, logged) = (entries.len() + table.shapes_to_add(), table.cache.timings.count());
@@ -105,8 +105,9 @@ impl TableSweep<'_, '_> {
                 self.cache.model.estimates(&self.call(entry)?.frame, &Vec::from_iter(&candidates));
             let best_ms = estimates.iter().flatten().copied().fold(f64::INFINITY, f64::min);
             let timed = candidates.iter().zip(estimates).filter_map(|(one, ms)| Some((one.kernel(), ms?)));
-            let timed =
-                timed.filter(|&(_, ms)| self.subject.source == Source::Modelled || !is_hopeless(ms, best_ms));
+            let timed = timed.filter(|&(_, ms)| {
+                self.subject.source == Source::Modelled || self.cache.is_worth_timing(ms, best_ms)
+            });
             // Candidates that come to the same launches are timed once.
             let distinct: BTreeSet<_> = timed.clone().map(|(kernel, ms)| (kernel, ms.to_bits())).collect();
             let share = shapes as f64 / sampled.len() as f64;

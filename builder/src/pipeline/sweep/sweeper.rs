@@ -154,7 +154,8 @@ impl<'a> Sweeper<'a> {
             environment.insert("builder".into(), env!("CARGO_PKG_VERSION").into());
             writer.begin(number, subject.clone(), environment)
         });
-        let mut cache = TimingCache::new(lock(&self.log).take(&subject)?, source, model, keys);
+        let mut cache =
+            TimingCache::new(lock(&self.log).take(&subject)?, source, model, profile.effort.margin, keys);
         (cache.timer, cache.section) = (timer, section);
         let mut table =
             TableSweep { profile, job, subject, entries, cache, deadline, progress, searched_shapes: 0 };

@@ -104,15 +104,14 @@ impl<'a> Ahead<'a> {
 
     /// Gives a kernel the cubin that a pack would have, so that the code that is timed is the code that ships.
     pub(super) fn add_cubin(
-        &mut self,
+        &self,
         id: &KernelId,
         kernel: &mut Kernel<Vec<u8>>,
         progress: &Progress,
     ) -> Result<()> {
-        self.foresee([*id]);
         let Assemblers { assembler, has_said_unknown, .. } = self.assemblers;
         // Waits for the kernel's run, or does it now if it has not begun.
-        assemble(&self.wanted[id], assembler, id, self.capability);
+        self.wanted.get(id).inspect(|run| assemble(run, assembler, id, self.capability));
         let target = Assembler::target(kernel.target, self.capability);
         match assembler.assemble(kernel, target)? {
             Some(assembled) => kernel.cubins.push((target, assembled.cubin)),

@@ -1,7 +1,7 @@
 //! Timings from an attached GPU, whatever the candidates do to it.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     time::{Duration, Instant},
 };
 
@@ -10,6 +10,7 @@ use kernelpack::{
     format::{Argument, Call, Step, Value},
 };
 use kernelpack_kernels::KernelId;
+use rayon::prelude::*;
 
 use super::{
     Ahead, GpuWorker, Model, Outcome, Record, Request, Timer, from_ms,
@@ -47,22 +48,36 @@ pub(super) struct GpuTimer<'t, 'a> {
     pub progress: &'t Progress,
     /// The parameters of those that have failed. One that cost a worker has its kernel, and does not run again.
     pub failed: BTreeMap<String, Option<KernelId>>,
+    /// By parameters, those of the request at hand that are yet to be loaded.
+    pub packs: BTreeMap<String, Result<Vec<u8>>>,
 }
 
 impl GpuTimer<'_, '_> {
-    /// A pack with nothing but the candidate.
-    fn pack(&mut self, candidate: &Candidate) -> Result<Vec<u8>> {
-        let mut bundle = LaunchBundle::generate(&candidate.recipe);
-        if let Some(ahead) = &mut self.ahead {
-            for (id, kernel) in candidate.recipe.kernels.iter().zip(&mut bundle.kernels) {
-                ahead.add_cubin(id, kernel, self.progress)?;
+    /// Makes packs with nothing but one candidate. That takes longer than timing a short call does.
+    fn packer(&self) -> impl Fn(&Candidate) -> Result<Vec<u8>> + Sync {
+        let (Self { operation, ahead, progress, .. }, gpu) = (self, self.worker.attached.gpu());
+        move |candidate| {
+            let mut bundle = LaunchBundle::generate(&candidate.recipe);
+            if let Some(ahead) = ahead {
+                for (id, kernel) in candidate.recipe.kernels.iter().zip(&mut bundle.kernels) {
+                    ahead.add_cubin(id, kernel, progress)?;
+                }
             }
+            Ok(bundle.planner(operation.signature(), operation.contract(), gpu)?.packs()[0]
+                .as_bytes()
+                .to_vec())
         }
-        Ok(bundle
-            .planner(self.operation.signature(), self.operation.contract(), self.worker.attached.gpu())?
-            .packs()[0]
-            .as_bytes()
-            .to_vec())
+    }
+
+    /// Makes, side by side, the packs that the worker lacks and that need not wait for the assembler.
+    fn pack_ahead<'c>(&mut self, candidates: impl Iterator<Item = &'c Candidate>) {
+        let has_cubin = |kernel| self.ahead.as_ref().is_none_or(|ahead| ahead.has_cubin(kernel));
+        let is_due = |one: &&'c Candidate| {
+            self.worker.id(one.params()).is_none() && one.recipe.kernels.iter().all(has_cubin)
+        };
+        let (due, pack) = (Vec::from_iter(candidates.filter(is_due)), self.packer());
+        let packs = due.into_par_iter().map(move |one| (one.params().to_owned(), pack(one))).collect();
+        self.packs = packs;
     }
 
     /// Does nothing if the worker has the candidate already.
@@ -70,7 +85,7 @@ impl GpuTimer<'_, '_> {
         if self.worker.id(candidate.params()).is_some() {
             return Ok(Ok(Reply::Done));
         }
-        match self.pack(candidate) {
+        match self.packs.remove(candidate.params()).unwrap_or_else(|| self.packer()(candidate)) {
             Ok(pack) => self.worker.load(candidate.params(), pack),
             Err(error) => Ok(Ok(Reply::Failed { cause: error.to_string(), is_fatal: false })),
         }
@@ -223,6 +238,7 @@ impl Timer for GpuTimer<'_, '_> {
         if !may_wait {
             return self.ahead.as_ref().is_some_and(|ahead| ahead.has_cubin(kernel));
         }
+        self.foresee(&[*kernel]);
         // Without a cubin, it is the load that compiles. What goes wrong here does so again when it is timed.
         let family = self.operation.family(kernel, &self.worker.attached.gpu());
         family.first().is_some_and(|first| self.load(first).is_ok())
@@ -237,8 +253,12 @@ impl Timer for GpuTimer<'_, '_> {
             let kernels = request.candidates.iter().flat_map(|candidate| &candidate.recipe.kernels);
             self.foresee(&kernels.copied().collect::<Vec<_>>());
             let (mut outcomes, mut twins, mut rival_ms) = (Vec::new(), BTreeMap::new(), request.rival_ms);
-            let finished = request.candidates.iter().try_for_each(|candidate| {
-                let twin: &mut Option<Outcome> = twins.entry(launches(candidate, request.call)).or_default();
+            let all: Vec<_> =
+                request.candidates.par_iter().map(|one| (*one, launches(one, request.call))).collect();
+            let mut seen = BTreeSet::new();
+            self.pack_ahead(all.iter().filter(|(_, launches)| seen.insert(launches)).map(|(one, _)| *one));
+            let finished = all.iter().try_for_each(|(candidate, launches)| {
+                let twin: &mut Option<Outcome> = twins.entry(launches).or_default();
                 if twin.is_none() {
                     *twin = self.screen(request.call, candidate, rival_ms)?;
                 }

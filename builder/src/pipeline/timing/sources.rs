@@ -156,6 +156,7 @@ impl<'a> Sources<'a> {
             longest_wait: Duration::ZERO,
             progress: self.progress,
             failed: Default::default(),
+            packs: Default::default(),
         }))
     }
 

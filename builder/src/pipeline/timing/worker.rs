@@ -15,7 +15,7 @@ use crate::{
 };
 
 /// Beyond this many configurations the worker unloads them all, so that its memory does not grow with the sweep.
-const MOST_LOADED: usize = 1024;
+const MOST_LOADED: usize = 2048;
 
 /// Where the tables of one attached GPU are timed, one after another.
 pub(crate) struct GpuWorker<'a> {
