@@ -25,8 +25,8 @@ pub mod toolchain;
 mod support;
 
 pub use self::{
-    commands::{bench, diff, explain, export, fixtures, probe, report},
-    input::{array, gpu, table, toml},
+    commands::{bench, diff, explain, export, fixtures, init, probe, report},
+    input::{array, dtype, gpu, table, toml},
     learn::{fit, search},
     pack::{inspect, merge, trim, verify},
     pipeline::{build, log, profile, stale, sweep, timing},

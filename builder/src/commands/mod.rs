@@ -7,5 +7,6 @@ pub mod diff;
 pub mod explain;
 pub mod export;
 pub mod fixtures;
+pub mod init;
 pub mod probe;
 pub mod report;

@@ -1,6 +1,8 @@
-//! Readers of the files that people give: tables, arrays, TOML and GPU specifications.
+//! Readers of the files that people give: tables, arrays, TOML, GPU specifications, models and other tools' logs.
 
 pub mod array;
+pub mod dtype;
 pub mod gpu;
 pub mod table;
 pub mod toml;
+pub mod workload;

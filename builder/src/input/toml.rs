@@ -11,6 +11,7 @@ use std::{
 };
 
 use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
+use kernelpack::DType;
 use serde::de::DeserializeOwned;
 use toml::{
     Spanned,
@@ -162,6 +163,11 @@ impl<'a> Node<'a> {
 
     pub fn parsed<T: FromStr<Err: Display>>(self) -> Result<T> {
         self.text()?.parse().map_err(|cause| self.error(cause))
+    }
+
+    /// A type, in [any tool's spelling](super::dtype::parse).
+    pub fn dtype(self) -> Result<DType> {
+        super::dtype::parse(self.text()?).map_err(|cause| self.error(cause))
     }
 
     pub fn flag(self) -> Result<bool> {

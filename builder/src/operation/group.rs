@@ -1,6 +1,6 @@
 //! A profile's group, such as `[[gemm]]`.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use kernelpack::{DType, format::SignatureParts};
 
@@ -22,6 +22,8 @@ pub struct Requests<'a> {
     pub asked: Vec<Request<'a>>,
     /// The signatures that their rows are for, which they may not ask for.
     pub listed: BTreeSet<String>,
+    /// The groups that their files have calls for, each with one such file.
+    pub held: BTreeMap<&'static str, String>,
 }
 
 /// What one group asks for one signature.
@@ -45,7 +47,7 @@ pub(super) fn read<'a>(kind: &Catalogue, group: Node<'a>, requests: &mut Request
     let can_activate = (kind.operations)(DType::F16).iter().any(|one| one.activation().is_some());
     let fields = group
         .table(&Vec::from_iter(KEYS.into_iter().chain(lists).chain(can_activate.then_some("activated"))))?;
-    let read = |list| ShapeList::read(list, format);
+    let read = |list| ShapeList::read(list, format)?.adapted(kind, list, |key| fields.get(key).is_some());
     let pinned = fields.read("pinned", read)?;
     let shapes = match pinned {
         Some(_) => fields.read("shapes", read)?,
@@ -56,8 +58,15 @@ pub(super) fn read<'a>(kind: &Catalogue, group: Node<'a>, requests: &mut Request
     let chosen = format.choices.iter().map(|choice| chosen(&fields, choice)).collect::<Result<Vec<_>>>()?;
     // A group without `types` asks only for the signatures that it has rows for.
     let follows_rows = fields.get("types").is_none();
+    if let Some(cause) = shapes.findings.untyped.as_ref().filter(|_| follows_rows) {
+        return Err(group.error(format_args!("`types` is missing; add, say, `types = [\"f16\"]`. {cause}")));
+    }
+    // So does one of other tools' files, unless it names a layout or the like that any shape suits.
+    let follows_files =
+        shapes.is_foreign() && !(format.has_plain_sizes() && chosen.iter().any(Option::is_some));
 
     for (dtype, named_at) in types(&fields, kind.takes, &row_types)? {
+        let has_rows = row_types.contains(&None) || row_types.contains(&Some(dtype));
         for operation in (kind.operations)(dtype) {
             let parts = SignatureParts::of(operation.signature());
             if !chosen.iter().flatten().all(|names| parts.iter().any(|part| names.contains(&part))) {
@@ -65,7 +74,7 @@ pub(super) fn read<'a>(kind: &Catalogue, group: Node<'a>, requests: &mut Request
             }
             let (mut own, pins) = (shapes.of(&*operation, false)?, pinned.of(&*operation, false)?);
             if own.is_empty() && pins.is_empty() {
-                if follows_rows {
+                if follows_rows || follows_files && has_rows {
                     continue;
                 }
                 own = shapes.of(&*operation, format.has_plain_sizes())?;
@@ -79,14 +88,24 @@ pub(super) fn read<'a>(kind: &Catalogue, group: Node<'a>, requests: &mut Request
                 max_kernels: max_kernels(&fields)?,
                 misaligned: fields.read("misaligned", Node::flag)?.unwrap_or(true),
                 activated: fields.read("activated", Node::flag)?.unwrap_or(false),
-                widen: widen(&fields, !row_types.contains(&None))?,
+                widen: widen(&fields, !row_types.contains(&None) && !shapes.has_model())?,
             });
         }
     }
     let all = row_types.into_iter().flatten().flat_map(kind.operations);
     let signatures = all.map(|operation| operation.signature().to_owned());
     requests.listed.extend(signatures.filter(|one| shapes.singles_out(one) || pinned.singles_out(one)));
+    requests.held.extend(shapes.findings.groups);
     Ok(())
+}
+
+/// `lacking` has files, each with a group that it has calls for and that the profile does not have.
+pub(crate) fn notes_on_lacking(lacking: &BTreeSet<(String, &str)>) -> Vec<String> {
+    let note = |same: &[&(String, &str)]| {
+        let groups = Vec::from_iter(same.iter().map(|(_, group)| format!("[[{group}]]"))).join(", ");
+        format!("{} also has calls for {groups}; without such a group they get no table", same[0].0)
+    };
+    Vec::from_iter(lacking).chunk_by(|a, b| a.0 == b.0).map(note).collect()
 }
 
 pub(crate) fn max_kernels(fields: &Fields) -> Result<usize> {
@@ -110,7 +129,7 @@ fn types<'a>(
     if is_all(list)? {
         return Ok(all);
     }
-    let named = |item: Node<'a>| match item.parsed()? {
+    let named = |item: Node<'a>| match item.dtype()? {
         dtype if takes(dtype) => Ok((dtype, Some(item))),
         DType::S32 => Err(item.error("s32 is only an output type; s8 gives it")),
         dtype => {

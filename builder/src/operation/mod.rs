@@ -25,7 +25,7 @@ use kernelpack_kernels::{KernelId, Traits, baseline};
 use rand_chacha::ChaCha8Rng;
 
 use self::reference::{Inputs, Output, View};
-pub(crate) use self::shape_list::{ShapeList, unknown_suite};
+pub(crate) use self::shape_list::{ShapeList, kinds_of_table, unknown_suite};
 pub use self::{
     arrays::Arrays,
     candidate::{Candidate, Family, Restriction},

@@ -40,17 +40,22 @@ fn range(node: Node) -> Result<Vec<i64>> {
     let fields = node.table(&["from", "to", "steps", "multiple_of"])?;
     let from = fields.require("from", "16")?.integer(1..=MAX_SIZE)?;
     let to = fields.require("to", "4096")?.integer(from..=MAX_SIZE)?;
-    let doublings = libm::log2(to as f64 / from as f64);
     let steps = fields.read("steps", |steps| steps.integer(2..=MAX_SHAPES as u64))?;
-    let steps = steps.unwrap_or(doublings.round().max(1.0) as u64 + 1);
     let multiple = fields.read("multiple_of", |multiple| multiple.integer(1..=MAX_SIZE))?;
+    Ok(spaced(from, to, steps, multiple))
+}
+
+/// The sizes of a range.
+pub(super) fn spaced(from: u64, to: u64, steps: Option<u64>, multiple: Option<u64>) -> Vec<i64> {
+    let doublings = libm::log2(to as f64 / from as f64);
+    let steps = steps.unwrap_or(doublings.round().max(1.0) as u64 + 1);
     let multiple = multiple.unwrap_or(DEFAULT_MULTIPLE) as f64;
     let between = (1..steps - 1).map(|step| {
         let exact = from as f64 * libm::exp2(doublings * step as f64 / (steps - 1) as f64);
         let grain = if exact < multiple { 1.0 } else { multiple };
         (((exact / grain).round() * grain) as u64).clamp(from, to)
     });
-    Ok([from].into_iter().chain(between).chain([to]).map(|size| size as i64).collect())
+    [from].into_iter().chain(between).chain([to]).map(|size| size as i64).collect()
 }
 
 /// The cell of a table that holds a size, which may be 0.

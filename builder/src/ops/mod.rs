@@ -22,7 +22,7 @@ pub use self::subcommand::Described;
 use crate::{
     Error, Result,
     device::{Device, LaunchBundle},
-    operation::{self, BuiltIn, Check, Checked, Kind, Operation},
+    operation::{self, BuiltIn, Catalogue, Check, Checked, Kind, Operation},
 };
 
 static KINDS: &[&dyn Kind] = &[
@@ -54,6 +54,11 @@ pub fn register(kind: &'static dyn Kind) {
 
 pub(crate) fn kinds() -> Vec<&'static dyn Kind> {
     [KINDS, &ADDED.read().unwrap_or_else(PoisonError::into_inner)].concat()
+}
+
+/// The kinds whose operations are known without a profile or a pack.
+pub(crate) fn catalogues() -> Vec<&'static Catalogue> {
+    kinds().into_iter().filter_map(|kind| kind.catalogue()).collect()
 }
 
 /// The operation with a signature, if that is known without a pack.

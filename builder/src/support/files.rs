@@ -2,8 +2,9 @@
 
 use std::{
     collections::BTreeSet,
+    fmt::{self, Display},
     fs::{self, File},
-    io::{self, Read, Write},
+    io::{self, BufRead, BufReader, Read, Write},
     path::{Path, PathBuf},
     sync::{
         Mutex,
@@ -12,6 +13,7 @@ use std::{
 };
 
 use encoding_rs::UTF_8;
+use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::{Compression, read::MultiGzDecoder, write::GzEncoder};
 
 use super::lock;
@@ -27,6 +29,9 @@ const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 const ZIP_MAGIC: &[u8] = b"PK\x03\x04";
 /// Enough of a file to tell its kind.
 const HEAD_BYTES: u64 = 4096;
+/// The same where an application's own output may stand in front of a log.
+const START_BYTES: u64 = 16 << 20;
+const MAX_LINE_BYTES: u64 = 16 << 20;
 
 static STDOUT_IS_CLAIMED: AtomicBool = AtomicBool::new(false);
 
@@ -44,21 +49,12 @@ pub(crate) fn count_as_read(path: &Path) {
 
 /// Reads a text file, plain or gzipped. Lines end in `\n`.
 pub fn read_text(path: &Path) -> Result<String> {
-    let bytes = read_bytes(path)?;
-    let text = decode(&bytes);
-    let cause = match text.contains('\0') {
-        true if bytes.starts_with(ZIP_MAGIC) => {
-            "this is a workbook or a zip archive, not text; save it as CSV"
-        }
-        true => "this is not a text file: it holds zero bytes. UTF-16 needs its byte-order mark",
-        false => return Ok(text),
-    };
-    Err(Error::input(cause).at(path.display()))
+    Opened::new(path)?.into_text()
 }
 
 /// As [`read_text`], for a log, which a crash may have filled with zero bytes.
 pub(crate) fn read_damaged_text(path: &Path) -> Result<String> {
-    Ok(decode(&read_bytes(path)?))
+    Ok(decode(&Opened::new(path)?.into_bytes(MAX_TEXT_BYTES)?))
 }
 
 /// The start of such a file, or as much of that as can be read.
@@ -74,16 +70,79 @@ fn decode(bytes: &[u8]) -> String {
     if text.contains('\r') { text.replace("\r\n", "\n").replace('\r', "\n") } else { text.into() }
 }
 
-fn read_bytes(path: &Path) -> Result<Vec<u8>> {
-    let (place, mut bytes) = (format!("cannot read {}", path.display()), Vec::new());
-    let reader = File::open(path).and_then(expanded).or_input(&place)?;
-    count_as_read(path);
-    if reader.take(MAX_TEXT_BYTES + 1).read_to_end(&mut bytes).or_input(&place)? as u64 > MAX_TEXT_BYTES {
-        return Err(
-            Error::input(format!("it holds more than {} MiB; split it", MAX_TEXT_BYTES >> 20)).at(place)
-        );
+/// A file, plain or gzipped, whose start is looked at before it is read. It is read only once, so it may be a pipe.
+pub(crate) struct Opened<'a> {
+    path: &'a Path,
+    start: Vec<u8>,
+    rest: Box<dyn Read>,
+}
+
+impl<'a> Opened<'a> {
+    pub fn new(path: &'a Path) -> Result<Self> {
+        let (mut rest, mut start) =
+            (File::open(path).and_then(expanded).or_input(unreadable(path))?, Vec::new());
+        count_as_read(path);
+        (&mut rest).take(START_BYTES).read_to_end(&mut start).or_input(unreadable(path))?;
+        Ok(Self { path, start, rest })
     }
-    Ok(bytes)
+
+    pub fn start(&self) -> &[u8] {
+        &self.start
+    }
+
+    pub fn start_text(&self) -> String {
+        decode(&self.start)
+    }
+
+    pub fn into_bytes(self, most: u64) -> Result<Vec<u8>> {
+        let (place, mut bytes) = (unreadable(self.path), self.start);
+        self.rest.take(most + 1 - bytes.len() as u64).read_to_end(&mut bytes).or_input(&place)?;
+        if bytes.len() as u64 > most {
+            return Err(Error::input(format!("it holds more than {} MiB; split it", most >> 20)).at(place));
+        }
+        Ok(bytes)
+    }
+
+    pub fn into_text(self) -> Result<String> {
+        let (path, bytes) = (self.path, self.into_bytes(MAX_TEXT_BYTES)?);
+        let text = decode(&bytes);
+        let cause = match text.contains('\0') {
+            true if bytes.starts_with(ZIP_MAGIC) => {
+                "this is a workbook or a zip archive, not text; save it as CSV"
+            }
+            true => "this is not a text file: it holds zero bytes. UTF-16 needs its byte-order mark",
+            false => return Ok(text),
+        };
+        Err(Error::input(cause).at(path.display()))
+    }
+
+    /// Gives each line with its number, and keeps none, so the file may have any size.
+    pub fn for_each_line(self, mut visit: impl FnMut(usize, &str) -> Result<()>) -> Result<()> {
+        let bytes = io::Cursor::new(self.start).chain(self.rest);
+        let decoded = DecodeReaderBytesBuilder::new().encoding(Some(UTF_8)).bom_override(true).build(bytes);
+        let (mut reader, mut text, mut number) = (BufReader::new(decoded), Vec::new(), 0);
+        while (&mut reader)
+            .take(MAX_LINE_BYTES)
+            .read_until(b'\n', &mut text)
+            .or_input(unreadable(self.path))?
+            > 0
+        {
+            if text.len() as u64 == MAX_LINE_BYTES {
+                let cause = format!("line {} is longer than {} MiB", number + 1, MAX_LINE_BYTES >> 20);
+                return Err(Error::input(cause).at(self.path.display()));
+            }
+            for line in String::from_utf8_lossy(&text).trim_end_matches(['\n', '\r']).split('\r') {
+                number += 1;
+                visit(number, line)?;
+            }
+            text.clear();
+        }
+        Ok(())
+    }
+}
+
+fn unreadable(path: &Path) -> impl Display {
+    fmt::from_fn(|f| write!(f, "cannot read {}", path.display()))
 }
 
 fn expanded(mut file: File) -> io::Result<Box<dyn Read>> {

@@ -1,23 +1,27 @@
 //! The shapes that each signature is timed on.
 
-use std::{cmp::Reverse, collections::BTreeMap, path::Path};
+use std::{collections::BTreeMap, path::Path};
 
-use kernelpack::format::{KeyDefault, ShapeKey};
 use kernelpack_kernels::baseline::Operation;
 use kernelpack_profiles::Suite;
 
 use crate::{
     Error, Result,
-    input::table::{Columns, Table},
-    operation::{BuiltIn, Catalogue, Shape, ShapeList, unknown_suite},
+    input::{
+        table::Table,
+        workload::{Dims, Entries, ShapeFile},
+    },
+    operation::{BuiltIn, Catalogue, Shape, ShapeList, kinds_of_table, unknown_suite},
     ops,
-    support::files,
 };
 
 /// Lists of shapes for any operations.
 pub struct Lists {
     lists: Vec<List>,
+    /// Models, and other libraries' logs.
+    foreign: Vec<Entries>,
     gemms: Vec<Shape>,
+    notes: Vec<String>,
 }
 
 struct List {
@@ -25,84 +29,86 @@ struct List {
     table: Table,
     /// Whether its rows are timed in every layout. A record of calls says which matter.
     is_for_all: bool,
-    /// On the sizes in a user's file.
-    note: Option<String>,
 }
 
 impl Lists {
-    /// Each of `suites` is the name of a built-in one, or the path of a CSV file.
+    /// Each of `suites` is the name of a built-in one, or the path of a file of shapes.
     pub fn read(suites: &[String], gemms: &[[usize; 4]]) -> Result<Self> {
-        let (kinds, mut lists) =
-            (Vec::from_iter(ops::kinds().into_iter().filter_map(|kind| kind.catalogue())), Vec::new());
+        let gemms =
+            gemms.iter().map(|sizes| sizes.map(|size| i64::try_from(size).unwrap_or(i64::MAX)).to_vec());
+        let mut all =
+            Self { lists: Vec::new(), foreign: Vec::new(), gemms: gemms.collect(), notes: Vec::new() };
         for given in suites {
-            let before = lists.len();
-            for &kind in &kinds {
+            let before = all.lists.len();
+            for kind in ops::catalogues() {
                 for suite in kind.shapes.suites().filter(|suite| suite.name.eq_ignore_ascii_case(given)) {
                     let table = Table::parse(suite.name, suite.csv, kind.shapes.header)?;
                     let is_for_all = kind.shapes.has_plain_sizes() && table.column("dtype").is_none();
-                    lists.push(List { kind, table, is_for_all, note: None });
+                    all.lists.push(List { kind, table, is_for_all });
                 }
             }
-            if lists.len() == before {
-                lists.extend(read_file(given, &kinds)?);
+            if all.lists.len() == before {
+                all.read_file(given)?;
             }
         }
-        let gemms =
-            gemms.iter().map(|sizes| sizes.map(|size| i64::try_from(size).unwrap_or(i64::MAX)).to_vec());
-        Ok(Self { lists, gemms: gemms.collect() })
+        Ok(all)
     }
 
-    /// What the tables' reader had to say.
+    fn read_file(&mut self, given: &str) -> Result<()> {
+        if !given.contains(['.', '/', '\\']) && !Path::new(given).is_file() {
+            return Err(Error::input(unknown_suite(given, Suite::all().iter(), "the path of a CSV file")));
+        }
+        match ShapeFile::read(Path::new(given), &Dims::new())? {
+            ShapeFile::Table(text) => {
+                for (kind, table) in kinds_of_table(given, &text, &ops::catalogues())? {
+                    self.notes.extend(kind.shapes.note_on_sizes(&table));
+                    self.lists.push(List { kind, table, is_for_all: false });
+                }
+            }
+            ShapeFile::Foreign(entries) => {
+                self.notes.extend(entries.notes.clone());
+                for kind in ops::catalogues() {
+                    self.notes.extend(ShapeList::from_entries(&entries, &kind.shapes)?.keep_usable(kind));
+                }
+                self.foreign.push(entries);
+            }
+        }
+        Ok(())
+    }
+
+    /// What the files' readers had to say.
     pub fn notes(&self) -> impl Iterator<Item = &String> {
-        self.lists.iter().flat_map(|list| list.table.notes().iter().chain(&list.note))
+        self.lists.iter().flat_map(|list| list.table.notes()).chain(&self.notes)
     }
 
     /// Whether nothing is listed at all.
     pub fn is_empty(&self) -> bool {
-        self.lists.is_empty() && self.gemms.is_empty()
+        self.lists.is_empty() && self.foreign.is_empty() && self.gemms.is_empty()
     }
 
     /// One shape for each row, and each shape once, with the sum of its weights.
     pub fn of(&self, operation: &dyn BuiltIn) -> Result<Vec<(Shape, f64)>> {
         let gemms = self.gemms.iter().filter(|_| matches!(operation.routine(), Some(Operation::Gemm(_))));
         let mut listed: Vec<_> = gemms.map(|shape| (shape.clone(), 1.0)).collect();
-        for list in self.lists.iter().filter(|list| list.kind.find(operation.signature()).is_some()) {
-            let rows =
-                ShapeList::from_table(&list.table, &list.kind.shapes)?.by_row(operation, list.is_for_all)?;
-            listed.extend(rows.into_iter().map(|(mut shapes, weight)| (shapes.swap_remove(0), weight)));
+        let (is_own, mut rows) = (|kind: &Catalogue| kind.find(operation.signature()).is_some(), Vec::new());
+        for list in self.lists.iter().filter(|list| is_own(list.kind)) {
+            rows.extend(
+                ShapeList::from_table(&list.table, &list.kind.shapes)?
+                    .0
+                    .by_row(operation, list.is_for_all)?,
+            );
         }
+        for kind in ops::catalogues().into_iter().filter(|kind| is_own(kind)) {
+            for entries in &self.foreign {
+                let mut list = ShapeList::from_entries(entries, &kind.shapes)?;
+                list.free_models(&kind.shapes, true, |choice| !choice.is_transposition);
+                list.keep_usable(kind);
+                rows.extend(list.by_row(operation, false)?);
+            }
+        }
+        listed.extend(rows.into_iter().map(|(mut shapes, weight)| (shapes.swap_remove(0), weight)));
         let mut weights = BTreeMap::<_, f64>::new();
         listed.iter().for_each(|(shape, weight)| *weights.entry(shape.clone()).or_default() += weight);
         Ok(listed.iter().filter_map(|(shape, _)| weights.remove_entry(shape)).collect())
     }
-}
-
-/// A file is for the kind that knows most of its columns, and then for the one that misses fewest. Among equals,
-/// the file's name decides, as the recorder gives it. Failing that, it is for all that have the very same keys.
-fn read_file(given: &str, kinds: &[&'static Catalogue]) -> Result<Vec<List>> {
-    if !given.contains(['.', '/', '\\']) && !Path::new(given).is_file() {
-        return Err(Error::input(unknown_suite(given, Suite::all().iter(), "the path of a CSV file")));
-    }
-    let text = files::read_text(Path::new(given))?;
-    let read = |kind: &'static Catalogue| {
-        let table = Table::parse(given, &text, kind.shapes.header)?;
-        Ok(List { kind, note: kind.shapes.note_on_sizes(&table), table, is_for_all: false })
-    };
-    let lists = kinds.iter().copied().filter(|kind| Table::has_header(&text, kind.shapes.header)).map(read);
-    let fit = |List { kind, table, .. }: &List| {
-        let has = |name| Columns::of(table).optional(name) != Ok(None);
-        let (found, lacking): (Vec<&ShapeKey>, Vec<_>) =
-            kind.shapes.keys.iter().partition(|key| has(key.name));
-        (
-            Reverse(found.len() + kind.shapes.choices.iter().filter(|choice| has(choice.column)).count()),
-            lacking.iter().filter(|key| matches!(key.default, KeyDefault::Required { .. })).count(),
-            Path::new(given).file_stem().is_none_or(|stem| stem != kind.shapes.name),
-        )
-    };
-    let mut lists = lists.collect::<Result<Vec<_>>>()?;
-    // Without any kind's header, the first says what is missing.
-    let Some(best) = lists.iter().min_by_key(|list| fit(list)) else { return Ok(vec![read(kinds[0])?]) };
-    let best = (fit(best), best.kind.shapes.keys);
-    lists.retain(|list| (fit(list), list.kind.shapes.keys) == best);
-    Ok(lists)
 }

@@ -17,6 +17,12 @@ const ALIASES: [(&str, &[&str]); 9] = [
     ("padding", &["pad", "pads"]),
     ("dilation", &["dilations"]),
 ];
+/// What the inputs' type is called where the output's has a column too.
+#[rustfmt::skip]
+const INPUT_TYPES: [&str; 9] =
+    ["a_type", "a_dtype", "type_a", "dtype_a", "in_type", "in_dtype", "dtype_in", "input_type", "input_dtype"];
+/// BLAS's name for the type of the output D, which is `dtype` but for its punctuation.
+const OUTPUT_TYPE: [&str; 2] = ["d_type", "d type"];
 /// The names that a slip in is refused. Add none: a file that was read would then be refused.
 #[rustfmt::skip]
 const MISSPELT: [&str; 15] = [
@@ -59,6 +65,26 @@ impl<'a> Columns<'a> {
             }
         }
         Ok(found.pop())
+    }
+
+    /// The column of the inputs' type. An output's stays among those that are not read.
+    pub fn input_type(&mut self) -> Result<Option<Column>> {
+        let (table, output) = (self.table, self.output_type());
+        self.left.retain(|&column| Some(column) != output);
+        let mut found = self.optional("dtype")?;
+        if found.is_none() {
+            // `input_type` may as well say `image`.
+            let has_types = |&column: &Column| table.is_empty() || table.dtype(0, column).is_ok();
+            found = INPUT_TYPES.iter().filter_map(|name| table.column(name)).find(has_types);
+            self.left.retain(|&column| Some(column) != found);
+        }
+        self.left.extend(output);
+        Ok(found)
+    }
+
+    pub fn output_type(&self) -> Option<Column> {
+        let is_output = |&column: &Column| OUTPUT_TYPE.contains(&&*self.table.name(column).to_lowercase());
+        self.table.columns().find(is_output)
     }
 
     /// The columns that give a GEMM's layout.

@@ -18,6 +18,8 @@ mod writer;
 
 use std::{borrow::Cow, fmt::Display, path::Path, str::FromStr, sync::OnceLock};
 
+use kernelpack::DType;
+
 pub(crate) use self::{
     columns::{Columns, LayoutColumns},
     writer::Writer,
@@ -280,6 +282,11 @@ impl Table {
         self.text(row, column).parse().map_err(|cause| self.error(row, column, cause))
     }
 
+    /// A type, in [any tool's spelling](super::dtype::parse).
+    pub fn dtype(&self, row: usize, column: Column) -> Result<DType> {
+        super::dtype::parse(self.text(row, column)).map_err(|cause| self.error(row, column, cause))
+    }
+
     /// A cell as a number if it is one, else as text. Among labels such as `128,64`, so is `128,128`.
     #[inline]
     pub fn value(&self, row: usize, column: Column) -> Result<Value> {
@@ -368,6 +375,10 @@ impl Table {
     /// Bad input in one row.
     pub fn row_error(&self, row: usize, cause: impl Display) -> Error {
         Error::input(cause).at(self.place(row))
+    }
+
+    pub(crate) fn line(&self, row: usize) -> u32 {
+        self.lines[row]
     }
 
     /// The file and the line of a row.

@@ -1,6 +1,13 @@
-//! The one reader of shapes: lists of sizes, inline tables, CSV files and suites. An operation's keys drive it.
+//! The one reader of shapes: lists of sizes, inline tables, files and suites. An operation's keys drive it.
 
-use std::{collections::BTreeSet, ops::RangeInclusive};
+mod draft;
+mod foreign;
+mod tables;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::RangeInclusive,
+};
 
 use kernelpack::{
     DType,
@@ -8,6 +15,7 @@ use kernelpack::{
 };
 use kernelpack_profiles::Suite;
 
+pub(crate) use self::tables::kinds_of_table;
 use super::{
     BuiltIn, Shape, Values,
     sizes::{self, MAX_SHAPES, MAX_SIZE, MAX_WEIGHT},
@@ -15,14 +23,13 @@ use super::{
 use crate::{
     Error, Result,
     input::{
-        table::{Column, Columns, Table},
+        table::{Columns, Table},
         toml::Node,
+        workload::{Dims, ShapeFile},
     },
-    support::{closest, files::UNKNOWN_CHARACTER},
+    support::{closest, files},
 };
 
-const BETWEEN_AXES: [char; 6] = ['x', 'X', '×', UNKNOWN_CHARACTER, ',', ' '];
-const BRACKETS: [char; 4] = ['(', ')', '[', ']'];
 const SIZE: &str = "size";
 const RANKS: RangeInclusive<usize> = 1..=3;
 
@@ -59,13 +66,35 @@ struct Row {
     dtype: Option<DType>,
     /// For each of the format's choices.
     parts: Vec<Option<&'static str>>,
-    /// Where a table has it.
+    /// Where a file has it.
     place: Option<String>,
+    origin: Origin,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Origin {
+    /// Written for kernelpack, so that a shape which cannot be used is a mistake.
+    Own,
+    /// Another library's log or benchmark.
+    Log,
+    Model,
+}
+
+/// What files say besides their rows.
+#[derive(Default)]
+pub(crate) struct Findings {
+    /// The groups that they have calls for, each with the first such file.
+    pub groups: BTreeMap<&'static str, String>,
+    /// Why rows have no type, though their file names one.
+    pub untyped: Option<String>,
 }
 
 /// Weighted shapes in the order of their text, each with the item of a profile that gave it.
 #[derive(Default)]
-pub(crate) struct ShapeList<'a>(Vec<(Row, Option<Node<'a>>)>);
+pub(crate) struct ShapeList<'a> {
+    rows: Vec<(Row, Option<Node<'a>>)>,
+    pub findings: Findings,
+}
 
 impl<'a> ShapeList<'a> {
     pub fn read(list: Node<'a>, format: &ShapeFormat) -> Result<Self> {
@@ -73,30 +102,39 @@ impl<'a> ShapeList<'a> {
         let is_one_shape = format.has_plain_sizes()
             && format.keys.len() > 1
             && items.iter().all(|item| item.as_number().is_some());
-        let mut rows = Vec::new();
+        let (mut rows, mut findings) = (Vec::new(), Findings::default());
         for item in if is_one_shape { vec![list] } else { items } {
-            rows.extend(format.read_item(item)?.into_iter().map(|row| (row, Some(item))));
+            rows.extend(format.read_item(item, &mut findings)?.into_iter().map(|row| (row, Some(item))));
             if rows.len() > MAX_SHAPES {
                 return Err(item.error(format_args!("with these there are more than {MAX_SHAPES} shapes")));
             }
         }
-        Ok(Self(rows))
+        Ok(Self { rows, findings })
     }
 
-    pub fn from_table(table: &Table, format: &ShapeFormat) -> Result<Self> {
-        let mut columns = Columns::of(table);
-        let rows = format.read_rows(&mut columns)?;
-        columns.finish().map(|_| Self(rows.into_iter().map(|row| (row, None)).collect()))
+    /// With the notes on how it was read.
+    pub fn from_table(table: &Table, format: &ShapeFormat) -> Result<(Self, Vec<String>)> {
+        let mut findings = Findings::default();
+        let (rows, notes) = format.read_table(table, &mut findings)?;
+        Ok((Self { findings, ..Self::of_rows(rows) }, notes))
+    }
+
+    fn of_rows(rows: Vec<Row>) -> Self {
+        Self { rows: rows.into_iter().map(|row| (row, None)).collect(), findings: Findings::default() }
+    }
+
+    pub fn append(&mut self, other: Self) {
+        self.rows.extend(other.rows);
     }
 
     /// The type of each row, where it has one.
     pub fn types(&self) -> impl Iterator<Item = Option<DType>> {
-        self.0.iter().map(|(row, _)| row.dtype)
+        self.rows.iter().map(|(row, _)| row.dtype)
     }
 
     /// Whether some row is for this signature and no other.
     pub fn singles_out(&self, signature: &str) -> bool {
-        let (mut rows, signature) = (self.0.iter(), SignatureParts::of(signature));
+        let (mut rows, signature) = (self.rows.iter(), SignatureParts::of(signature));
         rows.any(|(row, _)| row.dtype.is_some() && !row.parts.contains(&None) && row.is_for(signature))
     }
 
@@ -133,7 +171,7 @@ impl<'a> ShapeList<'a> {
             let at_item = |error| item.iter().fold(error, |error, item| item.error(error));
             Ok((shapes.map_err(at_row).map_err(at_item)?, row.weight))
         };
-        self.0.iter().filter(|(row, _)| is_wanted(row)).map(convert).collect()
+        self.rows.iter().filter(|(row, _)| is_wanted(row)).map(convert).collect()
     }
 }
 
@@ -192,40 +230,26 @@ impl ShapeFormat {
         self.keys.iter().any(|key| key.name == SIZE && key.form == Form::Geometry)
     }
 
-    /// The note on a user's table that has a bare number as a `size`. The recorder means what it writes.
-    pub fn note_on_sizes(&self, table: &Table) -> Option<String> {
-        let is_recorded = ["dtype", "layout", "count"].iter().all(|name| table.column(name).is_some());
-        let column = table.column(SIZE).filter(|_| self.has_image_size() && !is_recorded)?;
-        let is_bare = |&row: &usize| {
-            !table.text(row, column).contains(BRACKETS)
-                && read_cell(table, row, column, Form::Geometry).is_ok_and(|numbers| numbers.len() == 1)
-        };
-        let mut rows = (0..table.len()).filter(is_bare);
-        let first = rows.next()?;
-        let (place, size) = (table.place(first), table.text(first, column));
-        let others = match rows.count() {
-            0 => String::new(),
-            count => format!(", here and in {count} more of the rows"),
-        };
-        Some(format!(
-            "{place}: a `size` of one number means one dimension{others}; write {size}x{size} for two, or [{size}] for \
-             one without this note"
-        ))
-    }
-
     fn empty_row(&self) -> Row {
         let values = Values { keys: self.keys, numbers: vec![Vec::new(); self.keys.len()] };
-        Row { values, weight: 1.0, dtype: None, parts: vec![None; self.choices.len()], place: None }
+        Row {
+            values,
+            weight: 1.0,
+            dtype: None,
+            parts: vec![None; self.choices.len()],
+            place: None,
+            origin: Origin::Own,
+        }
     }
 
-    fn read_item(&self, item: Node) -> Result<Vec<Row>> {
+    fn read_item(&self, item: Node, findings: &mut Findings) -> Result<Vec<Row>> {
         let is_sizes = item.is_list() || item.as_number().is_some();
         match item.as_text() {
             Some(name) if name.contains(['.', '/', '\\']) || self.suites().next().is_none() => {
-                self.read_file(item)
+                self.read_file(item, &Dims::new(), findings)
             }
             Some(_) => self.read_suite(item),
-            None if item.is_table() => self.read_inline_table(item),
+            None if item.is_table() => self.read_inline_table(item, findings),
             None if is_sizes && self.has_plain_sizes() => self.read_sizes(item).map(|row| vec![row]),
             None => {
                 let example = |key: &ShapeKey| match key.default {
@@ -261,18 +285,32 @@ impl ShapeFormat {
     }
 
     /// Its keys replace those of the suite or the file that it names.
-    fn read_inline_table(&self, item: Node) -> Result<Vec<Row>> {
+    fn read_inline_table(&self, item: Node, findings: &mut Findings) -> Result<Vec<Row>> {
         let names = Vec::from_iter(self.keys.iter().map(|key| key.name));
-        let fields = item.table(&[&names[..], &["weight", "suite", "csv"]].concat())?;
-        // A user's dimension may have one of those three names.
+        let fields = item.table(&[&names[..], &["weight", "suite", "csv", "file", "dims"]].concat())?;
+        // A user's dimension may have one of those names.
         let other = |key| fields.get(key).filter(|_| !names.contains(&key));
         let has_sizes = self.has_plain_sizes() && names.iter().any(|key| fields.get(key).is_some());
-        let mut rows = match (other("suite"), other("csv"), has_sizes) {
+        let file = match (other("file"), other("csv"), other("dims")) {
+            (Some(_), Some(second), _) => {
+                return Err(second.error("`csv` is another name for `file`; give one"));
+            }
+            (None, None, Some(dims)) => {
+                return Err(dims.error("`dims` is for a model; add, say, `file = \"model.onnx\"`"));
+            }
+            (file, csv, _) => file.or(csv),
+        };
+        let dims = other("dims").map(read_dims).transpose()?.unwrap_or_default();
+        let mut rows = match (other("suite"), file, has_sizes) {
             (None, None, _) => vec![self.empty_row()],
             (Some(name), None, false) => self.read_suite(name)?,
-            (None, Some(path), false) => self.read_file(path)?,
-            (.., true) => return Err(item.error("give only one of a `suite`, a `csv` file, and sizes")),
-            _ => return Err(item.error("give only one of a `suite` and a `csv` file")),
+            (None, Some(path), false) => self.read_file(path, &dims, findings)?,
+            (.., true) => {
+                return Err(
+                    item.error("give only one of a `suite`, a `file`, and sizes; a model takes `dims`")
+                );
+            }
+            _ => return Err(item.error("give only one of a `suite` and a `file`")),
         };
         let choices = self.keys.iter().map(|key| fields.read(key.name, |node| read_choices(node, key.form)));
         let choices = choices.collect::<Result<Vec<_>>>()?;
@@ -309,64 +347,28 @@ impl ShapeFormat {
         self.read_rows(&mut Columns::of(&Table::parse(suite.name, suite.csv, self.header)?))
     }
 
-    fn read_file(&self, path: Node) -> Result<Vec<Row>> {
-        let rows = Table::read(&path.path()?, self.header).and_then(|table| {
-            if table.len() > MAX_SHAPES {
-                return Err(Error::input(format!("it has {} rows; the limit is {MAX_SHAPES}", table.len())));
+    fn read_file(&self, path: Node, dims: &Dims, findings: &mut Findings) -> Result<Vec<Row>> {
+        let file = path.path()?;
+        // No other tool knows a user's operation.
+        let contents = match self.has_types || !dims.is_empty() {
+            true => ShapeFile::read(&file, dims),
+            false => files::read_text(&file).map(ShapeFile::Table),
+        };
+        let read = contents.and_then(|contents| match contents {
+            ShapeFile::Table(text) => {
+                self.read_table(&Table::parse(&file.display().to_string(), &text, self.header)?, findings)
             }
-            let mut columns = Columns::of(&table);
-            let rows = self.read_rows(&mut columns)?;
-            path.note(self.note_on_sizes(&table));
-            columns.finish().map(|note| path.note(note)).map(|()| rows)
+            ShapeFile::Foreign(entries) => {
+                self.read_entries(&entries, findings).map(|rows| (rows, entries.notes))
+            }
         });
-        match rows.map_err(|error| path.error(error))? {
-            rows if rows.is_empty() => Err(path.error("this file lists no shape with any work in it")),
-            rows => Ok(rows),
+        let (rows, notes) = read.map_err(|error| path.error(error))?;
+        notes.into_iter().for_each(|note| path.note(Some(note)));
+        if rows.is_empty() {
+            Err(path.error("this file lists no shape with any work in it"))
+        } else {
+            Ok(rows)
         }
-    }
-
-    /// Rows with a size, a batch or a weight of 0 are left out: a record of real calls may well have them. In an image's,
-    /// only the batch counts as such a size.
-    fn read_rows(&self, columns: &mut Columns) -> Result<Vec<Row>> {
-        let (table, is_needed) = (columns.table, |key: &ShapeKey| self.header.contains(&key.name));
-        let find = |key: &ShapeKey| {
-            if is_needed(key) { columns.require(key.name).map(Some) } else { columns.optional(key.name) }
-        };
-        let cells = self.keys.iter().map(find).collect::<Result<Vec<_>>>()?;
-        let dtype = if self.has_types { columns.optional("dtype")? } else { None };
-        let find = |choice: &Choice| match choice.is_transposition {
-            true => Ok((None, Some(columns.layout()?))),
-            false => Ok((columns.optional(choice.column)?, None)),
-        };
-        let choices = self.choices.iter().map(find).collect::<Result<Vec<_>>>()?;
-        let (weight, mut rows) = (columns.optional("weight")?, Vec::new());
-        for row in 0..table.len() {
-            let filled = |column| table.filled(row, column);
-            let numbers = self.keys.iter().zip(&cells).map(|(key, &column)| {
-                let column = if is_needed(key) { column } else { filled(column) };
-                column.map_or(Ok(Vec::new()), |column| read_cell(table, row, column, key.form))
-            });
-            let parts = self.choices.iter().zip(&choices).map(|(choice, (column, transposition))| {
-                let parse = |column| {
-                    (choice.parse)(table.text(row, column)).map_err(|cause| table.error(row, column, cause))
-                };
-                match transposition {
-                    Some(layout) => Ok(layout.read(table, row)?.map(|layout| layout.name())),
-                    None => filled(*column).map(parse).transpose(),
-                }
-            });
-            rows.push(Row {
-                values: Values { keys: self.keys, numbers: numbers.collect::<Result<_>>()? },
-                weight: filled(weight).map_or(Ok(1.0), |column| sizes::weight(table, row, column))?,
-                dtype: filled(dtype).map(|column| table.parsed(row, column)).transpose()?,
-                parts: parts.collect::<Result<_>>()?,
-                place: Some(table.place(row)),
-            });
-        }
-        let sizes = if self.has_image_size() { &[] } else { self.header };
-        let is_empty = |row: &Row| sizes.iter().chain(&["batch"]).any(|key| row.values.all(key) == [0]);
-        rows.retain(|row| row.weight > 0.0 && !is_empty(row));
-        Ok(rows)
     }
 }
 
@@ -384,6 +386,15 @@ pub(crate) fn unknown_suite(
     format!("unknown suite `{given}`; {advice}")
 }
 
+fn read_dims(table: Node) -> Result<Dims> {
+    let values = |node: Node| match node.as_integer() {
+        // A cache may be empty.
+        Some(0) => Ok(vec![0]),
+        _ => sizes::sizes(node),
+    };
+    table.entries()?.into_iter().map(|(name, node)| Ok((name.to_owned(), values(node)?))).collect()
+}
+
 /// In a profile, a list or a range of counts or of types makes a shape for each.
 fn read_choices(node: Node, form: Form) -> Result<Vec<Vec<usize>>> {
     Ok(match form {
@@ -396,33 +407,8 @@ fn read_choices(node: Node, form: Form) -> Result<Vec<Vec<usize>>> {
             vec![numbers.collect::<Result<_>>()?]
         }
         Form::Flag => vec![vec![node.flag()?.into()]],
-        Form::Type => node
-            .items()?
-            .into_iter()
-            .map(|item| Ok(vec![item.parsed::<DType>()? as usize]))
-            .collect::<Result<_>>()?,
-    })
-}
-
-fn read_cell(table: &Table, row: usize, column: Column, form: Form) -> Result<Vec<usize>> {
-    let text = table.text(row, column);
-    Ok(match form {
-        Form::Flag => vec![table.flag(row, column)?.into()],
-        Form::Type => vec![table.parsed::<DType>(row, column)? as usize],
-        Form::Geometry if text.contains([',', ' ']) && table.integer::<i64>(row, column).is_ok() => {
-            let several = text.replace([',', ' '], "x");
-            let cause =
-                format_args!("`{text}` could be one number or several; write {several}, or plain digits");
-            return Err(table.error(row, column, cause));
+        Form::Type => {
+            node.items()?.into_iter().map(|item| Ok(vec![item.dtype()? as usize])).collect::<Result<_>>()?
         }
-        Form::Geometry if text.contains(BETWEEN_AXES) || text.contains(['(', '[']) => {
-            let numbers = text.trim_matches(BRACKETS).split(BETWEEN_AXES).filter(|one| !one.is_empty());
-            let numbers = numbers.map(|number| number.parse().ok()).collect::<Option<Vec<_>>>();
-            let refusal = format_args!("`{text}` is not one to three whole numbers, such as 56x56");
-            numbers
-                .filter(|all| RANKS.contains(&all.len()))
-                .ok_or_else(|| table.error(row, column, refusal))?
-        }
-        Form::Geometry | Form::Count => vec![sizes::size_in(table, row, column)? as usize],
     })
 }
