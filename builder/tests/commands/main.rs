@@ -38,3 +38,4 @@ mod trusting;
 mod tuning;
 mod unattended;
 mod verifying;
+mod workloads;

@@ -95,7 +95,8 @@ impl<'a> Columns<'a> {
     /// The table's notes, and one on the columns that are left. One that is a slip away from a lacking one is an error.
     pub fn finish(self) -> Result<Option<String>> {
         let (source, left) = (self.table.source(), self.left.iter().map(|&column| self.table.name(column)));
-        for given in left.clone() {
+        let output = self.output_type().map(|column| self.table.name(column));
+        for given in left.clone().filter(|&name| Some(name) != output) {
             let spelling = given.to_lowercase();
             let is_meant = |name: &&&str| {
                 MISSPELT.contains(name)

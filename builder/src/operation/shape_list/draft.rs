@@ -68,25 +68,27 @@ fn items(rows: &[&Row], keys: &[ShapeKey]) -> Vec<Item> {
         rows.iter().map(|row| Item { numbers: row.values.numbers.clone(), weight: row.weight }),
     );
     let varying = VARYING.iter().filter_map(|name| keys.iter().position(|key| key.name == *name));
+    // A model's weights are only a guess at how it is used.
+    let is_counted = rows.iter().all(|row| row.origin != Origin::Model);
     for index in varying {
-        items = joined(items, index, 1);
+        items = joined(items, index, 1, is_counted);
     }
     // Only a product's other sizes take any value: the keys of a growing cache are its n or its k.
     for index in (0..keys.len()).filter(|&index| ["n", "k"].contains(&keys[index].name)) {
-        items = joined(items, index, FEW + 1);
+        items = joined(items, index, FEW + 1, is_counted);
     }
     items
 }
 
 /// Joins items that differ only in one count, where there are at least so many. The order of the first ones stays.
-fn joined(items: Vec<Item>, index: usize, least: usize) -> Vec<Item> {
+fn joined(items: Vec<Item>, index: usize, least: usize, is_counted: bool) -> Vec<Item> {
     let mut series = BTreeMap::<_, (usize, Vec<Item>)>::new();
     for (order, item) in items.into_iter().enumerate() {
         let mut others = item.numbers.clone();
         let is_set = std::mem::take(&mut others[index]).iter().any(|&size| size > 0);
         series.entry((others, is_set)).or_insert((order, Vec::new())).1.push(item);
     }
-    let join = |items: Vec<Item>| {
+    let join = |mut items: Vec<Item>| {
         if items.len() < least {
             return items;
         }
@@ -94,7 +96,12 @@ fn joined(items: Vec<Item>, index: usize, least: usize) -> Vec<Item> {
         numbers[index] = items.iter().flat_map(|item| item.numbers[index].clone()).collect();
         numbers[index].sort_unstable();
         numbers[index].dedup();
-        vec![Item { numbers, weight: items.iter().map(|item| item.weight).sum() }]
+        // A range spreads its weight evenly, so a size that is called more than all others keeps an item of its own.
+        let total = |items: &[Item]| items.iter().map(|item| item.weight).sum::<f64>();
+        let half = total(&items) / 2.0;
+        let mut kept = Vec::from_iter(items.extract_if(.., |item| is_counted && item.weight > half));
+        kept.extend((!items.is_empty()).then(|| Item { numbers, weight: total(&items) }));
+        kept
     };
     BTreeMap::from_iter(series.into_values()).into_values().flat_map(join).collect()
 }

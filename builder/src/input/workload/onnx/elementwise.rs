@@ -8,7 +8,7 @@ use super::{
 /// Their first output has the shape and the type of their first input.
 #[rustfmt::skip]
 const SHAPE_KEEPING: &[&str] = &[
-    "Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "BatchNormalization", "BiasAdd", "BiasGelu", "BitwiseNot", "Celu",
+    "Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "BatchNormalization", "Bernoulli", "BiasAdd", "BiasGelu", "Celu",
     "Clip", "Cos", "Cosh", "CumSum", "Elu", "Erf", "Exp", "FastGelu", "Gelu", "GroupNorm", "GroupNormalization",
     "HardSigmoid", "HardSwish", "Hardmax", "InstanceNormalization", "LRN", "LeakyRelu", "Log", "LpNormalization",
     "MeanVarianceNormalization", "Mish", "PRelu", "QLinearLeakyRelu", "QLinearSigmoid", "QuickGelu", "RandomNormalLike",
@@ -29,6 +29,9 @@ pub(super) fn output(step: &Step) -> Option<Tensor> {
         "DequantizeLinear" => retyped(step.input(1).map_or(F32, |scale| scale.element)),
         "IsNaN" | "IsInf" => retyped(BOOL),
         "QLinearAdd" | "QLinearMul" => first.like(broadcast(&first.shape, &step.input(3)?.shape)?),
+        "BitShift" | "BitwiseAnd" | "BitwiseNot" | "BitwiseOr" | "BitwiseXor" => {
+            first.like(broadcast(&first.shape, &(*step.inputs.last()?)?.shape)?)
+        }
         "Neg" => mapped(|x| -x),
         "Abs" => mapped(f64::abs),
         "Floor" => mapped(f64::floor),

@@ -18,7 +18,8 @@ pub(super) fn outputs(step: &Step) -> Option<Vec<Tensor>> {
         "Constant" => constant(step).map(|output| vec![output]),
         "Split" => split(step, step.input(0)?),
         "DynamicQuantizeLinear" => {
-            let (input, scale, zero) = (step.input(0)?, Tensor::new(F32, Vec::new())?, Tensor::new(U8, Vec::new())?);
+            let (input, scale, zero) =
+                (step.input(0)?, Tensor::new(F32, Vec::new())?, Tensor::new(U8, Vec::new())?);
             Some(vec![zero.like(input.shape.clone())?, scale, zero])
         }
         "TopK" => {
@@ -94,6 +95,19 @@ fn single(step: &Step, input: &Tensor) -> Option<Tensor> {
                 _ => input.like(vec![n, c.saturating_mul(block * block), h / block, w / block]),
             }
         }
+        "RoiAlign" => {
+            let [height, width] = ["output_height", "output_width"].map(|name| step.integer(name, 1));
+            input.like(vec![*step.input(1)?.shape.first()?, *input.shape.get(1)?, height, width])
+        }
+        "OneHot" => {
+            let mut shape = input.shape.clone();
+            shape.insert(
+                place(step.integer("axis", -1), input.rank() + 1)?,
+                step.input(1)?.integers()?.pop()?,
+            );
+            step.input(2)?.like(shape)
+        }
+        "STFT" => stft(step, input),
         "GridSample" => {
             input.like([input.shape.get(..2)?, step.input(1)?.shape.split_last()?.1.get(1..)?].concat())
         }
@@ -224,6 +238,14 @@ fn pad(step: &Step, input: &Tensor) -> Option<Tensor> {
         *size = size.saturating_add(before).saturating_add(after);
     }
     input.like(shape)
+}
+
+fn stft(step: &Step, signal: &Tensor) -> Option<Tensor> {
+    let number = |place| step.input(place)?.integers()?.pop().filter(|&number| number > 0);
+    let (&[batch, samples], frame) =
+        (signal.shape.first_chunk()?, number(3).or(step.input(2).map(Tensor::elements))?);
+    let bins = if step.integer("onesided", 1) == 0 { frame } else { frame / 2 + 1 };
+    signal.like(vec![batch, (samples - frame) / number(1)? + 1, bins, 2])
 }
 
 /// The last input has the new sizes, or else the scales.

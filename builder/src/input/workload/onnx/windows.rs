@@ -16,6 +16,8 @@ pub(super) fn outcome(step: &Step) -> Option<Outcome> {
         "ConvTranspose" => transposed(step, input, step.input(1)?),
         "MaxPool" => pooling(step, input, "max"),
         "AveragePool" | "QLinearAveragePool" => pooling(step, input, "avg"),
+        "LpPool" => Some(Outcome::of_all(pooling(step, input, "avg")?.outputs)),
+        "GlobalLpPool" => Some(Outcome::of_all(global(input, "avg")?.outputs)),
         "GlobalMaxPool" => global(input, "max"),
         "GlobalAveragePool" | "QLinearGlobalAveragePool" => global(input, "avg"),
         _ => None,
