@@ -3,6 +3,7 @@
 pub mod array;
 pub mod dtype;
 pub mod gpu;
+mod json;
 pub mod table;
 pub mod toml;
 pub mod workload;

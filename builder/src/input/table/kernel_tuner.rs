@@ -9,7 +9,7 @@ use serde::{
 use serde_json::Value as Json;
 
 use super::{TIME_COLUMN, Table, Value};
-use crate::{Context, Error, Result, support::files};
+use crate::{Context, Error, Result, input::json, support::files};
 
 /// The columns that a cache's `problem_size` becomes.
 pub(super) const SIZE_COLUMNS: [&str; 3] = ["problem_size_x", "problem_size_y", "problem_size_z"];
@@ -196,17 +196,12 @@ fn value(json: &Json) -> Value {
     }
 }
 
-/// Plain JSON from what Python writes: its `NaN` and `Infinity` become `null`. A file that was never closed is
-/// cut after its last whole result, and closed.
+/// Plain JSON from what Python writes. A file that was never closed is cut after its last whole result, and closed.
 fn mended(text: &str) -> Vec<u8> {
-    let (mut json, mut rest) = (Vec::with_capacity(text.len()), text.as_bytes());
-    let (mut closers, mut whole) = (Vec::new(), None);
-    while let Some(&byte) = rest.first() {
-        let word =
-            ["NaN", "Infinity", "-Infinity"].into_iter().find(|word| rest.starts_with(word.as_bytes()));
-        let length = if byte == b'"' { string_length(rest) } else { word.map_or(1, str::len) };
-        json.extend_from_slice(if word.is_some() { b"null" } else { &rest[..length] });
-        rest = &rest[length..];
+    let (mut json, mut closers, mut whole) = (Vec::with_capacity(text.len()), Vec::new(), None);
+    for piece in json::pieces(text) {
+        json.extend_from_slice(piece);
+        let byte = piece[0];
         let depth = match byte {
             b'{' | b'[' => {
                 closers.push(if byte == b'{' { b'}' } else { b']' });
@@ -224,18 +219,6 @@ fn mended(text: &str) -> Vec<u8> {
         json.extend(open.iter().rev());
     }
     json
-}
-
-/// Of the string that `json` starts with, or of all of it if that does not end.
-fn string_length(json: &[u8]) -> usize {
-    let mut at = 1;
-    while let Some(&byte) = json.get(at) {
-        at += if byte == b'\\' { 2 } else { 1 };
-        if byte == b'"' {
-            break;
-        }
-    }
-    at.min(json.len())
 }
 
 /// An object's members in the file's order.

@@ -30,7 +30,7 @@ impl ShapeFile {
             return onnx::read(file, dims, &source)?.finish().map(Self::Foreign);
         }
         let start = file.start_text();
-        if config::is_config(&start) {
+        if config::is_config(path, &start) {
             return config::read(&file.into_text()?, dims, &source)?.finish().map(Self::Foreign);
         }
         if !dims.is_empty() {

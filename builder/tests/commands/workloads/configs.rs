@@ -111,6 +111,7 @@ fn families_differ() {
         ),
         (llama(json!({ "sliding_window": 8, "attn_logit_softcapping": 50.0 })), "window = 8, softcap = true"),
         (llama(json!({ "head_dim": 512 })), "[[attention]]: left out:"),
+        (llama(json!({ "limit": 7 })).replace(":7,", ":Infinity,"), "{ m = 1, n = 256, k = 128"),
         (gpt2.to_string(), "[f32] layouts = [NN]\n  { m = 1, n = 192, k = 64,"),
         (t5.to_string(), "{ m = 1, n = 64, k = 32,"),
         (both.to_string(), "{ queries = 17, heads = 2, dim = 32 }"),

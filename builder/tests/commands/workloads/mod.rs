@@ -58,3 +58,15 @@ fn swept(name: &str, contents: impl AsRef<[u8]>, groups: &[(&str, &str)]) -> Vec
 fn says(text: &str, words: &str) {
     assert!(text.contains(words), "{text}");
 }
+
+#[test]
+fn the_manuals_profiles_are_valid() {
+    let blocks = include_str!("../../../../docs/shapes.md").split("```toml\n").skip(1);
+    let groups = String::from_iter(blocks.map(|block| block.split("```").next().unwrap()));
+    let config = r#"{ "n_embd": 64, "n_head": 2, "model_type": "gpt2", "dtype": "float16" }"#;
+    let notes = noted("config.json", config, &groups);
+    assert!(
+        !notes.contains("error") && notes.contains("dims = { batch = [1, 32], tokens = [16, 32,"),
+        "{notes}"
+    );
+}

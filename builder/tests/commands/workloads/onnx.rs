@@ -1,9 +1,11 @@
 //! ONNX models, which these tests encode field by field.
 
 use expect_test::expect;
+use kernelpack_builder::{bench::Lists, ops};
 use prost::encoding::encode_varint;
 
 use super::{drafted, says, swept};
+use crate::sandbox::Sandbox;
 
 type Message = Vec<u8>;
 
@@ -118,6 +120,18 @@ fn a_group_chooses_the_type_the_layout_and_the_batch() {
         gemm/f32/NT [3, 10, 4, 1]
         max-pool/f16/nhwc [2, 16, 1, 16]"#]]
     .assert_eq(&swept("m.onnx", model(RESNET), &[("pool", keys), ("gemm", gemm)]).join("\n"));
+}
+
+#[test]
+fn bench_takes_a_model_for_any_type_and_layout_of_images() {
+    let sandbox = Sandbox::new();
+    sandbox.write("m.onnx", model(RESNET));
+    let lists = Lists::read(&[sandbox.path("m.onnx").display().to_string()], &[]).unwrap();
+    let count = |signature| lists.of(&*ops::built_in(signature).unwrap()).unwrap().len();
+    assert_eq!(
+        ["conv/f16/nhwc", "max-pool/bf16/nchw", "gemm/f16/NT", "gemm/f16/NN"].map(count),
+        [6, 3, 3, 0]
+    );
 }
 
 #[test]

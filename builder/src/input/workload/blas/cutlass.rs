@@ -12,10 +12,8 @@ use crate::Result;
 const KIND: &str = "OperationKind";
 
 pub(super) fn is_header(line: &str) -> bool {
-    ["OperationKind", "operationkind", "OPERATIONKIND", "Operationkind"]
-        .iter()
-        .any(|name| line.contains(name))
-        && sections::names(line).any(|name| name.eq_ignore_ascii_case(KIND))
+    sections::has_name(line, KIND)
+        || sections::has_name(line, "operation_kind") && sections::has_name(line, "provider")
 }
 
 pub(super) fn read(text: &str, source: &str) -> Result<Entries> {

@@ -6,16 +6,14 @@ use super::{
 };
 use crate::{Result, support::files::Opened};
 
-/// A user's own list may have `transA` too, and is row-major. It has none of these.
-const OWN_COLUMNS: [&str; 5] =
-    ["grouped_gemm", "a_type", "compute_type", "hipblaslt-Gflops", "rocblas-Gflops"];
 const UNTYPED: &str = "it has no `a_type`, and `d_type` is the output's type, so its rows have no type";
 
+/// A user's own list is row-major, and may have `transA` too. With `trans_a`, it may even have `a_type`.
 pub(super) fn is_header(line: &str) -> bool {
-    let has = |name: &str| sections::names(line).any(|own| own.eq_ignore_ascii_case(name));
-    ["transA", "transa", "TRANSA", "TransA", "Transa"].iter().any(|name| line.contains(name))
-        && has("transA")
-        && OWN_COLUMNS.into_iter().any(has)
+    let has = |names: &[&str]| names.iter().any(|name| sections::has_name(line, name));
+    let is_certain = || has(&["grouped_gemm", "GroupedGemm", "hipblaslt-Gflops", "rocblas-Gflops"]);
+    has(&["transA"]) && (is_certain() || has(&["a_type", "compute_type"]))
+        || has(&["trans_a"]) && is_certain()
 }
 
 pub(super) fn is_command(line: &str) -> bool {
@@ -32,10 +30,11 @@ fn result(row: Row, entries: &mut Entries) -> Result<Result<Entry, Cause>> {
         return Ok(Err("a grouped product".into()));
     }
     let (sizes, batch) = ([row.size("m")?, row.size("n")?, row.size("k")?], row.size_or("batch_count", 1)?);
-    if row.get("a_type").is_none() {
+    let dtype = row.get("a_type").or(row.get("b_type"));
+    if dtype.is_none() {
         entries.untyped = Some(UNTYPED.into());
     }
-    Ok(product(sizes, batch, row.get("a_type"), |name| row.get(name)).map(|product| product.entry(entries)))
+    Ok(product(sizes, batch, dtype, |name| row.get(name)).map(|product| product.entry(entries)))
 }
 
 pub(super) fn read_commands(file: Opened, source: &str) -> Result<Entries> {

@@ -35,14 +35,19 @@ impl Format {
         let has = |is_its_line: fn(&str) -> bool| {
             start.lines().any(|line| !line.trim_start().starts_with('#') && is_its_line(line))
         };
+        // A command's `-m`, `-n` and `-k` would pass for a header.
+        let before = start
+            .split_inclusive('\n')
+            .take_while(|line| line.starts_with('#') || !hipblaslt::is_command(line));
+        let before_commands = &start[..before.map(str::len).sum()];
         if has(hipblaslt::is_header) {
             Some(Self::HipblasltResults)
         } else if has(cutlass::is_header) {
             Some(Self::Cutlass)
+        } else if Table::has_header(before_commands, &["m", "n", "k"]) {
+            None
         } else if has(hipblaslt::is_command) {
             Some(Self::HipblasltCommands)
-        } else if Table::has_header(start, &["m", "n", "k"]) {
-            None
         } else if has(cublas::is_logged) {
             Some(Self::Cublas)
         } else {

@@ -10,9 +10,13 @@ const SEPARATORS: [char; 4] = [',', ';', '\t', '|'];
 /// The text is gone through once for each.
 const MAX_HEADERS: usize = 16;
 
-/// The names in a line that may be a header, without what hipblaslt-bench puts in front.
-pub(super) fn names(line: &str) -> impl Iterator<Item = &str> {
-    unnumbered(line).split(SEPARATORS).map(|name| name.trim_matches(|c: char| !c.is_ascii_alphanumeric()))
+/// Whether a line has this name as a cell. Letter case, spaces and quotes do not count.
+pub(super) fn has_name(line: &str, name: &str) -> bool {
+    let is_it = |cell: &str| {
+        let letters = cell.bytes().filter(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(byte));
+        letters.map(|byte| byte.to_ascii_lowercase()).eq(name.bytes().map(|byte| byte.to_ascii_lowercase()))
+    };
+    unnumbered(line).split(SEPARATORS).any(is_it)
 }
 
 /// Drops the `[0]:` of the first solution.
@@ -70,12 +74,11 @@ pub(super) fn read(
         let table = Table::parse(source, &only_under(header, text, is_header), required)?;
         for row in (0..table.len()).map(|index| Row { table: &table, index }) {
             let place = format!("line {}", table.line(row.index));
-            let is_problem = required.iter().all(|name| row.get(name).is_some());
-            match if is_problem {
-                entry(row, &mut entries)?
-            } else {
-                Err("a row that names no problem".into())
-            } {
+            let read = match required.iter().all(|name| row.get(name).is_some()) {
+                true => entry(row, &mut entries)?,
+                false => Err("a row that names no problem".into()),
+            };
+            match read {
                 Ok(entry) => entries.add_once(entry, place)?,
                 Err(cause) => entries.leave_out(cause, place),
             }
@@ -87,8 +90,7 @@ pub(super) fn read(
 /// The text with all lines blank but one header and its rows, so that errors name the right line.
 fn only_under(header: &str, text: &str, is_header: fn(&str) -> bool) -> String {
     let separator = header.chars().find(|c| SEPARATORS.contains(c)).unwrap_or(',');
-    // Prose has a few commas at most, and a row that is cut short is for the table's reader to refuse.
-    let least = (header.matches(separator).count() / 2).clamp(1, 4);
+    let separators = header.matches(separator).count();
     let (mut kept, mut is_under, mut is_first) = (String::new(), false, true);
     for line in text.lines() {
         if is_header(line) {
@@ -96,7 +98,7 @@ fn only_under(header: &str, text: &str, is_header: fn(&str) -> bool) -> String {
             if is_under && std::mem::take(&mut is_first) {
                 kept += header;
             }
-        } else if is_under && is_row(line, separator, least) {
+        } else if is_under && is_row(line, separator, separators) {
             kept += line;
         }
         kept.push('\n');
@@ -104,8 +106,8 @@ fn only_under(header: &str, text: &str, is_header: fn(&str) -> bool) -> String {
     kept
 }
 
-/// A row starts with one word, as a sentence or a command does not.
-fn is_row(line: &str, separator: char, least_separators: usize) -> bool {
-    let first = line.split(separator).next().unwrap_or("").trim();
-    line.matches(separator).count() >= least_separators && !first.contains(' ')
+/// A row that is cut short is for the table's reader to refuse. It starts with one word, as a sentence does not.
+fn is_row(line: &str, separator: char, in_header: usize) -> bool {
+    let (first, own) = (line.split(separator).next().unwrap_or("").trim(), line.matches(separator).count());
+    own >= in_header || own > 1 && !first.contains(' ')
 }

@@ -22,12 +22,16 @@ pub(super) fn read(file: Opened, source: &str) -> Result<Entries> {
     let mut entries = Entries::new(source);
     file.for_each_line(|line, text| {
         let mut cells = cells(text);
-        match cells.next().and_then(|first| first.split_once(MARK)) {
-            Some((name, types)) if !name.starts_with('#') => {
-                count(&mut entries, product(name, types, cells.next().unwrap_or("")), line)
-            }
-            _ => Ok(()),
-        }
+        let Some(first) = cells.next().filter(|first| *first != "Validator" && !first.starts_with('#'))
+        else {
+            return Ok(());
+        };
+        let call = first.split_once(MARK).ok_or_else(|| "a line that names no operator".into());
+        count(
+            &mut entries,
+            call.and_then(|(name, types)| product(name, types, cells.next().unwrap_or(""))),
+            line,
+        )
     })?;
     Ok(entries)
 }

@@ -4,25 +4,32 @@ mod passes;
 mod settings;
 mod stack;
 
+use std::path::Path;
+
 use kernelpack::DType;
 use serde_json::Value;
 
 use self::{settings::Settings, stack::Stack};
 use super::{Dims, Entries, dims};
-use crate::{Context, Error, Result, input::dtype, support::text::counted};
+use crate::{
+    Context, Error, Result,
+    input::{dtype, json},
+    support::text::counted,
+};
 
 /// Where a model of several parts has each one's settings.
 const PARTS: [&str; 7] =
     ["text_config", "llm_config", "language_config", "vision_config", "audio_config", "encoder", "decoder"];
 
 /// Kernel Tuner's files are JSON too, and are tables.
-pub(super) fn is_config(start: &str) -> bool {
-    start.trim_start().starts_with('{')
+pub(super) fn is_config(path: &Path, start: &str) -> bool {
+    (start.trim_start().starts_with('{') || path.ends_with("config.json"))
         && !["\"tune_params_keys\"", "\"results\""].iter().any(|key| start.contains(key))
 }
 
 pub(super) fn read(text: &str, given: &Dims, source: &str) -> Result<Entries> {
-    let json: Value = serde_json::from_str(text).or_input(source)?;
+    let plain = Vec::from_iter(json::pieces(text).flatten().copied());
+    let json: Value = serde_json::from_slice(&plain).or_input(format_args!("{source} is not valid JSON"))?;
     let mut entries = Entries::new(source);
     entries.is_model = true;
     add_model(&json, given, &mut entries).map_err(|error| error.at(source))?;
