@@ -34,8 +34,12 @@ impl Draft {
         let sources = files.iter().map(|file| file.display().to_string()).collect();
         let (mut draft, kinds) = (Self { notes: Vec::new(), sources, groups: Vec::new() }, ops::catalogues());
         let mut lists = BTreeMap::<_, ShapeList>::new();
-        for file in files {
-            for (kind, mut list) in draft.read_file(file, dims, dtype, &kinds)? {
+        let contents = files.iter().map(|file| ShapeFile::read(file, dims)).collect::<Result<Vec<_>>>()?;
+        if !dims.is_empty() && !contents.iter().any(ShapeFile::is_model) {
+            return Err(Error::input("--dim is for a model, and none of these files is one"));
+        }
+        for (file, contents) in files.iter().zip(contents) {
+            for (kind, mut list) in draft.lists_of(file, contents, dtype, &kinds)? {
                 if list.fill_types(dtype.unwrap_or(DEFAULT_TYPE)) && dtype.is_none() {
                     let file = file.display();
                     draft.notes.push(format!(
@@ -65,15 +69,15 @@ impl Draft {
         Ok(draft)
     }
 
-    fn read_file(
+    fn lists_of(
         &mut self,
         file: &Path,
-        dims: &Dims,
+        contents: ShapeFile,
         dtype: Option<DType>,
         kinds: &[&'static Catalogue],
     ) -> Result<Vec<(&'static Catalogue, ShapeList<'static>)>> {
         let source = file.display().to_string();
-        let text = match ShapeFile::read(file, dims)? {
+        let text = match contents {
             ShapeFile::Table(text) => text,
             ShapeFile::Foreign(mut entries) => {
                 if let Some(dtype) = dtype.filter(|_| entries.is_model) {
@@ -109,7 +113,7 @@ impl Draft {
              #\n\
              #   kernelpack build THIS_FILE -o kernels.kpack\n\
              #\n\
-             # Matrices are row-major. A range has a size for each doubling, and `weight` is how much each shape matters.\n\
+             # Matrices are row-major. A range has a size for each doubling. `weight` is how much a shape matters.\n\
              # Any other shape runs too, but only in the types and layouts that a group names.\n\
              \n\
              gpus = {gpus}\n\

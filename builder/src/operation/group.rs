@@ -99,13 +99,15 @@ pub(super) fn read<'a>(kind: &Catalogue, group: Node<'a>, requests: &mut Request
     Ok(())
 }
 
-/// `lacking` has files, each with a group that it has calls for and that the profile does not have.
-pub(crate) fn notes_on_lacking(lacking: &BTreeSet<(String, &str)>) -> Vec<String> {
-    let note = |same: &[&(String, &str)]| {
-        let groups = Vec::from_iter(same.iter().map(|(_, group)| format!("[[{group}]]"))).join(", ");
-        format!("{} also has calls for {groups}; without such a group they get no table", same[0].0)
-    };
-    Vec::from_iter(lacking).chunk_by(|a, b| a.0 == b.0).map(note).collect()
+/// `lacking` has the groups that a profile does not have, each with a file that has calls for it.
+pub(crate) fn notes_on_lacking(lacking: BTreeMap<&str, String>) -> impl Iterator<Item = String> {
+    let mut by_file = BTreeMap::<_, Vec<_>>::new();
+    lacking
+        .into_iter()
+        .for_each(|(group, file)| by_file.entry(file).or_default().push(format!("[[{group}]]")));
+    by_file.into_iter().map(|(file, groups)| {
+        format!("{file} also has calls for {}; without such a group they get no table", groups.join(", "))
+    })
 }
 
 pub(crate) fn max_kernels(fields: &Fields) -> Result<usize> {

@@ -27,7 +27,7 @@ pub struct Args {
     /// The pack
     pack: PathBuf,
 
-    /// A built-in suite, or a file of shapes, such as a CSV file or a model; may be repeated [default: shapes that the pack was tuned on]
+    /// A built-in suite, a CSV file, a model or a log; may be repeated [default: shapes that the pack was tuned on]
     #[arg(long = "suite", value_name = "NAME")]
     suites: Vec<String>,
 

@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 
 pub use self::dims::Dims;
 pub(crate) use self::entries::{Entries, Entry, LeftOut};
-use crate::{Error, Result, support::files::Opened};
+use crate::{Result, support::files::Opened};
 
 /// What a file of shapes turns out to be.
 pub(crate) enum ShapeFile {
@@ -33,13 +33,15 @@ impl ShapeFile {
         if config::is_config(path, &start) {
             return config::read(&file.into_text()?, dims, &source)?.finish().map(Self::Foreign);
         }
-        if !dims.is_empty() {
-            return Err(Error::input("it is no model, so it has no `dims` to set").at(source));
-        }
         match blas::Format::of(&start) {
             Some(format) => format.read(file, &source)?.finish().map(Self::Foreign),
             None => file.into_text().map(Self::Table),
         }
+    }
+
+    /// Only a model has a use for `dims`.
+    pub fn is_model(&self) -> bool {
+        matches!(self, Self::Foreign(entries) if entries.is_model)
     }
 }
 

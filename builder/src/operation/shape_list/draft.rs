@@ -110,7 +110,10 @@ impl Item {
     fn spell(&self, keys: &[ShapeKey]) -> String {
         let (mut fields, mut shapes) = (Vec::new(), 1.0);
         for (key, numbers) in keys.iter().zip(&self.numbers) {
-            let is_default = matches!(key.default, KeyDefault::Value(value) if numbers.iter().all(|&own| own as i64 == value));
+            let is_default = match key.default {
+                KeyDefault::Value(value) => numbers.iter().all(|&own| own as i64 == value),
+                _ => false,
+            };
             let value = match (key.form, &numbers[..]) {
                 _ if is_default => continue,
                 (_, []) | (Form::Count, [0]) => continue,

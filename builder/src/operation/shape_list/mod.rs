@@ -350,11 +350,14 @@ impl ShapeFormat {
     fn read_file(&self, path: Node, dims: &Dims, findings: &mut Findings) -> Result<Vec<Row>> {
         let file = path.path()?;
         // No other tool knows a user's operation.
-        let contents = match self.has_types || !dims.is_empty() {
+        let contents = match self.has_types {
             true => ShapeFile::read(&file, dims),
             false => files::read_text(&file).map(ShapeFile::Table),
         };
         let read = contents.and_then(|contents| match contents {
+            _ if !dims.is_empty() && !contents.is_model() => {
+                Err(Error::input("it is no model, so it has no `dims` to set"))
+            }
             ShapeFile::Table(text) => {
                 self.read_table(&Table::parse(&file.display().to_string(), &text, self.header)?, findings)
             }

@@ -145,15 +145,11 @@ impl Profile {
             jobs: Vec::new(),
             notes: Vec::new(),
         };
-        let (mut skipped, mut listed, mut lacking) = (BTreeMap::new(), BTreeSet::new(), BTreeSet::new());
+        let (mut skipped, mut listed, mut lacking) = (BTreeMap::new(), BTreeSet::new(), BTreeMap::new());
         for kind in ops::kinds() {
             let requests = fields.read(kind.name(), |groups| kind.read_groups(groups, &profile.gpus))?;
             let Requests { asked, listed: signatures, held } = requests.unwrap_or_default();
-            lacking.extend(
-                held.into_iter()
-                    .filter(|(group, _)| fields.get(group).is_none())
-                    .map(|(group, file)| (file, group)),
-            );
+            lacking.extend(held.into_iter().filter(|(group, _)| fields.get(group).is_none()));
             listed.extend(signatures);
             asked.into_iter().try_for_each(|request| profile.add(request, &mut skipped))?;
         }
@@ -162,7 +158,7 @@ impl Profile {
             return Err(Error::input(cause).at(path.display()));
         }
         profile.notes.extend(notes.take());
-        profile.notes.extend(group::notes_on_lacking(&lacking));
+        profile.notes.extend(group::notes_on_lacking(lacking));
         let is_unasked = |signature: &String| {
             profile.jobs.iter().all(|job| job.operation.signature() != signature)
                 && !skipped.values().flatten().any(|kind: &String| signature.starts_with(kind.as_str()))

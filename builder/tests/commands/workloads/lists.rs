@@ -48,6 +48,10 @@ fn init_takes_a_recording_of_any_operation() {
     "#]].assert_eq(&drafted("s.csv", csv, ""));
     says(&drafted("s.csv", "rows,columns\n1,64", ""), "its columns suit several operations; call it one of");
     says(&drafted("softmax.csv", "rows,columns\n1,64", "--dtype f32"), "[[softmax]] types = [f32]");
-    says(&drafted("s.csv", "m,n,k\n1,2,3", "--dim batch=1"), "it is no model");
+    says(&drafted("s.csv", "m,n,k\n1,2,3", "--dim batch=1"), "--dim is for a model");
+    says(
+        &noted("s.csv", "m,n,k\n1,2,3", "gemm.shapes = { file = 's.csv', dims.batch = 1 }"),
+        "it is no model",
+    );
     says(&drafted("s.csv", "m,n,k,dtype\n1,2,3,e4m3", "--gpu t4"), "t4 has no such kernels: gemm/e4m3");
 }
