@@ -17,6 +17,12 @@ const ALIASES: [(&str, &[&str]); 9] = [
     ("padding", &["pad", "pads"]),
     ("dilation", &["dilations"]),
 ];
+/// What the inputs' type is called where the output's has a column too.
+#[rustfmt::skip]
+const INPUT_TYPES: [&str; 9] =
+    ["a_type", "a_dtype", "type_a", "dtype_a", "in_type", "in_dtype", "dtype_in", "input_type", "input_dtype"];
+/// BLAS's name for the type of the output D, which is `dtype` but for its punctuation.
+const OUTPUT_TYPE: [&str; 2] = ["d_type", "d type"];
 /// The names that a slip in is refused. Add none: a file that was read would then be refused.
 #[rustfmt::skip]
 const MISSPELT: [&str; 15] = [
@@ -61,6 +67,26 @@ impl<'a> Columns<'a> {
         Ok(found.pop())
     }
 
+    /// The column of the inputs' type. An output's stays among those that are not read.
+    pub fn input_type(&mut self) -> Result<Option<Column>> {
+        let (table, output) = (self.table, self.output_type());
+        self.left.retain(|&column| Some(column) != output);
+        let mut found = self.optional("dtype")?;
+        if found.is_none() {
+            // `input_type` may as well say `image`.
+            let has_types = |&column: &Column| table.is_empty() || table.dtype(0, column).is_ok();
+            found = INPUT_TYPES.iter().filter_map(|name| table.column(name)).find(has_types);
+            self.left.retain(|&column| Some(column) != found);
+        }
+        self.left.extend(output);
+        Ok(found)
+    }
+
+    pub fn output_type(&self) -> Option<Column> {
+        let is_output = |&column: &Column| OUTPUT_TYPE.contains(&&*self.table.name(column).to_lowercase());
+        self.table.columns().find(is_output)
+    }
+
     /// The columns that give a GEMM's layout.
     pub fn layout(&mut self) -> Result<LayoutColumns> {
         Ok(LayoutColumns([self.optional("layout")?, self.optional("trans_a")?, self.optional("trans_b")?]))
@@ -69,7 +95,8 @@ impl<'a> Columns<'a> {
     /// The table's notes, and one on the columns that are left. One that is a slip away from a lacking one is an error.
     pub fn finish(self) -> Result<Option<String>> {
         let (source, left) = (self.table.source(), self.left.iter().map(|&column| self.table.name(column)));
-        for given in left.clone() {
+        let output = self.output_type().map(|column| self.table.name(column));
+        for given in left.clone().filter(|&name| Some(name) != output) {
             let spelling = given.to_lowercase();
             let is_meant = |name: &&&str| {
                 MISSPELT.contains(name)
