@@ -88,10 +88,23 @@ mod tests {
 
     use super::*;
     use crate::{
-        model::{Constants, KernelCost},
+        model::{Constants, KernelCost, calibrate},
         pipeline::{log::Writer, timing::Outcome},
         support::Digest,
     };
+
+    #[test]
+    fn hoppers_constants_are_the_fit_to_its_log_and_choose_better_there_than_the_others() {
+        let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../profiles/measurements/h100-calibration.log.gz");
+        let sets = Samples::from_log(&Log::read(&[path.into()]).unwrap(), &[]).unwrap();
+        let sets = Vec::from_iter(sets.into_values());
+        let own = Constants::for_gpu(GpuSpec::named("h200").unwrap());
+        assert_eq!(calibrate(&sets).unwrap().constants, own, "refit them, as docs/cost-model.md says");
+        let [own, others] =
+            [own, Constants::default()].map(|constants| sets[0].accuracy(&constants).unwrap());
+        println!("{own}\n{others}");
+        assert!(own.regret < others.regret && own.median_error < others.median_error, "{own}; {others}");
+    }
 
     #[test]
     fn a_log_gives_the_launches_that_a_gpu_timed() {

@@ -65,8 +65,7 @@ fn schedule(traits: &Traits, workload: &Workload, splits: u64) -> Schedule {
 }
 
 fn cost(gpu: &str, traits: &Traits) -> Option<KernelCost> {
-    let gpu = GpuSpec::named(gpu).unwrap();
-    KernelCost::new(gpu, traits, &Constants::for_gpu(gpu))
+    KernelCost::new(GpuSpec::named(gpu).unwrap(), traits, &Constants::default())
 }
 
 fn a100_ms(traits: Traits, shape: [u64; 3], splits: u64) -> f64 {

@@ -75,12 +75,8 @@ fn a_margin_saves_timings_and_what_it_leaves_out_never_wins() {
     sandbox.text("build p.toml --log few.log -o p.kpack");
     sandbox.text("export few.log -o few.csv");
     let chosen = sandbox.text("dump p.kpack gemm --shape 8,64,256 --layout NT --dtype f16 --format params");
-    assert!(
-        sandbox
-            .read_text("few.csv")
-            .lines()
-            .any(|row| row.contains(",8,64,256,") && row.contains(chosen.trim()))
-    );
+    let values = Vec::from_iter(chosen.split_whitespace().map(|field| field.split_once('=').unwrap().1));
+    assert!(sandbox.read_text("few.csv").contains(&format!(",8,64,256,1,{},", values.join(","))), "{chosen}");
 }
 
 #[test]

@@ -123,7 +123,7 @@ impl Source {
     /// The text between two copies of the defines. The compiler warns of the second if the text has changed one.
     fn configured(&self, defines: &[Setting]) -> String {
         let (unrolls, macros): (Vec<_>, Vec<_>) = defines.iter().partition(|(name, _)| name.contains(UNROLL));
-        let macros: String = macros.iter().map(|(name, value)| format!("#define {name} {value}\n")).collect();
+        let macros: String = macros.into_iter().map(definition).collect();
         let constants: String =
             unrolls.iter().map(|(name, value)| format!("constexpr int {name} = {value};\n")).collect();
         // A factor of 0 leaves the loop to the compiler.
@@ -152,13 +152,14 @@ impl Source {
     /// The lines that hide the macros from a library's header, which may have its own `h` or `BLOCK_THREADS`, and those that
     /// bring them back. One with an underscore that the user's files never mention can only be meant for such a header.
     fn hiding(&self, defines: &[Setting]) -> [String; 2] {
-        let names = || {
-            defines.iter().map(|(name, _)| name).filter(|name| !name.contains('_') || self.may_mention(name))
+        let hidden = || {
+            defines
+                .iter()
+                .filter(|(name, _)| !name.contains(UNROLL) && (!name.contains('_') || self.may_mention(name)))
         };
-        [
-            names().map(|name| format!("#pragma push_macro(\"{name}\")\n#undef {name}\n")).collect(),
-            names().map(|name| format!("#pragma pop_macro(\"{name}\")\n")).collect(),
-        ]
+        let restore: String = hidden().map(definition).collect();
+        // NVRTC has no `push_macro`. Defining them again first shows whether the text has changed one.
+        [hidden().fold(restore.clone(), |lines, (name, _)| format!("{lines}#undef {name}\n")), restore]
     }
 
     /// Whether what follows `#include` names a header that is in none of the user's folders.
@@ -168,6 +169,10 @@ impl Source {
             !is_continued(rest) && self.options.include.iter().all(|folder| !folder.join(name).is_file())
         })
     }
+}
+
+fn definition((name, value): &Setting) -> String {
+    format!("#define {name} {value}\n")
 }
 
 /// The name of a preprocessor's directive, and the rest of its line.
