@@ -1,7 +1,7 @@
 """Compile the cases whose sources are here, and compute their exact results with numpy. Needs no GPU.
 
     pip install triton==3.9.0 numpy ml_dtypes nvidia-cuda-nvrtc==13.5.79 nvidia-cuda-cccl==13.0.85 \\
-        nvidia-cuda-{runtime,nvcc} nvidia-cuda-{nvrtc,runtime,cccl,nvcc}-cu12==12.9.* nvidia-cutlass==4.2.0.0
+        nvidia-cuda-{runtime,nvcc,crt} nvidia-cuda-{nvrtc,runtime,cccl,nvcc}-cu12==12.9.* nvidia-cutlass==4.2.0.0
     python generate.py [CASE...]
 
 The cases are written beside this file. Each has its PTX, raw little-endian arrays, and a case.json with the launch.
@@ -12,6 +12,7 @@ from typing import Any
 
 import blackwell
 import numpy as np
+import ordinary
 import triton
 import triton.language as tl
 from cases import TRITON_TYPES, Case, compile_triton, scalar, with_extents
@@ -101,7 +102,7 @@ def sm90_tma_f16_tn_wide(case: Case) -> None:
 
 
 CASES = [cute_pipeline, cute_atoms, sm70_cute_quad_pairs, nvrtc_async, nvrtc_language]
-CASES += [sm90_tma_e5m2_wide, sm90_tma_f16_tn_wide, *blackwell.CASES]
+CASES += [sm90_tma_e5m2_wide, sm90_tma_f16_tn_wide, *blackwell.CASES, *ordinary.CASES]
 
 if __name__ == "__main__":
     for generate in CASES:
