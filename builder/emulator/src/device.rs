@@ -159,12 +159,13 @@ impl Device {
         if let Some(addresses) = self.variables.get(&variables.id) {
             return Ok(addresses.clone());
         }
-        let mut addresses = Vec::new();
-        for variable in &variables.list {
-            let address = self.alloc(variable.bytes)?;
+        let addresses = variables.list.iter().map(|variable| self.alloc(variable.bytes));
+        let addresses = addresses.collect::<Result<Vec<_>, _>>()?;
+        for (variable, &address) in variables.list.iter().zip(&addresses) {
+            let mut initial = variable.initial.clone();
+            variable.relocations.iter().for_each(|place| place.apply(addresses[place.symbol], &mut initial));
             self.fill(address, variable.bytes, &[0])?;
-            self.write(address, &variable.initial)?;
-            addresses.push(address);
+            self.write(address, &initial)?;
         }
         if !addresses.is_empty() {
             self.variables.insert(variables.id, addresses.clone());
@@ -248,13 +249,14 @@ impl Device {
         options: &Options,
     ) -> Result<Counters, Error> {
         self.check_launch(kernel, launch)?;
-        let cluster = Some(self.check_cluster(kernel, launch.grid, attributes.cluster)?);
+        self.check_cluster(kernel, launch.grid, attributes.cluster)?;
         for block in options.blocks.iter().flatten() {
             let inside = block.iter().zip(launch.grid).all(|(&index, extent)| index < extent);
             require!(inside, "the chosen block {block:?} is outside the grid {:?}", launch.grid);
         }
         let variables = self.place(&kernel.variables)?;
-        let attributes = Attributes { cluster, ..attributes };
+        let attributes =
+            Attributes { cluster: attributes.cluster.or(kernel.required_cluster()), ..attributes };
         grid::run(&grid::Grid::new(
             &kernel.program,
             launch,

@@ -27,6 +27,8 @@ pub struct Grid<'a> {
     pub variables: Vec<u64>,
     /// The blocks of a cluster along x, y and z.
     pub cluster: [u32; 3],
+    /// Whether the launch or the kernel gave that size.
+    pub is_cluster_explicit: bool,
     pub is_dependent: bool,
     /// The clusters of the blocks that the options choose.
     chosen: Option<Vec<[u32; 3]>>,
@@ -65,6 +67,7 @@ impl<'a> Grid<'a> {
             params,
             variables,
             cluster,
+            is_cluster_explicit: attributes.cluster.is_some(),
             is_dependent,
             chosen,
             order,

@@ -33,6 +33,7 @@ mod clock;
 mod counters;
 mod decode;
 mod device;
+mod directed;
 mod error;
 mod grid;
 mod hazards;

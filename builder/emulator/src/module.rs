@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use crate::program::Program;
-use crate::syntax::{self, Space};
+use crate::syntax::{self, Relocation, Space};
 use crate::{Error, Gpu, decode};
 
 /// A `.global` or `.const` variable.
@@ -12,6 +12,8 @@ pub(crate) struct Variable {
     pub name: String,
     pub bytes: u64,
     pub initial: Vec<u8>,
+    /// The addresses in it, each of the variable with that index.
+    pub relocations: Vec<Relocation<usize>>,
 }
 
 pub(crate) struct Variables {
@@ -34,10 +36,13 @@ impl Module {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         let source = syntax::parse(ptx)?;
         source.target.check(gpu)?;
-        let list = source.variables.iter().filter(|v| v.space != Space::Shared);
-        let list = list.map(|v| Variable { name: v.name.into(), bytes: v.bytes, initial: v.initial.clone() });
-        let variables = Arc::new(Variables { id: NEXT_ID.fetch_add(1, Relaxed), list: list.collect() });
         let globals = decode::Globals::new(&source, ptx.len());
+        let list = source.variables.iter().filter(|v| v.space != Space::Shared).map(|variable| {
+            let (initial, relocations) = globals.link(variable)?;
+            Ok(Variable { name: variable.name.into(), bytes: variable.bytes, initial, relocations })
+        });
+        let list = list.collect::<Result<_, Error>>()?;
+        let variables = Arc::new(Variables { id: NEXT_ID.fetch_add(1, Relaxed), list });
         let kernel = |entry| {
             let program = Arc::new(decode::program(&source, &globals, entry)?);
             Ok(Kernel { program, variables: variables.clone() })

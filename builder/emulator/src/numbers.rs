@@ -27,7 +27,7 @@ impl Rounding {
 pub struct Format {
     exponent_bits: u32,
     fraction_bits: u32,
-    /// The encoding of the largest finite value. The next is infinity, or NaN in e4m3.
+    /// The encoding of the largest finite value. The next is infinity, or NaN in e4m3. Narrower ones have no next.
     largest: u32,
 }
 
@@ -38,6 +38,9 @@ pub const F16: Format = Format { exponent_bits: 5, fraction_bits: 10, largest: 0
 pub const BF16: Format = Format { exponent_bits: 8, fraction_bits: 7, largest: 0x7F7F };
 pub const E5M2: Format = Format { exponent_bits: 5, fraction_bits: 2, largest: 0x7B };
 pub const E4M3: Format = Format { exponent_bits: 4, fraction_bits: 3, largest: 0x7E };
+pub const E3M2: Format = Format { exponent_bits: 3, fraction_bits: 2, largest: 0x1F };
+pub const E2M3: Format = Format { exponent_bits: 2, fraction_bits: 3, largest: 0x1F };
+pub const E2M1: Format = Format { exponent_bits: 2, fraction_bits: 1, largest: 0x7 };
 
 #[inline(always)]
 fn power_of_two(exponent: i32) -> f64 {

@@ -20,6 +20,13 @@ pub struct Value {
     pub negated: bool,
 }
 
+impl Value {
+    /// The slots that it takes.
+    pub fn slots(self) -> Range<Slot> {
+        self.slot..self.slot + self.ty.bits().div_ceil(32)
+    }
+}
+
 pub struct Program {
     pub name: String,
     pub target: Target,
@@ -71,8 +78,12 @@ pub enum Special {
     Warp,
     /// The lanes below, equal to and above this one, as chosen.
     LaneMask([bool; 3]),
+    /// Blocks are dealt out to the multiprocessors in turn.
+    Multiprocessor,
     Multiprocessors,
     DynamicSharedBytes,
+    SharedBytes,
+    IsClusterExplicit,
 }
 
 pub struct Instruction {
@@ -143,13 +154,15 @@ pub enum Members {
     Mask(Slot),
 }
 
-/// What an instruction does with a register that nothing wrote.
+/// What an instruction does with a register that nothing wrote, or that holds unwritten shared memory.
 ///
 /// Compilers compute on such values and then discard the result, so only a use with an effect is a fault.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Flow {
     /// Its results count as unwritten too.
     Propagate,
+    /// The same in all its lanes, since each result depends on them all.
+    Spread,
     /// It faults.
     Use,
     /// It picks among its sources, and keeps track itself.

@@ -56,6 +56,69 @@ fn words_of(bytes: &[u8; 128]) -> [u64; 16] {
 }
 const ELEMENT_TYPES: [Type; 13] = [U8, U16, U32, S32, U64, S64, F16, F32, F64, Bf16, F32, F32, F32];
 
+/// The bits of an encoded map that `tensormap.replace` changes.
+#[derive(Clone, Copy)]
+pub(crate) struct Field {
+    name: &'static str,
+    /// The index of their 64-bit word.
+    pub word: usize,
+    shift: u32,
+    bits: u32,
+}
+
+impl Field {
+    pub const MARK: Self = Self { name: "", word: 1, shift: 0, bits: 64 };
+    pub const MARK_BITS: u64 = MAGIC;
+
+    /// The field that a modifier names, of the first dimension if each has one.
+    pub fn named(name: &str) -> Option<Self> {
+        let fields = [
+            ("global_address", 0, 0, 64),
+            ("rank", 2, 0, 8),
+            ("elemtype", 2, 8, 8),
+            ("swizzle_mode", 2, 16, 8),
+            ("fill_mode", 2, 24, 8),
+            // Only 0 is emulated in these two.
+            ("interleave_layout", 2, 0, 0),
+            ("swizzle_atomicity", 2, 0, 0),
+            ("element_stride", 3, 0, 4),
+            ("box_dim", 3, 4, 12),
+            ("global_dim", 3, 16, 48),
+            ("global_stride", 8, 0, 64),
+        ];
+        let (name, word, shift, bits) = fields.into_iter().find(|field| field.0 == name)?;
+        Some(Self { name, word, shift, bits })
+    }
+
+    pub fn is_of_each_axis(self) -> bool {
+        self.word >= 3
+    }
+
+    pub fn of_axis(self, axis: i64) -> Option<Self> {
+        let axis = usize::try_from(axis).ok().filter(|&axis| axis < MAX_RANK)?;
+        Some(Self { word: self.word + axis, ..self })
+    }
+
+    pub fn operand_type(self) -> Type {
+        if self.bits == 64 { B64 } else { B32 }
+    }
+
+    /// The bits for an operand, if they fit. PTX counts ranks from 0, and has three types in another order.
+    pub fn encode(self, operand: u64) -> Option<u64> {
+        let bits = match (self.name, operand) {
+            ("rank", _) => operand + 1,
+            ("elemtype", 8) => 10,
+            ("elemtype", 9 | 10) => operand - 1,
+            _ => operand,
+        };
+        (bits.unbounded_shr(self.bits) == 0).then_some(bits)
+    }
+
+    pub fn replace(self, word: u64, bits: u64) -> u64 {
+        word & !(!u64::MAX.unbounded_shl(self.bits) << self.shift) | bits << self.shift
+    }
+}
+
 impl TensorMap {
     /// Checks the limits that the driver documents, and gives the bytes to pass to a kernel.
     /// They mean something to the emulator only.
@@ -97,7 +160,10 @@ impl TensorMap {
         let mut words = words_of(bytes);
         words[1] |= FREE_BIT;
         let [rank, data_type, swizzle, oob_fill, is_im2col, ..] = words[2].to_le_bytes().map(u32::from);
-        let axes = words[3..3 + MAX_RANK].get(..rank as usize)?;
+        // A kernel may also set the dimensions beyond the rank, which count for nothing.
+        words[3..3 + MAX_RANK].get_mut(rank as usize..)?.fill(0);
+        words[7 + rank.max(1) as usize..if is_im2col == 0 { 13 } else { 12 }].fill(0);
+        let axes = &words[3..3 + rank as usize];
         let corner =
             |word: u64| (2..axes.len()).map(|axis| i32::from((word >> (16 * (axis - 2))) as i16)).collect();
         let im2col = (is_im2col != 0).then(|| Im2col {

@@ -1,9 +1,12 @@
 //! One instruction's modifiers and operands, taken one by one. Whatever is left over is an error.
 
+use std::borrow::Cow;
+
 use super::Decoder;
+use super::globals::function_address;
 use super::names::Meaning;
 use crate::Class;
-use crate::program::{Flow, Instruction, Members, Op, Preset, Slot, Value};
+use crate::program::{Flow, Instruction, Members, Op, Preset, Slot, Special, Value};
 use crate::syntax::{self, Operand, Space, Type};
 
 /// The error is a phrase; the decoder adds the line and the opcode.
@@ -22,8 +25,8 @@ pub struct Form<'d, 'a> {
     /// The opcode without its modifiers.
     pub name: &'a str,
     modifiers: Vec<&'a str>,
-    operands: &'a [Operand<'a>],
-    text: &'a syntax::Instruction<'a>,
+    operands: &'d [Operand<'a>],
+    text: &'d syntax::Instruction<'a>,
     guard: Option<Value>,
     reads: Vec<Slot>,
     writes: Vec<Slot>,
@@ -34,7 +37,7 @@ pub struct Form<'d, 'a> {
 }
 
 impl<'d, 'a> Form<'d, 'a> {
-    pub(super) fn new(decoder: &'d mut Decoder<'a>, text: &'a syntax::Instruction<'a>) -> Self {
+    pub(super) fn new(decoder: &'d mut Decoder<'a>, text: &'d syntax::Instruction<'a>) -> Self {
         let mut parts = text.opcode.split('.');
         Self {
             decoder,
@@ -74,13 +77,9 @@ impl<'d, 'a> Form<'d, 'a> {
         })
     }
 
-    pub(super) fn take_all(&mut self) {
-        (self.modifiers, self.operands) = (Vec::new(), &[]);
-    }
-
     /// What is left of an inlined call: a branch past it, for the lanes whose guard is false.
     pub(super) fn skip_unless_guard(&mut self, end: usize) -> Op {
-        self.take_all();
+        (self.modifiers, self.operands) = (Vec::new(), &[]);
         let Some(guard) = &mut self.guard else { return Op::nothing() };
         guard.negated ^= true;
         Op::Branch { to: end, uniform: false }
@@ -104,6 +103,13 @@ impl<'d, 'a> Form<'d, 'a> {
         } else {
             Ok(())
         }
+    }
+
+    /// The same for an instruction of single architectures or their families.
+    pub fn needs_specific(&self, sm: u32, version: (u32, u32)) -> Decoded<()> {
+        self.needs(sm, version)?;
+        let message = || format!("needs an architecture-specific target, such as sm_{sm}a");
+        self.target().suffix.map(drop).ok_or_else(message)
     }
 
     pub fn target(&self) -> syntax::Target {
@@ -182,18 +188,61 @@ impl<'d, 'a> Form<'d, 'a> {
         !self.operands.is_empty()
     }
 
-    pub fn operands_left(&self) -> &'a [Operand<'a>] {
+    pub fn operands_left(&self) -> &'d [Operand<'a>] {
         self.operands
     }
 
-    pub fn operand(&mut self) -> Decoded<&'a Operand<'a>> {
+    pub fn operand(&mut self) -> Decoded<&'d Operand<'a>> {
         self.operands.split_off_first().ok_or_else(|| "too few operands".into())
+    }
+
+    /// The name in an operand that has one, and what the operand stands for.
+    fn resolve(&mut self, operand: &Operand<'a>) -> Decoded<Option<(&'a str, Meaning<'a>)>> {
+        Ok(match *operand {
+            Operand::Name(name) => Some((name, self.decoder.look_up(name)?)),
+            Operand::Element(name, index) => {
+                self.decoder.look_up(name)?.element(index).map(|one| (name, one))
+            }
+            _ => None,
+        })
     }
 
     /// The declared type of an operand that is a register.
     pub fn declared_type(&mut self, operand: &Operand<'a>) -> Option<Type> {
-        let &Operand::Name(name) = operand else { return None };
-        if let Ok(Meaning::Register(_, ty)) = self.decoder.look_up(name) { Some(ty) } else { None }
+        if let Ok(Some((_, Meaning::Register(_, ty)))) = self.resolve(operand) { Some(ty) } else { None }
+    }
+
+    /// The elements of an operand that is in braces, or is a vector register.
+    pub fn elements(&mut self, operand: &'d Operand<'a>) -> Option<Cow<'d, [Operand<'a>]>> {
+        match (operand, self.resolve(operand)) {
+            (Operand::Vector(elements), _) => Some(elements.into()),
+            (_, Ok(Some((name, Meaning::Vector(_, _, count))))) => {
+                Some((0..count).map(|index| Operand::Element(name, index)).collect())
+            }
+            _ => None,
+        }
+    }
+
+    /// A register of the instruction's own.
+    pub fn scratch(&mut self, ty: Type) -> Value {
+        Value { slot: self.decoder.new_slot("_", ty.bits()), ty, negated: false }
+    }
+
+    /// The rank of the block in its cluster.
+    pub fn rank(&mut self) -> Value {
+        Value { slot: self.decoder.preset(Preset::Special(Special::Rank)), ty: Type::U32, negated: false }
+    }
+
+    /// The address and the size of each of the module's `.const` variables.
+    pub fn constants(&mut self) -> Vec<(Value, u64)> {
+        let variables = &self.decoder.source.variables;
+        self.decoder.globals.grow(variables.len());
+        let placed = variables.iter().filter(|variable| variable.space != Space::Shared).enumerate();
+        let constant = |(index, variable): (usize, &syntax::Variable)| {
+            let slot = self.decoder.preset(Preset::Variable(index));
+            (Value { slot, ty: Type::U64, negated: false }, variable.bytes)
+        };
+        placed.filter(|(_, variable)| variable.space == Space::Const).map(constant).collect()
     }
 
     /// A literal that the instruction did not spell out.
@@ -216,16 +265,15 @@ impl<'d, 'a> Form<'d, 'a> {
     }
 
     pub fn read(&mut self, operand: &Operand<'a>, ty: Type) -> Decoded<Value> {
-        let (name, negated) = match *operand {
-            Operand::Name(name) => (name, false),
-            Operand::Not(name) if ty == Type::Pred => (name, true),
-            _ => {
-                let bits =
-                    operand.bits(ty).ok_or_else(|| format!("expected an operand of type .{}", ty.name()))?;
-                return Ok(self.literal(bits, ty));
-            }
+        if let (&Operand::Not(name), Type::Pred) = (operand, ty) {
+            return Ok(Value { negated: true, ..self.read(&Operand::Name(name), ty)? });
+        }
+        let Some((name, meaning)) = self.resolve(operand)? else {
+            let bits =
+                operand.bits(ty).ok_or_else(|| format!("expected an operand of type .{}", ty.name()))?;
+            return Ok(self.literal(bits, ty));
         };
-        let slot = match self.decoder.look_up(name)? {
+        let slot = match meaning {
             Meaning::Register(slot, declared) => {
                 Self::check_register(name, declared, ty)?;
                 self.reads.push(slot);
@@ -234,18 +282,22 @@ impl<'d, 'a> Form<'d, 'a> {
             Meaning::Fixed(preset) if matches!((ty.bits(), preset), (16 | 32, _) | (64, Preset::Wide(_))) => {
                 self.decoder.preset(preset)
             }
+            Meaning::Fixed(preset @ Preset::Special(Special::IsClusterExplicit)) if ty == Type::Pred => {
+                self.decoder.preset(preset)
+            }
+            Meaning::Function(index) if ty.bits() == 64 => self.literal(function_address(index), ty).slot,
             Meaning::Address(_, preset) if ty.bits() >= 32 => self.decoder.preset(preset),
             _ => return Err(format!("`{name}` is not a value of type .{}", ty.name())),
         };
-        Ok(Value { slot, ty, negated })
+        Ok(Value { slot, ty, negated: false })
     }
 
     pub fn write(&mut self, operand: &Operand<'a>, ty: Type) -> Decoded<Value> {
-        let &Operand::Name(name) = operand else { return Err("expected a register to write".into()) };
-        if name == "_" {
-            return Ok(Value { slot: self.decoder.new_slot(name, ty.bits()), ty, negated: false });
+        if matches!(operand, Operand::Name("_")) {
+            return Ok(self.scratch(ty));
         }
-        let Meaning::Register(slot, declared) = self.decoder.look_up(name)? else {
+        let (name, meaning) = self.resolve(operand)?.ok_or("expected a register to write")?;
+        let Meaning::Register(slot, declared) = meaning else {
             return Err(format!("`{name}` is not a register that can be written"));
         };
         Self::check_register(name, declared, ty)?;
@@ -299,18 +351,17 @@ impl<'d, 'a> Form<'d, 'a> {
         }
     }
 
-    /// `{a, b, ...}` with exactly `count` elements, each decoded by `each`. `ld` and `st` need no braces for one.
+    /// `{a, b, ...}` with exactly `count` elements, each decoded by `each`. Accesses to memory need no braces for one.
     pub fn vector(
         &mut self,
         count: usize,
         ty: Type,
         each: fn(&mut Self, &Operand<'a>, Type) -> Decoded<Value>,
     ) -> Decoded<Vec<Value>> {
-        let elements = match self.operand()? {
-            Operand::Vector(elements) => elements,
-            single if matches!(self.name, "ld" | "ldu" | "st") => std::slice::from_ref(single),
-            _ => return Err("expected a vector in braces".into()),
-        };
+        let (operand, is_access) =
+            (self.operand()?, matches!(self.name, "ld" | "ldu" | "st" | "atom" | "red"));
+        let single = is_access.then(|| std::slice::from_ref(operand).into());
+        let elements = self.elements(operand).or(single).ok_or("expected a vector in braces")?;
         if elements.len() != count {
             return Err(format!("expected a vector of {count} registers, found {}", elements.len()));
         }

@@ -1,5 +1,6 @@
 //! Turns a kernel's statements into a program: resolves names, lays out memory and inlines calls.
 
+mod calls;
 mod form;
 mod globals;
 mod names;
@@ -12,11 +13,10 @@ pub use globals::Globals;
 use names::{Meaning, Scope};
 
 use crate::program::{Flow, Instruction, Members, Op, Preset, Program, Slot};
-use crate::syntax::{self, Function, Limits, Operand, Source, Space, Statement, Variable};
+use crate::syntax::{self, Function, Limits, Source, Space, Statement, Variable};
 use crate::{Class, Error, Gpu, isa};
 
 const MAX_LOCAL_BYTES: u64 = 512 * 1024;
-const MAX_CALL_DEPTH: usize = 64;
 
 pub struct Decoder<'a> {
     source: &'a Source<'a>,
@@ -33,6 +33,8 @@ pub struct Decoder<'a> {
     shared_bytes: u64,
     dynamic_align: u64,
     local_bytes: u64,
+    /// The size of each `.param` variable of a call, by its address in local memory.
+    argument_bytes: HashMap<Preset, u64>,
     /// The carry flag of extended-precision arithmetic, once something uses it.
     carry: Option<Slot>,
     /// The `.cta_group` of the first `tcgen05` instruction that has one.
@@ -56,6 +58,7 @@ pub fn program<'a>(
         shared_bytes: 0,
         dynamic_align: 1,
         local_bytes: 0,
+        argument_bytes: HashMap::new(),
         carry: None,
         cta_group: None,
     };
@@ -101,7 +104,11 @@ impl<'a> Decoder<'a> {
                 let offset = append(&mut self.shared_bytes, variable);
                 Meaning::Address(Space::Shared, Preset::Shared(offset))
             }
-            _ => Meaning::Address(Space::Local, Preset::Wide(append(&mut self.local_bytes, variable))),
+            space => {
+                let address = Preset::Wide(append(&mut self.local_bytes, variable));
+                self.argument_bytes.extend((space == Space::Param).then_some((address, variable.bytes)));
+                Meaning::Address(Space::Local, address)
+            }
         }
     }
 
@@ -120,8 +127,8 @@ impl<'a> Decoder<'a> {
                         self.labels[label] = self.instructions.len();
                     }
                 }
-                &Statement::Registers { line, name, count, ty } => {
-                    self.declare_registers(line, name, count, ty)?
+                &Statement::Registers { line, name, count, ty, elements } => {
+                    self.declare_registers(line, name, count, (ty, elements))?
                 }
                 Statement::Targets { line, name, labels } => {
                     self.declare(*line, name, Meaning::Targets(labels))?
@@ -160,65 +167,13 @@ impl<'a> Decoder<'a> {
 
     fn instruction(
         &mut self,
-        text: &'a syntax::Instruction<'a>,
+        text: &syntax::Instruction<'a>,
         meaning: impl FnOnce(&mut Form) -> Decoded<Op>,
     ) -> Result<(), Error> {
         let decoded = self.globals.check_growth().and_then(|()| Form::new(self, text).decode(meaning));
         self.instructions
             .push(decoded.map_err(|why| Error::at(text.line, format!("`{}`: {why}", text.opcode)))?);
         Ok(())
-    }
-
-    /// Inlines a call: the callee's parameters become other names for the caller's arguments.
-    fn call(&mut self, text: &'a syntax::Instruction<'a>) -> Result<(), Error> {
-        if matches!(text.operands.first(), Some(Operand::Name("__assertfail"))) {
-            return self.instruction(text, |form| {
-                form.take_all();
-                Ok(isa::trap("an assertion failed"))
-            });
-        }
-        let (callee, scope) = self.bind_call(&text.operands).map_err(|why| Error::at(text.line, why))?;
-        let end = self.new_label();
-        self.globals.grow(callee.text_bytes);
-        self.instruction(text, |form| Ok(form.skip_unless_guard(end)))?;
-        let outer = self.scopes.split_off(1);
-        self.scopes.push(scope);
-        self.calls.push((callee.name, end));
-        self.body(&callee.body)?;
-        self.calls.pop();
-        self.scopes.splice(1.., outer);
-        self.labels[end] = self.instructions.len();
-        Ok(())
-    }
-
-    fn bind_call(&mut self, operands: &'a [Operand<'a>]) -> Decoded<(&'a Function<'a>, Scope<'a>)> {
-        use Operand::{Name, Vector};
-        let (results, name, arguments): (&[_], _, &[_]) = match operands {
-            [Name(name)] => (&[], name, &[]),
-            [Name(name), Vector(arguments)] => (&[], name, arguments),
-            [Vector(results), Name(name)] => (results, name, &[]),
-            [Vector(results), Name(name), Vector(arguments)] => (results, name, arguments),
-            _ => return Err("only direct calls are emulated".into()),
-        };
-        let callee = self.globals.functions.get(name).copied();
-        let callee = callee.ok_or_else(|| format!("the module does not define the function `{name}`"))?;
-        if self.calls.len() == MAX_CALL_DEPTH || self.calls.iter().any(|(active, _)| active == name) {
-            return Err(format!("the call of `{name}` is recursive or too deeply nested to be emulated"));
-        }
-        if (results.len(), arguments.len()) != (callee.results.len(), callee.params.len()) {
-            return Err(format!("the call does not match the declaration of `{name}`"));
-        }
-        let mut scope = Scope::default();
-        for (formal, actual) in
-            callee.results.iter().chain(&callee.params).zip(results.iter().chain(arguments))
-        {
-            let meaning = if let Name(actual) = actual { Some(self.look_up(actual)?) } else { None };
-            let meaning = meaning.filter(|meaning| matches!(meaning, Meaning::Address(Space::Local, _)));
-            scope
-                .names
-                .insert(formal.name, meaning.ok_or("the arguments of a call must be .param variables")?);
-        }
-        Ok((callee, scope))
     }
 
     fn finish(mut self, entry: &Function, params: Vec<Range<usize>>) -> Result<Program, Error> {

@@ -15,24 +15,37 @@ const SLOT_GROWTH_BYTES: usize = 8;
 #[derive(Clone, Copy)]
 pub enum Meaning<'a> {
     Register(Slot, Type),
+    /// A vector register: the slot of its first element, and their number.
+    Vector(Slot, Type, u32),
     /// A special register, or `WARP_SZ`.
     Fixed(Preset),
     Address(Space, Preset),
     /// A module's shared variable, which takes room only in the kernels that name it.
     Unplaced(&'a Variable<'a>),
+    /// The module's function with this index.
+    Function(usize),
     Label(usize),
     Targets(&'a [&'a str]),
+}
+
+impl Meaning<'_> {
+    /// One element of a vector register.
+    pub fn element(self, index: u32) -> Option<Self> {
+        let Self::Vector(first, ty, count) = self else { return None };
+        (index < count).then(|| Self::Register(first + index * ty.bits().div_ceil(32), ty))
+    }
 }
 
 #[derive(Default)]
 pub struct Scope<'a> {
     pub names: HashMap<&'a str, Meaning<'a>>,
     /// Declarations like `%r<9>`. A member gets its slot when it is first named.
-    families: HashMap<&'a str, (u32, Type)>,
+    families: HashMap<&'a str, (u32, (Type, u32))>,
 }
 
 impl Scope<'_> {
-    fn family_type(&self, name: &str) -> Option<Type> {
+    /// The type and the number of elements of a family's member.
+    fn family_type(&self, name: &str) -> Option<(Type, u32)> {
         let digit_count = name.bytes().rev().take_while(u8::is_ascii_digit).take(MAX_DIGITS).count();
         (name.len() - digit_count..name.len()).find_map(|at| {
             let (prefix, digits) = name.split_at(at);
@@ -59,6 +72,15 @@ fn fixed(name: &str) -> Option<Preset> {
         ("%cluster_nctarank", "") => Special::RankCount,
         // Time stands still, which suits the back-off loops that read it.
         ("%clock" | "%clock64" | "%globaltimer", "") => return Some(Preset::Wide(0)),
+        ("%clock_hi" | "%globaltimer_lo" | "%globaltimer_hi", "") => return Some(Preset::Word(0)),
+        ("%pm0" | "%pm1" | "%pm2" | "%pm3" | "%pm4" | "%pm5" | "%pm6" | "%pm7", "") => {
+            return Some(Preset::Word(0));
+        }
+        ("%gridid", "") => return Some(Preset::Wide(1)),
+        ("%is_explicit_cluster", "") => Special::IsClusterExplicit,
+        ("%smid", "") => Special::Multiprocessor,
+        ("%nwarpid", "") => return Some(Preset::Word(64)),
+        ("%total_smem_size", "") => Special::SharedBytes,
         ("%laneid", "") => Special::Lane,
         ("%warpid", "") => Special::Warp,
         ("%lanemask_lt", "") => Special::LaneMask([true, false, false]),
@@ -104,7 +126,7 @@ impl<'a> Decoder<'a> {
         line: u32,
         name: &'a str,
         count: Option<u32>,
-        ty: Type,
+        ty: (Type, u32),
     ) -> Result<(), Error> {
         if let (Some(count), Some(scope)) = (count, self.scopes.last_mut()) {
             return match scope.families.insert(name, (count, ty)) {
@@ -112,24 +134,41 @@ impl<'a> Decoder<'a> {
                 None => Ok(()),
             };
         }
-        let slot = self.new_slot(name, ty.bits());
-        self.declare(line, name, Meaning::Register(slot, ty))
+        let register = self.new_register(name, ty);
+        self.declare(line, name, register)
+    }
+
+    pub(super) fn new_register(&mut self, name: &str, (ty, elements): (Type, u32)) -> Meaning<'a> {
+        let first = self.new_slot(name, ty.bits());
+        (1..elements).for_each(|_| _ = self.new_slot(name, ty.bits()));
+        if elements == 1 { Meaning::Register(first, ty) } else { Meaning::Vector(first, ty, elements) }
     }
 
     pub(super) fn look_up(&mut self, name: &'a str) -> Decoded<Meaning<'a>> {
         for depth in (0..self.scopes.len()).rev() {
-            let global = || self.globals.variables.get(name).filter(|_| depth == 0);
+            let global = || self.globals.names.get(name).filter(|_| depth == 0);
             let meaning = match self.scopes[depth].names.get(name).or_else(global) {
                 Some(&Meaning::Unplaced(variable)) => self.place(variable),
                 Some(&meaning) => return Ok(meaning),
                 None => match self.scopes[depth].family_type(name) {
-                    Some(ty) => Meaning::Register(self.new_slot(name, ty.bits()), ty),
+                    Some(ty) => self.new_register(name, ty),
                     None => continue,
                 },
             };
             self.scopes[depth].names.insert(name, meaning);
             return Ok(meaning);
         }
-        fixed(name).map(Meaning::Fixed).ok_or_else(|| format!("`{name}` is not declared"))
+        if name.starts_with("%envreg") || name.starts_with("%reserved_smem") {
+            return Err(format!("`{name}` is set by the driver for cooperative groups, and is not emulated"));
+        }
+        let meaning = fixed(name).map(Meaning::Fixed).or_else(|| self.selected_element(name));
+        meaning.ok_or_else(|| format!("`{name}` is not declared"))
+    }
+
+    /// What a name such as `v.x` or `v.r` stands for.
+    fn selected_element(&mut self, name: &'a str) -> Option<Meaning<'a>> {
+        let (vector, selector) = name.split_once('.')?;
+        let index = ["x", "y", "z", "w", "r", "g", "b", "a"].iter().position(|known| *known == selector)?;
+        self.look_up(vector).ok()?.element(index as u32 % 4)
     }
 }

@@ -27,9 +27,10 @@ use global::InFlight;
 use logging::Logger;
 pub use logging::Use;
 pub use races::{Log, find_race};
-pub use registers::RegisterMonitor;
+pub use registers::{Origin, RegisterMonitor};
 pub use releases::{Releases, Strong};
 use shadow::Record;
+pub use shadow::UnwrittenRead;
 use tensor_memory::TensorRecord;
 pub use tensor_memory::{Area, CELL_LANES, Pipeline, Touch};
 

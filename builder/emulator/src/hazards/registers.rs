@@ -3,7 +3,7 @@
 use crate::FaultKind;
 use crate::error::{Outcome, Trap};
 use crate::lanes::{ALL, Lanes, first};
-use crate::program::{Flow, Instruction, Op, Program, Slot, Value};
+use crate::program::{Flow, Instruction, Members, Op, Program, Slot, Value};
 
 #[derive(Clone, Copy, Default)]
 struct Sharing {
@@ -13,9 +13,18 @@ struct Sharing {
     touched: u32,
 }
 
+/// Where shared memory that nothing wrote was read.
+#[derive(Clone, Copy)]
+pub struct Origin {
+    pub line: u32,
+    pub address: u32,
+}
+
 pub struct RegisterMonitor {
     /// For each slot, the lanes whose value was written, from values that were.
     written: Vec<Lanes>,
+    /// For each slot, a read that its unwritten lanes stem from. It is empty until the warp makes one.
+    origins: Vec<Option<Origin>>,
     sharing: Vec<Sharing>,
     fences: u32,
     committed: u32,
@@ -26,6 +35,7 @@ impl RegisterMonitor {
     pub fn new(slots: usize) -> Self {
         Self {
             written: vec![0; slots],
+            origins: Vec::new(),
             sharing: vec![Sharing::default(); slots],
             fences: 0,
             committed: 0,
@@ -35,6 +45,7 @@ impl RegisterMonitor {
 
     pub fn reset(&mut self) {
         self.written.fill(0);
+        self.origins.clear();
         self.sharing.fill(Sharing::default());
         (self.fences, self.committed, self.finished) = (0, 0, 0);
     }
@@ -50,18 +61,47 @@ impl RegisterMonitor {
         *state = *state & !lanes | written & lanes;
     }
 
+    /// The lanes in which all of these are written.
+    #[inline(always)]
+    pub fn all_written(&self, values: &[Value]) -> Lanes {
+        values.iter().fold(ALL, |written, value| written & self.written(value.slot))
+    }
+
+    /// Notes that these lanes of a register hold, or were computed from, shared memory that nothing wrote.
+    #[cold]
+    pub fn taint(&mut self, slot: Slot, lanes: Lanes, origin: Origin) {
+        if lanes != 0 {
+            self.set_written(slot, lanes, 0);
+            self.origins.resize(self.written.len(), None);
+            // Of one instruction's reads the first stays, as a fault names the first lane.
+            let known = &mut self.origins[slot as usize];
+            *known = known.filter(|known| known.line == origin.line).or(Some(origin));
+        }
+    }
+
+    pub fn origin(&self, slot: Slot) -> Option<Origin> {
+        self.origins.get(slot as usize).copied().flatten()
+    }
+
     #[inline(always)]
     pub fn require_written(&self, program: &Program, slot: Slot, lanes: Lanes) -> Outcome {
-        #[cold]
-        fn fault(name: &str, lanes: Lanes) -> Box<Trap> {
-            let message =
-                format!("nothing wrote {name}, or it was computed from a register that nothing wrote");
-            FaultKind::Unwritten.by(first(lanes), message)
-        }
         match lanes & !self.written(slot) {
             0 => Ok(()),
-            missing => Err(fault(&program.slot_names[slot as usize], missing)),
+            missing => Err(self.fault(program, slot, first(missing))),
         }
+    }
+
+    #[cold]
+    fn fault(&self, program: &Program, slot: Slot, lane: usize) -> Box<Trap> {
+        let name = &program.slot_names[slot as usize];
+        let message = match self.origin(slot) {
+            None => format!("nothing wrote {name}, or it was computed from a register that nothing wrote"),
+            Some(Origin { line, address }) => format!(
+                "{name} depends on shared memory that line {line} read, such as address {address:#x}: \
+                 nothing wrote it before, or a barrier is missing"
+            ),
+        };
+        FaultKind::Unwritten.by(lane, message)
     }
 
     /// Checks an instruction that `present` lanes have reached, and that `lanes` of them are about to execute.
@@ -73,8 +113,12 @@ impl RegisterMonitor {
         present: Lanes,
         lanes: Lanes,
     ) -> Outcome {
-        if let Some(guard) = instruction.guard {
-            self.require_written(program, guard.slot, present)?;
+        if !self.origins.is_empty() {
+            self.trace(instruction, present);
+        }
+        let undecided = instruction.guard.map_or(0, |guard| present & !self.written(guard.slot));
+        if undecided != 0 {
+            self.check_undecided(program, instruction, undecided)?;
         }
         if program.has_wgmma && lanes != 0 && !matches!(instruction.op, Op::Warpgroup(_)) {
             self.touch(program, instruction, lanes)?;
@@ -82,12 +126,43 @@ impl RegisterMonitor {
         if instruction.flow == Flow::Pick {
             return Ok(());
         }
-        let written = instruction.reads.iter().fold(ALL, |written, &slot| written & self.written(slot));
-        if lanes & !written != 0 && instruction.flow == Flow::Use {
-            instruction.reads.iter().try_for_each(|&slot| self.require_written(program, slot, lanes))?;
+        let mut written =
+            instruction.reads.iter().fold(!undecided, |written, &slot| written & self.written(slot));
+        if lanes & !written != 0 {
+            match instruction.flow {
+                Flow::Use => instruction
+                    .reads
+                    .iter()
+                    .try_for_each(|&slot| self.require_written(program, slot, lanes))?,
+                Flow::Spread => written = 0,
+                _ => {}
+            }
         }
-        instruction.writes.iter().for_each(|&slot| self.set_written(slot, lanes, written));
+        instruction.writes.iter().for_each(|&slot| self.set_written(slot, lanes | undecided, written));
         Ok(())
+    }
+
+    /// An unwritten guard only spoils the result of a plain computation. Before anything else it is a branch.
+    #[cold]
+    fn check_undecided(&self, program: &Program, instruction: &Instruction, lanes: Lanes) -> Outcome {
+        let is_plain = instruction.flow == Flow::Propagate && instruction.members == Members::Any;
+        match instruction.guard {
+            Some(guard) if !is_plain => self.require_written(program, guard.slot, lanes),
+            _ => Ok(()),
+        }
+    }
+
+    /// Passes an origin on from an instruction's sources to its results.
+    #[cold]
+    fn trace(&mut self, instruction: &Instruction, lanes: Lanes) {
+        let sources = instruction.reads.iter().copied().chain(instruction.guard.map(|guard| guard.slot));
+        let origin =
+            sources.filter(|&slot| lanes & !self.written(slot) != 0).find_map(|slot| self.origin(slot));
+        for &slot in &instruction.writes {
+            if origin.is_some() || self.written(slot) == ALL {
+                self.origins[slot as usize] = origin;
+            }
+        }
     }
 
     fn touch(&mut self, program: &Program, instruction: &Instruction, lanes: Lanes) -> Outcome {
@@ -103,13 +178,14 @@ impl RegisterMonitor {
         Ok(())
     }
 
-    /// Hands registers to a `wgmma`, until a wait for its group.
+    /// Hands registers to a `wgmma`, until a wait for its group. Unwritten shared memory in them stays unwritten.
     pub fn lend(&mut self, program: &Program, values: &[Value], is_read: bool) -> Outcome {
         for &Value { slot, .. } in values {
-            if is_read {
+            if !is_read {
+                self.set_written(slot, ALL, ALL);
+            } else if self.written(slot) != ALL && self.origin(slot).is_none() {
                 self.require_written(program, slot, ALL)?;
             }
-            self.set_written(slot, ALL, ALL);
             let sharing = &mut self.sharing[slot as usize];
             if sharing.touched == self.fences {
                 let name = &program.slot_names[slot as usize];

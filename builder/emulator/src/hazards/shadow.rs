@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use super::{Access, Kind, Monitor, Queue};
+use super::{Access, Kind, Monitor, Origin, Queue};
 use crate::FaultKind;
 use crate::error::{Outcome, Trap};
 use crate::lanes::{Lanes, WARP, each, equal_to, first};
@@ -21,6 +21,15 @@ pub struct Record {
     kind: Kind,
 }
 
+/// A read of bytes that nothing wrote. It is a fault only once they have an effect.
+pub struct UnwrittenRead {
+    /// The lanes that gave its address, or of a `wgmma` the index of the chunk among those that it reads.
+    pub readers: u32,
+    /// One bit for each unwritten byte from that address on.
+    pub bytes: u16,
+    pub origin: Origin,
+}
+
 impl Record {
     #[inline(always)]
     fn agents(&self) -> impl Iterator<Item = usize> + use<> {
@@ -33,6 +42,12 @@ impl Access {
     #[inline(always)]
     fn mask(&self) -> u16 {
         (((1u32 << self.bytes) - 1) << (self.address % 16)) as u16
+    }
+
+    #[cold]
+    fn note_unwritten(&self, readers: u32, bytes: u16, reads: &mut Vec<UnwrittenRead>) {
+        let origin = Origin { line: self.line, address: self.address / 16 * 16 + bytes.trailing_zeros() };
+        reads.push(UnwrittenRead { readers, bytes: bytes >> (self.address % 16), origin });
     }
 
     fn fault(&self, kind: FaultKind, bytes: u16, message: String) -> Box<Trap> {
@@ -59,6 +74,7 @@ impl Monitor {
         mut lanes: Lanes,
         bytes: u32,
         line: u32,
+        unwritten: &mut Vec<UnwrittenRead>,
     ) -> Outcome {
         let clocks = &self.clocks[warp * WARP..][..WARP];
         let alike = clocks.iter().all(|clock| Rc::ptr_eq(clock, &clocks[0]));
@@ -68,7 +84,9 @@ impl Monitor {
             lanes &= !same;
             let access = Access { kind: Kind::Load, thread: warp * WARP + lane, address, bytes, line };
             // Only a lane's own work can be known to it alone, so two lanes speak for any number.
-            self.check_read(access)?;
+            if let bytes @ 1.. = self.check_read(access)? {
+                access.note_unwritten(same, bytes, unwritten);
+            }
             if let Some(other) = each(same).nth(1) {
                 self.check_read(Access { thread: warp * WARP + other, ..access })?;
             }
@@ -77,30 +95,48 @@ impl Monitor {
         Ok(())
     }
 
-    /// A read by one thread, or by the asynchronous operation that it issues.
+    /// A read by one thread, or by the asynchronous operation that it issues, that needs every byte written.
     pub fn read(&mut self, access: Access) -> Outcome {
-        self.check_read(access)?;
+        match self.read_any(access)? {
+            0 => Ok(()),
+            unwritten => Err(unwritten_fault(access, unwritten)),
+        }
+    }
+
+    /// Gives the bytes of the chunk that it reads and nothing wrote.
+    #[inline(always)]
+    fn read_any(&mut self, access: Access) -> Outcome<u16> {
+        let unwritten = self.check_read(access)?;
         let (agent, time) = self.stamp(access.kind, access.thread);
         self.note_read(access, agent / WARP * WARP, 1 << (agent % WARP), time);
-        Ok(())
+        Ok(unwritten)
     }
 
     /// The reads of whole chunks by a `wgmma`, which have to be in order for every thread of the warpgroup.
-    pub fn read_by_warpgroup(&mut self, first_warp: usize, addresses: &[u32], line: u32) -> Outcome {
-        let start = first_warp * WARP;
+    pub fn read_by_warpgroup(
+        &mut self,
+        first_warp: usize,
+        addresses: &[u32],
+        line: u32,
+    ) -> Outcome<Vec<UnwrittenRead>> {
+        let (start, mut unwritten) = (first_warp * WARP, Vec::new());
         let mut threads: Vec<usize> = (start..start + WARPGROUP * WARP).collect();
         threads.iter().for_each(|&thread| self.issue(Queue::Multiplies, thread, line));
         threads.dedup_by(|a, b| Rc::ptr_eq(&self.clocks[*a], &self.clocks[*b]));
-        for &address in addresses {
+        for (index, &address) in (0..).zip(addresses) {
             let access = Access { kind: Kind::Multiply, thread: start, address, bytes: 16, line };
-            threads[1..].iter().try_for_each(|&thread| self.check_read(Access { thread, ..access }))?;
-            self.read(access)?;
+            threads[1..]
+                .iter()
+                .try_for_each(|&thread| self.check_read(Access { thread, ..access }).map(drop))?;
+            if let bytes @ 1.. = self.read_any(access)? {
+                access.note_unwritten(index, bytes, &mut unwritten);
+            }
         }
-        Ok(())
+        Ok(unwritten)
     }
 
     #[inline(always)]
-    fn check_read(&self, access: Access) -> Outcome {
+    fn check_read(&self, access: Access) -> Outcome<u16> {
         let mut unwritten = access.mask();
         for record in &self.chunks[self.chunk(access)] {
             if record.kind.writes() && record.bytes & access.mask() != 0 {
@@ -108,7 +144,7 @@ impl Monitor {
                 unwritten &= !record.bytes;
             }
         }
-        if unwritten != 0 { Err(unwritten_fault(access, unwritten)) } else { Ok(()) }
+        Ok(unwritten)
     }
 
     /// Records a read, in place of the same agents' earlier ones.
@@ -145,7 +181,9 @@ impl Monitor {
         let chunk = self.chunk(access);
         let mut records = std::mem::take(&mut self.chunks[chunk]);
         for record in records.iter_mut().filter(|record| record.bytes & mask != 0) {
-            unwritten &= !record.bytes;
+            if record.kind.writes() {
+                unwritten &= !record.bytes;
+            }
             if self.in_order(access, record) {
                 record.bytes &= !mask;
                 continue;

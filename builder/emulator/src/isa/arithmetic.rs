@@ -12,7 +12,7 @@ fn number(ty: Type, value: u64) -> i128 {
 }
 
 fn saturate(value: i128) -> u64 {
-    value.clamp(i32::MIN.into(), i32::MAX.into()) as u64
+    S32.clamp(value) as u64
 }
 
 pub fn simple(form: &mut Form) -> Decoded<Op> {
@@ -26,11 +26,14 @@ pub fn simple(form: &mut Form) -> Decoded<Op> {
     }
     let ty = form.ty(INTEGERS)?;
     let saturates = ty == S32 && matches!(form.name, "add" | "sub") && form.flag("sat");
+    let relu = ty == S32 && super::simd::relu(form)?;
     let values = operands(form, ty, [ty; 2])?;
     // Division by zero gives an unspecified value, and is no fault: compilers may divide before they test.
     Ok(match (form.name, ty.is_signed()) {
         ("add", _) if saturates => lanewise(values, |[a, b]| saturate(number(S32, a) + number(S32, b))),
         ("sub", _) if saturates => lanewise(values, |[a, b]| saturate(number(S32, a) - number(S32, b))),
+        ("min", _) if relu => lanewise(values, |[a, b]| (a as i64).min(b as i64).max(0) as u64),
+        ("max", _) if relu => lanewise(values, |[a, b]| (a as i64).max(b as i64).max(0) as u64),
         ("add", _) => modular(values, |[a, b]| a.wrapping_add(b)),
         ("sub", _) => modular(values, |[a, b]| a.wrapping_sub(b)),
         ("div", false) => lanewise(values, |[a, b]| a.checked_div(b).unwrap_or(!0)),
@@ -46,6 +49,14 @@ pub fn simple(form: &mut Form) -> Decoded<Op> {
         (_, false) => lanewise(values, |[a, b]| a.max(b)),
         (_, true) => lanewise(values, |[a, b]| (a as i64).max(b as i64) as u64),
     })
+}
+
+/// `sad`.
+pub fn add_distance(form: &mut Form) -> Decoded<Op> {
+    let ty = form.ty(INTEGERS)?;
+    Ok(lanewise(operands(form, ty, [ty; 3])?, move |[a, b, c]| {
+        c.wrapping_add(number(ty, a).abs_diff(number(ty, b)) as u64)
+    }))
 }
 
 /// `mul` is `mad` with nothing to add.
@@ -65,18 +76,23 @@ pub fn multiply(form: &mut Form) -> Decoded<Op> {
     let addend = if form.name.starts_with("mad") { form.source(result)? } else { form.literal(0, result) };
     let values = (dest, [a, b, addend]);
     let multiply_add = |[a, b, c]: [u64; 3]| a.wrapping_mul(b).wrapping_add(c);
+    let saturates = (part, ty) == ("hi", S32) && form.name.starts_with("mad") && form.flag("sat");
+    let add = move |c: u64, product: u64| match saturates {
+        true => saturate(number(S32, c) + number(S32, S32.extend(product))),
+        false => c.wrapping_add(product),
+    };
     Ok(match part {
         _ if short => {
             let low = move |value: u64| {
                 if ty == S32 { (value << 40) as i64 >> 40 } else { value as i64 & 0xFF_FFFF }
             };
             let shift = if part == "hi" { 16 } else { 0 };
-            lanewise(values, move |[a, b, c]| c.wrapping_add_signed((low(a) * low(b)) >> shift))
+            lanewise(values, move |[a, b, c]| add(c, ((low(a) * low(b)) >> shift) as u64))
         }
         "lo" => modular(values, multiply_add),
         "wide" => lanewise(values, multiply_add),
         _ => lanewise(values, move |[a, b, c]| {
-            c.wrapping_add((number(ty, a).wrapping_mul(number(ty, b)) >> ty.bits()) as u64)
+            add(c, (number(ty, a).wrapping_mul(number(ty, b)) >> ty.bits()) as u64)
         }),
     })
 }
@@ -96,7 +112,9 @@ pub fn dot(form: &mut Form) -> Decoded<Op> {
     }))
 }
 
-/// Extended precision: `.cc` writes the carry or the borrow, and the `c` of `addc`, `subc` and `madc` reads it.
+/// Extended precision: `.cc` writes the carry, and the `c` of `addc`, `subc` and `madc` reads it.
+///
+/// A GPU subtracts by adding the complement, so its one flag is set when a difference does *not* borrow.
 pub fn with_carry(form: &mut Form) -> Decoded<Op> {
     let (reads, writes, subtracts) =
         (form.name.ends_with('c'), form.flag("cc"), form.name.starts_with("sub"));
@@ -107,14 +125,14 @@ pub fn with_carry(form: &mut Form) -> Decoded<Op> {
         false => (0, form.literal(1, ty), b),
     };
     let flag = form.carry(reads, writes);
-    let carry = if reads { flag } else { form.literal(0, U32) };
+    let carry = if reads { flag } else { form.literal(subtracts.into(), U32) };
     Ok(Op::compute(move |registers, lanes| {
         let [a, factor, addend, carry] = [a, factor, addend, carry].map(|source| registers.get(source));
         let unsigned = |value: i128| value & ((1 << ty.bits()) - 1);
         let exact: [i128; WARP] = array(|lane| {
             let left = unsigned(number(ty, a[lane]).wrapping_mul(number(ty, factor[lane])) >> shift);
-            let right = unsigned(addend[lane].into()) + i128::from(carry[lane]);
-            if subtracts { left - right } else { left + right }
+            let right = unsigned(if subtracts { !addend[lane] } else { addend[lane] }.into());
+            left + right + i128::from(carry[lane])
         });
         registers.set(dest, lanes, &exact.map(|value| value as u64));
         if writes {

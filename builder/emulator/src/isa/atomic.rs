@@ -1,28 +1,24 @@
 //! `atom` and `red`, and the operations that TMA reductions share with them.
 
 use super::float::{self, Output};
-use super::transfer::{cache_policy, class_of, ordering};
+use super::transfer::{cache_policy, class_of, ordering, pack, unpack};
 use crate::decode::{Decoded, Form};
-use crate::machine::Order;
+use crate::machine::{Order, lane_value};
 use crate::numbers::{Rounding, sum};
 use crate::program::Op;
 use crate::syntax::Space;
 use crate::syntax::Type::{self, *};
 
-/// Gives the new value from the type, the old value and the operands, all extended.
+/// Gives the new value from the type of one element, the old value and the operands, all extended.
 pub type Update = fn(Type, u64, [u64; 2]) -> u64;
 
 pub fn add(ty: Type, flushes: bool, old: u64, operand: u64) -> u64 {
-    let output = Output { flushes, ..Output::plain(ty) };
-    let part = |shift: u32| {
-        let [a, b] = [old, operand].map(|bits| float::value(ty, output.flushes, bits >> shift));
-        output.encode(if ty == F64 { a + b } else { sum(a, b, Rounding::Nearest) }) << shift
-    };
-    match ty {
-        _ if ty.is_pair() => part(0) | part(16),
-        _ if ty.is_float() => part(0),
-        _ => old.wrapping_add(operand),
+    if !ty.is_float() {
+        return old.wrapping_add(operand);
     }
+    let output = Output { flushes, ..Output::plain(ty) };
+    let [a, b] = [old, operand].map(|bits| float::value(ty, flushes, bits));
+    output.encode(if ty == F64 { a + b } else { sum(a, b, Rounding::Nearest) })
 }
 
 fn is_less(ty: Type, a: u64, b: u64) -> bool {
@@ -68,9 +64,21 @@ pub fn decode(form: &mut Form) -> Decoded<Op> {
     let (types, update) = operation(name);
     let (semantics, scope) = ordering(form, &["relaxed", "acquire", "release", "acq_rel"])?;
     let order = Order::new(semantics, scope);
-    let (space, ty) =
-        (form.space(&[Space::Generic, Space::Global, Space::Shared, Space::Cluster])?, form.ty(types)?);
+    let count = form.choice(&[("v2", 2), ("v4", 4), ("v8", 8)]).unwrap_or(1);
+    let spaces = [Space::Generic, Space::Global, Space::Shared, Space::Cluster];
+    let space = form.space(if count > 1 { &spaces[..2] } else { &spaces })?;
+    let ty = form.ty(match (name, count) {
+        ("exch" | "cas", 1) if form.peek_type() == Some(B128) => &[B128],
+        (_, 1) => types,
+        ("add", _) => &[F32, F16, F16x2, Bf16, Bf16x2],
+        ("min" | "max", _) => &[F16, F16x2, Bf16, Bf16x2],
+        _ => return Err("only .add, .min and .max take vectors".into()),
+    })?;
+    let bytes = count as u32 * ty.bytes();
     match ty {
+        _ if bytes > 16 => return Err("an access has at most 128 bits".into()),
+        _ if count > 1 => form.needs(90, (8, 1))?,
+        B128 => form.needs(90, (8, 3))?,
         F64 => form.needs(60, (5, 0))?,
         F16x2 => form.needs(60, (6, 2))?,
         F16 | B16 => form.needs(70, (6, 3))?,
@@ -79,18 +87,35 @@ pub fn decode(form: &mut Form) -> Decoded<Op> {
     if matches!(ty, F16 | F16x2 | Bf16 | Bf16x2) {
         form.flags(&["noftz"])?;
     }
-    let dest = (form.name == "atom").then(|| form.dest_or_sink(ty)).transpose()?;
-    let (address, first) = (form.address(space)?, form.source(ty)?);
-    let second = if name == "cas" { form.source(ty)? } else { first };
+    let has_result = form.name == "atom" && !(form.is_sink_next() && form.operand().is_ok());
+    let dests = if has_result { form.vector(count, ty, Form::write)? } else { Vec::new() };
+    let (address, first) = (form.address(space)?, form.vector(count, ty, Form::read)?);
+    let second = if name == "cas" { Some(form.source(ty)?) } else { None };
     cache_policy(form)?;
     form.class = class_of(space);
+    let element = match ty {
+        F16x2 => F16,
+        Bf16x2 => Bf16,
+        _ => ty,
+    };
     Ok(Op::effect(move |warp, cluster, lanes| {
-        let [first, second] = [first, second].map(|source| warp.registers.get(source));
-        let update = |lane: usize, old| update(ty, ty.extend(old), [first[lane], second[lane]]);
-        let before = cluster.update(warp, address, lanes, (ty.bytes(), order), &update)?;
-        if let Some(dest) = dest {
-            warp.registers.set(dest, lanes, &before);
-        }
+        let operands = [&first, second.as_slice()].map(|sources| pack(warp, sources, ty));
+        let update = |lane: usize, old: u128| {
+            let [first, new] = operands.each_ref().map(|words| lane_value(words, lane));
+            match (ty, second) {
+                (B128, None) => first,
+                (B128, _) if old == first => new,
+                (B128, _) => old,
+                _ => (0..8 * bytes).step_by(element.bits() as usize).fold(0, |after, shift| {
+                    let [old, first, new] =
+                        [old, first, new].map(|all| element.extend((all >> shift) as u64));
+                    let kept = u64::MAX >> (64 - element.bits());
+                    after | u128::from(update(element, old, [first, new]) & kept) << shift
+                }),
+            }
+        };
+        let before = cluster.update(warp, address, lanes, (bytes, order), &update)?;
+        unpack(warp, lanes, &before, &dests, ty);
         Ok(())
     }))
 }

@@ -119,8 +119,14 @@ pub fn fence(form: &mut Form) -> Decoded<Op> {
             Ok(())
         })
     };
+    // Each allocation has one address, so nothing has an alias.
+    if form.flag("alias") {
+        return form.needs(70, (7, 5)).and(form.flags(&["proxy"])).map(|()| Op::nothing());
+    }
     let (semantics, scope) = if form.name == "membar" {
         (None, form.one_of(&["cta", "gl", "sys"])?)
+    } else if form.has_modifier("tensormap::generic") {
+        return super::tensormap::fence(form);
     } else if form.flag("proxy") {
         form.needs(90, (8, 0))?;
         form.flags(&["async"])?;
@@ -161,10 +167,7 @@ pub fn grid_dependency(form: &mut Form) -> Decoded<Op> {
 
 /// Registers move between the warps of a block through a pool, and a warp that asks for more waits for them.
 pub fn set_register_budget(form: &mut Form) -> Decoded<Op> {
-    form.needs(90, (8, 0))?;
-    if form.target().suffix.is_none() {
-        return Err("needs an architecture-specific target, such as sm_90a".into());
-    }
+    form.needs_specific(90, (8, 0))?;
     form.flags(&["sync", "aligned"])?;
     let (grows, _) = (form.one_of(&["inc", "dec"])? == "inc", form.ty(&[U32])?);
     let wanted =

@@ -6,7 +6,8 @@ use std::num::FpCategory;
 use super::{SCALARS, float, lanewise, operands};
 use crate::decode::{Decoded, Form};
 use crate::lanes::{Lanes, WARP, array, each, vectorised};
-use crate::program::{Flow, Op};
+use crate::machine::Registers;
+use crate::program::{Flow, Op, Value};
 use crate::syntax::Type::{self, *};
 
 /// A comparison is the set of outcomes that make it true.
@@ -15,7 +16,7 @@ const EQUAL: u8 = 2;
 const GREATER: u8 = 4;
 const UNORDERED: u8 = 8;
 
-fn comparison(form: &mut Form, ty: Type) -> Decoded<u8> {
+pub fn comparison(form: &mut Form, ty: Type) -> Decoded<u8> {
     let ordered = |name| match name {
         "eq" => Some(EQUAL),
         "ne" => Some(LESS | GREATER),
@@ -71,44 +72,68 @@ fn compare(ty: Type, flushes: bool, outcomes: u8, a: &[u64; WARP], b: &[u64; WAR
         .fold(0, |truth, (outcome, lanes)| if outcomes & outcome != 0 { truth | lanes } else { truth })
 }
 
+/// The predicate that a comparison is combined with, by `.and`, `.or` or `.xor`.
+#[derive(Clone, Copy)]
+struct Combination(Option<(fn(Lanes, Lanes) -> Lanes, Value)>);
+
+impl Combination {
+    /// Takes the modifier, and the operand that it adds at the end.
+    fn decode(form: &mut Form) -> Decoded<Self> {
+        let connective = form.choice::<fn(Lanes, Lanes) -> Lanes>(&[
+            ("and", |a, b| a & b),
+            ("or", |a, b| a | b),
+            ("xor", |a, b| a ^ b),
+        ]);
+        connective.map(|connective| Ok((connective, form.source(Pred)?))).transpose().map(Self)
+    }
+
+    #[inline(always)]
+    fn apply(self, registers: &Registers, truth: Lanes) -> Lanes {
+        self.0.map_or(truth, |(connective, other)| connective(truth, registers.predicate(other)))
+    }
+}
+
+/// The second predicate is the opposite of the first, or of a pair the result for the high halves.
 pub fn set_predicate(form: &mut Form) -> Decoded<Op> {
-    let ty = form.ty(&[SCALARS, &[F16, Bf16]].concat())?;
+    let ty = form.ty(&[SCALARS, &[F16, Bf16, F16x2, Bf16x2]].concat())?;
     float::check_type(form, ty, 90)?;
-    let (outcomes, flushes) = (comparison(form, ty)?, matches!(ty, F32 | F16) && form.flag("ftz"));
-    let combine = form.choice::<fn(Lanes, Lanes) -> Lanes>(&[
-        ("and", |a, b| a & b),
-        ("or", |a, b| a | b),
-        ("xor", |a, b| a ^ b),
-    ]);
-    let (dest, complement) = form.dest_and_predicate(Pred)?;
-    let (a, b) = (form.source(ty)?, form.source(ty)?);
-    let combine = combine.map(|combine| form.source(Pred).map(|other| (combine, other))).transpose()?;
+    let (outcomes, flushes) = (comparison(form, ty)?, matches!(ty, F32 | F16 | F16x2) && form.flag("ftz"));
+    let (dest, second) = form.dest_and_predicate(Pred)?;
+    let (a, b, combination) = (form.source(ty)?, form.source(ty)?, Combination::decode(form)?);
     Ok(Op::compute(move |registers, lanes| {
-        let truth = compare(ty, flushes, outcomes, &registers.get(a), &registers.get(b));
-        let [truth, opposite] =
-            [truth, !truth].map(|t| combine.map_or(t, |(with, c)| with(t, registers.predicate(c))));
+        let (a, b) = (registers.get(a), registers.get(b));
+        let truth = compare(ty, flushes, outcomes, &a, &b);
+        let other = match second {
+            Some(_) if ty.is_pair() => {
+                compare(ty, flushes, outcomes, &a.map(|bits| bits >> 16), &b.map(|bits| bits >> 16))
+            }
+            _ => !truth,
+        };
+        let [truth, other] = [truth, other].map(|truth| combination.apply(registers, truth));
         registers.set_predicate(dest.slot, lanes, truth);
-        if let Some(complement) = complement {
-            registers.set_predicate(complement.slot, lanes, opposite);
+        if let Some(second) = second {
+            registers.set_predicate(second.slot, lanes, other);
         }
     }))
 }
 
 /// `set` gives 1.0 or all ones for true, in each half of a pair.
 pub fn set(form: &mut Form) -> Decoded<Op> {
-    let result = form.ty(&[U32, S32, F32, F16, F16x2, Bf16, Bf16x2])?;
+    let result = form.ty(&[U16, S16, U32, S32, F32, F16, F16x2, Bf16, Bf16x2])?;
     let sources: &[Type] = match result {
         U32 | S32 => &[SCALARS, &[F16, F16x2, Bf16, Bf16x2]].concat(),
+        U16 | S16 => &[F16, Bf16],
         F32 => SCALARS,
+        F16 | Bf16 => &[SCALARS, &[F16, result]].concat(),
         _ => &[result],
     };
     let ty = form.ty(sources)?;
     if result.is_integer() && matches!(ty, F16 | F16x2) {
         form.needs(53, (6, 5))?;
     }
-    float::check_type(form, ty, 90)?;
+    [ty, result].into_iter().try_for_each(|ty| float::check_type(form, ty, 90))?;
     let (outcomes, flushes) = (comparison(form, ty)?, matches!(ty, F32 | F16 | F16x2) && form.flag("ftz"));
-    let (dest, [a, b]) = operands(form, result, [ty; 2])?;
+    let ((dest, [a, b]), combination) = (operands(form, result, [ty; 2])?, Combination::decode(form)?);
     let (shifts, ones): (&[u32], _) = if ty.is_pair() { (&[0, 16], 0xFFFF) } else { (&[0], !0) };
     let yes = if result.is_float() { float::Output::plain(result).encode(1.0) } else { ones };
     Ok(Op::compute(move |registers, lanes| {
@@ -116,7 +141,7 @@ pub fn set(form: &mut Form) -> Decoded<Op> {
         for &shift in shifts {
             let truth =
                 compare(ty, flushes, outcomes, &a.map(|bits| bits >> shift), &b.map(|bits| bits >> shift));
-            each(truth).for_each(|lane| results[lane] |= yes << shift);
+            each(combination.apply(registers, truth)).for_each(|lane| results[lane] |= yes << shift);
         }
         registers.set(dest, lanes, &results);
     }))
@@ -140,12 +165,18 @@ pub fn test(form: &mut Form) -> Decoded<Op> {
     }))
 }
 
+/// `selp` chooses by a predicate, and `slct` by whether a number is at least zero.
 pub fn select(form: &mut Form) -> Decoded<Op> {
     let ty = form.ty(SCALARS)?;
-    let (dest, [a, b, condition]) = operands(form, ty, [ty, ty, Pred])?;
+    let test = if form.name == "slct" { form.ty(&[S32, F32])? } else { Pred };
+    let flushes = test == F32 && form.flag("ftz");
+    let (dest, [a, b, condition]) = operands(form, ty, [ty, ty, test])?;
     form.flow = Some(Flow::Pick);
     Ok(Op::compute(move |registers, lanes| {
-        let chosen = registers.predicate(condition);
+        let chosen = match test {
+            Pred => registers.predicate(condition),
+            _ => compare(test, flushes, GREATER | EQUAL, &registers.get(condition), &[0; WARP]),
+        };
         for half in 0..ty.bits().div_ceil(32) {
             vectorised(
                 #[inline(always)]

@@ -28,6 +28,14 @@ impl Format {
         STEPS * depth(self.ty)
     }
 
+    /// The position along m or n of a byte in one of the chunks that [`Reader::panels`] has listed.
+    pub fn position(self, positions: usize, chunk: usize, byte: usize) -> usize {
+        match self.transposed {
+            true => chunk / 8 * depth(self.ty) % positions + byte / self.ty.bytes() as usize,
+            false => chunk / (8 * STEPS) * 8 + chunk % 8,
+        }
+    }
+
     /// From core matrices whose rows run along k.
     pub fn panel(self, matrices: [Row; STEPS]) -> Panel {
         let mut panel = [[0.0; 8]; MAX_K];

@@ -13,7 +13,6 @@ use crate::syntax::Type::{self, *};
 
 pub const ROUNDINGS: &[(&str, Rounding)] =
     &[("rn", Rounding::Nearest), ("rz", Rounding::Zero), ("rm", Rounding::Down), ("rp", Rounding::Up)];
-const ALL_TYPES: &[Type] = &[F32, F64, F16, F16x2, Bf16, Bf16x2];
 const F32_NAN: u32 = 0x7FFF_FFFF;
 
 /// The value in the low bits.
@@ -70,6 +69,7 @@ pub fn check_type(form: &Form, ty: Type, bf16_sm: u32) -> Decoded<()> {
     match ty {
         F16 | F16x2 => form.needs(53, (4, 2)),
         Bf16 | Bf16x2 => form.needs(bf16_sm, if bf16_sm >= 90 { (7, 8) } else { (7, 0) }),
+        F32x2 => form.needs(100, (8, 6)),
         _ => Ok(()),
     }
 }
@@ -79,12 +79,22 @@ fn apply<const N: usize>(
     output: Output,
     function: impl Fn([f64; N]) -> f64 + Send + Sync + 'static,
 ) -> Decoded<Op> {
+    apply_to(form, output, [output.ty; N], function)
+}
+
+fn apply_to<const N: usize>(
+    form: &mut Form,
+    output: Output,
+    types: [Type; N],
+    function: impl Fn([f64; N]) -> f64 + Send + Sync + 'static,
+) -> Decoded<Op> {
     let Output { ty, flushes, .. } = output;
-    Ok(lanewise(operands(form, ty, [ty; N])?, move |inputs| {
+    Ok(lanewise(operands(form, ty, types)?, move |inputs| {
         let part = |shift: u32| {
-            output.encode(function(inputs.map(|bits| value(ty, flushes, bits >> shift)))) << shift
+            output.encode(function(array(|index| value(types[index], flushes, inputs[index] >> shift))))
+                << shift
         };
-        if ty.is_pair() { part(0) | part(16) } else { part(0) }
+        if ty.is_pair() { part(0) | part(ty.bits() / 2) } else { part(0) }
     }))
 }
 
@@ -100,7 +110,7 @@ fn single<const N: usize>(
 }
 
 fn rounding(form: &mut Form, ty: Type) -> Option<Rounding> {
-    form.choice(if ty == F32 { ROUNDINGS } else { &ROUNDINGS[..1] })
+    form.choice(if matches!(ty, F32 | F32x2 | F64) { ROUNDINGS } else { &ROUNDINGS[..1] })
 }
 
 pub fn decode(form: &mut Form) -> Decoded<Op> {
@@ -108,7 +118,8 @@ pub fn decode(form: &mut Form) -> Decoded<Op> {
         "mad" | "div" | "rcp" | "sqrt" | "rsqrt" | "copysign" => &[F32, F64],
         "lg2" | "sin" | "cos" => &[F32],
         "ex2" | "tanh" => &[F32, F16, F16x2, Bf16, Bf16x2],
-        _ => ALL_TYPES,
+        "add" | "sub" | "mul" | "fma" => &[F32, F64, F16, F16x2, Bf16, Bf16x2, F32x2],
+        _ => &[F32, F64, F16, F16x2, Bf16, Bf16x2],
     })?;
     check_type(form, ty, if matches!(form.name, "add" | "sub" | "mul" | "ex2" | "tanh") { 90 } else { 80 })?;
     let may_flush = match ty {
@@ -142,11 +153,18 @@ fn multiply_add(form: &mut Form, mut output: Output) -> Decoded<Op> {
         rounding(form, ty).or((!fused).then_some(Rounding::Nearest)).ok_or("expected a rounding modifier")?;
     output.rounding = rounding;
     output.saturates = matches!(ty, F32 | F16 | F16x2) && form.flag("sat");
-    output.relu = fused && !matches!(ty, F32 | F64) && !output.saturates && form.flag("relu");
+    output.relu = fused && !matches!(ty, F32 | F32x2 | F64) && !output.saturates && form.flag("relu");
     if output.relu {
         form.needs(80, (7, 0))?;
     }
-    let is_plain = rounding == Rounding::Nearest && !output.saturates && !output.flushes;
+    // From Blackwell on, all but the last operand of an f32 sum may be narrower.
+    let may_mix = ty == F32 && !output.flushes && !matches!(form.name, "mul" | "mad");
+    let narrow = if may_mix { form.choice(&[("f16", F16), ("bf16", Bf16)]) } else { None };
+    if narrow.is_some() {
+        form.needs(100, (8, 6))?;
+    }
+    let is_plain = rounding == Rounding::Nearest && !output.saturates && !output.flushes && narrow.is_none();
+    let first = narrow.unwrap_or(ty);
     match (form.name, ty) {
         ("add", F32) if is_plain => single(form, |[a, b]| a + b),
         ("sub", F32) if is_plain => single(form, |[a, b]| a - b),
@@ -156,14 +174,18 @@ fn multiply_add(form: &mut Form, mut output: Output) -> Decoded<Op> {
             #[inline(always)]
             |[a, b, c]| a.mul_add(b, c),
         ),
+        ("add", F64) if !is_plain => apply(form, output, move |[a, b]| rounding.multiply_add(a, 1.0, b)),
+        ("sub", F64) if !is_plain => apply(form, output, move |[a, b]| rounding.multiply_add(a, 1.0, -b)),
+        ("mul", F64) if !is_plain => apply(form, output, move |[a, b]| rounding.multiply(a, b)),
+        (_, F64) if !is_plain => apply(form, output, move |[a, b, c]| rounding.multiply_add(a, b, c)),
         ("add", F64) => apply(form, output, |[a, b]| a + b),
         ("sub", F64) => apply(form, output, |[a, b]| a - b),
         // The product of two narrow values is exact in f64.
         ("mul", _) => apply(form, output, |[a, b]| a * b),
         (_, F64) => double_multiply_add(form),
-        ("add", _) => apply(form, output, move |[a, b]| sum(a, b, rounding)),
-        ("sub", _) => apply(form, output, move |[a, b]| sum(a, -b, rounding)),
-        _ => apply(form, output, move |[a, b, c]| sum(a * b, c, rounding)),
+        ("add", _) => apply_to(form, output, [first, ty], move |[a, b]| sum(a, b, rounding)),
+        ("sub", _) => apply_to(form, output, [first, ty], move |[a, b]| sum(a, -b, rounding)),
+        _ => apply_to(form, output, [first, first, ty], move |[a, b, c]| sum(a * b, c, rounding)),
     }
 }
 
@@ -205,7 +227,24 @@ fn extreme(form: &mut Form, output: Output) -> Decoded<Op> {
         form.needs(80, (7, 0))?;
     }
     let wanted = if form.name == "min" { Ordering::Less } else { Ordering::Greater };
-    apply(form, output, move |[a, b]| extreme_of(a, b, wanted, keeps_nan))
+    let pick = move |a, b| extreme_of(a, b, wanted, keeps_nan);
+    if output.ty == F32 && form.operands_left().len() == 4 {
+        form.needs(100, (8, 8))?;
+        let is_absolute = form.flag("abs");
+        return apply(form, output, move |values: [f64; 3]| {
+            let [a, b, c] = if is_absolute { values.map(f64::abs) } else { values };
+            pick(pick(a, b), c)
+        });
+    }
+    if output.ty != F64 && form.flag("xorsign") {
+        form.needs(86, (7, 2))?;
+        form.flags(&["abs"])?;
+        return apply(form, output, move |[a, b]| {
+            let magnitude = pick(a.abs(), b.abs());
+            if a.is_sign_negative() == b.is_sign_negative() { magnitude } else { -magnitude }
+        });
+    }
+    apply(form, output, move |[a, b]| pick(a, b))
 }
 
 fn function(form: &mut Form, mut output: Output) -> Decoded<Op> {
@@ -214,14 +253,19 @@ fn function(form: &mut Form, mut output: Output) -> Decoded<Op> {
         Some(rounding) => output.rounding = rounding,
         None if form.name == "div" && output.ty == F32 => _ = form.one_of(&["approx", "full"])?,
         None if output.ty == F64 && matches!(form.name, "div" | "sqrt") => {
-            return Err("expected the modifier .rn".into());
+            return Err("expected a rounding modifier".into());
         }
         None => form.flags(&["approx"])?,
     }
     if form.name == "tanh" || form.name == "ex2" && output.ty != F32 {
         form.needs(75, (7, 0))?;
     }
+    // An inexact quotient or root of f32 values is never so near another f32 that f64 would round to it.
+    let (rounding, is_directed) = (output.rounding, output.ty == F64 && output.rounding != Rounding::Nearest);
     let function: fn(f64) -> f64 = match form.name {
+        "div" if is_directed => return apply(form, output, move |[a, b]| rounding.divide(a, b)),
+        "rcp" if is_directed => return apply(form, output, move |[a]| rounding.divide(1.0, a)),
+        "sqrt" if is_directed => return apply(form, output, move |[a]| rounding.square_root(a)),
         "div" => return apply(form, output, |[a, b]| a / b),
         "rcp" => f64::recip,
         "sqrt" => f64::sqrt,

@@ -7,7 +7,7 @@
 
 use super::float::canonical;
 use crate::decode::{Decoded, Form};
-use crate::lanes::{ALL, array};
+use crate::lanes::{ALL, Lanes, array};
 use crate::machine::{Registers, Row};
 use crate::numbers::{self, Rounding};
 use crate::program::Value;
@@ -69,6 +69,17 @@ pub fn unpack(matrix: &Row, ty: Type, columns: &mut [Column]) {
     }
 }
 
+/// The lanes of a tile's even and odd sums that depend only on the given lanes of A's and B's core matrices.
+pub fn sums_from(a: Lanes, b: Lanes) -> [Lanes; 2] {
+    const FIRST_OF_EACH_ROW: Lanes = 0x1111_1111;
+    let [rows, columns] =
+        [a, b].map(|lanes| lanes & lanes >> 1 & lanes >> 2 & lanes >> 3 & FIRST_OF_EACH_ROW);
+    array(|side| {
+        let in_a_row = (0..4).fold(0, |lanes, word| lanes | (columns >> (8 * word + 4 * side) & 1) << word);
+        (rows * 15) & (in_a_row * FIRST_OF_EACH_ROW)
+    })
+}
+
 #[inline(always)]
 fn multiply(mut tile: Tile, a: &[Column], b: &[Column]) -> Tile {
     for (a, b) in a.iter().zip(b) {
@@ -82,7 +93,7 @@ fn multiply(mut tile: Tile, a: &[Column], b: &[Column]) -> Tile {
 }
 
 #[inline(always)]
-fn half(value: f32) -> u32 {
+pub fn half(value: f32) -> u32 {
     numbers::F16.round(value.into(), Rounding::Nearest)
 }
 

@@ -1,6 +1,7 @@
 //! mbarriers: barriers in shared memory that count arrivals and bytes, in phases.
 
 use super::transfer::scoped_ordering;
+use super::{lanewise, operands};
 use crate::FaultKind;
 use crate::decode::{Address, Decoded, Form};
 use crate::error::{Outcome, Trap};
@@ -98,13 +99,26 @@ pub fn each_mbarrier(
 
 pub fn decode(form: &mut Form) -> Decoded<Op> {
     form.needs(80, (7, 0))?;
-    let action = form.one_of(&["init", "inval", "arrive", "expect_tx", "test_wait", "try_wait"])?;
-    let may_be_remote = matches!(action, "arrive" | "expect_tx");
+    if form.flag("pending_count") {
+        form.ty(&[B64])?;
+        return Ok(lanewise(operands(form, U32, [B64])?, |[token]| token >> 32));
+    }
+    let action = form.one_of(&[
+        "init",
+        "inval",
+        "arrive",
+        "arrive_drop",
+        "expect_tx",
+        "complete_tx",
+        "test_wait",
+        "try_wait",
+    ])?;
+    let may_be_remote = matches!(action, "arrive" | "arrive_drop" | "expect_tx" | "complete_tx");
     let space =
         form.space(&[Space::Generic, Space::Shared, Space::Cluster][..2 + usize::from(may_be_remote)])?;
     if space == Space::Cluster {
         form.needs(90, (8, 0))?;
-        if action == "arrive" && !form.is_sink_next() {
+        if action.starts_with("arrive") && !form.is_sink_next() {
             return Err("an arrival through .shared::cluster returns nothing".into());
         }
     }
@@ -114,8 +128,9 @@ pub fn decode(form: &mut Form) -> Decoded<Op> {
             let address = form.address(space)?;
             Ok(set_up(address, (action == "init").then(|| form.source(U32)).transpose()?))
         }
-        "arrive" => arrive(form, space),
-        "expect_tx" => {
+        "arrive" | "arrive_drop" => arrive(form, space, action == "arrive_drop"),
+        "expect_tx" | "complete_tx" => {
+            let sign = if action == "expect_tx" { 1 } else { -1 };
             form.needs(90, (8, 0))?;
             scoped_ordering(form, &["relaxed"])?;
             let (address, bytes) = (form.address(space)?, form.source(U32)?);
@@ -129,7 +144,8 @@ pub fn decode(form: &mut Form) -> Decoded<Op> {
                             .monitor
                             .iter_mut()
                             .for_each(|monitor| monitor.signal_progress(address, warp.thread(lane)));
-                        advance(cluster, warp.thread(lane), address, bytes[lane].into(), 0).map(drop)
+                        advance(cluster, warp.thread(lane), address, sign * i64::from(bytes[lane]), 0)
+                            .map(drop)
                     })
                 })
             }))
@@ -176,7 +192,10 @@ fn orders(form: &mut Form, semantics: &str) -> Decoded<bool> {
     Ok(!is_relaxed)
 }
 
-fn arrive(form: &mut Form, space: Space) -> Decoded<Op> {
+/// An arrival that `drops` also takes its count from every later phase. Its token has the phase in the low word, and
+/// the arrivals that were pending in the high one.
+fn arrive(form: &mut Form, space: Space, drops: bool) -> Decoded<Op> {
+    let may_complete = !form.flag("noComplete");
     let (releases, expects) = (orders(form, "release")?, form.flag("expect_tx"));
     if form.is_sink_next() {
         form.needs(80, (7, 1))?;
@@ -186,12 +205,14 @@ fn arrive(form: &mut Form, space: Space) -> Decoded<Op> {
     if expects {
         form.needs(90, (8, 0))?;
         bytes = form.source(U32)?;
+    } else if !may_complete {
+        count = form.source(U32)?;
     } else if form.has_operand() {
         form.needs(90, (7, 8))?;
         count = form.source(U32)?;
     }
     Ok(Op::effect(move |warp, cluster, lanes| {
-        let (bytes, counts, mut phases) =
+        let (bytes, counts, mut tokens) =
             (warp.registers.row(bytes.slot), warp.registers.row(count.slot), [0; WARP]);
         let addresses = cluster.cluster_addresses(warp, address, lanes, BYTES)?;
         each_mbarrier(cluster, &addresses, lanes, |cluster, address, lanes| {
@@ -201,12 +222,25 @@ fn arrive(form: &mut Form, space: Space) -> Decoded<Op> {
                 monitor.arrive_at_mbarrier(address, warp.index, lanes, releases);
             }
             for lane in each(lanes) {
-                phases[lane] =
-                    advance(cluster, warp.thread(lane), address, bytes[lane].into(), counts[lane])?;
+                let (thread, count) = (warp.thread(lane), counts[lane]);
+                let mbarrier = cluster.mbarriers.get_mut(&address).ok_or_else(|| invalid(thread, address))?;
+                let pending = mbarrier.pending;
+                if !may_complete && count == pending && mbarrier.pending_bytes == 0 {
+                    return Err(FaultKind::Undefined.at(
+                        lane,
+                        address,
+                        "this .noComplete arrival completes a phase",
+                    ));
+                }
+                if drops {
+                    mbarrier.expected = mbarrier.expected.saturating_sub(count);
+                }
+                let phase = advance(cluster, thread, address, bytes[lane].into(), count)?;
+                tokens[lane] = u64::from(pending) << 32 | u64::from(phase as u32);
             }
             Ok(())
         })?;
-        warp.registers.set(token, lanes, &phases);
+        warp.registers.set(token, lanes, &tokens);
         Ok(())
     }))
 }

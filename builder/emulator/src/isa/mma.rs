@@ -1,17 +1,19 @@
 //! `mma.sync`: a product of matrices that one warp holds in registers.
 
-use super::fragment::{Accumulator, depth, shape, store_tile, unpack};
+use super::fragment::{Accumulator, depth, shape, store_tile, sums_from, unpack};
 use crate::decode::{Decoded, Form};
-use crate::lanes::{ALL, WARP, array, vectorised};
-use crate::machine::Registers;
-use crate::program::{Members, Op, Value};
+use crate::hazards::RegisterMonitor;
+use crate::lanes::{ALL, Lanes, WARP, array, vectorised};
+use crate::machine::{Cluster, Registers, Warp};
+use crate::program::{Flow, Members, Op, Value};
 use crate::syntax::Type::{self, *};
 
 const MAX_K: usize = 64;
 
 /// The target and the PTX ISA version that introduced a form.
 fn introduced(shape: [usize; 3], [d, a, b, c]: [Type; 4]) -> Option<(u32, (u32, u32))> {
-    let same_kind = a == b || a.bits() == b.bits() && a.bits() <= 8 && a.is_integer() == b.is_integer();
+    let same_kind =
+        a == b || a.bits() == b.bits() && (4..=8).contains(&a.bits()) && a.is_integer() == b.is_integer();
     if c != d || !same_kind {
         return None;
     }
@@ -19,7 +21,9 @@ fn introduced(shape: [usize; 3], [d, a, b, c]: [Type; 4]) -> Option<(u32, (u32, 
         (F16, F16 | F32, [16, 8, 8]) | (S8 | U8, S32, [8, 8, 16]) | (S4 | U4, S32, [8, 8, 32]) => {
             (75, (6, 5))
         }
+        (B1, S32, [8, 8, 128]) => (75, (7, 0)),
         (F16, F16 | F32, [16, 8, 16])
+        | (B1, S32, [16, 8, 128 | 256])
         | (Bf16, F32, [16, 8, 8 | 16])
         | (Tf32, F32, [16, 8, 4 | 8])
         | (S8 | U8, S32, [16, 8, 16 | 32])
@@ -32,22 +36,49 @@ fn introduced(shape: [usize; 3], [d, a, b, c]: [Type; 4]) -> Option<(u32, (u32, 
     })
 }
 
-/// The registers of `d = a * b + c`.
-struct Fragments {
-    d: Vec<Value>,
-    a: Vec<Value>,
-    b: Vec<Value>,
-    c: Vec<Value>,
+/// How two elements are multiplied.
+#[derive(Clone, Copy)]
+pub enum Terms {
+    /// As numbers of A's type and of B's.
+    Numbers([Type; 2]),
+    Bits(fn(u32, u32) -> u32),
+}
+
+impl Terms {
+    pub fn decode(form: &mut Form, types: [Type; 2]) -> Decoded<Self> {
+        if types[0] == F64 {
+            form.flag("rn");
+        }
+        if types[0] != B1 {
+            return Ok(Self::Numbers(types));
+        }
+        form.flags(&["popc"])?;
+        match form.one_of(&["and", "xor"])? {
+            "and" => form.needs(80, (7, 1)).map(|()| Self::Bits(|a, b| a & b)),
+            _ => Ok(Self::Bits(|a, b| a ^ b)),
+        }
+    }
+}
+
+/// The registers of `d = a * b + c`, where `b` has 8 columns.
+pub struct Fragments {
+    pub d: Vec<Value>,
+    pub a: Vec<Value>,
+    pub b: Vec<Value>,
+    pub c: Vec<Value>,
     /// 1 for m8, 2 for m16.
-    tiles: usize,
+    pub tiles: usize,
+    pub k: usize,
+    pub terms: Terms,
+    pub accumulator: Accumulator,
 }
 
 pub fn decode(form: &mut Form) -> Decoded<Op> {
-    const INPUTS: &[Type] = &[F16, Bf16, Tf32, F64, E4m3, E5m2, S8, U8, S4, U4];
+    const INPUTS: &[Type] = &[F16, Bf16, Tf32, F64, E4m3, E5m2, S8, U8, S4, U4, B1];
     const SUMS: &[Type] = &[F16, F32, F64, S32];
     form.flags(&["sync", "aligned"])?;
     let layouts = [form.one_of(&["row", "col"])?, form.one_of(&["row", "col"])?];
-    let shape @ [m, n, k] = shape(form)?;
+    let shape @ [m, _, k] = shape(form)?;
     let types @ [sums, left, right, _] = [form.ty(SUMS)?, form.ty(INPUTS)?, form.ty(INPUTS)?, form.ty(SUMS)?];
     if (shape, types) == ([8, 8, 4], [F32, F16, F16, F32]) {
         return super::quad_pairs::decode(form, layouts);
@@ -66,25 +97,73 @@ pub fn decode(form: &mut Form) -> Decoded<Op> {
         b: form.vector(steps, input, Form::read)?,
         c: form.vector(outputs, accumulator.register_type(), Form::read)?,
         tiles,
+        k,
+        terms: Terms::decode(form, [left, right])?,
+        accumulator,
     };
-    form.members = Members::Full;
+    (form.members, form.flow) = (Members::Full, Some(Flow::Pick));
     Ok(Op::effect(move |warp, cluster, _| {
-        cluster.events.multiply_adds += (m * n * k) as u64;
-        let is_coarse = matches!(left, E4m3 | E5m2) && cluster.grid.gpu.capability == (8, 9);
-        let accumulator = Accumulator { is_coarse, ..accumulator };
-        vectorised(
-            #[inline(always)]
-            || match left {
-                F64 => fragments.multiply_doubles(&mut warp.registers),
-                _ if k <= 16 => fragments.multiply::<16>(&mut warp.registers, [left, right], accumulator),
-                _ => fragments.multiply::<MAX_K>(&mut warp.registers, [left, right], accumulator),
-            },
-        );
+        fragments.run(warp, cluster);
         Ok(())
     }))
 }
 
 impl Fragments {
+    pub fn run(&self, warp: &mut Warp, cluster: &mut Cluster) {
+        cluster.events.multiply_adds += (8 * self.tiles * 8 * self.k) as u64;
+        let is_fp8 = matches!(self.terms, Terms::Numbers([E4m3 | E5m2, _]));
+        let accumulator =
+            Accumulator { is_coarse: is_fp8 && cluster.grid.gpu.capability == (8, 9), ..self.accumulator };
+        let registers = &mut warp.registers;
+        if cluster.monitor.is_some() {
+            self.track(&mut registers.monitor);
+        }
+        vectorised(
+            #[inline(always)]
+            || match self.terms {
+                Terms::Bits(term) => self.multiply_bits(registers, term),
+                Terms::Numbers([F64, _]) => self.multiply_doubles(registers),
+                Terms::Numbers(types) if self.k <= 16 => self.multiply::<16>(registers, types, accumulator),
+                Terms::Numbers(types) => self.multiply::<MAX_K>(registers, types, accumulator),
+            },
+        );
+    }
+
+    /// A sum counts as written if its row of `a`, its column of `b` and its start in `c` are.
+    #[inline(always)]
+    fn track(&self, monitor: &mut RegisterMonitor) {
+        let (b, mut written) = (monitor.all_written(&self.b), [ALL; 4]);
+        if b & monitor.all_written(&self.a) & monitor.all_written(&self.c) != ALL {
+            let width = self.accumulator.registers();
+            for (index, (written, c)) in written.iter_mut().zip(&self.c).enumerate() {
+                let a = self.a.iter().skip(index / width).step_by(self.tiles);
+                let sides: [Lanes; 2] = sums_from(a.fold(ALL, |lanes, a| lanes & monitor.written(a.slot)), b);
+                *written =
+                    monitor.written(c.slot) & if width == 1 { sides[0] & sides[1] } else { sides[index % 2] };
+            }
+        }
+        self.d.iter().zip(written).for_each(|(d, written)| monitor.set_written(d.slot, ALL, written));
+    }
+
+    fn multiply_bits(&self, registers: &mut Registers, term: fn(u32, u32) -> u32) {
+        let sums = |(index, c): (usize, &Value)| {
+            array(|lane| {
+                let (row, column) = (lane / 4, lane % 4 * 2 + index % 2);
+                let count = |word: usize| {
+                    let (a, b) = (self.a[word / 4 * self.tiles + index / 2], self.b[word / 4]);
+                    term(
+                        registers.row(a.slot)[4 * row + word % 4],
+                        registers.row(b.slot)[4 * column + word % 4],
+                    )
+                    .count_ones()
+                };
+                (0..4 * self.b.len()).map(count).fold(registers.row(c.slot)[lane], u32::wrapping_add)
+            })
+        };
+        let results = Vec::from_iter(self.c.iter().enumerate().map(sums));
+        self.d.iter().zip(&results).for_each(|(dest, row)| registers.set_row(dest.slot, ALL, row));
+    }
+
     #[inline(always)]
     fn multiply<const K: usize>(
         &self,

@@ -5,6 +5,7 @@ mod atomic;
 mod barrier;
 mod bits;
 mod bulk;
+mod cache;
 mod cluster;
 mod compare;
 mod convert;
@@ -14,12 +15,18 @@ mod float;
 mod fragment;
 mod mbarrier;
 mod mma;
+mod print;
 mod quad_pairs;
+mod simd;
 mod tcgen05;
 mod tensor;
+mod tensormap;
 mod transfer;
 mod warp;
 mod wgmma;
+mod wmma;
+
+pub use print::print;
 
 use crate::decode::{Decoded, Form};
 use crate::lanes::{WARP, array, first, vectorised};
@@ -30,6 +37,12 @@ use crate::{Class, FaultKind};
 const INTEGERS: &[Type] = &[U16, U32, U64, S16, S32, S64];
 /// The types of whole registers.
 const SCALARS: &[Type] = &[B16, B32, B64, U16, U32, U64, S16, S32, S64, F32, F64];
+/// The rest of the ISA: textures and surfaces, a stack that grows, memory on several GPUs, and scalar video instructions.
+#[rustfmt::skip]
+const LEFT_OUT: &[&str] = &[
+    "tex", "tld4", "txq", "suld", "sust", "sured", "suq", "istypep", "alloca", "stacksave", "stackrestore", "multimem",
+    "vadd", "vsub", "vabsdiff", "vmin", "vmax", "vshl", "vshr", "vmad", "vset",
+];
 
 pub fn decode(form: &mut Form) -> Decoded<Op> {
     type Meaning = fn(&mut Form) -> Decoded<Op>;
@@ -41,30 +54,48 @@ pub fn decode(form: &mut Form) -> Decoded<Op> {
         "fma" | "rcp" | "sqrt" | "rsqrt" | "ex2" | "lg2" | "sin" | "cos" | "tanh" | "copysign" => {
             (Class::Float, float::decode)
         }
+        "add" | "min" | "max" if matches!(form.peek_type(), Some(U16x2 | S16x2)) => {
+            (Class::Integer, simd::halves)
+        }
+        "vadd2" | "vsub2" | "vavrg2" | "vabsdiff2" | "vmin2" | "vmax2" | "vset2" => {
+            (Class::Integer, simd::video)
+        }
+        "vadd4" | "vsub4" | "vavrg4" | "vabsdiff4" | "vmin4" | "vmax4" | "vset4" => {
+            (Class::Integer, simd::video)
+        }
+        "sad" => (Class::Integer, arithmetic::add_distance),
         "addc" | "subc" | "madc" => (Class::Integer, arithmetic::with_carry),
         "add" | "sub" | "mad" if form.has_modifier("cc") => (Class::Integer, arithmetic::with_carry),
         "add" | "sub" | "div" | "rem" | "min" | "max" | "abs" | "neg" => (Class::Integer, arithmetic::simple),
         "mul" | "mad" | "mul24" | "mad24" => (Class::Integer, arithmetic::multiply),
         "dp4a" | "dp2a" => (Class::Integer, arithmetic::dot),
-        "and" | "or" | "xor" | "not" => (Class::Integer, bits::logic),
+        "and" | "or" | "xor" | "not" | "cnot" => (Class::Integer, bits::logic),
         "shl" | "shr" | "shf" => (Class::Integer, bits::shift),
         "bfe" | "bfi" => (Class::Integer, bits::field),
         "popc" | "clz" | "brev" | "bfind" => (Class::Integer, bits::scan),
+        "bmsk" | "szext" => (Class::Integer, bits::mask),
+        "fns" => (Class::Integer, bits::find_set),
         "prmt" => (Class::Integer, bits::permute),
         "lop3" => (Class::Integer, bits::look_up),
         "setp" => (if is_float { Class::Float } else { Class::Integer }, compare::set_predicate),
         "set" => (if is_float { Class::Float } else { Class::Integer }, compare::set),
         "testp" => (Class::Float, compare::test),
-        "selp" => (Class::Integer, compare::select),
+        "selp" | "slct" => (Class::Integer, compare::select),
         "mov" => (Class::Move, convert::mov),
+        "cvt" if form.has_modifier("pack") => (Class::Move, simd::pack),
         "cvt" => (Class::Move, convert::convert),
         "cvta" => (Class::Move, convert::convert_address),
+        "isspacep" => (Class::Move, convert::is_in_space),
         "mapa" => (Class::Move, cluster::map_address),
         "getctarank" => (Class::Move, cluster::rank),
         "ld" | "ldu" => (Class::Global, transfer::load),
         "st" if form.has_modifier("async") => (Class::Shared, cluster::store_async),
         "st" => (Class::Global, transfer::store),
-        "prefetch" => (Class::Global, transfer::prefetch),
+        "prefetch" | "prefetchu" => (Class::Global, cache::prefetch),
+        "applypriority" | "discard" => (Class::Global, cache::line),
+        "createpolicy" => (Class::Move, cache::create_policy),
+        "tensormap" => (Class::Copy, tensormap::decode),
+        "movmatrix" => (Class::Move, transfer::move_matrix),
         "ldmatrix" | "stmatrix" => (Class::Shared, transfer::matrix),
         "atom" | "red" => (Class::Global, atomic::decode),
         "cp" => (Class::Copy, copy::decode),
@@ -81,10 +112,14 @@ pub fn decode(form: &mut Form) -> Decoded<Op> {
         "setmaxnreg" => (Class::Sync, barrier::set_register_budget),
         "mbarrier" => (Class::Sync, mbarrier::decode),
         "mma" => (Class::Tensor, mma::decode),
+        "wmma" => (Class::Tensor, wmma::decode),
         "wgmma" => (Class::Sync, wgmma::decode),
         "tcgen05" => (Class::Sync, tcgen05::decode),
         "clusterlaunchcontrol" => (Class::Sync, cluster::launch_control),
-        "bra" | "brx" | "ret" | "exit" | "trap" | "nanosleep" => (Class::Control, control),
+        "bra" | "brx" | "ret" | "exit" | "trap" | "brkpt" | "pmevent" | "nanosleep" => {
+            (Class::Control, control)
+        }
+        name if LEFT_OUT.contains(&name) => return Err("this instruction is not emulated".into()),
         _ => return Err("unknown instruction".into()),
     };
     form.class = class;
@@ -106,6 +141,11 @@ fn control(form: &mut Form) -> Decoded<Op> {
         }
         "exit" => Op::Exit,
         "trap" => trap("the kernel aborted itself"),
+        "brkpt" => trap("the kernel reached a breakpoint"),
+        "pmevent" => {
+            form.flag("mask");
+            form.constant().map(|_| Op::nothing())?
+        }
         _ => {
             form.needs(70, (6, 3))?;
             form.ty(&[U32]).and_then(|ty| form.source(ty))?;

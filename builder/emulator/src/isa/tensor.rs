@@ -25,8 +25,9 @@ pub struct Line {
 
 pub fn tensor_map(warp: &Warp, cluster: &Cluster, address: Address, lane: usize) -> Outcome<TensorMap> {
     let at = warp.registers.addresses(address)[lane];
-    TensorMap::decode(&cluster.tensor_map_bytes(lane, address.space, at)?)
-        .ok_or_else(|| FaultKind::Undefined.at(lane, at, "these bytes are not an encoded tensor map"))
+    TensorMap::decode(&cluster.tensor_map_bytes(lane, address.space, at)?).ok_or_else(|| {
+        FaultKind::Undefined.at(lane, at, "these bytes are not a tensor map within the driver's limits")
+    })
 }
 
 impl Plan {

@@ -1,16 +1,17 @@
 //! Loads and stores.
 
 use super::fragment::transpose;
-use crate::Class;
 use crate::decode::{Decoded, Form};
-use crate::hazards::Kind;
-use crate::lanes::{ALL, WARP, array, each};
+use crate::error::Outcome;
+use crate::hazards::{Kind, UnwrittenRead};
+use crate::lanes::{ALL, Lanes, WARP, array, each, equal_to};
 use crate::machine::{Order, Row, Warp, Words};
-use crate::program::{Members, Op, Value};
+use crate::program::{Flow, Members, Op, Value};
 use crate::syntax::Space;
 use crate::syntax::Type::{self, *};
+use crate::{Class, FaultKind};
 
-const TYPES: &[Type] = &[B8, B16, B32, B64, U8, U16, U32, U64, S8, S16, S32, S64, F32, F64];
+const TYPES: &[Type] = &[B8, B16, B32, B64, B128, U8, U16, U32, U64, S8, S16, S32, S64, F32, F64];
 
 /// Takes the semantics and the scope that order an access among blocks.
 pub fn ordering<'a>(
@@ -67,11 +68,14 @@ fn qualifiers(form: &mut Form, space: Space) -> Decoded<Order> {
     let mut order = Order::default();
     if loads && space == Space::Global && form.flag("nc") {
         form.any_of(&["ca", "cg", "cs"]);
-    } else if is_shared_among_threads && form.flag("volatile") {
+    } else if (is_shared_among_threads || space == Space::Local) && form.flag("volatile") {
         return Ok(Order::new(None, None));
     } else if is_shared_among_threads
         && let Some(scoped) = scoped_ordering(form, &["relaxed", if loads { "acquire" } else { "release" }])?
     {
+        if is_cached && form.flag("mmio") {
+            form.needs(70, (8, 2))?;
+        }
         order = scoped;
     } else {
         if form.flag("weak") {
@@ -89,11 +93,37 @@ fn qualifiers(form: &mut Form, space: Space) -> Decoded<Order> {
 fn shape(form: &mut Form, spaces: &[Space]) -> Decoded<(Space, Order, Type, usize)> {
     let space = form.space(spaces)?;
     let order = qualifiers(form, space)?;
-    let (count, ty) = (form.choice(&[("v2", 2), ("v4", 4)]).unwrap_or(1), form.ty(TYPES)?);
-    if count * ty.bytes() > 16 {
-        return Err("an access has at most 128 bits".into());
+    let (count, ty) = (form.choice(&[("v2", 2), ("v4", 4), ("v8", 8)]).unwrap_or(1), form.ty(TYPES)?);
+    match (count, ty.bits()) {
+        (1, 128) => form.needs(70, (8, 3))?,
+        (8, 32) | (4, 64) if matches!(space, Space::Generic | Space::Global) => {
+            form.needs(100, (8, 8))?;
+            form.any_of(&["L2::evict_normal", "L2::evict_first", "L2::evict_last"]);
+        }
+        (..=4, bits) if count * bits <= 128 => {}
+        _ => return Err("an access has at most 128 bits, or in global memory 256 of words".into()),
     }
     Ok((space, order, ty, count as usize))
+}
+
+/// Makes an access to a vector. One of 32 bytes is two accesses, each to half of its elements.
+#[inline(always)]
+fn in_halves(
+    addresses: &[u64; WARP],
+    lanes: Lanes,
+    (values, ty): (&[Value], Type),
+    mut access: impl FnMut(&[u64; WARP], &[Value], u32) -> Outcome,
+) -> Outcome {
+    let bytes = values.len() as u32 * ty.bytes();
+    if bytes <= 16 {
+        return access(addresses, values, bytes);
+    }
+    if let Some(lane) = each(lanes).find(|&lane| !addresses[lane].is_multiple_of(32)) {
+        return Err(FaultKind::Misaligned.at(lane, addresses[lane], "this access needs a multiple of 32"));
+    }
+    let (low, high) = values.split_at(values.len() / 2);
+    access(addresses, low, 16)?;
+    access(&addresses.map(|address| address.wrapping_add(16)), high, 16)
 }
 
 pub fn load(form: &mut Form) -> Decoded<Op> {
@@ -111,23 +141,40 @@ pub fn load(form: &mut Form) -> Decoded<Op> {
     }
     form.class = class_of(space);
     Ok(Op::effect(move |warp, cluster, lanes| {
-        let words = cluster.load(warp, address, lanes, (count as u32 * ty.bytes(), order))?;
-        for (index, &dest) in dests.iter().enumerate() {
-            let (word, shift) = (index * ty.bits() as usize / 32, index as u32 * ty.bits() % 32);
-            if ty.bits() >= 32 && ty.bits() == dest.ty.bits() {
-                (0..ty.bits() / 32).for_each(|half| {
-                    warp.registers.set_row(dest.slot + half, lanes, &words[word + half as usize])
-                });
-            } else {
-                warp.registers.set(
-                    dest,
-                    lanes,
-                    &array(|lane| ty.extend((words[word][lane] >> shift).into())),
-                );
+        in_halves(&warp.registers.addresses(address), lanes, (&dests, ty), |addresses, dests, bytes| {
+            let mut unwritten = Vec::new();
+            let words =
+                cluster.load(warp, (address.space, addresses), lanes, (bytes, order), &mut unwritten)?;
+            unpack(warp, lanes, &words, dests, ty);
+            taint(warp, &unwritten, dests, ty.bytes());
+            Ok(())
+        })
+    }))
+}
+
+/// Sets the elements of a vector from the words that memory holds them in.
+#[inline(always)]
+pub fn unpack(warp: &mut Warp, lanes: Lanes, words: &Words, dests: &[Value], ty: Type) {
+    for (index, &dest) in dests.iter().enumerate() {
+        let (word, shift) = (index * ty.bits() as usize / 32, index as u32 * ty.bits() % 32);
+        if ty.bits() >= 32 && ty.bits() == dest.ty.bits() {
+            dest.slots().zip(&words[word..]).for_each(|(slot, row)| warp.registers.set_row(slot, lanes, row));
+        } else {
+            warp.registers.set(dest, lanes, &array(|lane| ty.extend((words[word][lane] >> shift).into())));
+        }
+    }
+}
+
+/// Marks the elements of a loaded vector that have a byte which nothing wrote.
+#[inline(always)]
+pub fn taint(warp: &mut Warp, reads: &[UnwrittenRead], dests: &[Value], element_bytes: u32) {
+    for read in reads {
+        for (index, dest) in (0..).zip(dests) {
+            if u32::from(read.bytes) >> (index * element_bytes) & ((1 << element_bytes) - 1) != 0 {
+                warp.registers.monitor.taint(dest.slot, read.readers, read.origin);
             }
         }
-        Ok(())
-    }))
+    }
 }
 
 pub fn store(form: &mut Form) -> Decoded<Op> {
@@ -139,8 +186,10 @@ pub fn store(form: &mut Form) -> Decoded<Op> {
     }
     form.class = class_of(space);
     Ok(Op::effect(move |warp, cluster, lanes| {
-        let words = pack(warp, &sources, ty);
-        cluster.store(warp, address, lanes, (count as u32 * ty.bytes(), order), &words)
+        in_halves(&warp.registers.addresses(address), lanes, (&sources, ty), |addresses, sources, bytes| {
+            let words = pack(warp, sources, ty);
+            cluster.store(warp, (address.space, addresses), lanes, (bytes, order), &words)
+        })
     }))
 }
 
@@ -151,28 +200,11 @@ pub fn pack(warp: &Warp, sources: &[Value], ty: Type) -> Words {
         let (word, shift) = (index * ty.bits() as usize / 32, index as u32 * ty.bits() % 32);
         let (row, mask) = (warp.registers.row(source.slot), u32::MAX >> (32 - ty.bits().min(32)));
         words[word] = array(|lane| words[word][lane] | (row[lane] & mask) << shift);
-        if ty.bits() == 64 {
-            words[word + 1] = *warp.registers.row(source.slot + 1);
+        for higher in 1..ty.bits() / 32 {
+            words[word + higher as usize] = *warp.registers.row(source.slot + higher);
         }
     }
     words
-}
-
-/// A prefetch of data has no effect and cannot fault. That of a tensor map needs its bytes, but CUTLASS may leave those empty.
-pub fn prefetch(form: &mut Form) -> Decoded<Op> {
-    if form.flag("tensormap") {
-        form.needs(90, (8, 0))?;
-        let space = form.space(&[Space::Generic, Space::Const, Space::Param])?;
-        let address = form.address(space)?;
-        return Ok(Op::effect(move |warp, cluster, lanes| {
-            let addresses = warp.registers.addresses(address);
-            each(lanes)
-                .try_for_each(|lane| cluster.tensor_map_bytes(lane, address.space, addresses[lane]).map(drop))
-        }));
-    }
-    let space = form.space(&[Space::Generic, Space::Global, Space::Local])?;
-    form.one_of(&["L1", "L2", "L2::evict_last", "L2::evict_normal"])?;
-    form.address(space).map(|_| Op::nothing())
 }
 
 /// `ldmatrix` and `stmatrix`. Lane `8 * i + r` gives the address of row `r` of matrix `i`, and that row's four
@@ -193,9 +225,18 @@ pub fn matrix(form: &mut Form) -> Decoded<Op> {
         let checked = if form.target().sm == 75 { ALL } else { rows };
         return Ok(Op::effect(move |warp, cluster, _| {
             let addresses = cluster.shared_addresses(warp, address, checked, 16)?;
-            cluster.read_shared(warp.index, &addresses, rows, 16)?;
+            let mut unwritten = Vec::new();
+            cluster.read_shared(warp.index, &addresses, rows, 16, &mut unwritten)?;
             for (dest, addresses) in dests.iter().zip(addresses.as_chunks::<8>().0) {
                 warp.registers.set_row(dest.slot, ALL, &orient(cluster.shared.matrix(addresses)));
+            }
+            for read in unwritten {
+                for lane in each(read.readers) {
+                    let marks = |byte: usize| (u32::from(read.bytes) >> byte & 1) << (byte % 4 * 8);
+                    let row = |word: usize| (4 * word..4 * word + 4).map(marks).sum();
+                    let matrix = orient(array(|word| if word / 4 == lane % 8 { row(word % 4) } else { 0 }));
+                    warp.registers.monitor.taint(dests[lane / 8].slot, !equal_to(&matrix, 0), read.origin);
+                }
             }
             Ok(())
         }));
@@ -210,5 +251,20 @@ pub fn matrix(form: &mut Form) -> Decoded<Op> {
             }
         }
         Ok(())
+    }))
+}
+
+/// `movmatrix`.
+pub fn move_matrix(form: &mut Form) -> Decoded<Op> {
+    form.needs(75, (7, 8))?;
+    form.flags(&["sync", "aligned", "m8n8", "trans"])?;
+    form.ty(&[B16])?;
+    let (dest, [source]) = super::operands(form, B32, [B32])?;
+    (form.members, form.flow) = (Members::Full, Some(Flow::Pick));
+    Ok(Op::compute(move |registers, _| {
+        let written = registers.monitor.written(source.slot);
+        let marks = transpose(&array(|lane| (written >> lane & 1).wrapping_neg()));
+        registers.set_row(dest.slot, ALL, &transpose(registers.row(source.slot)));
+        registers.monitor.set_written(dest.slot, ALL, equal_to(&marks, u32::MAX));
     }))
 }

@@ -4,11 +4,11 @@
 use super::barrier::uniform;
 use super::copy::pending_groups;
 use super::descriptor::{Descriptor, Format, Panel, Reader, STEPS};
-use super::fragment::{Accumulator, depth, shape, store_tile};
+use super::fragment::{Accumulator, depth, shape, store_tile, sums_from};
 use crate::decode::{Decoded, Form};
 use crate::error::Outcome;
-use crate::hazards::Queue;
-use crate::lanes::{ALL, WARP, vectorised};
+use crate::hazards::{Origin, Queue, UnwrittenRead};
+use crate::lanes::{ALL, Lanes, WARP, each, vectorised};
 use crate::machine::{Cluster, Warp};
 use crate::program::{Flow, Members, Op, Value};
 use crate::syntax::Operand;
@@ -112,9 +112,10 @@ impl Product {
             true => self.a.panels_in_registers(warps),
             false => self.a.panels_in_shared(warps, cluster, 64, &mut reads)?,
         };
+        let chunks_of_a = reads.len();
         let b = self.b.panels_in_shared(warps, cluster, self.n, &mut reads)?;
         if let Some(monitor) = &mut cluster.monitor {
-            monitor.read_by_warpgroup(warps[0].index, &reads, cluster.line)?;
+            let unwritten = monitor.read_by_warpgroup(warps[0].index, &reads, cluster.line)?;
             for warp in warps.iter_mut() {
                 warp.registers.monitor.lend(cluster.grid.program, &self.d, adds)?;
                 warp.registers.monitor.lend(
@@ -123,6 +124,7 @@ impl Product {
                     true,
                 )?;
             }
+            self.taint(warps, &unwritten, chunks_of_a);
         }
         let k = self.a.format.k();
         cluster.events.multiply_adds += (64 * self.n * k) as u64;
@@ -143,6 +145,46 @@ impl Product {
             },
         );
         Ok(())
+    }
+
+    /// Marks the sums whose row of A or column of B has something unwritten.
+    fn taint(&self, warps: &mut [Warp], reads: &[UnwrittenRead], chunks_of_a: usize) {
+        for read in reads {
+            let chunk = read.readers as usize;
+            for byte in each(read.bytes.into()) {
+                if let Some(chunk) = chunk.checked_sub(chunks_of_a) {
+                    let column = self.b.format.position(self.n, chunk, byte);
+                    for (warp, half) in (0..warps.len()).flat_map(|warp| [(warp, 0), (warp, 1)]) {
+                        let written = sums_from(ALL, !(1 << (column % 8 * 4)));
+                        self.taint_tile(&mut warps[warp], column / 8 * 2 + half, written, read.origin);
+                    }
+                } else {
+                    let row = self.a.format.position(64, chunk, byte);
+                    self.taint_rows(&mut warps[row / 16], row / 8 % 2, !(1 << (row % 8 * 4)), read.origin);
+                }
+            }
+        }
+        for warp in warps.iter_mut().filter(|_| chunks_of_a == 0) {
+            for (index, a) in self.a.values.iter().enumerate() {
+                if let Some(origin) = warp.registers.monitor.origin(a.slot) {
+                    self.taint_rows(warp, index % 2, warp.registers.monitor.written(a.slot), origin);
+                }
+            }
+        }
+    }
+
+    /// `written` is the lanes of a core matrix in the upper or the lower half of the warp's rows of A.
+    fn taint_rows(&self, warp: &mut Warp, half: usize, written: Lanes, origin: Origin) {
+        (half..self.n / 4)
+            .step_by(2)
+            .for_each(|tile| self.taint_tile(warp, tile, sums_from(written, ALL), origin));
+    }
+
+    fn taint_tile(&self, warp: &mut Warp, tile: usize, written: [Lanes; 2], origin: Origin) {
+        let width = self.accumulator.registers();
+        for (side, written) in written.into_iter().enumerate() {
+            warp.registers.monitor.taint(self.d[tile * width + side % width].slot, !written, origin);
+        }
     }
 }
 

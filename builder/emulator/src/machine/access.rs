@@ -6,12 +6,21 @@ use super::{Cluster, Order, Row, Warp, rank_of};
 use crate::FaultKind;
 use crate::decode::Address;
 use crate::error::Outcome;
-use crate::hazards::{Access, Kind};
+use crate::hazards::{Access, Kind, UnwrittenRead};
 use crate::lanes::{Lanes, WARP, array, each, first};
 use crate::syntax::Space;
 
 /// Up to 16 bytes for each lane, as a row for each word.
 pub type Words = [Row; 4];
+
+/// One lane's bytes.
+pub fn lane_value(words: &Words, lane: usize) -> u128 {
+    joined(&array(|index| words[index][lane]))
+}
+
+fn joined(chunk: &Chunk) -> u128 {
+    chunk.iter().rfold(0, |value, &word| value << 32 | u128::from(word))
+}
 
 /// The spaces that have a window among generic addresses, below every global allocation.
 const WINDOWS: [Space; 3] = [Space::Cluster, Space::Local, Space::Param];
@@ -26,7 +35,7 @@ pub fn window(space: Space) -> u64 {
         .map_or(0, |index| (index as u64 + 1) << WINDOW_BITS)
 }
 
-fn space_of(generic: u64) -> Space {
+pub fn space_of(generic: u64) -> Space {
     *WINDOWS.get(((generic >> WINDOW_BITS) as usize).wrapping_sub(1)).unwrap_or(&Space::Global)
 }
 
@@ -149,11 +158,18 @@ impl Cluster<'_> {
         }
     }
 
-    /// Notes that lanes read checked shared addresses.
-    pub fn read_shared(&mut self, warp: usize, addresses: &Row, lanes: Lanes, bytes: u32) -> Outcome {
+    /// Notes that lanes read checked shared addresses, and lists the reads of bytes that nothing wrote.
+    pub fn read_shared(
+        &mut self,
+        warp: usize,
+        addresses: &Row,
+        lanes: Lanes,
+        bytes: u32,
+        unwritten: &mut Vec<UnwrittenRead>,
+    ) -> Outcome {
         self.events.add_shared(addresses, lanes, bytes);
         let Some(monitor) = &mut self.monitor else { return Ok(()) };
-        monitor.read_by_lanes(warp, addresses, lanes, bytes, self.line)
+        monitor.read_by_lanes(warp, addresses, lanes, bytes, self.line, unwritten)
     }
 
     /// Stores to one checked shared address.
@@ -174,20 +190,22 @@ impl Cluster<'_> {
         )
     }
 
+    /// Adds its reads of shared memory that nothing wrote to `unwritten`.
     pub fn load(
         &mut self,
         warp: &Warp,
-        address: Address,
+        (space, addresses): (Space, &[u64; WARP]),
         lanes: Lanes,
         (bytes, order): (u32, Order),
+        unwritten: &mut Vec<UnwrittenRead>,
     ) -> Outcome<Words> {
         let mut words = [[0; WARP]; 4];
         let count = bytes.div_ceil(4) as usize;
-        by_space(address.space, &warp.registers.addresses(address), lanes, |space, addresses, lanes| {
+        by_space(space, addresses, lanes, |space, addresses, lanes| {
             match space {
                 Space::Shared | Space::Cluster => {
                     let addresses = self.check_shared(warp, space, addresses, lanes, bytes)?;
-                    self.read_shared(warp.index, &addresses, lanes, bytes)?;
+                    self.read_shared(warp.index, &addresses, lanes, bytes, unwritten)?;
                     for lane in each(lanes) {
                         let (address, chunk) = (addresses[lane] as usize, self.shared.chunk(addresses[lane]));
                         (0..4).for_each(|index| {
@@ -236,40 +254,53 @@ impl Cluster<'_> {
         Ok(words)
     }
 
+    /// [`Self::load`] for an instruction that uses what it reads at once.
+    pub fn load_written(
+        &mut self,
+        warp: &Warp,
+        place: (Space, &[u64; WARP]),
+        lanes: Lanes,
+        bytes: u32,
+    ) -> Outcome<Words> {
+        let mut unwritten = Vec::new();
+        let words = self.load(warp, place, lanes, (bytes, Order::default()), &mut unwritten)?;
+        let Some(read) = unwritten.first() else { return Ok(words) };
+        let message = "nothing wrote this shared memory, or a barrier is missing";
+        Err(FaultKind::Unwritten.at(first(read.readers), read.origin.address, message))
+    }
+
     pub fn store(
         &mut self,
         warp: &mut Warp,
-        address: Address,
+        (space, addresses): (Space, &[u64; WARP]),
         lanes: Lanes,
         (bytes, order): (u32, Order),
         words: &Words,
     ) -> Outcome {
         let data = |lane: usize| -> Chunk { array(|index| words[index][lane]) };
-        by_space(address.space, &warp.registers.addresses(address), lanes, |space, addresses, lanes| {
-            match space {
-                Space::Shared | Space::Cluster => {
-                    let addresses = self.check_shared(warp, space, addresses, lanes, bytes)?;
-                    self.events.add_shared(&addresses, lanes, bytes);
-                    each(lanes).try_for_each(|lane| {
-                        self.write_shared(Kind::Store, warp.thread(lane), addresses[lane], bytes, data(lane))
-                    })
-                }
-                Space::Local => each(lanes).try_for_each(|lane| {
-                    let size = warp.local.len() / WARP;
-                    let range = private_range(lane, addresses[lane], bytes, size, "local memory")?;
-                    let data = data(lane).map(u32::to_le_bytes);
-                    warp.local[lane * size..][range].copy_from_slice(&data.as_flattened()[..bytes as usize]);
-                    Ok(())
-                }),
-                Space::Global => {
-                    self.check_waited(warp.index, lanes)?;
-                    let request = Request { kind: Kind::Store, bytes, order, data: Some(words) };
-                    self.each_global(warp, addresses, lanes, request, |allocation, lane, address| {
-                        allocation.store(address, bytes, data(lane));
-                    })
-                }
-                _ => Err(read_only(lanes, addresses)),
+        by_space(space, addresses, lanes, |space, addresses, lanes| match space {
+            Space::Shared | Space::Cluster => {
+                let addresses = self.check_shared(warp, space, addresses, lanes, bytes)?;
+                self.events.add_shared(&addresses, lanes, bytes);
+                each(lanes).try_for_each(|lane| {
+                    self.write_shared(Kind::Store, warp.thread(lane), addresses[lane], bytes, data(lane))
+                })
             }
+            Space::Local => each(lanes).try_for_each(|lane| {
+                let size = warp.local.len() / WARP;
+                let range = private_range(lane, addresses[lane], bytes, size, "local memory")?;
+                let data = data(lane).map(u32::to_le_bytes);
+                warp.local[lane * size..][range].copy_from_slice(&data.as_flattened()[..bytes as usize]);
+                Ok(())
+            }),
+            Space::Global => {
+                self.check_waited(warp.index, lanes)?;
+                let request = Request { kind: Kind::Store, bytes, order, data: Some(words) };
+                self.each_global(warp, addresses, lanes, request, |allocation, lane, address| {
+                    allocation.store(address, bytes, data(lane));
+                })
+            }
+            _ => Err(read_only(lanes, addresses)),
         })
     }
 
@@ -280,14 +311,14 @@ impl Cluster<'_> {
         address: Address,
         lanes: Lanes,
         (bytes, order): (u32, Order),
-        update: &dyn Fn(usize, u64) -> u64,
-    ) -> Outcome<[u64; WARP]> {
-        let mut before = [0; WARP];
-        let mut apply = |lane: usize, address: u64, words: [u32; 2]| -> Chunk {
-            let value = (u64::from(words[1]) << 32 | u64::from(words[0])) >> (address % 4 * 8);
-            before[lane] = value & u64::MAX >> (64 - 8 * bytes);
-            let after = update(lane, before[lane]);
-            [after as u32, (after >> 32) as u32, 0, 0]
+        update: &dyn Fn(usize, u128) -> u128,
+    ) -> Outcome<Words> {
+        let mut before = [[0; WARP]; 4];
+        let mut apply = |lane: usize, value: u128| -> Chunk {
+            let value = value & u128::MAX >> (128 - 8 * bytes);
+            (0..4).for_each(|index| before[index][lane] = (value >> (32 * index)) as u32);
+            let after = update(lane, value);
+            array(|index| (after >> (32 * index)) as u32)
         };
         by_space(address.space, &warp.registers.addresses(address), lanes, |space, addresses, lanes| {
             match space {
@@ -296,7 +327,7 @@ impl Cluster<'_> {
                     self.events.add_shared(&addresses, lanes, bytes);
                     each(lanes).try_for_each(|lane| {
                         let at = addresses[lane];
-                        let data = apply(lane, at.into(), [self.shared.word(at), self.shared.word(at | 4)]);
+                        let data = apply(lane, joined(self.shared.chunk(at)) >> (at % 16 * 8));
                         self.write_shared(Kind::Atomic, warp.thread(lane), at, bytes, data)
                     })
                 }
@@ -304,9 +335,9 @@ impl Cluster<'_> {
                     self.check_waited(warp.index, lanes)?;
                     let request = Request { kind: Kind::Atomic, bytes, order, data: None };
                     self.each_global(warp, addresses, lanes, request, |allocation, lane, address| {
-                        let mut words = [0; 2];
+                        let mut words = [0; 4];
                         allocation.load_words(address, &mut words[..bytes.div_ceil(4) as usize]);
-                        allocation.store(address, bytes, apply(lane, address, words));
+                        allocation.store(address, bytes, apply(lane, joined(&words) >> (address % 4 * 8)));
                     })
                 }
                 _ => Err(read_only(lanes, addresses)),

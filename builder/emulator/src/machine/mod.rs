@@ -12,7 +12,7 @@ mod traffic;
 
 use std::collections::BTreeMap;
 
-pub use access::{Words, window};
+pub use access::{Words, lane_value, space_of, window};
 pub use barriers::{Barriers, ClusterBarrier, Mbarrier};
 pub use global::Order;
 pub use registers::{Registers, Row};

@@ -48,8 +48,15 @@ pub fn preset_values(
             };
             mask | u32::from(chosen) << other
         }),
+        Special::Multiprocessor => {
+            let ([x, y, z], [width, height, _]) =
+                (grid.block(cluster, rank).map(u64::from), grid.launch.grid.map(u64::from));
+            ((x + width * (y + height * z)) % u64::from(grid.gpu.multiprocessors.max(1))) as u32
+        }
         Special::Multiprocessors => grid.gpu.multiprocessors,
         Special::DynamicSharedBytes => grid.launch.shared_bytes,
+        Special::SharedBytes => grid.program.static_shared_bytes + grid.launch.shared_bytes,
+        Special::IsClusterExplicit => u32::from(grid.is_cluster_explicit).wrapping_neg(),
     };
     match preset {
         Preset::Word(value) => (Type::B32, [value.into(); WARP]),

@@ -99,12 +99,6 @@ impl Shared {
         matrix
     }
 
-    /// The word that holds an address.
-    #[inline(always)]
-    pub fn word(&self, address: u32) -> u32 {
-        self.chunk(address)[address as usize / 4 % 4]
-    }
-
     /// Stores the first `bytes` of `data` at an aligned address, and returns what the chunk held.
     #[inline(always)]
     pub fn store(&mut self, address: u32, bytes: u32, data: Chunk) -> Chunk {

@@ -13,6 +13,7 @@ pub struct Lexer<'a> {
 }
 
 /// Dots belong to words, so an opcode with its modifiers, a directive and `%tid.x` are one token each.
+/// Only a directive ends at the next dot, as in `.reg.b32`.
 fn in_word(byte: u8) -> bool {
     byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'$' | b'%' | b'.')
 }
@@ -23,7 +24,9 @@ fn word_length(text: &[u8]) -> usize {
     loop {
         length += match &text[length..] {
             [b':', b':', ..] => 2,
+            [b'<', b'<', ..] | [b'>', b'>', ..] if length == 0 => return 2,
             [b'e' | b'E', b'+' | b'-', ..] if length > 0 && is_decimal(&text[..length]) => 2,
+            [b'.', ..] if length > 0 && text[0] == b'.' => return length,
             [byte, ..] if in_word(*byte) => 1,
             _ => return length,
         };

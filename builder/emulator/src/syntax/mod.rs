@@ -1,32 +1,24 @@
 //! PTX as it is written: a module of declarations and statements that borrow from the text.
 
+mod expression;
 mod lexer;
 mod operand;
 mod parser;
 mod target;
 mod types;
+mod variable;
 
 pub use operand::Operand;
 pub use parser::parse;
 pub use target::Target;
 pub use types::{Space, Type};
+pub use variable::{Relocation, Variable};
 
 pub struct Source<'a> {
     pub target: Target,
     pub variables: Vec<Variable<'a>>,
     pub entries: Vec<Function<'a>>,
     pub functions: Vec<Function<'a>>,
-}
-
-/// A variable in memory, or a parameter.
-pub struct Variable<'a> {
-    pub line: u32,
-    pub name: &'a str,
-    pub space: Space,
-    pub align: u64,
-    /// 0 for an array of unknown size, which is how dynamic shared memory is declared.
-    pub bytes: u64,
-    pub initial: Vec<u8>,
 }
 
 /// An `.entry` or a `.func`.
@@ -74,6 +66,8 @@ pub enum Statement<'a> {
         name: &'a str,
         count: Option<u32>,
         ty: Type,
+        /// 2 or 4 in a vector register, and else 1.
+        elements: u32,
     },
     Variable(Variable<'a>),
     Instruction(Instruction<'a>),

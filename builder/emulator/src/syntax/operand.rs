@@ -8,6 +8,8 @@ use crate::Error;
 pub enum Operand<'a> {
     /// A register, a variable, a label or the sink `_`.
     Name(&'a str),
+    /// One element of a vector register that an instruction names whole.
+    Element(&'a str, u32),
     /// `!p`
     Not(&'a str),
     /// `d|p`
@@ -39,7 +41,7 @@ pub fn integer(token: &str) -> Option<u64> {
     }
 }
 
-fn literal(token: &str, negative: bool) -> Option<Operand<'static>> {
+pub fn literal(token: &str, negative: bool) -> Option<Operand<'static>> {
     let double = |value: f64| Operand::Double(if negative { -value } else { value });
     match token.as_bytes() {
         [b'0', b'f' | b'F', digits @ ..] if digits.len() == 8 => {
@@ -72,10 +74,11 @@ impl Operand<'_> {
 }
 
 impl<'a> Lexer<'a> {
-    pub fn operand(&mut self) -> Result<Operand<'a>, Error> {
+    /// Parentheses hold a list in a call, and an expression anywhere else.
+    pub fn operand(&mut self, is_call: bool) -> Result<Operand<'a>, Error> {
         if self.eat("{") {
             self.list("}", Self::scalar).map(Operand::Vector)
-        } else if self.eat("(") {
+        } else if is_call && self.eat("(") {
             self.list(")", Self::scalar).map(Operand::Vector)
         } else if self.eat("[") {
             self.address()
@@ -88,9 +91,15 @@ impl<'a> Lexer<'a> {
         if self.eat("!") {
             return self.name().map(Operand::Not);
         }
+        if matches!(self.peek(), "(" | "~") {
+            return self.expression().map(Operand::Integer);
+        }
         let negative = self.eat("-");
         if negative || self.peek().starts_with(|c: char| c.is_ascii_digit()) {
-            return self.take("a number", |token| literal(token, negative));
+            return match self.take("a number", |token| literal(token, negative))? {
+                Operand::Integer(first) => self.expression_from(first).map(Operand::Integer),
+                float => Ok(float),
+            };
         }
         let name = self.name()?;
         Ok(match self.peek() {
@@ -100,11 +109,9 @@ impl<'a> Lexer<'a> {
         })
     }
 
-    fn offset(&mut self) -> Result<i64, Error> {
+    pub fn offset(&mut self) -> Result<i64, Error> {
         self.eat("+");
-        let negative = self.eat("-");
-        let value = self.take("an offset", integer)? as i64;
-        Ok(if negative { value.wrapping_neg() } else { value })
+        self.expression()
     }
 
     fn address(&mut self) -> Result<Operand<'a>, Error> {

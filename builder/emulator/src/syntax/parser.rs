@@ -2,7 +2,7 @@
 
 use super::lexer::Lexer;
 use super::operand::integer;
-use super::{Function, Instruction, Limits, Source, Space, Statement, Target, Type, Variable};
+use super::{Function, Instruction, Limits, Source, Statement, Target, Variable};
 use crate::Error;
 
 /// A name is looked up in every scope around it. Compilers nest a few.
@@ -30,17 +30,6 @@ pub fn parse(text: &str) -> Result<Source<'_>, Error> {
     }
 }
 
-fn space(token: &str) -> Option<Space> {
-    match token {
-        ".global" => Some(Space::Global),
-        ".shared" => Some(Space::Shared),
-        ".local" => Some(Space::Local),
-        ".const" => Some(Space::Const),
-        ".param" => Some(Space::Param),
-        _ => None,
-    }
-}
-
 impl<'a> Lexer<'a> {
     fn header(&mut self) -> Result<Target, Error> {
         self.expect(".version")?;
@@ -51,70 +40,24 @@ impl<'a> Lexer<'a> {
         self.expect(".target")?;
         let line = self.line();
         let target = Target::new(version, self.name()?).map_err(|message| Error::at(line, message))?;
-        if self.eat(",") {
-            self.expect("debug")?;
+        while self.eat(",") {
+            let is_option = |token| matches!(token, "debug" | "texmode_unified" | "texmode_independent");
+            self.take("`debug` or a texturing mode", |token| is_option(token).then_some(()))?;
         }
         self.expect(".address_size")?;
         self.expect("64")?;
         Ok(target)
     }
 
-    fn count(&mut self) -> Result<u32, Error> {
+    pub fn count(&mut self) -> Result<u32, Error> {
         self.take("a count", |token| integer(token)?.try_into().ok())
     }
 
-    fn ty(&mut self) -> Result<Type, Error> {
-        self.take("a type", |token| Type::named(token.strip_prefix('.')?))
-    }
-
-    fn alignment(&mut self) -> Result<Option<u64>, Error> {
-        let read = |token| integer(token).filter(|align| align.is_power_of_two() && *align <= 1 << 16);
-        self.eat(".align").then(|| self.take("an alignment that is a power of two", read)).transpose()
-    }
-
-    fn variable(&mut self) -> Result<Variable<'a>, Error> {
-        let line = self.line();
-        let space = self.take("a state space", space)?;
-        let align = self.alignment()?;
-        let ty = self.ty()?;
-        if ty == Type::B128 {
-            return Err(Error::at(line, "only registers of type .b128 are emulated"));
-        }
-        if self.eat(".ptr") {
-            // What a pointer points to is a hint for the assembler.
-            self.take("", self::space).ok();
-            self.alignment()?;
-        }
-        let name = self.name()?;
-        let mut bytes = u64::from(ty.bytes());
-        while self.eat("[") {
-            bytes = bytes.saturating_mul(if self.peek() == "]" { 0 } else { self.count()?.into() });
-            self.expect("]")?;
-        }
-        let initial = if self.eat("=") { self.initialiser(ty)? } else { Vec::new() };
-        if bytes == 0 {
-            bytes = initial.len() as u64;
-        }
-        if initial.len() as u64 > bytes
-            || !initial.is_empty() && !matches!(space, Space::Global | Space::Const)
-        {
-            return Err(Error::at(line, format!("`{name}` cannot take this initialiser")));
-        }
-        Ok(Variable { line, name, space, align: align.unwrap_or(1).max(ty.bytes().into()), bytes, initial })
-    }
-
-    fn initialiser(&mut self, ty: Type) -> Result<Vec<u8>, Error> {
-        let value = |lexer: &mut Self| {
-            let wrong = lexer.expected(&format!("a literal of type .{}", ty.name()));
-            lexer.scalar()?.bits(ty).ok_or(wrong)
-        };
-        let values = if self.eat("{") { self.list("}", value)? } else { vec![value(self)?] };
-        Ok(values.iter().flat_map(|bits| bits.to_le_bytes().into_iter().take(ty.bytes() as usize)).collect())
-    }
-
-    fn params(&mut self) -> Result<Vec<Variable<'a>>, Error> {
+    /// Only a `.func` may have them in registers.
+    fn params(&mut self, is_func: bool) -> Result<Vec<Variable<'a>>, Error> {
         let param = |lexer: &mut Self| match lexer.peek() {
             ".param" => lexer.variable(),
+            ".reg" if is_func => lexer.variable(),
             _ => Err(lexer.expected("`.param`")),
         };
         if self.eat("(") { self.list(")", param) } else { Ok(Vec::new()) }
@@ -123,8 +66,9 @@ impl<'a> Lexer<'a> {
     /// A definition, or nothing for a prototype.
     fn function(&mut self) -> Result<Option<Function<'a>>, Error> {
         let (line, start) = (self.line(), self.taken_bytes());
-        let results = if self.next() == ".func" { self.params()? } else { Vec::new() };
-        let (name, params, limits) = (self.name()?, self.params()?, self.limits()?);
+        let is_func = self.next() == ".func";
+        let results = if is_func { self.params(true)? } else { Vec::new() };
+        let (name, params, limits) = (self.name()?, self.params(is_func)?, self.limits()?);
         if self.eat(";") {
             return Ok(None);
         }
@@ -149,7 +93,7 @@ impl<'a> Lexer<'a> {
                 limits.required_block = Some(self.extents()?);
             } else if self.eat(".maxnreg") {
                 limits.max_registers = Some(self.count()?);
-            } else if self.eat(".minnctapersm") {
+            } else if self.eat(".minnctapersm") || self.eat(".maxnctapersm") {
                 limits.min_blocks = Some(self.count()?);
             } else if self.eat(".reqnctapercluster") {
                 limits.required_cluster = Some(self.extents()?);
@@ -208,21 +152,17 @@ impl<'a> Lexer<'a> {
             _ => {
                 let guard = self.eat("@").then(|| self.scalar()).transpose()?;
                 let opcode = self.name().map_err(|_| self.expected("an instruction"))?;
-                body.push(if guard.is_none() && self.eat(":") {
-                    match self.eat(".branchtargets") {
-                        true => {
-                            Statement::Targets { line, name: opcode, labels: self.list(";", Self::name)? }
-                        }
-                        false => Statement::Label { line, name: opcode },
-                    }
+                if guard.is_some() || !self.eat(":") {
+                    let operands = self.list(";", |lexer| lexer.operand(opcode.starts_with("call")))?;
+                    body.push(Statement::Instruction(Instruction { line, guard, opcode, operands }));
+                } else if self.eat(".branchtargets") {
+                    body.push(Statement::Targets { line, name: opcode, labels: self.list(";", Self::name)? });
+                } else if self.eat(".callprototype") || self.eat(".calltargets") {
+                    // The arguments of an indirect call say as much.
+                    self.skip_past(";")?;
                 } else {
-                    Statement::Instruction(Instruction {
-                        line,
-                        guard,
-                        opcode,
-                        operands: self.list(";", Self::operand)?,
-                    })
-                });
+                    body.push(Statement::Label { line, name: opcode });
+                }
             }
         }
         Ok(())
@@ -231,14 +171,14 @@ impl<'a> Lexer<'a> {
     fn registers(&mut self) -> Result<Vec<Statement<'a>>, Error> {
         let line = self.line();
         self.expect(".reg")?;
-        let ty = self.ty()?;
+        let (ty, elements) = self.ty()?;
         self.list(";", |lexer| {
             let (name, mut count) = (lexer.name()?, None);
             if lexer.eat("<") {
                 count = Some(lexer.count()?);
                 lexer.expect(">")?;
             }
-            Ok(Statement::Registers { line, name, count, ty })
+            Ok(Statement::Registers { line, name, count, ty, elements })
         })
     }
 }

@@ -14,7 +14,13 @@ pub struct Target {
 }
 
 /// Each target, with the PTX ISA version that introduced it.
-const INTRODUCED: [(u32, (u32, u32)); 20] = [
+const INTRODUCED: [(u32, (u32, u32)); 27] = [
+    (20, (2, 0)),
+    (21, (2, 0)),
+    (30, (3, 0)),
+    (32, (4, 0)),
+    (35, (3, 1)),
+    (37, (4, 1)),
     (50, (4, 0)),
     (52, (4, 1)),
     (53, (4, 2)),
@@ -27,6 +33,7 @@ const INTRODUCED: [(u32, (u32, u32)); 20] = [
     (80, (7, 0)),
     (86, (7, 1)),
     (87, (7, 4)),
+    (88, (9, 0)),
     (89, (7, 8)),
     (90, (7, 8)),
     (100, (8, 6)),
@@ -41,7 +48,7 @@ impl Target {
     pub fn new(version: (u32, u32), name: &str) -> Result<Self, String> {
         let unknown = || format!("unknown target `{name}`");
         let suffix = name.chars().last().filter(|c| matches!(c, 'a' | 'f'));
-        let digits = name.strip_prefix("sm_").ok_or_else(unknown)?;
+        let digits = name.strip_prefix("sm_").or(name.strip_prefix("compute_")).ok_or_else(unknown)?;
         let sm = digits[..digits.len() - usize::from(suffix.is_some())].parse().map_err(|_| unknown())?;
         let &(_, introduced) = INTRODUCED.iter().find(|(known, _)| *known == sm).ok_or_else(unknown)?;
         let (major, minor) = match (suffix, sm) {

@@ -46,7 +46,7 @@ fn accesses_stay_in_bounds_and_aligned() {
 
 #[test]
 fn unwritten_data_is_not_used() {
-    check(1, Unwritten, "st.shared.u16 [smem], 0; ld.shared.«u16¦u32» %r0, [smem];");
+    check(1, Unwritten, "st.shared.u16 [smem], 0; ld.shared.«u16¦u32» %r0, [smem]; st.global.u32 [%g], %r0;");
     check(1, Unwritten, "«st.shared.u32 [smem], 0;¦» red.shared.add.u32 [smem], 1;");
     check(32, Unwritten, "@%first mov.u32 %r0, 1; add.u32 %r1, %r0, 1; «@%first¦» st.global.u32 [%g], %r1;");
     check(32, Unwritten, "selp.u32 %r1, 5, %r0, «%low¦%first»; st.global.u32 [%g], %r1;");

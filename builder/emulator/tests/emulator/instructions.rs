@@ -1,12 +1,17 @@
 //! Single instructions, with results worked out from the PTX ISA.
 
-use kernelpack_emulator::{Device, TensorMap};
+use kernelpack_emulator::{Device, FaultKind, Options, TensorMap};
 
-use crate::snippet::{run, run_on_ada, run_prepared};
+use crate::snippet::{Shape, run, run_on_ada, run_prepared};
 
 /// Each row ends with the hexadecimal value of its last instruction's first operand.
 #[track_caller]
-fn check(rows: &str) {
+pub fn check(rows: &str) {
+    check_on(Shape::blocks(1, 1), rows);
+}
+
+#[track_caller]
+fn check_on(shape: Shape, rows: &str) {
     for row in rows.lines().map(str::trim).filter(|row| !row.is_empty()) {
         let (code, expected) = row.rsplit_once(" = ").unwrap();
         let dest = code.rsplit("; ").next().unwrap().split([' ', ',']).nth(1).unwrap();
@@ -16,7 +21,7 @@ fn check(rows: &str) {
             "%r" => format!("st.global.b32 [%out], {dest};"),
             _ => format!("st.global.b64 [%out], {dest};"),
         };
-        let (words, _) = run(&format!("{code}; {store}"), 1);
+        let (words, _) = shape.run(&format!("{code}; {store}"), &Options::default()).expect(code);
         assert_eq!(format!("{:X}", u64::from(words[1]) << 32 | u64::from(words[0])), expected, "{code}");
     }
 }
@@ -45,6 +50,8 @@ fn integer_arithmetic() {
         abs.s32 %r0, -5 = 5
         add.cc.u32 %r1, -1, 1; addc.u32 %r0, 2, 3 = 6
         sub.cc.u64 %d1, 0, 1; subc.u64 %d0, 5, 1 = 3
+        sub.cc.u32 %r1, 1, 1; addc.u32 %r0, 0, 0 = 1
+        sub.cc.u32 %r1, 0, 1; addc.u32 %r0, 0, 0 = 0
         mad.lo.cc.u32 %r1, -1, -1, -1; madc.hi.u32 %r0, -1, -1, 0 = FFFFFFFF
         dp4a.s32.u32 %r0, 0x01FF, 0x02FF, 256 = 3
         dp2a.hi.u32.u32 %r0, 0x00020003, 0x05040000, 0 = 16",
@@ -67,6 +74,10 @@ fn bits() {
         bfi.b32 %r0, 0xFF5, 0xABCD, 4, 4 = AB5D
         prmt.b32 %r0, 0x33221180, 0x77665544, 0x8751 = FF775511
         lop3.b32 %r0, 0xF0, 0xCC, 0xAA, 0x1A = 1A
+        lop3.and.b32 _|%p1, 1, 2, 0, 0xC0, %first; not.pred %p0, %p1 = 1
+        mov.b32 %r1, 0x3C000000; mov.b32 %r2, 0; setp.gt.f16x2 %p1|%p2, %r1, %r2; and.pred %p0, !%p1, %p2 = 1
+        set.lt.f16.s32 %h0, -1, 0 = 3C00
+        slct.b32.f32 %r0, 1, 2, 0f80000000 = 1
         popc.b64 %r0, -1 = 40
         clz.b32 %r0, 1 = 1F
         brev.b32 %r0, 3 = C0000000
@@ -101,6 +112,10 @@ fn floating_point() {
         ex2.approx.ftz.f32 %r0, -127.0 = 0
         rcp.rn.f64 %d0, 4.0 = 3FD0000000000000
         fma.rn.f64 %d0, 2.0, 3.0, 1e0 = 401C000000000000
+        mul.rm.f64 %d0, 0d8000000000000000, 1.0 = 8000000000000000
+        add.rz.f64 %d0, 0d7FF0000000000000, -1.0 = 7FF0000000000000
+        div.rz.f64 %d0, 1.0, 0d8000000000000000 = FFF0000000000000
+        sqrt.rp.f64 %d0, 0d8000000000000000 = 8000000000000000
         mov.b32 %r1, 0x3C00C000; fma.rn.relu.f16x2 %r0, %r1, %r1, %r1 = 40004000
         mov.b16 %h1, 0x3F80; neg.bf16 %h0, %h1 = BF80",
     );
@@ -119,6 +134,7 @@ fn conversions() {
         cvt.rn.satfinite.e4m3x2.f32 %h0, 1000.0, -1.0 = 7EB8
         mov.b16 %h0, 0x3C7B; cvt.rn.f16x2.e5m2x2 %r0, %h0 = 3C007B00
         mov.b16 %h0, 1; cvt.f32.f16 %r0, %h0 = 33800000
+        mov.b16 %h1, 0x3C05; cvt.bf16.f16 %h0, %h1 = 3F81
         cvt.f64.f32 %d0, 0.5 = 3FE0000000000000
         cvt.rni.s32.f32 %r0, 2.5 = 2
         cvt.rzi.s32.f32 %r0, -2.9 = FFFFFFFE
@@ -133,6 +149,59 @@ fn conversions() {
         mov.b32 %r1, 0x180; cvt.s32.s8 %r0, %r1 = FFFFFF80
         cvt.u64.s32 %d0, -1 = FFFFFFFFFFFFFFFF",
     );
+}
+
+#[test]
+fn blackwell_has_more_types_and_wider_accesses() {
+    let blackwell = Shape::blocks(1, 1).on_blackwell();
+    check_on(
+        blackwell,
+        "mov.b64 %d1, {0f40000000, 0f3F800001}; fma.rp.f32x2 %d0, %d1, %d1, %d1 = 4000000240C00000
+        mov.b16 %h0, 0x4000; sub.rn.f32.bf16 %r0, %h0, 0.5 = 3FC00000
+        mov.b16 %h0, 0x4000; fma.rn.f32.f16 %r0, %h0, %h0, 1.0 = 40A00000
+        max.abs.f32 %r0, 1.0, -3.0, 2.0 = 40400000
+        redux.sync.min.abs.f32 %r0, -2.0, 1 = 40000000
+        cvt.rn.satfinite.e2m1x2.f32 %h0, -100.0, 2.5 = F4
+        cvt.rn.satfinite.e3m2x2.f32 %h0, 28.0, -0.0625 = 1F21
+        mov.b16 %h0, 0x1F28; cvt.rn.f16x2.e2m3x2 %r0, %h0 = 4780BC00
+        cvt.rp.satfinite.ue8m0x2.f32 %h0, 0f7F7FFFFF, 3.0 = FE81
+        mov.b16 %h0, 0x7F00; cvt.rn.bf16x2.ue8m0x2 %r0, %h0 = 3F800040
+        st.global.v8.b32 [%out+32], {1, 2, 3, 4, 5, 6, 7, 8}; ld.global.v4.b64 {_, _, %d1, _}, [%out+32]; mov.b64 %d0, %d1 = 600000005",
+    );
+    blackwell.check(FaultKind::Misaligned, "st.global.v4.b64 [%out+«32¦16»], {1, 2, 3, 4};");
+}
+
+#[test]
+fn an_mbarrier_can_lose_members_and_tell_what_was_pending() {
+    let init = "mbarrier.init.shared.b64 [smem], 5;";
+    check(&format!(
+        "{init} mbarrier.arrive_drop.noComplete.shared.b64 %d0, [smem], 2; mbarrier.arrive.shared.b64 _, [smem], 3; \
+            mbarrier.arrive.noComplete.shared.b64 %d0, [smem], 1; mbarrier.pending_count.b64 %r0, %d0 = 3
+        {init} mbarrier.arrive.shared.b64 _, [smem], 4; mbarrier.arrive.expect_tx.shared.b64 %d0, [smem], 16; \
+            mbarrier.complete_tx.shared.b64 [smem], 16; mbarrier.test_wait.shared.b64 %p0, [smem], %d0 = 1"
+    ));
+    let arrival = "mbarrier.arrive.noComplete.shared.b64 %d0, [smem], «4¦5»;";
+    Shape::blocks(1, 1).check(FaultKind::Undefined, &format!("{init} {arrival}"));
+}
+
+#[test]
+fn wmma_needs_one_aligned_matrix_for_the_warp() {
+    let load = "wmma.load.c.sync.aligned.row.m16n16k16.global.f16 {%r0, %r1, %r2, %r3},";
+    let warp = Shape::blocks(1, 32);
+    warp.check(FaultKind::Misaligned, &format!("{load} [%out], «24¦20»;"));
+    warp.check(FaultKind::OutOfBounds, &format!("{load} [%out+«3584¦3616»];"));
+    warp.check(FaultKind::Undefined, &format!("{load} [«%out¦%g»];"));
+}
+
+#[test]
+fn mma_counts_the_bits_that_differ() {
+    let code = "mma.sync.aligned.m16n8k256.row.col.s32.b1.b1.s32.xor.popc {%r1, %r2, %r3, %r0}, \
+        {0, 1, 0, 7}, {%t, 0}, {0, 0, 0, 100};";
+    // The last sum is in the lower tile and an odd column, whose four words of B the lanes from `first` on have.
+    check_lanes(code, |t| {
+        let first = t / 32 * 32 + (t % 4 * 2 + 1) * 4;
+        100 + (first..first + 4).map(|word| (word ^ 1).count_ones() + 3).sum::<u32>()
+    });
 }
 
 #[test]

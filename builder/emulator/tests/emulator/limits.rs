@@ -24,6 +24,9 @@ fn what_is_unknown_or_unavailable_is_an_error_with_its_line() {
             "8.8 .target sm_90a",
             "mma.sync.aligned.m16n8k16.row.col.f32.tf32.tf32.f32 {%r0}, {%r0}, {%r0}, {%r0};",
         ),
+        ("8.8 .target sm_90a", "alloca.u64 %d0, 16;"),
+        ("8.8 .target sm_90a", "call (%d0), malloc, (%d1);"),
+        ("8.8 .target sm_90a", "add.u32 %r0, %t, 1 / (2 - 2);"),
         ("8.8 .target sm_90", "wgmma.fence.sync.aligned;"),
         ("8.8 .target sm_75", "cp.async.wait_all;"),
         ("6.4 .target sm_75", "ldmatrix.sync.aligned.m8n8.x1.shared.b16 {%r0}, [%s];"),
@@ -45,6 +48,9 @@ fn what_is_unknown_or_unavailable_is_an_error_with_its_line() {
         PTX line 2: `cvt.f16.f32`: expected a rounding modifier that this conversion has
         PTX line 2: `cp.async.cg.shared.global`: a copy has 16 bytes, or with .ca also 4 or 8
         PTX line 2: `mma.sync.aligned.m16n8k16.row.col.f32.tf32.tf32.f32`: this shape with these types is unknown
+        PTX line 2: `alloca.u64`: this instruction is not emulated
+        PTX line 2: the module does not define the function `malloc`
+        PTX line 2: this quotient is undefined
         PTX line 2: `wgmma.fence.sync.aligned`: needs sm_90a, but the target is sm_90
         PTX line 2: `cp.async.wait_all`: needs sm_80 or later, but the target is sm_75
         PTX line 2: `ldmatrix.sync.aligned.m8n8.x1.shared.b16`: needs .version 6.5, but the module declares 6.4
@@ -65,6 +71,11 @@ fn modifiers_that_do_not_go_together_are_refused() {
         mbarrier.arrive.release.shared.b64 _, [%s];
         ldmatrix.sync.aligned.m8n8.x1.shared.b16 %r0, [%s];
         red.global.exch.b32 [%g], %t;
+        red.shared.add.v2.f32 [%s], {%r0, %r1};
+        red.global.add.v8.f32 [%g], {%r0, %r0, %r0, %r0, %r0, %r0, %r0, %r0};
+        ld.global.v4.b64 {%d0, %d1, %d2, %d3}, [%g];
+        shfl.idx.b32 %r0, %t, 0, 31;
+        wmma.load.a.sync.aligned.col.m8n8k32.s4 {%r0}, [%g];
         fence.sc;
         bar.sync 0, 33;
         add.u32 _, %t, %t;

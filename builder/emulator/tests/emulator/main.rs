@@ -7,11 +7,13 @@ mod corpus;
 mod counters;
 mod hazards;
 mod instructions;
+mod language;
 mod limits;
 mod mutations;
 mod snippet;
 mod tensor_memory;
 mod tensors;
+mod unwritten;
 
 use kernelpack_emulator::Gpu;
 

@@ -5,11 +5,16 @@ use proptest::{prelude::*, sample::Index, test_runner::RngSeed};
 
 use crate::case::{Case, fixtures};
 
-const CASES: [&str; 11] = [
+const CASES: [&str; 16] = [
     "nvrtc_async",
     "nvrtc_convert",
+    "nvrtc_device_map",
+    "nvrtc_integers",
     "nvrtc_language",
+    "nvrtc_library",
     "nvrtc_reduce",
+    "nvrtc_vectors",
+    "nvrtc_wmma",
     "sm70_cute_quad_pairs",
     "sm80_f16_nn_small",
     "sm90_tma_f16_nt_sw32",
