@@ -1,5 +1,9 @@
 //! Hazards in a warp's registers: values that nothing wrote, and registers that a `wgmma` is using.
 
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use super::UnwrittenRead;
 use crate::FaultKind;
 use crate::error::{Outcome, Trap};
 use crate::lanes::{ALL, Lanes, first};
@@ -25,6 +29,8 @@ pub struct RegisterMonitor {
     written: Vec<Lanes>,
     /// For each slot, a read that its unwritten lanes stem from. It is empty until the warp makes one.
     origins: Vec<Option<Origin>>,
+    /// The bytes of the warp's local memory that hold something unwritten.
+    spilled: BTreeMap<usize, Option<Origin>>,
     sharing: Vec<Sharing>,
     fences: u32,
     committed: u32,
@@ -36,6 +42,7 @@ impl RegisterMonitor {
         Self {
             written: vec![0; slots],
             origins: Vec::new(),
+            spilled: BTreeMap::new(),
             sharing: vec![Sharing::default(); slots],
             fences: 0,
             committed: 0,
@@ -46,6 +53,7 @@ impl RegisterMonitor {
     pub fn reset(&mut self) {
         self.written.fill(0);
         self.origins.clear();
+        self.spilled.clear();
         self.sharing.fill(Sharing::default());
         (self.fences, self.committed, self.finished) = (0, 0, 0);
     }
@@ -67,16 +75,38 @@ impl RegisterMonitor {
         values.iter().fold(ALL, |written, value| written & self.written(value.slot))
     }
 
-    /// Notes that these lanes of a register hold, or were computed from, shared memory that nothing wrote.
+    /// Notes that these lanes of a register hold, or were computed from, memory that nothing wrote.
     #[cold]
-    pub fn taint(&mut self, slot: Slot, lanes: Lanes, origin: Origin) {
-        if lanes != 0 {
-            self.set_written(slot, lanes, 0);
+    pub fn taint(&mut self, slot: Slot, lanes: Lanes, origin: Option<Origin>) {
+        self.set_written(slot, lanes, 0);
+        if let Some(origin) = origin.filter(|_| lanes != 0) {
             self.origins.resize(self.written.len(), None);
             // Of one instruction's reads the first stays, as a fault names the first lane.
             let known = &mut self.origins[slot as usize];
             *known = known.filter(|known| known.line == origin.line).or(Some(origin));
         }
+    }
+
+    /// Notes that these bytes of local memory have got an unwritten lane of a register.
+    pub fn spill(&mut self, slot: Slot, bytes: Range<usize>) {
+        let origin = self.origin(slot);
+        self.spilled.extend(bytes.map(|byte| (byte, origin)));
+    }
+
+    pub fn overwrite_local(&mut self, bytes: Range<usize>) {
+        if !self.spilled.is_empty() {
+            bytes.for_each(|byte| _ = self.spilled.remove(&byte));
+        }
+    }
+
+    /// Lists the unwritten bytes among those that a lane loads from local memory.
+    pub fn read_local(&self, lane: usize, bytes: Range<usize>, reads: &mut Vec<UnwrittenRead>) {
+        let read = |(&byte, &origin): (&usize, _)| UnwrittenRead {
+            readers: 1 << lane,
+            bytes: 1 << (byte - bytes.start),
+            origin,
+        };
+        reads.extend(self.spilled.range(bytes.clone()).map(read));
     }
 
     pub fn origin(&self, slot: Slot) -> Option<Origin> {

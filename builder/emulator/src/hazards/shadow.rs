@@ -27,7 +27,8 @@ pub struct UnwrittenRead {
     pub readers: u32,
     /// One bit for each unwritten byte from that address on.
     pub bytes: u16,
-    pub origin: Origin,
+    /// There is none for a register that nothing wrote, and that went through local memory.
+    pub origin: Option<Origin>,
 }
 
 impl Record {
@@ -47,7 +48,7 @@ impl Access {
     #[cold]
     fn note_unwritten(&self, readers: u32, bytes: u16, reads: &mut Vec<UnwrittenRead>) {
         let origin = Origin { line: self.line, address: self.address / 16 * 16 + bytes.trailing_zeros() };
-        reads.push(UnwrittenRead { readers, bytes: bytes >> (self.address % 16), origin });
+        reads.push(UnwrittenRead { readers, bytes: bytes >> (self.address % 16), origin: Some(origin) });
     }
 
     fn fault(&self, kind: FaultKind, bytes: u16, message: String) -> Box<Trap> {

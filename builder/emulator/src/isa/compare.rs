@@ -72,18 +72,17 @@ fn compare(ty: Type, flushes: bool, outcomes: u8, a: &[u64; WARP], b: &[u64; WAR
         .fold(0, |truth, (outcome, lanes)| if outcomes & outcome != 0 { truth | lanes } else { truth })
 }
 
+type Connective = fn(Lanes, Lanes) -> Lanes;
+
 /// The predicate that a comparison is combined with, by `.and`, `.or` or `.xor`.
 #[derive(Clone, Copy)]
-struct Combination(Option<(fn(Lanes, Lanes) -> Lanes, Value)>);
+struct Combination(Option<(Connective, Value)>);
 
 impl Combination {
     /// Takes the modifier, and the operand that it adds at the end.
     fn decode(form: &mut Form) -> Decoded<Self> {
-        let connective = form.choice::<fn(Lanes, Lanes) -> Lanes>(&[
-            ("and", |a, b| a & b),
-            ("or", |a, b| a | b),
-            ("xor", |a, b| a ^ b),
-        ]);
+        let connective =
+            form.choice::<Connective>(&[("and", |a, b| a & b), ("or", |a, b| a | b), ("xor", |a, b| a ^ b)]);
         connective.map(|connective| Ok((connective, form.source(Pred)?))).transpose().map(Self)
     }
 

@@ -16,7 +16,9 @@ const TO_INTEGER: &[(&str, Rounding)] =
 
 pub fn mov(form: &mut Form) -> Decoded<Op> {
     let ty = form.ty(&[SCALARS, &[Pred, B128]].concat())?;
-    if let Some(count) = form.choice(&[("v2", 2), ("v4", 4)]).filter(|_| (16..=64).contains(&ty.bits())) {
+    if !matches!(ty, Pred | B128)
+        && let Some(count) = form.choice(&[("v2", 2), ("v4", 4)])
+    {
         let (dests, sources) = (form.vector(count, ty, Form::write)?, form.vector(count, ty, Form::read)?);
         form.flow = Some(Flow::Pick);
         return Ok(Op::compute(move |registers, lanes| {

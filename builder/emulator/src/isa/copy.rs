@@ -61,9 +61,11 @@ fn copy(form: &mut Form) -> Decoded<Op> {
         16 => 16,
         _ => return Err("a copy has 16 bytes, or with .ca also 4 or 8".into()),
     };
-    let size = match form.operands_left().first().map(|operand| form.declared_type(operand)) {
+    let before_policy = form.operands_left().len().saturating_sub(form.has_modifier("L2::cache_hint").into());
+    let size = match form.operands_left()[..before_policy].first().map(|operand| form.declared_type(operand))
+    {
         Some(Some(Pred)) => form.needs(80, (7, 5)).and_then(|()| form.source(Pred))?,
-        Some(ty) if ty.is_none_or(|ty| ty.bits() == 32) => form.source(U32)?,
+        Some(_) => form.source(U32)?,
         _ => form.literal(bytes.into(), U32),
     };
     prefetch_size(form)?;

@@ -37,7 +37,7 @@ use crate::{Class, FaultKind};
 const INTEGERS: &[Type] = &[U16, U32, U64, S16, S32, S64];
 /// The types of whole registers.
 const SCALARS: &[Type] = &[B16, B32, B64, U16, U32, U64, S16, S32, S64, F32, F64];
-/// The rest of the ISA: textures and surfaces, a stack that grows, memory on several GPUs, and scalar video instructions.
+/// The rest of the ISA: textures, surfaces, a stack that grows, memory on several GPUs and scalar video instructions.
 #[rustfmt::skip]
 const LEFT_OUT: &[&str] = &[
     "tex", "tld4", "txq", "suld", "sust", "sured", "suq", "istypep", "alloca", "stacksave", "stackrestore", "multimem",

@@ -41,9 +41,11 @@ fn replace(form: &mut Form) -> Decoded<Op> {
     Ok(Op::effect(move |warp, cluster, lanes| {
         let mut values = warp.registers.get(value);
         for lane in each(lanes) {
-            let message = format!("a tensor map with {} in this field is not emulated", values[lane]);
-            values[lane] =
-                field.encode(values[lane]).ok_or_else(|| FaultKind::Undefined.by(lane, message))?;
+            let value = values[lane];
+            values[lane] = field.encode(value).ok_or_else(|| {
+                FaultKind::Undefined
+                    .by(lane, format!("a tensor map with {value} in this field is not emulated"))
+            })?;
         }
         // A map may start as zeros, so it gets the mark of an encoded one here.
         for (field, values) in [(field, values), (Field::MARK, [Field::MARK_BITS; WARP])] {

@@ -1,7 +1,7 @@
 //! Loads and stores.
 
 use super::fragment::transpose;
-use crate::decode::{Decoded, Form};
+use crate::decode::{Address, Decoded, Form};
 use crate::error::Outcome;
 use crate::hazards::{Kind, UnwrittenRead};
 use crate::lanes::{ALL, Lanes, WARP, array, each, equal_to};
@@ -185,12 +185,37 @@ pub fn store(form: &mut Form) -> Decoded<Op> {
         cache_policy(form)?;
     }
     form.class = class_of(space);
+    if address.space == Local {
+        form.flow = Some(Flow::Pick);
+        return Ok(store_locally(address, sources, ty));
+    }
     Ok(Op::effect(move |warp, cluster, lanes| {
         in_halves(&warp.registers.addresses(address), lanes, (&sources, ty), |addresses, sources, bytes| {
             let words = pack(warp, sources, ty);
             cluster.store(warp, (address.space, addresses), lanes, (bytes, order), &words)
         })
     }))
+}
+
+/// Local memory holds a thread's arrays and the arguments of its calls, padding and all. So it may take unwritten
+/// values as registers may.
+fn store_locally(address: Address, sources: Vec<Value>, ty: Type) -> Op {
+    Op::effect(move |warp, cluster, lanes| {
+        let is_checked = cluster.monitor.is_some();
+        if is_checked {
+            warp.registers.monitor.require_written(cluster.grid.program, address.base.slot, lanes)?;
+        }
+        let (addresses, words) = (warp.registers.addresses(address), pack(warp, &sources, ty));
+        let access = (sources.len() as u32 * ty.bytes(), Order::default());
+        cluster.store(warp, (Space::Local, &addresses), lanes, access, &words)?;
+        for (offset, source) in (0..).step_by(ty.bytes() as usize).zip(&sources).filter(|_| is_checked) {
+            for lane in each(lanes & !warp.registers.monitor.written(source.slot)) {
+                let bytes = warp.local_range(lane, addresses[lane] + offset, ty.bytes())?;
+                warp.registers.monitor.spill(source.slot, bytes);
+            }
+        }
+        Ok(())
+    })
 }
 
 /// The elements of a vector, side by side as memory holds them.

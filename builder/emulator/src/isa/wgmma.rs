@@ -166,7 +166,7 @@ impl Product {
         }
         for warp in warps.iter_mut().filter(|_| chunks_of_a == 0) {
             for (index, a) in self.a.values.iter().enumerate() {
-                if let Some(origin) = warp.registers.monitor.origin(a.slot) {
+                if let origin @ Some(_) = warp.registers.monitor.origin(a.slot) {
                     self.taint_rows(warp, index % 2, warp.registers.monitor.written(a.slot), origin);
                 }
             }
@@ -174,13 +174,13 @@ impl Product {
     }
 
     /// `written` is the lanes of a core matrix in the upper or the lower half of the warp's rows of A.
-    fn taint_rows(&self, warp: &mut Warp, half: usize, written: Lanes, origin: Origin) {
+    fn taint_rows(&self, warp: &mut Warp, half: usize, written: Lanes, origin: Option<Origin>) {
         (half..self.n / 4)
             .step_by(2)
             .for_each(|tile| self.taint_tile(warp, tile, sums_from(written, ALL), origin));
     }
 
-    fn taint_tile(&self, warp: &mut Warp, tile: usize, written: [Lanes; 2], origin: Origin) {
+    fn taint_tile(&self, warp: &mut Warp, tile: usize, written: [Lanes; 2], origin: Option<Origin>) {
         let width = self.accumulator.registers();
         for (side, written) in written.into_iter().enumerate() {
             warp.registers.monitor.taint(self.d[tile * width + side % width].slot, !written, origin);

@@ -95,6 +95,15 @@ fn private_range(
     Ok(address as usize..address as usize + bytes as usize)
 }
 
+impl Warp {
+    /// Where a lane's access lies in [`Self::local`].
+    pub fn local_range(&self, lane: usize, address: u64, bytes: u32) -> Outcome<std::ops::Range<usize>> {
+        let size = self.local.len() / WARP;
+        let own = private_range(lane, address, bytes, size, "local memory")?;
+        Ok(lane * size + own.start..lane * size + own.end)
+    }
+}
+
 fn put_bytes(words: &mut Words, lane: usize, bytes: &[u8]) {
     for (row, word) in words.iter_mut().zip(bytes.chunks(4)) {
         row[lane] = word.iter().rev().fold(0, |value, &byte| value << 8 | u32::from(byte));
@@ -190,7 +199,7 @@ impl Cluster<'_> {
         )
     }
 
-    /// Adds its reads of shared memory that nothing wrote to `unwritten`.
+    /// Adds its reads of unwritten shared or local memory to `unwritten`.
     pub fn load(
         &mut self,
         warp: &Warp,
@@ -230,10 +239,10 @@ impl Cluster<'_> {
                     }
                 }
                 Space::Local => {
-                    let size = warp.local.len() / WARP;
                     for lane in each(lanes) {
-                        let range = private_range(lane, addresses[lane], bytes, size, "local memory")?;
-                        put_bytes(&mut words, lane, &warp.local[lane * size..][range]);
+                        let range = warp.local_range(lane, addresses[lane], bytes)?;
+                        put_bytes(&mut words, lane, &warp.local[range.clone()]);
+                        warp.registers.monitor.read_local(lane, range, unwritten);
                     }
                 }
                 _ => {
@@ -265,8 +274,8 @@ impl Cluster<'_> {
         let mut unwritten = Vec::new();
         let words = self.load(warp, place, lanes, (bytes, Order::default()), &mut unwritten)?;
         let Some(read) = unwritten.first() else { return Ok(words) };
-        let message = "nothing wrote this shared memory, or a barrier is missing";
-        Err(FaultKind::Unwritten.at(first(read.readers), read.origin.address, message))
+        let (lane, message) = (first(read.readers), "nothing wrote this memory, or a barrier is missing");
+        Err(FaultKind::Unwritten.at(lane, place.1[lane], message))
     }
 
     pub fn store(
@@ -287,10 +296,10 @@ impl Cluster<'_> {
                 })
             }
             Space::Local => each(lanes).try_for_each(|lane| {
-                let size = warp.local.len() / WARP;
-                let range = private_range(lane, addresses[lane], bytes, size, "local memory")?;
+                let range = warp.local_range(lane, addresses[lane], bytes)?;
                 let data = data(lane).map(u32::to_le_bytes);
-                warp.local[lane * size..][range].copy_from_slice(&data.as_flattened()[..bytes as usize]);
+                warp.local[range.clone()].copy_from_slice(&data.as_flattened()[..bytes as usize]);
+                warp.registers.monitor.overwrite_local(range);
                 Ok(())
             }),
             Space::Global => {

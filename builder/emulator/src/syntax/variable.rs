@@ -5,8 +5,8 @@ use super::operand::{integer, literal};
 use super::{Space, Type};
 use crate::Error;
 
-/// The bytes of an initialiser's rows that may be left to be zeros.
-const MAX_PADDED_BYTES: usize = 1 << 24;
+/// How far into a variable a short row is filled up, so that a short text cannot ask for much memory.
+const MAX_PADDED_BYTES: usize = 1 << 16;
 const MAX_RANK: usize = 16;
 
 /// A variable in memory, or a parameter.

@@ -212,6 +212,7 @@ fn memory() {
         cvta.shared.u64 %d0, smem; st.u32 [%d0+4], 9; ld.shared.u32 %r0, [smem+4] = 9
         st.global.u64 [%out+16], -1; cp.async.cg.shared.global [smem], [%out+16], 16, 5; cp.async.wait_all; ld.shared.u64 %d0, [smem] = FFFFFFFFFF
         st.global.u32 [%out+16], 1; cp.async.ca.shared.global [smem], [%out+16], 4, %first; cp.async.wait_all; ld.shared.u32 %r0, [smem] = 0
+        st.global.u32 [%out+16], 3; cp.async.ca.shared.global.L2::cache_hint [smem], [%out+16], 4, 1; cp.async.wait_all; ld.shared.u32 %r0, [smem] = 3
         red.global.min.s64 [%out+8], -3; atom.global.cas.b64 %d0, [%out+8], -3, 5; ld.global.u64 %d0, [%out+8] = 5
         red.global.inc.u32 [%out+8], 1; red.global.inc.u32 [%out+8], 1; ld.global.u32 %r0, [%out+8] = 0",
     );

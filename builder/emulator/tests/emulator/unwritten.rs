@@ -37,6 +37,17 @@ fn each_element_of_a_vector_counts_by_itself() {
 }
 
 #[test]
+fn local_memory_passes_it_on() {
+    let spill = format!("{LOAD} .local .align 8 .b32 own[2]; st.local.v2.u32 [own], {{%t, %r0}};");
+    let store = "st.global.u32 [%g], %r1;";
+    WARP.check(Unwritten, &format!("{spill} ld.local.u32 %r1, [own+«0¦4»]; {store}"));
+    WARP.check(Unwritten, &format!("{spill} «st.local.u32 [own+4], 0;¦» ld.local.u32 %r1, [own+4]; {store}"));
+    WARP.check(Unwritten, &format!("{spill} and.b32 %r1, %r0, 4; «@%first¦» st.local.u32 [%r1], 0;"));
+    let padding = ".param .b32 argument; st.param.b32 [argument], %r5; ld.param.b32 %r1, [argument];";
+    WARP.check(Unwritten, &format!("{padding} «¦{store}»"));
+}
+
+#[test]
 fn a_write_that_may_come_before_the_read_is_still_a_race() {
     let body = "@%low ld.shared.u32 %r0, [%s+128]; «bar.sync 0;¦» @!%low st.shared.u32 [%s], 0;";
     Shape::blocks(1, 64).check(Race, body);
