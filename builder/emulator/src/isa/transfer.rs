@@ -68,7 +68,9 @@ fn qualifiers(form: &mut Form, space: Space) -> Decoded<Order> {
     let mut order = Order::default();
     if loads && space == Space::Global && form.flag("nc") {
         form.any_of(&["ca", "cg", "cs"]);
-    } else if (is_shared_among_threads || space == Space::Local) && form.flag("volatile") {
+    } else if space == Space::Local && form.flag("volatile") {
+        form.needs(0, (9, 1))?;
+    } else if is_shared_among_threads && form.flag("volatile") {
         return Ok(Order::new(None, None));
     } else if is_shared_among_threads
         && let Some(scoped) = scoped_ordering(form, &["relaxed", if loads { "acquire" } else { "release" }])?

@@ -85,6 +85,13 @@ fn code_for_old_targets_exchanges_values_without_masks() {
 }
 
 #[test]
+fn local_memory_can_be_volatile_in_new_versions() {
+    let body = ".local .b32 own; st.volatile.local.u32 [own], %t; ld.volatile.local.u32 %r0, [own];";
+    assert_eq!(results("9.1 .target sm_90", "", body), Ok(vec![0, 1, 2, 3]));
+    assert!(matches!(results(HOPPER, "", body), Err(Error::Ptx { .. })));
+}
+
+#[test]
 fn special_registers_describe_the_launch() {
     let body = "mov.u32 %r0, %smid; mov.pred %p0, %is_explicit_cluster; @%p0 add.u32 %r0, %r0, 10; \
         mov.u32 %r1, %ctaid.x; mad.wide.u32 %d0, %r1, 4, %out; st.global.u32 [%d0], %r0;";

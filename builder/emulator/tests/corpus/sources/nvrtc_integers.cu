@@ -33,6 +33,7 @@ extern "C" __global__ void kernel(const unsigned* x, unsigned* y) {
   RUN("vavrg4.s32.s32.s32 %0, %1, %2, %3");
   RUN("vmin4.s32.s32.s32.add %0, %1, %2, %3");
   RUN("vset4.s32.u32.lt %0, %1, %2, %3");
-  RUN(".reg .pred odd; .reg .b32 low; and.b32 low, %3, 1; setp.ne.u32 odd, low, 0; set.lt.xor.u32.s32 %0, %1, %2, !odd");
+  RUN(".reg .pred odd; .reg .b32 low; and.b32 low, %3, 1; setp.ne.u32 odd, low, 0; "
+      "set.lt.xor.u32.s32 %0, %1, %2, !odd");
   RUN(".reg .f32 s, t; cvt.rz.f32.s32 s, %1; cvt.rz.f32.s32 t, %2; min.xorsign.abs.f32 s, s, t; cvt.rzi.s32.f32 %0, s");
 }

@@ -38,7 +38,7 @@ extern "C" __global__ void kernel(const int* x, const half* powers, int* y, half
   Add add(t);
   Square square;
   const Step* step = own % 2 ? (Step*)&add : &square;
-  const void* volatile places[] = {x, tile, &add, &constant};
+  const void* places[] = {x, tile, &add, &constant};
   const void* place = places[t % 4];
   y += 5 * t;
   y[0] = step->after(own);

@@ -1,5 +1,6 @@
 // Each operation that has directed rounding, towards zero, down and up.
-#define DIRECTED(out, name, ...) *out++ = name##_rz(__VA_ARGS__), *out++ = name##_rd(__VA_ARGS__), *out++ = name##_ru(__VA_ARGS__)
+#define DIRECTED(out, name, ...) \
+  *out++ = name##_rz(__VA_ARGS__), *out++ = name##_rd(__VA_ARGS__), *out++ = name##_ru(__VA_ARGS__)
 
 extern "C" __global__ void kernel(const double* x, const float* u, double* y, float* v) {
   int t = threadIdx.x;

@@ -20,12 +20,13 @@ __device__ void product(const Stored* x, const C* z, D* y, layout_t layout) {
   store_matrix_sync(y, d, layout == mem_row_major ? N : M, layout);
 }
 
-extern "C" __global__ void kernel(const half* h, const nv_bfloat16* g, const float* f, const signed char* s, const int* i,
-                                  float* singles, half* halves, int* integers, double* doubles) {
+extern "C" __global__ void kernel(const half* h, const nv_bfloat16* g, const float* f, const signed char* s,
+                                  const int* i, float* singles, half* halves, int* integers, double* doubles) {
   __shared__ __align__(32) half tile[33 * STRIDE];
   __shared__ __align__(32) double wide[9 * STRIDE];
 #pragma unroll 1
-  for (int at = threadIdx.x; at < 33 * STRIDE; at += 32) tile[at] = h[at], wide[at % (9 * STRIDE)] = f[at % (9 * STRIDE)];
+  for (int at = threadIdx.x; at < 33 * STRIDE; at += 32)
+    tile[at] = h[at], wide[at % (9 * STRIDE)] = f[at % (9 * STRIDE)];
   __syncwarp();
   using Row = row_major;
   using Col = col_major;
