@@ -37,11 +37,12 @@ use crate::{Class, FaultKind};
 const INTEGERS: &[Type] = &[U16, U32, U64, S16, S32, S64];
 /// The types of whole registers.
 const SCALARS: &[Type] = &[B16, B32, B64, U16, U32, U64, S16, S32, S64, F32, F64];
-/// The rest of the ISA: textures, surfaces, a stack that grows, memory on several GPUs and scalar video instructions.
+/// The rest of the ISA: textures, surfaces, a stack that grows, memory on several GPUs, scalar video instructions
+/// and the events of a profiler.
 #[rustfmt::skip]
 const LEFT_OUT: &[&str] = &[
     "tex", "tld4", "txq", "suld", "sust", "sured", "suq", "istypep", "alloca", "stacksave", "stackrestore", "multimem",
-    "vadd", "vsub", "vabsdiff", "vmin", "vmax", "vshl", "vshr", "vmad", "vset",
+    "vadd", "vsub", "vabsdiff", "vmin", "vmax", "vshl", "vshr", "vmad", "vset", "pmevent",
 ];
 
 pub fn decode(form: &mut Form) -> Decoded<Op> {
@@ -116,9 +117,7 @@ pub fn decode(form: &mut Form) -> Decoded<Op> {
         "wgmma" => (Class::Sync, wgmma::decode),
         "tcgen05" => (Class::Sync, tcgen05::decode),
         "clusterlaunchcontrol" => (Class::Sync, cluster::launch_control),
-        "bra" | "brx" | "ret" | "exit" | "trap" | "brkpt" | "pmevent" | "nanosleep" => {
-            (Class::Control, control)
-        }
+        "bra" | "brx" | "ret" | "exit" | "trap" | "brkpt" | "nanosleep" => (Class::Control, control),
         name if LEFT_OUT.contains(&name) => return Err("this instruction is not emulated".into()),
         _ => return Err("unknown instruction".into()),
     };
@@ -142,10 +141,6 @@ fn control(form: &mut Form) -> Decoded<Op> {
         "exit" => Op::Exit,
         "trap" => trap("the kernel aborted itself"),
         "brkpt" => trap("the kernel reached a breakpoint"),
-        "pmevent" => {
-            form.flag("mask");
-            form.constant().map(|_| Op::nothing())?
-        }
         _ => {
             form.needs(70, (6, 3))?;
             form.ty(&[U32]).and_then(|ty| form.source(ty))?;
