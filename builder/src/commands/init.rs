@@ -15,7 +15,7 @@ use crate::{
         workload::{Dims, Entries, ShapeFile},
     },
     operation::{Catalogue, ShapeList, kinds_of_table},
-    ops,
+    ops::{self, custom::t1},
 };
 
 const DEFAULT_TYPE: DType = DType::F16;
@@ -29,10 +29,22 @@ pub struct Draft {
 }
 
 impl Draft {
-    /// `dtype` is for models, and for the shapes that have no type.
-    pub fn read(files: &[PathBuf], dims: &Dims, dtype: Option<DType>, gpus: &[GpuSpec]) -> Result<Self> {
+    /// `dtype` is for models, and for the shapes that have no type. `folder` is the profile's, as an absolute path.
+    pub fn read(
+        files: &[PathBuf],
+        dims: &Dims,
+        dtype: Option<DType>,
+        gpus: &[GpuSpec],
+        folder: &Path,
+    ) -> Result<Self> {
         let sources = files.iter().map(|file| file.display().to_string()).collect();
         let (mut draft, kinds) = (Self { notes: Vec::new(), sources, groups: Vec::new() }, ops::catalogues());
+        let (problems, files): (Vec<_>, Vec<_>) = files.iter().partition(|file| t1::is_t1(file));
+        for problem in problems {
+            let (group, notes) = t1::group(problem, folder)?;
+            draft.groups.push(group);
+            draft.notes.extend(notes);
+        }
         let mut lists = BTreeMap::<_, ShapeList>::new();
         let contents = files.iter().map(|file| ShapeFile::read(file, dims)).collect::<Result<Vec<_>>>()?;
         if !dims.is_empty() && !contents.iter().any(ShapeFile::is_model) {

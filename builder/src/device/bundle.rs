@@ -46,6 +46,11 @@ impl LaunchBundle {
         }
     }
 
+    /// That of each kernel.
+    pub(crate) fn ptx(&self) -> Vec<&[u8]> {
+        self.kernels.iter().map(|kernel| &kernel.ptx[..]).collect()
+    }
+
     /// Copies a configuration out of a pack.
     pub fn extract(pack: &Pack, configuration: &Configuration) -> Result<Self> {
         let (mut configuration, mut used) =

@@ -11,7 +11,7 @@ mod stopwatch;
 pub(crate) mod worker;
 
 use kernelpack::{
-    Buffer, DType, Gpu, Plan, Planner,
+    Buffer, DType, Gpu, Plan, Planner, Source,
     driver::{Driver, Launcher},
     format::operands,
 };
@@ -51,6 +51,11 @@ impl Device {
             Self::Emulated(emulator) => emulator.gpu,
             Self::Attached(attached) => attached.gpu(),
         }
+    }
+
+    /// Whether it is a GPU, and neither the emulator nor the stand-in driver.
+    pub fn is_real(&self) -> bool {
+        matches!(self, Self::Attached(attached) if attached.source() != Source::Emulated)
     }
 
     /// The GPU's own name, or `the emulator`.

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use kernelpack::{
     DType, Plan, Planner, Problem,
-    format::{Call, operands::OUTPUT},
+    format::{Call, Operand, operands::OUTPUT},
 };
 
 use super::reference::View;
@@ -22,6 +22,10 @@ pub struct Arrays {
     pub notes: Vec<String>,
     /// Where the elements go of each operand that has gaps, by its place.
     pub strided: Vec<(u8, View)>,
+    /// Those of a user's operation, which its call does not list.
+    own_operands: Vec<Operand>,
+    /// The name and the bytes of each of its `__constant__` symbols.
+    pub constants: Vec<(String, Vec<u8>)>,
     given: Vec<(u8, Array)>,
     /// The place and the shape of each output that is wanted, the main one first.
     outputs: Vec<(u8, Vec<usize>)>,
@@ -37,9 +41,20 @@ impl Arrays {
         if output_shape.iter().copied().fold(1, usize::saturating_mul) > Array::MAX_ELEMENTS {
             return Err(Error::input(format!("the output, {output_shape:?}, has more than 2^30 elements")));
         }
-        let (notes, strided, given, further_paths) = Default::default();
-        let outputs = vec![(OUTPUT, output_shape)];
-        Ok(Self { call: super::lower(problem)?, notes, strided, given, outputs, further_paths, offset })
+        let (notes, strided, own_operands, constants, given, further_paths) = Default::default();
+        let (call, outputs) = (super::lower(problem)?, vec![(OUTPUT, output_shape)]);
+        Ok(Self { call, notes, strided, own_operands, constants, given, outputs, further_paths, offset })
+    }
+
+    /// For a call that lists no operands. The main output is that in this `place`.
+    pub fn with_operands(mut self, operands: Vec<Operand>, place: u8) -> Self {
+        (self.own_operands, self.outputs[0].0) = (operands, place);
+        self
+    }
+
+    fn operand(&self, place: u8) -> Option<Operand> {
+        let place = usize::from(place);
+        self.own_operands.get(place).copied().or_else(|| *self.call.operands.get(place)?)
     }
 
     /// Adds an operand, if there is one. It must have the `shape`, if there is one.
@@ -57,7 +72,7 @@ impl Arrays {
                 array.error(format_args!("{} output does not take it", output.map_or("this", DType::name)))
             }
         };
-        array.check_fits(self.call.operands[usize::from(place)].ok_or_else(refusal)?.dtype)?;
+        array.check_fits(self.operand(place).ok_or_else(refusal)?.dtype)?;
         self.given.push((place, array));
         Ok(self)
     }
@@ -77,12 +92,12 @@ impl Arrays {
 
     /// Runs a plan of the call. It returns all of the array that it writes into, and then the further outputs.
     pub fn run(&self, device: &Device, planner: Planner, plan: &Plan) -> Result<(Vec<Array>, Vec<Launched>)> {
-        let mut buffers = (0..self.call.operands.len() as u8)
-            .map(|place| self.buffer(place))
-            .collect::<Result<Vec<_>>>()?;
-        let launches = device.execute(planner, plan, &mut buffers)?;
+        let count =
+            if self.own_operands.is_empty() { self.call.operands.len() } else { self.own_operands.len() };
+        let mut buffers = (0..count as u8).map(|place| self.buffer(place)).collect::<Result<Vec<_>>>()?;
+        let launches = device.execute_with(planner, plan, &mut buffers, &self.constants)?;
         let array = |(place, shape): &(u8, Vec<usize>)| {
-            let output = buffers[usize::from(*place)].as_ref().zip(self.call.operands[usize::from(*place)]);
+            let output = buffers[usize::from(*place)].as_ref().zip(self.operand(*place));
             let (buffer, operand) = output.ok_or_else(|| Error::failed("there is no output"))?;
             let values = self.view(*place, operand.elements).indices().map(|at| buffer.get(at)).collect();
             Ok(Array { name: operand.name.into(), dtype: Some(operand.dtype), shape: shape.clone(), values })
@@ -100,7 +115,7 @@ impl Arrays {
     fn buffer(&self, place: u8) -> Result<Option<HostBuffer>> {
         let array = self.given.iter().find(|(own, _)| *own == place).map(|(_, array)| array);
         let is_used = array.is_some() || self.outputs.iter().any(|(own, _)| *own == place);
-        let operand = self.call.operands[usize::from(place)].filter(|one| is_used || !one.optional);
+        let operand = self.operand(place).filter(|one| is_used || !one.optional);
         let Some(operand) = operand else { return Ok(None) };
         if operand.elements > 2 * Array::MAX_ELEMENTS as u64 {
             return Err(Error::input(format!(

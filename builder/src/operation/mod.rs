@@ -46,6 +46,8 @@ use crate::{
 /// An operation with its types and layout fixed: one signature.
 pub trait Operation: Send + Sync {
     fn signature(&self) -> &str;
+    /// The type that its signature names, or else that of its first output.
+    fn dtype(&self) -> DType;
     fn names(&self) -> Names;
     /// How many values a shape had in the first release with this operation. Later ones follow those, and are 0 in a
     /// shape that could be described then.
@@ -118,7 +120,7 @@ pub trait Operation: Send + Sync {
         _gpu: Gpu,
         _source: Source,
         _assembler: Option<&'a Assembler>,
-        _progress: &Progress,
+        _progress: &'a Progress,
     ) -> Result<Option<Box<dyn Tuning + 'a>>> {
         Ok(None)
     }
@@ -175,16 +177,48 @@ pub trait Operation: Send + Sync {
     }
     /// Compares a configuration with the reference on small problems, and returns how many there were.
     fn verify(&self, bundle: &LaunchBundle, device: &Device, scrutiny: Scrutiny) -> Result<usize>;
+    /// Whether the emulator cannot run a configuration with these kernels, which may be packed all the same. It then has no such problems.
+    fn is_unverified(&self, _ptx: &[&[u8]], _gpu: &Gpu) -> bool {
+        false
+    }
     /// What those comparisons have not shown of some configurations, in words.
     fn caveats(&self, _bundles: &[LaunchBundle]) -> Result<Vec<String>> {
         Ok(Vec::new())
+    }
+
+    /// A call's buffers, each in its place.
+    fn operands(&self, call: &Call) -> Vec<Option<Operand>> {
+        call.operands.to_vec()
+    }
+    /// The share of an operand that a timed call reads or writes.
+    fn timed_share(&self, _call: &Call, _place: u8) -> f64 {
+        1.0
+    }
+    /// Its smallest call with an activation, and the variable that holds that. Only the runtime knows an activation's
+    /// parameters, and the revision that it needs.
+    fn activated(&self, _activation: Activation) -> Result<(Call, Var)> {
+        Err(Error::input("it has no epilogue"))
+    }
+    /// The routine of NVIDIA's libraries, and of the textbook kernels, that computes the same.
+    fn routine(&self) -> Option<baseline::Operation> {
+        None
+    }
+    /// Where there is none: the plain operations that this one is meant to beat, for `bench` to time in its place.
+    fn twins(&self, _call: &Call) -> Option<Twins> {
+        None
+    }
+    /// The plain kernel that it is checked against, if that is no routine.
+    fn plain_kernel(&self) -> Result<Option<LaunchBundle>> {
+        Ok(None)
+    }
+    /// The shape with a size for each of its dimensions, if it has no catalogue to read that.
+    fn shape_of_sizes(&self, _sizes: &[u32]) -> Option<Shape> {
+        None
     }
 }
 
 /// An operation of a [`Catalogue`]: the runtime has its schema, and the builder computes its results.
 pub trait BuiltIn: Operation {
-    /// The type that its signature names.
-    fn dtype(&self) -> DType;
     /// The shape that has these values of the schema's keys.
     fn shape(&self, values: &Values) -> Result<Shape>;
     /// The right results of a call, in f64.
@@ -211,26 +245,9 @@ pub trait BuiltIn: Operation {
     fn pointees(&self, _call: &Call, _place: u8) -> Option<(Operand, Vec<usize>)> {
         None
     }
-    /// The share of an operand that a timed call reads or writes.
-    fn timed_share(&self, _call: &Call, _place: u8) -> f64 {
-        1.0
-    }
-    /// Its smallest call with an activation, and the variable that holds that. Only the runtime knows an activation's
-    /// parameters, and the revision that it needs.
-    fn activated(&self, _activation: Activation) -> Result<(Call, Var)> {
-        Err(Error::input("it has no epilogue"))
-    }
-    /// The routine of NVIDIA's libraries, and of the textbook kernels, that computes the same.
-    fn routine(&self) -> Option<baseline::Operation> {
-        None
-    }
-    /// Where there is none: the plain operations that this one is meant to beat, for `bench` to time in its place.
-    fn twins(&self, _call: &Call) -> Option<Twins> {
-        None
-    }
 }
 
-/// See [`BuiltIn::twins`]. They have the same `shape`.
+/// See [`Operation::twins`]. They have the same `shape`.
 pub struct Twins {
     /// That of our own pack.
     pub own: Box<dyn BuiltIn>,

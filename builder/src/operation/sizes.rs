@@ -19,14 +19,18 @@ pub(crate) const MAX_WEIGHT: f64 = 1e15;
 const DEFAULT_MULTIPLE: u64 = 16;
 
 pub(crate) fn size(node: Node) -> Result<i64> {
-    node.integer(1..=MAX_SIZE).map(|size| size as i64)
+    size_from(1, node)
+}
+
+pub(crate) fn size_from(least: u64, node: Node) -> Result<i64> {
+    node.integer(least..=MAX_SIZE).map(|size| size as i64)
 }
 
 /// A size, a log-spaced range, or a list of those; in ascending order and each once.
-pub(super) fn sizes(list: Node) -> Result<Vec<i64>> {
+pub(super) fn sizes(least: u64, list: Node) -> Result<Vec<i64>> {
     let mut sizes = Vec::new();
     for item in list.items()? {
-        sizes.extend(if item.is_table() { range(item)? } else { vec![size(item)?] });
+        sizes.extend(if item.is_table() { range(item)? } else { vec![size_from(least, item)?] });
         if sizes.len() > MAX_SHAPES {
             return Err(item.error(format_args!("with these there are more than {MAX_SHAPES} sizes")));
         }

@@ -64,6 +64,8 @@ pub struct TableSummary {
     pub configurations: Vec<String>,
     /// How many of those the build verified on a real GPU. A pack of format 1 does not say.
     pub verified_on_gpu: usize,
+    /// How many were packed unchecked, on the profile's word.
+    pub unverified: usize,
     /// 0 if it asks nothing: there were too few shapes for a tree, or one ranking suits them all.
     pub leaves: usize,
     /// The chosen time over the best that is known, on shapes that the fit had not seen. `None` if nothing
@@ -84,6 +86,7 @@ pub struct KernelSummary {
 
 impl TableSummary {
     fn new(signature: &str, gpu: &TunedGpu, table: Table) -> Self {
+        let count = |place| table.configurations.iter().filter(|one| one.verified == place).count();
         Self {
             signature: signature.to_owned(),
             gpu: gpu.name.clone(),
@@ -91,11 +94,8 @@ impl TableSummary {
             swept_shapes: table.swept_shapes,
             pinned_shapes: table.pins.len(),
             kernels: main_kernels(&table),
-            verified_on_gpu: table
-                .configurations
-                .iter()
-                .filter(|one| one.verified == Verified::OnGpu)
-                .count(),
+            verified_on_gpu: count(Verified::OnGpu),
+            unverified: count(Verified::No),
             leaves: leaves(&table.tree),
             held_out_regret: table.held_out_regret,
             configurations: table.configurations.into_iter().map(|one| one.params).collect(),
@@ -217,6 +217,15 @@ impl Summary {
             writeln!(
                 f,
                 "A table with 0 leaves has one robust ranking: it had too few shapes for a tree, or needs none."
+            )?;
+        }
+        for TableSummary { signature, gpu, unverified, .. } in
+            self.tables.iter().filter(|table| table.unverified > 0)
+        {
+            writeln!(
+                f,
+                "UNVERIFIED: nothing has checked {} of {signature} on {gpu}.",
+                counted(*unverified, "configuration")
             )?;
         }
         for source in self.tables.iter().map(|table| table.source).collect::<BTreeSet<_>>() {

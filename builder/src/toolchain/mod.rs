@@ -7,6 +7,7 @@ pub(crate) mod includes;
 mod nvcc;
 mod nvrtc;
 pub mod ptxas;
+pub(crate) mod triton;
 
 use std::{
     env, fs,
@@ -55,9 +56,13 @@ pub(crate) fn variable(name: &str) -> Option<PathBuf> {
 
 /// A program of the CUDA toolkit on `PATH`, or else in `CUDA_HOME`.
 fn find_program(name: &str) -> Option<PathBuf> {
+    find_programs(name).into_iter().next()
+}
+
+fn find_programs(name: &str) -> Vec<PathBuf> {
     let path = env::var_os("PATH").unwrap_or_default();
     let folders = env::split_paths(&path).chain(variable("CUDA_HOME").map(|home| home.join("bin")));
-    folders.map(|folder| folder.join(name)).find(|path| path.is_file())
+    folders.map(|folder| folder.join(name)).filter(|path| path.is_file()).collect()
 }
 
 /// The builder's folder in the user's cache.

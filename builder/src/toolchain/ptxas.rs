@@ -3,6 +3,7 @@
 use std::{
     fs,
     path::{Path, PathBuf},
+    sync::LazyLock,
 };
 
 use kernelpack::{
@@ -16,7 +17,7 @@ use crate::{
     Context, Error, Result,
     input::gpu::properties,
     support::{Digest, files},
-    toolchain::{cache_folder, find_program, variable},
+    toolchain::{cache_folder, find_program, find_programs, triton, variable},
 };
 
 const PROGRAM: &str = if cfg!(windows) { "ptxas.exe" } else { "ptxas" };
@@ -104,9 +105,30 @@ impl Assembler {
         Target { capability: gpu.max(ptx.capability), ..ptx }
     }
 
-    /// Assembles a kernel's PTX, or finds the result in the cache. `None` if this assembler is too old, or too
-    /// new, for the target or the PTX version.
+    /// The major and the minor number of its CUDA.
+    fn release(&self) -> (u8, u8) {
+        let mut numbers = self.version.split('.').map(|number| number.parse().unwrap_or(0));
+        (numbers.next().unwrap_or(0), numbers.next().unwrap_or(0))
+    }
+
+    /// This one, unless the kernel's PTX is newer. Then the oldest that reads it, of those on `PATH`, in `CUDA_HOME`
+    /// and in Triton.
+    pub(crate) fn for_kernel(&self, kernel: &Kernel<Vec<u8>>) -> Option<&Self> {
+        static OTHERS: LazyLock<Vec<Assembler>> = LazyLock::new(|| {
+            let paths = find_programs(PROGRAM).into_iter().chain(triton::assemblers());
+            paths.filter_map(|path| Assembler::at(path).ok()).collect()
+        });
+        let reads = |one: &&Self| kernel.cuda <= one.release();
+        Some(self).filter(reads).or_else(|| OTHERS.iter().filter(reads).min_by_key(|one| one.release()))
+    }
+
+    /// Assembles a kernel's PTX, or finds the result in the cache. `None` if no assembler reads its version, or the
+    /// one that does is too old or too new for the target.
     pub fn assemble(&self, kernel: &Kernel<Vec<u8>>, target: Target) -> Result<Option<Assembled>> {
+        self.for_kernel(kernel).map_or(Ok(None), |one| one.assemble_itself(kernel, target))
+    }
+
+    fn assemble_itself(&self, kernel: &Kernel<Vec<u8>>, target: Target) -> Result<Option<Assembled>> {
         let name = Digest::of_bytes([self.version.as_bytes(), target.to_string().as_bytes(), &kernel.ptx]);
         let entry = self.cache.as_ref().map(|cache| cache.join(format!("{name}.zst")));
         if let Some(assembled) = entry.as_deref().and_then(read_cached) {

@@ -132,6 +132,10 @@ impl Operation for Reversal {
         SIGNATURE
     }
 
+    fn dtype(&self) -> DType {
+        DType::F32
+    }
+
     fn contract(&self) -> Contract {
         SCHEMA.contract()
     }
@@ -177,10 +181,6 @@ impl Operation for Reversal {
 }
 
 impl BuiltIn for Reversal {
-    fn dtype(&self) -> DType {
-        DType::F32
-    }
-
     fn shape(&self, values: &Values) -> Result<Shape> {
         self.names().sizes_of(&Reverse { length: values.one("length") as u64 })
     }

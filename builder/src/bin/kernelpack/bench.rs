@@ -22,7 +22,8 @@ use crate::{
   kernelpack bench kernels.kpack --suite headline --against vendor --require-vendor --time-limit 60 -o bench.csv
   kernelpack bench kernels.kpack --suite llm --signature f16 --time-limit 120 -o llm.xlsx -o llm.svg
   kernelpack bench kernels.kpack --suite resnet --signature conv --epilogue bias,residual,relu
-  kernelpack bench kernels.kpack --shape 4096,4096,4096 --shape 16,4096,11008 --against vendor")]
+  kernelpack bench kernels.kpack --shape 4096,4096,4096 --shape 16,4096,11008 --against vendor
+  kernelpack bench kernels.kpack --signature custom/axpy --sizes 1000000")]
 pub struct Args {
     /// The pack
     pack: PathBuf,
@@ -34,6 +35,10 @@ pub struct Args {
     /// A GEMM, which is timed in each of the pack's types and layouts; may be repeated
     #[arg(long = "shape", value_name = "M,N,K[,BATCH]", value_parser = gemm::shape)]
     gemms: Vec<[usize; 4]>,
+
+    /// A problem of the pack's own operations, with a size for each dimension; may be repeated
+    #[arg(long, value_name = "SIZES", value_parser = sizes)]
+    sizes: Vec<Vec<u32>>,
 
     /// Only the signatures that have these parts, such as gemm/f16/NT or f16; may be repeated
     #[arg(long = "signature", value_name = "PARTS")]
@@ -90,6 +95,11 @@ pub struct Args {
     resume: bool,
 }
 
+fn sizes(text: &str) -> Result<Vec<u32>> {
+    let sizes = text.split(',').map(|size| size.trim().parse().ok()).collect::<Option<_>>();
+    sizes.ok_or_else(|| Error::input("write whole numbers, such as 4096,128"))
+}
+
 pub fn run(args: Args, output: Output) -> Result<()> {
     let Args { suites, gemms, signatures, params, epilogue, against, libraries, time_limit, .. } = args;
     if args.require_vendor && !against.contains(&Rival::Vendor) {
@@ -104,6 +114,7 @@ pub fn run(args: Args, output: Output) -> Result<()> {
     let options = Options {
         suites,
         gemms,
+        sizes: args.sizes,
         signatures,
         params,
         epilogue,

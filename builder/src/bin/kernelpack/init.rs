@@ -27,7 +27,8 @@ pub struct Args {
     gpus: Vec<String>,
 
     /// Take the operations and shapes from a file: an ONNX model, a Hugging Face config.json, TunableOp's results, a log
-    /// of cuBLAS or cuBLASLt, the CSV of hipblaslt-bench or of CUTLASS's profiler, or a list of shapes; may be repeated
+    /// of cuBLAS or cuBLASLt, the CSV of hipblaslt-bench or of CUTLASS's profiler, a list of shapes, or a kernel's
+    /// T1 file; may be repeated
     #[arg(long = "from", value_name = "FILE")]
     files: Vec<PathBuf>,
 
@@ -68,7 +69,13 @@ pub fn run(args: Args, output: Output) -> Result<()> {
     } else {
         let specs = args.gpus.iter().map(|gpu| gpu::load_gpu(gpu.trim())).collect::<Result<Vec<_>>>()?;
         let dims = args.dims.into_iter().collect();
-        let draft = init::Draft::read(&args.files, &dims, args.dtype, &specs)?;
+        let draft = init::Draft::read(
+            &args.files,
+            &dims,
+            args.dtype,
+            &specs,
+            absolute.parent().unwrap_or(&absolute),
+        )?;
         draft.notes.iter().for_each(|note| output::note(format_args!("note: {note}")));
         (draft.profile(&gpus), "Delete the groups that your application does not call")
     };

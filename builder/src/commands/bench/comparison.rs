@@ -7,7 +7,7 @@ use kernelpack::{
     driver::Launcher,
     format::{Call, operands::PREPARED},
 };
-use kernelpack_kernels::baseline::Operation;
+use kernelpack_kernels::baseline::Operation as Routine;
 use kernelpack_profiles::GpuSpec;
 
 use super::{
@@ -22,7 +22,7 @@ use crate::{
         Memory, Session, harness,
         harness::{Samples, TimingHarness},
     },
-    operation::{BuiltIn, Lowered},
+    operation::{Lowered, Operation},
     support::Progress,
 };
 
@@ -69,7 +69,7 @@ impl<'a> Runner<'a> {
 
 impl Comparison<'_> {
     /// A problem's shape and its epilogue, for a person.
-    pub fn describe(&self, operation: &dyn BuiltIn, call: &Call) -> String {
+    pub fn describe(&self, operation: &dyn Operation, call: &Call) -> String {
         let epilogue = self.epilogue.map(|epilogue| format!(" epilogue={epilogue}"));
         operation.describe(&call.frame) + &epilogue.unwrap_or_default()
     }
@@ -77,7 +77,7 @@ impl Comparison<'_> {
     /// `None`, and a note, if the problem cannot be timed here. `ours` and `baselines` are for its signature.
     pub fn time<'s>(
         &self,
-        operation: &dyn BuiltIn,
+        operation: &dyn Operation,
         call: &Call,
         ours: &Launcher<&'s Session>,
         baselines: &[(Contender, Launcher<&'s Session>)],
@@ -99,7 +99,7 @@ impl Comparison<'_> {
         }
         // A problem that is far too large is refused before its reference is worked out.
         self.session.free_all();
-        let fits = roofline::operand_bytes(call).map(|(_, bytes)| bytes).sum::<f64>()
+        let fits = roofline::operand_bytes(operation, call).map(|(_, bytes)| bytes).sum::<f64>()
             <= self.session.spare_bytes()? as f64;
         let harness =
             if fits { TimingHarness::new(self.session, &operation.timing_data(call)?)? } else { None };
@@ -142,7 +142,7 @@ impl Comparison<'_> {
     fn race(
         &self,
         harness: &TimingHarness,
-        operation: &dyn BuiltIn,
+        operation: &dyn Operation,
         call: &Call,
         own: &[(Contender, Runner)],
     ) -> Result<Vec<Timed>> {
@@ -181,35 +181,35 @@ impl Comparison<'_> {
     fn library(
         &self,
         harness: &TimingHarness,
-        operation: &dyn BuiltIn,
+        operation: &dyn Operation,
         call: &Call,
     ) -> Result<Vec<(Contender, Runner<'_>)>> {
         let (dtype, cudnn) = (operation.dtype(), [Contender::Cudnn, Contender::CudnnBest]);
         let (names, algorithms) = match (operation.routine(), &self.cublaslt, &self.cudnn) {
-            (Some(Operation::Gemm(layout)), Some(library), _) => {
+            (Some(Routine::Gemm(layout)), Some(library), _) => {
                 ([Contender::CublasLt, Contender::CublasLtBest], library.algorithms(call, dtype, layout))
             }
-            (Some(Operation::Conv(layout)), _, Some(library)) => {
+            (Some(Routine::Conv(layout)), _, Some(library)) => {
                 (cudnn, library.convolutions(call, dtype, layout, Direction::Forward))
             }
-            (Some(Operation::ConvTranspose(layout)), _, Some(library)) => {
+            (Some(Routine::ConvTranspose(layout)), _, Some(library)) => {
                 (cudnn, library.convolutions(call, dtype, layout, Direction::BackwardData))
             }
-            (Some(Operation::MaxPool(layout)), _, Some(library)) => {
+            (Some(Routine::MaxPool(layout)), _, Some(library)) => {
                 (cudnn, library.pooling(call, dtype, layout, true))
             }
-            (Some(Operation::AvgPool(layout)), _, Some(library)) => {
+            (Some(Routine::AvgPool(layout)), _, Some(library)) => {
                 (cudnn, library.pooling(call, dtype, layout, false))
             }
-            (Some(Operation::Attention), _, Some(library)) => (cudnn, library.attention(call, dtype)),
-            (None, ..) | (Some(Operation::Gemm(_)), None, _) => return Ok(Vec::new()),
+            (Some(Routine::Attention), _, Some(library)) => (cudnn, library.attention(call, dtype)),
+            (None, ..) | (Some(Routine::Gemm(_)), None, _) => return Ok(Vec::new()),
             (
                 Some(
-                    Operation::Conv(_)
-                    | Operation::ConvTranspose(_)
-                    | Operation::MaxPool(_)
-                    | Operation::AvgPool(_)
-                    | Operation::Attention,
+                    Routine::Conv(_)
+                    | Routine::ConvTranspose(_)
+                    | Routine::MaxPool(_)
+                    | Routine::AvgPool(_)
+                    | Routine::Attention,
                 ),
                 _,
                 None,
@@ -250,7 +250,7 @@ impl Comparison<'_> {
 
     fn figures(
         &self,
-        operation: &dyn BuiltIn,
+        operation: &dyn Operation,
         call: &Call,
         (contender, runner): (Contender, &Runner),
         samples: &Samples,

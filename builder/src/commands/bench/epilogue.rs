@@ -10,7 +10,7 @@ use kernelpack::{
     },
 };
 
-use crate::{Error, Result, operation::BuiltIn};
+use crate::{Error, Result, operation::Operation};
 
 const ADDENDS: [(&str, u8); 2] = [("bias", BIAS), ("residual", RESIDUAL)];
 
@@ -28,12 +28,12 @@ impl Epilogue {
     }
 
     /// Fails if an operation's calls cannot have it.
-    pub(super) fn check(self, operation: &dyn BuiltIn) -> Result<()> {
+    pub(super) fn check(self, operation: &dyn Operation) -> Result<()> {
         self.fuse(operation, self.example(operation)?.0).map(drop)
     }
 
     /// A plain call with this epilogue. Its addends are no longer optional, so they get data and count as traffic.
-    pub(super) fn fuse(self, operation: &dyn BuiltIn, mut call: Call) -> Result<Call> {
+    pub(super) fn fuse(self, operation: &dyn Operation, mut call: Call) -> Result<Call> {
         let (example, activation) = self.example(operation)?;
         call.frame.set(activation, example.frame.get(activation));
         call.scalars = example.scalars;
@@ -45,7 +45,7 @@ impl Epilogue {
         Ok(call)
     }
 
-    fn example(self, operation: &dyn BuiltIn) -> Result<(Call, Var)> {
+    fn example(self, operation: &dyn Operation) -> Result<(Call, Var)> {
         operation.activated(self.activation.unwrap_or(Activation::Identity))
     }
 }

@@ -45,7 +45,7 @@ use crate::{
     Error, Result,
     device::{Attached, LaunchBundle, Session},
     input::gpu::properties,
-    operation::{BuiltIn, Lowered, Shape},
+    operation::{Lowered, Operation, Shape},
     ops,
     pack::dispatch,
     support::Progress,
@@ -63,7 +63,7 @@ pub enum Rival {
     Plain,
     /// Tiles of 16 by 16 in shared memory
     Tiled,
-    /// A thread for each output
+    /// A thread for each output, or the reference of a user's operation
     Naive,
     /// Nothing
     None,
@@ -72,10 +72,12 @@ pub enum Rival {
 /// What is timed, and for how long.
 #[derive(Clone, Debug)]
 pub struct Options {
-    /// Built-in suites, or the paths of CSV files. Without these and `gemms`, each table's own samples.
+    /// Built-in suites, or the paths of CSV files. Without these, `gemms` and `sizes`, each table's own samples.
     pub suites: Vec<String>,
     /// The m, n, k and batch of further products.
     pub gemms: Vec<[usize; 4]>,
+    /// Problems of users' operations, each with a size for every dimension.
+    pub sizes: Vec<Vec<u32>>,
     /// As in a [`Filter`].
     pub signatures: Vec<String>,
     /// One configuration, in place of the pack's choice.
@@ -98,7 +100,7 @@ pub struct Options {
 
 /// One signature, and its shapes.
 struct Workload {
-    operation: Box<dyn BuiltIn>,
+    operation: Box<dyn Operation>,
     configurations: Vec<Configuration>,
     /// With their weights.
     shapes: Vec<(Shape, f64)>,
@@ -251,13 +253,13 @@ fn workloads(pack: &Pack, options: &Options, progress: &Progress) -> Result<Vec<
     }
     let mut workloads = Vec::new();
     for (signature, (samples, configurations)) in tables {
-        let Some(operation) = ops::built_in(signature) else {
-            progress.note(format_args!("{signature} is no built-in operation, and is left out"));
+        let Ok(operation) = ops::for_table(pack, signature).inspect_err(|error| progress.note(error)) else {
             continue;
         };
-        let shapes: Vec<_> = match lists.is_empty() {
+        let own = options.sizes.iter().filter_map(|sizes| Some((operation.shape_of_sizes(sizes)?, 1.0)));
+        let shapes: Vec<_> = match lists.is_empty() && options.sizes.is_empty() {
             true => samples.iter().map(|sample| (sample.shape.clone(), sample.weight.into())).collect(),
-            false => lists.of(&*operation)?,
+            false => lists.for_any(&*operation)?.into_iter().chain(own).collect(),
         };
         match options.epilogue.map_or(Ok(()), |epilogue| epilogue.check(&*operation)) {
             _ if shapes.is_empty() => {}
@@ -299,9 +301,8 @@ fn all_series<'a>(
             }
             (Ok(own), _) => own.map(launcher).transpose()?,
         };
-        let baselines = workload.baselines(options);
         let baselines =
-            baselines.map(|(who, kernel)| Ok((who, launcher(LaunchBundle::generate(&kernel.recipe()))?)));
+            workload.baselines(options)?.into_iter().map(|(who, bundle)| Ok((who, launcher(bundle)?)));
         let baselines = baselines.collect::<Result<_>>()?;
         all_series.push(Series { workload, calls, own, baselines });
     }
@@ -319,15 +320,19 @@ impl Workload {
 
     /// A configuration of the pack or, failing that, one that is generated.
     fn bundle(&self, params: &str, pack: &Pack, gpu: &Gpu) -> Result<LaunchBundle> {
+        let packed = |params: &str| self.configurations.iter().find(|one| one.params == params);
+        if let Some(configuration) = packed(params) {
+            return LaunchBundle::extract(pack, configuration);
+        }
         let candidate = self.operation.candidate(params, gpu)?;
-        match self.configurations.iter().find(|one| one.params == candidate.params()) {
+        match packed(candidate.params()) {
             Some(packed) => LaunchBundle::extract(pack, packed),
             None => Ok(LaunchBundle::generate(&candidate.recipe)),
         }
     }
 
     /// They have no epilogue.
-    fn baselines(&self, options: &Options) -> impl Iterator<Item = (Contender, Kernel)> {
+    fn baselines(&self, options: &Options) -> Result<Vec<(Contender, LaunchBundle)>> {
         let (dtype, operation) = (self.operation.dtype(), self.operation.routine());
         let wanted =
             |rival| operation.filter(|_| options.against.contains(&rival) && options.epilogue.is_none());
@@ -335,7 +340,12 @@ impl Workload {
             .and_then(|operation| Some((Contender::Tiled, Kernel::tiled(operation, dtype)?)));
         let naive = wanted(Rival::Naive)
             .and_then(|operation| Some((Contender::Naive, Kernel::naive(operation, dtype)?)));
-        tiled.into_iter().chain(naive)
+        let generated = tiled
+            .into_iter()
+            .chain(naive)
+            .map(|(who, kernel)| (who, LaunchBundle::generate(&kernel.recipe())));
+        let plain = self.operation.plain_kernel()?.filter(|_| options.against.contains(&Rival::Naive));
+        Ok(generated.chain(plain.map(|bundle| (Contender::Naive, bundle))).collect())
     }
 }
 

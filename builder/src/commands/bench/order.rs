@@ -6,12 +6,12 @@ use kernelpack::{
     DType, Layout, TensorLayout,
     format::{Call, Var},
 };
-use kernelpack_kernels::baseline::Operation;
+use kernelpack_kernels::baseline::Operation as Routine;
 
 use super::{Workload, roofline, shapes::Lists};
 use crate::{
     Result,
-    operation::{BuiltIn, Shape},
+    operation::{Operation, Shape},
 };
 
 /// About where a GPU with tensor cores stops waiting for memory. It makes arithmetic comparable with traffic.
@@ -53,8 +53,9 @@ impl KnownShapes {
             values.filter(|(var, _)| **var != Var::IS_PREPARED).map(|(_, size)| *size).collect()
         };
         let operation = &*workload.operation;
-        let models = self.models.of(operation)?.into_iter().map(|(shape, _)| (sizes(&shape), Tier::Model));
-        let headline = self.headline.of(operation)?.into_iter().enumerate();
+        let models =
+            self.models.for_any(operation)?.into_iter().map(|(shape, _)| (sizes(&shape), Tier::Model));
+        let headline = self.headline.for_any(operation)?.into_iter().enumerate();
         let headline = headline.map(|(place, (shape, _))| (sizes(&shape), Tier::Headline(place)));
         let known: BTreeMap<_, _> = models.chain(headline).collect();
 
@@ -81,13 +82,13 @@ impl KnownShapes {
 }
 
 /// Merges the signatures' rankings into pairs of a signature's index and a call's.
-pub(super) fn interleave(rankings: &[(&dyn BuiltIn, Vec<usize>)]) -> Vec<(usize, usize)> {
+pub(super) fn interleave(rankings: &[(&dyn Operation, Vec<usize>)]) -> Vec<(usize, usize)> {
     let mut turns = Vec::new();
     for (signature, (operation, ranking)) in rankings.iter().enumerate() {
         // Each round starts with one of each kind: f16 GEMM and convolution, then fp8, then bf16.
         let dtype =
             [DType::F16, DType::E4m3].iter().position(|&dtype| dtype == operation.dtype()).unwrap_or(2);
-        let (period, is_gemm) = (period(*operation), matches!(operation.routine(), Some(Operation::Gemm(_))));
+        let (period, is_gemm) = (period(*operation), matches!(operation.routine(), Some(Routine::Gemm(_))));
         let turn = |(turn, &call)| ((turn * period, period, dtype, !is_gemm), (signature, call));
         turns.extend((1..).zip(ranking).map(turn));
     }
@@ -96,16 +97,12 @@ pub(super) fn interleave(rankings: &[(&dyn BuiltIn, Vec<usize>)]) -> Vec<(usize,
 }
 
 /// A signature gets one turn in this many rounds. Those that networks spend their time in get every one.
-fn period(operation: &dyn BuiltIn) -> usize {
+fn period(operation: &dyn Operation) -> usize {
     let of_type = if matches!(operation.dtype(), DType::F16 | DType::Bf16 | DType::E4m3) { 1 } else { 3 };
     let of_operation = match operation.routine() {
-        Some(Operation::Gemm(Layout::NT) | Operation::Conv(TensorLayout::Nhwc) | Operation::Attention) => 1,
-        Some(
-            Operation::Gemm(Layout::NN) | Operation::Conv(_) | Operation::ConvTranspose(TensorLayout::Nhwc),
-        ) => 3,
-        Some(
-            Operation::Gemm(_) | Operation::ConvTranspose(_) | Operation::MaxPool(_) | Operation::AvgPool(_),
-        )
+        Some(Routine::Gemm(Layout::NT) | Routine::Conv(TensorLayout::Nhwc) | Routine::Attention) => 1,
+        Some(Routine::Gemm(Layout::NN) | Routine::Conv(_) | Routine::ConvTranspose(TensorLayout::Nhwc)) => 3,
+        Some(Routine::Gemm(_) | Routine::ConvTranspose(_) | Routine::MaxPool(_) | Routine::AvgPool(_))
         | None => 6,
     };
     of_type * of_operation

@@ -86,6 +86,11 @@ impl Lists {
         self.lists.is_empty() && self.foreign.is_empty() && self.gemms.is_empty()
     }
 
+    /// As [`Lists::of`]. No list is for a user's operation.
+    pub(super) fn for_any(&self, operation: &dyn crate::operation::Operation) -> Result<Vec<(Shape, f64)>> {
+        ops::built_in(operation.signature()).map_or(Ok(Vec::new()), |built_in| self.of(&*built_in))
+    }
+
     /// One shape for each row, and each shape once, with the sum of its weights.
     pub fn of(&self, operation: &dyn BuiltIn) -> Result<Vec<(Shape, f64)>> {
         let gemms = self.gemms.iter().filter(|_| matches!(operation.routine(), Some(Operation::Gemm(_))));

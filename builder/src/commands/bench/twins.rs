@@ -12,7 +12,7 @@ use super::{
 use crate::{
     Error, Result,
     device::Session,
-    operation::{BuiltIn, Twins},
+    operation::{Operation, Twins},
 };
 
 impl Comparison<'_> {
@@ -24,7 +24,7 @@ impl Comparison<'_> {
         pack: &Launcher<&Session>,
         ours_ms: f64,
     ) -> Result<Vec<Timed>> {
-        let time = |operation: &dyn BuiltIn| {
+        let time = |operation: &dyn Operation| {
             let plain = operation.call(&twins.shape, &pack.planner().gpu())?;
             // An exact product of s8 has no epilogue, and so is no rival of a fused one.
             let Ok(call) = self.epilogue.map_or(Ok(plain), |epilogue| epilogue.fuse(operation, plain)) else {

@@ -61,7 +61,13 @@ impl Array {
         let bytes = match self.dtype {
             Some(DType::F16) => self.to_npy(f16::from_f64),
             Some(DType::S8) => self.to_npy(|value| value as i8),
+            Some(DType::S16) => self.to_npy(|value| value as i16),
             Some(DType::S32) => self.to_npy(|value| value as i32),
+            Some(DType::S64) => self.to_npy(|value| value as i64),
+            Some(DType::U8) => self.to_npy(|value| value as u8),
+            Some(DType::U16) => self.to_npy(|value| value as u16),
+            Some(DType::U32) => self.to_npy(|value| value as u32),
+            Some(DType::U64) => self.to_npy(|value| value as u64),
             Some(DType::F64) | None => self.to_npy(|value| value),
             Some(_) => self.to_npy(|value| value as f32),
         };

@@ -42,6 +42,8 @@ pub struct ShapeFormat {
     pub header: &'static [&'static str],
     /// Whether a table's row may be for only one type.
     pub has_types: bool,
+    /// 0 where a size may be such as a radius.
+    pub least_size: u64,
     /// It may also be for only one of each of these.
     pub choices: &'static [Choice],
     /// What to tell someone who gives `weight` a list, where that may be meant as a tensor's shape.
@@ -213,7 +215,15 @@ fn product<T: Clone>(all: &[T], choices: &[Vec<usize>], place: impl Fn(&mut T) -
 
 impl ShapeFormat {
     pub const fn of(schema: &Schema, header: &'static [&'static str], choices: &'static [Choice]) -> Self {
-        Self { name: schema.name, keys: schema.keys, header, has_types: true, choices, weight_advice: None }
+        Self {
+            name: schema.name,
+            keys: schema.keys,
+            header,
+            has_types: true,
+            least_size: 1,
+            choices,
+            weight_advice: None,
+        }
     }
 
     /// Whether a shape is a few numbers, as a GEMM's is. Those can stand in a list, and suit any type and layout.
@@ -273,7 +283,7 @@ impl ShapeFormat {
     fn read_sizes(&self, list: Node) -> Result<Row> {
         let (items, mut row) = (list.items()?, self.empty_row());
         for (numbers, item) in row.values.numbers.iter_mut().zip(&items) {
-            numbers.push(sizes::size(*item)? as usize);
+            numbers.push(sizes::size_from(self.least_size, *item)? as usize);
         }
         let lengths = self.header.len()..=self.keys.len();
         if lengths.contains(&items.len()) {
@@ -312,7 +322,10 @@ impl ShapeFormat {
             }
             _ => return Err(item.error("give only one of a `suite` and a `file`")),
         };
-        let choices = self.keys.iter().map(|key| fields.read(key.name, |node| read_choices(node, key.form)));
+        let choices = self
+            .keys
+            .iter()
+            .map(|key| fields.read(key.name, |node| read_choices(node, key.form, self.least_size)));
         let choices = choices.collect::<Result<Vec<_>>>()?;
         if let Some(node) = fields.get(SIZE).filter(|_| self.has_image_size()) {
             node.note(node.as_number().map(|size| {
@@ -393,15 +406,15 @@ fn read_dims(table: Node) -> Result<Dims> {
     let values = |node: Node| match node.as_integer() {
         // A cache may be empty.
         Some(0) => Ok(vec![0]),
-        _ => sizes::sizes(node),
+        _ => sizes::sizes(1, node),
     };
     table.entries()?.into_iter().map(|(name, node)| Ok((name.to_owned(), values(node)?))).collect()
 }
 
 /// In a profile, a list or a range of counts or of types makes a shape for each.
-fn read_choices(node: Node, form: Form) -> Result<Vec<Vec<usize>>> {
+fn read_choices(node: Node, form: Form, least: u64) -> Result<Vec<Vec<usize>>> {
     Ok(match form {
-        Form::Count => sizes::sizes(node)?.into_iter().map(|size| vec![size as usize]).collect(),
+        Form::Count => sizes::sizes(least, node)?.into_iter().map(|size| vec![size as usize]).collect(),
         Form::Geometry if !RANKS.contains(&node.items()?.len()) => {
             return Err(node.error("there are three spatial dimensions at most"));
         }

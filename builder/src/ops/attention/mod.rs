@@ -81,6 +81,10 @@ impl Operation for FusedAttention {
         Attention::signature(self.0)
     }
 
+    fn dtype(&self) -> DType {
+        self.0
+    }
+
     fn contract(&self) -> Contract {
         SCHEMA.contract()
     }
@@ -187,23 +191,19 @@ impl Operation for FusedAttention {
     fn verify(&self, bundle: &LaunchBundle, device: &Device, scrutiny: Scrutiny) -> Result<usize> {
         trials::verify(*self, bundle, device, scrutiny)
     }
+
+    fn routine(&self) -> Option<baseline::Operation> {
+        Some(baseline::Operation::Attention)
+    }
 }
 
 impl BuiltIn for FusedAttention {
-    fn dtype(&self) -> DType {
-        self.0
-    }
-
     fn shape(&self, values: &Values) -> Result<Shape> {
         self.names().sizes_of(&self.problem(values))
     }
 
     fn outputs<'a>(&self, call: &'a Call, inputs: Inputs<'a>) -> Vec<Output<'a>> {
         vec![reference::attention(self.0, call, inputs)]
-    }
-
-    fn routine(&self) -> Option<baseline::Operation> {
-        Some(baseline::Operation::Attention)
     }
 
     fn indices(&self, call: &Call, place: u8, rng: Option<&mut ChaCha8Rng>) -> Option<Vec<i32>> {

@@ -130,6 +130,10 @@ impl Operation for Convolution {
         signature(self.0)
     }
 
+    fn dtype(&self) -> DType {
+        self.0.dtype
+    }
+
     fn contract(&self) -> Contract {
         self.schema().contract()
     }
@@ -260,19 +264,11 @@ impl Operation for Convolution {
             })
         })
     }
-}
 
-impl BuiltIn for Convolution {
-    fn dtype(&self) -> DType {
-        self.0.dtype
-    }
-
-    fn shape(&self, values: &Values) -> Result<Shape> {
-        self.names().sizes_of(&self.problem(values)?)
-    }
-
-    fn outputs<'a>(&self, call: &'a Call, inputs: Inputs<'a>) -> Vec<Output<'a>> {
-        vec![reference::convolution(*self, call, inputs)]
+    fn routine(&self) -> Option<baseline::Operation> {
+        let routine =
+            if self.0.is_transposed { baseline::Operation::ConvTranspose } else { baseline::Operation::Conv };
+        Some(routine(self.0.layout))
     }
 
     fn activated(&self, activation: Activation) -> Result<(Call, Var)> {
@@ -283,10 +279,14 @@ impl BuiltIn for Convolution {
         };
         Ok((operation::lower(&conv.activation(activation))?, ACTIVATION))
     }
+}
 
-    fn routine(&self) -> Option<baseline::Operation> {
-        let routine =
-            if self.0.is_transposed { baseline::Operation::ConvTranspose } else { baseline::Operation::Conv };
-        Some(routine(self.0.layout))
+impl BuiltIn for Convolution {
+    fn shape(&self, values: &Values) -> Result<Shape> {
+        self.names().sizes_of(&self.problem(values)?)
+    }
+
+    fn outputs<'a>(&self, call: &'a Call, inputs: Inputs<'a>) -> Vec<Output<'a>> {
+        vec![reference::convolution(*self, call, inputs)]
     }
 }

@@ -1,8 +1,11 @@
 //! An expression of a profile, and the names that it can read.
 
-use kernelpack::format::{Expr, Interface, Var};
+use kernelpack::format::{Expr, Frame, Interface, Op, Var};
 
-use super::python::{Fault, Tree, Value};
+use super::{
+    divisibility,
+    python::{Fault, Tree, Value},
+};
 use crate::{
     Error, Result,
     input::toml::{Node, Place},
@@ -10,6 +13,9 @@ use crate::{
 
 /// What a pack knows of the GPU, by the names of its variables.
 pub(super) const GPU_NAMES: [&str; 2] = ["multiprocessors", "max_shared_bytes"];
+
+/// The most sets of values of the tunables that one length reads.
+const MAX_COMBINATIONS: usize = 1 << 16;
 
 /// A tunable parameter.
 pub(super) struct Tunable {
@@ -31,9 +37,10 @@ pub(super) struct Scope {
 /// Which of the names a formula may read. The compiled-in dimensions are open to all.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Reads {
-    Compiled,
     Tunables,
     Dimensions,
+    /// Both of those.
+    Sizes,
     /// All but the tunables.
     Call,
     All,
@@ -55,6 +62,11 @@ impl Scope {
             .chain(GPU_NAMES)
             .chain(self.alignments.iter().map(String::as_str))
             .collect()
+    }
+
+    /// The position of the tunable for Triton's [`divisibility`], which is the last.
+    pub fn divisibility(&self) -> Option<usize> {
+        self.tunables.iter().position(|tunable| tunable.name == divisibility::NAME)
     }
 
     /// A value for each name. The tunables have their first, and `compiled` has a place for each dimension.
@@ -91,11 +103,11 @@ impl Scope {
             return Ok(Formula { tree, place });
         };
         let allowed = match reads {
-            Reads::Compiled => "compiled-in dimensions",
             Reads::Tunables => {
                 "tunables and compiled-in dimensions; a condition on the call goes in `guards`"
             }
             Reads::Dimensions => "dimensions",
+            Reads::Sizes => "dimensions and tunables",
             Reads::Call | Reads::All => "dimensions, alignments and the GPU's properties",
         };
         Err(place.error(format_args!("this cannot read `{}`, but only {allowed}", names[name])))
@@ -103,10 +115,8 @@ impl Scope {
 
     fn allows(&self, name: usize, reads: Reads) -> bool {
         match name.checked_sub(self.tunables.len()).map(|index| self.dimensions.get(index)) {
-            None => matches!(reads, Reads::Tunables | Reads::All),
-            Some(Some((_, is_compiled))) => {
-                *is_compiled || !matches!(reads, Reads::Compiled | Reads::Tunables)
-            }
+            None => matches!(reads, Reads::Tunables | Reads::Sizes | Reads::All),
+            Some(Some((_, is_compiled))) => *is_compiled || reads != Reads::Tunables,
             Some(None) => matches!(reads, Reads::Call | Reads::All),
         }
     }
@@ -119,6 +129,39 @@ impl Formula {
 
     pub fn lower(&self, values: &[Value]) -> Result<Expr> {
         self.tree.lower(values).map_err(|fault| self.report(fault))
+    }
+
+    /// For a formula that reads only what is known before a call.
+    pub fn integer(&self, values: &[Value]) -> Result<i64> {
+        let value = self.lower(values)?.eval(&Frame::default());
+        value.ok_or_else(|| self.error("this has no value"))
+    }
+
+    pub fn reads_tunables(&self, scope: &Scope) -> bool {
+        self.tree.names().first().is_some_and(|&name| name < scope.tunables.len())
+    }
+
+    /// The [`Op::Min`] or the [`Op::Max`] of what it gives for any values of the tunables.
+    pub fn lower_extreme(&self, op: Op, scope: &Scope, values: &[Value]) -> Result<Expr> {
+        let read = Vec::from_iter(self.tree.names().range(..scope.tunables.len()).copied());
+        let count = read.iter().map(|&name| scope.tunables[name].values.len()).fold(1, usize::saturating_mul);
+        let too_many =
+            || self.error("this differs in too many ways with the tunables; write what is enough for all");
+        let (mut values, mut seen, mut extreme) = (values.to_vec(), Vec::new(), None::<Expr>);
+        for mut turn in 0..Some(count).filter(|&count| count <= MAX_COMBINATIONS).ok_or_else(too_many)? {
+            for &name in &read {
+                let all = &scope.tunables[name].values;
+                (values[name], turn) = (all[turn % all.len()].clone(), turn / all.len());
+            }
+            let one = self.lower(&values)?;
+            if !seen.contains(&one) {
+                seen.extend(one.as_value().is_none().then(|| one.clone()));
+                let both = extreme.map_or(one.clone(), |extreme| extreme.binary(op, one));
+                extreme =
+                    Some(Some(both).filter(|both| both.tokens() <= Expr::MAX_TOKENS).ok_or_else(too_many)?);
+            }
+        }
+        extreme.ok_or_else(too_many)
     }
 
     pub fn lower_condition(&self, values: &[Value]) -> Result<Expr> {

@@ -56,7 +56,9 @@ pub(super) fn read(list: Node, scope: &Scope, gpus: &[GpuSpec]) -> Result<BTreeM
             )));
         }
         let sizes = match shape {
-            Some(shape) => shape.items()?.into_iter().map(sizes::size).collect::<Result<_>>()?,
+            Some(shape) => {
+                shape.items()?.into_iter().map(|size| sizes::size_from(0, size)).collect::<Result<_>>()?
+            }
             None => results.problem_size.iter().filter_map(size).collect(),
         };
         let imported =
@@ -67,7 +69,7 @@ pub(super) fn read(list: Node, scope: &Scope, gpus: &[GpuSpec]) -> Result<BTreeM
 }
 
 fn size(cell: &table::Value) -> Option<i64> {
-    if let table::Value::Integer(size @ 1..) = cell { Some(*size) } else { None }
+    if let table::Value::Integer(size @ 0..) = cell { Some(*size) } else { None }
 }
 
 /// The profile's GPU that the key names, or else the one whose name is among the words of the device's.

@@ -3,11 +3,11 @@
 use kernelpack::{Pack, format::Call};
 use kernelpack_profiles::GpuSpec;
 
-use super::{Custom, profile, testing::Tests};
+use super::{Custom, arrays::ByArrays, profile, testing::Tests};
 use crate::{
     Error, Result,
     input::toml::Node,
-    operation::{self, Flags, Kind, Operation, Subcommand, group::Requests},
+    operation::{self, Arrays, Flags, Kind, Operation, Subcommand, group::Requests},
 };
 
 pub struct CustomKind;
@@ -32,6 +32,10 @@ impl Kind for CustomKind {
 
     fn by_sizes(&self) -> &[Subcommand<Call>] {
         const { &[Subcommand::new::<BySizes>("custom")] }
+    }
+
+    fn by_arrays(&self) -> &[Subcommand<Arrays>] {
+        const { &[Subcommand::new::<ByArrays>("custom")] }
     }
 }
 

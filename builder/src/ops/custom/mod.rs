@@ -1,12 +1,15 @@
 //! A user's own kernels as an operation of the pipeline.
 //!
 //! `profile` reads a `[[custom]]` group into a `declaration`, whose expressions are `python`. `space` lists the
-//! tunables' legal values, `compile` makes their kernels, and `testing` compares those with the reference.
+//! tunables' legal values, `compile` makes their kernels, `draft` their launches, and `testing` compares those with the reference.
 //! `tuning` puts these together for a sweep, and `coverage` says which of them a table must keep.
 
+mod arrays;
 mod compile;
 mod coverage;
 mod declaration;
+mod divisibility;
+mod draft;
 mod formula;
 mod imported;
 mod kind;
@@ -14,6 +17,8 @@ mod merging;
 mod profile;
 mod python;
 mod space;
+pub(crate) mod t1;
+mod tensor_map;
 mod testing;
 mod tuning;
 mod witnesses;
@@ -24,8 +29,10 @@ use std::{
 };
 
 use kernelpack::{
-    Capability, Gpu, Source,
-    format::{Call, Configuration, Contract, Interface, Kernel, Target, Var},
+    Capability, DType, Gpu, Source,
+    format::{
+        self, Access, Call, Configuration, Contract, Dimension, Interface, Kernel, Operand, Target, Var,
+    },
 };
 use kernelpack_kernels::{KernelId, Ptx, Recipe};
 use rand_chacha::ChaCha8Rng;
@@ -51,6 +58,9 @@ use crate::{
     support::{Digest, Progress, lock},
     toolchain::ptxas::Assembler,
 };
+
+/// For any later GPU, Triton writes code that only that one runs.
+const LAST_PORTABLE_TRITON: Capability = Capability::new(8, 9);
 
 /// A user's operation with its compiled-in dimensions fixed: one signature.
 struct Custom {
@@ -109,7 +119,11 @@ impl Custom {
         let Some((program, own)) = &declared.declaration.reference else { return Ok(None) };
         let mut values = declared.values.clone();
         own.iter().for_each(|(tunable, value)| values[*tunable] = value.clone());
-        let built = self.build(program, "reference".into(), &values, declared.oldest);
+        let gpu = match program.steps.iter().any(|step| matches!(step.code, Code::Triton(_))) {
+            true => declared.oldest.min(LAST_PORTABLE_TRITON),
+            false => declared.oldest,
+        };
+        let built = self.build(program, "reference".into(), &values, gpu);
         let blame = |error: Error| match error.is_bad_input() {
             true => error,
             false => program.steps[0].place.error(format_args!("the reference: {error}")),
@@ -134,15 +148,14 @@ impl Custom {
         let target = declaration.target.unwrap_or(Target::plain(gpu));
         let steps =
             program.steps.iter().map(|step| compile::compile(declaration, signature, step, values, target));
-        let (kernels, shared): (Vec<_>, Vec<_>) =
-            steps.map(|one| one.map(|one| (one.ptx, one.static_shared_bytes))).collect::<Result<_>>()?;
+        let (kernels, abis): (Vec<_>, Vec<_>) = steps.collect::<Result<_>>()?;
         if let Some(foreign) = kernels.iter().find(|kernel| !kernel.target.ptx_runs_on(gpu)) {
             return Err(Error::failed(format!(
                 "its PTX is for {}, which a GPU of capability {gpu} does not run",
                 foreign.target
             )));
         }
-        let configuration = declaration.configure(program, params, values, &shared)?;
+        let configuration = declaration.configure(program, params, values, &abis)?;
         let refused = || match program.failed_guard(values, None) {
             Some(guard) => guard.error(format_args!("this guard refuses every call of {signature}")),
             None => {
@@ -157,6 +170,15 @@ impl Custom {
         let Declaration { program, scope, .. } = &*declared.declaration;
         let (configuration, kernels) =
             self.build(program, scope.params(row), &declared.values_of(row), gpu.capability)?;
+        for launch in configuration.launches() {
+            if let (format::Value::Const(bytes), most) = (launch.shared_bytes, gpu.shared_bytes)
+                && bytes > most.into()
+            {
+                return Err(Error::failed(format!(
+                    "it needs {bytes} bytes of shared memory, and a block has {most}"
+                )));
+            }
+        }
         let kernels = kernels.into_iter().map(KernelId::Given).collect();
         Ok(Candidate::new(Recipe::given(Some(self.interface.clone()), configuration, kernels), Vec::new()))
     }
@@ -172,19 +194,22 @@ impl Declared {
         values
     }
 
-    /// Whether a row meets the restrictions.
-    fn permits(&self, row: &Row) -> bool {
-        let values = self.values_of(row);
-        self.declaration
-            .restrictions
-            .iter()
-            .all(|one| one.eval(&values).is_ok_and(|value| value.truth() == Some(true)))
+    /// Whether a row is on the list of configurations, if there is one, and meets the restrictions.
+    fn permits(&self, row: &Row, gpu: &Gpu) -> bool {
+        let (values, Declaration { listing, restrictions, .. }) = (self.values_of(row), &*self.declaration);
+        listing.has(row, gpu.capability)
+            && restrictions.iter().all(|one| one.eval(&values).is_ok_and(|value| value.truth() == Some(true)))
     }
 }
 
 impl Operation for Custom {
     fn signature(&self) -> &str {
         self.interface.signature.as_str()
+    }
+
+    fn dtype(&self) -> DType {
+        let mut outputs = self.interface.buffers().filter(|(_, access, _)| *access != Access::In);
+        outputs.next().map_or(DType::F32, |(output, ..)| output.dtype)
     }
 
     fn contract(&self) -> Contract {
@@ -213,7 +238,7 @@ impl Operation for Custom {
         let programs = declaration.reference.iter().map(|(program, _)| program).chain([&declaration.program]);
         programs.flat_map(|program| &program.steps).try_for_each(|step| match &step.code {
             Code::Source(source) => source.untraced.clone().map_or(Ok(()), Err),
-            Code::Ready(..) => Ok(()),
+            Code::Ready(..) | Code::Triton(_) => Ok(()),
         })
     }
 
@@ -251,7 +276,10 @@ impl Operation for Custom {
 
     fn nearby(&self, shape: &[i64], rng: &mut ChaCha8Rng) -> Shape {
         let sizes = shape.iter().zip(&self.interface.dimensions);
-        sizes.map(|(&size, dimension)| dimension.compiled.unwrap_or_else(|| jittered(size, rng))).collect()
+        let is_fixed = |size, dimension: &Dimension| size == 0 || dimension.compiled.is_some();
+        sizes
+            .map(|(&size, dimension)| if is_fixed(size, dimension) { size } else { jittered(size, rng) })
+            .collect()
     }
 
     fn suits(&self, gpu: &Gpu) -> bool {
@@ -264,7 +292,7 @@ impl Operation for Custom {
         gpu: Gpu,
         source: Source,
         assembler: Option<&'a Assembler>,
-        progress: &Progress,
+        progress: &'a Progress,
     ) -> Result<Option<Box<dyn Tuning + 'a>>> {
         Ok(Some(Box::new(Compiler::new(self, gpu, source, assembler, progress)?)))
     }
@@ -277,7 +305,7 @@ impl Operation for Custom {
     fn candidate(&self, params: &str, gpu: &Gpu) -> Result<Candidate> {
         let declared = self.declared()?;
         let row = declared.declaration.scope.row(params);
-        let row = row.filter(|row| declared.permits(row));
+        let row = row.filter(|row| declared.permits(row, gpu));
         self.compile(&row.ok_or_else(|| Error::input("the profile has no such configuration"))?, gpu)
     }
 
@@ -316,7 +344,35 @@ impl Operation for Custom {
         self.tester()?.timing_inputs(&self.names.sizes(&call.frame))
     }
 
+    fn is_unverified(&self, ptx: &[&[u8]], gpu: &Gpu) -> bool {
+        self.tests.may_be_unverified && self.tester().is_ok_and(|tester| tester.is_unverified(ptx, gpu))
+    }
+
     fn verify(&self, bundle: &LaunchBundle, device: &Device, _: Scrutiny) -> Result<usize> {
         self.tester()?.verify(bundle, device)
+    }
+
+    fn operands(&self, call: &Call) -> Vec<Option<Operand>> {
+        testing::operands(&self.interface, &self.names.sizes(&call.frame))
+            .into_iter()
+            .flatten()
+            .map(Some)
+            .collect()
+    }
+
+    fn plain_kernel(&self) -> Result<Option<LaunchBundle>> {
+        Ok(self
+            .tester()?
+            .tests
+            .reference
+            .clone()
+            .map(|reference| testing::bundle(&self.interface, reference)))
+    }
+
+    fn shape_of_sizes(&self, sizes: &[u32]) -> Option<Shape> {
+        let (shape, dimensions) =
+            (Shape::from_iter(sizes.iter().map(|&size| size.into())), &self.interface.dimensions);
+        let suits = |(dimension, size): (&Dimension, &i64)| dimension.compiled.is_none_or(|own| own == *size);
+        (shape.len() == dimensions.len() && dimensions.iter().zip(&shape).all(suits)).then_some(shape)
     }
 }

@@ -3,8 +3,9 @@
 //! The walk gives one tunable a value at a time. A restriction is evaluated as soon as all its names have
 //! values, and before that its bounds may show that none would do.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
+use kernelpack::Capability;
 use rand::{SeedableRng, seq::SliceRandom};
 use rand_chacha::ChaCha8Rng;
 
@@ -28,6 +29,10 @@ const STEPS_PER_DRAW: u64 = 10_000;
 /// For each tunable, the position of its value.
 pub(super) type Row = Vec<u16>;
 
+/// A list of configurations: the only rows that the first tunables may have, on each GPU. Any others combine with those.
+#[derive(Default)]
+pub(super) struct Listing(pub BTreeMap<Capability, Vec<Row>>);
+
 pub(super) struct Space {
     /// In ascending order.
     pub rows: Vec<Row>,
@@ -37,6 +42,7 @@ pub(super) struct Space {
 
 struct Walk<'a> {
     scope: &'a Scope,
+    listed: &'a [Row],
     /// Each tunable in the order of the walk, with the restrictions that read it and whether it is their last.
     levels: Vec<(usize, Vec<(&'a Formula, bool)>)>,
     /// For each level, the steps that one value takes.
@@ -52,9 +58,20 @@ struct Walk<'a> {
     rng: Option<ChaCha8Rng>,
 }
 
+impl Listing {
+    /// Empty if there is no list.
+    pub fn on(&self, gpu: Capability) -> &[Row] {
+        self.0.range(..=gpu).next_back().or(self.0.first_key_value()).map_or(&[], |(_, rows)| rows)
+    }
+
+    pub fn has(&self, row: &Row, gpu: Capability) -> bool {
+        self.0.is_empty() || self.on(gpu).iter().any(|listed| row.starts_with(listed))
+    }
+}
+
 impl Space {
     /// `values` has those of the compiled-in dimensions.
-    pub fn new(scope: &Scope, restrictions: &[Formula], values: &[Value]) -> Result<Self> {
+    pub fn new(scope: &Scope, listed: &[Row], restrictions: &[Formula], values: &[Value]) -> Result<Self> {
         let is_fixed =
             |formula: &&Formula| formula.tree.names().iter().all(|&name| name >= scope.tunables.len());
         for fixed in restrictions.iter().filter(is_fixed) {
@@ -62,7 +79,7 @@ impl Space {
                 return Ok(Self { rows: Vec::new(), is_whole: true });
             }
         }
-        let mut walk = Walk::new(scope, restrictions, values);
+        let mut walk = Walk { listed, ..Walk::new(scope, restrictions, values) };
         let is_whole = walk.descend(0, None)?;
         if !is_whole {
             walk.sample()?;
@@ -112,6 +129,7 @@ impl<'a> Walk<'a> {
         let ranges = scope.tunables.iter().map(|tunable| range(&tunable.values));
         Self {
             scope,
+            listed: &[],
             costs: levels.iter().map(|(_, readers)| cost(readers)).collect(),
             levels,
             values: values.to_vec(),
@@ -151,12 +169,21 @@ impl<'a> Walk<'a> {
             self.values[tunable] = choices[position].clone();
             self.bounds[tunable] = Bounds::of(choices[position].as_f64());
             let mut fault = fault.clone();
-            if self.passes(level, &mut fault) {
+            if self.may_be_listed(level) && self.passes(level, &mut fault) {
                 goes_on = self.descend(level + 1, fault)?;
             }
         }
         self.bounds[tunable] = all;
         Ok(goes_on)
+    }
+
+    fn may_be_listed(&self, level: usize) -> bool {
+        let agrees = |listed: &Row| {
+            let mut chosen = self.levels[..=level].iter().map(|&(tunable, _)| tunable);
+            chosen.all(|tunable| listed.get(tunable).is_none_or(|&position| position == self.row[tunable]))
+        };
+        self.listed.first().is_none_or(|one| self.levels[level].0 >= one.len())
+            || self.listed.iter().any(agrees)
     }
 
     fn passes(&self, level: usize, fault: &mut Option<(&'a Formula, Fault)>) -> bool {

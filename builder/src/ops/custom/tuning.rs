@@ -1,6 +1,9 @@
 //! The candidates of one table. Each is compiled, and compared with the reference, when it is first wanted.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::atomic::{AtomicUsize, Ordering::Relaxed},
+};
 
 use kernelpack::{
     Gpu, Source,
@@ -45,6 +48,7 @@ pub(super) struct Compiler<'a> {
     confirmed: BTreeSet<usize>,
     /// A call that the required configurations leave out, and why.
     gap: Option<String>,
+    progress: &'a Progress,
 }
 
 impl<'a> Compiler<'a> {
@@ -54,17 +58,22 @@ impl<'a> Compiler<'a> {
         gpu: Gpu,
         source: Source,
         assembler: Option<&'a Assembler>,
-        progress: &Progress,
+        progress: &'a Progress,
     ) -> Result<Self> {
         let declared = custom.declared()?;
         let (declaration, scope) = (&declared.declaration, &declared.declaration.scope);
         let Space { rows, is_whole } =
             match declared.imported.get(&gpu).filter(|_| source == Source::Imported) {
                 Some(imported) => Space {
-                    rows: imported.rows().filter(|row| declared.permits(row)).cloned().collect(),
+                    rows: imported.rows().filter(|row| declared.permits(row, &gpu)).cloned().collect(),
                     is_whole: true,
                 },
-                None => Space::new(scope, &declaration.restrictions, &declared.values)?,
+                None => Space::new(
+                    scope,
+                    declaration.listing.on(gpu.capability),
+                    &declaration.restrictions,
+                    &declared.values,
+                )?,
             };
         if !is_whole && !rows.is_empty() {
             let (name, count) = (custom.signature(), rows.len());
@@ -95,7 +104,8 @@ impl<'a> Compiler<'a> {
             return Err(first.and_then(refused).unwrap_or_else(|| scope.place.error(message)));
         }
         let (tried, confirmed) = Default::default();
-        let mut tuning = Self { custom, declared, gpu, source, assembler, rows, tried, confirmed, gap: None };
+        let mut tuning =
+            Self { custom, declared, gpu, source, assembler, rows, tried, confirmed, gap: None, progress };
         tuning.replace(&[]).map(|()| tuning)
     }
 
@@ -114,6 +124,18 @@ impl<'a> Compiler<'a> {
         Ok(())
     }
 
+    /// Does something for each of some configurations, in parallel, and says how far it is.
+    fn each<T: Send>(&self, doing: &str, indices: &[usize], work: impl Fn(usize) -> T + Sync) -> Vec<T> {
+        let (started, signature) = (AtomicUsize::new(1), self.custom.signature());
+        let one = |&index: &usize| {
+            let (number, params) = (started.fetch_add(1, Relaxed), self.params(index));
+            self.progress
+                .working_on(format_args!("{signature}: {doing} {number} of {}, {params}", indices.len()));
+            work(index)
+        };
+        indices.par_iter().with_max_len(1).map(one).collect()
+    }
+
     fn vet(&self, row: &Row) -> Result<Candidate> {
         let candidate = self.custom.compile(row, &self.gpu)?;
         self.emulate(&candidate, Tester::verify_small).map(|()| candidate)
@@ -127,10 +149,13 @@ impl<'a> Compiler<'a> {
         verify: fn(&Tester, &LaunchBundle, &Device) -> Result<usize>,
     ) -> Result<()> {
         let (tester, bundle) = (self.custom.tester()?, LaunchBundle::generate(&candidate.recipe));
+        if tester.is_unverified(&bundle.ptx(), &self.gpu) {
+            return Ok(());
+        }
         let mut emulator = Emulator::new(self.gpu);
         emulator.options.step_limit = STEP_LIMIT;
         if self.source == Source::Measured {
-            if tester.check_emulated(&bundle, &emulator).is_err() {
+            if tester.check_emulated(&bundle.ptx(), &emulator).is_err() {
                 return Ok(());
             }
             emulator.options.hazards = false;
@@ -183,7 +208,11 @@ impl Tuning for Compiler<'_> {
         });
         let gap = self.gap.as_ref().map(|gap| format!("the pack will refuse some calls, such as {gap}"));
         let bundles: Vec<_> = pool.iter().map(|one| LaunchBundle::generate(&one.recipe)).collect();
-        Ok(over.into_iter().chain(gap).chain(self.custom.caveats(&bundles)?).collect())
+        let is_unverified = |bundle: &&LaunchBundle| self.custom.is_unverified(&bundle.ptx(), &self.gpu);
+        let untimed = bundles.iter().find(is_unverified).filter(|_| self.source == Source::Emulated).map(|_| {
+            "what the emulator cannot run is not timed either, and counts as a second; tune on a GPU, or import timings".into()
+        });
+        Ok(over.into_iter().chain(gap).chain(untimed).chain(self.custom.caveats(&bundles)?).collect())
     }
 
     fn find(&self, params: &str) -> Option<usize> {
@@ -191,7 +220,12 @@ impl Tuning for Compiler<'_> {
     }
 
     fn legal(&self, frame: &Frame) -> Vec<usize> {
-        (0..self.rows.len()).filter(|&index| self.admits(index, frame)).collect()
+        let mut legal: Vec<_> = (0..self.rows.len()).filter(|&index| self.admits(index, frame)).collect();
+        // As Triton would, a search takes each configuration with as much assumed as the call allows.
+        if let Some(last) = self.declared.declaration.scope.divisibility() {
+            legal.dedup_by_key(|index| &self.rows[*index].0[..last]);
+        }
+        legal
     }
 
     fn point(&self, index: usize) -> Vec<table::Value> {
@@ -221,21 +255,21 @@ impl Tuning for Compiler<'_> {
     }
 
     fn prepare(&mut self, indices: &[usize]) -> Result<()> {
-        let new = indices.par_iter().with_max_len(1).filter(|index| !self.tried.contains_key(index));
-        let outcomes: Vec<_> = new.map(|&index| (index, self.vet(&self.rows[index].0))).collect();
+        let new: Vec<_> = indices.iter().copied().filter(|index| !self.is_tried(*index)).collect();
+        let outcomes = self.each("compiling", &new, |index| (index, self.vet(&self.rows[index].0)));
         outcomes.into_iter().try_for_each(|(index, outcome)| self.record(index, outcome))
     }
 
     fn confirm(&mut self, indices: &[usize]) -> Result<()> {
         self.prepare(indices)?;
         let new: Vec<_> = indices.iter().copied().filter(|&index| self.confirmed.insert(index)).collect();
-        let refusal = |&index: &usize| {
+        let refusal = |index: usize| {
             let candidate = self.candidate(index)?;
             let outcome =
                 self.assemble(candidate).and_then(|()| self.emulate(candidate, Tester::verify_large));
             Some((index, outcome.err()?))
         };
-        let refusals: Vec<_> = new.par_iter().with_max_len(1).filter_map(refusal).collect();
-        refusals.into_iter().try_for_each(|(index, error)| self.record(index, Err(error)))
+        let refusals = self.each("checking", &new, refusal);
+        refusals.into_iter().flatten().try_for_each(|(index, error)| self.record(index, Err(error)))
     }
 }

@@ -152,6 +152,10 @@ impl Operation for Product {
         self.variant.signature(self.dtype, self.layout)
     }
 
+    fn dtype(&self) -> DType {
+        self.dtype
+    }
+
     fn contract(&self) -> Contract {
         self.schema().contract()
     }
@@ -296,13 +300,38 @@ impl Operation for Product {
     fn verify(&self, bundle: &LaunchBundle, device: &Device, scrutiny: Scrutiny) -> Result<usize> {
         trials::verify(*self, bundle, device, scrutiny)
     }
+
+    fn routine(&self) -> Option<baseline::Operation> {
+        self.is_plain().then_some(baseline::Operation::Gemm(self.layout))
+    }
+
+    /// Ours is in half precision, and cuBLASLt's in the type of A, without scales. Groups are a batch of their mean size.
+    fn twins(&self, call: &Call) -> Option<Twins> {
+        let [m, n, k, batch] = var::SHAPE.map(|var| call.frame.get(var));
+        let (occupied, half) =
+            (grouped::occupied(call), if self.dtype.bytes() == 1 { DType::F16 } else { self.dtype });
+        let [own, vendor] = [half, self.dtype].map(|dtype| Box::new(Self::plain(dtype, Layout::NT)) as _);
+        let shape = vec![(m + occupied - 1) / occupied, n, k, batch * occupied];
+        (!self.is_plain() && !self.is_gated()).then_some(Twins { own, vendor, shape })
+    }
+
+    fn timed_share(&self, call: &Call, place: u8) -> f64 {
+        match (place, call.frame.get(var::GROUPS)) {
+            (var::B | var::BIAS, groups @ 1..) => grouped::occupied(call) as f64 / groups as f64,
+            _ => 1.0,
+        }
+    }
+
+    fn activated(&self, activation: Activation) -> Result<(Call, Var)> {
+        if self.is_gated() {
+            return Err(Error::input("its gate is its epilogue"));
+        }
+        let gemm = self.of_sizes([1, 1, self.k_grain()]).activation(activation);
+        Ok((operation::lower(&gemm)?, var::ACTIVATION))
+    }
 }
 
 impl BuiltIn for Product {
-    fn dtype(&self) -> DType {
-        self.dtype
-    }
-
     fn shape(&self, values: &Values) -> Result<Shape> {
         self.names().sizes_of(&self.gemm(values))
     }
@@ -341,34 +370,5 @@ impl BuiltIn for Product {
             if array.elements == 0 { 0 } else { view.index(view.extents.map(|size| size - 1)) + 1 };
         let starts = (0..array.elements as usize).map(|matrix| matrix * view.strides[0]).collect();
         Some((Operand { dtype, elements: elements as u64, alignment, ..array }, starts))
-    }
-
-    fn timed_share(&self, call: &Call, place: u8) -> f64 {
-        match (place, call.frame.get(var::GROUPS)) {
-            (var::B | var::BIAS, groups @ 1..) => grouped::occupied(call) as f64 / groups as f64,
-            _ => 1.0,
-        }
-    }
-
-    fn activated(&self, activation: Activation) -> Result<(Call, Var)> {
-        if self.is_gated() {
-            return Err(Error::input("its gate is its epilogue"));
-        }
-        let gemm = self.of_sizes([1, 1, self.k_grain()]).activation(activation);
-        Ok((operation::lower(&gemm)?, var::ACTIVATION))
-    }
-
-    fn routine(&self) -> Option<baseline::Operation> {
-        self.is_plain().then_some(baseline::Operation::Gemm(self.layout))
-    }
-
-    /// Ours is in half precision, and cuBLASLt's in the type of A, without scales. Groups are a batch of their mean size.
-    fn twins(&self, call: &Call) -> Option<Twins> {
-        let [m, n, k, batch] = var::SHAPE.map(|var| call.frame.get(var));
-        let (occupied, half) =
-            (grouped::occupied(call), if self.dtype.bytes() == 1 { DType::F16 } else { self.dtype });
-        let [own, vendor] = [half, self.dtype].map(|dtype| Box::new(Self::plain(dtype, Layout::NT)) as _);
-        let shape = vec![(m + occupied - 1) / occupied, n, k, batch * occupied];
-        (!self.is_plain() && !self.is_gated()).then_some(Twins { own, vendor, shape })
     }
 }

@@ -102,6 +102,10 @@ impl Operation for Pooling {
         }
     }
 
+    fn dtype(&self) -> DType {
+        self.dtype
+    }
+
     fn contract(&self) -> Contract {
         SCHEMA.contract()
     }
@@ -189,25 +193,21 @@ impl Operation for Pooling {
     fn verify(&self, bundle: &LaunchBundle, device: &Device, scrutiny: Scrutiny) -> Result<usize> {
         trials::verify(*self, bundle, device, scrutiny)
     }
-}
-
-impl BuiltIn for Pooling {
-    fn dtype(&self) -> DType {
-        self.dtype
-    }
-
-    fn shape(&self, values: &Values) -> Result<Shape> {
-        self.names().sizes_of(&self.problem(values))
-    }
-
-    fn outputs<'a>(&self, call: &'a Call, inputs: Inputs<'a>) -> Vec<Output<'a>> {
-        vec![reference::pooling(*self, &call.frame, inputs)]
-    }
 
     fn routine(&self) -> Option<baseline::Operation> {
         Some(match self.reduction {
             Reduction::Max => baseline::Operation::MaxPool(self.layout),
             Reduction::Average => baseline::Operation::AvgPool(self.layout),
         })
+    }
+}
+
+impl BuiltIn for Pooling {
+    fn shape(&self, values: &Values) -> Result<Shape> {
+        self.names().sizes_of(&self.problem(values))
+    }
+
+    fn outputs<'a>(&self, call: &'a Call, inputs: Inputs<'a>) -> Vec<Output<'a>> {
+        vec![reference::pooling(*self, &call.frame, inputs)]
     }
 }

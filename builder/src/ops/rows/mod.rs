@@ -153,6 +153,10 @@ impl Operation for RowLayer {
         &self.signature
     }
 
+    fn dtype(&self) -> DType {
+        self.dtype
+    }
+
     fn contract(&self) -> Contract {
         self.schema().contract()
     }
@@ -241,10 +245,6 @@ impl Operation for RowLayer {
 }
 
 impl BuiltIn for RowLayer {
-    fn dtype(&self) -> DType {
-        self.dtype
-    }
-
     fn shape(&self, values: &Values) -> Result<Shape> {
         self.names().sizes_of(&self.problem(values, 16))
     }

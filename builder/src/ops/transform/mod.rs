@@ -88,6 +88,10 @@ impl Operation for Conversion {
         Transform::signature(self.dtype, self.layout)
     }
 
+    fn dtype(&self) -> DType {
+        self.dtype
+    }
+
     fn contract(&self) -> Contract {
         SCHEMA.contract()
     }
@@ -168,10 +172,6 @@ impl Operation for Conversion {
 }
 
 impl BuiltIn for Conversion {
-    fn dtype(&self) -> DType {
-        self.dtype
-    }
-
     fn shape(&self, values: &Values) -> Result<Shape> {
         self.names().sizes_of(&self.problem(values))
     }

@@ -23,6 +23,7 @@ pub use self::{task::Method, workers::serve};
 use crate::{
     Error, Result,
     device::{Attached, Device, Emulator, Loaded},
+    operation::Operation,
     support::{Progress, lock, text::counted},
 };
 
@@ -66,6 +67,8 @@ pub struct Verification {
     pub may_truncate: usize,
     /// What the comparisons of users' kernels did not show.
     pub caveats: BTreeSet<String>,
+    /// The configurations that only a GPU could have checked, and that their profile allows unchecked.
+    pub unverified: usize,
     /// The problems that came out right.
     pub problems: usize,
     /// For each configuration that failed, its parameters and the cause.
@@ -83,11 +86,27 @@ pub fn verify(pack: &Pack, attached: Option<&Attached>, progress: &Progress) -> 
 }
 
 /// Writes into each configuration where [`verify`] will run it. A pack that then fails is never written.
-pub(crate) fn mark(Contents { tables, kernels, .. }: &mut Contents, attached: Option<&Attached>) {
+pub(crate) fn mark<'a>(
+    Contents { gpus, tables, kernels, .. }: &mut Contents,
+    operation: impl Fn(&str) -> Option<&'a dyn Operation>,
+    attached: Option<&Attached>,
+) {
     let real = attached.filter(|one| one.source() == Source::Measured);
-    for configuration in tables.iter_mut().flat_map(|(.., table)| &mut table.configurations) {
-        let is_on_gpu = real.is_some_and(|one| task::runs_on(configuration, kernels, &one.gpu()));
-        configuration.verified = if is_on_gpu { Verified::OnGpu } else { Verified::OnEmulator };
+    for (signature, gpu, table) in tables {
+        let (operation, gpu) = (operation(signature), &gpus[usize::from(*gpu)].properties);
+        for configuration in &mut table.configurations {
+            let own = Vec::from_iter(
+                configuration.launches().map(|launch| &kernels[launch.kernel as usize].ptx[..]),
+            );
+            configuration.verified =
+                if real.is_some_and(|one| task::runs_on(configuration, kernels, &one.gpu())) {
+                    Verified::OnGpu
+                } else if operation.is_some_and(|operation| operation.is_unverified(&own, gpu)) {
+                    Verified::No
+                } else {
+                    Verified::OnEmulator
+                };
+        }
     }
 }
 
@@ -136,7 +155,10 @@ pub fn verify_with(
 impl Verification {
     fn add(&mut self, device: &str, outcome: Result<Passed, String>) {
         self.untried -= 1;
-        *self.configurations.entry(device.to_owned()).or_default() += 1;
+        match outcome {
+            Ok(Passed { problems: 0, .. }) => return self.unverified += 1,
+            _ => *self.configurations.entry(device.to_owned()).or_default() += 1,
+        }
         match outcome {
             Ok(Passed { problems, loaded, may_truncate, caveats }) => {
                 self.caveats.extend(caveats);
@@ -166,7 +188,12 @@ impl fmt::Display for Verification {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let places: Vec<_> =
             self.configurations.iter().map(|(device, count)| format!("{count} on {device}")).collect();
-        write!(f, "Configurations compared with the reference: {}. ", places.join(", "))?;
+        let places = if places.is_empty() { "none".into() } else { places.join(", ") };
+        write!(f, "Configurations compared with the reference: {places}. ")?;
+        if self.unverified > 0 {
+            let those = counted(self.unverified, "configuration");
+            write!(f, "UNVERIFIED, since the emulator cannot run them: {those}; run `verify` on a GPU. ")?;
+        }
         if !self.code.is_empty() {
             let code: Vec<_> = self.code.iter().map(|(code, count)| format!("{count} as {code}")).collect();
             write!(f, "The driver ran {}. ", code.join(" and "))?;

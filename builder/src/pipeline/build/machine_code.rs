@@ -2,7 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use kernelpack::{Capability, format::Target};
+use kernelpack::{
+    Capability,
+    format::{Kernel, Target},
+};
 use kernelpack_kernels::KernelId;
 use rayon::prelude::*;
 
@@ -22,9 +25,9 @@ pub(super) struct MachineCode<'a> {
     assembler: Option<&'a Assembler>,
     /// For each capability in the profile, the one that its cubins are built for.
     shared: BTreeMap<Capability, Capability>,
-    /// By the capability that is built for. `None` where the assembler does not know the target.
+    /// By the capability that is built for. `None` where no assembler takes the kernel.
     done: BTreeMap<Use, Option<(Target, Assembled)>>,
-    unknown: BTreeSet<Target>,
+    noted: BTreeSet<String>,
 }
 
 impl<'a> MachineCode<'a> {
@@ -32,7 +35,7 @@ impl<'a> MachineCode<'a> {
         let capabilities = profile.gpus.iter().map(|gpu| properties(gpu).capability);
         let shared =
             capabilities.map(|own| (own, Assembler::shared_capability(own, &profile.gpus))).collect();
-        Self { assembler, shared, done: BTreeMap::new(), unknown: BTreeSet::new() }
+        Self { assembler, shared, done: BTreeMap::new(), noted: BTreeSet::new() }
     }
 
     /// The use whose cubin serves this one.
@@ -60,17 +63,31 @@ impl<'a> MachineCode<'a> {
             let target = Assembler::target(kernel.target, *capability);
             let assembled = assembler.assemble(&kernel, target)?;
             progress.step();
-            Ok((target, assembled))
+            let note = remark(assembler, &kernel, target, assembled.is_some());
+            Ok((assembled.map(|assembled| (target, assembled)), note))
         };
         let results = new.par_iter().with_max_len(1).map(assemble).collect::<Result<Vec<_>>>()?;
-        for (&used, (target, assembled)) in new.iter().zip(results) {
-            if assembled.is_none() && self.unknown.insert(target) {
-                let version = assembler.version();
-                progress
-                    .note(format_args!("ptxas {version} cannot assemble for {target}, so that GPU gets PTX"));
-            }
-            self.done.insert(used, assembled.map(|assembled| (target, assembled)));
+        for (&used, (code, note)) in new.iter().zip(results) {
+            note.filter(|note| self.noted.insert(note.clone())).inspect(|note| progress.note(note));
+            self.done.insert(used, code);
         }
         Ok(new.into_iter().collect())
+    }
+}
+
+/// Why a kernel has no cubin, or has one from another assembler.
+fn remark(usual: &Assembler, kernel: &Kernel<Vec<u8>>, target: Target, has_cubin: bool) -> Option<String> {
+    let (version, (major, minor)) = (usual.version(), kernel.cuda);
+    let too_old = format!("some PTX is that of CUDA {major}.{minor}, which ptxas {version} cannot read");
+    match usual.for_kernel(kernel).map(Assembler::version) {
+        None => Some(format!(
+            "{too_old}, so it gets no cubins; put a newer ptxas on PATH, or compile for an older version"
+        )),
+        Some(own) if !has_cubin => {
+            Some(format!("ptxas {own} cannot assemble for {target}, so that GPU gets PTX"))
+        }
+        Some(own) => (own != version).then(|| {
+            format!("{too_old}; its cubins are from ptxas {own}, and need a driver of that major version")
+        }),
     }
 }

@@ -275,7 +275,9 @@ impl Packer<'_> {
         let mut fitted = self.reuse.tables.clone();
         fitted.extend(keys.iter().map(|key| (self.jobs[key.0], self.fitted[key].clone())));
         let mut contents = link::link(self.profile, &fitted, &self.code, self.notes.clone())?;
-        verify::mark(&mut contents, self.attached);
+        let operations = self.profile.jobs.iter().map(|job| job.operation.as_ref());
+        let operation = |signature: &str| operations.clone().find(|one| one.signature() == signature);
+        verify::mark(&mut contents, operation, self.attached);
         self.kept.as_ref().map_or_else(|| compress(&contents), |kept| kept.joined_to(&contents))
     }
 }

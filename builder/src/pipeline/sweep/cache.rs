@@ -187,8 +187,15 @@ impl<'a> TimingCache<'a> {
             self.model.estimates(&call.frame, candidates).into_iter().flatten().collect();
         let best = estimates.iter().copied().fold(f64::INFINITY, f64::min);
         estimates.retain(|&estimate| self.is_worth_timing(estimate, best));
-        let lacking_ms: f64 = estimates.iter().skip(self.timings.first(shape).len()).sum();
+        let lacking_ms: f64 = estimates.iter().skip(self.timings.first(shape).count()).sum();
         Duration::try_from_secs_f64(CALLS * lacking_ms / 1e3).unwrap_or(Duration::MAX)
+    }
+
+    /// Says that a shape is done with. What the model gave for it is in the dataset, and need not be held twice.
+    pub fn release(&mut self, shape: &[i64]) {
+        if self.modelled.is_some() && self.timer.is_some() {
+            self.timings.forget(shape);
+        }
     }
 
     /// Each candidate's first timing.
@@ -196,7 +203,7 @@ impl<'a> TimingCache<'a> {
         let keyed = self.keyed(candidates);
         let legal = self.time_first(&[problem], &keyed)?;
         let first = self.timings.first(problem.0);
-        Ok(keyed.row(&legal[0], |number| *first.get(&number)?))
+        Ok(keyed.row(&legal[0], |number| first.get(number)?))
     }
 
     /// As [`TimingCache::time`] for each shape, but then its finalists are timed again, and those times count.
@@ -224,7 +231,7 @@ impl<'a> TimingCache<'a> {
         let untimed: Vec<_> =
             shapes.iter().zip(&legal).map(|(shape, legal)| self.untimed(*shape, keyed, legal)).collect();
         let request = |(&(shape, call), untimed): (&(&[i64], _), &Vec<usize>)| {
-            keyed.request(call, untimed, self.timings.first(shape).values().copied().flatten().min())
+            keyed.request(call, untimed, self.timings.first(shape).best())
         };
         let requests: Vec<_> = shapes.iter().zip(&untimed).map(request).collect();
         let timed = timer.time(&requests, &mut |row, outcomes| {
@@ -242,7 +249,7 @@ impl<'a> TimingCache<'a> {
     fn untimed(&self, (shape, call): Problem, keyed: &KeyedCandidates, legal: &[usize]) -> Vec<usize> {
         let known = self.timings.first(shape);
         let mut untimed: Vec<_> =
-            legal.iter().copied().filter(|&index| !known.contains_key(&keyed.numbers[index])).collect();
+            legal.iter().copied().filter(|&index| known.get(keyed.numbers[index]).is_none()).collect();
         if self.modelled.is_none() && !untimed.is_empty() {
             let estimates = self.model.estimates(&call.frame, keyed.candidates);
             let best = estimates.iter().flatten().copied().fold(f64::INFINITY, f64::min);
@@ -258,7 +265,7 @@ impl<'a> TimingCache<'a> {
     /// Times the finalists again, unless they have met already.
     fn settle(&mut self, (shape, call): Problem, keyed: &KeyedCandidates, legal: &[usize]) -> Result<()> {
         let (first, finals) = (self.timings.first(shape), self.timings.finals(shape));
-        let (best, finalists) = keyed.finalists(legal, |number| *first.get(&number)?);
+        let (best, finalists) = keyed.finalists(legal, |number| first.get(number)?);
         let has_met = |twins: &Vec<usize>| {
             finals.is_some_and(|round| round.times.contains_key(&keyed.numbers[twins[0]]))
         };
@@ -289,7 +296,7 @@ impl<'a> TimingCache<'a> {
         );
         let fastest = outcomes.iter().filter(|(_, one)| one.time.is_some()).min_by_key(|(_, one)| one.time);
         if let Some((_, Outcome { time, spread: Some(spread), .. })) = fastest
-            && (round > 0 || *time == self.timings.first(shape).values().copied().flatten().min())
+            && (round > 0 || *time == self.timings.first(shape).best())
         {
             match *spread > UNSTABLE_SPREAD {
                 true => self.unstable.insert(shape.to_vec()),

@@ -136,8 +136,10 @@ impl Swept {
 
     /// Keeps the required candidates, and those that are marked.
     pub fn retain(&mut self, keep: &[bool]) {
-        self.candidates = marked(&self.candidates, keep, &self.dataset.configs);
-        self.dataset = self.dataset_of(keep, None);
+        let Dataset { configs, shapes, outside, .. } = &mut self.dataset;
+        self.candidates = marked(&self.candidates, keep, configs);
+        shapes.iter_mut().for_each(|shape| shape.timings = marked(&shape.timings, keep, configs));
+        (*configs, *outside) = (marked(configs, keep, configs), Vec::new());
     }
 
     /// The columns of the required candidates, and of those that are marked; perhaps with one more shape.
@@ -157,12 +159,10 @@ impl Swept {
 }
 
 fn marked<T: Clone>(items: &[T], keep: &[bool], configs: &[fit::Config]) -> Vec<T> {
-    items
-        .iter()
-        .enumerate()
-        .filter(|&(index, _)| configs[index].forced || keep[index])
-        .map(|(_, item)| item.clone())
-        .collect()
+    let kept = (0..items.len()).filter(|&index| configs[index].forced || keep[index]);
+    let mut own = Vec::with_capacity(kept.clone().count());
+    own.extend(kept.map(|index| items[index].clone()));
+    own
 }
 
 /// The fastest of some columns on a shape. The first wins a tie.

@@ -1,6 +1,10 @@
 //! The sweep of one table: search some shapes, pool the winners, time the pool, add shapes where it is close.
 
-use std::{collections::BTreeSet, mem, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    mem, slice,
+    time::Duration,
+};
 
 use kernelpack::{
     Source,
@@ -17,7 +21,7 @@ use super::{
 };
 use crate::{
     Error, Result,
-    learn::fit::{self, Pool},
+    learn::fit::{self, Dataset, Pool},
     operation::{Candidate, Shape},
     pipeline::{
         log::{Finish, Subject},
@@ -159,6 +163,7 @@ impl TableSweep<'_, '_> {
             if self.deadline.is_set() { shapes::by_urgency(entries) } else { (0..entries.len()).collect() };
         let is_on_gpu = self.cache.timer.is_some() && self.subject.source != Source::Modelled;
         let (mut rows, mut has_any) = (Vec::new(), !swept.origins.is_empty());
+        let last_use: BTreeMap<_, _> = order.iter().map(|&index| (&entries[index].shape, index)).collect();
         for chunk in order.chunks(if is_on_gpu { 1 } else { CHUNK_SHAPES }) {
             if has_any && self.deadline.stops_work() {
                 break;
@@ -194,6 +199,9 @@ impl TableSweep<'_, '_> {
                 let shape = fit::Shape { frame, weight, pinned, variant, timings };
                 has_any |= shape.winner().is_some();
                 rows.push((index, shape));
+                if last_use[&entries[index].shape] == index {
+                    self.cache.release(&entries[index].shape);
+                }
             }
         }
         let keep: Vec<_> = self.cache.failures(&pool).into_iter().map(|has_failed| !has_failed).collect();
@@ -303,9 +311,13 @@ impl TableSweep<'_, '_> {
         }
         let kernels = Swept::kernels([&*swept]);
         swept.number_kernels(&kernels);
-        let datasets = vec![swept.dataset.clone()];
-        let pool = Pool { kernel_bytes: vec![1; kernels.len()], max_kernels: self.job.max_kernels, datasets };
-        let kept = fit::select(&[pool], None)?.kernels.remove(0);
+        // The timings are lent, since they are most of a sweep's memory.
+        let shapes = mem::take(&mut swept.dataset.shapes);
+        let datasets = vec![Dataset { shapes, ..swept.dataset.clone() }];
+        let mut pool =
+            Pool { kernel_bytes: vec![1; kernels.len()], max_kernels: self.job.max_kernels, datasets };
+        let kept = fit::select(slice::from_ref(&pool), None)?.kernels.remove(0);
+        swept.dataset = pool.datasets.remove(0);
 
         let proposals = shapes::proposals(self.job, self.entries, PROPOSALS * count).into_iter();
         let (proposals, frames): (Vec<_>, Vec<_>) = proposals

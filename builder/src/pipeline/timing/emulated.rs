@@ -24,6 +24,8 @@ use crate::{
 
 /// The blocks of a launch that are run.
 const SAMPLED_BLOCKS: u64 = 4;
+/// Stands for the time of what the emulator cannot run, so that whatever it can run comes first.
+const UNVERIFIED_MS: f64 = 1000.0;
 
 pub(crate) struct EmulatedTimer<'a> {
     pub operation: &'a dyn Operation,
@@ -33,6 +35,9 @@ pub(crate) struct EmulatedTimer<'a> {
 impl EmulatedTimer<'_> {
     fn time_ms(&self, candidate: &Candidate, call: &Call, data: &TimingData) -> Result<f64> {
         let bundle = LaunchBundle::generate(&candidate.recipe);
+        if self.operation.is_unverified(&bundle.ptx(), &properties(self.gpu)) {
+            return Ok(UNVERIFIED_MS);
+        }
         // A later step may not survive what the blocks that were left out did not write.
         let launches = match self.run(&bundle, call, data, Some(SAMPLED_BLOCKS)) {
             Err(_) if bundle.kernels.len() > 1 => self.run(&bundle, call, data, None),

@@ -1,5 +1,6 @@
 //! A user's own kernels: `[[custom]]` groups, from the profile to the verified pack.
 
+mod arguments;
 mod comparing;
 mod compiling;
 mod field_reports;
@@ -8,7 +9,10 @@ mod headers;
 mod merging;
 mod mistakes;
 mod packing;
+mod running;
+mod triton;
 mod tuner;
+mod unverified;
 
 use std::{
     fs,

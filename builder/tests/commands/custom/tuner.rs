@@ -84,3 +84,62 @@ fn a_large_size_that_is_compiled_in_is_checked_at_its_ends() {
     sandbox.write("p.toml", changed(PROFILE, &changes));
     sandbox.fails(BUILD, 0, "`BLOCK=64` is left out: at n=1048576: y[1048575] is");
 }
+
+#[test]
+fn a_t1_file_becomes_a_profile_that_builds() {
+    let Some(sandbox) = with_toolchain() else { return };
+    let kernel = "__constant__ float taps[3];
+    __global__ void blur(float* y, const float* x, const float* unused, float gain, int n) {
+        int i = blockIdx.x * block_size_x * items + threadIdx.x;
+        for (int item = 0; item < items && i < n; item++, i += block_size_x) {
+            T sum = 0;
+            for (int tap = 0; tap < width; tap++) sum += taps[tap] * x[i + tap];
+            y[i] = gain * sum;
+        }
+    }";
+    std::fs::create_dir(sandbox.path("problem")).unwrap();
+    sandbox.write("problem/blur.cu", kernel);
+    let tunable = |name, kind, values| json!({ "Name": name, "Type": kind, "Values": values });
+    let vector = |name, size| json!({ "Name": name, "Type": "float", "MemoryType": "Vector", "Size": size, "FillType": "Random" });
+    let [mut y, x, mut taps] = [
+        vector("y", "ProblemSize[0]"),
+        vector("x", "ProblemSize[0]+max(width)-1"),
+        vector("taps", "max(width)"),
+    ];
+    (y["AccessType"], taps["MemType"]) = ("WriteOnly".into(), "Constant".into());
+    let scalar = |kind, value: f64| json!({ "Type": kind, "MemoryType": "Scalar", "FillValue": value });
+    let mut problem = json!({
+        "ConfigurationSpace": {
+            "TuningParameters": [
+                tunable("block_size_x", "int", "[32 * i for i in range(1, 3)]"),
+                tunable("items", "int", "[1, 2]"),
+                tunable("width", "int", "[3]"),
+                tunable("T", "string", "['float']"),
+            ],
+            "Conditions": [{ "Parameters": ["block_size_x", "items"], "Expression": "block_size_x * items == 64" }],
+        },
+        "KernelSpecification": {
+            "Language": "CUDA", "KernelName": "blur", "KernelFile": "blur.cu", "ProblemSize": [1000],
+            "GridDivX": ["block_size_x", "items"], "LocalSize": { "X": "block_size_x" }, "GlobalSize": { "X": "0" },
+            "Arguments": [y, x, taps, scalar("float", 0.5), scalar("int32", 1000.0)],
+        },
+    });
+    let init = |problem: &serde_json::Value| {
+        sandbox.write("problem/t1.json", format!("\u{feff}{problem:#}").replace('\n', "\r\n"));
+        let _ = std::fs::remove_file(sandbox.path("p.toml"));
+        "init p.toml --gpu t4 --from problem/t1.json"
+    };
+    sandbox.fails(init(&problem), 0, "its own reference");
+    sandbox.text(BUILD);
+    assert!(
+        ["block_size_x=32 items=2", "block_size_x=64 items=1"]
+            .contains(&&choice(&sandbox, "blur --shape 1000")[..23])
+    );
+    let length = "length = \"problem_size_x+max([3])-1\"";
+    assert!(sandbox.read_text("p.toml").contains(length));
+
+    problem["KernelSpecification"].as_object_mut().unwrap().remove("ProblemSize");
+    sandbox.fails(init(&problem), 2, "whether that counts blocks or threads");
+    problem["KernelSpecification"]["Language"] = "OpenCL".into();
+    sandbox.fails(init(&problem), 2, "its kernel is in OpenCL");
+}

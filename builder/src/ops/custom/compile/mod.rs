@@ -4,6 +4,7 @@
 
 mod ptx;
 mod source;
+pub(super) mod triton;
 
 use std::{
     collections::BTreeSet,
@@ -11,7 +12,7 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-use kernelpack::format::{Expr, Target, Value as Lowered};
+use kernelpack::format::{Expr, Frame, Op, Target, TensorMap, Value as Lowered};
 use kernelpack_kernels::Ptx;
 
 use self::ptx::Module;
@@ -20,7 +21,7 @@ pub(super) use self::{
     source::Source,
 };
 use super::{
-    declaration::{Argument, Declaration, Role, Step},
+    declaration::{Argument, Declaration, Parameter, Role, Step},
     formula::{Formula, Scope},
     python::Value,
 };
@@ -29,6 +30,7 @@ use crate::{
     Error, Result,
     input::array::element,
     support::{files, lock},
+    toolchain::triton::{Launch, Map},
 };
 
 pub(super) const BLOCK_NAMES: [&str; 3] = ["block_size_x", "block_size_y", "block_size_z"];
@@ -42,12 +44,32 @@ pub(super) enum Code {
     Source(Arc<Source>),
     /// A folder, and a path from there in which `{name}` stands for a tunable's value.
     Ready(PathBuf, String),
+    Triton(triton::Call),
 }
 
-/// A step's kernel.
-pub(super) struct Compiled {
-    pub ptx: &'static Ptx,
+/// What only compiling tells of how to launch a step.
+#[derive(Default)]
+pub(super) struct Abi {
     pub static_shared_bytes: u64,
+    /// For each of its parameters.
+    pub passing: Vec<Passing>,
+    /// Triton's.
+    pub launch: Option<Launch>,
+}
+
+/// How a kernel takes a parameter.
+pub(super) enum Passing {
+    /// It has not been compiled yet.
+    Undecided,
+    AsDeclared,
+    /// Though it has a `map`, as a plain reference does.
+    Pointer,
+    CompiledIn,
+    /// As one of Triton's, with the map that it chose or else with so many flags.
+    Descriptor {
+        map: Option<Map>,
+        flags: usize,
+    },
 }
 
 /// A name, and its value as text.
@@ -84,31 +106,39 @@ pub(super) fn compile(
     step: &Step,
     values: &[Value],
     target: Target,
-) -> Result<Compiled> {
+) -> Result<(&'static Ptx, Abi)> {
     let settings = settings(&declaration.scope, values);
-    let (entry, text) = match &step.code {
+    let (entry, text, abi) = match &step.code {
         Code::Source(source) => {
             let defines = defines(declaration, source, step, &settings, values);
-            source.compile(&substitute(&step.entry, &settings), &defines, target, &step.place)?
+            let (entry, text) =
+                source.compile(&substitute(&step.entry, &settings), &defines, target, &step.place)?;
+            (entry, text, None)
         }
         Code::Ready(folder, pattern) => {
             let text = files::read_text(&folder.join(fill(pattern, &settings))).map_err(Error::failed)?;
-            (fill(&step.entry, &settings), text)
+            (fill(&step.entry, &settings), text, None)
+        }
+        Code::Triton(call) => {
+            let (entry, text, abi) = call.compile(declaration, step, values, target.capability)?;
+            (entry, text, Some(abi))
         }
     };
     let module = Module::read(&text, &entry).map_err(|cause| step.place.error(cause))?;
-    let arguments: Vec<_> = step.arguments.iter().map(|&index| &declaration.arguments[index]).collect();
-    check_parameters(&module, &arguments)
-        .map_err(|cause| step.place.error(format_args!("`{}` {cause}", step.entry)))?;
+    let declared = || {
+        let passing = passing(&module, &step.parameters, &declaration.arguments);
+        let passing = passing.map_err(|cause| step.place.error(format_args!("`{}` {cause}", step.entry)))?;
+        Ok::<_, Error>(Abi { passing, ..Abi::default() })
+    };
+    let abi = Abi { static_shared_bytes: module.static_shared_bytes, ..abi.map_or_else(declared, Ok)? };
     for argument in &declaration.arguments {
         if let Role::Constant(length) = &argument.role {
-            check_constant(&module, argument, length, values)?;
+            check_constant(&module, argument, length, &declaration.scope, values)?;
         }
     }
     // A module has one copy of each constant, so two operations must never come to share a module.
     let text = format!("// {signature}\n{}", module.text);
-    let ptx = keep(Ptx { entry, text, target: module.target, cuda: module.cuda });
-    Ok(Compiled { ptx, static_shared_bytes: module.static_shared_bytes })
+    Ok((keep(Ptx { entry, text, target: module.target, cuda: module.cuda }), abi))
 }
 
 /// Kernels are named by reference, so each different one is kept for the rest of the process.
@@ -168,30 +198,53 @@ fn substitute(entry: &str, settings: &[Setting]) -> String {
     name.to_owned() + &arguments.split_inclusive(|c| !is_word(c)).map(replace).collect::<String>()
 }
 
-fn check_parameters(module: &Module, arguments: &[&Argument]) -> Result<(), String> {
-    if module.parameters.len() != arguments.len() {
-        let names: Vec<_> = arguments.iter().map(|argument| argument.name.as_str()).collect();
+/// Holds the entry's parameters against those that it is given.
+fn passing(module: &Module, given: &[Parameter], arguments: &[Argument]) -> Result<Vec<Passing>, String> {
+    if module.parameters.len() != given.len() {
+        let names: Vec<_> = given.iter().map(|one| one.name(arguments)).collect();
         let (takes, given) = (module.parameters.len(), names.len());
         return Err(format!("takes {takes} arguments, but is given {given}: {}", names.join(", ")));
     }
-    for (number, (parameter, Argument { name, dtype, role })) in
-        (1..).zip(module.parameters.iter().zip(arguments))
-    {
-        let (bytes, is_float, what) = match role {
-            Role::Buffer(..) | Role::Scratch { .. } => (8, false, "a pointer".into()),
-            _ => (dtype.bytes().into(), !element::is_integer(*dtype), format!("a scalar {dtype}")),
+    let check = |(number, (taken, given)): (usize, (&ptx::Parameter, &Parameter))| {
+        let (bytes, is_float, what, passing) = match given {
+            Parameter::Struct(own) => {
+                (own.bytes.into(), None, format!("a struct of {} bytes", own.bytes), Passing::AsDeclared)
+            }
+            Parameter::Argument(index) => match &arguments[*index] {
+                Argument { tensor: Some(_), .. } if taken.bytes == TensorMap::BYTES as u64 => {
+                    return Ok(Passing::AsDeclared);
+                }
+                Argument { role: Role::Buffer(..) | Role::Scratch { .. }, .. } => {
+                    (8, Some(false), "a pointer".into(), Passing::Pointer)
+                }
+                Argument { dtype, .. } => {
+                    let is_float = Some(!element::is_integer(*dtype));
+                    (dtype.bytes().into(), is_float, format!("a scalar {dtype}"), Passing::AsDeclared)
+                }
+            },
         };
-        if parameter.bytes != bytes || parameter.is_float.is_some_and(|theirs| theirs != is_float) {
-            return Err(format!("takes {parameter} as argument {number}, but `{name}` is {what}"));
+        match taken.bytes == bytes && taken.is_float.zip(is_float).is_none_or(|(theirs, ours)| theirs == ours)
+        {
+            true => Ok(passing),
+            false => {
+                Err(format!("takes {taken} as argument {number}, but `{}` is {what}", given.name(arguments)))
+            }
         }
-    }
-    Ok(())
+    };
+    (1..).zip(module.parameters.iter().zip(given)).map(check).collect()
 }
 
 /// A module may lack the symbol, as one step of several does. One that the setter would miss is an error.
-fn check_constant(module: &Module, argument: &Argument, length: &Formula, values: &[Value]) -> Result<()> {
+fn check_constant(
+    module: &Module,
+    argument: &Argument,
+    length: &Formula,
+    scope: &Scope,
+    values: &[Value],
+) -> Result<()> {
     let Argument { name, dtype, .. } = argument;
-    let needed = length.eval(values)?.as_f64().unwrap_or(0.0) as u64 * u64::from(dtype.bytes());
+    let elements = length.lower_extreme(Op::Max, scope, values)?.eval(&Frame::default());
+    let needed = elements.unwrap_or(0) as u64 * u64::from(dtype.bytes());
     let mangled = format!("{}{name}", name.len());
     for (symbol, bytes) in &module.constants {
         if symbol == name && *bytes < needed {

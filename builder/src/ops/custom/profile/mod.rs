@@ -2,8 +2,9 @@
 
 mod arguments;
 mod program;
-
 mod trials;
+mod triton;
+mod tunables;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -11,18 +12,21 @@ use std::{
 };
 
 use kernelpack::format::{
-    Constant, Dimension, Expr, Interface, KeyDefault, Name, Parameter, ShapeKey, Target, Var,
+    Constant, Dimension, Expr, Frame, Interface, KeyDefault, Name, Op, Parameter, ShapeKey, Target, Var,
 };
 use kernelpack_profiles::GpuSpec;
 
-use self::{arguments::Listed, program::Reader};
+use self::{program::Reader, triton::Functions};
 use super::{
     Custom, Declared,
     compile::parse_target,
     declaration::{Argument, Declaration, Role},
-    formula::{Formula, GPU_NAMES, Reads, Scope, Tunable},
+    divisibility,
+    formula::{Formula, GPU_NAMES, Reads, Scope},
     imported,
     python::{Tree, Value},
+    space::Listing,
+    testing,
 };
 use crate::{
     Result,
@@ -35,24 +39,25 @@ use crate::{
     support::Digest,
 };
 
-const KEYS: [&str; 14] = [
+const KEYS: [&str; 16] = [
     "name",
     "dimensions",
     "compiled",
     "shapes",
     "pinned",
     "tunables",
+    "configurations",
     "restrictions",
     "features",
     "reference",
     "expected",
+    "unverified",
     "imported",
     "target",
     "max_kernels",
     "steps",
 ];
 
-const MAX_TUNABLES: usize = 64;
 /// The most sets of compiled-in values. Each has its own search, kernels and tables.
 const MAX_VARIANTS: usize = 256;
 /// The dimensions whose products and ratios a tree may ask about.
@@ -77,7 +82,6 @@ fn read_group<'a>(
     name: &str,
     gpus: &[GpuSpec],
 ) -> Result<Vec<Request<'a>>> {
-    let (scope, listed) = read_scope(group, fields)?;
     let target = fields.read("target", read_target)?;
     let capabilities = gpus.iter().map(|gpu| properties(gpu).capability);
     let capabilities: BTreeSet<_> =
@@ -89,19 +93,25 @@ fn read_group<'a>(
     // Each capability has kernels of its own, so each gets the whole budget.
     let max_kernels = group::max_kernels(fields)? * if target.is_some() { 1 } else { capabilities.len() };
 
-    let imported = fields.read("imported", |list| imported::read(list, &scope, gpus))?.unwrap_or_default();
+    let own = capabilities.iter().map(|&capability| Target::plain(capability));
+    let targets = target.map_or_else(|| own.collect(), |target| vec![target]);
+    let mut functions = Functions::new(name, &targets);
+    let (mut scope, listing, declared) = read_scope(fields, &mut functions)?;
+
     let pinned = fields.read("pinned", |list| read_shapes(list, &scope))?.unwrap_or_default();
-    let mut shapes = match imported.is_empty() && pinned.is_empty() {
+    let mut shapes = match fields.get("imported").is_none() && pinned.is_empty() {
         true => read_shapes(fields.require("shapes", "[[1024], [65536]]")?, &scope)?,
         false => fields.read("shapes", |list| read_shapes(list, &scope))?.unwrap_or_default(),
     };
+    if !functions.is_empty() {
+        scope.tunables.push(divisibility::tunable(&scope, shapes.iter().chain(&pinned)));
+    }
+    let imported = fields.read("imported", |list| imported::read(list, &scope, gpus))?.unwrap_or_default();
     shapes.extend(imported.values().flat_map(|one| one.times.keys()).map(|shape| (shape.clone(), 1.0)));
     let features = read_features(fields.get("features"), &scope)?;
 
-    let own = capabilities.iter().map(|&capability| Target::plain(capability));
-    let targets = target.map_or_else(|| own.collect(), |target| vec![target]);
     let all_shapes: Vec<_> = shapes.iter().chain(&pinned).map(|(shape, _)| shape).collect();
-    let declaration = Arc::new(read_declaration(fields, name, scope, &listed, &all_shapes, &targets)?);
+    let declaration = Arc::new(read_declaration(fields, scope, listing, &declared, &all_shapes, functions)?);
     let scope = &declaration.scope;
 
     let variant_of = |shape: &Shape| {
@@ -116,11 +126,15 @@ fn read_group<'a>(
     }
     let request = |compiled: Vec<Option<i64>>| {
         let (is_own, values) = (|shape: &Shape| variant_of(shape) == compiled, scope.values(&compiled));
-        let [shapes, pinned] =
-            [&shapes, &pinned].map(|all| Vec::from_iter(all.iter().filter(|one| is_own(&one.0)).cloned()));
         let interface = interface(name, &declaration, &compiled, &values)?;
+        let is_wanted = |(shape, _): &&(Shape, f64)| is_own(shape) && !testing::is_empty(&interface, shape);
+        let [shapes, pinned] =
+            [&shapes, &pinned].map(|all| Vec::from_iter(all.iter().filter(is_wanted).cloned()));
+        if shapes.is_empty() && pinned.is_empty() {
+            return Ok(None);
+        }
         let own = shapes.iter().chain(&pinned).map(|(shape, _)| shape.clone()).collect();
-        let tests = trials::read(fields, &declaration, &listed, &interface, &values, own)?;
+        let tests = trials::read(fields, &declaration, &declared.listed, &interface, &values, own)?;
         let declared = Declared {
             declaration: declaration.clone(),
             features: all_features(&interface, &features, &values)?,
@@ -131,7 +145,7 @@ fn read_group<'a>(
         };
         let operation = Box::new(Custom::new(interface, tests, Some(declared)));
         let pinned = pinned.into_iter().map(|(shape, _)| shape).collect();
-        Ok(Request {
+        Ok(Some(Request {
             operation,
             group,
             named_at: None,
@@ -141,9 +155,14 @@ fn read_group<'a>(
             misaligned: false,
             activated: false,
             widen: None,
-        })
+        }))
     };
-    variants.into_iter().map(request).collect()
+    let requests =
+        variants.into_iter().map(request).filter_map(Result::transpose).collect::<Result<Vec<_>>>()?;
+    match requests.is_empty() {
+        true => Err(group.error("every shape leaves the outputs empty, so there is nothing to tune")),
+        false => Ok(requests),
+    }
 }
 
 /// Each dimension is a required key.
@@ -152,8 +171,15 @@ fn read_shapes(list: Node, scope: &Scope) -> Result<Vec<(Shape, f64)>> {
         Vec::from_iter(scope.dimensions.iter().map(|(name, _)| Name::new(name).as_str())).leak();
     let key = |(&name, var)| ShapeKey::count(name, Var(var), KeyDefault::Required { example: "1024" });
     let keys = Vec::from_iter(header.iter().zip(Interface::FIRST_DIMENSION.0..).map(key)).leak();
-    let format =
-        ShapeFormat { name: "custom", keys, header, has_types: false, choices: &[], weight_advice: None };
+    let format = ShapeFormat {
+        name: "custom",
+        keys,
+        header,
+        has_types: false,
+        least_size: 0,
+        choices: &[],
+        weight_advice: None,
+    };
     ShapeList::read(list, &format)?.sizes()
 }
 
@@ -175,14 +201,22 @@ fn check_name(name: &str, node: Node, taken: &mut Vec<String>) -> Result<()> {
     Ok(())
 }
 
-fn read_scope<'a>(group: Node<'a>, fields: &Fields<'a>) -> Result<(Scope, Vec<Listed<'a>>)> {
-    let listed = arguments::list(
+fn read_scope<'a>(
+    fields: &Fields<'a>,
+    functions: &mut Functions,
+) -> Result<(Scope, Listing, arguments::Declared<'a>)> {
+    let declared = arguments::Declared::read(
         fields.require("arguments", r#"[{ name = "x", type = "f32", access = "inout", length = "n" }]"#)?,
     )?;
-    let alignments: Vec<_> =
-        listed.iter().filter(|one| one.is_buffer()).map(|one| format!("align_{}", one.name)).collect();
-    let mut taken = [&GPU_NAMES.map(String::from)[..], &alignments].concat();
-    let mut scope = Scope { tunables: Vec::new(), dimensions: Vec::new(), alignments, place: group.place() };
+    let alignments: Vec<_> = declared
+        .listed
+        .iter()
+        .filter(|one| one.is_buffer())
+        .map(|one| format!("align_{}", one.name))
+        .collect();
+    let mut taken = [&GPU_NAMES.map(String::from)[..], &alignments, &[divisibility::NAME.into()]].concat();
+    let mut scope =
+        Scope { tunables: Vec::new(), dimensions: Vec::new(), alignments, place: fields.node().place() };
 
     for item in fields.require("dimensions", r#"["n"]"#)?.items()? {
         if scope.dimensions.len() == Interface::MAX_DIMENSIONS {
@@ -197,54 +231,10 @@ fn read_scope<'a>(group: Node<'a>, fields: &Fields<'a>) -> Result<(Scope, Vec<Li
         let dimension = scope.dimensions.iter_mut().find(|dimension| dimension.0 == name);
         dimension.ok_or_else(|| item.error(format_args!("`{name}` is not among the `dimensions`")))?.1 = true;
     }
-    let mut tunables = Vec::new();
-    for (name, list) in fields.read("tunables", Node::entries)?.unwrap_or_default() {
-        if tunables.len() == MAX_TUNABLES {
-            return Err(list.error(format_args!("an operation has {MAX_TUNABLES} tunables at most")));
-        }
-        check_name(name, list, &mut taken)?;
-        tunables.push(Tunable { name: name.into(), values: read_values(list, &scope)? });
-    }
-    Ok((Scope { tunables, ..scope }, listed))
-}
-
-/// A list of values, or an expression that gives one, such as `range(32, 257, 32)`.
-fn read_values(list: Node, scope: &Scope) -> Result<Vec<Value>> {
-    let values = match list.as_text() {
-        None => list.items()?.into_iter().map(read_value).collect::<Result<_>>()?,
-        Some(text) => {
-            let place = scope.place.of(list).narrowed_to(text);
-            match Tree::parse(text, &[]).and_then(|tree| tree.eval(&[])) {
-                Ok(Value::List(items)) if items.iter().all(|item| item.as_f64().is_some()) => items.to_vec(),
-                Err(fault) if text.contains(['(', '[']) => {
-                    return Err(place.error_within(fault.span, fault.cause));
-                }
-                _ => {
-                    return Err(list.error(
-                        "give a list, or an expression for one of numbers, such as \"range(32, 257, 32)\"",
-                    ));
-                }
-            }
-        }
-    };
-    let mut seen = BTreeSet::new();
-    match values
-        .iter()
-        .find(|value| !seen.insert(value.as_f64().map_or(value.to_string(), |number| number.to_string())))
-    {
-        Some(twin) => Err(list.error(format_args!("{twin} is listed twice"))),
-        None if (1..=u16::MAX.into()).contains(&values.len()) => Ok(values),
-        None => Err(list.error(format_args!("a tunable has from 1 to {} values", u16::MAX))),
-    }
-}
-
-fn read_value(node: Node) -> Result<Value> {
-    match (node.as_text(), node.as_integer(), node.as_number()) {
-        (Some(_), ..) => Ok(Value::Text(program::one_line(node)?.into())),
-        (_, Some(integer), _) => Ok(Value::Integer(integer)),
-        (.., Some(real)) if real.is_finite() => Ok(Value::Real(real)),
-        _ => node.flag().map(Value::from).map_err(|_| node.expected("numbers, `true`, `false` or text")),
-    }
+    let main = functions.first(fields)?;
+    let inherited = main.as_ref().map(|function| &function.configurations);
+    let (tunables, listing) = tunables::read(fields, inherited, &scope, &mut taken)?;
+    Ok((Scope { tunables, ..scope }, listing, declared))
 }
 
 fn read_target(node: Node) -> Result<Target> {
@@ -253,22 +243,25 @@ fn read_target(node: Node) -> Result<Target> {
 
 fn read_declaration(
     fields: &Fields,
-    name: &str,
     scope: Scope,
-    listed: &[Listed],
+    listing: Listing,
+    declared: &arguments::Declared,
     shapes: &[&Shape],
-    targets: &[Target],
+    functions: Functions,
 ) -> Result<Declaration> {
-    let arguments = arguments::read(listed, &scope)?;
-    let mut reader = Reader::new(&scope, &arguments, name, fields, shapes, targets)?;
+    let arguments = arguments::read(&declared.listed, &scope)?;
+    let mut reader = Reader::new(&scope, &arguments, &declared.parameters, fields, shapes, functions)?;
     let program = reader.program(fields)?;
     let reference = fields.read("reference", |table| reader.reference(table))?;
-    let digest =
-        Digest::of(&(fields.node().deserialize::<toml::Table>()?.to_string(), reader.finish(listed)?));
+    let digest = Digest::of(&(
+        fields.node().deserialize::<toml::Table>()?.to_string(),
+        reader.finish(&declared.listed)?,
+    ));
     Ok(Declaration {
         restrictions: scope.formulas(fields.get("restrictions"), Reads::Tunables)?,
         target: fields.read("target", read_target)?,
         scope,
+        listing,
         arguments,
         program,
         reference,
@@ -292,26 +285,27 @@ fn interface(
 
     // A length keeps the compiled-in dimensions' names, since one generated function describes all their values.
     let open = declaration.scope.values(&vec![None; compiled.len()]);
+    // A caller cannot know which configuration will run.
+    let longest = |length: &Formula, values| length.lower_extreme(Op::Max, &declaration.scope, values);
     let (mut parameters, mut constants) = (Vec::new(), Vec::new());
-    for Argument { name, dtype, role } in &declaration.arguments {
+    for Argument { name, dtype, role, .. } in &declaration.arguments {
         let (name, dtype) = (Name::new(name), *dtype);
         match role {
             Role::Scalar(_) => parameters.push(Parameter { name, dtype, buffer: None }),
             Role::Buffer(_, access, length) => {
-                let length = length.lower(&open).or_else(|_| length.lower(values))?;
+                let length = longest(length, &open).or_else(|_| longest(length, values))?;
                 parameters.push(Parameter { name, dtype, buffer: Some((*access, length)) });
             }
-            Role::Constant(length) => match (length.eval(values)?, CONSTANT_BYTES / i64::from(dtype.bytes()))
-            {
-                (Value::Integer(elements), most) if (1..=most).contains(&elements) => {
-                    constants.push(Constant { name, dtype, elements: elements as u32 });
-                }
-                (other, most) => {
+            Role::Constant(length) => {
+                let elements = longest(length, values)?.eval(&Frame::default()).unwrap_or(0);
+                let most = CONSTANT_BYTES / i64::from(dtype.bytes());
+                if !(1..=most).contains(&elements) {
                     return Err(length.error(format_args!(
-                        "this gives {other}; a constant has from 1 to {most} elements"
+                        "this gives {elements}; a constant has from 1 to {most} elements"
                     )));
                 }
-            },
+                constants.push(Constant { name, dtype, elements: elements as u32 });
+            }
             Role::Derived(_) | Role::Scratch { .. } => {}
         }
     }

@@ -8,14 +8,19 @@ use std::{
 
 use kernelpack::format::Target;
 
-use super::{arguments::Listed, read_value};
+use super::{
+    arguments::Listed,
+    triton::{self, Functions},
+    tunables::read_value,
+};
 use crate::{
     Error, Result,
     input::toml::{Fields, Node},
     operation::Shape,
     ops::custom::{
         compile::{self, BLOCK_NAMES, Code, Options, Setting, Source},
-        declaration::{Argument, Program, Role, Step},
+        declaration::{Argument, Parameter, Program, Role, Step},
+        divisibility,
         formula::{Formula, Reads, Scope},
         python::Value,
     },
@@ -23,7 +28,7 @@ use crate::{
 };
 
 /// Those of a step, and then those that only the group has. A group with one step is that step.
-pub(super) const KEYS: [&str; 12] = [
+pub(super) const KEYS: [&str; 13] = [
     "source",
     "ptx",
     "entry",
@@ -32,12 +37,13 @@ pub(super) const KEYS: [&str; 12] = [
     "cluster",
     "shared_bytes",
     "arguments",
+    "constexprs",
     "guards",
     "compiler",
     "include",
     "flags",
 ];
-const STEP_KEYS: &[&str] = KEYS.split_at(8).0;
+pub(super) const STEP_KEYS: &[&str] = KEYS.split_at(9).0;
 const MAX_STEPS: usize = 16;
 
 /// The configurations of a source in which its headers are looked for when the profile is read, at most.
@@ -52,37 +58,46 @@ const QUIET_FLAGS: [&str; 2] = ["-w", "--disable-warnings"];
 pub(super) struct Reader<'a> {
     scope: &'a Scope,
     arguments: &'a [Argument],
-    name: &'a str,
+    /// What a step takes unless it names others.
+    parameters: &'a [Parameter],
     options: Options,
     /// Each tunable and each compiled-in dimension, with the values that it takes.
     choices: Vec<(&'a str, Vec<Value>)>,
-    targets: &'a [Target],
     /// The group's own, for the steps that name none.
-    code: Option<Code>,
+    code: Option<Origin>,
     sources: BTreeMap<PathBuf, Arc<Source>>,
+    functions: Functions<'a>,
+}
+
+/// What `source` or `ptx` names.
+#[derive(Clone)]
+enum Origin {
+    Code(Code),
+    /// Which function is read from it depends on the step.
+    Python(PathBuf),
 }
 
 /// Text that is pasted into a source. It must end where its line does.
 pub(super) fn one_line(node: Node<'_>) -> Result<&str> {
-    let text = node.text()?;
-    let breaks_out = text.contains(|c: char| c.is_control() || "\\#;`".contains(c))
-        || text.contains("/*")
-        || text.contains("//");
-    match text.is_empty() || breaks_out {
-        true => Err(node.error("this goes into the source, so it must be one line without a comment, `\\`, `#`, `;` or a backtick")),
-        false => Ok(text),
-    }
+    Some(node.text()?).filter(|text| is_one_line(text)).ok_or_else(|| {
+        node.error("this goes into the source, so it must be one line without a comment, `\\`, `#`, `;` or a backtick")
+    })
+}
+
+pub(super) fn is_one_line(text: &str) -> bool {
+    let breaks_out = |c: char| c.is_control() || "\\#;`".contains(c);
+    !(text.is_empty() || text.contains(breaks_out) || text.contains("/*") || text.contains("//"))
 }
 
 impl<'a> Reader<'a> {
-    /// `shapes` has the profile's, and `targets` all that its kernels are compiled for.
+    /// `shapes` has the profile's.
     pub fn new(
         scope: &'a Scope,
         arguments: &'a [Argument],
-        name: &'a str,
+        parameters: &'a [Parameter],
         group: &Fields,
         shapes: &[&Shape],
-        targets: &'a [Target],
+        functions: Functions<'a>,
     ) -> Result<Self> {
         let items = |key| Ok::<_, Error>(group.read(key, Node::items)?.unwrap_or_default().into_iter());
         let folder = |item: Node| {
@@ -114,7 +129,8 @@ impl<'a> Reader<'a> {
             (name.as_str(), sizes.into_iter().map(Value::Integer).collect())
         });
         let (choices, sources) = (tunables.chain(compiled).collect(), BTreeMap::new());
-        let mut reader = Self { scope, arguments, name, options, choices, targets, code: None, sources };
+        let mut reader =
+            Self { scope, arguments, parameters, options, choices, code: None, sources, functions };
         reader.code = reader.code(group)?;
         Ok(reader)
     }
@@ -122,11 +138,9 @@ impl<'a> Reader<'a> {
     /// The group's program. Its `arguments` are the declarations, and no step's list of names.
     pub fn program(&mut self, group: &Fields) -> Result<Program> {
         let program = self.steps(group, None)?;
-        let is_passed = |index: &usize| program.steps.iter().any(|step| step.arguments.contains(index));
-        let unused =
-            self.arguments.iter().enumerate().find(|(index, one)| {
-                matches!(one.role, Role::Buffer(..) | Role::Scalar(_)) && !is_passed(index)
-            });
+        let unused = self.arguments.iter().enumerate().find(|(index, one)| {
+            matches!(one.role, Role::Buffer(..) | Role::Scalar(_)) && !program.takes(*index)
+        });
         match unused {
             Some((_, argument)) => {
                 Err(self.scope.place.error(format_args!("no step takes `{}`", argument.name)))
@@ -145,12 +159,10 @@ impl<'a> Reader<'a> {
                 read_value(value)?,
             ))
         };
-        let own = fields
-            .read("tunables", Node::entries)?
-            .unwrap_or_default()
-            .into_iter()
-            .map(setting)
-            .collect::<Result<_>>()?;
+        let plain =
+            self.scope.divisibility().map(|tunable| Ok((tunable, Value::Text(divisibility::NOTHING.into()))));
+        let own = fields.read("tunables", Node::entries)?.unwrap_or_default().into_iter().map(setting);
+        let own = plain.into_iter().chain(own).collect::<Result<_>>()?;
         Ok((self.steps(&fields, fields.get("arguments"))?, own))
     }
 
@@ -159,13 +171,18 @@ impl<'a> Reader<'a> {
         let constants =
             self.arguments.iter().zip(listed).filter(|(one, _)| matches!(one.role, Role::Constant(_)));
         for (Argument { name, .. }, Listed { node, .. }) in
-            constants.filter(|_| !matches!(self.code, Some(Code::Ready(..))))
+            constants.filter(|_| !matches!(self.code, Some(Origin::Code(Code::Ready(..)))))
         {
             if !self.sources.is_empty() && !self.sources.values().any(|source| source.may_mention(name)) {
                 return Err(node.error(format_args!("no source has a symbol `{name}`")));
             }
         }
-        Ok(self.sources.values().map(|source| source.digest.clone()).collect())
+        Ok(self
+            .sources
+            .values()
+            .map(|source| source.digest.clone())
+            .chain(self.functions.digests())
+            .collect())
     }
 
     fn steps(&mut self, fields: &Fields, names: Option<Node>) -> Result<Program> {
@@ -174,7 +191,7 @@ impl<'a> Reader<'a> {
         let Some(list) = fields.get("steps") else {
             return Ok(Program { steps: vec![self.step(fields, inherited, names)?], guards });
         };
-        if let Some(stray) = ["entry", "grid", "block", "cluster", "shared_bytes"]
+        if let Some(stray) = ["entry", "grid", "block", "cluster", "shared_bytes", "constexprs"]
             .iter()
             .find_map(|key| fields.get(key))
             .or(names)
@@ -192,21 +209,22 @@ impl<'a> Reader<'a> {
         Ok(Program { steps: list.items()?.into_iter().map(step).collect::<Result<_>>()?, guards })
     }
 
-    fn code(&mut self, fields: &Fields) -> Result<Option<Code>> {
+    fn code(&mut self, fields: &Fields) -> Result<Option<Origin>> {
         match (fields.get("source"), fields.get("ptx")) {
             (Some(_), Some(ptx)) => Err(ptx.error("give either `source` or `ptx`")),
             (None, Some(ptx)) => {
                 compile::count_ready_as_read(ptx.folder(), ptx.text()?, &self.choices);
-                Ok(Some(Code::Ready(ptx.folder().into(), ptx.text()?.into())))
+                Ok(Some(Origin::Code(Code::Ready(ptx.folder().into(), ptx.text()?.into()))))
             }
             (None, None) => Ok(None),
+            (Some(node), None) if triton::is_python(node) => Ok(Some(Origin::Python(node.path()?))),
             (Some(node), None) => {
                 let path = node.path()?;
                 if !self.sources.contains_key(&path) {
                     let source = Source::read(&path, self.options.clone(), &self.samples());
                     self.sources.insert(path.clone(), source.map_err(|error| node.error(error))?.into());
                 }
-                Ok(Some(Code::Source(self.sources[&path].clone())))
+                Ok(Some(Origin::Code(Code::Source(self.sources[&path].clone()))))
             }
         }
     }
@@ -215,47 +233,64 @@ impl<'a> Reader<'a> {
     /// headers a source includes may depend on any of them.
     fn samples(&self) -> Vec<(Vec<Setting<'a>>, Target)> {
         let lengths = self.choices.iter().map(|(_, values)| values.len());
-        let count = lengths.fold(self.targets.len(), usize::max).min(TRACED);
+        let targets = self.functions.targets;
+        let count = lengths.fold(targets.len(), usize::max).min(TRACED);
         let sample = |turn: usize| {
             let place = |length: usize| turn * length / count;
             let settings = self.choices.iter().map(|(name, all)| (*name, all[place(all.len())].to_string()));
-            (settings.collect(), self.targets[place(self.targets.len())])
+            (settings.collect(), targets[place(targets.len())])
         };
         (0..count).map(sample).collect()
     }
 
-    fn step(&self, fields: &Fields, code: Option<Code>, names: Option<Node>) -> Result<Step> {
+    fn step(&mut self, fields: &Fields, origin: Option<Origin>, names: Option<Node>) -> Result<Step> {
         let place = fields.get("entry").or(fields.get("name")).unwrap_or(fields.node());
-        let passed = (0..self.arguments.len())
+        let missing = || fields.node().error("`source` is missing; add, say, `source = \"kernel.cu\"`");
+        let named = names.map(|list| self.named(list)).transpose()?;
+        let (code, parameters, block) = match (origin.ok_or_else(missing)?, fields.get("constexprs")) {
+            (Origin::Python(file), _) => {
+                let (call, parameters) =
+                    triton::bind(self.functions.read(file, fields)?, named, self.arguments, place)?;
+                (Code::Triton(call), parameters, Vec::new())
+            }
+            (Origin::Code(_), Some(stray)) => {
+                return Err(stray.error("`constexprs` is for a Triton function"));
+            }
+            (Origin::Code(code), None) => {
+                (code, named.unwrap_or(self.parameters.to_vec()), self.block(fields)?)
+            }
+        };
+        Ok(Step {
+            code,
+            entry: self.functions.entry(fields)?.into(),
+            grid: self.extents(fields.require("grid", r#""ceil_div(n, 256)""#)?)?,
+            block,
+            cluster: fields.read("cluster", |list| self.cluster(list))?.unwrap_or_default(),
+            shared_bytes: fields.read("shared_bytes", |node| self.scope.formula(node, Reads::All))?,
+            parameters,
+            place: self.scope.place.of(place),
+        })
+    }
+
+    /// A step may name a struct, or any of its members.
+    fn named(&self, list: Node) -> Result<Vec<Parameter>> {
+        let plain = (0..self.arguments.len())
             .filter(|&index| !matches!(self.arguments[index].role, Role::Constant(_)));
-        let argument = |item: Node| {
+        let known: Vec<_> = plain.map(Parameter::Argument).chain(self.parameters.iter().cloned()).collect();
+        let parameter = |item: Node| {
             let given = item.text()?;
-            passed.clone().find(|&index| self.arguments[index].name == given).ok_or_else(|| {
-                let near = closest(given, passed.clone().map(|index| self.arguments[index].name.as_str()));
+            known.iter().find(|one| one.name(self.arguments) == given).cloned().ok_or_else(|| {
+                let near = closest(given, known.iter().map(|one| one.name(self.arguments)));
                 let advice = near.map(|name| format!("; did you mean `{name}`?")).unwrap_or_default();
                 item.error(format_args!(
                     "`{given}` is no buffer or scalar among the group's `arguments`{advice}"
                 ))
             })
         };
-        Ok(Step {
-            code: code.ok_or_else(|| {
-                fields.node().error("`source` is missing; add, say, `source = \"kernel.cu\"`")
-            })?,
-            entry: fields.read("entry", one_line)?.unwrap_or(self.name).into(),
-            grid: self.extents(fields.require("grid", r#""ceil_div(n, 256)""#)?)?,
-            block: self.block(fields)?,
-            cluster: fields.read("cluster", |list| self.cluster(list))?.unwrap_or_default(),
-            shared_bytes: fields.read("shared_bytes", |node| self.scope.formula(node, Reads::All))?,
-            arguments: match names {
-                Some(list) if list.items()?.len() > kernelpack::format::MAX_ARGUMENTS => {
-                    return Err(list.error("these are too many"));
-                }
-                Some(list) => list.items()?.into_iter().map(argument).collect::<Result<_>>()?,
-                None => passed.clone().collect(),
-            },
-            place: self.scope.place.of(place),
-        })
+        match list.items()? {
+            items if items.len() > kernelpack::format::MAX_ARGUMENTS => Err(list.error("these are too many")),
+            items => items.into_iter().map(parameter).collect(),
+        }
     }
 
     fn extents(&self, list: Node) -> Result<Vec<Formula>> {
@@ -264,7 +299,7 @@ impl<'a> Reader<'a> {
     }
 
     fn cluster(&self, list: Node) -> Result<Vec<Formula>> {
-        match self.targets.iter().find(|target| target.capability.major < 9) {
+        match self.functions.targets.iter().find(|target| target.capability.major < 9) {
             Some(old) => Err(list.error(format_args!(
                 "clusters need Hopper or later, and this is compiled for {old}; add `target = \"sm_90\"`"
             ))),

@@ -2,7 +2,7 @@
 
 use kernelpack::{
     DType,
-    format::{Access, Interface},
+    format::{Access, Interface, Op},
 };
 
 use super::arguments::Listed;
@@ -14,7 +14,7 @@ use crate::{
     },
     operation::{Shape, sizes},
     ops::custom::{
-        declaration::Declaration,
+        declaration::{Declaration, Role},
         formula::{Reads, Scope},
         python::Value,
         testing::{self, Data, Example, Number, Tests, Tolerance, encode},
@@ -49,6 +49,15 @@ pub(super) fn read(
         tests.data.push(get("data").map_or(Ok(Data::Random), |node| reader.data(node, dtype))?);
         tests.tolerances.push(get("tolerance").map_or(Ok(Tolerance::usual(dtype)), tolerance)?);
     }
+    for (position, parameter) in interface.parameters.iter().enumerate() {
+        let argument = declaration.arguments.iter().find(|one| one.name == parameter.name.as_str());
+        if let Some(Role::Buffer(_, _, length)) = argument.map(|one| &one.role)
+            && length.reads_tunables(&declaration.scope)
+        {
+            tests.compared.insert(position, length.lower_extreme(Op::Min, &declaration.scope, values)?);
+        }
+    }
+    tests.may_be_unverified = group.read("unverified", Node::flag)?.unwrap_or(false);
     for item in group.read("expected", Node::items)?.unwrap_or_default() {
         tests.examples.extend(reader.example(item)?);
     }
@@ -136,7 +145,8 @@ impl Reader<'_> {
         let fields = table.table(&["shape", "inputs", "outputs"])?;
         let names: Vec<_> = dimensions.iter().map(|dimension| dimension.name.as_str()).collect();
         let list = fields.require("shape", "[100]")?;
-        let shape = list.items()?.into_iter().map(sizes::size).collect::<Result<Shape>>()?;
+        let shape =
+            list.items()?.into_iter().map(|size| sizes::size_from(0, size)).collect::<Result<Shape>>()?;
         if shape.len() != names.len() {
             return Err(list.error(format_args!("a shape is [{}]", names.join(", "))));
         }

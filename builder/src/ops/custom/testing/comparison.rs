@@ -142,7 +142,7 @@ impl Tester {
             let is_out = matches!(self.interface.parameters[position].buffer, Some((Access::Out, _)));
             if is_whole || is_out && !blocks.contains(&Blocks::Few) {
                 let outputs = [&got.outputs[buffer], &right.outputs[buffer]];
-                has_compared |= self.compare(position, outputs, blocks).map_err(blame)?;
+                has_compared |= self.compare(position, case.shape, outputs, blocks).map_err(blame)?;
             }
         }
         let load = |ours: u64, theirs: u64| ours.max(theirs / REFERENCE_FACTOR) as f64 / STEPS as f64;
@@ -180,20 +180,27 @@ impl Tester {
 
     /// Holds one output against the right one. An element that is unwritten counts only where all blocks ran.
     /// Returns whether any was compared.
-    fn compare(&self, position: usize, [got, right]: [&Output; 2], blocks: [Blocks; 2]) -> Result<bool> {
+    fn compare(
+        &self,
+        position: usize,
+        shape: &[i64],
+        [got, right]: [&Output; 2],
+        blocks: [Blocks; 2],
+    ) -> Result<bool> {
         let Parameter { name, dtype, .. } = self.interface.parameters[position];
         let tolerance = self.tests.tolerances.get(position).copied().unwrap_or_default();
         // Two 64-bit integers can differ and still be the same float.
         let is_exact = element::is_integer(dtype) && tolerance.around(1.0) == 0.0;
         let is_known = |side: usize, bytes: &[u8]| blocks[side] == Blocks::All || !is_unwritten(bytes);
         let (size, mut has_compared) = (dtype.bytes() as usize, false);
+        let elements = self.tests.compared_elements(position, shape);
         for start in got.starts().chain(right.starts()).collect::<BTreeSet<_>>() {
             if got.from(start) == right.from(start) {
                 has_compared = true;
                 continue;
             }
             let pairs = got.from(start).chunks_exact(size).zip(right.from(start).chunks_exact(size));
-            for (index, (ours, theirs)) in (start / size as u64..).zip(pairs) {
+            for (index, (ours, theirs)) in (start / size as u64..elements).zip(pairs) {
                 if !is_known(0, ours) || !is_known(1, theirs) {
                     continue;
                 }

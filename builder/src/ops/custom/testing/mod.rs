@@ -12,8 +12,8 @@ use std::{
 };
 
 use kernelpack::{
-    Custom, DType, Gpu, Source,
-    format::{Access, Call, Configuration, Frame, Interface, Kernel, Name, Var},
+    Custom, DType, Gpu,
+    format::{Access, Call, Configuration, Expr, Frame, Interface, Kernel, Name, Operand, Parameter, Var},
 };
 use serde::{Deserialize, Serialize};
 
@@ -40,6 +40,8 @@ const EMULATED_ELEMENTS: u64 = 1 << 20;
 /// The most bytes that the host makes for one call's buffers. It keeps a few copies.
 const MAX_BYTES: u64 = 1 << 30;
 
+const UNVERIFIED_ADVICE: &str = "; build on a GPU, or set `unverified = true` to pack it unchecked";
+
 /// A plain kernel's configuration and PTX.
 pub(super) type Reference = (Configuration, Vec<Kernel<String>>);
 
@@ -54,6 +56,12 @@ pub(super) struct Tests {
     pub listed: Vec<Shape>,
     pub examples: Vec<Example>,
     pub reference: Option<Reference>,
+    /// By the parameter's position, how many elements count of a buffer that some configurations pad further.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub compared: BTreeMap<usize, Expr>,
+    /// The user's word that what the emulator cannot run may be packed all the same.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub may_be_unverified: bool,
 }
 
 /// One call with its right results, from the user's arrays.
@@ -95,8 +103,25 @@ pub(super) fn lengths(interface: &Interface, shape: &[i64]) -> Option<Vec<u64>> 
     interface.buffers().map(|(.., length)| length.eval(&frame)?.try_into().ok()).collect()
 }
 
+pub(super) fn operands(interface: &Interface, shape: &[i64]) -> Option<Vec<Operand>> {
+    let operand = |((&Parameter { name, dtype, .. }, ..), elements): ((&Parameter, _, _), u64)| Operand {
+        name: name.as_str(),
+        dtype,
+        elements,
+        alignment: dtype.bytes(),
+        optional: false,
+    };
+    Some(interface.buffers().zip(lengths(interface, shape)?).map(operand).collect())
+}
+
 pub(super) fn elements(interface: &Interface, shape: &[i64]) -> Option<u64> {
     Some(lengths(interface, shape)?.into_iter().fold(0, u64::saturating_add))
+}
+
+/// Whether a call has nothing to write.
+pub(super) fn is_empty(interface: &Interface, shape: &[i64]) -> bool {
+    let frame = frame(shape);
+    interface.buffers().all(|(_, access, length)| access == Access::In || length.eval(&frame) == Some(0))
 }
 
 /// The smallest first, and each once.
@@ -174,6 +199,11 @@ impl Tests {
         sort(interface, &mut self.listed);
     }
 
+    fn compared_elements(&self, position: usize, shape: &[i64]) -> u64 {
+        let elements = self.compared.get(&position).and_then(|length| length.eval(&frame(shape)));
+        elements.map_or(u64::MAX, |elements| elements.max(0) as u64)
+    }
+
     fn period(&self, case: Case, position: usize, dtype: DType, elements: u64) -> Result<Vec<u8>> {
         let own = case.example.and_then(|example| example.inputs.get(&position));
         let data = own.or(self.data.get(position)).unwrap_or(&Data::Random);
@@ -221,13 +251,16 @@ impl Tester {
 
     /// Runs a configuration on small shapes and on the profile's, and returns on how many it was compared.
     pub fn verify(&self, bundle: &LaunchBundle, device: &Device) -> Result<usize> {
+        if !device.is_real() && self.is_unverified(&bundle.ptx(), &device.gpu()) {
+            return Ok(0);
+        }
         Ok(self.verify_small(bundle, device)? + self.verify_large(bundle, device)?)
     }
 
     /// Runs a configuration on each of its trials, and returns how many there were.
     pub fn verify_small(&self, bundle: &LaunchBundle, device: &Device) -> Result<usize> {
-        if !matches!(device, Device::Attached(gpu) if gpu.source() != Source::Emulated) {
-            self.check_emulated(bundle, &Emulator::new(device.gpu()))?;
+        if !device.is_real() {
+            self.check_emulated(&bundle.ptx(), &Emulator::new(device.gpu()))?;
         }
         let (configuration, gpu) = (&bundle.configuration, device.gpu());
         let (mut cases, own);
@@ -253,12 +286,19 @@ impl Tester {
         Ok(cases.len())
     }
 
+    /// Whether only a GPU could check a configuration, and the user has allowed for that.
+    pub fn is_unverified(&self, ptx: &[&[u8]], gpu: &Gpu) -> bool {
+        self.tests.may_be_unverified && self.check_emulated(ptx, &Emulator::new(*gpu)).is_err()
+    }
+
     /// An error that names the instruction, if the emulator lacks one of a configuration's or of the reference's.
-    pub fn check_emulated(&self, bundle: &LaunchBundle, emulator: &Emulator) -> Result<()> {
-        bundle.kernels.iter().try_for_each(|kernel| emulator.read(&kernel.ptx))?;
+    pub fn check_emulated(&self, ptx: &[&[u8]], emulator: &Emulator) -> Result<()> {
+        let read =
+            |ptx| emulator.read(ptx).map_err(|error| Error::failed(format!("{error}{UNVERIFIED_ADVICE}")));
+        ptx.iter().copied().try_for_each(read)?;
         let mut reference = self.tests.reference.iter().flat_map(|(_, kernels)| kernels);
         let place = format!("the reference of `{}`", self.interface.name);
-        reference.try_for_each(|kernel| emulator.read(kernel.ptx.as_bytes())).or_input(place)
+        reference.try_for_each(|kernel| read(kernel.ptx.as_bytes())).or_input(place)
     }
 
     fn admits(&self, configuration: &Configuration, case: Case, gpu: &Gpu) -> bool {
@@ -370,7 +410,8 @@ impl Tester {
             self.run_reference(Case::plain(shape), &device).map_err(|error| error.at("the reference"))?;
         for (position, buffer) in self.outputs() {
             let Some(contents) = &mut data.operands[buffer] else { continue };
-            let (elements, size) = (contents.elements as usize, contents.dtype.bytes() as usize);
+            let elements = contents.elements.min(self.tests.compared_elements(position, shape)) as usize;
+            let size = contents.dtype.bytes() as usize;
             let expected =
                 |index| self.expected(position, &results.outputs[buffer].from((index * size) as u64)[..size]);
             let spots = (0..elements).rev().step_by((elements / SPOT_CHECKS) | 1);

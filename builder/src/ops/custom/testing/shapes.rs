@@ -30,7 +30,7 @@ pub(super) fn small(
     let mut shapes = Vec::new();
     let all = (first.iter().map(ragged).chain(first.iter().cloned()))
         .chain(free.iter().filter_map(long))
-        .chain(first.iter().map(|shape| change(shape, &|_, _| 1)))
+        .chain(first.iter().map(|shape| change(shape, &|_, size| size.min(1))))
         .chain(rest.iter().flat_map(|shape| [ragged(shape), shape.clone()]));
     for shape in all.filter(|shape| elements(shape).is_some()) {
         shapes.extend(Some(shape).filter(|shape| !shapes.contains(shape)));

@@ -1,0 +1,136 @@
+//! A group's `tunables`, and its list of `configurations`.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use kernelpack::Capability;
+
+use super::{check_name, program};
+use crate::{
+    Result,
+    input::toml::{Fields, Node},
+    ops::custom::{
+        formula::{Scope, Tunable},
+        python::{Tree, Value},
+        space::{Listing, Row},
+    },
+};
+
+const MAX_TUNABLES: usize = 64;
+const MAX_CONFIGURATIONS: usize = 1024;
+
+/// Each key with its value.
+type Configuration = Vec<(String, Value)>;
+pub(super) type Lists = BTreeMap<Capability, Vec<Configuration>>;
+
+/// The keys of the configurations come first. `inherited` has those of a Triton function, which count unless the group
+/// lists its own. A key of those that is under `tunables` too gets its values there.
+pub(super) fn read(
+    group: &Fields,
+    inherited: Option<&Lists>,
+    scope: &Scope,
+    taken: &mut Vec<String>,
+) -> Result<(Vec<Tunable>, Listing)> {
+    let free = group.read("tunables", Node::entries)?.unwrap_or_default();
+    let place = group.get("configurations").or(group.get("source")).unwrap_or(group.node());
+    let lists = match (group.get("configurations"), inherited) {
+        (Some(list), _) if list.as_text().is_none() => {
+            Lists::from([(Capability::new(0, 0), read_list(list)?)])
+        }
+        (Some(list), None) => return Err(list.error("only a Triton file has such a list; write it out here")),
+        (_, inherited) => {
+            let mut lists = inherited.cloned().unwrap_or_default();
+            lists
+                .values_mut()
+                .flatten()
+                .for_each(|one| one.retain(|(key, _)| free.iter().all(|own| own.0 != key)));
+            lists
+        }
+    };
+    let (mut tunables, listing) = tabulate(&lists).map_err(|cause| place.error(cause))?;
+    tunables.iter().try_for_each(|tunable| check_name(&tunable.name, place, taken))?;
+    for (name, list) in free {
+        check_name(name, list, taken)?;
+        tunables.push(Tunable { name: name.into(), values: read_values(list, scope)? });
+        if tunables.len() > MAX_TUNABLES {
+            return Err(list.error(format_args!("an operation has {MAX_TUNABLES} tunables at most")));
+        }
+    }
+    Ok((tunables, listing))
+}
+
+fn read_list(list: Node) -> Result<Vec<Configuration>> {
+    let setting = |(key, value): (&str, Node)| Ok((key.to_owned(), read_value(value)?));
+    list.items()?.into_iter().map(|item| item.entries()?.into_iter().map(setting).collect()).collect()
+}
+
+/// A tunable for each key, with the values that it has anywhere.
+fn tabulate(lists: &Lists) -> Result<(Vec<Tunable>, Listing), String> {
+    let Some(first) = lists.values().flatten().next() else { return Ok(Default::default()) };
+    if first.len() > MAX_TUNABLES || lists.values().any(|list| list.len() > MAX_CONFIGURATIONS) {
+        return Err(format!("a list has {MAX_CONFIGURATIONS} configurations of {MAX_TUNABLES} keys at most"));
+    }
+    let mut tunables: Vec<_> =
+        first.iter().map(|(key, _)| Tunable { name: key.clone(), values: Vec::new() }).collect();
+    let mut row = |(number, one): (usize, &Configuration)| {
+        let position = |Tunable { name, values }: &mut Tunable| {
+            let (_, value) = one.iter().find(|(key, _)| key == name)?;
+            let position =
+                values.iter().position(|known| spelled(known) == spelled(value)).unwrap_or(values.len());
+            values.extend((position == values.len()).then(|| value.clone()));
+            Some(position as u16)
+        };
+        let row =
+            tunables.iter_mut().map(position).collect::<Option<Row>>().filter(|_| one.len() == first.len());
+        row.ok_or_else(|| format!("configuration {number} has other keys than the first"))
+    };
+    let rows = |(gpu, list): (&Capability, &Vec<_>)| {
+        Ok((*gpu, (1..).zip(list).map(&mut row).collect::<Result<_, _>>()?))
+    };
+    let listing = Listing(lists.iter().map(rows).collect::<Result<_, String>>()?);
+    Ok((tunables, listing))
+}
+
+/// The same for equal numbers.
+fn spelled(value: &Value) -> String {
+    value.as_f64().map_or(value.to_string(), |number| number.to_string())
+}
+
+/// A list of values, or an expression that gives one, such as `range(32, 257, 32)`.
+fn read_values(list: Node, scope: &Scope) -> Result<Vec<Value>> {
+    let values = match list.as_text() {
+        None => list.items()?.into_iter().map(read_value).collect::<Result<_>>()?,
+        Some(text) => {
+            let place = scope.place.of(list).narrowed_to(text);
+            match Tree::parse(text, &[]).and_then(|tree| tree.eval(&[])) {
+                Ok(Value::List(items)) if items.iter().all(is_plain) => items.to_vec(),
+                Err(fault) if text.contains(['(', '[']) => {
+                    return Err(place.error_within(fault.span, fault.cause));
+                }
+                _ => {
+                    return Err(
+                        list.error("give a list, or an expression for one, such as \"range(32, 257, 32)\"")
+                    );
+                }
+            }
+        }
+    };
+    let mut seen = BTreeSet::new();
+    match values.iter().find(|value| !seen.insert(spelled(value))) {
+        Some(twin) => Err(list.error(format_args!("{twin} is listed twice"))),
+        None if (1..=u16::MAX.into()).contains(&values.len()) => Ok(values),
+        None => Err(list.error(format_args!("a tunable has from 1 to {} values", u16::MAX))),
+    }
+}
+
+fn is_plain(value: &Value) -> bool {
+    value.as_f64().is_some() || matches!(value, Value::Text(text) if program::is_one_line(text))
+}
+
+pub(super) fn read_value(node: Node) -> Result<Value> {
+    match (node.as_text(), node.as_integer(), node.as_number()) {
+        (Some(_), ..) => Ok(Value::Text(program::one_line(node)?.into())),
+        (_, Some(integer), _) => Ok(Value::Integer(integer)),
+        (.., Some(real)) if real.is_finite() => Ok(Value::Real(real)),
+        _ => node.flag().map(Value::from).map_err(|_| node.expected("numbers, `true`, `false` or text")),
+    }
+}

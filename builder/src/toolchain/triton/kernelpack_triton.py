@@ -1,0 +1,199 @@
+"""Describes or compiles one `@triton.jit` function, with no GPU. `mod.rs` has the requests and the replies.
+
+Arguments: `describe` or `compile`, the request's file, and the reply's.
+"""
+
+import dataclasses
+import json
+import sys
+import sysconfig
+import traceback
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import kernelpack_loader
+import triton
+from triton.backends.compiler import GPUTarget
+from triton.backends.nvidia.compiler import CUDAOptions
+
+# These are left out of the configurations, unless one has another value.
+USUAL_OPTIONS = {"num_ctas": 1, "maxnreg": None}
+
+
+class BadInput(Exception):
+    """A fault of the profile or of the file, and not of one configuration."""
+
+
+class AbsentGpu:
+    """Answers, in place of Triton's driver, which GPU there is."""
+
+    def __init__(self, target: GPUTarget) -> None:
+        self.target = target
+
+    def get_current_target(self) -> GPUTarget:
+        return self.target
+
+    def get_benchmarker(self) -> None:
+        return None
+
+
+def spelled(value: object) -> object:
+    """A value as a profile would have it."""
+    if isinstance(value, bool):
+        return int(value)
+    return value if isinstance(value, (int, float, str)) else " ".join(str(getattr(value, "__name__", value)).split())
+
+
+def explained(error: BaseException) -> str:
+    """The message, after the innermost line that is the user's."""
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if is_users(frame.filename)]
+    place = "".join(f"{Path(frame.filename).name}, line {frame.lineno}: " for frame in frames[-1:])
+    cause = f"\n{explained(error.__cause__)}" if error.__cause__ else ""
+    return place + "".join(traceback.format_exception_only(error)).strip() + cause
+
+
+def is_users(file: str) -> bool:
+    folders = [Path(__file__).parent, Path(triton.__file__).parent.parent]
+    folders += [Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib", "platlib")]
+    return Path(file).is_file() and not any(map(Path(file).is_relative_to, folders))
+
+
+class Function:
+    """A function, with what its decorators say."""
+
+    def __init__(self, request: dict[str, Any]) -> None:
+        self.target = GPUTarget("cuda", request["capability"], 32)
+        triton.runtime.driver.set_active(AbsentGpu(self.target))
+        name, listed = request["name"], request["configurations"]
+        expressions = [*request["constexprs"].values(), listed or "None"]
+        try:
+            capability = divmod(self.target.arch, 10)
+            self.module: ModuleType = kernelpack_loader.load(Path(request["file"]), name, expressions, capability)
+            self.configs: list[Any] = list(eval(listed, vars(self.module))) if listed else []
+        except Exception as error:
+            raise BadInput(explained(error)) from None
+        if not all(isinstance(config, triton.Config) for config in self.configs):
+            raise BadInput(f"`{listed}` is no list of `triton.Config`")
+
+        self.jit: Any = getattr(self.module, name, None)
+        self.heuristics: dict[str, Any] = {}
+        while isinstance(self.jit, (triton.runtime.Autotuner, triton.runtime.Heuristics)):
+            self.configs = self.configs or getattr(self.jit, "configs", [])
+            self.heuristics |= getattr(self.jit, "values", {})
+            self.jit = self.jit.fn
+        if not isinstance(self.jit, triton.JITFunction):
+            raise BadInput(f"the file has no `@triton.jit` function `{name}`; name one with `entry`")
+
+    def configurations(self) -> list[dict[str, Any]]:
+        """Each with a value for every key that any has."""
+        given = [config.all_kwargs() for config in self.configs]
+        defaults = USUAL_OPTIONS | {one.name: one.default for one in self.jit.params if one.has_default}
+        keys = dict.fromkeys(key for one in given for key in one if (key, one[key]) not in USUAL_OPTIONS.items())
+        return [{key: one.get(key, defaults.get(key)) for key in keys} for one in given]
+
+    def describe(self) -> dict[str, Any]:
+        files = {getattr(module, "__file__", None) or "" for module in [self.module, *sys.modules.values()]}
+        parameters = [
+            {
+                "name": one.name,
+                "is_constexpr": one.is_constexpr,
+                "is_specialised": not one.do_not_specialize,
+                "is_aligned": not one.do_not_specialize and not one.do_not_specialize_on_alignment,
+            }
+            for one in self.jit.params
+        ]
+        return {
+            "version": triton.__version__,
+            "key": self.jit.cache_key,
+            "files": sorted(file for file in files if file.endswith(".py") and is_users(file)),
+            "parameters": parameters,
+            "configurations": [[(key, spelled(one[key])) for key in one] for one in self.configurations()],
+        }
+
+    def values(self, request: dict[str, Any]) -> dict[str, Any]:
+        """All that is known of a launch before the call, by name."""
+        listed = self.configurations()
+        values = dict(listed[0]) if listed else {}
+        for name, value in request["settings"].items():
+            values[name] = next((one[name] for one in listed if name in one and spelled(one[name]) == value), value)
+        for name, argument in request["arguments"].items():
+            if argument["constant"] is not None:
+                values[name] = argument["constant"]
+        for name, expression in request["constexprs"].items():
+            if name not in self.jit.arg_names and name not in CUDAOptions.__dataclass_fields__:
+                raise BadInput(f"`constexprs` has `{name}`, which is no parameter and none of Triton's options")
+            try:
+                values[name] = eval(expression, vars(self.module) | values)
+            except Exception as error:
+                raise BadInput(f"the constexpr `{name}`: {explained(error)}") from None
+        for name in (name for name in self.heuristics if name not in values):
+            try:
+                values[name] = self.heuristics[name](values)
+            except KeyError as error:
+                raise BadInput(
+                    f"the heuristic for `{name}` reads {error}, which only a call gives; make `{name}` a tunable, and "
+                    "say in `guards` where each of its values holds"
+                ) from None
+        return {one.name: one.default for one in self.jit.params if one.has_default} | values
+
+    def source(self, arguments: dict[str, Any], values: dict[str, Any]) -> Any:
+        signature, constexprs, attributes = {}, {}, {}
+        for one in self.jit.params:
+            argument = arguments.get(one.name)
+            if argument and argument["constant"] is None:
+                signature[one.name] = argument["type"]
+                if one.annotation_type not in ("", argument["type"]) and argument["type"][0] in "iufb":
+                    raise BadInput(f"`{one.name}` is annotated as {one.annotation_type}; give it that `type`")
+                if argument["is_divisible"]:
+                    attributes[one.num,] = [["tt.divisibility", 16]]
+            elif one.name in values:
+                signature[one.name], constexprs[one.name] = "constexpr", values[one.name]
+            else:
+                key = "constexprs` or `tunables" if one.is_constexpr else "arguments"
+                raise BadInput(f"nothing gives the parameter `{one.name}`; add it to `{key}`")
+        return triton.compiler.ASTSource(self.jit, signature, constexprs, attributes)
+
+    def compile(self, request: dict[str, Any]) -> dict[str, Any]:
+        values = self.values(request)
+        options = {name: values[name] for name in CUDAOptions.__dataclass_fields__ if values.get(name) is not None}
+        if options.get("launch_cooperative_grid"):
+            raise BadInput("a pack cannot launch a cooperative grid")
+        if request["ptx_version"]:
+            own = triton.backends.nvidia.compiler.get_ptx_version_from_options(CUDAOptions(), self.target.arch)
+            options.setdefault("ptx_version", min(own, request["ptx_version"]))
+        kernel = triton.compile(self.source(request["arguments"], values), self.target, options)
+
+        from triton.tools.tensor_descriptor import TensorDescriptor
+
+        meta, fields = kernel.metadata, {field.name for field in dataclasses.fields(TensorDescriptor)}
+        cluster = list(getattr(meta, "cluster_dims", (meta.num_ctas, 1, 1)))
+        return {
+            "entry": meta.name,
+            "ptx": kernel.asm["ptx"],
+            "launch": {
+                "threads": 32 * meta.num_warps,
+                "shared_bytes": meta.shared,
+                "cluster": cluster,
+                "scratch_bytes": [meta.global_scratch_size] + [0] * hasattr(meta, "profile_scratch_size"),
+            },
+            "maps": [{"swizzle": one["swizzle"], "box_sizes": one["block_size"]} for one in meta.tensordesc_meta or []],
+            "descriptor_flags": len(fields & {"padding", "round_f32_to_tf32"}),
+        }
+
+
+def answer(action: str, request: dict[str, Any]) -> dict[str, Any]:
+    try:
+        function = Function(request)
+        return {"done": function.describe() if action == "describe" else function.compile(request)}
+    except BadInput as error:
+        return {"bad_input": str(error)}
+    except (triton.CompilationError, AssertionError) as error:
+        return {"refused": explained(error)}
+    except Exception as error:
+        return {"failed": explained(error)}
+
+
+if __name__ == "__main__":
+    action, request, reply = sys.argv[1:]
+    Path(reply).write_text(json.dumps(answer(action, json.loads(Path(request).read_bytes()))))
