@@ -1,11 +1,15 @@
 //! The manual's commands and profiles. Its Rust is compiled by `kernelpack-tests`.
 
-use std::fs;
+use std::{fs, path::PathBuf};
 
+use kernelpack::Pack;
 use kernelpack_builder::profile::Profile;
 use kernelpack_profiles::GpuSpec;
 
-use crate::{custom::with_toolchain, sandbox::Sandbox};
+use crate::{
+    custom::{triton::with_triton, with_toolchain},
+    sandbox::Sandbox,
+};
 
 const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
 
@@ -69,4 +73,18 @@ fn its_own_kernel_builds_into_the_pack_that_its_rust_is_compiled_against() {
     sandbox.write("kernels.toml", &blocks(PAGE, "toml")[0]);
     commands(PAGE).iter().filter(|line| *line != "toolchain install").for_each(|line| _ = sandbox.text(line));
     sandbox.text(&format!("check kernels.toml '{ROOT}/tests/examples/kernels.kpack'"));
+}
+
+#[test]
+fn its_triton_kernel_is_the_same_operation() {
+    const PAGE: &str = "docs/triton.md";
+    let Some(sandbox) = with_triton() else { return };
+    sandbox.write("axpy.py", &blocks(PAGE, "python")[0]);
+    sandbox.write("kernels.toml", &blocks(PAGE, "toml")[0]);
+    commands(PAGE).iter().filter(|line| *line != "toolchain install").for_each(|line| _ = sandbox.text(line));
+    let interface = |pack: PathBuf| Pack::open(pack).unwrap().directory().operations[0].0.clone();
+    assert_eq!(
+        interface(sandbox.path("kernels.kpack")),
+        interface(format!("{ROOT}/tests/examples/kernels.kpack").into())
+    );
 }

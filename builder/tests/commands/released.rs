@@ -1,14 +1,14 @@
-//! What scripts and profiles for the first release use, and every later one must take. Only add to these lists.
+//! What scripts and profiles for a release use, and every later one must take. Only add to these lists.
 
 use kernelpack::DType;
-use kernelpack_builder::profile::Profile;
+use kernelpack_builder::{log::Log, profile::Profile};
 
-use crate::sandbox::Sandbox;
+use crate::{custom::triton::with_triton, sandbox::Sandbox};
 
 #[test]
 fn its_commands_have_their_flags() {
     let sandbox = Sandbox::new();
-    for line in include_str!("files/v1-flags.txt").lines() {
+    for line in include_str!("files/v1-flags.txt").lines().chain(include_str!("files/v2-flags.txt").lines()) {
         let (command, flags) = line.split_once(':').unwrap();
         let help = sandbox.text(&format!("{command} -h"));
         let options = help.lines().filter(|line| line.trim_start().starts_with('-'));
@@ -35,6 +35,34 @@ fn a_profile_with_every_key_of_it_is_read() {
 }
 
 #[test]
+fn a_profile_with_every_key_of_the_second_is_read() {
+    let Some(sandbox) = with_triton() else { return };
+    sandbox.write("constants.toml", include_str!("files/v2-constants.toml"));
+    let config = r#"{"model_type": "llama", "hidden_size": 64, "intermediate_size": 128, "num_attention_heads": 2,
+        "num_hidden_layers": 1, "vocab_size": 100, "max_position_embeddings": 16, "dtype": "float16"}"#;
+    sandbox.write("config.json", config);
+    sandbox.write("v2.toml", include_str!("files/v2-profile.toml"));
+    sandbox.text("sweep v2.toml --log v2.log --timing model --dry-run --signature rope");
+}
+
+/// It has a table of each operation that the second release added, in the first version's lines. Never change it.
+#[test]
+fn a_log_of_the_second_opens_whole() {
+    let sandbox = Sandbox::new();
+    sandbox.write("v1-layers.log.gz", include_bytes!("files/v1-layers.log.gz"));
+    let log = Log::read(&[sandbox.path("v1-layers.log.gz")]).unwrap();
+    assert_eq!((log.subjects().count(), log.timings().count()), (17, 3262));
+    let times = log
+        .timings()
+        .filter(|(subject, ..)| subject.signature == "rope/f32")
+        .map(|(_, shape, _, time)| (shape, time));
+    assert_eq!(
+        times.map(|(shape, time)| (shape.to_vec(), time.map(u64::from))).max(),
+        Some((vec![8, 4, 64, 32, 0, 0], Some(3663)))
+    );
+}
+
+#[test]
 fn its_json_has_its_fields() {
     let sandbox = Sandbox::with_pack();
     let gemm = "p.kpack gemm --shape 8,1024,256 --layout NT --dtype f16";
@@ -53,7 +81,9 @@ fn its_json_has_its_fields() {
         ),
         (format!("dump {gemm}"), "entry params ptx"),
         ("check p.toml p.kpack".into(), "stale causes is_measured"),
-        ("verify p.kpack".into(), "configurations problems failures"),
+        ("inspect p.kpack".into(), "tables/0/verified_on_gpu tables/0/unverified"),
+        (format!("explain {gemm}"), "schedule/tile schedule/busiest_multiply_adds"),
+        ("verify p.kpack".into(), "configurations problems failures code caveats untried unverified"),
     ] {
         let json = sandbox.json(&command);
         fields

@@ -1,12 +1,14 @@
 //! A folder to run the command in, with no GPU, no assembler and no cache but those that a test gives it.
 
-use std::{ffi::OsString, fs, os::unix::fs::PermissionsExt, path::PathBuf, process::Command, sync::OnceLock};
+use std::{
+    env, ffi::OsString, fs, os::unix::fs::PermissionsExt, path::PathBuf, process::Command, sync::OnceLock,
+};
 
 use kernelpack::DType;
 use kernelpack_builder::array::Array;
 use kernelpack_standin::Settings;
 use serde_json::Value;
-use tempfile::TempDir;
+use tempfile::{NamedTempFile, TempDir};
 
 /// Three small tables. The T4's spaces are the smallest that have tensor cores.
 pub const PROFILE: &str = r#"
@@ -86,6 +88,11 @@ impl Sandbox {
     }
 
     pub fn write(&self, name: &str, bytes: impl AsRef<[u8]>) {
+        // `tests/fuzz/run` collects the tests' files in that folder.
+        if let Some(seeds) = env::var_os("FUZZ_SEEDS") {
+            let seed = NamedTempFile::new_in(seeds).unwrap().keep().unwrap().1;
+            fs::write(seed, &bytes).unwrap();
+        }
         fs::write(self.path(name), bytes).unwrap();
     }
 

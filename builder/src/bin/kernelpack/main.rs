@@ -171,3 +171,27 @@ fn main() -> ExitCode {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    /// clap lets it take the global one's place, and then panics over its type.
+    #[test]
+    fn no_subcommand_has_a_flag_like_a_global_one_above_it() {
+        fn check(command: &clap::Command, above: &[&clap::Arg]) {
+            for (own, global) in
+                command.get_arguments().flat_map(|own| above.iter().map(move |one| (own, one)))
+            {
+                assert!(
+                    own.get_id() != global.get_id() && own.get_long() != global.get_long(),
+                    "{command} {own:?}"
+                );
+            }
+            let globals = command.get_arguments().filter(|one| one.is_global_set());
+            let above = Vec::from_iter(above.iter().copied().chain(globals));
+            command.get_subcommands().for_each(|one| check(one, &above));
+        }
+        check(&super::Cli::command(), &[]);
+    }
+}

@@ -138,8 +138,7 @@ impl Draft<'_> {
             Parameter::Struct(own) => {
                 let mut members = Vec::new();
                 for &(offset, index) in &own.members {
-                    members
-                        .extend(self.argument(index, passing)?.pop().map(|one| (offset, one)));
+                    members.extend(self.argument(index, passing)?.pop().map(|one| (offset, one)));
                 }
                 Ok(format::Argument::structure(own.bytes, members))
             }

@@ -49,8 +49,9 @@ struct BySizes {
     #[arg(long, value_name = "M,N,K[,GROUPS]", value_parser = flags::shape)]
     shape: [usize; 4],
     /// q4_0, q8_0, q4_k, q5_k, q6_k, u4 or u8
-    #[arg(long)]
-    format: WeightFormat,
+    // `dump` has a `--format` of its own.
+    #[arg(long, value_name = "FORMAT")]
+    weight_format: WeightFormat,
     /// The type of A
     #[arg(long, default_value = "f16")]
     dtype: DType,
@@ -66,7 +67,7 @@ struct ByArrays {
     weights: PathBuf,
 
     /// q4_0, q8_0, q4_k, q5_k, q6_k, u4 or u8
-    #[arg(long)]
+    #[arg(long, alias = "weight-format")]
     format: WeightFormat,
 
     /// For u4 and u8, as [n, groups along k]. A weight is (value - zero) * scale
@@ -90,7 +91,7 @@ impl Flags for BySizes {
 
     fn read(self, _: &Pack) -> Result<Call> {
         let [m, n, k, groups] = self.shape;
-        let gemm = Gemm::new(self.dtype, m, n, k).quantized(usual(self.format, k));
+        let gemm = Gemm::new(self.dtype, m, n, k).quantized(usual(self.weight_format, k));
         operation::lower(&self.settings.apply(if groups == 1 { gemm } else { gemm.grouped(groups) }))
     }
 }

@@ -79,6 +79,6 @@ def load(path: Path, function: str, expressions: Iterable[str], capability: tupl
     body, names = needed(ast.parse(path.read_bytes(), str(path)).body, function, others)
     if "torch" in names:
         # Lists of configurations ask it which GPU they are for.
-        setattr(importlib.import_module("torch.cuda"), "get_device_capability", lambda *_: capability)
-    exec(compile(ast.Module(body, []), str(path), "exec"), vars(module))
+        vars(importlib.import_module("torch.cuda"))["get_device_capability"] = lambda *_: capability
+    exec(compile(ast.Module(body, []), str(path), "exec"), vars(module))  # noqa: S102 - the profile names it
     return module

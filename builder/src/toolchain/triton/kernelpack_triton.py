@@ -3,6 +3,9 @@
 Arguments: `describe` or `compile`, the request's file, and the reply's.
 """
 
+# The user's code may raise anything, and each such error becomes a message.
+# ruff: noqa: BLE001
+
 import dataclasses
 import json
 import sys

@@ -115,13 +115,9 @@ fn listed_configurations_combine_only_with_the_other_tunables() {
     sandbox.write("p.toml", &profile);
     sandbox.text("sweep p.toml --log p.log --no-ptxas");
     let log = sandbox.text("export p.log -o /dev/stdout");
-    for (params, is_listed) in [
-        (",32,1,5,", true),
-        (",32,1,6,", true),
-        (",64,2,5,", true),
-        (",32,2,", false),
-        (",64,1,", false),
-    ] {
+    for (params, is_listed) in
+        [(",32,1,5,", true), (",32,1,6,", true), (",64,2,5,", true), (",32,2,", false), (",64,1,", false)]
+    {
         assert_eq!(log.contains(params), is_listed, "{params} in {log}");
     }
     sandbox.write("p.toml", changed(&profile, &[("A = 2, ", "")]));

@@ -10,7 +10,7 @@ mod merging;
 mod mistakes;
 mod packing;
 mod running;
-mod triton;
+pub mod triton;
 mod tuner;
 mod unverified;
 

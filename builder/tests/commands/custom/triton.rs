@@ -33,7 +33,7 @@ reference = { entry = "plain", grid = "n" }
 "#;
 
 /// A sandbox with [`PROFILE`], whose Python has the Triton of `tests/install-tools`. Without that the test is skipped.
-fn with_triton() -> Option<Sandbox> {
+pub fn with_triton() -> Option<Sandbox> {
     let nvrtc = Toolchain::in_cache().unwrap().nvrtc().unwrap_or_default();
     let site =
         nvrtc.ancestors().map(|folder| folder.join("triton")).find(|site| site.join("triton").is_dir());
@@ -66,7 +66,10 @@ fn a_list_stays_a_list_and_specialisations_become_guards() {
     sandbox.text("sweep p.toml --log p.log");
     let timed = sandbox.text("export p.log -o /dev/stdout");
     assert!(timed.contains("size_1,BLOCK,num_warps,num_stages,divisible_by_16,"), "{timed}");
-    assert_eq!([",64,1,", ",256,4,", ",64,4,", ",256,1,"].map(|pair| timed.contains(pair)), [true, true, false, false]);
+    assert_eq!(
+        [",64,1,", ",256,4,", ",64,4,", ",256,1,"].map(|pair| timed.contains(pair)),
+        [true, true, false, false]
+    );
     let built = sandbox.json(&format!("{BUILD} --log p.log"));
     assert!(each(&built["kernels"], "cubins").iter().all(|cubins| cubins[0] == "sm_80"), "{built}");
     for (call, assumed) in [("4096", "buffers,n"), ("4095", "nothing"), ("4096 --alignment 4", "nothing")] {

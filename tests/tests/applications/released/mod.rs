@@ -1,9 +1,12 @@
-//! Packs of format version 1, which every release must open, and run to the same choices and results.
+//! Packs of each released format, which every later release must open, and run to the same choices and results.
 //!
 //! `v1.toml` made `v1.kpack`. `v1-custom.kpack` is a merge of users' kernels that have, among them, steps,
-//! scratch memory, constants, compiled-in sizes, reference kernels and expected arrays. Never build either again.
+//! scratch memory, constants, compiled-in sizes, reference kernels and expected arrays.
+//! `v2.toml` made `v2.kpack`, and `v2-custom.kpack` has a struct, tensor maps, a Triton kernel, a padded output and an
+//! unverified kernel. Never build any of them again.
 
-mod program;
+mod first_program;
+mod second_program;
 
 use kernelpack::{
     Algorithm, Conv, DType, Gemm, Pack, Pool, Problem, Reason,
@@ -60,6 +63,17 @@ fn a_users_kernels_still_verify_against_what_travels_with_them() {
     let pack = Pack::from_bytes(include_bytes!("v1-custom.kpack").to_vec()).unwrap();
     let verification = verify(&pack, None, &Progress::silent()).unwrap();
     assert!(verification.problems > 50 && verification.failures.is_empty(), "{verification}");
+}
+
+#[test]
+fn those_of_format_2_still_verify() {
+    let packs = [&include_bytes!("v2.kpack")[..], include_bytes!("v2-custom.kpack")];
+    for (bytes, counts) in packs.into_iter().zip([(54, 0), (4, 1)]) {
+        let verification =
+            verify(&Pack::from_bytes(bytes.into()).unwrap(), None, &Progress::silent()).unwrap();
+        assert!(verification.failures.is_empty(), "{verification}");
+        assert_eq!((verification.configurations.values().sum::<usize>(), verification.unverified), counts);
+    }
 }
 
 /// The output for an input that counts up from 0, and a weight of ones.
