@@ -1,6 +1,11 @@
 //! What the examples share: a GPU with the shipped packs bound to it, and a clock.
 
-use std::{error::Error, fmt::Display, path::Path, sync::Arc};
+use std::{
+    error::Error,
+    fmt::Display,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use cudarc::driver::{
     CudaContext, CudaSlice, CudaStream, DeviceRepr, ValidAsZeroBits,
@@ -62,6 +67,17 @@ impl Session {
     pub unsafe fn with_packs(packs: &[Pack]) -> Result<Self> {
         // SAFETY: the caller's promise is passed on.
         Self::bind(|context| unsafe { Kernels::bind_trusted(packs, context) })
+    }
+
+    /// With the packs in these files or, if there are none, with the shipped ones.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Kernels::bind_trusted`].
+    pub unsafe fn with_files(files: &[PathBuf]) -> Result<Self> {
+        let packs = files.iter().map(Pack::open).collect::<kernelpack::Result<Vec<_>>>()?;
+        // SAFETY: the caller's promise is passed on.
+        if packs.is_empty() { Self::open() } else { unsafe { Self::with_packs(&packs) } }
     }
 
     fn bind(kernels: impl FnOnce(&Arc<CudaContext>) -> kernelpack::Result<Kernels>) -> Result<Self> {

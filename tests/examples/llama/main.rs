@@ -17,7 +17,7 @@ use std::{
 
 use clap::{Parser, value_parser};
 use half::{bf16, f16};
-use kernelpack::{DType, Pack};
+use kernelpack::DType;
 use kernelpack_tests::session::{Result, Session, at};
 use tokenizers::{DecodeOptions, EncodeOptions};
 
@@ -58,9 +58,8 @@ fn main() -> ExitCode {
 fn run(args: &Args) -> Result<()> {
     let checkpoint = Checkpoint::open(&args.checkpoint, args.tokenizer.as_deref())?;
     let prompt = encode(&checkpoint, &args.prompt)?;
-    let packs = args.packs.iter().map(Pack::open).collect::<kernelpack::Result<Vec<_>>>()?;
     // SAFETY: whoever names a pack on the command line trusts it, as its help says.
-    let session = if packs.is_empty() { Session::open()? } else { unsafe { Session::with_packs(&packs)? } };
+    let session = unsafe { Session::with_files(&args.packs)? };
     let recording = args.record.as_ref().map(|folder| (session.kernels.record(), folder));
 
     let times = match args.dtype.unwrap_or(checkpoint.dtype()) {

@@ -46,6 +46,9 @@ struct Args {
     /// A layer's time is the least of so many runs
     #[arg(long, default_value_t = 5, value_parser = value_parser!(u32).range(1..))]
     runs: u32,
+    /// A pack that you trust, in place of the shipped ones; may be repeated
+    #[arg(long = "pack", value_name = "FILE")]
+    packs: Vec<PathBuf>,
     /// Writes the last image's logits to this file, one in a line
     #[arg(long)]
     logits: Option<PathBuf>,
@@ -71,7 +74,8 @@ fn classify<T: Number>(args: &Args) -> Result<()> {
     };
     let checkpoint = Checkpoint::new(&bytes).map_err(at(weights))?;
 
-    let session = Session::open()?;
+    // SAFETY: whoever names a pack on the command line trusts it, as its help says.
+    let session = unsafe { Session::with_files(&args.packs)? };
     let mut network = Network::<T>::new(&session, args.layout, &images, &[batch, 3, size, size])?;
     let logits = model::resnet(&mut network, checkpoint)
         .map_err(|error| format!("cannot build the network of {}: {error}", weights.display()))?;
