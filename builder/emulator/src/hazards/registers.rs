@@ -17,11 +17,12 @@ struct Sharing {
     touched: u32,
 }
 
-/// Where shared memory that nothing wrote was read.
+/// Where shared or tensor memory that nothing wrote was read.
 #[derive(Clone, Copy)]
 pub struct Origin {
     pub line: u32,
     pub address: u32,
+    pub is_tensor_memory: bool,
 }
 
 pub struct RegisterMonitor {
@@ -126,9 +127,10 @@ impl RegisterMonitor {
         let name = &program.slot_names[slot as usize];
         let message = match self.origin(slot) {
             None => format!("nothing wrote {name}, or it was computed from a register that nothing wrote"),
-            Some(Origin { line, address }) => format!(
-                "{name} depends on shared memory that line {line} read, such as address {address:#x}: \
-                 nothing wrote it before, or a barrier is missing"
+            Some(Origin { line, address, is_tensor_memory }) => format!(
+                "{name} depends on {} memory that line {line} read, such as address {address:#x}: \
+                 nothing wrote it before, or a barrier is missing",
+                if is_tensor_memory { "tensor" } else { "shared" }
             ),
         };
         FaultKind::Unwritten.by(lane, message)

@@ -47,7 +47,11 @@ impl Access {
 
     #[cold]
     fn note_unwritten(&self, readers: u32, bytes: u16, reads: &mut Vec<UnwrittenRead>) {
-        let origin = Origin { line: self.line, address: self.address / 16 * 16 + bytes.trailing_zeros() };
+        let origin = Origin {
+            line: self.line,
+            address: self.address / 16 * 16 + bytes.trailing_zeros(),
+            is_tensor_memory: false,
+        };
         reads.push(UnwrittenRead { readers, bytes: bytes >> (self.address % 16), origin: Some(origin) });
     }
 

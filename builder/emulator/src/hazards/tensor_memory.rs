@@ -103,12 +103,21 @@ pub struct TensorRecord {
     line: u32,
 }
 
+fn is_written(records: &[TensorRecord]) -> bool {
+    records.iter().any(|record| record.touch.writes())
+}
+
 impl Monitor {
     /// Nothing has written what was just allocated.
     pub fn allocate_tensor_memory(&mut self, area: &Area) {
         let ranks = self.threads / self.threads_per_block;
         self.tensor_cells.resize(ranks * TENSOR_COLUMNS * CELLS_PER_COLUMN, Vec::new());
         area.places().for_each(|(column, cell)| self.tensor_cells[area.index(column, cell)].clear());
+    }
+
+    /// A load of what is not is no fault yet, since compilers load ahead of a loop that may not run.
+    pub fn is_tensor_memory_written(&self, rank: usize, column: usize, lane: usize) -> bool {
+        is_written(&self.tensor_cells[Area::whole(rank, 0..0).index(column, lane / CELL_LANES)])
     }
 
     /// Checks a use against those on record, and records it. One thread speaks for a warp-wide instruction.
@@ -133,7 +142,7 @@ impl Monitor {
             }
             let records = &mut self.tensor_cells[index];
             match touch {
-                Touch::Load | Touch::Operand | Touch::Sums { adds: true, .. } if records.is_empty() => {
+                Touch::Operand | Touch::Sums { adds: true, .. } if !is_written(records) => {
                     let message = format!("nothing wrote this tensor memory before this {}", touch.name());
                     return Err(FaultKind::Unwritten.at(thread % WARP, address, message));
                 }

@@ -138,13 +138,16 @@ fn a_warp_keeps_to_its_own_lanes() {
 }
 
 #[test]
-fn tensor_memory_is_written_before_it_is_read() {
-    check(Unwritten, &format!("«{STORE} {STORED}¦» {LOAD} {LOADED}"));
+fn tensor_memory_is_written_before_its_values_are_used() {
+    let used = format!("{LOAD} {LOADED} st.shared.u32 [%s+2048], %r1;");
+    check(Unwritten, &format!("«{STORE} {STORED}¦» {used}"));
+    // A load alone is no use, and does not make them written.
+    check(Unwritten, &format!("{LOAD} {LOADED} «¦{used}»"));
     let adding = multiply(128, 8).replace(", 0;", ", 1;");
-    check(Unwritten, &format!("«{STORE} {STORED} {SYNC}¦» {adding} {COMMIT} {WAIT}"));
+    check(Unwritten, &format!("«{STORE} {STORED}¦{LOAD} {LOADED}» {SYNC} {adding} {COMMIT} {WAIT}"));
     // 64 rows take half of each warp's lanes.
-    check(Unwritten, &format!("«{}¦{}» {COMMIT} {WAIT} {LOAD} {LOADED}", multiply(128, 8), multiply(64, 8)));
-    check(Unwritten, &format!("{STORE} {STORED} «¦{SYNC} {FREE} {ALLOCATE}» {LOAD} {LOADED}"));
+    check(Unwritten, &format!("«{}¦{}» {COMMIT} {WAIT} {used}", multiply(128, 8), multiply(64, 8)));
+    check(Unwritten, &format!("{STORE} {STORED} «¦{SYNC} {FREE} {ALLOCATE}» {used}"));
 }
 
 #[test]

@@ -4,7 +4,7 @@ A kernel's file often goes on to test and to time it, which takes a GPU, PyTorch
 """
 
 import ast
-import importlib
+import importlib.util
 import symtable
 import sys
 from collections.abc import Iterable, Iterator
@@ -42,8 +42,8 @@ def is_always_run(statement: ast.stmt) -> bool:
     return any(one in SETTINGS for one in changed(statement))
 
 
-def needed(body: list[ast.stmt], function: str, others: set[str]) -> tuple[list[ast.stmt], set[str]]:
-    """The statements behind a function and some other names, and all the names that they read."""
+def needed(body: list[ast.stmt], function: str, others: set[str]) -> list[ast.stmt]:
+    """The statements behind a function and some other names."""
     tables = [symbols(ast.unparse(statement)) for statement in body]
     writers: dict[str, list[int]] = {}
     variables: set[str] = set()
@@ -62,7 +62,15 @@ def needed(body: list[ast.stmt], function: str, others: set[str]) -> tuple[list[
         for index in [index for index in writers.get(name, []) if index <= end] or writers.get(name, []):
             chosen.add(index)
             names |= reads(tables[index]) - seen
-    return [body[index] for index in sorted(chosen)], seen
+    return [body[index] for index in sorted(chosen)]
+
+
+def imported(body: list[ast.stmt]) -> set[str]:
+    """The packages that some statements import. A relative import counts as one without a name."""
+    nodes = [node for statement in body for node in ast.walk(statement)]
+    names = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
+    names += ["." * node.level + (node.module or "") for node in nodes if isinstance(node, ast.ImportFrom)]
+    return {name.partition(".")[0] for name in names}
 
 
 def load(path: Path, function: str, expressions: Iterable[str], capability: tuple[int, int]) -> ModuleType:
@@ -76,8 +84,8 @@ def load(path: Path, function: str, expressions: Iterable[str], capability: tupl
     module.__file__, module.__package__ = str(path), ".".join(package)
 
     others = {name for expression in expressions for name in reads(symbols(expression))}
-    body, names = needed(ast.parse(path.read_bytes(), str(path)).body, function, others)
-    if "torch" in names:
+    body = needed(ast.parse(path.read_bytes(), str(path)).body, function, others)
+    if imported(body) - {"triton", *sys.stdlib_module_names} and importlib.util.find_spec("torch"):
         # Lists of configurations ask it which GPU they are for.
         vars(importlib.import_module("torch.cuda"))["get_device_capability"] = lambda *_: capability
     exec(compile(ast.Module(body, []), str(path), "exec"), vars(module))  # noqa: S102 - the profile names it

@@ -40,6 +40,20 @@ class AbsentGpu:
     def get_benchmarker(self) -> None:
         return None
 
+    def __getattr__(self, name: str) -> Any:
+        """All else takes a real one."""
+        return getattr(triton.runtime.driver.default, name)
+
+
+class Later:
+    """An argument that only a call gives. A heuristic can tell that it is not None, and nothing else."""
+
+    def __eq__(self, other: object) -> bool:
+        raise TypeError
+
+    def __bool__(self) -> bool:
+        raise TypeError
+
 
 def spelled(value: object) -> object:
     """A value as a profile would have it."""
@@ -49,8 +63,9 @@ def spelled(value: object) -> object:
 
 
 def explained(error: BaseException) -> str:
-    """The message, after the innermost line that is the user's."""
-    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if is_users(frame.filename)]
+    """The message, after the innermost line that ran outside of any function."""
+    trace = traceback.extract_tb(error.__traceback__)
+    frames = [frame for frame in trace if frame.name == "<module>" and frame.filename != "<string>"]
     place = "".join(f"{Path(frame.filename).name}, line {frame.lineno}: " for frame in frames[-1:])
     cause = f"\n{explained(error.__cause__)}" if error.__cause__ else ""
     return place + "".join(traceback.format_exception_only(error)).strip() + cause
@@ -81,7 +96,7 @@ class Function:
 
         self.jit: Any = getattr(self.module, name, None)
         self.heuristics: dict[str, Any] = {}
-        while isinstance(self.jit, (triton.runtime.Autotuner, triton.runtime.Heuristics)):
+        while hasattr(self.jit, "fn") and not isinstance(self.jit, triton.JITFunction):
             self.configs = self.configs or getattr(self.jit, "configs", [])
             self.heuristics |= getattr(self.jit, "values", {})
             self.jit = self.jit.fn
@@ -130,15 +145,19 @@ class Function:
                 values[name] = eval(expression, vars(self.module) | values)
             except Exception as error:
                 raise BadInput(f"the constexpr `{name}`: {explained(error)}") from None
+        defaults = {one.name: one.default for one in self.jit.params if one.has_default}
+        later = {name: Later() for name, argument in request["arguments"].items() if argument["constant"] is None}
         for name in (name for name in self.heuristics if name not in values):
             try:
-                values[name] = self.heuristics[name](values)
+                values[name] = self.heuristics[name](defaults | values | later)
             except KeyError as error:
+                raise BadInput(f"nothing gives the parameter {error}; add it to `constexprs` or `arguments`") from None
+            except (AttributeError, TypeError):
                 raise BadInput(
-                    f"the heuristic for `{name}` reads {error}, which only a call gives; make `{name}` a tunable, and "
+                    f"the heuristic for `{name}` needs a value that only a call gives; make `{name}` a tunable, and "
                     "say in `guards` where each of its values holds"
                 ) from None
-        return {one.name: one.default for one in self.jit.params if one.has_default} | values
+        return defaults | values
 
     def source(self, arguments: dict[str, Any], values: dict[str, Any]) -> Any:
         signature, constexprs, attributes = {}, {}, {}

@@ -128,7 +128,7 @@ fn mistakes_are_named() {
         ("name = \"twice\"", "name = 'thrice'", "no `@triton.jit` function `thrice`"),
         ("dimensions", "block = 128\ndimensions", "Triton decides this"),
         ("TYPE = \"tl.float32\",", "", "nothing gives the parameter `TYPE`; add it to `constexprs`"),
-        ("\"tl.float32\"", "'DEVICE'", "scaling.py, line 8: AttributeError"),
+        ("\"tl.float32\"", "'DEVICE'", "scaling.py, line 8: "),
         (
             "{ name = \"n\" },",
             "{ name = 'n' }, { name = 'HALF', value = 'n' },",

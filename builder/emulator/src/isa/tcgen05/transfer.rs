@@ -4,11 +4,11 @@ use super::{Group, read_chunks, tensor_address, touch, whole_warp};
 use crate::FaultKind;
 use crate::decode::{Address, Decoded, Form};
 use crate::error::Outcome;
-use crate::hazards::{Area, CELL_LANES, Touch};
+use crate::hazards::{Area, CELL_LANES, Origin, Touch};
 use crate::isa::descriptor::{Descriptor, Reader, STEPS};
 use crate::lanes::{ALL, WARP, array, each};
 use crate::machine::{Cluster, TENSOR_COLUMNS, TENSOR_LANES, TensorAddress, WARPGROUP, Warp};
-use crate::program::Op;
+use crate::program::{Op, Value};
 use crate::syntax::Type::*;
 
 /// The lane and the column of a thread's register, counted from the instruction's address.
@@ -118,6 +118,23 @@ impl Transfer {
         }
         Ok(at)
     }
+
+    /// Marks the loaded registers that got what nothing wrote.
+    fn taint(&self, warp: &mut Warp, cluster: &Cluster, at: TensorAddress, dests: &[Value]) {
+        let Some(monitor) = &cluster.monitor else { return };
+        for (dest, places) in dests.iter().zip(&self.places) {
+            for (thread, &(lane, column)) in places.iter().enumerate() {
+                let (lane, column) = (at.lane + usize::from(lane), at.column + usize::from(column));
+                if !(column..column + self.packing)
+                    .all(|one| monitor.is_tensor_memory_written(warp.rank, one, lane))
+                {
+                    let address = TensorAddress { lane, column }.bits() as u32;
+                    let origin = Origin { line: cluster.line, address, is_tensor_memory: true };
+                    warp.registers.monitor.taint(dest.slot, 1 << thread, Some(origin));
+                }
+            }
+        }
+    }
 }
 
 /// Compilers read its registers before they wait for it, so only its tensor memory counts as in flight.
@@ -134,6 +151,7 @@ pub fn load(form: &mut Form) -> Decoded<Op> {
             });
             warp.registers.set_row(dest.slot, ALL, &row);
         }
+        transfer.taint(warp, cluster, at, &dests);
         Ok(())
     }))
 }
