@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use kernelpack::format::Target;
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde::{Deserialize, Serialize};
 
 use super::{
     includes::{Includes, LAST_LINE},
@@ -72,14 +72,24 @@ impl Unit<'_> {
         };
         let includes = self.includes()?;
         let read = includes.digest();
-        let key =
-            read.is_some().then(|| Digest::of(&(version, name, text, entry, target, &options.flags, &read)));
-        let compile = || match options.compiler {
-            Compiler::Nvrtc => Nvrtc::get()?.compile(self),
-            Compiler::Nvcc => Nvcc::get()?.compile(self),
+        let key = Digest::of(&(version, name, text, entry, target, &options.flags, &read));
+        let file = toolchain::cache_folder().filter(|_| read.is_some());
+        let file = file.map(|cache| cache.join("ptx").join(format!("{key}.zst")));
+        let cached = file.as_deref().and_then(files::read_checked_zstd);
+        if let Some(outcome) = cached.and_then(|json| serde_json::from_slice(&json).ok()) {
+            return Ok(outcome);
+        }
+        let outcome = match options.compiler {
+            Compiler::Nvrtc => Nvrtc::get()?.compile(self)?,
+            Compiler::Nvcc => Nvcc::get()?.compile(self)?,
         };
         // A header may have been saved while the compiler ran.
-        cached(key, compile, |outcome| outcome.kernel.is_some() && includes.digest() == read)
+        let file = file.filter(|_| includes.digest() == read);
+        if let (Some(file), Some(_), Ok(json)) = (file, &outcome.kernel, serde_json::to_vec(&outcome)) {
+            // A cache that cannot be written costs only time.
+            let _ = files::write_checked_zstd(&file, &json);
+        }
+        Ok(outcome)
     }
 
     /// The arguments that both compilers take. `folders` come after the user's.
@@ -89,24 +99,4 @@ impl Unit<'_> {
             self.options.include.iter().chain(folders).map(|folder| format!("-I{}", folder.display()));
         [architecture].into_iter().chain(include).chain(self.options.flags.iter().cloned()).collect()
     }
-}
-
-/// What the cache has under a key. Otherwise what `compile` gives, which is put there if it `is_kept`.
-pub(super) fn cached<T: Serialize + DeserializeOwned>(
-    key: Option<Digest>,
-    compile: impl FnOnce() -> Result<T>,
-    is_kept: impl FnOnce(&T) -> bool,
-) -> Result<T> {
-    let file =
-        toolchain::cache_folder().zip(key).map(|(cache, key)| cache.join("ptx").join(format!("{key}.zst")));
-    let json = file.as_deref().and_then(files::read_checked_zstd);
-    if let Some(outcome) = json.and_then(|json| serde_json::from_slice(&json).ok()) {
-        return Ok(outcome);
-    }
-    let outcome = compile()?;
-    if let (Some(file), true, Ok(json)) = (file, is_kept(&outcome), serde_json::to_vec(&outcome)) {
-        // A cache that cannot be written costs only time.
-        let _ = files::write_checked_zstd(&file, &json);
-    }
-    Ok(outcome)
 }

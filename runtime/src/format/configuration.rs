@@ -151,7 +151,10 @@ impl Configuration {
             "a workspace size is undefined",
         )?;
         require(
-            !self.preparation.iter().any(|step| step.uses(Memory::Workspace)),
+            !self
+                .preparation
+                .iter()
+                .any(|step| step.uses(Memory::Workspace) || step.uses(Memory::AlignedWorkspace)),
             "a preparation has a workspace",
         )?;
         require(

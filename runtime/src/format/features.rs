@@ -132,7 +132,9 @@ fn of_tensor_map(map: &TensorMap) -> Features {
 
 fn of_memory(memory: Memory) -> Features {
     match memory {
-        Memory::Operand(_) | Memory::Workspace | Memory::Prepared => Features::NONE,
+        Memory::Operand(_) | Memory::Workspace | Memory::Prepared | Memory::AlignedWorkspace => {
+            Features::NONE
+        }
     }
 }
 

@@ -97,6 +97,8 @@ pub enum Memory {
     Workspace,
     /// What the preparation writes. Unless the caller keeps it, it follows the workspace.
     Prepared,
+    /// The workspace from its first multiple of 256 bytes on. Its size must allow for what that passes over.
+    AlignedWorkspace,
 }
 
 impl From<Memory> for Pointer {

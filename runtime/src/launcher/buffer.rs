@@ -187,6 +187,11 @@ impl Addresses {
             Memory::Operand(place) => self.operands.get(usize::from(place)).copied().unwrap_or_default(),
             Memory::Workspace => self.workspace,
             Memory::Prepared => self.prepared,
+            Memory::AlignedWorkspace => {
+                let (Extent { address, bytes }, passed) =
+                    (self.workspace, self.workspace.address.wrapping_neg() % 256);
+                Extent { address: address.wrapping_add(passed), bytes: bytes.saturating_sub(passed) }
+            }
         }
     }
 }

@@ -103,6 +103,22 @@ fn a_struct_is_one_parameter_with_zeros_between_its_members() {
 }
 
 #[test]
+fn the_aligned_workspace_starts_at_the_next_multiple_of_256() {
+    let pointer = Argument::Pointer(Pointer { memory: Memory::AlignedWorkspace, offset_bytes: 4.into() });
+    let mut contents = changed(|_, launch| launch.arguments = vec![pointer.clone()]);
+    contents.tables.iter_mut().for_each(|(.., table)| table.configurations[1].workspace_bytes = 300.into());
+    let planner = Planner::new(&contents.to_pack().unwrap(), H100).unwrap();
+    let (plan, launcher) =
+        (planner.plan(&f32_gemm(2, 3, 4)).unwrap(), Launcher::new(planner, Notes::default()));
+    let buffers = [0xa00, 0xb00, 0xc00].map(|address| Some(Buffer::new(address, DType::F32, 100)));
+    for (workspace, passed) in [(0xf00, "0f04"), (0xf10, "1004")] {
+        // SAFETY: this driver touches no memory.
+        unsafe { launcher.launch(&(), &plan, &buffers, Some(Buffer::workspace(workspace, 300))) }.unwrap();
+        assert!(launcher.driver().calls.take().pop().unwrap().ends_with(passed));
+    }
+}
+
+#[test]
 fn a_struct_holds_its_members_and_no_other_struct() {
     let word = || Argument::Int64(ONE);
     let nested =

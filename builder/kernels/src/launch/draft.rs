@@ -67,7 +67,7 @@ impl Draft {
 
     fn size_of(&mut self, memory: Memory) -> &mut Value {
         match memory {
-            Memory::Workspace => &mut self.workspace_bytes,
+            Memory::Workspace | Memory::AlignedWorkspace => &mut self.workspace_bytes,
             Memory::Prepared => &mut self.prepared_bytes,
             Memory::Operand(_) => panic!("an operand is the caller's"),
         }

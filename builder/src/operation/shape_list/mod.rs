@@ -42,8 +42,8 @@ pub struct ShapeFormat {
     pub header: &'static [&'static str],
     /// Whether a table's row may be for only one type.
     pub has_types: bool,
-    /// 0 where a size may be such as a radius.
-    pub least_size: u64,
+    /// Where a size may be 0, as a radius may: the keys for which a file's row then counts, and is no empty call.
+    pub zero_sizes: Option<&'static [&'static str]>,
     /// It may also be for only one of each of these.
     pub choices: &'static [Choice],
     /// What to tell someone who gives `weight` a list, where that may be meant as a tensor's shape.
@@ -220,7 +220,7 @@ impl ShapeFormat {
             keys: schema.keys,
             header,
             has_types: true,
-            least_size: 1,
+            zero_sizes: None,
             choices,
             weight_advice: None,
         }
@@ -229,6 +229,10 @@ impl ShapeFormat {
     /// Whether a shape is a few numbers, as a GEMM's is. Those can stand in a list, and suit any type and layout.
     pub fn has_plain_sizes(&self) -> bool {
         self.keys.iter().all(|key| key.form == Form::Count)
+    }
+
+    fn least_size(&self) -> u64 {
+        self.zero_sizes.is_none().into()
     }
 
     pub fn suites(&self) -> impl Iterator<Item = &'static Suite> + Clone {
@@ -283,7 +287,7 @@ impl ShapeFormat {
     fn read_sizes(&self, list: Node) -> Result<Row> {
         let (items, mut row) = (list.items()?, self.empty_row());
         for (numbers, item) in row.values.numbers.iter_mut().zip(&items) {
-            numbers.push(sizes::size_from(self.least_size, *item)? as usize);
+            numbers.push(sizes::size_from(self.least_size(), *item)? as usize);
         }
         let lengths = self.header.len()..=self.keys.len();
         if lengths.contains(&items.len()) {
@@ -325,7 +329,7 @@ impl ShapeFormat {
         let choices = self
             .keys
             .iter()
-            .map(|key| fields.read(key.name, |node| read_choices(node, key.form, self.least_size)));
+            .map(|key| fields.read(key.name, |node| read_choices(node, key.form, self.least_size())));
         let choices = choices.collect::<Result<Vec<_>>>()?;
         if let Some(node) = fields.get(SIZE).filter(|_| self.has_image_size()) {
             node.note(node.as_number().map(|size| {

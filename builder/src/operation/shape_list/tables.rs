@@ -97,7 +97,7 @@ impl ShapeFormat {
     }
 
     /// Rows with a size, a batch or a weight of 0 are left out: a record of real calls may well have them. In an image's,
-    /// only the batch counts as such a size, and a user's operation decides for itself.
+    /// only the batch counts as such a size.
     pub(super) fn read_rows(&self, columns: &mut Columns) -> Result<Vec<Row>> {
         let (table, is_needed) = (columns.table, |key: &ShapeKey| self.header.contains(&key.name));
         let find = |key: &ShapeKey| {
@@ -112,9 +112,9 @@ impl ShapeFormat {
         let choices = self.choices.iter().map(find).collect::<Result<Vec<_>>>()?;
         let (weight, mut rows) = (columns.optional("weight")?, Vec::<Row>::new());
         let sizes = if self.has_image_size() { &[] } else { self.header };
-        let is_empty = |row: &Row| {
-            self.least_size > 0 && sizes.iter().chain(&["batch"]).any(|key| row.values.all(key) == [0])
-        };
+        let counted =
+            sizes.iter().chain(&["batch"]).filter(|key| !self.zero_sizes.unwrap_or_default().contains(key));
+        let is_empty = |row: &Row| counted.clone().any(|key| row.values.all(key) == [0]);
         // Only a trace is folded. Adding weights in another order could change a shorter list's digest.
         let mut places = (table.len() > MAX_SHAPES).then(FxHashMap::default);
         for row in 0..table.len() {

@@ -42,6 +42,7 @@ pub(super) fn tunable<'a>(scope: &Scope, shapes: impl Iterator<Item = &'a (Shape
     let spelled = patterns.iter().map(|names| [&[BUFFERS], &names[..]].concat().join(","));
     Tunable {
         name: NAME.into(),
+        python: Vec::new(),
         values: spelled.chain([NOTHING.into()]).map(|one| Value::Text(one.into())).collect(),
     }
 }

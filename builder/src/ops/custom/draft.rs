@@ -246,13 +246,13 @@ impl Draft<'_> {
         Ok(Launch { kernel: 0, grid, block, shared_bytes: self.derive(shared_bytes), arguments, attributes })
     }
 
-    /// A pointer to so many bytes for each block, or a null one.
+    /// A pointer to so many bytes for each block, or a null one. Tensor maps are made there, so it is aligned in any workspace.
     fn scratch_of_blocks(&mut self, grid: &[Expr; 3], bytes: i64) -> format::Argument {
         match bytes {
             0 => format::Argument::Int64(0.into()),
             _ => format::Argument::Pointer(Pointer {
-                memory: Memory::Workspace,
-                offset_bytes: self.reserve(product(grid) * bytes),
+                memory: Memory::AlignedWorkspace,
+                offset_bytes: self.reserve(product(grid) * bytes + SCRATCH_ALIGNMENT),
             }),
         }
     }

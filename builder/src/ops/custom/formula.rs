@@ -21,6 +21,14 @@ const MAX_COMBINATIONS: usize = 1 << 16;
 pub(super) struct Tunable {
     pub name: String,
     pub values: Vec<Value>,
+    /// What Triton gets for those that stand for something else, such as 1 for `True`.
+    pub python: Vec<(Value, String)>,
+}
+
+impl Tunable {
+    pub fn python_of(&self, value: &Value) -> Option<String> {
+        self.python.iter().find(|(own, _)| own == value).map(|(_, python)| python.clone())
+    }
 }
 
 /// The names of one operation: its tunables, its dimensions, the GPU's properties and its buffers' alignments.

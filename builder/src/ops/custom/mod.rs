@@ -119,7 +119,8 @@ impl Custom {
         let Some((program, own)) = &declared.declaration.reference else { return Ok(None) };
         let mut values = declared.values.clone();
         own.iter().for_each(|(tunable, value)| values[*tunable] = value.clone());
-        let gpu = match program.steps.iter().any(|step| matches!(step.code, Code::Triton(_))) {
+        let has_triton = program.steps.iter().any(|step| matches!(step.code, Code::Triton(_)));
+        let gpu = match has_triton && declared.declaration.target.is_none() {
             true => declared.oldest.min(LAST_PORTABLE_TRITON),
             false => declared.oldest,
         };

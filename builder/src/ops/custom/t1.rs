@@ -126,20 +126,26 @@ impl Problem {
         let mut lines = vec![
             "[[custom]]".into(),
             format!("name = {}", Toml::from(name.trim())),
-            format!("source = {}", Toml::from(kernel.source(path, folder)?.display().to_string())),
+            format!("source = {}", Toml::from(find(&kernel.kernel_file, path, folder)?)),
             format!("dimensions = {dimensions}"),
             "# Where the source takes its sizes as arguments, give those a `value`, drop `compiled` and list more shapes.".into(),
             format!("compiled = {dimensions}"),
             format!("shapes = [{sizes:?}]"),
         ];
-        lines.extend(
-            (!kernel.compiler_options.is_empty())
-                .then(|| format!("flags = {}", Toml::from(kernel.compiler_options.clone()))),
-        );
+        let (folders, flags): (Vec<_>, Vec<_>) =
+            kernel.compiler_options.iter().partition(|one| one.starts_with("-I"));
+        let folders = folders
+            .iter()
+            .map(|one| Ok(Toml::from(find(Path::new(one[2..].trim()), path, folder)?).to_string()));
+        lines.extend(list("include", folders.collect::<Result<_>>()?));
+        lines.extend(list("flags", flags.iter().map(|one| Toml::from(one.as_str()).to_string()).collect()));
         lines.extend(launch.iter().cloned());
         lines.extend(list(
             "restrictions",
-            conditions.iter().map(|one| Toml::from(&*one.expression).to_string()).collect(),
+            conditions
+                .iter()
+                .map(|one| Toml::from(self.expression(&one.expression.as_str().into())).to_string())
+                .collect(),
         ));
         lines.extend(list("arguments", self.arguments(notes)?));
         lines.push("\n[custom.tunables]".into());
@@ -170,7 +176,7 @@ impl Problem {
 
     fn extents(&self, Extents { x, y, z }: &Extents) -> Vec<String> {
         [Some(x), y.as_ref(), z.as_ref()]
-            .map(|extent| extent.map_or("1".into(), |one| self.expression(one)))
+            .map(|extent| extent.map_or("1".into(), |one| whole(self.expression(one))))
             .to_vec()
     }
 
@@ -232,6 +238,12 @@ impl Problem {
                 Ok::<_, Error>(format!("access = \"{access}\", length = {length}{data}"))
             };
             match (one.memory_type.as_str(), &one.fill_value) {
+                ("Scalar", Some(Toml::String(text))) if lanes == 1 => {
+                    lines.push(line(
+                        &name,
+                        format!("value = {}", Toml::from(self.expression(&text.as_str().into()))),
+                    ));
+                }
                 ("Scalar", Some(value)) if lanes == 1 => {
                     lines.push(line(
                         &name,
@@ -273,16 +285,16 @@ impl Kernel {
         let sizes = sizes.filter(|sizes: &Vec<_>| (1..=AXES.len()).contains(&sizes.len()));
         sizes.ok_or_else(|| Error::input("`ProblemSize` must be up to three whole numbers"))
     }
+}
 
-    /// Its path from the profile's folder. Kernel Tuner looks in the same three places.
-    fn source(&self, t1: &Path, folder: &Path) -> Result<PathBuf> {
-        let t1 = std::path::absolute(t1).or_input("its folder")?;
-        let places = t1.ancestors().skip(1).take(2).map(|folder| folder.join(&self.kernel_file));
-        let found = places.chain(std::path::absolute(&self.kernel_file)).find(|file| file.is_file());
-        let found = found
-            .ok_or_else(|| Error::input(format!("there is no {} beside it", self.kernel_file.display())))?;
-        Ok(pathdiff::diff_paths(&found, folder).unwrap_or(found))
-    }
+/// A file or a folder that a T1 file names, by its path from the profile's folder. Kernel Tuner looks in the same places.
+fn find(named: &Path, t1: &Path, folder: &Path) -> Result<String> {
+    let t1 = std::path::absolute(t1).or_input("its folder")?;
+    let places = t1.ancestors().skip(1).take(2).map(|folder| folder.join(named));
+    let found = places.chain(std::path::absolute(named)).find(|path| path.exists());
+    let found = found.ok_or_else(|| Error::input(format!("there is no {} beside it", named.display())))?;
+    let relative = pathdiff::diff_paths(&found, folder).unwrap_or(found);
+    Ok(if relative.as_os_str().is_empty() { ".".into() } else { relative.display().to_string() })
 }
 
 impl Argument {
@@ -296,6 +308,8 @@ impl Argument {
             }
         }
         let (sign, bits) = self.r#type.split_once("int")?;
+        let is_known = ["", "u"].contains(&sign) && ["", "8", "16", "32", "64"].contains(&bits);
+        is_known.then_some(())?;
         Some((
             format!("{}{}", if sign == "u" { 'u' } else { 's' }, if bits.is_empty() { "32" } else { bits }),
             1,
@@ -310,6 +324,11 @@ impl Argument {
             access => (is_marked || access == Some("ReadWrite")).then_some("inout"),
         }
     }
+}
+
+/// The tuners drop the fraction of a quotient.
+fn whole(text: String) -> String {
+    if text.replace("//", "").contains('/') { format!("int({text})") } else { text }
 }
 
 /// An expression that can stand in a product.

@@ -74,6 +74,7 @@ impl Tensor {
         let (shape, strides) = self.layout(draft.values)?;
         let (last, outer) = strides.split_last().expect("a list in a profile is not empty");
         draft.guard(last.clone().equals(1));
+        shape.iter().for_each(|size| draft.guard(Expr::from(0).less_than(size.clone())));
         // A copy's coordinates are signed 32-bit integers.
         let sizes: Vec<_> = shape.into_iter().map(|size| draft.within(size, 0, i32::MAX.into())).collect();
         let mut stride_bytes = Vec::new();

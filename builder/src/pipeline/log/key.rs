@@ -151,6 +151,7 @@ fn pointer(Pointer { memory, offset_bytes }: &Pointer) -> String {
         Memory::Operand(index) => tagged("Operand", index),
         Memory::Workspace => quoted("Workspace"),
         Memory::Prepared => quoted("Prepared"),
+        Memory::AlignedWorkspace => quoted("AlignedWorkspace"),
     };
     object([("memory", memory), ("offset_bytes", value(offset_bytes))])
 }

@@ -20,8 +20,7 @@ import triton
 from triton.backends.compiler import GPUTarget
 from triton.backends.nvidia.compiler import CUDAOptions
 
-# These are left out of the configurations, unless one has another value.
-USUAL_OPTIONS = {"num_ctas": 1, "maxnreg": None}
+OPTIONS = list(CUDAOptions.__dataclass_fields__)
 
 
 class BadInput(Exception):
@@ -55,11 +54,18 @@ class Later:
         raise TypeError
 
 
-def spelled(value: object) -> object:
-    """A value as a profile would have it."""
-    if isinstance(value, bool):
-        return int(value)
-    return value if isinstance(value, (int, float, str)) else " ".join(str(getattr(value, "__name__", value)).split())
+def literal(value: object) -> str:
+    """Python that gives a value again."""
+    if isinstance(value, triton.language.dtype):
+        return f"triton.language.dtype({value.name!r})"
+    return " ".join(str(getattr(value, "__name__", repr(value))).split())
+
+
+def setting(name: str, value: object) -> dict[str, object]:
+    plain = int(value) if isinstance(value, bool) else value
+    if not isinstance(plain, (int, float, str)):
+        plain = str(value) if isinstance(value, triton.language.dtype) else literal(value)
+    return {"name": name, "value": plain, "python": literal(value)}
 
 
 def explained(error: BaseException) -> str:
@@ -77,6 +83,17 @@ def is_users(file: str) -> bool:
     return Path(file).is_file() and not any(map(Path(file).is_relative_to, folders))
 
 
+def scalar_type(parameter: Any, given: str) -> str:
+    """An annotation decides a scalar's type, and a `bool` travels as a byte."""
+    annotated: str = parameter.annotation_type
+    if not annotated or given.startswith(("*", "tensordesc")):
+        return given
+    if given != ("u8" if annotated == "u1" else annotated):
+        ours = "u8" if annotated == "u1" else annotated.replace("i", "s").replace("fp", "f")
+        raise BadInput(f'`{parameter.name}` is annotated as {annotated}; give it `type = "{ours}"`')
+    return annotated
+
+
 class Function:
     """A function, with what its decorators say."""
 
@@ -84,17 +101,18 @@ class Function:
         self.target = GPUTarget("cuda", request["capability"], 32)
         triton.runtime.driver.set_active(AbsentGpu(self.target))
         name, listed = request["name"], request["configurations"]
-        expressions = [*request["constexprs"].values(), listed or "None"]
         try:
+            self.read = set().union(*map(kernelpack_loader.names_in, request["constexprs"].values()))
+            wanted = self.read - set(request["shadowed"]) | kernelpack_loader.names_in(listed or "None")
             capability = divmod(self.target.arch, 10)
-            self.module: ModuleType = kernelpack_loader.load(Path(request["file"]), name, expressions, capability)
+            self.module: ModuleType = kernelpack_loader.load(Path(request["file"]), name, wanted, capability)
             self.configs: list[Any] = list(eval(listed, vars(self.module))) if listed else []
         except Exception as error:
             raise BadInput(explained(error)) from None
         if not all(isinstance(config, triton.Config) for config in self.configs):
             raise BadInput(f"`{listed}` is no list of `triton.Config`")
 
-        self.jit: Any = getattr(self.module, name, None)
+        self.jit: Any = vars(self.module).get(name, "")
         self.heuristics: dict[str, Any] = {}
         while hasattr(self.jit, "fn") and not isinstance(self.jit, triton.JITFunction):
             self.configs = self.configs or getattr(self.jit, "configs", [])
@@ -102,16 +120,10 @@ class Function:
             self.jit = self.jit.fn
         if not isinstance(self.jit, triton.JITFunction):
             raise BadInput(f"the file has no `@triton.jit` function `{name}`; name one with `entry`")
-
-    def configurations(self) -> list[dict[str, Any]]:
-        """Each with a value for every key that any has."""
-        given = [config.all_kwargs() for config in self.configs]
-        defaults = USUAL_OPTIONS | {one.name: one.default for one in self.jit.params if one.has_default}
-        keys = dict.fromkeys(key for one in given for key in one if (key, one[key]) not in USUAL_OPTIONS.items())
-        return [{key: one.get(key, defaults.get(key)) for key in keys} for one in given]
+        self.defaults = {one.name: one.default for one in self.jit.params if one.has_default}
 
     def describe(self) -> dict[str, Any]:
-        files = {getattr(module, "__file__", None) or "" for module in [self.module, *sys.modules.values()]}
+        files = {getattr(module, "__file__", None) or "" for module in list(sys.modules.values())}
         parameters = [
             {
                 "name": one.name,
@@ -126,30 +138,45 @@ class Function:
             "key": self.jit.cache_key,
             "files": sorted(file for file in files if file.endswith(".py") and is_users(file)),
             "parameters": parameters,
-            "configurations": [[(key, spelled(one[key])) for key in one] for one in self.configurations()],
+            "options": OPTIONS,
+            "defaults": [setting(*item) for item in self.defaults.items()],
+            "configurations": [[setting(*item) for item in one.all_kwargs().items()] for one in self.configs],
         }
+
+    def evaluate(self, name: str, python: str, names: dict[str, Any]) -> Any:
+        try:
+            return eval(python, vars(self.module) | names)
+        except Exception as error:
+            raise BadInput(f"the value of `{name}`: {explained(error)}") from None
 
     def values(self, request: dict[str, Any]) -> dict[str, Any]:
         """All that is known of a launch before the call, by name."""
-        listed = self.configurations()
+        open_names = {name for name, python in request["settings"].items() if python is None}
+        open_names |= {name for name, argument in request["arguments"].items() if argument["constant"] is None}
+        for name in sorted(self.read & open_names):
+            raise BadInput(
+                f"`constexprs` reads `{name}`, which only a call gives; list it under `compiled`, or use a tunable and "
+                "say in `guards` where each of its values holds"
+            )
+        listed = [config.all_kwargs() for config in self.configs]
         values = dict(listed[0]) if listed else {}
-        for name, value in request["settings"].items():
-            values[name] = next((one[name] for one in listed if name in one and spelled(one[name]) == value), value)
+        own = {(name, literal(value)): value for one in listed for name, value in one.items()}
+        for name, python in request["settings"].items():
+            if (name, python) in own:
+                values[name] = own[name, python]
+            elif python and (self.heuristics or name in {*self.jit.arg_names, *OPTIONS, *self.read}):
+                values[name] = self.evaluate(name, python, {"triton": triton})
         for name, argument in request["arguments"].items():
             if argument["constant"] is not None:
                 values[name] = argument["constant"]
         for name, expression in request["constexprs"].items():
-            if name not in self.jit.arg_names and name not in CUDAOptions.__dataclass_fields__:
+            if name not in self.jit.arg_names + OPTIONS:
                 raise BadInput(f"`constexprs` has `{name}`, which is no parameter and none of Triton's options")
-            try:
-                values[name] = eval(expression, vars(self.module) | values)
-            except Exception as error:
-                raise BadInput(f"the constexpr `{name}`: {explained(error)}") from None
-        defaults = {one.name: one.default for one in self.jit.params if one.has_default}
+            values[name] = self.evaluate(name, expression, values)
         later = {name: Later() for name, argument in request["arguments"].items() if argument["constant"] is None}
         for name in (name for name in self.heuristics if name not in values):
             try:
-                values[name] = self.heuristics[name](defaults | values | later)
+                values[name] = self.heuristics[name](self.defaults | values | later)
             except KeyError as error:
                 raise BadInput(f"nothing gives the parameter {error}; add it to `constexprs` or `arguments`") from None
             except (AttributeError, TypeError):
@@ -157,16 +184,14 @@ class Function:
                     f"the heuristic for `{name}` needs a value that only a call gives; make `{name}` a tunable, and "
                     "say in `guards` where each of its values holds"
                 ) from None
-        return defaults | values
+        return self.defaults | values
 
     def source(self, arguments: dict[str, Any], values: dict[str, Any]) -> Any:
         signature, constexprs, attributes = {}, {}, {}
         for one in self.jit.params:
             argument = arguments.get(one.name)
             if argument and argument["constant"] is None:
-                signature[one.name] = argument["type"]
-                if one.annotation_type not in ("", argument["type"]) and argument["type"][0] in "iufb":
-                    raise BadInput(f"`{one.name}` is annotated as {one.annotation_type}; give it that `type`")
+                signature[one.name] = scalar_type(one, argument["type"])
                 if argument["is_divisible"]:
                     attributes[one.num,] = [["tt.divisibility", 16]]
             elif one.name in values:
@@ -178,7 +203,7 @@ class Function:
 
     def compile(self, request: dict[str, Any]) -> dict[str, Any]:
         values = self.values(request)
-        options = {name: values[name] for name in CUDAOptions.__dataclass_fields__ if values.get(name) is not None}
+        options = {name: values[name] for name in OPTIONS if values.get(name) is not None}
         if options.get("launch_cooperative_grid"):
             raise BadInput("a pack cannot launch a cooperative grid")
         if request["ptx_version"]:

@@ -4,14 +4,18 @@ use std::{
     collections::BTreeMap,
     fs,
     path::{Path, PathBuf},
+    sync::Mutex,
 };
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::Value;
 use xshell::{Shell, cmd};
 
-use super::{compiler::cached, variable};
-use crate::{Context, Error, Result, support::Digest};
+use super::{cache_folder, variable};
+use crate::{
+    Context, Error, Result,
+    support::{Digest, lock},
+};
 
 const SCRIPTS: [(&str, &str); 2] = [
     ("kernelpack_triton.py", include_str!("kernelpack_triton.py")),
@@ -34,6 +38,8 @@ pub(crate) struct Function {
     pub configurations: Option<String>,
     /// By the name of a parameter or of one of Triton's options.
     pub constexprs: BTreeMap<String, String>,
+    /// The profile's names, which hide the file's in those.
+    pub shadowed: Vec<String>,
 }
 
 /// A function as it is on one GPU.
@@ -46,8 +52,20 @@ pub(crate) struct Description {
     /// The user's own modules.
     pub files: Vec<PathBuf>,
     pub parameters: Vec<Parameter>,
-    /// All have the same keys. A value that is no number is a text.
-    pub configurations: Vec<Vec<(String, Value)>>,
+    /// The names of Triton's own keywords, such as `num_warps`.
+    pub options: Vec<String>,
+    /// Of the parameters that have one.
+    pub defaults: Vec<Setting>,
+    pub configurations: Vec<Vec<Setting>>,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Setting {
+    pub name: String,
+    /// A number, or else a text.
+    pub value: Value,
+    /// Gives the very object, such as `None` or a type.
+    pub python: String,
 }
 
 #[derive(Clone, Deserialize)]
@@ -65,8 +83,8 @@ pub(crate) struct Parameter {
 pub(crate) struct Specialisation<'a> {
     /// Such as 90.
     pub capability: u32,
-    /// The tunables and the compiled-in dimensions.
-    pub settings: BTreeMap<&'a str, Value>,
+    /// Each of the profile's names as Python, unless it depends on the call.
+    pub settings: BTreeMap<&'a str, Option<String>>,
     /// By the parameter's name.
     pub arguments: BTreeMap<&'a str, Argument>,
 }
@@ -80,7 +98,7 @@ pub(crate) struct Argument {
     pub constant: Option<Value>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Deserialize)]
 pub(crate) struct Kernel {
     pub entry: String,
     pub ptx: String,
@@ -92,7 +110,7 @@ pub(crate) struct Kernel {
 }
 
 /// What Triton's own launcher would add to a call.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Deserialize)]
 pub(crate) struct Launch {
     pub threads: i64,
     pub shared_bytes: i64,
@@ -102,7 +120,7 @@ pub(crate) struct Launch {
     pub scratch_bytes: Vec<i64>,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Deserialize)]
 pub(crate) struct Map {
     /// A `CUtensorMapSwizzle`.
     pub swizzle: u32,
@@ -165,27 +183,31 @@ impl Function {
             ptx_version: Option<u8>,
         }
         let ask = |ptx_version| self.ask("compile", Versioned { specialisation, ptx_version });
-        let compile = || {
-            let reply = match ask(Some(PTX_VERSION)) {
-                Ok(Reply::Failed(_)) | Err(_) => ask(None)?,
-                Ok(reply) => reply,
-            };
-            match reply {
-                Reply::Done(kernel) => Ok(kernel),
-                Reply::BadInput(cause) => Err(Error::input(cause)),
-                Reply::Refused(cause) | Reply::Failed(cause) => {
-                    Err(Error::failed(format!("it does not compile: {}", last_lines(&cause))))
-                }
-            }
+        static KNOWN: Mutex<BTreeMap<Digest, Kernel>> = Mutex::new(BTreeMap::new());
+        let key = Digest::of(&(self, digest, specialisation));
+        if let Some(kernel) = lock(&KNOWN).get(&key) {
+            return Ok(kernel.clone());
+        }
+        let reply = match ask(Some(PTX_VERSION)) {
+            Ok(Reply::Failed(_)) | Err(_) => ask(None)?,
+            Ok(reply) => reply,
         };
-        cached(Some(Digest::of(&(SCRIPTS, self, digest, specialisation))), compile, |_| true)
+        match reply {
+            Reply::Done(kernel) => Ok(lock(&KNOWN).entry(key).or_insert(kernel).clone()),
+            Reply::BadInput(cause) => Err(Error::input(cause)),
+            Reply::Refused(cause) | Reply::Failed(cause) => {
+                Err(Error::failed(format!("it does not compile: {}", last_lines(&cause))))
+            }
+        }
     }
 
     fn ask<T: DeserializeOwned>(&self, action: &str, rest: impl Serialize) -> Result<Reply<T>> {
         let (python, place) = (python(), "cannot run Triton");
         let (shell, folder) = (Shell::new().or_failed(place)?, tempfile::tempdir().or_failed(place)?);
-        let [script, request, reply, cache] =
-            [SCRIPTS[0].0, "request", "reply", "cache"].map(|name| folder.path().join(name));
+        let [script, request, reply] =
+            [SCRIPTS[0].0, "request", "reply"].map(|name| folder.path().join(name));
+        // Only Triton knows all that a kernel depends on, so it is its cache that lasts from one build to the next.
+        let cache = cache_folder().unwrap_or(folder.path().into()).join("triton-kernels");
         for (name, text) in SCRIPTS {
             fs::write(folder.path().join(name), text).or_failed(place)?;
         }

@@ -35,6 +35,7 @@ fn a_buffer_is_passed_as_a_tensor_map() {
         "`ROWS=300` is left out: it has a box of [300, 32] with a swizzle of 0, but each size",
     );
     sandbox.fails("explain p.kpack custom alone --shape 5 --alignment 4", 2, "align_x");
+    sandbox.fails("explain p.kpack custom alone --shape 0", 2, "0 < rows");
 
     for (old, new, status, words) in [
         (r#"["ROWS", 32]"#, "[32]", 2, "give 2, as `shape` has"),
@@ -93,7 +94,7 @@ fn a_dimension_may_be_zero() {
         "k.cu",
         SOURCE.replace("x[i]", "x[i + skip]").replace("x[blockIdx.x]", "x[blockIdx.x + skip]"),
     );
-    sandbox.write("s.csv", "n,skip,spare\n100,0,0\n0,1,0\n0,2,0\n300,2,4\n");
+    sandbox.write("s.csv", "n,skip,spare\n100,0,1\n0,1,1\n50,1,0\n300,2,4\n");
     for shapes in ["'s.csv'", "[[100, 0, 0], [0, 1, 0], { n = 300, skip = 2, spare = [0, 4] }]"] {
         let changes = [
             (r#"["n"]"#, "['n', 'skip', 'spare']\ncompiled = ['skip']"),

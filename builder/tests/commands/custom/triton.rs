@@ -5,7 +5,11 @@ use std::{
     process::Command,
 };
 
-use kernelpack::DType::{F16, F32};
+use kernelpack::{
+    DType::{F16, F32},
+    Pack,
+    format::{Argument, Memory},
+};
 use kernelpack_builder::toolchain::Toolchain;
 use serde_json::Value;
 
@@ -97,19 +101,22 @@ fn descriptors_are_made_on_the_device_by_programs_of_two_blocks() {
             r#"constexprs = { TYPE = "tl.float32", bias_ptr = "None" }"#,
             "configurations = [{ ROWS = 16, num_ctas = 2 }]",
         ),
-        (r#"grid = "n" }"#, "grid = 'n', constexprs.num_ctas = 1 }"),
     ];
     sandbox.write("p.toml", changed(PROFILE, &changes));
     sandbox.text(BUILD);
     let ptx = sandbox.text("dump p.kpack custom twice --shape 4096");
     assert!(ptx.contains("tensormap.replace") && ptx.contains(".reqnctapercluster 2"));
     assert_doubles(&sandbox, 32 * 37);
+    let configuration = &Pack::open(sandbox.path("p.kpack")).unwrap().table(0).unwrap().configurations[0];
+    let is_aligned =
+        |one: &Argument| matches!(one, Argument::Pointer(to) if to.memory == Memory::AlignedWorkspace);
+    assert!(configuration.launches().all(|launch| launch.arguments.iter().any(is_aligned)));
 }
 
 #[test]
 fn ptx_that_is_too_new_for_the_toolchain_gets_tritons_assembler() {
     let Some(sandbox) = with_triton() else { return };
-    let newer = "configurations = 'narrow'\nconstexprs = { ptx_version = 90, ";
+    let newer = "target = 'sm_90a'\nconfigurations = 'narrow'\nconstexprs = { ptx_version = 90, ";
     sandbox.write("p.toml", changed(PROFILE, &[("constexprs = { ", newer), ("a100", "h100")]));
     let ran = sandbox.run(&format!("{BUILD} --json"));
     assert!(
@@ -122,10 +129,39 @@ fn ptx_that_is_too_new_for_the_toolchain_gets_tritons_assembler() {
 }
 
 #[test]
+fn all_that_a_kernel_depends_on_reaches_each_step() {
+    let Some(sandbox) = with_triton() else { return };
+    sandbox.write("roundabout.py", include_str!("files/roundabout.py"));
+    sandbox.write("factor.json", "2");
+    let steps = "tunables = { ON = [true] }
+        restrictions = ['BLOCK == 64']
+        steps = [{ entry = 'copy', grid = 'ceil_div(n, BLOCK)' }, { entry = 'scale', grid = 'ceil_div(n, BLOCK)' }]";
+    let more = "{ name = 'is_on', type = 'u8', data = 1 }, { name = 'spare', type = 'f32', access = 'scratch', length = 'n' },";
+    let changes = [
+        (r#"["a100"]"#, "['a100', 'h100']"),
+        ("scaling", "roundabout"),
+        ("[1024, 4096]", "[100]"),
+        ("grid = \"ceil_div(n, BLOCK)\"", steps),
+        (r#"constexprs = { TYPE = "tl.float32", bias_ptr = "None" }"#, "max_kernels = 1"),
+        (r#"{ name = "step", value = 1 },"#, more),
+    ];
+    sandbox.write("p.toml", changed(PROFILE, &changes));
+    sandbox.text(BUILD);
+    sandbox.write("factor.json", "3");
+    assert_eq!(sandbox.run("check p.toml p.kpack").status, 1);
+}
+
+#[test]
 fn mistakes_are_named() {
     let Some(mut sandbox) = with_triton() else { return };
     for (old, new, words) in [
         ("name = \"twice\"", "name = 'thrice'", "no `@triton.jit` function `thrice`"),
+        ("dimensions", "tunables.num_warp = [1, 2]\ndimensions", "did you mean `num_warps`?"),
+        (
+            "\"tl.float32\"",
+            "'tl.float32', HALF = 'n // 2'",
+            "`constexprs` reads `n`, which only a call gives",
+        ),
         ("dimensions", "block = 128\ndimensions", "Triton decides this"),
         ("TYPE = \"tl.float32\",", "", "nothing gives the parameter `TYPE`; add it to `constexprs`"),
         ("\"tl.float32\"", "'DEVICE'", "scaling.py, line 8: "),

@@ -116,12 +116,12 @@ fn a_t1_file_becomes_a_profile_that_builds() {
                 tunable("width", "int", "[3]"),
                 tunable("T", "string", "['float']"),
             ],
-            "Conditions": [{ "Parameters": ["block_size_x", "items"], "Expression": "block_size_x * items == 64" }],
+            "Conditions": [{ "Parameters": ["block_size_x", "items"], "Expression": "block_size_x * items == min(64, ProblemSize[0])" }],
         },
         "KernelSpecification": {
-            "Language": "CUDA", "KernelName": "blur", "KernelFile": "blur.cu", "ProblemSize": [1000],
+            "Language": "CUDA", "KernelName": "blur", "KernelFile": "blur.cu", "CompilerOptions": ["-I.", "-DUNUSED"], "ProblemSize": [1000],
             "GridDivX": ["block_size_x", "items"], "LocalSize": { "X": "block_size_x" }, "GlobalSize": { "X": "0" },
-            "Arguments": [y, x, taps, scalar("float", 0.5), scalar("int32", 1000.0)],
+            "Arguments": [y, x, taps, scalar("float", 0.5), json!({ "Type": "int32", "MemoryType": "Scalar", "FillValue": "ProblemSize[0]" })],
         },
     });
     let init = |problem: &serde_json::Value| {
@@ -138,6 +138,8 @@ fn a_t1_file_becomes_a_profile_that_builds() {
     let length = "length = \"problem_size_x+max([3])-1\"";
     assert!(sandbox.read_text("p.toml").contains(length));
 
+    problem["KernelSpecification"]["Arguments"][3]["Type"] = "unsigned int".into();
+    sandbox.fails(init(&problem), 2, "has the type unsigned int");
     problem["KernelSpecification"].as_object_mut().unwrap().remove("ProblemSize");
     sandbox.fails(init(&problem), 2, "whether that counts blocks or threads");
     problem["KernelSpecification"]["Language"] = "OpenCL".into();

@@ -42,7 +42,7 @@ pub fn last_output(recipe: &Recipe, mut call: Call, gpu: Gpu) -> f16 {
             let start = match pointer.memory {
                 Memory::Operand(index) => tensors.get(usize::from(index)).map_or(0, |tensor| tensor.start),
                 Memory::Prepared => prepared,
-                Memory::Workspace => unreachable!("there is no workspace"),
+                Memory::Workspace | Memory::AlignedWorkspace => unreachable!("there is no workspace"),
             };
             (start + call.frame.get(pointer.offset_bytes) as u64).to_le_bytes().to_vec()
         }

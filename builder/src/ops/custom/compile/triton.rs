@@ -12,17 +12,22 @@ use crate::{
     ops::custom::{
         declaration::{Argument, Declaration, Parameter, Role, Step},
         divisibility::Pattern,
+        formula::Tunable,
         python::Value,
     },
     support::{Digest, files},
-    toolchain::triton::{self, Specialisation},
+    toolchain::triton::{self, Description, Setting, Specialisation},
 };
+
+pub(in crate::ops::custom) const CLUSTER_OPTION: &str = "num_ctas";
 
 pub(in crate::ops::custom) struct Function {
     pub request: triton::Function,
     pub parameters: Vec<triton::Parameter>,
-    /// Those of its decorator, which may ask what GPU they are for.
-    pub configurations: BTreeMap<Capability, Vec<Vec<(String, Value)>>>,
+    /// The names of Triton's own keywords.
+    pub options: Vec<String>,
+    /// Those of its decorator, which may ask what GPU they are for. All have the same keys.
+    pub configurations: BTreeMap<Capability, Vec<Vec<Setting>>>,
     /// Of Triton's version, and of the user's modules.
     pub digest: Digest,
 }
@@ -43,23 +48,48 @@ enum Known {
 
 impl Function {
     pub fn read(request: triton::Function, capabilities: &[Capability]) -> Result<Self> {
-        files::read_text(&request.file)?;
-        let describe = |capability: &Capability| Ok((*capability, request.describe(capability.number())?));
+        let mut texts = vec![files::read_text(&request.file)?];
+        let describe = |capability: &Capability| request.describe(capability.number());
         let descriptions = capabilities.par_iter().map(describe).collect::<Result<Vec<_>>>()?;
-        let (mut parameters, mut configurations, mut texts) = (Vec::new(), BTreeMap::new(), Vec::new());
-        for (capability, description) in descriptions {
+        for description in &descriptions {
             // The order of paths depends on where the folders are.
             let mut own =
                 description.files.iter().map(|file| files::read_text(file)).collect::<Result<Vec<_>>>()?;
             own.sort();
-            texts.extend(own.into_iter().chain([description.version, description.key]));
-            let values =
-                |one: Vec<_>| one.into_iter().map(|(name, value)| (name, from_json(value))).collect();
-            configurations.insert(capability, description.configurations.into_iter().map(values).collect());
-            parameters = description.parameters;
+            texts.extend(own.into_iter().chain([description.version.clone(), description.key.clone()]));
         }
-        Ok(Self { request, parameters, configurations, digest: Digest::of(&texts) })
+        let lists = with_same_keys(&descriptions);
+        let digest = Digest::of(&(&texts, &lists));
+        let Description { parameters, options, .. } =
+            descriptions.into_iter().next().expect("a group has a GPU");
+        Ok(Self {
+            request,
+            parameters,
+            options,
+            configurations: capabilities.iter().copied().zip(lists).collect(),
+            digest,
+        })
     }
+}
+
+/// Each GPU's configurations, with a value for every key that any has. Every `triton.Config` has `num_ctas`, which
+/// counts only if some has more than one.
+fn with_same_keys(descriptions: &[Description]) -> Vec<Vec<Vec<Setting>>> {
+    let mut keys = Vec::new();
+    for Setting { name, value, .. } in descriptions.iter().flat_map(|one| one.configurations.iter().flatten())
+    {
+        if !keys.contains(&name) && (name != CLUSTER_OPTION || *value != 1) {
+            keys.push(name);
+        }
+    }
+    let complete = |description: &Description, own: &[Setting]| {
+        let setting = |&key: &&String| {
+            let found = own.iter().chain(&description.defaults).find(|one| one.name == *key).cloned();
+            found.unwrap_or(Setting { name: key.clone(), value: "None".into(), python: "None".into() })
+        };
+        keys.iter().map(setting).collect()
+    };
+    descriptions.iter().map(|one| one.configurations.iter().map(|own| complete(one, own)).collect()).collect()
 }
 
 impl Call {
@@ -92,7 +122,12 @@ impl Call {
             arguments.insert(parameter.name.as_str(), triton::Argument { r#type, is_divisible, constant });
         }
         let names = declaration.scope.names().into_iter().zip(values);
-        let settings = names.filter_map(|(name, value)| Some((name, to_json(value)?))).collect();
+        let python = |(index, (name, value))| {
+            let own =
+                declaration.scope.tunables.get(index).and_then(|tunable: &Tunable| tunable.python_of(value));
+            (name, own.or_else(|| Some(to_json(value)?.to_string())))
+        };
+        let settings = names.enumerate().map(python).collect();
         let specialisation = Specialisation { capability: capability.number(), settings, arguments };
         let kernel = self.function.request.compile(&self.function.digest, &specialisation);
         let kernel =
@@ -176,9 +211,4 @@ fn to_json(value: &Value) -> Option<serde_json::Value> {
         Value::Text(text) => Some((**text).into()),
         Value::List(_) | Value::Open(_) | Value::Ratio(_) => None,
     }
-}
-
-fn from_json(value: serde_json::Value) -> Value {
-    let number = value.as_i64().map(Value::Integer).or(value.as_f64().map(Value::Real));
-    number.unwrap_or_else(|| Value::Text(value.as_str().unwrap_or_default().into()))
 }

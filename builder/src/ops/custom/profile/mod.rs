@@ -169,6 +169,8 @@ fn read_group<'a>(
 fn read_shapes(list: Node, scope: &Scope) -> Result<Vec<(Shape, f64)>> {
     let header: &[_] =
         Vec::from_iter(scope.dimensions.iter().map(|(name, _)| Name::new(name).as_str())).leak();
+    let compiled = header.iter().zip(&scope.dimensions).filter(|(_, (_, is_compiled))| *is_compiled);
+    let compiled = Vec::from_iter(compiled.map(|(&name, _)| name)).leak();
     let key = |(&name, var)| ShapeKey::count(name, Var(var), KeyDefault::Required { example: "1024" });
     let keys = Vec::from_iter(header.iter().zip(Interface::FIRST_DIMENSION.0..).map(key)).leak();
     let format = ShapeFormat {
@@ -176,7 +178,7 @@ fn read_shapes(list: Node, scope: &Scope) -> Result<Vec<(Shape, f64)>> {
         keys,
         header,
         has_types: false,
-        least_size: 0,
+        zero_sizes: Some(compiled),
         choices: &[],
         weight_advice: None,
     };
@@ -231,9 +233,8 @@ fn read_scope<'a>(
         let dimension = scope.dimensions.iter_mut().find(|dimension| dimension.0 == name);
         dimension.ok_or_else(|| item.error(format_args!("`{name}` is not among the `dimensions`")))?.1 = true;
     }
-    let main = functions.first(fields)?;
-    let inherited = main.as_ref().map(|function| &function.configurations);
-    let (tunables, listing) = tunables::read(fields, inherited, &scope, &mut taken)?;
+    let main = functions.first(fields, &scope)?;
+    let (tunables, listing) = tunables::read(fields, main.as_deref(), &scope, &mut taken)?;
     Ok((Scope { tunables, ..scope }, listing, declared))
 }
 

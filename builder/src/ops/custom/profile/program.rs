@@ -18,7 +18,7 @@ use crate::{
     input::toml::{Fields, Node},
     operation::Shape,
     ops::custom::{
-        compile::{self, BLOCK_NAMES, Code, Options, Setting, Source},
+        compile::{self, BLOCK_NAMES, Code, Options, Setting, Source, triton::CLUSTER_OPTION},
         declaration::{Argument, Parameter, Program, Role, Step},
         divisibility,
         formula::{Formula, Reads, Scope},
@@ -138,6 +138,7 @@ impl<'a> Reader<'a> {
     /// The group's program. Its `arguments` are the declarations, and no step's list of names.
     pub fn program(&mut self, group: &Fields) -> Result<Program> {
         let program = self.steps(group, None)?;
+        triton::refuse_idle_tunables(group, &program)?;
         let unused = self.arguments.iter().enumerate().find(|(index, one)| {
             matches!(one.role, Role::Buffer(..) | Role::Scalar(_)) && !program.takes(*index)
         });
@@ -152,17 +153,23 @@ impl<'a> Reader<'a> {
     /// The reference's program, and the values that it gives to tunables.
     pub fn reference(&mut self, table: Node) -> Result<(Program, Vec<(usize, Value)>)> {
         let fields = table.table(&[STEP_KEYS, &["guards", "steps", "tunables"]].concat())?;
+        let position = |name: &str| self.scope.tunables.iter().position(|tunable| tunable.name == name);
         let setting = |(name, value): (&str, Node)| {
-            let tunable = self.scope.tunables.iter().position(|tunable| tunable.name == name);
+            let tunable = position(name);
             Ok((
                 tunable.ok_or_else(|| value.error(format_args!("`{name}` is no tunable")))?,
                 read_value(value)?,
             ))
         };
-        let plain =
-            self.scope.divisibility().map(|tunable| Ok((tunable, Value::Text(divisibility::NOTHING.into()))));
+        // A plain kernel assumes nothing, and has no use for clusters.
+        let usual = [
+            (divisibility::NAME, Value::Text(divisibility::NOTHING.into())),
+            (CLUSTER_OPTION, Value::Integer(1)),
+        ];
+        let usual = usual.into_iter().filter(|_| self.scope.divisibility().is_some());
+        let plain = usual.filter_map(|(name, value)| Some(Ok((position(name)?, value))));
         let own = fields.read("tunables", Node::entries)?.unwrap_or_default().into_iter().map(setting);
-        let own = plain.into_iter().chain(own).collect::<Result<_>>()?;
+        let own = plain.chain(own).collect::<Result<_>>()?;
         Ok((self.steps(&fields, fields.get("arguments"))?, own))
     }
 

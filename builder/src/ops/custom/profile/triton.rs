@@ -10,9 +10,11 @@ use crate::{
     input::toml::{Fields, Node},
     ops::custom::{
         compile::triton::{Call, Function},
-        declaration::{Argument, Parameter},
+        compile::{Code, words},
+        declaration::{Argument, Parameter, Program},
+        formula::Scope,
     },
-    support::Digest,
+    support::{Digest, closest},
     toolchain::triton,
 };
 
@@ -24,6 +26,8 @@ pub(super) struct Functions<'a> {
     pub targets: &'a [Target],
     /// The Python that gives the group's `configurations`, and the function whose they are.
     list: Option<(String, PathBuf, String)>,
+    /// The group's dimensions and tunables.
+    names: Vec<String>,
     known: BTreeMap<triton::Function, Arc<Function>>,
 }
 
@@ -33,7 +37,7 @@ pub(super) fn is_python(source: Node) -> bool {
 
 impl<'a> Functions<'a> {
     pub fn new(name: &'a str, targets: &'a [Target]) -> Self {
-        Self { name, targets, list: None, known: BTreeMap::new() }
+        Self { name, targets, list: None, names: Vec::new(), known: BTreeMap::new() }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -49,7 +53,10 @@ impl<'a> Functions<'a> {
     }
 
     /// That of the first step which has one. Its configurations are the group's.
-    pub fn first(&mut self, group: &Fields) -> Result<Option<Arc<Function>>> {
+    pub fn first(&mut self, group: &Fields, scope: &Scope) -> Result<Option<Arc<Function>>> {
+        let tunables =
+            group.read("tunables", Node::entries)?.unwrap_or_default().into_iter().map(|(name, _)| name);
+        self.names = scope.names().into_iter().chain(tunables).map(String::from).collect();
         let items = group.read("steps", Node::items)?.unwrap_or_default();
         let steps = items.into_iter().map(|item| item.table(STEP_KEYS)).collect::<Result<Vec<_>>>()?;
         for step in steps.iter().chain(steps.is_empty().then_some(group)) {
@@ -76,6 +83,7 @@ impl<'a> Functions<'a> {
             constexprs: constexprs
                 .map(|(name, node)| Ok((name.into(), python(node)?)))
                 .collect::<Result<_>>()?,
+            shadowed: self.names.clone(),
             file,
             name,
         };
@@ -122,4 +130,26 @@ pub(super) fn bind(
         Some(_) => Err(place.error(format_args!("this function has only {} parameters", parameters.len()))),
         None => Ok((Call { function, parameters }, given)),
     }
+}
+
+/// Triton would refuse a keyword that it does not know, such as `num_warp`. Here that would only tune nothing.
+pub(super) fn refuse_idle_tunables(group: &Fields, program: &Program) -> Result<()> {
+    let functions = program
+        .steps
+        .iter()
+        .map(|step| if let Code::Triton(call) = &step.code { Some(&call.function) } else { None });
+    let Some(functions) = functions.collect::<Option<Vec<_>>>() else { return Ok(()) };
+    let known =
+        functions.iter().flat_map(|one| one.parameters.iter().map(|one| &one.name).chain(&one.options));
+    let (known, text) =
+        (Vec::from_iter(known.map(String::as_str)), group.node().deserialize::<toml::Table>()?.to_string());
+    for (name, list) in group.read("tunables", Node::entries)?.unwrap_or_default() {
+        if !known.contains(&name) && words(&text).filter(|word| *word == name).count() == 1 {
+            let advice =
+                closest(name, known).map(|near| format!("; did you mean `{near}`?")).unwrap_or_default();
+            return Err(list
+                .error(format_args!("nothing reads `{name}`: no parameter, option or expression{advice}")));
+        }
+    }
+    Ok(())
 }

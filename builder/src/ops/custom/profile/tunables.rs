@@ -9,24 +9,26 @@ use crate::{
     Result,
     input::toml::{Fields, Node},
     ops::custom::{
+        compile::triton::Function,
         formula::{Scope, Tunable},
         python::{Tree, Value},
         space::{Listing, Row},
     },
+    toolchain::triton::Setting,
 };
 
 const MAX_TUNABLES: usize = 64;
 const MAX_CONFIGURATIONS: usize = 1024;
 
-/// Each key with its value.
-type Configuration = Vec<(String, Value)>;
-pub(super) type Lists = BTreeMap<Capability, Vec<Configuration>>;
+/// Each key with its value, and with what Triton gets for that if it is something else.
+type Configuration = Vec<(String, Value, Option<String>)>;
+type Lists = BTreeMap<Capability, Vec<Configuration>>;
 
-/// The keys of the configurations come first. `inherited` has those of a Triton function, which count unless the group
+/// The keys of the configurations come first. Those of an `inherited` Triton function count unless the group
 /// lists its own. A key of those that is under `tunables` too gets its values there.
 pub(super) fn read(
     group: &Fields,
-    inherited: Option<&Lists>,
+    inherited: Option<&Function>,
     scope: &Scope,
     taken: &mut Vec<String>,
 ) -> Result<(Vec<Tunable>, Listing)> {
@@ -37,20 +39,19 @@ pub(super) fn read(
             Lists::from([(Capability::new(0, 0), read_list(list)?)])
         }
         (Some(list), None) => return Err(list.error("only a Triton file has such a list; write it out here")),
-        (_, inherited) => {
-            let mut lists = inherited.cloned().unwrap_or_default();
-            lists
-                .values_mut()
-                .flatten()
-                .for_each(|one| one.retain(|(key, _)| free.iter().all(|own| own.0 != key)));
-            lists
-        }
+        (_, inherited) => inherited.map(|function| inherit(function, &free)).unwrap_or_default(),
     };
     let (mut tunables, listing) = tabulate(&lists).map_err(|cause| place.error(cause))?;
     tunables.iter().try_for_each(|tunable| check_name(&tunable.name, place, taken))?;
     for (name, list) in free {
         check_name(name, list, taken)?;
-        tunables.push(Tunable { name: name.into(), values: read_values(list, scope)? });
+        let python =
+            list.items()?.into_iter().filter_map(|item| Some((read_value(item).ok()?, as_python(item)?)));
+        tunables.push(Tunable {
+            name: name.into(),
+            values: read_values(list, scope)?,
+            python: python.collect(),
+        });
         if tunables.len() > MAX_TUNABLES {
             return Err(list.error(format_args!("an operation has {MAX_TUNABLES} tunables at most")));
         }
@@ -58,8 +59,25 @@ pub(super) fn read(
     Ok((tunables, listing))
 }
 
+/// Only `true` and `false` are something else there.
+fn as_python(value: Node) -> Option<String> {
+    value.flag().ok().map(|flag| if flag { "True" } else { "False" }.into())
+}
+
+/// Without the keys that are `free`.
+fn inherit(function: &Function, free: &[(&str, Node)]) -> Lists {
+    let setting = |Setting { name, value, python }: &Setting| {
+        let number = value.as_i64().map(Value::Integer).or(value.as_f64().map(Value::Real));
+        let value = number.unwrap_or_else(|| Value::Text(value.as_str().unwrap_or_default().into()));
+        free.iter().all(|(own, _)| own != name).then(|| (name.clone(), value, Some(python.clone())))
+    };
+    let list =
+        |list: &Vec<Vec<Setting>>| list.iter().map(|one| one.iter().filter_map(setting).collect()).collect();
+    function.configurations.iter().map(|(gpu, own)| (*gpu, list(own))).collect()
+}
+
 fn read_list(list: Node) -> Result<Vec<Configuration>> {
-    let setting = |(key, value): (&str, Node)| Ok((key.to_owned(), read_value(value)?));
+    let setting = |(key, value): (&str, Node)| Ok((key.to_owned(), read_value(value)?, as_python(value)));
     list.items()?.into_iter().map(|item| item.entries()?.into_iter().map(setting).collect()).collect()
 }
 
@@ -69,14 +87,19 @@ fn tabulate(lists: &Lists) -> Result<(Vec<Tunable>, Listing), String> {
     if first.len() > MAX_TUNABLES || lists.values().any(|list| list.len() > MAX_CONFIGURATIONS) {
         return Err(format!("a list has {MAX_CONFIGURATIONS} configurations of {MAX_TUNABLES} keys at most"));
     }
-    let mut tunables: Vec<_> =
-        first.iter().map(|(key, _)| Tunable { name: key.clone(), values: Vec::new() }).collect();
+    let mut tunables: Vec<_> = first
+        .iter()
+        .map(|(key, ..)| Tunable { name: key.clone(), values: Vec::new(), python: Vec::new() })
+        .collect();
     let mut row = |(number, one): (usize, &Configuration)| {
-        let position = |Tunable { name, values }: &mut Tunable| {
-            let (_, value) = one.iter().find(|(key, _)| key == name)?;
+        let position = |Tunable { name, values, python }: &mut Tunable| {
+            let (_, value, own) = one.iter().find(|(key, ..)| key == name)?;
             let position =
                 values.iter().position(|known| spelled(known) == spelled(value)).unwrap_or(values.len());
-            values.extend((position == values.len()).then(|| value.clone()));
+            if position == values.len() {
+                values.push(value.clone());
+                python.extend(own.clone().map(|own| (value.clone(), own)));
+            }
             Some(position as u16)
         };
         let row =
