@@ -148,6 +148,11 @@ impl Problem {
                 .collect(),
         ));
         lines.extend(list("arguments", self.arguments(notes)?));
+        let is_name =
+            |name: &str| !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+        if let Some(one) = tunables.iter().find(|one| !is_name(&one.name)) {
+            return Err(Error::input(format!("the tunable {:?} cannot be a macro's name", one.name)));
+        }
         lines.push("\n[custom.tunables]".into());
         lines.extend(tunables.iter().map(|one| format!("{} = {}", one.name, one.values)));
         lines.extend(["\n[custom.reference]".into()].into_iter().chain(launch));

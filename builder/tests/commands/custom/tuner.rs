@@ -138,6 +138,8 @@ fn a_t1_file_becomes_a_profile_that_builds() {
     let length = "length = \"problem_size_x+max([3])-1\"";
     assert!(sandbox.read_text("p.toml").contains(length));
 
+    problem["ConfigurationSpace"]["TuningParameters"][3]["Name"] = "a type".into();
+    sandbox.fails(init(&problem), 2, "\"a type\" cannot be a macro's name");
     problem["KernelSpecification"]["Arguments"][3]["Type"] = "unsigned int".into();
     sandbox.fails(init(&problem), 2, "has the type unsigned int");
     problem["KernelSpecification"].as_object_mut().unwrap().remove("ProblemSize");
