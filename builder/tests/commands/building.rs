@@ -146,7 +146,7 @@ fn with_mock_ptxas(sandbox: &Sandbox, condition: &str) {
     let script = format!(
         r#"#!/bin/sh
         PATH=/usr/bin:/bin
-        [ "$1" = --version ] && echo "Cuda compilation tools, release 12.0, V12.0.1" && exit
+        [ "$1" = --version ] && echo "Cuda compilation tools, release 12.8, V12.8.1" && exit
         echo "$3" >> "{}"
         spills=0
         {condition}

@@ -29,7 +29,7 @@ fn mistakes_in_a_group_are_bad_input() {
         (r#"block = "BLOCK""#, &deep, "nests 40 deep at most"),
         ("block =", "restrictions = ['n > BLOCK']\nblock =", "goes in `guards`"),
         ("block =", "restrictions = ['BLOCK > 64']\nblock =", "found no values of the tunables"),
-        (r#"length = "n""#, r#"length = "n + BLOCK""#, "cannot read `BLOCK`, but only dimensions"),
+        (r#"length = "n""#, r#"length = "n + align_x""#, "cannot read `align_x`, but only dimensions"),
         (r#"length = "n""#, r#"length = "n - 200""#, "length is negative"),
         (r#"name = "twice""#, r#"name = "f() {} fn g""#, "cannot be a name"),
         (r#"name = "x""#, r#"name = "self""#, "cannot be a name"),
