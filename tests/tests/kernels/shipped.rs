@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use kernelpack::{
-    DType, Gemm, Gpu, Layout, Planner,
-    format::{Frame, Regret, Source, Target, gemm::Variant},
+    DType, Gemm, Gpu, Layout, Planner, Source,
+    format::{Frame, Regret, Target, gemm::Variant},
 };
 use kernelpack_builder::{bench::Lists, device::LaunchBundle, operation::Lowered, ops, ptxas::Assembler};
 use kernelpack_kernels::{

@@ -13,7 +13,16 @@ const EXAMPLES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../profiles/custom.
 #[test]
 fn the_example_profile_builds_and_its_choice_depends_on_the_shape() {
     let Some(sandbox) = with_toolchain() else { return };
-    let ran = sandbox.run(&format!("build '{EXAMPLES}' -o p.kpack --no-ptxas --require emulated"));
+    // Its largest shapes take minutes to emulate.
+    let norms = (
+        "{ rows = [1, 16, 256, 4096, 65536], columns = [32, 128, 512, 2048, 8192] }",
+        "[{ rows = [1024, 2048, 4096, 8192], columns = [16, 32] }, { rows = [1, 2, 4, 8], columns = [4096, 8192] }]",
+    );
+    let smaller = [("16_777_216", "65536"), norms, (", 2160]", "]"), (", 3840]", "]")];
+    let profile = changed(&fs::read_to_string(EXAMPLES).unwrap(), &smaller);
+    let sources = EXAMPLES.replace("custom.toml", "kernels/");
+    sandbox.write("p.toml", profile.replace("\"kernels/", &format!("\"{sources}")));
+    let ran = sandbox.run("build p.toml -o p.kpack --no-ptxas --require emulated");
     assert!(ran.status == 0 && !ran.stderr.contains("left out"), "{}", ran.stderr);
     let lanes = |shape| {
         choice(&sandbox, &format!("rms_norm --shape {shape}"))
@@ -23,7 +32,7 @@ fn the_example_profile_builds_and_its_choice_depends_on_the_shape() {
             .parse::<u32>()
             .unwrap()
     };
-    assert!(lanes("65536,32") <= 32 && lanes("1,8192") >= 128);
+    assert!(lanes("8192,32") <= 32 && lanes("1,8192") >= 128);
     assert!(choice(&sandbox, "vector_add --shape 1000000 --alignment 4").ends_with("WIDTH=1"));
     sandbox.fails(
         "explain p.kpack custom filter --shape 8,8,3",
