@@ -85,6 +85,11 @@ pub fn closest<'a>(given: &str, known: impl IntoIterator<Item = &'a str>) -> Opt
         .map(|(_, name)| name)
 }
 
+/// The end of a complaint that names the [`closest`], or nothing.
+pub(crate) fn suggestion<'a>(given: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+    closest(given, known).map(|name| format!("; did you mean `{name}`?")).unwrap_or_default()
+}
+
 /// serde's complaint of an unknown field or variant, with the likeliest of those that it expected.
 pub(crate) fn with_suggestion(complaint: impl Display) -> String {
     let complaint = complaint.to_string();

@@ -9,7 +9,11 @@ mod within;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-pub(crate) use self::{digest::Digest, error::with_suggestion, within::within};
+pub(crate) use self::{
+    digest::Digest,
+    error::{suggestion, with_suggestion},
+    within::within,
+};
 pub use self::{
     error::{Context, Error, Result, closest},
     progress::Progress,

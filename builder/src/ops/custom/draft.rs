@@ -267,6 +267,6 @@ impl Draft<'_> {
     }
 }
 
-fn product(extents: &[Expr; 3]) -> Expr {
+pub(super) fn product(extents: &[Expr]) -> Expr {
     extents.iter().fold(Expr::from(1), |all, extent| extent.clone() * all)
 }

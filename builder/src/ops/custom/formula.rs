@@ -145,6 +145,11 @@ impl Formula {
         value.ok_or_else(|| self.error("this has no value"))
     }
 
+    /// The most that a constant's length gives for any values of the tunables, or 0 if it has no value.
+    pub fn most_elements(&self, scope: &Scope, values: &[Value]) -> Result<i64> {
+        Ok(self.lower_extreme(Op::Max, scope, values)?.eval(&Frame::default()).unwrap_or(0))
+    }
+
     pub fn reads_tunables(&self, scope: &Scope) -> bool {
         self.tree.names().first().is_some_and(|&name| name < scope.tunables.len())
     }

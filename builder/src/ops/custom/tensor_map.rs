@@ -7,7 +7,7 @@ use kernelpack::{
 
 use super::{
     compile::Passing,
-    draft::Draft,
+    draft::{Draft, product},
     formula::{Formula, Reads, Scope},
     python::Value,
 };
@@ -109,10 +109,8 @@ impl Tensor {
     fn layout(&self, values: &[Value]) -> Result<(Vec<Expr>, Vec<Expr>)> {
         let lower = |list: &[Formula]| list.iter().map(|one| one.lower(values)).collect::<Result<Vec<_>>>();
         let shape = lower(&self.shape)?;
-        let contiguous =
-            |axis: usize| shape[axis + 1..].iter().fold(Expr::from(1), |all, size| size.clone() * all);
         let strides = if self.strides.is_empty() {
-            (0..shape.len()).map(contiguous).collect()
+            (1..=shape.len()).map(|inner| product(&shape[inner..])).collect()
         } else {
             lower(&self.strides)?
         };

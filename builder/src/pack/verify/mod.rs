@@ -155,10 +155,11 @@ pub fn verify_with(
 impl Verification {
     fn add(&mut self, device: &str, outcome: Result<Passed, String>) {
         self.untried -= 1;
-        match outcome {
-            Ok(Passed { problems: 0, .. }) => return self.unverified += 1,
-            _ => *self.configurations.entry(device.to_owned()).or_default() += 1,
+        if matches!(outcome, Ok(Passed { problems: 0, .. })) {
+            self.unverified += 1;
+            return;
         }
+        *self.configurations.entry(device.to_owned()).or_default() += 1;
         match outcome {
             Ok(Passed { problems, loaded, may_truncate, caveats }) => {
                 self.caveats.extend(caveats);

@@ -12,7 +12,7 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-use kernelpack::format::{Expr, Frame, Op, Target, TensorMap, Value as Lowered};
+use kernelpack::format::{Expr, Target, TensorMap, Value as Lowered};
 use kernelpack_kernels::Ptx;
 
 use self::ptx::Module;
@@ -243,8 +243,7 @@ fn check_constant(
     values: &[Value],
 ) -> Result<()> {
     let Argument { name, dtype, .. } = argument;
-    let elements = length.lower_extreme(Op::Max, scope, values)?.eval(&Frame::default());
-    let needed = elements.unwrap_or(0) as u64 * u64::from(dtype.bytes());
+    let needed = length.most_elements(scope, values)? as u64 * u64::from(dtype.bytes());
     let mangled = format!("{}{name}", name.len());
     for (symbol, bytes) in &module.constants {
         if symbol == name && *bytes < needed {

@@ -12,7 +12,7 @@ use std::{
 };
 
 use kernelpack::format::{
-    Constant, Dimension, Expr, Frame, Interface, KeyDefault, Name, Op, Parameter, ShapeKey, Target, Var,
+    Constant, Dimension, Expr, Interface, KeyDefault, Name, Op, Parameter, ShapeKey, Target, Var,
 };
 use kernelpack_profiles::GpuSpec;
 
@@ -298,7 +298,7 @@ fn interface(
                 parameters.push(Parameter { name, dtype, buffer: Some((*access, length)) });
             }
             Role::Constant(length) => {
-                let elements = longest(length, values)?.eval(&Frame::default()).unwrap_or(0);
+                let elements = length.most_elements(&declaration.scope, values)?;
                 let most = CONSTANT_BYTES / i64::from(dtype.bytes());
                 if !(1..=most).contains(&elements) {
                     return Err(length.error(format_args!(

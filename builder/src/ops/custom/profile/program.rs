@@ -24,7 +24,7 @@ use crate::{
         formula::{Formula, Reads, Scope},
         python::Value,
     },
-    support::{Digest, closest},
+    support::{Digest, suggestion},
 };
 
 /// Those of a step, and then those that only the group has. A group with one step is that step.
@@ -287,8 +287,7 @@ impl<'a> Reader<'a> {
         let parameter = |item: Node| {
             let given = item.text()?;
             known.iter().find(|one| one.name(self.arguments) == given).cloned().ok_or_else(|| {
-                let near = closest(given, known.iter().map(|one| one.name(self.arguments)));
-                let advice = near.map(|name| format!("; did you mean `{name}`?")).unwrap_or_default();
+                let advice = suggestion(given, known.iter().map(|one| one.name(self.arguments)));
                 item.error(format_args!(
                     "`{given}` is no buffer or scalar among the group's `arguments`{advice}"
                 ))

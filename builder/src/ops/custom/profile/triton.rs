@@ -4,7 +4,10 @@ use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
 use kernelpack::format::Target;
 
-use super::program::{STEP_KEYS, one_line};
+use super::{
+    program::{STEP_KEYS, one_line},
+    tunables::as_python,
+};
 use crate::{
     Result,
     input::toml::{Fields, Node},
@@ -14,7 +17,7 @@ use crate::{
         declaration::{Argument, Parameter, Program},
         formula::Scope,
     },
-    support::{Digest, closest},
+    support::{Digest, suggestion},
     toolchain::triton,
 };
 
@@ -100,11 +103,11 @@ impl<'a> Functions<'a> {
 
 /// A text is Python already.
 fn python(node: Node) -> Result<String> {
-    match (node.as_text(), node.as_integer(), node.as_number(), node.flag()) {
+    match (node.as_text(), node.as_integer(), node.as_number(), as_python(node)) {
         (Some(text), ..) => Ok(text.into()),
         (_, Some(integer), ..) => Ok(integer.to_string()),
         (_, _, Some(real), _) => Ok(format!("float('{real}')")),
-        (.., Ok(flag)) => Ok(if flag { "True" } else { "False" }.into()),
+        (.., Some(flag)) => Ok(flag),
         _ => Err(node.expected("a number, `true`, `false`, or Python in quotes")),
     }
 }
@@ -145,8 +148,7 @@ pub(super) fn refuse_idle_tunables(group: &Fields, program: &Program) -> Result<
         (Vec::from_iter(known.map(String::as_str)), group.node().deserialize::<toml::Table>()?.to_string());
     for (name, list) in group.read("tunables", Node::entries)?.unwrap_or_default() {
         if !known.contains(&name) && words(&text).filter(|word| *word == name).count() == 1 {
-            let advice =
-                closest(name, known).map(|near| format!("; did you mean `{near}`?")).unwrap_or_default();
+            let advice = suggestion(name, known);
             return Err(list
                 .error(format_args!("nothing reads `{name}`: no parameter, option or expression{advice}")));
         }

@@ -60,7 +60,7 @@ pub(super) fn read(
 }
 
 /// Only `true` and `false` are something else there.
-fn as_python(value: Node) -> Option<String> {
+pub(super) fn as_python(value: Node) -> Option<String> {
     value.flag().ok().map(|flag| if flag { "True" } else { "False" }.into())
 }
 
