@@ -156,7 +156,11 @@ fn a_full_disk_loses_only_the_torn_line() {
 fn memory_stays_flat_while_a_log_grows_tenfold_and_when_it_is_resumed() {
     let sandbox = Sandbox::new();
     let peak_kib = |line: &str| {
-        let (mut child, mut peak) = (sandbox.command(line).stdout(Stdio::null()).spawn().unwrap(), 0);
+        let mut command = sandbox.command(line);
+        // The peak is to be what the sweep holds. By default the allocator takes huge pages and gives freed ones back
+        // after a delay, which adds more than that, and an amount that depends on how the threads were scheduled.
+        command.env("MIMALLOC_ALLOW_THP", "0").env("MIMALLOC_PURGE_DELAY", "0");
+        let (mut child, mut peak) = (command.stdout(Stdio::null()).spawn().unwrap(), 0);
         while child.try_wait().unwrap().is_none() {
             let status = fs::read_to_string(format!("/proc/{}/status", child.id())).unwrap_or_default();
             let so_far = status
@@ -186,7 +190,7 @@ fn memory_stays_flat_while_a_log_grows_tenfold_and_when_it_is_resumed() {
     let (tenfold, resumed) =
         (peak_kib("sweep p.toml --log large.log"), peak_kib("sweep p.toml --log large.log"));
     assert!(sandbox.read("large.log").len() > 9 * sandbox.read("small.log").len());
-    assert!(tenfold.max(resumed) < usual + usual / 4, "{usual}, {tenfold} and {resumed} KiB");
+    assert!(tenfold.max(resumed) < usual + usual / 8, "{usual}, {tenfold} and {resumed} KiB");
 }
 
 /// The file has every kind of line and field of version 1, from two GPUs and three sittings. Never change it.
