@@ -148,10 +148,11 @@ impl Tree {
         require(self.features.iter().all(|f| f.expr.reads_only(&of_call)), "a feature reads no variable")?;
         require(self.ranges.iter().all(|range| of_call(range.var)), "a range is of no variable")?;
         require(!self.robust.is_empty() && ranks(&self.robust), "a tree has no robust ranking")?;
-        check_repeats(&self.robust)?;
-        let check_leaf = |ranking: &[u16]| {
+        let mut counts = vec![0; configurations];
+        check_repeats(&self.robust, &mut counts)?;
+        let mut check_leaf = |ranking: &[u16]| {
             require(ranks(ranking), "a leaf ranks a missing configuration")?;
-            check_repeats(ranking)
+            check_repeats(ranking, &mut counts)
         };
         self.nodes.iter().enumerate().try_for_each(|(index, node)| match node {
             Node::Leaf(ranking) => check_leaf(ranking),
@@ -170,13 +171,19 @@ impl Tree {
 }
 
 /// Planning evaluates a configuration's guards each time it is ranked, so repeats multiply the work.
-fn check_repeats(ranking: &[u16]) -> Result<()> {
-    const MAX_REPEATS: usize = 16;
-    if ranking.len() <= MAX_REPEATS {
-        return Ok(());
+/// `counts` has a zero for each configuration, and has again after a ranking that passes.
+fn check_repeats(ranking: &[u16], counts: &mut [u8]) -> Result<()> {
+    const MAX_REPEATS: u8 = 16;
+    for &index in ranking {
+        if let Some(count) = counts.get_mut(usize::from(index)) {
+            *count += 1;
+            require(*count <= MAX_REPEATS, "a ranking repeats a configuration over and over")?;
+        }
     }
-    let mut sorted = ranking.to_vec();
-    sorted.sort_unstable();
-    let are_few = sorted.chunk_by(u16::eq).all(|repeats| repeats.len() <= MAX_REPEATS);
-    require(are_few, "a ranking repeats a configuration over and over")
+    for &index in ranking {
+        if let Some(count) = counts.get_mut(usize::from(index)) {
+            *count = 0;
+        }
+    }
+    Ok(())
 }

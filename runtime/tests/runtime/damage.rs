@@ -87,6 +87,14 @@ fn wrong_contents_under_right_checksums_are_refused() {
 }
 
 #[test]
+fn each_ranking_may_repeat_a_configuration_sixteen_times() {
+    let mut contents = contents();
+    let tree = &mut contents.tables[0].2.tree;
+    (tree.robust, tree.nodes[1]) = ([0, 1].repeat(16), Node::Leaf(vec![1; 16]));
+    contents.to_pack().unwrap();
+}
+
+#[test]
 fn a_frame_that_expands_beyond_its_claim_is_refused() {
     let endless =
         |sections: &[Vec<u8>]| sections.iter().map(|_| zstd::bulk::compress(&[0; 1 << 20], 1)).collect();
